@@ -1,0 +1,38 @@
+cmake_minimum_required(VERSION 3.25)
+project(Embank VERSION 0.1.0 LANGUAGES C CXX)
+
+option(EMBANK_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+include(CTest)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+# Stored results must not depend on the processor, so no multiplication is fused with an addition.
+add_compile_options(-ffp-contract=off -fno-math-errno -fno-trapping-math)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # GCC 12 raises these inside the standard library's strings and vectors.
+  add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+endif()
+if(EMBANK_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+include_directories(${PROJECT_SOURCE_DIR})
+
+include(cmake/Dependencies.cmake)
+
+# Each layer links only those before it.
+add_subdirectory(proto)
+add_subdirectory(storage)
+add_subdirectory(src)
+if(BUILD_TESTING)
+  add_subdirectory(tests)
+  add_subdirectory(bench)
+endif()

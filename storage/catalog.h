@@ -1,0 +1,56 @@
+// A small compare-and-swap store for what must be agreed on: tables, epochs, snapshot pointers.
+
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+
+namespace embank {
+
+// Linearizable and thread-safe.
+class Catalog {
+ public:
+  struct Entry {
+    std::string key;
+    std::string value;
+    uint64_t revision = 0;  // The commit that last wrote the key; 0 if it does not exist.
+  };
+
+  struct Transaction {
+    std::map<std::string, uint64_t> expected_revisions;
+    std::vector<std::string> erased_keys;
+    std::vector<std::string> erased_prefixes;
+    std::map<std::string, std::string> puts;  // Applied after the erasures.
+  };
+
+  virtual ~Catalog() = default;
+
+  // A missing key yields an empty value with revision 0.
+  virtual absl::StatusOr<Entry> Get(const std::string& key) = 0;
+
+  // The entries whose keys start with `prefix`, in order of key.
+  virtual absl::StatusOr<std::vector<Entry>> List(const std::string& prefix) = 0;
+
+  // Applies all of the transaction durably and returns its revision, or none of it.
+  // Aborted: a key did not have its expected revision. After any other failure the transaction
+  // is not visible, but may be after a restart unless a later commit has succeeded.
+  virtual absl::StatusOr<uint64_t> Commit(const Transaction& transaction) = 0;
+};
+
+// Parses an entry's value as a protobuf message. A missing key yields an empty message.
+template <typename Message>
+absl::StatusOr<Message> ParseEntry(const Catalog::Entry& entry) {
+  Message message;
+  if (!message.ParseFromString(entry.value)) {
+    return absl::DataLossError(absl::StrCat("the catalog's entry ", entry.key,
+                                            " does not parse; restore the store from a backup"));
+  }
+  return message;
+}
+
+}  // namespace embank

@@ -1,0 +1,81 @@
+// A place that keeps files. Everything durable goes through this interface.
+
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+
+namespace embank {
+
+// A file being written from start to end. One thread may append while another syncs.
+class FileWriter {
+ public:
+  virtual ~FileWriter() = default;
+
+  // Adds the parts, in order. Once this returns they survive a crash of the process. After a
+  // failure any prefix of them may be in the file, and nothing more may be appended.
+  virtual absl::Status Append(std::span<const absl::string_view> parts) = 0;
+
+  // Makes the file's name and everything appended so far survive a loss of power. After a
+  // failure that is unknown for good: a later success says nothing about those bytes.
+  virtual absl::Status Sync() = 0;
+};
+
+// A file as it was when it was opened. Thread-safe.
+class FileReader {
+ public:
+  virtual ~FileReader() = default;
+
+  virtual uint64_t size() const = 0;
+
+  // Fills `out` from `offset`. OutOfRange: the file ends before that.
+  virtual absl::Status Read(uint64_t offset, std::span<char> out) const = 0;
+};
+
+// Paths are relative, with '/' between their parts; folders appear as files need them.
+// Errors: NotFound for a missing file, ResourceExhausted for a full drive, and Unavailable for an
+// I/O error. Thread-safe.
+class Drive {
+ public:
+  virtual ~Drive() = default;
+
+  // Where `path` is, for messages.
+  virtual std::string Describe(const std::string& path) const = 0;
+
+  // Starts an empty file, replacing any of that name.
+  virtual absl::StatusOr<std::unique_ptr<FileWriter>> Create(const std::string& path) = 0;
+
+  virtual absl::StatusOr<std::unique_ptr<FileReader>> Open(const std::string& path) = 0;
+
+  // Replaces a file atomically and durably. After a failure it holds the old or the new contents.
+  virtual absl::Status Put(const std::string& path, absl::string_view contents) = 0;
+
+  // Makes a file that an earlier process wrote survive a loss of power.
+  virtual absl::Status Sync(const std::string& path) = 0;
+
+  // The sorted names of the files and folders in `folder`; none if it does not exist.
+  virtual absl::StatusOr<std::vector<std::string>> List(const std::string& folder) = 0;
+
+  // Durably removes a file, or a folder with all it holds. A missing one is no error.
+  virtual absl::Status Remove(const std::string& path) = 0;
+
+  virtual absl::StatusOr<uint64_t> FreeBytes() = 0;
+
+  // Durably stores a local file that will never change again. After a failure `path` may hold
+  // part of it.
+  virtual absl::Status Upload(const std::string& local_path, const std::string& path);
+
+  // Makes a local file, which must not be changed, with the contents of `path`.
+  virtual absl::Status Download(const std::string& path, const std::string& local_path);
+
+  // The whole contents of a small file.
+  absl::StatusOr<std::string> Get(const std::string& path);
+};
+
+}  // namespace embank

@@ -1,0 +1,87 @@
+#include "storage/folder_drive.h"
+
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+
+#include "storage/local_file.h"
+#include "storage/status.h"
+
+namespace embank {
+namespace {
+
+class FolderDrive final : public Drive {
+ public:
+  explicit FolderDrive(std::string root) : root_(std::move(root)) {}
+
+  std::string Describe(const std::string& path) const override { return Local(path); }
+
+  absl::StatusOr<std::unique_ptr<FileWriter>> Create(const std::string& path) override {
+    RETURN_IF_ERROR(MakeLocalFolder(ParentOf(Local(path))));
+    return CreateLocalFile(Local(path));
+  }
+
+  absl::StatusOr<std::unique_ptr<FileReader>> Open(const std::string& path) override {
+    return OpenLocalFile(Local(path));
+  }
+
+  absl::Status Put(const std::string& path, absl::string_view contents) override {
+    const std::string draft = path + ".tmp";
+    ASSIGN_OR_RETURN(const auto file, Create(draft));
+    RETURN_IF_ERROR(file->Append({{contents}}));
+    RETURN_IF_ERROR(file->Sync());
+    if (std::rename(Local(draft).c_str(), Local(path).c_str()) != 0) {
+      return FileError("replace", Local(path), errno);
+    }
+    return SyncLocal(ParentOf(Local(path)));
+  }
+
+  absl::Status Sync(const std::string& path) override {
+    RETURN_IF_ERROR(SyncLocal(Local(path)));
+    return SyncLocal(ParentOf(Local(path)));
+  }
+
+  absl::StatusOr<std::vector<std::string>> List(const std::string& folder) override {
+    return ListLocalFolder(Local(folder));
+  }
+
+  absl::Status Remove(const std::string& path) override {
+    RETURN_IF_ERROR(RemoveLocal(Local(path)));
+    const absl::Status synced = SyncLocal(ParentOf(Local(path)));
+    return absl::IsNotFound(synced) ? absl::OkStatus() : synced;
+  }
+
+  absl::StatusOr<uint64_t> FreeBytes() override {
+    struct statvfs facts = {};
+    if (statvfs(root_.c_str(), &facts) != 0) return FileError("examine", root_, errno);
+    return facts.f_bavail * facts.f_frsize;
+  }
+
+  absl::Status Upload(const std::string& local_path, const std::string& path) override {
+    RETURN_IF_ERROR(MakeLocalFolder(ParentOf(Local(path))));
+    if (link(local_path.c_str(), Local(path).c_str()) == 0) return Sync(path);
+    return Drive::Upload(local_path, path);
+  }
+
+  absl::Status Download(const std::string& path, const std::string& local_path) override {
+    if (link(Local(path).c_str(), local_path.c_str()) == 0) return absl::OkStatus();
+    return Drive::Download(path, local_path);
+  }
+
+ private:
+  std::string Local(const std::string& path) const {
+    return path.empty() ? root_ : absl::StrCat(root_, "/", path);
+  }
+
+  const std::string root_;
+};
+
+}  // namespace
+
+std::unique_ptr<Drive> NewFolderDrive(std::string root) {
+  return std::make_unique<FolderDrive>(std::move(root));
+}
+
+}  // namespace embank

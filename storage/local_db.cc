@@ -1,0 +1,294 @@
+#include "storage/local_db.h"
+
+#include <rocksdb/cache.h>
+#include <rocksdb/convenience.h>
+#include <rocksdb/db.h>
+#include <rocksdb/filter_policy.h>
+#include <rocksdb/sst_file_reader.h>
+#include <rocksdb/sst_file_writer.h>
+#include <rocksdb/table.h>
+#include <rocksdb/unique_id.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdarg>
+#include <cstdio>
+#include <limits>
+#include <thread>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/numbers.h"
+#include "absl/time/clock.h"
+#include "storage/bytes.h"
+#include "storage/local_file.h"
+#include "storage/log.h"
+#include "storage/status.h"
+
+namespace embank {
+namespace {
+
+// Every key of a MultiGet pins a block until the call's results are released.
+constexpr size_t kKeysPerRead = 128;
+// Ingestion bypasses RocksDB's own write stalls, so AwaitCompaction keeps this bound.
+constexpr int kMostUncompactedFiles = 16;
+
+rocksdb::Slice ToSlice(absl::string_view bytes) { return {bytes.data(), bytes.size()}; }
+absl::string_view ToView(const rocksdb::Slice& slice) { return {slice.data(), slice.size()}; }
+
+absl::Status ToStatus(const rocksdb::Status& status, absl::string_view where) {
+  if (status.ok()) return absl::OkStatus();
+  const std::string message = absl::StrCat("RocksDB in ", where, ": ", status.ToString());
+  if (status.IsNoSpace()) {
+    return absl::ResourceExhaustedError(message + "; the disk is full, so free space on it");
+  }
+  if (status.IsCorruption()) {
+    return absl::DataLossError(message + "; restore the store from a backup");
+  }
+  return absl::UnavailableError(message);
+}
+
+// Sends RocksDB's errors to our log. A log file of its own would fail on a full disk.
+class ErrorLog final : public rocksdb::Logger {
+ public:
+  void Logv(const char* /*format*/, va_list /*arguments*/) override {}
+  void Logv(rocksdb::InfoLogLevel level, const char* format, va_list arguments) override {
+    if (level != rocksdb::ERROR_LEVEL && level != rocksdb::FATAL_LEVEL) return;
+    std::array<char, 512> text{};
+    if (std::vsnprintf(text.data(), text.size(), format, arguments) > 0) {
+      LogWarning(absl::StrCat("RocksDB: ", text.data()));
+    }
+  }
+};
+
+std::unique_ptr<rocksdb::Options> MakeOptions(const std::shared_ptr<rocksdb::Cache>& cache) {
+  rocksdb::BlockBasedTableOptions table;
+  table.format_version = 5;  // The newest that RocksDB 7.8 reads.
+  table.block_cache = cache;
+  table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
+  // Indexes and filters grow with the table, so they are paged through the cache in small parts.
+  table.cache_index_and_filter_blocks = true;
+  table.index_type = rocksdb::BlockBasedTableOptions::kTwoLevelIndexSearch;
+  table.partition_filters = true;
+
+  auto options = std::make_unique<rocksdb::Options>();
+  options->create_if_missing = true;
+  options->table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
+  options->compression = rocksdb::kNoCompression;  // Floats hardly compress.
+  // Every written file spans the whole key range, which levelled compaction would rewrite.
+  options->compaction_style = rocksdb::kCompactionStyleUniversal;
+  options->level0_file_num_compaction_trigger = 5;
+  options->compaction_readahead_size = 256 * kKiB;
+  options->max_background_compactions =
+      static_cast<int>(std::max(1U, std::thread::hardware_concurrency() / 4));
+  // The memtable is unused, but its size is the free space that recovery from ENOSPC waits for.
+  options->write_buffer_size = kMiB;
+  options->max_manifest_file_size = 256 * kKiB;  // Every snapshot holds a copy.
+  options->allow_fallocate = false;
+  options->max_file_opening_threads = 1;
+  options->stats_dump_period_sec = 0;
+  options->stats_persist_period_sec = 0;
+  options->info_log = std::make_shared<ErrorLog>();
+  return options;
+}
+
+class FileBatch final : public LocalDb::Batch {
+ public:
+  FileBatch(rocksdb::SstFileWriter& writer, absl::string_view folder)
+      : writer_(writer), folder_(folder) {}
+
+  absl::Status Put(absl::string_view key, absl::string_view value) override {
+    return ToStatus(writer_.Put(ToSlice(key), ToSlice(value)), folder_);
+  }
+  absl::Status EraseRange(absl::string_view begin, absl::string_view end) override {
+    return ToStatus(writer_.DeleteRange(ToSlice(begin), ToSlice(end)), folder_);
+  }
+
+ private:
+  rocksdb::SstFileWriter& writer_;
+  absl::string_view folder_;
+};
+
+}  // namespace
+
+BlockCache::BlockCache(uint64_t capacity_bytes) {
+  rocksdb::LRUCacheOptions options;
+  options.capacity = capacity_bytes;
+  options.high_pri_pool_ratio = 0.8;  // For indexes and filters; hot rows have their own cache.
+  cache_ = rocksdb::NewLRUCache(options);
+}
+
+uint64_t BlockCache::used_bytes() const { return cache_->GetUsage(); }
+
+LocalDb::LocalDb(std::string folder, const BlockCache& cache)
+    : folder_(std::move(folder)), options_(MakeOptions(cache.cache_)) {}
+
+LocalDb::~LocalDb() { Close(); }
+
+absl::StatusOr<std::unique_ptr<LocalDb>> LocalDb::Open(std::string folder,
+                                                       const BlockCache& cache) {
+  RETURN_IF_ERROR(MakeLocalFolder(folder));
+  std::unique_ptr<LocalDb> db(new LocalDb(std::move(folder), cache));
+  RETURN_IF_ERROR(db->Reopen());
+  return db;
+}
+
+absl::Status LocalDb::Reopen() {
+  Close();
+  const absl::MutexLock lock(&mu_);
+  rocksdb::DB* opened = nullptr;
+  RETURN_IF_ERROR(ToStatus(rocksdb::DB::Open(*options_, folder_, &opened), folder_));
+  db_.reset(opened);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> LocalDb::IdentityOf(const std::string& table_path) {
+  rocksdb::BlockBasedTableOptions table;
+  table.no_block_cache = true;
+  rocksdb::Options options;
+  options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
+  rocksdb::SstFileReader reader(options);
+  RETURN_IF_ERROR(ToStatus(reader.Open(table_path), table_path));
+  std::string id;
+  RETURN_IF_ERROR(
+      ToStatus(rocksdb::GetExtendedUniqueIdFromTableProperties(*reader.GetTableProperties(), &id),
+               table_path));
+  return absl::BytesToHexString(id);
+}
+
+absl::Status LocalDb::CheckOpen() const {
+  return db_ ? absl::OkStatus()
+             : absl::UnavailableError(absl::StrCat("RocksDB in ", folder_, " is not open"));
+}
+
+absl::Status LocalDb::Get(std::span<const absl::string_view> keys,
+                          absl::FunctionRef<void(size_t, absl::string_view)> found) const {
+  const absl::ReaderMutexLock lock(&mu_);
+  RETURN_IF_ERROR(CheckOpen());
+  std::array<rocksdb::Slice, kKeysPerRead> slices;
+  std::array<rocksdb::PinnableSlice, kKeysPerRead> values;
+  std::array<rocksdb::Status, kKeysPerRead> statuses;
+  for (size_t start = 0; start < keys.size(); start += kKeysPerRead) {
+    const size_t count = std::min(kKeysPerRead, keys.size() - start);
+    std::ranges::transform(keys.subspan(start, count), slices.begin(), ToSlice);
+    db_->MultiGet({}, db_->DefaultColumnFamily(), count, slices.data(), values.data(),
+                  statuses.data(), /*sorted_input=*/true);
+    for (size_t i = 0; i < count; ++i) {
+      if (statuses[i].IsNotFound()) continue;
+      RETURN_IF_ERROR(ToStatus(statuses[i], folder_));
+      found(start + i, ToView(values[i]));
+      values[i].Reset();
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status LocalDb::ScanKeys(absl::string_view begin, absl::string_view end, size_t limit,
+                               absl::FunctionRef<void(absl::string_view)> visit) const {
+  const absl::ReaderMutexLock lock(&mu_);
+  RETURN_IF_ERROR(CheckOpen());
+  const rocksdb::Slice upper_bound = ToSlice(end);
+  rocksdb::ReadOptions options;
+  options.fill_cache = false;
+  options.iterate_upper_bound = &upper_bound;
+  const std::unique_ptr<rocksdb::Iterator> it(db_->NewIterator(options));
+  for (it->Seek(ToSlice(begin)); limit > 0 && it->Valid(); it->Next(), --limit) {
+    visit(ToView(it->key()));
+  }
+  return ToStatus(it->status(), folder_);
+}
+
+absl::Status LocalDb::Write(absl::FunctionRef<absl::Status(Batch&)> fill) {
+  const std::string path = folder_ + "/incoming";
+  // A leftover may be a hard link to a live file, which must not be written through.
+  RETURN_IF_ERROR(RemoveLocal(path));
+  const absl::Cleanup remove = [&] { RemoveLocal(path).IgnoreError(); };
+  {
+    rocksdb::SstFileWriter writer({}, *options_, nullptr, /*invalidate_page_cache=*/false);
+    RETURN_IF_ERROR(ToStatus(writer.Open(path), folder_));
+    FileBatch batch(writer, folder_);
+    RETURN_IF_ERROR(fill(batch));
+    RETURN_IF_ERROR(ToStatus(writer.Finish(), folder_));
+  }
+  // RocksDB cannot resume after every error. Reopening takes reads away if it fails, so it waits
+  // until now, when the disk has just taken a whole file.
+  if (needs_reopening_) RETURN_IF_ERROR(Reopen());
+  absl::Status ingested = Ingest(path);
+  needs_reopening_ = !ingested.ok();
+  return ingested;
+}
+
+absl::Status LocalDb::Ingest(const std::string& path) {
+  const absl::ReaderMutexLock lock(&mu_);
+  RETURN_IF_ERROR(CheckOpen());
+  rocksdb::IngestExternalFileOptions options;
+  options.move_files = true;
+  options.write_global_seqno = false;  // Keeps the file's bytes as they were written.
+  // While a snapshot exists the file goes to level 0 with a new sequence number, as a flush
+  // would, and not to a level that a running compaction is about to fill.
+  const rocksdb::ManagedSnapshot snapshot(db_.get());
+  return ToStatus(db_->IngestExternalFile({path}, options), folder_);
+}
+
+void LocalDb::AwaitCompaction() const {
+  const auto crowded = [&] {
+    const absl::ReaderMutexLock lock(&mu_);
+    std::string text;
+    int files = 0;
+    return db_ && db_->GetProperty("rocksdb.num-files-at-level0", &text) &&
+           absl::SimpleAtoi(text, &files) && files >= kMostUncompactedFiles;
+  };
+  const absl::Time deadline = absl::Now() + absl::Seconds(5);
+  while (crowded() && absl::Now() < deadline) absl::SleepFor(absl::Milliseconds(5));
+}
+
+absl::Status LocalDb::Compact() {
+  const absl::ReaderMutexLock lock(&mu_);
+  RETURN_IF_ERROR(CheckOpen());
+  rocksdb::CompactRangeOptions options;
+  options.exclusive_manual_compaction = false;
+  return ToStatus(db_->CompactRange(options, nullptr, nullptr), folder_);
+}
+
+absl::Status LocalDb::WithFiles(absl::FunctionRef<absl::Status(const Files&)> use) {
+  const absl::ReaderMutexLock lock(&mu_);
+  RETURN_IF_ERROR(CheckOpen());
+  rocksdb::DB& db = *db_;
+  RETURN_IF_ERROR(ToStatus(db.DisableFileDeletions(), folder_));
+  const absl::Cleanup unpin = [&] {
+    db.EnableFileDeletions(/*force=*/false).PermitUncheckedError();
+  };
+  rocksdb::LiveFilesStorageInfoOptions options;
+  options.wal_size_for_flush = std::numeric_limits<uint64_t>::max();  // There is nothing to flush.
+  std::vector<rocksdb::LiveFileStorageInfo> live;
+  RETURN_IF_ERROR(ToStatus(db.GetLiveFilesStorageInfo(options, &live), folder_));
+
+  Files files;
+  for (const rocksdb::LiveFileStorageInfo& file : live) {
+    const std::string& name = file.relative_filename;
+    if (file.file_type == rocksdb::kTableFile) {
+      files.tables[name] = file.size;
+    } else if (file.file_type == rocksdb::kCurrentFile) {
+      files.metadata[name] = file.replacement_contents;
+    } else if (file.file_type == rocksdb::kDescriptorFile) {
+      // The MANIFEST goes on growing; only this much of it describes these files.
+      ASSIGN_OR_RETURN(const auto manifest, OpenLocalFile(absl::StrCat(folder_, "/", name)));
+      files.metadata[name].resize(file.size);
+      RETURN_IF_ERROR(manifest->Read(0, files.metadata[name]));
+    }
+  }
+  return use(files);
+}
+
+void LocalDb::StopCompacting() {
+  const absl::ReaderMutexLock lock(&mu_);
+  if (db_) db_->DisableManualCompaction();
+}
+
+void LocalDb::Close() {
+  StopCompacting();
+  const absl::MutexLock lock(&mu_);
+  db_.reset();
+}
+
+}  // namespace embank

@@ -1,0 +1,167 @@
+#include "storage/local_file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <climits>
+#include <filesystem>
+#include <system_error>
+
+#include "absl/strings/str_format.h"
+#include "storage/status.h"
+
+namespace embank {
+namespace {
+
+class LocalWriter final : public FileWriter {
+ public:
+  LocalWriter(std::string path, Descriptor fd) : path_(std::move(path)), fd_(std::move(fd)) {}
+
+  absl::Status Append(std::span<const absl::string_view> parts) override {
+    std::vector<iovec> vectors;
+    vectors.reserve(parts.size());
+    for (const absl::string_view part : parts) {
+      if (!part.empty()) vectors.push_back({const_cast<char*>(part.data()), part.size()});
+    }
+    for (std::span<iovec> left = vectors; !left.empty();) {
+      const auto count = static_cast<int>(std::min<size_t>(left.size(), IOV_MAX));
+      const ssize_t result = TEMP_FAILURE_RETRY(writev(fd_.get(), left.data(), count));
+      if (result < 0) return FileError("write", path_, errno);
+      auto written = static_cast<size_t>(result);
+      for (; !left.empty() && written >= left[0].iov_len; left = left.subspan(1)) {
+        written -= left[0].iov_len;
+      }
+      if (written > 0) {
+        left[0] = {static_cast<char*>(left[0].iov_base) + written, left[0].iov_len - written};
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Sync() override {
+    if (fdatasync(fd_.get()) != 0) return FileError("sync", path_, errno);
+    if (!name_synced_) RETURN_IF_ERROR(SyncLocal(ParentOf(path_)));
+    name_synced_ = true;
+    // Only a recovery reads these bytes again; the page cache is better spent on rows.
+    posix_fadvise(fd_.get(), 0, 0, POSIX_FADV_DONTNEED);
+    return absl::OkStatus();
+  }
+
+ private:
+  const std::string path_;
+  const Descriptor fd_;
+  bool name_synced_ = false;
+};
+
+class LocalReader final : public FileReader {
+ public:
+  LocalReader(std::string path, Descriptor fd, uint64_t size)
+      : path_(std::move(path)), fd_(std::move(fd)), size_(size) {}
+
+  uint64_t size() const override { return size_; }
+
+  absl::Status Read(uint64_t offset, std::span<char> out) const override {
+    while (!out.empty()) {
+      const ssize_t count =
+          TEMP_FAILURE_RETRY(pread(fd_.get(), out.data(), out.size(), static_cast<off_t>(offset)));
+      if (count < 0) return FileError("read", path_, errno);
+      if (count == 0) {
+        return absl::OutOfRangeError(absl::StrFormat("%s ends before byte %d", path_, offset));
+      }
+      out = out.subspan(count);
+      offset += count;
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  const std::string path_;
+  const Descriptor fd_;
+  const uint64_t size_;
+};
+
+}  // namespace
+
+absl::StatusOr<Descriptor> Descriptor::Open(const std::string& path, int flags) {
+  const int fd = open(path.c_str(), flags | O_CLOEXEC, 0644);
+  if (fd < 0) return FileError("open", path, errno);
+  return Descriptor(fd);
+}
+
+Descriptor::~Descriptor() {
+  if (fd_ >= 0) close(fd_);
+}
+
+absl::Status FileError(absl::string_view action, absl::string_view path, int error_number) {
+  const std::string message = absl::StrFormat("cannot %s %s: %s", action, path,
+                                              std::generic_category().message(error_number));
+  switch (error_number) {
+    case ENOENT:
+      return absl::NotFoundError(message);
+    case ENOSPC:
+    case EDQUOT:
+      return absl::ResourceExhaustedError(message + "; the disk is full, so free space on it");
+    case EACCES:
+    case EPERM:
+      return absl::PermissionDeniedError(message + "; check its owner and mode");
+    default:
+      return absl::UnavailableError(message);
+  }
+}
+
+absl::StatusOr<std::unique_ptr<FileWriter>> CreateLocalFile(const std::string& path) {
+  RETURN_IF_ERROR(RemoveLocal(path));
+  ASSIGN_OR_RETURN(Descriptor fd, Descriptor::Open(path, O_WRONLY | O_CREAT | O_EXCL));
+  return std::make_unique<LocalWriter>(path, std::move(fd));
+}
+
+absl::StatusOr<std::unique_ptr<FileReader>> OpenLocalFile(const std::string& path) {
+  ASSIGN_OR_RETURN(Descriptor fd, Descriptor::Open(path, O_RDONLY));
+  struct stat facts = {};
+  if (fstat(fd.get(), &facts) != 0) return FileError("examine", path, errno);
+  return std::make_unique<LocalReader>(path, std::move(fd), facts.st_size);
+}
+
+absl::Status SyncLocal(const std::string& path) {
+  ASSIGN_OR_RETURN(const Descriptor fd, Descriptor::Open(path, O_RDONLY));
+  return fsync(fd.get()) == 0 ? absl::OkStatus() : FileError("sync", path, errno);
+}
+
+absl::Status MakeLocalFolder(const std::string& path) {
+  std::error_code ignored;
+  if (std::filesystem::is_directory(path, ignored)) return absl::OkStatus();
+  const std::string parent = ParentOf(path);
+  if (parent != path) RETURN_IF_ERROR(MakeLocalFolder(parent));
+  std::error_code error;
+  std::filesystem::create_directory(path, error);
+  return error ? FileError("create the folder", path, error.value()) : SyncLocal(parent);
+}
+
+absl::StatusOr<std::vector<std::string>> ListLocalFolder(const std::string& path) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(path, error), end; !error && entry != end;
+       entry.increment(error)) {
+    names.push_back(entry->path().filename());
+  }
+  if (error && error.value() != ENOENT) return FileError("list", path, error.value());
+  std::ranges::sort(names);
+  return names;
+}
+
+absl::Status RemoveLocal(const std::string& path) {
+  std::error_code error;
+  std::filesystem::remove_all(path, error);
+  return error ? FileError("remove", path, error.value()) : absl::OkStatus();
+}
+
+std::string ParentOf(const std::string& path) {
+  const std::string parent = std::filesystem::path(path).parent_path();
+  return parent.empty() ? "." : parent;
+}
+
+}  // namespace embank

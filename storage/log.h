@@ -1,0 +1,12 @@
+// The process's log, on standard error. It keeps spdlog's headers out of every other file.
+
+#pragma once
+
+#include "absl/strings/string_view.h"
+
+namespace embank {
+
+void LogInfo(absl::string_view message);
+void LogWarning(absl::string_view message);
+
+}  // namespace embank
