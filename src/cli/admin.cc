@@ -1,0 +1,153 @@
+// The verbs that ask a server: status, namespace and table.
+
+#include <iostream>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "src/cli/commands.h"
+#include "src/cli/table_flags.h"
+#include "src/cli/terminal.h"
+#include "src/client/client.h"
+#include "src/table/table.h"
+#include "storage/bytes.h"
+#include "storage/status.h"
+
+namespace embank::cli {
+namespace {
+
+using absl::StrCat;
+using Rows = std::vector<std::vector<std::string>>;
+
+Client Connect(const Common& common) {
+  return Client::Connect(common.server, {.namespace_name = common.namespace_name,
+                                         .timeout = absl::Seconds(common.timeout_seconds)});
+}
+
+std::string VocabularyOf(const v1::TableDefinition& definition) {
+  return definition.has_vocabulary_size() ? StrCat(definition.vocabulary_size()) : "dynamic";
+}
+
+std::string StepOf(const v1::TableInfo& table) {
+  return table.has_step() ? StrCat(table.step()) : "-";
+}
+
+std::string KindOf(const v1::Optimizer& optimizer) {
+  const auto* field = v1::Optimizer::descriptor()->FindFieldByNumber(optimizer.kind_case());
+  return field != nullptr ? std::string(field->name()) : "unknown";
+}
+
+absl::Status PrintTable(const Common& common, const v1::TableInfo& table) {
+  if (common.json) return PrintJson(table);
+  const v1::TableDefinition& definition = table.definition();
+  Rows rows = {{"name", definition.name()},
+               {"table_id", StrCat(table.table_id())},
+               {"dim", StrCat(definition.dim())},
+               {"vocabulary", VocabularyOf(definition)},
+               {"optimizer", definition.optimizer().ShortDebugString()},
+               {"initializer", definition.initializer().ShortDebugString()},
+               {"slots", table.slots().empty() ? "none" : absl::StrJoin(table.slots(), ", ")},
+               {"rows", StrCat(table.rows())},
+               {"step", StepOf(table)},
+               {"skipped steps", StrCat(table.skipped_steps())}};
+  for (const std::string& load : table.partial_loads()) {
+    rows.push_back({"partial load", load + "; repeat it"});
+  }
+  PrintColumns(rows);
+  return absl::OkStatus();
+}
+
+void PrintStatus(const Common& common, const v1::GetStatusResponse& status) {
+  Rows summary = {
+      {"server", StrCat(common.server, ", embank ", status.version(), ", up ",
+                        absl::FormatDuration(absl::Seconds(status.uptime_seconds())))},
+      {"memory", StrCat(HumanBytes(status.cache_bytes()), " of cached rows, within ",
+                        HumanBytes(status.memory_budget_bytes()))},
+      {"drive", StrCat(HumanBytes(status.drive_free_bytes()), " free, sync ", status.sync())}};
+  for (const std::string& problem : status.problems()) summary.push_back({"problem", problem});
+  if (status.problems().empty()) summary.push_back({"health", "ok"});
+  PrintColumns(summary);
+  if (status.shards().empty()) return;
+
+  Rows shards = {{}, {"SHARD", "EPOCH", "ROWS", "POSITION", "UNSYNCED", "JOURNAL", "SNAPSHOT"}};
+  for (const auto& shard : status.shards()) {
+    shards.push_back(
+        {shard.name(), StrCat(shard.epoch()), StrCat(shard.rows()), StrCat(shard.position()),
+         StrCat(shard.position() - shard.synced_position()), HumanBytes(shard.journal_bytes()),
+         StrCat(HumanBytes(shard.snapshot_bytes()), " at ", shard.snapshot_position())});
+  }
+  PrintColumns(shards);
+}
+
+absl::Status ReportDropped(const Common& common, const std::string& what,
+                           const google::protobuf::Message& response) {
+  std::cerr << "dropped " << what << '\n';
+  return common.json ? PrintJson(response) : absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status ShowStatus(const Common& common, bool check) {
+  ASSIGN_OR_RETURN(const v1::GetStatusResponse status, Connect(common).GetStatus());
+  if (common.json) {
+    RETURN_IF_ERROR(PrintJson(status));
+  } else {
+    PrintStatus(common, status);
+  }
+  if (check && !status.problems().empty()) return absl::UnavailableError(status.problems(0));
+  return absl::OkStatus();
+}
+
+absl::Status ListNamespaces(const Common& common) {
+  ASSIGN_OR_RETURN(const auto response, Connect(common).ListNamespaces());
+  if (common.json) return PrintJson(response);
+  Rows rows = {{"NAME", "SHARDS", "TABLES", "ROWS"}};
+  for (const auto& space : response.namespaces()) {
+    rows.push_back(
+        {space.name(), StrCat(space.shards()), StrCat(space.tables()), StrCat(space.rows())});
+  }
+  PrintColumns(rows);
+  return absl::OkStatus();
+}
+
+absl::Status DropNamespace(const Common& common, const std::string& name) {
+  const std::string what = StrCat("namespace '", name, "'");
+  RETURN_IF_ERROR(Confirm(StrCat("drop ", what, " with all its tables"), common.yes));
+  RETURN_IF_ERROR(Connect(common).DropNamespace(name));
+  return ReportDropped(common, what, v1::DropNamespaceResponse());
+}
+
+absl::Status ListTables(const Common& common) {
+  ASSIGN_OR_RETURN(const auto response, Connect(common).ListTables());
+  if (common.json) return PrintJson(response);
+  Rows rows = {{"ID", "NAME", "DIM", "VOCABULARY", "OPTIMIZER", "ROWS", "STEP", "STATE"}};
+  for (const v1::TableInfo& table : response.tables()) {
+    const v1::TableDefinition& definition = table.definition();
+    rows.push_back({StrCat(table.table_id()), definition.name(), StrCat(definition.dim()),
+                    VocabularyOf(definition), KindOf(definition.optimizer()), StrCat(table.rows()),
+                    StepOf(table), table.partial_loads().empty() ? "ok" : "partial"});
+  }
+  PrintColumns(rows);
+  return absl::OkStatus();
+}
+
+absl::Status ShowTable(const Common& common, const std::string& name) {
+  ASSIGN_OR_RETURN(const v1::TableInfo table, Connect(common).OpenTable(name));
+  return PrintTable(common, table);
+}
+
+absl::Status CreateTable(const Common& common, const TableFlags& flags) {
+  ASSIGN_OR_RETURN(const v1::TableDefinition definition, DefinitionOf(flags));
+  ASSIGN_OR_RETURN(const v1::TableInfo table, Connect(common).CreateTable(definition));
+  return PrintTable(common, table);
+}
+
+absl::Status DropTable(const Common& common, const std::string& name) {
+  const Client client = Connect(common);
+  ASSIGN_OR_RETURN(const v1::TableInfo table, client.OpenTable(name));
+  RETURN_IF_ERROR(Confirm(
+      absl::StrFormat("drop %s with its %d rows", TableLabel(name), table.rows()), common.yes));
+  RETURN_IF_ERROR(client.DropTable(table));
+  return ReportDropped(common, TableLabel(name), v1::DropTableResponse());
+}
+
+}  // namespace embank::cli

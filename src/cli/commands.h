@@ -1,0 +1,56 @@
+// What each verb of the command does, once its arguments are parsed.
+
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "src/server/server.h"
+
+namespace embank::cli {
+
+// The flags of every verb but `serve`.
+struct Common {
+  std::string server = "127.0.0.1:7421";
+  std::string namespace_name = "default";
+  double timeout_seconds = 10;
+  bool json = false;
+  bool yes = false;
+};
+
+// The flags of `table create`.
+struct TableFlags {
+  std::string name;
+  int64_t dim = 0;
+  std::optional<int64_t> vocabulary_size;
+  std::string optimizer = "sgd";
+  std::string initializer = "truncated-normal";
+  // Settings by flag name, such as "learning-rate". A switch has the value 1.
+  std::map<std::string, std::vector<float>> settings;
+  std::optional<uint64_t> seed;
+};
+
+// One of the flags that TableFlags::settings may hold.
+struct SettingFlag {
+  const char* name;
+  const char* help;
+  int most_values = 1;  // 0 for a switch.
+};
+std::vector<SettingFlag> SettingFlags();
+
+// Runs until SIGTERM or SIGINT, or with `stop_on_eof` until standard input ends.
+absl::Status Serve(const ServerOptions& options, bool stop_on_eof);
+
+absl::Status ShowStatus(const Common& common, bool check);
+absl::Status ListNamespaces(const Common& common);
+absl::Status DropNamespace(const Common& common, const std::string& name);
+absl::Status ListTables(const Common& common);
+absl::Status ShowTable(const Common& common, const std::string& name);
+absl::Status CreateTable(const Common& common, const TableFlags& flags);
+absl::Status DropTable(const Common& common, const std::string& name);
+
+}  // namespace embank::cli

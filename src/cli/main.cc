@@ -1,0 +1,177 @@
+// The `embank` command: its arguments and its exit status.
+
+#include <CLI/CLI.hpp>
+#include <functional>
+#include <iostream>
+
+#include "src/cli/commands.h"
+
+namespace embank::cli {
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kWrongUsage = 2;
+
+struct Arguments {
+  Common common;
+  ServerOptions server;
+  TableFlags table;
+  std::string name;
+  bool check = false;
+  bool stop_on_eof = false;
+  std::function<absl::Status()> action;
+};
+
+void AddServe(CLI::App& app, Arguments& args) {
+  ServerOptions& options = args.server;
+  CLI::App& serve = *app.add_subcommand("serve", "Run a server");
+  serve.add_option("--data", options.data, "The folder that holds the store")
+      ->type_name("DIR")
+      ->required();
+  serve.add_option("--listen", options.listen, "Address for calls; port 0 picks a free one")
+      ->type_name("HOST:PORT")
+      ->capture_default_str();
+  serve.add_option("--metrics", options.metrics, "Address for /metrics, /healthz and /readyz")
+      ->type_name("HOST:PORT")
+      ->capture_default_str();
+  serve.add_option("--shards", options.shards, "Shards in each new namespace")
+      ->type_name("N")
+      ->capture_default_str();
+  serve.add_option("--memory", options.memory_bytes, "Memory to stay within, such as 512MiB")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
+      ->type_name("SIZE")
+      ->default_str("2GiB");
+  serve
+      .add_option_function<std::string>(
+          "--sync", [&](const std::string& mode) { options.sync_always = mode == "always"; },
+          "Sync the journal within a second, or before each acknowledgement")
+      ->check(CLI::IsMember({"interval", "always"}))
+      ->default_str("interval");
+  serve
+      .add_option_function<std::string>(
+          "--create", [&](const std::string& mode) { options.create_if_missing = mode != "never"; },
+          "Whether an empty folder becomes a new store")
+      ->check(CLI::IsMember({"if-missing", "never"}))
+      ->default_str("if-missing");
+  serve.add_flag("--insecure", options.insecure, "Allow addresses beyond loopback");
+  serve.add_flag("--stop-on-eof", args.stop_on_eof,
+                 "Stop when standard input ends, so as not to outlive a parent process");
+  serve.callback([&] { args.action = [&] { return Serve(options, args.stop_on_eof); }; });
+}
+
+// Adds a verb that talks to a server.
+CLI::App& AddVerb(CLI::App& parent, Arguments& args, const std::string& name,
+                  const std::string& help, const std::function<absl::Status()>& action) {
+  Common& common = args.common;
+  CLI::App& verb = *parent.add_subcommand(name, help);
+  verb.add_option("--server", common.server, "The server to ask")
+      ->type_name("HOST:PORT")
+      ->envname("EMBANK_SERVER")
+      ->capture_default_str();
+  verb.add_option("--namespace", common.namespace_name, "The namespace of the tables")
+      ->type_name("NAME")
+      ->capture_default_str();
+  verb.add_option("--timeout", common.timeout_seconds, "How long to keep trying")
+      ->type_name("SECONDS")
+      ->check(CLI::PositiveNumber.description(""))
+      ->capture_default_str();
+  verb.add_flag("--json", common.json, "Print JSON");
+  verb.callback([&args, action] { args.action = action; });
+  return verb;
+}
+
+void AddDrop(CLI::App& parent, Arguments& args, const std::string& help,
+             absl::Status (*drop)(const Common&, const std::string&)) {
+  CLI::App& verb =
+      AddVerb(parent, args, "drop", help, [&args, drop] { return drop(args.common, args.name); });
+  verb.add_option("NAME", args.name)->required();
+  verb.add_flag("--yes", args.common.yes, "Do not ask first");
+}
+
+void AddCreateTable(CLI::App& parent, Arguments& args) {
+  TableFlags& flags = args.table;
+  CLI::App& create = AddVerb(parent, args, "create", "Create a table",
+                             [&] { return CreateTable(args.common, args.table); });
+  create.add_option("NAME", flags.name)->required();
+  create.add_option("--dim", flags.dim, "Floats in a row")->required();
+  create.add_option("--vocabulary-size", flags.vocabulary_size,
+                    "Ids run from 0 to this less one; without it, any int64 is an id");
+  create.add_option("--optimizer", flags.optimizer, "The update rule")
+      ->transform(CLI::IsMember({"sgd", "adagrad", "ftrl"}, CLI::ignore_case))
+      ->capture_default_str();
+  create.add_option("--initializer", flags.initializer, "The values of new rows")
+      ->transform(CLI::IsMember({"zeros", "constant", "uniform", "normal", "truncated-normal"},
+                                CLI::ignore_case))
+      ->capture_default_str();
+  create.add_option("--seed", flags.seed, "The initializer's seed; by default from the name");
+  for (const SettingFlag& setting : SettingFlags()) {
+    const std::string name = setting.name;
+    if (setting.most_values == 0) {
+      create.add_flag_callback(
+          "--" + name, [&flags, name] { flags.settings[name] = {1}; }, setting.help);
+      continue;
+    }
+    create
+        .add_option_function<std::vector<float>>(
+            "--" + name,
+            [&flags, name](const std::vector<float>& values) { flags.settings[name] = values; },
+            setting.help)
+        ->expected(1, setting.most_values)
+        ->allow_extra_args(setting.most_values > 1);
+  }
+}
+
+void AddClientVerbs(CLI::App& app, Arguments& args) {
+  AddVerb(app, args, "status", "Show a server's memory, disk and shards", [&] {
+    return ShowStatus(args.common, args.check);
+  }).add_flag("--check", args.check, "Fail if the server reports a problem");
+
+  CLI::App& spaces = *app.add_subcommand("namespace", "List or drop namespaces");
+  spaces.require_subcommand(1);
+  AddVerb(spaces, args, "list", "List the namespaces", [&] { return ListNamespaces(args.common); });
+  AddDrop(spaces, args, "Destroy a namespace with all its tables", DropNamespace);
+
+  CLI::App& tables = *app.add_subcommand("table", "List, show, create or drop tables");
+  tables.require_subcommand(1);
+  AddVerb(tables, args, "list", "List the tables", [&] { return ListTables(args.common); });
+  AddVerb(tables, args, "show", "Show a table's definition and state",
+          [&] { return ShowTable(args.common, args.name); })
+      .add_option("NAME", args.name)
+      ->required();
+  AddCreateTable(tables, args);
+  AddDrop(tables, args, "Destroy a table", DropTable);
+}
+
+int Main(int argc, char** argv) {
+  CLI::App app("A durable parameter server for embedding tables.", "embank");
+  app.set_version_flag("--version", "embank " EMBANK_VERSION);
+  app.require_subcommand(0, 1);
+  Arguments args;
+  AddServe(app, args);
+  AddClientVerbs(app, args);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kWrongUsage;
+  }
+  if (!args.action) {
+    std::cerr << app.help();
+    return kWrongUsage;
+  }
+  const absl::Status status = args.action();
+  if (status.ok()) return 0;
+  std::cerr << "embank: " << status.message() << '\n';
+  return absl::IsInvalidArgument(status) ? kWrongUsage : kFailed;
+}
+
+}  // namespace
+}  // namespace embank::cli
+
+int main(int argc, char** argv) {
+  try {
+    return embank::cli::Main(argc, argv);
+  } catch (const std::exception& error) {
+    std::cerr << "embank: " << error.what() << '\n';
+    return embank::cli::kFailed;
+  }
+}

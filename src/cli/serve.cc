@@ -1,0 +1,64 @@
+// `embank serve`: the server as a process.
+
+#include <poll.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <iostream>
+
+#include "absl/strings/str_format.h"
+#include "src/cli/commands.h"
+#include "storage/status.h"
+
+// jemalloc reads this. With one arena, memory that one thread frees serves every other, so the
+// process stays near what it really uses however many calls run at once.
+extern "C" const char* malloc_conf;
+const char* malloc_conf = "narenas:1";
+
+namespace embank::cli {
+namespace {
+
+// RocksDB keeps every table file open.
+void RaiseFileLimit() {
+  rlimit limit = {};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+void AwaitStop(int signals, bool stop_on_eof) {
+  std::array<pollfd, 2> watched = {{{signals, POLLIN, 0}, {STDIN_FILENO, POLLIN, 0}}};
+  std::array<char, 256> ignored{};
+  while (true) {
+    if (poll(watched.data(), stop_on_eof ? 2 : 1, -1) <= 0) continue;
+    if (watched[0].revents != 0 || read(STDIN_FILENO, ignored.data(), ignored.size()) <= 0) return;
+  }
+}
+
+}  // namespace
+
+absl::Status Serve(const ServerOptions& options, bool stop_on_eof) {
+  // Blocked before any thread starts, so that only the descriptor receives them.
+  sigset_t stops;
+  sigemptyset(&stops);
+  sigaddset(&stops, SIGTERM);
+  sigaddset(&stops, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &stops, nullptr);
+  const int signals = signalfd(-1, &stops, SFD_CLOEXEC);
+  if (signals < 0 || std::signal(SIGPIPE, SIG_IGN) == SIG_ERR) {
+    return absl::InternalError("cannot set up the handling of signals");
+  }
+  RaiseFileLimit();
+
+  ASSIGN_OR_RETURN(const auto server, Server::Start(options));
+  std::cout << absl::StrFormat("serving on %s, metrics on http://%s/metrics\n", server->address(),
+                               server->metrics_address())
+            << std::flush;
+  AwaitStop(signals, stop_on_eof);
+  return server->Stop();
+}
+
+}  // namespace embank::cli

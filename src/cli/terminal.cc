@@ -1,0 +1,63 @@
+#include "src/cli/terminal.h"
+
+#include <google/protobuf/util/json_util.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <iostream>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+
+namespace embank::cli {
+namespace {
+
+size_t Characters(const std::string& text) {
+  return std::ranges::count_if(text, [](char byte) { return (byte & 0xc0) != 0x80; });
+}
+
+}  // namespace
+
+void PrintColumns(const std::vector<std::vector<std::string>>& rows) {
+  std::vector<size_t> widths;
+  for (const auto& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], Characters(row[i]));
+  }
+  for (const auto& row : rows) {
+    std::string line;
+    for (size_t i = 0; i < row.size(); ++i) {
+      line += row[i] + std::string(widths[i] - Characters(row[i]) + 2, ' ');
+    }
+    std::cout << absl::StripTrailingAsciiWhitespace(line) << '\n';
+  }
+}
+
+absl::Status PrintJson(const google::protobuf::Message& message) {
+  google::protobuf::util::JsonPrintOptions options;
+  options.add_whitespace = true;
+  options.preserve_proto_field_names = true;
+  options.always_print_primitive_fields = true;
+  std::string json;
+  if (!google::protobuf::util::MessageToJsonString(message, &json, options).ok()) {
+    return absl::InternalError("cannot write the answer as JSON");
+  }
+  std::cout << json;
+  return absl::OkStatus();
+}
+
+absl::Status Confirm(const std::string& action, bool yes) {
+  if (yes) return absl::OkStatus();
+  if (isatty(STDIN_FILENO) == 0) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("this would ", action, ", and there is no terminal to ask on; pass --yes"));
+  }
+  std::cerr << "Really " << action << "? This cannot be undone. [y/N] ";
+  std::string answer;
+  std::getline(std::cin, answer);
+  answer = absl::AsciiStrToLower(absl::StripAsciiWhitespace(answer));
+  return answer == "y" || answer == "yes" ? absl::OkStatus()
+                                          : absl::CancelledError("nothing was dropped");
+}
+
+}  // namespace embank::cli

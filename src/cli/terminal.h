@@ -1,0 +1,25 @@
+// How the command prints and asks.
+
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+
+namespace google::protobuf {
+class Message;
+}  // namespace google::protobuf
+
+namespace embank::cli {
+
+// Prints rows of cells in aligned columns.
+void PrintColumns(const std::vector<std::vector<std::string>>& rows);
+
+// Prints a message as JSON, with the field names of its .proto file.
+absl::Status PrintJson(const google::protobuf::Message& message);
+
+// Asks whether to `action`, unless `yes`. With no terminal to ask on, the answer is no.
+absl::Status Confirm(const std::string& action, bool yes);
+
+}  // namespace embank::cli

@@ -1,0 +1,103 @@
+// The C++ client.
+//
+//   auto client = embank::Client::Connect("127.0.0.1:7421");
+//   absl::StatusOr<embank::v1::TableInfo> users = client.OpenTable("users");
+//   std::vector<float> rows(ids.size() * users->definition().dim());
+//   absl::Status status = client.Lookup({{{*users, ids, rows}}});
+
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "embank/v1/embank.pb.h"
+
+namespace embank {
+
+class Connection;
+
+struct ClientOptions {
+  std::string namespace_name = "default";
+  // How long a call goes on trying. A call that is split has this long for each message.
+  absl::Duration timeout = absl::Seconds(60);
+};
+
+// Ids to read from one table. `rows` receives dim floats for each.
+struct LookupFeature {
+  const v1::TableInfo& table;
+  std::span<const int64_t> ids;
+  std::span<float> rows;
+};
+
+// Gradients for one table: dim floats for each id.
+struct UpdateFeature {
+  const v1::TableInfo& table;
+  std::span<const int64_t> ids;
+  std::span<const float> gradients;
+  std::optional<float> learning_rate;  // For this call only.
+};
+
+// Rows with their optimizer state: dim floats for each row, in the parameters and in each slot.
+struct RowsView {
+  std::span<const int64_t> ids;
+  std::span<const float> parameters;
+  std::map<std::string, std::span<const float>> slots;
+};
+
+// Thread-safe, and cheap to copy. It must not be used in a forked child.
+//
+// Calls of any size are split into messages. While the server cannot be reached they are retried
+// until the timeout, and then end as Unavailable. An update is applied once however often it is
+// retried; one that ends as Unavailable may have reached some shards. Invalid input changes
+// nothing. embank.proto describes the calls and their errors.
+class Client {
+ public:
+  // Returns at once; the first call connects.
+  static Client Connect(const std::string& address, ClientOptions options = {});
+
+  absl::StatusOr<v1::GetStatusResponse> GetStatus() const;
+  absl::StatusOr<v1::ListNamespacesResponse> ListNamespaces() const;
+  absl::Status DropNamespace(const std::string& name) const;
+
+  absl::StatusOr<v1::TableInfo> CreateTable(const v1::TableDefinition& definition) const;
+  // A table's definition and present state, by name or by position.
+  absl::StatusOr<v1::TableInfo> OpenTable(const std::string& name) const;
+  absl::StatusOr<v1::TableInfo> OpenTable(int32_t table_id) const;
+  absl::StatusOr<v1::ListTablesResponse> ListTables() const;
+  absl::StatusOr<v1::TableInfo> SetOptimizer(const v1::TableInfo& table,
+                                             const v1::Optimizer& optimizer) const;
+  absl::Status DropTable(const v1::TableInfo& table) const;
+
+  absl::Status Lookup(std::span<const LookupFeature> features) const;
+
+  // Features that name the same table make one optimizer step.
+  absl::Status Update(std::span<const UpdateFeature> features,
+                      std::optional<int64_t> step = std::nullopt) const;
+
+  // Overwrites or adds rows: those of `partition`, with no ids given, or those of `rows.ids`.
+  absl::Status Load(const v1::TableInfo& table, const RowsView& rows,
+                    const std::optional<v1::Partition>& partition = std::nullopt) const;
+
+  // Passes rows to `visit` a message at a time: the whole table or a partition in order of id, or
+  // the given ids in their order. An error from `visit` ends the call.
+  using Visitor = absl::FunctionRef<absl::Status(const RowsView&)>;
+  absl::Status Retrieve(const v1::TableInfo& table, const std::optional<v1::Partition>& partition,
+                        Visitor visit) const;
+  absl::Status RetrieveIds(const v1::TableInfo& table, std::span<const int64_t> ids,
+                           Visitor visit) const;
+
+ private:
+  explicit Client(std::shared_ptr<Connection> connection) : connection_(std::move(connection)) {}
+
+  std::shared_ptr<Connection> connection_;
+};
+
+}  // namespace embank

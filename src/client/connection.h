@@ -1,0 +1,45 @@
+// Single messages and streams to one server, with retries. It keeps gRPC to itself.
+
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "embank/v1/embank.pb.h"
+
+namespace embank {
+
+// Thread-safe.
+class Connection {
+ public:
+  static std::shared_ptr<Connection> Open(const std::string& address, std::string namespace_name,
+                                          absl::Duration timeout);
+  virtual ~Connection() = default;
+
+  virtual const std::string& namespace_name() const = 0;
+
+  // Calls a unary method that is safe to repeat.
+  virtual absl::Status Call(const std::string& method, const google::protobuf::Message& request,
+                            google::protobuf::Message& response) = 0;
+
+  // The same for a method that destroys something: NotFound from a retry means that an earlier
+  // attempt succeeded.
+  virtual absl::Status CallDrop(const std::string& method, const google::protobuf::Message& request,
+                                google::protobuf::Message& response) = 0;
+
+  // Sets the request's writer, and has it applied once.
+  virtual absl::Status Update(v1::UpdateRequest& request) = 0;
+
+  // Streams `messages` messages, at least one, whose rows `fill` makes from their index.
+  virtual absl::Status Load(v1::LoadRequest::Header header, size_t messages,
+                            absl::FunctionRef<void(size_t, v1::Rows&)> fill) = 0;
+
+  // Passes each message to `visit` once, resuming after a broken stream.
+  virtual absl::Status Retrieve(v1::RetrieveRequest request,
+                                absl::FunctionRef<absl::Status(const v1::Rows&)> visit) = 0;
+};
+
+}  // namespace embank

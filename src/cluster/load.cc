@@ -1,0 +1,143 @@
+#include "src/cluster/load.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_format.h"
+#include "src/cluster/routing.h"
+#include "src/table/exact_math.h"
+#include "src/table/limits.h"
+#include "storage/status.h"
+
+namespace embank {
+
+absl::StatusOr<Load> Load::Begin(const Store& store, const v1::LoadRequest::Header& header) {
+  Load load(store);
+  ASSIGN_OR_RETURN(load.space_, store.Find(header.namespace_(), header.table()));
+  ASSIGN_OR_RETURN(const auto entry, load.space_->tables()->Resolve(header.table()));
+  load.table_ = entry->table;
+  load.ref_.set_table_name(entry->table->name());
+  load.ref_.set_uid(entry->record.uid());
+  load.rows_expected_ = header.rows();
+  if (header.has_partition()) {
+    const v1::Partition& named = header.partition();
+    ASSIGN_OR_RETURN(const Partition partition, entry->table->PartitionOf(named));
+    load.partition_ = partition;
+    load.description_ = absl::StrFormat("shard %d of %d (%s)", named.shard_id(), named.num_shards(),
+                                        named.layout() == v1::Partition::MOD ? "mod" : "div");
+    if (header.rows() != partition.rows) {
+      return entry->table->Invalid(absl::StrFormat(
+          "%s has %d rows, but the load has %d; check num_shards and shard_id, or give ids",
+          load.description_, partition.rows, header.rows()));
+    }
+  }
+  ASSIGN_OR_RETURN(load.next_request_, store.CheckWriter(header.writer()));
+  return load;
+}
+
+uint64_t Load::MemoryBytesFor(const v1::Rows& rows) const {
+  const size_t count = rows.parameters().size() / sizeof(float) / table_->dim();
+  return rows.ByteSizeLong() + count * table_->floats_per_row() * sizeof(float) +
+         WorkingBytes(*space_, *table_, count);
+}
+
+absl::StatusOr<std::vector<int64_t>> Load::IdsOf(const v1::Rows& rows) const {
+  ASSIGN_OR_RETURN(const auto given, table_->CheckIds(rows.ids()));
+  if (partition_ && !given.empty()) {
+    return table_->Invalid("the load has both a partition and ids; give one of them");
+  }
+  const size_t count =
+      partition_ ? rows.parameters().size() / sizeof(float) / table_->dim() : given.size();
+  RETURN_IF_ERROR(CheckIdCount(count));
+  if (std::cmp_greater(rows_added_ + count, rows_expected_)) {
+    return table_->Invalid(absl::StrFormat(
+        "the load's header announced %d rows, but at least %d came; announce them all",
+        rows_expected_, rows_added_ + count));
+  }
+  std::vector<int64_t> ids(given.begin(), given.end());
+  for (int64_t row = rows_added_; partition_ && ids.size() < count; ++row) {
+    ids.push_back(partition_->IdAt(row));
+  }
+  return ids;
+}
+
+absl::StatusOr<std::vector<const float*>> Load::ValuesOf(const v1::Rows& rows,
+                                                         std::span<const int64_t> ids) const {
+  std::vector<const float*> values(1 + table_->rule().slots().size());
+  RETURN_IF_ERROR(table_->CheckValues("the parameters", ids, rows.parameters()));
+  values[0] = AsNumbers<float>(rows.parameters()).data();
+  for (const auto& [name, bytes] : rows.slots()) {
+    ASSIGN_OR_RETURN(const size_t slot, table_->CheckSlot(name, ids, bytes));
+    values[1 + slot] = AsNumbers<float>(bytes).data();
+  }
+  return values;
+}
+
+absl::Status Load::Add(const v1::Rows& rows) {
+  ASSIGN_OR_RETURN(const std::vector<int64_t> ids, IdsOf(rows));
+  ASSIGN_OR_RETURN(const std::vector<const float*> values, ValuesOf(rows, ids));
+  ChangeSet changes(*space_, next_request_, std::nullopt);
+  ++next_request_.sequence;
+  if (ids.empty()) return absl::OkStatus();
+
+  const StandardArithmetic arithmetic;
+  const OptimizerRule& rule = table_->rule();
+  const size_t dim = table_->dim();
+  const bool derive_linears = rule.kind == OptimizerRule::Kind::kFtrl && values.back() == nullptr;
+  changes.StartPart({.table = table_, .is_load = true}, {{ids}});
+  std::vector<float> row(table_->floats_per_row());
+  InitializeSlots(rule, dim, row.data());
+  for (size_t i = 0; i < ids.size(); ++i) {
+    for (size_t k = 0; k < values.size(); ++k) {
+      if (values[k] != nullptr) std::copy_n(values[k] + i * dim, dim, &row[k * dim]);
+    }
+    if (derive_linears) {
+      DeriveLinears(rule, dim, row.data());
+      RETURN_IF_ERROR(table_->CheckValues("the linears derived from the parameters", {{ids[i]}},
+                                          AsBytes(std::span(row).last(dim))));
+    }
+    Change::Part& part = changes.PartFor(ids[i]);
+    part.ids.push_back(ids[i]);
+    part.values.insert(part.values.end(), row.begin(), row.end());
+  }
+  RETURN_IF_ERROR(store_->CheckSpace(MemoryBytesFor(rows)));
+  if (!marked_) RETURN_IF_ERROR(MarkPartial(ids.front()));
+  RETURN_IF_ERROR(std::move(changes).Commit());
+  rows_added_ += std::ssize(ids);
+  return absl::OkStatus();
+}
+
+absl::Status Load::MarkPartial(int64_t first_id) {
+  if (!partition_) description_ = absl::StrFormat("%d rows from id %d", rows_expected_, first_id);
+  RETURN_IF_ERROR(space_->EditTable(ref_, [&](stored::TableRecord& record) {
+    if (std::ranges::count(record.partial_loads(), description_) > 0) return absl::OkStatus();
+    if (std::cmp_greater_equal(record.partial_loads_size(), kMaxPartialLoadsPerTable)) {
+      return absl::ResourceExhaustedError(absl::StrFormat(
+          "%s has %d unfinished loads, which is the limit; repeat them, or drop the table",
+          TableLabel(table_->name()), kMaxPartialLoadsPerTable));
+    }
+    record.add_partial_loads(description_);
+    return absl::OkStatus();
+  }));
+  marked_ = true;
+  return absl::OkStatus();
+}
+
+absl::Status Load::Finish() {
+  if (rows_added_ != rows_expected_) {
+    return table_->Invalid(absl::StrFormat("the load ended after %d of its %d rows; repeat it",
+                                           rows_added_, rows_expected_));
+  }
+  if (!marked_) return absl::OkStatus();
+  // A loss of power must not keep the word that the load is whole and take some of its rows.
+  for (const auto& shard : space_->shards()) RETURN_IF_ERROR(shard->Sync());
+  const bool whole_table = partition_ && partition_->rows == table_->vocabulary_size();
+  return space_->EditTable(ref_, [&](stored::TableRecord& record) {
+    auto& partial = *record.mutable_partial_loads();
+    partial.erase(
+        whole_table ? partial.begin() : std::remove(partial.begin(), partial.end(), description_),
+        partial.end());
+    return absl::OkStatus();
+  });
+}
+
+}  // namespace embank

@@ -1,0 +1,72 @@
+// One job's tables and the shards that store them.
+
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/synchronization/mutex.h"
+#include "src/cluster/table_set.h"
+#include "src/shard/shard.h"
+
+namespace embank {
+
+// Thread-safe. Each change to the tables is one commit to the catalog.
+class Namespace {
+ public:
+  // Opens the namespace that a catalog entry describes, with its working copies in `work_root`.
+  static absl::StatusOr<std::shared_ptr<Namespace>> Open(const ShardContext& context,
+                                                         const Catalog::Entry& entry,
+                                                         const std::string& work_root);
+
+  const std::string& name() const { return name_; }
+  const std::vector<std::shared_ptr<Shard>>& shards() const { return shards_; }
+  std::shared_ptr<const TableSet> tables() const ABSL_LOCKS_EXCLUDED(tables_mu_);
+
+  // These four follow the RPCs of the same names.
+  absl::StatusOr<v1::TableInfo> CreateTable(v1::TableDefinition definition);
+  absl::StatusOr<v1::TableInfo> DescribeTable(const v1::TableRef& ref) const;
+  absl::StatusOr<v1::TableInfo> SetOptimizer(const v1::TableRef& ref,
+                                             const v1::Optimizer& optimizer);
+  absl::Status DropTable(const v1::TableRef& ref);
+  std::vector<v1::TableInfo> ListTables() const;
+
+  // Changes a table's record. An error from `edit` leaves it as it was.
+  absl::Status EditTable(const v1::TableRef& ref,
+                         absl::FunctionRef<absl::Status(stored::TableRecord&)> edit);
+
+  // Takes the namespace out of the catalog, leaving a key that says which files to remove, and
+  // closes its shards.
+  absl::Status Drop();
+
+  // For Open alone.
+  Namespace(Catalog& catalog, stored::NamespaceRecord record, uint64_t revision,
+            std::vector<std::shared_ptr<Shard>> shards, TableSet::Entries tables);
+
+ private:
+  // Commits `transaction` together with the namespace's record, and then publishes `tables`.
+  absl::Status Commit(Catalog::Transaction transaction, TableSet::Entries tables)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(edit_mu_);
+  void Publish(TableSet::Entries tables) ABSL_LOCKS_EXCLUDED(tables_mu_);
+  v1::TableInfo Describe(const TableSet& tables, const TableEntry& entry) const;
+
+  Catalog& catalog_;
+  const std::string name_;
+  const uint64_t uid_;
+  const std::vector<std::shared_ptr<Shard>> shards_;
+
+  absl::Mutex edit_mu_ ABSL_ACQUIRED_BEFORE(tables_mu_);
+  stored::NamespaceRecord record_ ABSL_GUARDED_BY(edit_mu_);
+  uint64_t revision_ ABSL_GUARDED_BY(edit_mu_);
+  bool dropped_ ABSL_GUARDED_BY(edit_mu_) = false;
+
+  mutable absl::Mutex tables_mu_;
+  std::shared_ptr<const TableSet> tables_ ABSL_GUARDED_BY(tables_mu_);
+};
+
+// A random number that is not zero.
+uint64_t NewUid();
+
+}  // namespace embank

@@ -1,0 +1,45 @@
+// The Retrieve call, apart from how it travels.
+
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "src/cluster/store.h"
+#include "src/table/partition.h"
+
+namespace embank {
+
+// Yields a table's rows a message at a time. It holds no lock and pins nothing in between.
+class Retrieve {
+ public:
+  // Checks all of `request`.
+  static absl::StatusOr<Retrieve> Begin(const Store& store, const v1::RetrieveRequest& request);
+
+  // What one Next and sending its rows take, at most.
+  uint64_t memory_bytes() const;
+
+  // Replaces `rows` with the next ones. There may be none, even before done().
+  absl::Status Next(v1::Rows& rows);
+
+  bool done() const { return next_listed_ == listed_.size() && !scan_from_ && rest_.rows == 0; }
+
+ private:
+  // Lists the next ids that a dynamic table has rows for.
+  absl::Status Scan(int64_t first);
+  void ListFromPartition();
+
+  std::shared_ptr<Namespace> space_;
+  std::shared_ptr<const Table> table_;
+  size_t rows_per_message_ = 0;
+
+  // The ids still to send: those listed, and then those of a scan or of a partition.
+  std::vector<int64_t> listed_;
+  size_t next_listed_ = 0;
+  std::optional<int64_t> scan_from_;
+  Partition rest_;
+};
+
+}  // namespace embank

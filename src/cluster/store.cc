@@ -1,0 +1,234 @@
+#include "src/cluster/store.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/strip.h"
+#include "src/cluster/keys.h"
+#include "src/table/limits.h"
+#include "storage/drive_catalog.h"
+#include "storage/local_file.h"
+#include "storage/log.h"
+#include "storage/status.h"
+
+namespace embank {
+namespace {
+
+// Kept free for manifests, the catalog and a restart.
+constexpr uint64_t kSpareDiskBytes = 8 * kMiB;
+// A writer's number is the store's opening followed by this many bits of count.
+constexpr int kWriterCountBits = 40;
+
+// The name becomes part of paths, so it is held to what is harmless in one.
+absl::StatusOr<std::string> CheckName(const std::string& name) {
+  if (name.empty()) return "default";
+  const auto allowed = [](char c) {
+    return absl::ascii_isalnum(c) || c == '_' || c == '-' || c == '.';
+  };
+  if (name.size() <= kMaxNamespaceNameBytes && std::ranges::all_of(name, allowed) &&
+      name[0] != '-' && name[0] != '.') {
+    return name;
+  }
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "'%s' cannot name a namespace; use up to %d ASCII letters, digits, '_', '-' and '.', not "
+      "starting with the last two",
+      absl::CHexEscape(name.substr(0, 2 * kMaxNamespaceNameBytes)), kMaxNamespaceNameBytes));
+}
+
+}  // namespace
+
+Store::Store(Drive& drive, StoreOptions options, std::unique_ptr<Catalog> catalog)
+    : drive_(drive),
+      options_(std::move(options)),
+      catalog_(std::move(catalog)),
+      cache_(options_.memory.row_cache_bytes),
+      blocks_(options_.memory.block_cache_bytes) {}
+
+absl::StatusOr<std::unique_ptr<Store>> Store::Open(Drive& drive, StoreOptions options) {
+  ASSIGN_OR_RETURN(auto catalog, OpenDriveCatalog(drive));
+  std::unique_ptr<Store> store(new Store(drive, std::move(options), std::move(catalog)));
+  RETURN_IF_ERROR(store->Recover());
+  return store;
+}
+
+absl::Status Store::Recover() {
+  RETURN_IF_ERROR(CountOpening());
+  RETURN_IF_ERROR(RemoveDroppedFiles());
+  ASSIGN_OR_RETURN(const auto entries, catalog_->List(keys::kNamespaces));
+  for (const Catalog::Entry& entry : entries) RETURN_IF_ERROR(OpenNamespace(entry).status());
+  maintenance_ = std::make_unique<Maintenance>(
+      cache_,
+      Maintenance::Hooks{
+          .shards = [this] { return shards(); },
+          .disk_low =
+              [this] { return !CheckSpace(cache_.unwritten_bytes() + kSpareDiskBytes).ok(); }});
+  return absl::OkStatus();
+}
+
+absl::Status Store::CountOpening() {
+  ASSIGN_OR_RETURN(const Catalog::Entry entry, catalog_->Get(keys::kStore));
+  ASSIGN_OR_RETURN(auto record, ParseEntry<stored::StoreRecord>(entry));
+  if (entry.revision == 0) record.set_id(NewUid());
+  record.set_openings(record.openings() + 1);
+  id_ = record.id();
+  last_writer_ = record.openings() << kWriterCountBits;
+  return catalog_
+      ->Commit({.expected_revisions = {{keys::kStore, entry.revision}},
+                .puts = {{keys::kStore, record.SerializeAsString()}}})
+      .status();
+}
+
+absl::Status Store::Shutdown() {
+  maintenance_.reset();
+  const std::vector<std::shared_ptr<Shard>> all = shards();
+  // Syncs go first: they are quick, and whoever sent SIGTERM may not wait for the snapshots.
+  for (const auto& shard : all) shard->Sync().IgnoreError();
+  absl::Status durable;
+  for (const auto& shard : all) {
+    if (shard->SnapshotUrgency(/*disk_low=*/false) > 0 && shard->Snapshot().ok()) continue;
+    durable.Update(Annotate(shard->Sync(), "shard " + shard->name()));
+  }
+  return durable;
+}
+
+absl::StatusOr<std::shared_ptr<Namespace>> Store::OpenNamespace(const Catalog::Entry& entry) {
+  const ShardContext context{drive_, *catalog_, cache_, blocks_, options_.sync, options_.policy};
+  ASSIGN_OR_RETURN(auto opened, Namespace::Open(context, entry, options_.work_folder));
+  const absl::MutexLock lock(&mu_);
+  return namespaces_[opened->name()] = opened;
+}
+
+std::shared_ptr<Namespace> Store::Loaded(const std::string& name) const {
+  const absl::ReaderMutexLock lock(&mu_);
+  const auto found = namespaces_.find(name);
+  return found == namespaces_.end() ? nullptr : found->second;
+}
+
+absl::StatusOr<std::shared_ptr<Namespace>> Store::Find(const std::string& name,
+                                                       const v1::TableRef& table) const {
+  ASSIGN_OR_RETURN(const std::string checked, CheckName(name));
+  if (auto found = Loaded(checked)) return found;
+  // To a caller, a namespace that does not exist is one without tables.
+  return TableSet(checked, {}).Resolve(table).status();
+}
+
+absl::StatusOr<std::shared_ptr<Namespace>> Store::FindOrCreate(const std::string& name) {
+  if (auto found = Loaded(name)) return found;
+  const absl::MutexLock lock(&edit_mu_);
+  if (auto found = Loaded(name)) return found;
+  if (namespaces().size() >= kMaxNamespaces) {
+    return absl::ResourceExhaustedError(absl::StrFormat(
+        "cannot create namespace '%s': the server has %d, which is the limit; drop one", name,
+        kMaxNamespaces));
+  }
+  // The entry exists already if an earlier attempt could not open the shards.
+  ASSIGN_OR_RETURN(Catalog::Entry entry, catalog_->Get(keys::Namespace(name)));
+  if (entry.revision == 0) {
+    stored::NamespaceRecord record;
+    record.set_name(name);
+    record.set_uid(NewUid());
+    record.set_shards(options_.shards);
+    entry.value = record.SerializeAsString();
+    ASSIGN_OR_RETURN(entry.revision, catalog_->Commit({.expected_revisions = {{entry.key, 0}},
+                                                       .puts = {{entry.key, entry.value}}}));
+  }
+  return OpenNamespace(entry);
+}
+
+absl::StatusOr<v1::TableInfo> Store::CreateTable(const std::string& name,
+                                                 v1::TableDefinition definition) {
+  ASSIGN_OR_RETURN(const std::string checked, CheckName(name));
+  // A definition that will be refused must not leave a new namespace behind.
+  RETURN_IF_ERROR(Table::Make(0, definition).status());
+  ASSIGN_OR_RETURN(const auto space, FindOrCreate(checked));
+  return space->CreateTable(std::move(definition));
+}
+
+absl::StatusOr<std::vector<v1::TableInfo>> Store::ListTables(const std::string& name) const {
+  ASSIGN_OR_RETURN(const std::string checked, CheckName(name));
+  const std::shared_ptr<Namespace> space = Loaded(checked);
+  return space ? space->ListTables() : std::vector<v1::TableInfo>();
+}
+
+absl::Status Store::DropNamespace(const std::string& name) {
+  if (name.empty()) return absl::InvalidArgumentError("name the namespace to drop");
+  RETURN_IF_ERROR(CheckName(name).status());
+  const absl::MutexLock edit_lock(&edit_mu_);
+  const std::shared_ptr<Namespace> space = Loaded(name);
+  if (!space) {
+    return absl::NotFoundError(
+        absl::StrFormat("there is no namespace '%s'; see `embank namespace list`", name));
+  }
+  RETURN_IF_ERROR(space->Drop());
+  {
+    const absl::MutexLock lock(&mu_);
+    namespaces_.erase(name);
+  }
+  if (const absl::Status removed = RemoveDroppedFiles(); !removed.ok()) {
+    LogWarning(absl::StrCat("files of namespace ", name,
+                            " stay until the next start: ", removed.message()));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Store::RemoveDroppedFiles() {
+  ASSIGN_OR_RETURN(const auto entries, catalog_->List(keys::kDropped));
+  for (const Catalog::Entry& entry : entries) {
+    const std::string folder(absl::StripPrefix(entry.key, keys::kDropped));
+    RETURN_IF_ERROR(RemoveLocal(absl::StrCat(options_.work_folder, "/", folder)));
+    RETURN_IF_ERROR(drive_.Remove(folder));
+    RETURN_IF_ERROR(catalog_->Commit({.erased_keys = {entry.key}}).status());
+  }
+  return absl::OkStatus();
+}
+
+std::vector<std::shared_ptr<Namespace>> Store::namespaces() const {
+  const absl::ReaderMutexLock lock(&mu_);
+  std::vector<std::shared_ptr<Namespace>> all;
+  all.reserve(namespaces_.size());
+  for (const auto& [name, space] : namespaces_) all.push_back(space);
+  return all;
+}
+
+std::vector<std::shared_ptr<Shard>> Store::shards() const {
+  std::vector<std::shared_ptr<Shard>> all;
+  for (const auto& space : namespaces()) {
+    all.insert(all.end(), space->shards().begin(), space->shards().end());
+  }
+  return all;
+}
+
+v1::Writer Store::OpenWriter() {
+  v1::Writer writer;
+  writer.set_store(id_);
+  writer.set_number(++last_writer_);
+  return writer;
+}
+
+absl::StatusOr<RequestId> Store::CheckWriter(const v1::Writer& writer) const {
+  if (writer.number() == 0 && writer.store() == 0 && writer.sequence() == 0) return RequestId{};
+  if (writer.number() == 0 || writer.sequence() == 0) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "the writer has number %d and sequence %d; take a writer from OpenWriter, and count its "
+        "requests from 1",
+        writer.number(), writer.sequence()));
+  }
+  if (writer.store() != id_ || writer.number() > last_writer_) {
+    return absl::AbortedError(absl::StrFormat(
+        "writer %d was not issued by this store; open a new writer", writer.number()));
+  }
+  return RequestId{writer.number(), writer.sequence()};
+}
+
+absl::Status Store::CheckSpace(uint64_t bytes) const {
+  ASSIGN_OR_RETURN(const uint64_t free, drive_.FreeBytes());
+  const uint64_t needed = bytes + cache_.unwritten_bytes() + kSpareDiskBytes;
+  if (free >= needed) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "the disk is full: %s has %s free, and writing needs %s; free some space, and writes will "
+      "be accepted again. Lookups still work",
+      drive_.Describe(""), HumanBytes(free), HumanBytes(needed)));
+}
+
+}  // namespace embank

@@ -1,0 +1,88 @@
+// Everything that one server keeps: its namespaces, on one drive and within one memory budget.
+
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/synchronization/mutex.h"
+#include "src/cluster/maintenance.h"
+#include "src/cluster/memory_plan.h"
+#include "src/cluster/namespace.h"
+
+namespace embank {
+
+struct StoreOptions {
+  std::string work_folder;  // For the shards' working copies. Disposable.
+  uint32_t shards = 8;      // For new namespaces.
+  MemoryPlan memory = MemoryPlan::For(2 * kGiB);
+  SyncMode sync = SyncMode::kInterval;
+  SnapshotPolicy policy;
+};
+
+// Thread-safe. Destroying it without Shutdown is as safe as a crash.
+class Store {
+ public:
+  // Recovers every shard; formats `drive` if it has no catalog. The drive outlives the store.
+  static absl::StatusOr<std::unique_ptr<Store>> Open(Drive& drive, StoreOptions options);
+
+  // Syncs every journal, and takes snapshots so that the next start has nothing to replay. No
+  // call may be running. Fails only if acknowledged changes may not be on the disk.
+  absl::Status Shutdown();
+
+  // Finds the namespace in which a caller looks for `table`. An empty name means "default".
+  // NotFound: there is no such namespace.
+  absl::StatusOr<std::shared_ptr<Namespace>> Find(const std::string& name,
+                                                  const v1::TableRef& table) const;
+  std::vector<std::shared_ptr<Namespace>> namespaces() const ABSL_LOCKS_EXCLUDED(mu_);
+  std::vector<std::shared_ptr<Shard>> shards() const;
+
+  // These follow the RPCs of the same names.
+  absl::StatusOr<v1::TableInfo> CreateTable(const std::string& name,
+                                            v1::TableDefinition definition);
+  absl::StatusOr<std::vector<v1::TableInfo>> ListTables(const std::string& name) const;
+  absl::Status DropNamespace(const std::string& name);
+  v1::Writer OpenWriter();
+
+  // Checks a caller's writer. Aborted: this store did not issue it.
+  absl::StatusOr<RequestId> CheckWriter(const v1::Writer& writer) const;
+
+  // ResourceExhausted: writing this much more would use the space that snapshots need in order
+  // to trim the journals.
+  absl::Status CheckSpace(uint64_t bytes) const;
+
+  const StoreOptions& options() const { return options_; }
+  Drive& drive() const { return drive_; }
+  const CacheBudget& cache() const { return cache_; }
+  const BlockCache& blocks() const { return blocks_; }
+
+ private:
+  Store(Drive& drive, StoreOptions options, std::unique_ptr<Catalog> catalog);
+
+  absl::Status Recover();
+  absl::Status CountOpening();
+  absl::StatusOr<std::shared_ptr<Namespace>> FindOrCreate(const std::string& name);
+  absl::StatusOr<std::shared_ptr<Namespace>> OpenNamespace(const Catalog::Entry& entry);
+  std::shared_ptr<Namespace> Loaded(const std::string& name) const ABSL_LOCKS_EXCLUDED(mu_);
+  absl::Status RemoveDroppedFiles();
+
+  Drive& drive_;
+  const StoreOptions options_;
+  const std::unique_ptr<Catalog> catalog_;
+  CacheBudget cache_;
+  const BlockCache blocks_;
+  uint64_t id_ = 0;  // Set once, by Open.
+  std::atomic<uint64_t> last_writer_ = 0;
+
+  absl::Mutex edit_mu_ ABSL_ACQUIRED_BEFORE(mu_);  // Held while a namespace is created or dropped.
+  mutable absl::Mutex mu_;
+  std::map<std::string, std::shared_ptr<Namespace>> namespaces_ ABSL_GUARDED_BY(mu_);
+
+  std::unique_ptr<Maintenance> maintenance_;  // Last, so that its threads end first.
+};
+
+}  // namespace embank

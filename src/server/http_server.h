@@ -1,0 +1,40 @@
+// The metrics port.
+
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+
+struct mg_context;
+
+namespace embank {
+
+// Answers GET and HEAD for a few fixed paths, from its start until it is destroyed.
+class HttpServer {
+ public:
+  struct Page {
+    int status = 200;
+    std::string body;
+    std::string content_type = "text/plain; charset=utf-8";
+  };
+  // By path. They are called from several threads.
+  using Pages = std::map<std::string, std::function<Page()>>;
+
+  // `address` is a numeric HOST:PORT.
+  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const std::string& address, Pages pages);
+  ~HttpServer();
+
+  int port() const;
+
+ private:
+  explicit HttpServer(Pages pages) : pages_(std::move(pages)) {}
+
+  Pages pages_;
+  mg_context* context_ = nullptr;
+};
+
+}  // namespace embank

@@ -1,0 +1,169 @@
+#include "src/server/metrics.h"
+
+#include <prometheus/counter.h>
+#include <prometheus/gauge.h>
+#include <prometheus/histogram.h>
+#include <prometheus/registry.h>
+#include <prometheus/text_serializer.h>
+#include <unistd.h>
+
+#include <fstream>
+
+#include "absl/container/flat_hash_map.h"
+#include "src/server/server_state.h"
+
+namespace embank {
+namespace {
+
+using prometheus::Labels;
+
+// The samples of one scrape. Building them afresh leaves nothing behind of a dropped table.
+class Scrape {
+ public:
+  template <typename Number>
+  void Gauge(const std::string& name, const std::string& help, const Labels& labels, Number value) {
+    prometheus::BuildGauge().Name(name).Help(help).Register(registry_).Add(labels).Set(
+        static_cast<double>(value));
+  }
+
+  template <typename Number>
+  void Counter(const std::string& name, const std::string& help, const Labels& labels,
+               Number value) {
+    prometheus::BuildCounter().Name(name).Help(help).Register(registry_).Add(labels).Increment(
+        static_cast<double>(value));
+  }
+
+  std::string Text() const { return prometheus::TextSerializer().Serialize(registry_.Collect()); }
+
+ private:
+  prometheus::Registry registry_;
+};
+
+uint64_t ResidentBytes() {
+  uint64_t total_pages = 0;
+  uint64_t resident_pages = 0;
+  std::ifstream("/proc/self/statm") >> total_pages >> resident_pages;
+  return resident_pages * sysconf(_SC_PAGESIZE);
+}
+
+void AddTable(Scrape& scrape, const Namespace& space, const v1::TableInfo& table) {
+  const Labels labels = {{"namespace", space.name()}, {"table", table.definition().name()}};
+  scrape.Gauge("embank_table_rows", "Stored rows.", labels, table.rows());
+  scrape.Gauge("embank_table_partial_loads", "Loads that began and have not finished.", labels,
+               table.partial_loads_size());
+  scrape.Counter("embank_table_skipped_steps_total",
+                 "Steps left out because they would have made a row NaN or infinite.", labels,
+                 table.skipped_steps());
+}
+
+void AddShard(Scrape& scrape, const Namespace& space, const Shard& shard) {
+  const Shard::Report report = shard.report();
+  const Labels of_namespace = {{"namespace", space.name()}};
+  scrape.Counter("embank_cache_hits_total", "Rows found in the row cache.", of_namespace,
+                 report.cache.hits);
+  scrape.Counter("embank_cache_misses_total", "Rows that had to be looked for in RocksDB.",
+                 of_namespace, report.cache.misses);
+
+  const Labels labels = {{"namespace", space.name()}, {"shard", shard.name()}};
+  scrape.Gauge("embank_shard_healthy", "0 while the shard's last write or sync has failed.", labels,
+               report.problem.ok());
+  scrape.Counter("embank_journal_records_total", "Records that the journal has ever taken.", labels,
+                 report.journal.position);
+  scrape.Gauge("embank_journal_bytes", "Journal that no snapshot covers yet.", labels,
+               report.journal.bytes);
+  scrape.Gauge("embank_journal_unsynced_seconds", "How long the oldest unsynced record has waited.",
+               labels, absl::ToDoubleSeconds(report.journal.unsynced_age));
+  scrape.Counter("embank_snapshots_total", "Snapshots taken.", labels, report.snapshots);
+  scrape.Counter("embank_snapshot_failures_total", "Snapshots and write-backs that failed.", labels,
+                 report.failed_writes);
+  scrape.Gauge("embank_snapshot_bytes", "Row files in the newest snapshot.", labels,
+               report.snapshot_bytes);
+  scrape.Gauge("embank_snapshot_age_seconds",
+               "Time since the newest snapshot, or since the shard was opened.", labels,
+               absl::ToDoubleSeconds(absl::Now() - report.snapshot_time));
+}
+
+void AddStore(Scrape& scrape, const ServerState& state, const Store& store) {
+  scrape.Gauge("embank_memory_budget_bytes", "The value of --memory.", {},
+               store.options().memory.total_bytes);
+  for (const auto& [use, bytes] :
+       {std::pair("rows", store.cache().used_bytes()),
+        std::pair("rocksdb", store.blocks().used_bytes()),
+        std::pair("calls", state.intake.used_bytes() + state.calls.used_bytes())}) {
+    scrape.Gauge("embank_memory_used_bytes", "Memory taken from the budget.", {{"use", use}},
+                 bytes);
+  }
+  scrape.Gauge("embank_cache_unwritten_bytes", "Changed rows that RocksDB does not have yet.", {},
+               store.cache().unwritten_bytes());
+  scrape.Gauge("embank_drive_free_bytes", "Space left on the drive.", {},
+               store.drive().FreeBytes().value_or(0));
+  for (const auto& space : store.namespaces()) {
+    for (const v1::TableInfo& table : space->ListTables()) AddTable(scrape, *space, table);
+    for (const auto& shard : space->shards()) AddShard(scrape, *space, *shard);
+  }
+}
+
+}  // namespace
+
+struct Metrics::Calls {
+  struct Method {
+    prometheus::Counter& calls;
+    prometheus::Counter& rows;
+    prometheus::Histogram& seconds;
+  };
+
+  prometheus::Registry registry;
+  prometheus::Family<prometheus::Counter>& errors = prometheus::BuildCounter()
+                                                        .Name("embank_call_errors_total")
+                                                        .Help("Calls that failed.")
+                                                        .Register(registry);
+  absl::flat_hash_map<std::string, Method> methods;
+};
+
+Metrics::Metrics(const ServerState& state, const std::vector<std::string>& methods)
+    : state_(state), calls_(std::make_unique<Calls>()) {
+  const auto counter = [&](const char* name, const char* help) -> auto& {
+    return prometheus::BuildCounter().Name(name).Help(help).Register(calls_->registry);
+  };
+  auto& calls = counter("embank_calls_total", "Calls that ended, in any way.");
+  auto& rows = counter("embank_call_rows_total", "Rows that calls read or wrote.");
+  auto& seconds = prometheus::BuildHistogram()
+                      .Name("embank_call_duration_seconds")
+                      .Help("Time from a call's arrival to its end.")
+                      .Register(calls_->registry);
+  const prometheus::Histogram::BucketBoundaries buckets = {
+      0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30};
+  for (const std::string& method : methods) {
+    const Labels labels = {{"method", method}};
+    calls_->methods.emplace(
+        method, Calls::Method{calls.Add(labels), rows.Add(labels), seconds.Add(labels, buckets)});
+  }
+}
+
+Metrics::~Metrics() = default;
+
+void Metrics::RecordCall(absl::string_view method, absl::StatusCode code, absl::Duration time,
+                         uint64_t rows) {
+  const Calls::Method& metrics = calls_->methods.at(method);
+  metrics.calls.Increment();
+  metrics.rows.Increment(static_cast<double>(rows));
+  metrics.seconds.Observe(absl::ToDoubleSeconds(time));
+  if (code != absl::StatusCode::kOk) {
+    calls_->errors.Add({{"method", std::string(method)}, {"code", absl::StatusCodeToString(code)}})
+        .Increment();
+  }
+}
+
+std::string Metrics::Render() const {
+  const Store* store = state_.store;
+  Scrape scrape;
+  scrape.Gauge("embank_build_info", "The running release.", {{"version", EMBANK_VERSION}}, 1);
+  scrape.Gauge("embank_ready", "1 while the server takes calls.", {}, state_.ready());
+  scrape.Gauge("process_start_time_seconds", "When the process started.", {},
+               absl::ToUnixSeconds(state_.started));
+  scrape.Gauge("process_resident_memory_bytes", "Resident memory.", {}, ResidentBytes());
+  if (store != nullptr) AddStore(scrape, state_, *store);
+  return prometheus::TextSerializer().Serialize(calls_->registry.Collect()) + scrape.Text();
+}
+
+}  // namespace embank

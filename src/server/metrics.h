@@ -1,0 +1,38 @@
+// The server's Prometheus metrics. docs/operations.md lists them.
+
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+
+namespace embank {
+
+struct ServerState;
+
+// Thread-safe.
+class Metrics {
+ public:
+  // `methods` are the names that RecordCall will be given.
+  Metrics(const ServerState& state, const std::vector<std::string>& methods);
+  ~Metrics();
+
+  // `rows` counts the ids that the call read or wrote.
+  void RecordCall(absl::string_view method, absl::StatusCode code, absl::Duration time,
+                  uint64_t rows);
+
+  // All metrics in Prometheus's text format. Those of the store's state are read just now.
+  std::string Render() const;
+
+ private:
+  struct Calls;
+
+  const ServerState& state_;
+  const std::unique_ptr<Calls> calls_;
+};
+
+}  // namespace embank

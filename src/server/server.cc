@@ -1,0 +1,164 @@
+#include "src/server/server.h"
+
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/impl/service_type.h>
+#include <grpcpp/resource_quota.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+
+#include <optional>
+
+#include "absl/strings/str_format.h"
+#include "src/cluster/data_folder.h"
+#include "src/server/http_server.h"
+#include "src/server/listen_address.h"
+#include "src/server/metrics.h"
+#include "src/server/server_state.h"
+#include "src/server/service.h"
+#include "src/table/limits.h"
+#include "storage/folder_drive.h"
+#include "storage/log.h"
+#include "storage/status.h"
+
+namespace embank {
+namespace {
+
+constexpr int kMostThreads = 1024;
+// How much of a message a caller may send before the server has set memory aside for it.
+constexpr int kUnadmittedBytesPerCall = 64 << 10;
+constexpr absl::Duration kShutdownGrace = absl::Seconds(10);
+
+absl::StatusOr<ListenAddress> CheckAddress(absl::string_view flag, const std::string& text,
+                                           bool insecure) {
+  absl::StatusOr<ListenAddress> address = ListenAddress::Parse(text);
+  RETURN_IF_ERROR(Annotate(address.status(), flag));
+  if (address->is_loopback || insecure) return address;
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "%s %s is open to other machines, and the server has neither authentication nor "
+      "encryption; listen on 127.0.0.1, or pass --insecure on a network that you trust",
+      flag, text));
+}
+
+class RunningServer final : public Server {
+ public:
+  explicit RunningServer(const MemoryPlan& memory) : memory_(memory), state_(memory) {}
+
+  absl::Status Start(const ServerOptions& options) {
+    ASSIGN_OR_RETURN(const auto listen, CheckAddress("--listen", options.listen, options.insecure));
+    ASSIGN_OR_RETURN(const auto metrics,
+                     CheckAddress("--metrics", options.metrics, options.insecure));
+    RETURN_IF_ERROR(StartGrpc(listen));
+    RETURN_IF_ERROR(StartHttp(metrics));
+
+    ASSIGN_OR_RETURN(DataFolder folder, DataFolder::Open(options.data, options.create_if_missing));
+    folder_.emplace(std::move(folder));
+    LogInfo(absl::StrCat("opening the store in ", options.data));
+    drive_ = NewFolderDrive(folder_->drive_path());
+    ASSIGN_OR_RETURN(store_,
+                     Store::Open(*drive_, {.work_folder = folder_->work_path(),
+                                           .shards = options.shards,
+                                           .memory = memory_,
+                                           .sync = options.sync_always ? SyncMode::kAlways
+                                                                       : SyncMode::kInterval}));
+    state_.store = store_.get();
+    grpc_->GetHealthCheckService()->SetServingStatus(true);
+    LogInfo(absl::StrFormat("ready after %.1f s, with %d shards",
+                            absl::ToDoubleSeconds(absl::Now() - state_.started),
+                            store_->shards().size()));
+    return absl::OkStatus();
+  }
+
+  std::string address() const override { return address_; }
+  std::string metrics_address() const override { return metrics_address_; }
+
+  absl::Status Stop() override {
+    LogInfo("finishing the calls in flight");
+    state_.stopping = true;
+    grpc_->GetHealthCheckService()->Shutdown();
+    grpc_->Shutdown(absl::ToChronoTime(absl::Now() + kShutdownGrace));
+    RETURN_IF_ERROR(store_->Shutdown());
+    LogInfo("stopped");
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::Status StartGrpc(const ListenAddress& listen) {
+    grpc::EnableDefaultHealthCheckService(true);
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    grpc::ServerBuilder builder;
+    int port = 0;
+    builder.AddListeningPort(listen.ToString(), grpc::InsecureServerCredentials(), &port);
+    builder.RegisterService(service_.get());
+    builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+    builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMostThreads));
+    // Otherwise a second server would bind the same port and take some of the connections.
+    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, kUnadmittedBytesPerCall);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 1 << 20);
+    // Pings find callers that died in mid-call, whose memory would otherwise stay reserved.
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 30'000);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+    grpc_ = builder.BuildAndStart();
+    if (!grpc_ || port == 0) {
+      return absl::FailedPreconditionError(absl::StrFormat(
+          "cannot listen on %s: the port is in use, or the address is not this machine's; stop "
+          "the other server, or give --listen another address (port 0 picks a free one)",
+          listen.ToString()));
+    }
+    grpc_->GetHealthCheckService()->SetServingStatus(ServiceName(), false);
+    grpc_->GetHealthCheckService()->SetServingStatus(false);
+    address_ = listen.WithPort(port);
+    return absl::OkStatus();
+  }
+
+  absl::Status StartHttp(const ListenAddress& listen) {
+    using Page = HttpServer::Page;
+    HttpServer::Pages pages;
+    pages["/metrics"] = [this] {
+      return Page{200, metrics_.Render(), "text/plain; version=0.0.4; charset=utf-8"};
+    };
+    pages["/healthz"] = [] { return Page{200, "ok\n"}; };
+    pages["/readyz"] = [this] {
+      if (state_.ready()) return Page{200, "ready\n"};
+      return Page{503, state_.stopping ? "stopping\n" : "recovering\n"};
+    };
+    ASSIGN_OR_RETURN(http_, HttpServer::Start(listen.ToString(), std::move(pages)));
+    metrics_address_ = listen.WithPort(http_->port());
+    return absl::OkStatus();
+  }
+
+  // Each member uses only those above it.
+  const MemoryPlan memory_;
+  std::optional<DataFolder> folder_;
+  std::unique_ptr<Drive> drive_;
+  std::unique_ptr<Store> store_;
+  ServerState state_;
+  Metrics metrics_{state_, MethodNames()};
+  const std::unique_ptr<grpc::Service> service_ = NewService(state_, metrics_);
+  std::unique_ptr<grpc::Server> grpc_;
+  std::unique_ptr<HttpServer> http_;
+  std::string address_;
+  std::string metrics_address_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options) {
+  if (options.memory_bytes < kLeastMemoryBytes) {
+    return absl::InvalidArgumentError(absl::StrFormat("--memory is %s; give at least %s",
+                                                      HumanBytes(options.memory_bytes),
+                                                      HumanBytes(kLeastMemoryBytes)));
+  }
+  if (options.shards < 1 || options.shards > kMaxShards) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("--shards is %d; give a number from 1 to %d", options.shards, kMaxShards));
+  }
+  auto server = std::make_unique<RunningServer>(MemoryPlan::For(options.memory_bytes));
+  RETURN_IF_ERROR(server->Start(options));
+  return server;
+}
+
+}  // namespace embank

@@ -1,0 +1,41 @@
+// A whole server: a store behind gRPC, with its metrics port.
+
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+
+namespace embank {
+
+// The flags of `embank serve`.
+struct ServerOptions {
+  std::string data;
+  std::string listen = "127.0.0.1:7421";
+  std::string metrics = "127.0.0.1:9421";
+  uint32_t shards = 8;
+  uint64_t memory_bytes = uint64_t{2} << 30;
+  bool sync_always = false;
+  bool create_if_missing = true;
+  bool insecure = false;
+};
+
+class Server {
+ public:
+  // Binds both ports, and then opens the store; returns when the server takes calls. A port or a
+  // folder that is taken is reported before anything is written.
+  static absl::StatusOr<std::unique_ptr<Server>> Start(const ServerOptions& options);
+
+  virtual ~Server() = default;
+
+  // HOST:PORT, with the ports that were really bound.
+  virtual std::string address() const = 0;
+  virtual std::string metrics_address() const = 0;
+
+  // Finishes the calls in flight, refusing new ones, and shuts the store down.
+  virtual absl::Status Stop() = 0;
+};
+
+}  // namespace embank

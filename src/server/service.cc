@@ -1,0 +1,265 @@
+#include "src/server/service.h"
+
+#include <algorithm>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "embank/v1/embank.grpc.pb.h"
+#include "src/cluster/load.h"
+#include "src/cluster/lookup.h"
+#include "src/cluster/retrieve.h"
+#include "src/cluster/update.h"
+#include "src/server/metrics.h"
+#include "src/server/server_state.h"
+#include "src/server/status_report.h"
+#include "src/table/limits.h"
+#include "storage/status.h"
+
+namespace embank {
+namespace {
+
+using grpc::ServerContext;
+using Reservation = MemoryGate::Reservation;
+
+// A caller that waits longer than this for memory is told to try again.
+constexpr absl::Duration kLongestWait = absl::Seconds(10);
+
+// One call in progress.
+struct Call {
+  ServerContext& context;
+  ServerState& state;
+  Store& store;
+  uint64_t rows = 0;
+
+  absl::StatusOr<Reservation> Reserve(MemoryGate& gate, uint64_t bytes) const {
+    return gate.Reserve(bytes,
+                        std::min(absl::FromChrono(context.deadline()), absl::Now() + kLongestWait));
+  }
+
+  // Makes room for a message as it arrives and as parsed. Until the handler reads, flow control
+  // keeps the message with its sender.
+  absl::StatusOr<Reservation> ReserveIntake() const {
+    uint64_t bytes = kMaxMessageBytes;
+    const auto announced = context.client_metadata().find(kMessageBytesKey);
+    if (announced != context.client_metadata().end() &&
+        !absl::SimpleAtoi({announced->second.data(), announced->second.size()}, &bytes)) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("the metadata ", kMessageBytesKey, " is no number of bytes; leave it out"));
+    }
+    return Reserve(state.intake, 2 * std::min<uint64_t>(bytes, kMaxMessageBytes));
+  }
+
+  // Trades a message's intake for the memory to work on it.
+  absl::StatusOr<Reservation> Admit(Reservation& intake, uint64_t bytes) const {
+    absl::StatusOr<Reservation> admitted = Reserve(state.calls, bytes);
+    intake.Release();
+    return admitted;
+  }
+};
+
+absl::Status Unreadable() {
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "no request arrived that parses and holds at most %d bytes", kMaxMessageBytes));
+}
+
+template <typename T>
+absl::Status Respond(absl::StatusOr<T> result, T* response) {
+  if (result.ok()) *response = *std::move(result);
+  return result.status();
+}
+
+// The handlers of large messages read them themselves, once they have memory for them.
+using ServiceBase =
+    v1::Embank::WithStreamedUnaryMethod_Lookup<v1::Embank::WithStreamedUnaryMethod_Update<
+        v1::Embank::WithSplitStreamingMethod_Retrieve<v1::Embank::Service>>>;
+
+class Service final : public ServiceBase {
+ public:
+  Service(ServerState& state, Metrics& metrics) : state_(state), metrics_(metrics) {}
+
+  grpc::Status GetStatus(ServerContext* context, const v1::GetStatusRequest* /*request*/,
+                         v1::GetStatusResponse* response) override {
+    return Serve("GetStatus", context, [&](Call& call) {
+      *response = ReportStatus(call.store, state_.started);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status ListNamespaces(ServerContext* context, const v1::ListNamespacesRequest* /*request*/,
+                              v1::ListNamespacesResponse* response) override {
+    return Serve("ListNamespaces", context, [&](Call& call) {
+      *response = ReportNamespaces(call.store);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status DropNamespace(ServerContext* context, const v1::DropNamespaceRequest* request,
+                             v1::DropNamespaceResponse* /*response*/) override {
+    return Serve("DropNamespace", context,
+                 [&](Call& call) { return call.store.DropNamespace(request->namespace_()); });
+  }
+
+  grpc::Status CreateTable(ServerContext* context, const v1::CreateTableRequest* request,
+                           v1::TableInfo* response) override {
+    return Serve("CreateTable", context, [&](Call& call) {
+      return Respond(call.store.CreateTable(request->namespace_(), request->definition()),
+                     response);
+    });
+  }
+
+  grpc::Status DescribeTable(ServerContext* context, const v1::DescribeTableRequest* request,
+                             v1::TableInfo* response) override {
+    return Serve("DescribeTable", context, [&](Call& call) {
+      ASSIGN_OR_RETURN(const auto space, call.store.Find(request->namespace_(), request->table()));
+      return Respond(space->DescribeTable(request->table()), response);
+    });
+  }
+
+  grpc::Status ListTables(ServerContext* context, const v1::ListTablesRequest* request,
+                          v1::ListTablesResponse* response) override {
+    return Serve("ListTables", context, [&](Call& call) {
+      ASSIGN_OR_RETURN(const auto tables, call.store.ListTables(request->namespace_()));
+      response->mutable_tables()->Add(tables.begin(), tables.end());
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status SetOptimizer(ServerContext* context, const v1::SetOptimizerRequest* request,
+                            v1::TableInfo* response) override {
+    return Serve("SetOptimizer", context, [&](Call& call) {
+      ASSIGN_OR_RETURN(const auto space, call.store.Find(request->namespace_(), request->table()));
+      return Respond(space->SetOptimizer(request->table(), request->optimizer()), response);
+    });
+  }
+
+  grpc::Status DropTable(ServerContext* context, const v1::DropTableRequest* request,
+                         v1::DropTableResponse* /*response*/) override {
+    return Serve("DropTable", context, [&](Call& call) {
+      ASSIGN_OR_RETURN(const auto space, call.store.Find(request->namespace_(), request->table()));
+      return space->DropTable(request->table());
+    });
+  }
+
+  grpc::Status OpenWriter(ServerContext* context, const v1::OpenWriterRequest* /*request*/,
+                          v1::Writer* response) override {
+    return Serve("OpenWriter", context, [&](Call& call) {
+      *response = call.store.OpenWriter();
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status StreamedLookup(
+      ServerContext* context,
+      grpc::ServerUnaryStreamer<v1::LookupRequest, v1::LookupResponse>* stream) override {
+    return Serve("Lookup", context, [&](Call& call) {
+      ASSIGN_OR_RETURN(Reservation intake, call.ReserveIntake());
+      v1::LookupRequest request;
+      if (!stream->Read(&request)) return Unreadable();
+      ASSIGN_OR_RETURN(const auto lookup, embank::Lookup::Plan(call.store, request));
+      ASSIGN_OR_RETURN(const Reservation memory, call.Admit(intake, lookup.memory_bytes()));
+      v1::LookupResponse response;
+      RETURN_IF_ERROR(lookup.Run(response));
+      call.rows = lookup.ids();
+      stream->Write(response);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status StreamedUpdate(
+      ServerContext* context,
+      grpc::ServerUnaryStreamer<v1::UpdateRequest, v1::UpdateResponse>* stream) override {
+    return Serve("Update", context, [&](Call& call) {
+      ASSIGN_OR_RETURN(Reservation intake, call.ReserveIntake());
+      v1::UpdateRequest request;
+      if (!stream->Read(&request)) return Unreadable();
+      ASSIGN_OR_RETURN(const auto update, embank::Update::Plan(call.store, request));
+      ASSIGN_OR_RETURN(const Reservation memory, call.Admit(intake, update.memory_bytes()));
+      RETURN_IF_ERROR(update.Run());
+      call.rows = update.ids();
+      stream->Write({});
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status Load(ServerContext* context, grpc::ServerReader<v1::LoadRequest>* stream,
+                    v1::LoadResponse* /*response*/) override {
+    return Serve("Load", context, [&](Call& call) {
+      std::optional<embank::Load> load;
+      while (true) {
+        ASSIGN_OR_RETURN(Reservation intake, call.ReserveIntake());
+        v1::LoadRequest request;
+        if (!stream->Read(&request)) return load ? load->Finish() : Unreadable();
+        if (request.has_header() == load.has_value()) {
+          return absl::InvalidArgumentError("put the header in a load's first message alone");
+        }
+        if (!load) {
+          ASSIGN_OR_RETURN(load, embank::Load::Begin(call.store, request.header()));
+        }
+        ASSIGN_OR_RETURN(const Reservation memory,
+                         call.Admit(intake, load->MemoryBytesFor(request.rows())));
+        RETURN_IF_ERROR(load->Add(request.rows()));
+        call.rows = load->rows_added();
+      }
+    });
+  }
+
+  grpc::Status StreamedRetrieve(
+      ServerContext* context,
+      grpc::ServerSplitStreamer<v1::RetrieveRequest, v1::RetrieveResponse>* stream) override {
+    return Serve("Retrieve", context, [&](Call& call) {
+      ASSIGN_OR_RETURN(Reservation intake, call.ReserveIntake());
+      v1::RetrieveRequest request;
+      if (!stream->Read(&request)) return Unreadable();
+      ASSIGN_OR_RETURN(auto retrieve, embank::Retrieve::Begin(call.store, request));
+      do {
+        v1::RetrieveResponse response;
+        {
+          // Not held while sending: a slow reader must not keep training calls waiting.
+          ASSIGN_OR_RETURN(const Reservation memory, call.Admit(intake, retrieve.memory_bytes()));
+          RETURN_IF_ERROR(retrieve.Next(*response.mutable_rows()));
+        }
+        if (!stream->Write(response)) return absl::CancelledError("the caller has gone");
+        call.rows += response.rows().ids().size() / sizeof(int64_t);
+      } while (!retrieve.done());
+      return absl::OkStatus();
+    });
+  }
+
+ private:
+  grpc::Status Serve(absl::string_view method, ServerContext* context,
+                     absl::FunctionRef<absl::Status(Call&)> handle) {
+    const absl::Time start = absl::Now();
+    absl::Status status;
+    uint64_t rows = 0;
+    if (Store* store = state_.store; store != nullptr) {
+      Call call{*context, state_, *store};
+      status = handle(call);
+      rows = call.rows;
+    } else {
+      status = absl::UnavailableError("the server is recovering its shards; try again shortly");
+    }
+    metrics_.RecordCall(method, status.code(), absl::Now() - start, rows);
+    return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
+  }
+
+  ServerState& state_;
+  Metrics& metrics_;
+};
+
+}  // namespace
+
+std::unique_ptr<grpc::Service> NewService(ServerState& state, Metrics& metrics) {
+  return std::make_unique<Service>(state, metrics);
+}
+
+std::string ServiceName() { return v1::Embank::service_full_name(); }
+
+std::vector<std::string> MethodNames() {
+  const google::protobuf::ServiceDescriptor& service = *v1::Rows::descriptor()->file()->service(0);
+  std::vector<std::string> names;
+  names.reserve(service.method_count());
+  for (int i = 0; i < service.method_count(); ++i) names.emplace_back(service.method(i)->name());
+  return names;
+}
+
+}  // namespace embank

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "embank/v1/embank.pb.h"
+#include "src/cluster/store.h"
+
+namespace embank {
+
+// The answers to GetStatus and ListNamespaces.
+v1::GetStatusResponse ReportStatus(const Store& store, absl::Time started);
+v1::ListNamespacesResponse ReportNamespaces(const Store& store);
+
+}  // namespace embank

@@ -1,0 +1,98 @@
+#include "src/shard/cache_budget.h"
+
+#include <algorithm>
+
+namespace embank {
+namespace {
+
+using Member = CacheBudget::Member;
+using Members = std::vector<std::shared_ptr<Member>>;
+
+// With less than this share of the limit clean, sweeps would evict hot rows to keep cold dirty
+// ones.
+constexpr uint64_t kLeastCleanShare = 16;
+// Write-backs start in the background below this share.
+constexpr uint64_t kComfortableCleanShare = 4;
+constexpr int kSweepsWithoutWaiting = 8;
+
+uint64_t CleanBytes(const Members& members) {
+  uint64_t bytes = 0;
+  for (const auto& member : members) bytes += member->clean_bytes();
+  return bytes;
+}
+
+// Null if nothing is unwritten.
+Member* MostUnwritten(const Members& members) {
+  const auto most = std::ranges::max_element(members, {}, &Member::unwritten_bytes);
+  return most != members.end() && (*most)->unwritten_bytes() > 0 ? most->get() : nullptr;
+}
+
+}  // namespace
+
+void CacheBudget::Add(const std::shared_ptr<Member>& member) {
+  const absl::MutexLock lock(&mu_);
+  std::erase_if(members_, [](const auto& gone) { return gone.expired(); });
+  members_.push_back(member);
+}
+
+Members CacheBudget::members() const {
+  const absl::ReaderMutexLock lock(&mu_);
+  Members alive;
+  alive.reserve(members_.size());
+  for (const auto& weak : members_) {
+    if (auto member = weak.lock()) alive.push_back(std::move(member));
+  }
+  return alive;
+}
+
+void CacheBudget::SweepOnce(const Members& members, bool wait) {
+  for (size_t i = 0; i < members.size() && full(); ++i) {
+    members[next_swept_++ % members.size()]->Sweep(wait);
+  }
+}
+
+absl::Status CacheBudget::MakeRoom() {
+  absl::Status written;
+  while (full()) {
+    const Members all = members();
+    const uint64_t clean = CleanBytes(all);
+    Member* const dirtiest = MostUnwritten(all);
+    if (clean < limit_bytes_ / kLeastCleanShare && dirtiest != nullptr && written.ok()) {
+      written = dirtiest->WriteBack();
+    } else if (clean > 0) {
+      SweepOnce(all, /*wait=*/true);
+    } else {
+      return written;
+    }
+  }
+  return absl::OkStatus();
+}
+
+bool CacheBudget::TryMakeRoom() {
+  for (int i = 0; i < kSweepsWithoutWaiting && full(); ++i) {
+    const Members all = members();
+    if (CleanBytes(all) < limit_bytes_ / kLeastCleanShare) break;
+    SweepOnce(all, /*wait=*/false);
+  }
+  return !full();
+}
+
+bool CacheBudget::WriteBackAhead() {
+  const Members all = members();
+  const uint64_t free = limit_bytes_ - std::min(limit_bytes_, used_bytes());
+  // A table that fits is left alone: snapshots write it back often enough.
+  if (free > limit_bytes_ / kLeastCleanShare ||
+      CleanBytes(all) >= limit_bytes_ / kComfortableCleanShare) {
+    return false;
+  }
+  Member* const dirtiest = MostUnwritten(all);
+  return dirtiest != nullptr && dirtiest->WriteBack().ok();
+}
+
+uint64_t CacheBudget::unwritten_bytes() const {
+  uint64_t bytes = 0;
+  for (const auto& member : members()) bytes += member->unwritten_bytes();
+  return bytes;
+}
+
+}  // namespace embank

@@ -1,0 +1,90 @@
+#include "src/shard/row_cache.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <limits>
+#include <utility>
+#include <vector>
+
+namespace embank {
+namespace {
+
+constexpr uint8_t kMostHeat = 3;
+// Every table turns its clock in the same number of sweeps, so all rows age at one rate.
+constexpr size_t kSweepsPerTurn = 256;
+
+}  // namespace
+
+void RowCache::Touch(Row& row) {
+  const std::atomic_ref<uint8_t> heat(row.heat);
+  const uint8_t now = heat.load(std::memory_order_relaxed);
+  if (now < kMostHeat) heat.store(now + 1, std::memory_order_relaxed);
+}
+
+void RowCache::MarkDirty(Row& row) {
+  if ((row.dirty & dirty_bit_) != 0) {
+    // Only a second change counts as a use; the first merely follows the lookup of its step.
+    Touch(row);
+    return;
+  }
+  if (row.dirty == 0) {
+    ++unwritten_rows_;
+  } else if (row.id >= next_unread_id_) {
+    std::memcpy(frozen_copies_.Insert(row.id)->stored(), row.stored(), Row::StoredBytes(floats()));
+  }
+  row.dirty |= dirty_bit_;
+  dirty_ids_.push_back(row.id);
+}
+
+RowCache::Ids RowCache::Freeze() {
+  dirty_bit_ = frozen_bit();
+  next_unread_id_ = std::numeric_limits<int64_t>::min();
+  frozen_copies_.Clear();
+  return std::exchange(dirty_ids_, {});
+}
+
+void RowCache::ReadFrozen(std::span<const int64_t> ids, std::string& values) {
+  std::vector<Row*> rows(ids.size());
+  rows_.FindAll(ids, rows);
+  for (const Row* row : rows) rows_.Prefetch(row, floats());
+  for (const Row* row : rows) {
+    if ((row->dirty & dirty_bit_) != 0) row = frozen_copies_.Find(row->id);
+    values.append(row->stored(), Row::StoredBytes(floats()));
+  }
+  next_unread_id_ = ids.back();
+}
+
+void RowCache::Thaw(std::span<const int64_t> ids, bool written) {
+  next_unread_id_ = std::numeric_limits<int64_t>::max();
+  frozen_copies_.Clear();
+  std::vector<Row*> rows(ids.size());
+  rows_.FindAll(ids, rows);
+  for (Row* row : rows) {
+    row->dirty &= dirty_bit_;
+    if (row->dirty != 0) continue;
+    --unwritten_rows_;
+    if (!written) MarkDirty(*row);
+  }
+}
+
+void RowCache::Sweep() {
+  for (size_t left = rows_.size() / kSweepsPerTurn + 1; left > 0 && rows_.size() > unwritten_rows_;
+       --left, ++hand_) {
+    if (hand_ >= rows_.size()) hand_ = 0;
+    Row& row = *rows_.At(hand_);
+    if (row.heat > 0) {
+      --row.heat;
+    } else if (row.dirty == 0) {
+      // The newest row takes this place, behind the hand, and so has a whole turn to be used.
+      rows_.EraseAt(hand_);
+    }
+  }
+}
+
+size_t RowCache::clean_bytes() const {
+  if (rows_.size() == 0) return 0;
+  return rows_.bytes() / rows_.size() * (rows_.size() - unwritten_rows_);
+}
+
+}  // namespace embank

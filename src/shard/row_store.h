@@ -1,0 +1,130 @@
+// The rows of one shard: a cache in front of RocksDB. It knows nothing of durability.
+
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/synchronization/mutex.h"
+#include "src/shard/apply.h"
+#include "src/shard/cache_budget.h"
+#include "src/shard/change.h"
+#include "src/shard/row_cache.h"
+#include "storage/local_db.h"
+
+namespace embank {
+
+// Rows to read, and where to put them.
+struct RowRead {
+  enum class Kind : uint8_t {
+    kLookup,  // Weights only. Counts as a use, and brings rows into the cache.
+    kBulk,    // Weights and slots. Leaves the cache as it is.
+  };
+  Kind kind = Kind::kLookup;
+  std::span<const int64_t> ids;
+  std::span<const uint32_t> places;  // For each id, its row in `out`.
+  std::span<float> out;
+};
+
+// The newest value of a row is in the cache if the row is there, and in RocksDB otherwise: a
+// changed row stays cached until a write-back has stored it.
+//
+// Reads may run at any time. The caller lets only one of Prepare-then-Apply, Freeze, Sweep and
+// Drop run at a time, and only one of Freeze-then-WriteBack, ScanIds and Drop.
+class RowStore {
+ public:
+  struct Counters {
+    uint64_t hits = 0;    // Rows that lookups and changes found in the cache.
+    uint64_t misses = 0;  // Rows that they had to ask RocksDB for.
+  };
+  struct TableState {
+    std::shared_ptr<const Table> table;
+    TableFacts facts;
+  };
+  // For each part of a change, the cached row of each id, or null if the row does not exist.
+  using Prepared = std::vector<std::vector<Row*>>;
+  // The rows that a write-back has to store, and the tables that it has to erase.
+  struct Frozen {
+    std::map<uint32_t, RowCache::Ids> ids_by_table;
+    std::vector<uint32_t> dropped;
+  };
+
+  // `tables` describes what `db` holds.
+  RowStore(LocalDb& db, CacheBudget& budget, const std::vector<TableState>& tables);
+
+  // An id that has no row yields its initial values. Never waits for a write to the disk.
+  absl::Status Read(const Table& table, const RowRead& read);
+
+  // The lowest `limit` ids from `first` on that have rows, in order.
+  absl::StatusOr<std::vector<int64_t>> ScanIds(const Table& table, int64_t first, size_t limit);
+
+  // Brings the existing rows of a change into the cache.
+  absl::StatusOr<Prepared> Prepare(const Change& change);
+  // Readers see all of the change or none of it.
+  void Apply(const Change& change, const Prepared& prepared);
+
+  // Fixes what the next WriteBack will store, in time independent of the number of rows.
+  Frozen Freeze();
+  // Leaves RocksDB exactly as the rows were at the Freeze. After a failure they stay dirty.
+  absl::Status WriteBack(Frozen frozen);
+
+  void Sweep();
+
+  // Forgets a table. The next write-back erases its rows.
+  void Drop(uint32_t table);
+
+  // A table's state; `table` is null if no change has named it.
+  TableState state(uint32_t table) const;
+  std::vector<TableState> states() const;
+
+  uint64_t clean_bytes() const { return clean_bytes_; }
+  uint64_t unwritten_bytes() const { return unwritten_bytes_; }
+  Counters counters() const { return {hits_, misses_}; }
+
+ private:
+  struct Entry {
+    TableState state;
+    RowCache cache;
+
+    // Whether an id that is not cached has no row at all.
+    bool all_cached() const { return std::cmp_equal(cache.rows().size(), state.facts.rows); }
+  };
+  // Rows read from RocksDB.
+  struct Fetched {
+    std::vector<uint32_t> found;   // Indexes into the ids asked for, in the order of `values`.
+    std::string values;            // Stored forms.
+    std::vector<uint32_t> absent;  // Indexes of the ids that have no row.
+  };
+
+  Entry* Find(uint32_t table) const ABSL_SHARED_LOCKS_REQUIRED(mu_);
+  Entry& FindOrAdd(const std::shared_ptr<const Table>& table) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  absl::StatusOr<Fetched> Fetch(const Table& table, std::span<const int64_t> ids,
+                                std::vector<uint32_t> missing) const;
+  // Caches the fetched rows, and puts each into `rows` at its index.
+  void Admit(Entry& entry, std::span<const int64_t> ids, const Fetched& fetched,
+             std::span<Row*> rows) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  absl::Status WriteRows(const Frozen& frozen, LocalDb::Batch& batch) ABSL_LOCKS_EXCLUDED(mu_);
+  void Recount() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+
+  LocalDb& db_;
+  CacheBudget& budget_;
+  std::atomic<uint64_t> clean_bytes_ = 0;
+  std::atomic<uint64_t> unwritten_bytes_ = 0;
+  std::atomic<uint64_t> hits_ = 0;
+  std::atomic<uint64_t> misses_ = 0;
+
+  mutable absl::Mutex mu_;  // Never held across a disk access.
+  absl::flat_hash_map<uint32_t, std::unique_ptr<Entry>> tables_ ABSL_GUARDED_BY(mu_);
+  std::vector<uint32_t> dropped_ ABSL_GUARDED_BY(mu_);
+  uint64_t write_backs_ ABSL_GUARDED_BY(mu_) = 0;
+};
+
+}  // namespace embank

@@ -1,0 +1,294 @@
+#include "src/shard/shard.h"
+
+#include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "embank/stored/shard.pb.h"
+#include "storage/log.h"
+#include "storage/status.h"
+
+namespace embank {
+namespace {
+
+// In interval mode, changes wait for the disk when it has fallen this far behind.
+constexpr absl::Duration kLongestUnsynced = absl::Seconds(1);
+
+absl::StatusOr<std::vector<RowStore::TableState>> TablesOf(
+    const stored::SnapshotManifest& manifest) {
+  std::vector<RowStore::TableState> tables;
+  for (const stored::TableState& saved : manifest.tables()) {
+    RowStore::TableState& state = tables.emplace_back();
+    ASSIGN_OR_RETURN(state.table, Table::Parse(saved.table(), saved.definition()));
+    state.facts = {.rows = saved.rows(), .skipped_steps = saved.skipped_steps()};
+    if (saved.has_step()) state.facts.step = saved.step();
+  }
+  return tables;
+}
+
+void SaveTables(const std::vector<RowStore::TableState>& tables,
+                stored::SnapshotManifest& manifest) {
+  for (const auto& [table, facts] : tables) {
+    stored::TableState& saved = *manifest.add_tables();
+    saved.set_table(table->number());
+    saved.set_definition(table->definition());
+    saved.set_rows(facts.rows);
+    saved.set_skipped_steps(facts.skipped_steps);
+    if (facts.step) saved.set_step(*facts.step);
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Shard>> Shard::Open(const ShardContext& context,
+                                                   const ShardAddress& address,
+                                                   const std::set<uint32_t>& live_tables) {
+  ASSIGN_OR_RETURN(auto snapshots,
+                   SnapshotStore::Claim(context.catalog, address.catalog_key, context.drive,
+                                        address.drive_folder + "/files"));
+  const uint64_t epoch = snapshots->epoch();
+  const uint64_t position = snapshots->newest().position();
+  const bool needs_reclaiming = snapshots->newest().needs_reclaiming();
+  ASSIGN_OR_RETURN(const auto tables, TablesOf(snapshots->newest()));
+  RETURN_IF_ERROR(snapshots->CheckOut(address.work_folder));
+  ASSIGN_OR_RETURN(auto db, LocalDb::Open(address.work_folder, context.blocks));
+
+  auto shard =
+      std::make_shared<Shard>(context, address.name, std::move(snapshots), std::move(db), tables);
+  shard->needs_reclaiming_ = needs_reclaiming;
+  for (const RowStore::TableState& state : tables) {
+    if (!live_tables.contains(state.table->number())) shard->DropTable(state.table->number());
+  }
+  context.cache.Add(shard);
+  ASSIGN_OR_RETURN(shard->journal_, Journal::Open(context.drive, address.drive_folder + "/journal",
+                                                  epoch, position, [&](absl::string_view record) {
+                                                    return shard->Replay(record, live_tables);
+                                                  }));
+  return shard;
+}
+
+Shard::Shard(const ShardContext& context, std::string name,
+             std::unique_ptr<SnapshotStore> snapshots, std::unique_ptr<LocalDb> db,
+             const std::vector<RowStore::TableState>& tables)
+    : context_(context),
+      name_(std::move(name)),
+      db_(std::move(db)),
+      rows_(*db_, context.cache, tables),
+      snapshots_(std::move(snapshots)) {
+  writers_.Restore(snapshots_->newest().writers());
+  report_.epoch = snapshots_->epoch();
+  NoteNewestSnapshot();
+}
+
+absl::Status Shard::Replay(absl::string_view record, const std::set<uint32_t>& live_tables) {
+  const auto resolve =
+      [&](uint32_t number,
+          const std::string& definition) -> absl::StatusOr<std::shared_ptr<const Table>> {
+    if (!live_tables.contains(number)) return nullptr;
+    if (!definition.empty()) return Table::Parse(number, definition);
+    if (auto table = rows_.state(number).table) return table;
+    return absl::DataLossError(absl::StrFormat(
+        "table number %d was never defined; restore the store from a backup", number));
+  };
+  ASSIGN_OR_RETURN(const Change change, DecodeChange(record, resolve));
+  RETURN_IF_ERROR(context_.cache.MakeRoom());
+  const absl::MutexLock lock(&change_mu_);
+  ASSIGN_OR_RETURN(const RowStore::Prepared prepared, rows_.Prepare(change));
+  Finish(change, prepared);
+  return absl::OkStatus();
+}
+
+bool Shard::HasForgotten(RequestId request) const {
+  const absl::ReaderMutexLock lock(&writers_mu_);
+  return writers_.Judge(request) == WriterSet::Verdict::kForgotten;
+}
+
+absl::Status Shard::Apply(Change change) {
+  RETURN_IF_ERROR(context_.cache.MakeRoom());
+  const absl::MutexLock lock(&change_mu_);
+  RETURN_IF_ERROR(CheckOpen());
+  {
+    const absl::ReaderMutexLock writers_lock(&writers_mu_);
+    const WriterSet::Verdict verdict = writers_.Judge(change.request);
+    if (verdict == WriterSet::Verdict::kDuplicate) return absl::OkStatus();
+    if (verdict == WriterSet::Verdict::kForgotten) {
+      return absl::FailedPreconditionError(absl::StrFormat(
+          "writer %d was forgotten in mid-call; use fewer than %d writers at a time",
+          change.request.writer, WriterSet::kCapacity));
+    }
+  }
+  if (const uint64_t bytes = journal_->state().bytes; bytes > context_.policy.journal_cap_bytes) {
+    return absl::UnavailableError(absl::StrFormat(
+        "the journal holds %s and must wait for a snapshot; see `embank status` if this lasts",
+        HumanBytes(bytes)));
+  }
+  const std::set<uint32_t>& dropped = dropped_tables_;
+  std::erase_if(change.parts,
+                [&](const Change::Part& part) { return dropped.contains(part.table->number()); });
+
+  ASSIGN_OR_RETURN(const RowStore::Prepared prepared, rows_.Prepare(change));
+  const EncodedChange record(change, [&](const Table& table) {
+    const std::shared_ptr<const Table> last = rows_.state(table.number()).table;
+    return last == nullptr || (last.get() != &table && last->definition() != table.definition());
+  });
+  RETURN_IF_ERROR(journal_->Append(record.pieces()));
+  Finish(change, prepared);
+  return absl::OkStatus();
+}
+
+void Shard::Finish(const Change& change, const RowStore::Prepared& prepared) {
+  rows_.Apply(change, prepared);
+  const absl::MutexLock lock(&writers_mu_);
+  writers_.Record(change.request);
+}
+
+absl::Status Shard::Settle() {
+  const bool wait =
+      context_.sync == SyncMode::kAlways || journal_->state().unsynced_age > kLongestUnsynced;
+  return wait ? journal_->Sync() : absl::OkStatus();
+}
+
+absl::Status Shard::Sync() {
+  RETURN_IF_ERROR(journal_->Sync());
+  const absl::MutexLock lock(&change_mu_);
+  if (!closed_) journal_->Mark();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<int64_t>> Shard::ScanIds(const Table& table, int64_t first,
+                                                    size_t limit) {
+  const absl::ReaderMutexLock lock(&flush_mu_);
+  RETURN_IF_ERROR(CheckOpen());
+  return rows_.ScanIds(table, first, limit);
+}
+
+void Shard::Sweep(bool wait) {
+  if (wait) {
+    change_mu_.Lock();
+  } else if (!change_mu_.TryLock()) {
+    return;
+  }
+  rows_.Sweep();
+  change_mu_.Unlock();
+}
+
+absl::Status Shard::WriteBack() {
+  const uint64_t unwritten = unwritten_bytes();
+  const absl::MutexLock lock(&flush_mu_);
+  // Whoever held the lock has probably done the work.
+  if (closed_ || unwritten_bytes() < unwritten / 2) return absl::OkStatus();
+  db_->AwaitCompaction();
+  RowStore::Frozen frozen;
+  {
+    const absl::MutexLock change_lock(&change_mu_);
+    frozen = rows_.Freeze();
+  }
+  return NoteOutcome(rows_.WriteBack(std::move(frozen)));
+}
+
+absl::Status Shard::Snapshot() {
+  const absl::MutexLock lock(&flush_mu_);
+  return closed_ ? absl::OkStatus() : NoteOutcome(TakeSnapshot());
+}
+
+absl::Status Shard::TakeSnapshot() {
+  stored::SnapshotManifest manifest;
+  RowStore::Frozen frozen;
+  {
+    const absl::MutexLock change_lock(&change_mu_);
+    const absl::ReaderMutexLock writers_lock(&writers_mu_);
+    manifest.set_position(journal_->Cut());
+    manifest.set_needs_reclaiming(needs_reclaiming_);
+    SaveTables(rows_.states(), manifest);
+    writers_.Save(*manifest.mutable_writers());
+    frozen = rows_.Freeze();
+  }
+  RETURN_IF_ERROR(rows_.WriteBack(std::move(frozen)));
+  RETURN_IF_ERROR(snapshots_->Commit(std::move(manifest), *db_));
+  NoteNewestSnapshot();
+  {
+    const absl::MutexLock lock(&report_mu_);
+    ++report_.snapshots;
+  }
+  RETURN_IF_ERROR(journal_->Trim(snapshots_->newest().position()));
+  return snapshots_->CollectGarbage();
+}
+
+double Shard::SnapshotUrgency(bool disk_low) const {
+  const Journal::State journal = journal_->state();
+  const absl::MutexLock lock(&report_mu_);
+  return context_.policy.Urgency({.journal_bytes = journal.bytes,
+                                  .unwritten_bytes = unwritten_bytes(),
+                                  .age = absl::Now() - report_.snapshot_time,
+                                  .changed = journal.position > report_.snapshot_position,
+                                  .faulty = journal.broken || !report_.problem.ok(),
+                                  .disk_low = disk_low});
+}
+
+void Shard::DropTable(uint32_t table) {
+  const absl::MutexLock flush_lock(&flush_mu_);
+  const absl::MutexLock change_lock(&change_mu_);
+  dropped_tables_.insert(table);
+  if (rows_.state(table).facts.rows > 0) needs_reclaiming_ = true;
+  rows_.Drop(table);
+}
+
+absl::Status Shard::Reclaim() {
+  if (closed_ || !needs_reclaiming_) return absl::OkStatus();
+  const auto drops = [&] {
+    const absl::MutexLock lock(&change_mu_);
+    return dropped_tables_.size();
+  };
+  // The first snapshot erases the rows, and the second lets go of the files that held them.
+  const size_t drops_covered = drops();
+  RETURN_IF_ERROR(Snapshot());
+  RETURN_IF_ERROR(db_->Compact());
+  needs_reclaiming_ = false;
+  if (drops() != drops_covered) needs_reclaiming_ = true;
+  return Snapshot();
+}
+
+void Shard::Close() {
+  closed_ = true;
+  const absl::MutexLock flush_lock(&flush_mu_);
+  const absl::MutexLock change_lock(&change_mu_);
+  for (const RowStore::TableState& state : rows_.states()) rows_.Drop(state.table->number());
+  db_->Close();
+}
+
+Shard::Report Shard::report() const {
+  Report report;
+  {
+    const absl::MutexLock lock(&report_mu_);
+    report = report_;
+  }
+  report.journal = journal_->state();
+  report.cache = rows_.counters();
+  report.problem.Update(report.journal.problem);
+  for (const RowStore::TableState& state : rows_.states()) report.rows += state.facts.rows;
+  return report;
+}
+
+void Shard::NoteNewestSnapshot() {
+  const stored::SnapshotManifest& newest = snapshots_->newest();
+  const absl::MutexLock lock(&report_mu_);
+  report_.snapshot_position = newest.position();
+  report_.snapshot_time = absl::Now();
+  report_.snapshot_bytes = 0;
+  for (const auto& file : newest.files()) report_.snapshot_bytes += file.bytes();
+}
+
+absl::Status Shard::NoteOutcome(const absl::Status& outcome) {
+  const absl::MutexLock lock(&report_mu_);
+  if (outcome.code() != report_.problem.code()) {
+    LogWarning(absl::StrCat("shard ", name_,
+                            outcome.ok() ? " writes again" : " cannot write: ", outcome.message()));
+  }
+  if (!outcome.ok()) ++report_.failed_writes;
+  report_.problem = outcome;
+  return outcome;
+}
+
+absl::Status Shard::CheckOpen() const {
+  return closed_ ? absl::NotFoundError("the namespace was dropped") : absl::OkStatus();
+}
+
+}  // namespace embank

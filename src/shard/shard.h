@@ -1,0 +1,150 @@
+// The unit of ownership, order and recovery: one part of every table of a namespace.
+
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
+#include "src/shard/cache_budget.h"
+#include "src/shard/row_store.h"
+#include "src/shard/snapshot_policy.h"
+#include "src/shard/snapshot_store.h"
+#include "src/shard/writer_set.h"
+#include "storage/journal.h"
+
+namespace embank {
+
+enum class SyncMode : uint8_t {
+  kInterval,  // A change is acknowledged once the operating system has it.
+  kAlways,    // A change is acknowledged once the disk has it.
+};
+
+// What the shards of a server share. It outlives them.
+struct ShardContext {
+  Drive& drive;
+  Catalog& catalog;
+  CacheBudget& cache;
+  const BlockCache& blocks;
+  SyncMode sync = SyncMode::kInterval;
+  SnapshotPolicy policy;
+};
+
+// Where one shard keeps its state.
+struct ShardAddress {
+  std::string name;
+  std::string catalog_key;
+  std::string drive_folder;
+  std::string work_folder;  // Local and disposable.
+};
+
+// Thread-safe. A shard's state is its newest snapshot plus the journal after it; destroying the
+// object loses nothing that a crash would not.
+class Shard final : public CacheBudget::Member {
+ public:
+  struct Report {
+    uint64_t epoch = 0;
+    int64_t rows = 0;
+    Journal::State journal;
+    RowStore::Counters cache;
+    uint64_t snapshot_position = 0;
+    uint64_t snapshot_bytes = 0;
+    absl::Time snapshot_time;    // Of the newest snapshot, or of the opening.
+    uint64_t snapshots = 0;      // Taken since the opening.
+    uint64_t failed_writes = 0;  // Snapshots and write-backs that failed since the opening.
+    absl::Status problem;        // The last failure that has not been made good.
+  };
+
+  // Claims the shard, checks out its newest snapshot and replays the journal. Tables whose
+  // numbers are not in `live_tables` have been dropped.
+  static absl::StatusOr<std::shared_ptr<Shard>> Open(const ShardContext& context,
+                                                     const ShardAddress& address,
+                                                     const std::set<uint32_t>& live_tables);
+
+  const std::string& name() const { return name_; }
+
+  absl::Status Read(const Table& table, const RowRead& read) { return rows_.Read(table, read); }
+
+  // The lowest `limit` ids from `first` on that have rows, in order.
+  absl::StatusOr<std::vector<int64_t>> ScanIds(const Table& table, int64_t first, size_t limit);
+
+  // Whether the shard cannot tell if it has applied this request. Apply would refuse it.
+  bool HasForgotten(RequestId request) const ABSL_LOCKS_EXCLUDED(writers_mu_);
+
+  // Journals and applies a change, unless its request was applied before. Parts for dropped
+  // tables are left out. After a failure the change is not applied, though a restart may apply
+  // it; sending it again is safe either way if it has a writer.
+  absl::Status Apply(Change change) ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
+
+  // Waits until every change applied so far may be acknowledged under the sync mode.
+  absl::Status Settle();
+
+  // Puts every change applied so far on the disk.
+  absl::Status Sync();
+
+  // Stores the shard's exact state at this moment and trims the journal. Changes are held up
+  // only for the cut, which takes microseconds.
+  absl::Status Snapshot() ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
+  double SnapshotUrgency(bool disk_low) const;
+
+  // Forgets a table that the catalog no longer has. Its disk space returns with Reclaim.
+  void DropTable(uint32_t table) ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
+  // Rewrites the shard's files if a table was dropped. That may take long, but holds nothing up.
+  absl::Status Reclaim() ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
+  void StopReclaiming() { db_->StopCompacting(); }
+
+  // Ends all writing and frees the cache, so that the shard's files can be removed.
+  void Close() ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
+
+  TableFacts facts(uint32_t table) const { return rows_.state(table).facts; }
+  Report report() const ABSL_LOCKS_EXCLUDED(report_mu_);
+
+  uint64_t clean_bytes() const override { return rows_.clean_bytes(); }
+  uint64_t unwritten_bytes() const override { return rows_.unwritten_bytes(); }
+  void Sweep(bool wait) override ABSL_LOCKS_EXCLUDED(change_mu_);
+  absl::Status WriteBack() override ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
+
+  // For Open alone.
+  Shard(const ShardContext& context, std::string name, std::unique_ptr<SnapshotStore> snapshots,
+        std::unique_ptr<LocalDb> db, const std::vector<RowStore::TableState>& tables);
+
+ private:
+  absl::Status Replay(absl::string_view record, const std::set<uint32_t>& live_tables)
+      ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
+  void Finish(const Change& change, const RowStore::Prepared& prepared)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mu_);
+  absl::Status TakeSnapshot() ABSL_EXCLUSIVE_LOCKS_REQUIRED(flush_mu_);
+  void NoteNewestSnapshot() ABSL_EXCLUSIVE_LOCKS_REQUIRED(flush_mu_);
+  absl::Status NoteOutcome(const absl::Status& outcome) ABSL_LOCKS_EXCLUDED(report_mu_);
+  absl::Status CheckOpen() const;
+
+  const ShardContext context_;
+  const std::string name_;
+  const std::unique_ptr<LocalDb> db_;
+  RowStore rows_;
+  std::unique_ptr<Journal> journal_;  // Set once, by Open.
+  std::atomic<bool> closed_ = false;
+  std::atomic<bool> needs_reclaiming_ = false;
+
+  // Held throughout a write-back or snapshot.
+  absl::Mutex flush_mu_ ABSL_ACQUIRED_BEFORE(change_mu_);
+  const std::unique_ptr<SnapshotStore> snapshots_ ABSL_PT_GUARDED_BY(flush_mu_);
+
+  // Puts changes in order, and keeps their rows from being evicted. Reads never take it.
+  absl::Mutex change_mu_ ABSL_ACQUIRED_BEFORE(writers_mu_);
+  std::set<uint32_t> dropped_tables_ ABSL_GUARDED_BY(change_mu_);
+
+  // Changed only under change_mu_ as well.
+  mutable absl::Mutex writers_mu_;
+  WriterSet writers_ ABSL_GUARDED_BY(writers_mu_);
+
+  mutable absl::Mutex report_mu_;
+  Report report_ ABSL_GUARDED_BY(report_mu_);
+};
+
+}  // namespace embank

@@ -1,0 +1,44 @@
+#include "src/shard/writer_set.h"
+
+#include <algorithm>
+
+#include "embank/stored/shard.pb.h"
+
+namespace embank {
+
+WriterSet::Verdict WriterSet::Judge(RequestId request) const {
+  if (request.writer == 0) return Verdict::kNew;
+  const auto known = by_number_.find(request.writer);
+  if (known == by_number_.end()) {
+    return request.writer <= highest_forgotten_ ? Verdict::kForgotten : Verdict::kNew;
+  }
+  return request.sequence <= known->second->sequence ? Verdict::kDuplicate : Verdict::kNew;
+}
+
+void WriterSet::Record(RequestId request) {
+  if (request.writer == 0) return;
+  const auto [entry, added] = by_number_.try_emplace(request.writer);
+  if (!added) by_activity_.erase(entry->second);
+  entry->second = by_activity_.insert(by_activity_.end(), request);
+  if (by_activity_.size() > kCapacity) {
+    highest_forgotten_ = std::max(highest_forgotten_, by_activity_.front().writer);
+    by_number_.erase(by_activity_.front().writer);
+    by_activity_.pop_front();
+  }
+}
+
+void WriterSet::Save(stored::WriterState& state) const {
+  state.set_highest_forgotten(highest_forgotten_);
+  for (const RequestId& request : by_activity_) {
+    stored::WriterState::Entry& entry = *state.add_entries();
+    entry.set_number(request.writer);
+    entry.set_sequence(request.sequence);
+  }
+}
+
+void WriterSet::Restore(const stored::WriterState& state) {
+  highest_forgotten_ = state.highest_forgotten();
+  for (const auto& entry : state.entries()) Record({entry.number(), entry.sequence()});
+}
+
+}  // namespace embank

@@ -1,0 +1,42 @@
+// What a shard remembers in order to apply each request once.
+
+#pragma once
+
+#include <cstdint>
+#include <list>
+
+#include "absl/container/flat_hash_map.h"
+#include "src/shard/change.h"
+
+namespace embank {
+namespace stored {
+class WriterState;
+}  // namespace stored
+
+// The last sequence number of the most recently active writers. Its state follows from the
+// journal alone, so a replay rebuilds it exactly. Not thread-safe.
+class WriterSet {
+ public:
+  static constexpr size_t kCapacity = 4096;
+
+  enum class Verdict : uint8_t {
+    kNew,
+    kDuplicate,  // Applied already, or overtaken by a later request of its writer.
+    kForgotten,  // The writer may be one that was forgotten, so there is no telling.
+  };
+
+  Verdict Judge(RequestId request) const;
+
+  // Notes that a request was applied.
+  void Record(RequestId request);
+
+  void Save(stored::WriterState& state) const;
+  void Restore(const stored::WriterState& state);
+
+ private:
+  std::list<RequestId> by_activity_;  // The longest idle first.
+  absl::flat_hash_map<uint64_t, std::list<RequestId>::iterator> by_number_;
+  uint64_t highest_forgotten_ = 0;
+};
+
+}  // namespace embank

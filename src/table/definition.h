@@ -1,0 +1,26 @@
+// Checks a table's definition and turns it into the objects that compute with it.
+
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "src/table/initializer.h"
+#include "src/table/optimizer.h"
+
+namespace embank {
+namespace v1 {
+class Optimizer;
+class TableDefinition;
+}  // namespace v1
+
+// Fills in every default, so that equal tables have equal definitions and a stored one means the
+// same in every release. InvalidArgument: names the setting, its value and the values allowed.
+absl::Status CompleteDefinition(v1::TableDefinition& definition);
+
+// These take parts of a completed definition.
+OptimizerRule RuleOf(const v1::Optimizer& optimizer);
+Initializer InitializerOf(const v1::TableDefinition& definition);
+
+// InvalidArgument: the rule cannot take a step at this rate.
+absl::Status CheckLearningRate(const OptimizerRule& rule, float rate);
+
+}  // namespace embank

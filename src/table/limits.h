@@ -1,0 +1,31 @@
+// The limits that callers meet. docs/reference.md states them for users.
+
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace embank {
+
+// A row of this width with two slots still fits in one page of the row cache.
+inline constexpr int64_t kMaxDim = 4096;
+inline constexpr size_t kMaxTableNameBytes = 255;
+inline constexpr size_t kMaxTablesPerNamespace = 1024;
+inline constexpr size_t kMaxPartialLoadsPerTable = 4096;
+
+inline constexpr size_t kMaxNamespaceNameBytes = 63;
+inline constexpr size_t kMaxNamespaces = 64;
+inline constexpr uint32_t kMaxShards = 256;
+
+inline constexpr size_t kMaxMessageBytes = size_t{8} << 20;
+inline constexpr size_t kMaxIdsPerMessage = size_t{1} << 18;
+inline constexpr size_t kMaxFeaturesPerMessage = 4096;
+
+// What the clients and Retrieve put in one message. With its names and framing, that stays below
+// the 4 MiB that a gRPC client accepts by default.
+inline constexpr size_t kPayloadBytesPerMessage = (size_t{4} << 20) - (size_t{64} << 10);
+
+// The metadata key under which a caller announces the size of its messages.
+inline constexpr char kMessageBytesKey[] = "embank-bytes";
+
+}  // namespace embank

@@ -1,0 +1,87 @@
+// One definition of a table, checked and ready to compute with. It holds no rows.
+
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "src/table/initializer.h"
+#include "src/table/optimizer.h"
+#include "src/table/partition.h"
+
+namespace embank {
+namespace v1 {
+class Partition;
+class TableDefinition;
+}  // namespace v1
+
+// "table 'NAME'" for messages, with the name cut short and its control characters escaped.
+std::string TableLabel(absl::string_view name);
+
+// Immutable. Changing a table's optimizer makes a new Table with the same number.
+class Table {
+ public:
+  // Fills in the definition's defaults. InvalidArgument: names the table and the setting.
+  static absl::StatusOr<std::shared_ptr<const Table>> Make(uint32_t number,
+                                                           v1::TableDefinition& definition);
+  // From the definition() of an earlier Table.
+  static absl::StatusOr<std::shared_ptr<const Table>> Parse(uint32_t number,
+                                                            const std::string& definition);
+
+  uint32_t number() const { return number_; }
+  const std::string& name() const { return name_; }
+  size_t dim() const { return dim_; }
+  std::optional<int64_t> vocabulary_size() const { return vocabulary_size_; }
+  const OptimizerRule& rule() const { return rule_; }
+  // The weights and all slots.
+  size_t floats_per_row() const { return floats_per_row_; }
+  // The completed definition, serialized.
+  const std::string& definition() const { return definition_; }
+
+  // Writes the values that an id has before it is first written: `row` is dim() floats for the
+  // weights alone, or floats_per_row() for the slots too.
+  void Initialize(int64_t id, std::span<float> row) const;
+
+  // Views a caller's bytes as ids. InvalidArgument: not whole ids, or one is out of range.
+  absl::StatusOr<std::span<const int64_t>> CheckIds(const std::string& bytes) const;
+  absl::Status CheckRange(std::span<const int64_t> ids) const;
+
+  // Checks that a caller's `values`, called `what` in errors, are dim() finite floats for each id.
+  absl::Status CheckValues(absl::string_view what, std::span<const int64_t> ids,
+                           absl::string_view values) const;
+
+  // The same for a slot of this table's optimizer. Returns its index among the slots.
+  absl::StatusOr<size_t> CheckSlot(const std::string& name, std::span<const int64_t> ids,
+                                   absl::string_view values) const;
+
+  // Checks one feature's learning rate, given that of the first feature of the same step.
+  absl::Status CheckRate(float rate, float first_rate) const;
+
+  // The ids that a caller's partition names. InvalidArgument: the table has no such partition.
+  absl::StatusOr<Partition> PartitionOf(const v1::Partition& partition) const;
+
+  // InvalidArgument, with this table's name before the message.
+  absl::Status Invalid(absl::string_view message) const;
+
+ private:
+  Table(uint32_t number, const v1::TableDefinition& definition);
+
+  absl::Status InvalidValue(absl::string_view what, std::span<const int64_t> ids,
+                            std::span<const float> values, size_t index,
+                            absl::string_view remedy) const;
+
+  uint32_t number_;
+  std::string name_;
+  size_t dim_;
+  std::optional<int64_t> vocabulary_size_;
+  OptimizerRule rule_;
+  size_t floats_per_row_;
+  Initializer initializer_;
+  std::string definition_;
+};
+
+}  // namespace embank
