@@ -1,0 +1,52 @@
+"""Client of Embank, a durable parameter server for embedding tables.
+
+with embank.serve("store/") as server, embank.connect(server.address) as client:
+    users = client.create_table("users", dim=64, optimizer=embank.Adagrad(0.05))
+    rows = users.lookup(ids)
+    users.update(ids, gradients)
+"""
+
+from embank.client import Client, connect
+from embank.errors import (
+    AlreadyExists,
+    DataLoss,
+    Error,
+    FailedPrecondition,
+    InvalidArgument,
+    NotFound,
+    PermissionDenied,
+    ResourceExhausted,
+    Unavailable,
+)
+from embank.initializers import Constant, Initializer, Normal, TruncatedNormal, Uniform, Zeros
+from embank.optimizers import FTRL, SGD, Adagrad, Optimizer
+from embank.server import Server, serve
+from embank.table import Table, TableState
+
+__all__ = [
+    "FTRL",
+    "SGD",
+    "Adagrad",
+    "AlreadyExists",
+    "Client",
+    "Constant",
+    "DataLoss",
+    "Error",
+    "FailedPrecondition",
+    "Initializer",
+    "InvalidArgument",
+    "Normal",
+    "NotFound",
+    "Optimizer",
+    "PermissionDenied",
+    "ResourceExhausted",
+    "Server",
+    "Table",
+    "TableState",
+    "TruncatedNormal",
+    "Unavailable",
+    "Uniform",
+    "Zeros",
+    "connect",
+    "serve",
+]

@@ -1,0 +1,183 @@
+"""A connection to one namespace of a server."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+import os
+from collections.abc import Iterator, Mapping
+
+from numpy.typing import ArrayLike
+
+from embank import _training, initializers, optimizers
+from embank._connection import Connection
+from embank._values import Floats, Schema, checking
+from embank.errors import InvalidArgument, NotFound
+from embank.table import Table
+from embank.v1 import embank_pb2, table_pb2
+
+_Gradients = tuple[ArrayLike, ArrayLike]
+
+
+def connect(
+    address: str | None = None, *, namespace: str = "default", timeout: float = 60
+) -> Client:
+    """Returns a client at once; its first call connects.
+
+    Args:
+        address: HOST:PORT. By default EMBANK_SERVER, and then 127.0.0.1:7421.
+        namespace: Keeps one job's tables apart from another's.
+        timeout: For how many seconds a call is retried before it raises Unavailable. A call that
+            is split has this long for each message.
+    """
+    if not timeout > 0:
+        raise InvalidArgument(f"timeout is {timeout}; give a positive number of seconds")
+    address = address or os.environ.get("EMBANK_SERVER") or "127.0.0.1:7421"
+    return Client(Connection(address, namespace, timeout))
+
+
+class Client:
+    """Get one from `connect`.
+
+    Calls of any size are split into messages, and are retried through restarts of the server.
+    Thread-safe. In a fork of a process that has connected, every call raises FailedPrecondition.
+    """
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._schemas: dict[str, Schema] = {}
+
+    def __enter__(self) -> Client:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<embank.Client {self.address} namespace={self.namespace!r}>"
+
+    @property
+    def address(self) -> str:
+        return self._connection.address
+
+    @property
+    def namespace(self) -> str:
+        return self._connection.namespace
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def create_table(
+        self,
+        name: str,
+        dim: int,
+        *,
+        vocabulary_size: int | None = None,
+        optimizer: optimizers.Optimizer | None = None,
+        initializer: initializers.Initializer | None = None,
+    ) -> Table:
+        """Creates a table, or returns the one that exists with the same definition.
+
+        Args:
+            name: Up to 255 bytes.
+            dim: Floats in a row, up to 4,096.
+            vocabulary_size: Ids run from 0 to this less one. None: every int64 is an id.
+            optimizer: By default SGD().
+            initializer: By default TruncatedNormal().
+        """
+        with checking(name, f"this definition (dim={dim!r}, vocabulary_size={vocabulary_size!r})"):
+            definition = table_pb2.TableDefinition(
+                name=name,
+                dim=operator.index(dim),
+                vocabulary_size=vocabulary_size,
+                optimizer=None if optimizer is None else optimizers.to_proto(optimizer),
+                initializer=None if initializer is None else initializers.to_proto(initializer),
+            )
+        request = embank_pb2.CreateTableRequest(namespace=self.namespace, definition=definition)
+        return self._handle(self._connection.call("CreateTable", request, embank_pb2.TableInfo))
+
+    def table(self, table: str | int) -> Table:
+        """An existing table, by its name or by its position in order of creation."""
+        with checking(table, "that as a name or a table_id"):
+            if isinstance(table, str):
+                ref = embank_pb2.TableRef(table_name=table)
+            else:
+                ref = embank_pb2.TableRef(table_id=operator.index(table))
+        request = embank_pb2.DescribeTableRequest(namespace=self.namespace, table=ref)
+        return self._handle(self._connection.call("DescribeTable", request, embank_pb2.TableInfo))
+
+    def tables(self) -> list[Table]:
+        """The namespace's tables, in order of creation."""
+        request = embank_pb2.ListTablesRequest(namespace=self.namespace)
+        response = self._connection.call("ListTables", request, embank_pb2.ListTablesResponse)
+        return [self._handle(info) for info in response.tables]
+
+    def drop_table(self, table: str | int) -> None:
+        self.table(table).drop()
+
+    def namespaces(self) -> list[str]:
+        """The names of all of the server's namespaces."""
+        request = embank_pb2.ListNamespacesRequest()
+        found = self._connection.call("ListNamespaces", request, embank_pb2.ListNamespacesResponse)
+        return [namespace.name for namespace in found.namespaces]
+
+    def drop_namespace(self, name: str) -> None:
+        """Destroys a namespace with all its tables."""
+        self._connection.call_drop("DropNamespace", embank_pb2.DropNamespaceRequest(namespace=name))
+
+    def lookup(self, ids: Mapping[str, ArrayLike]) -> dict[str, Floats]:
+        """Table.lookup for several tables in one call."""
+        with self._forgetting_on_error():
+            features = [(self._schema(name), given) for name, given in ids.items()]
+            return dict(zip(ids, _training.lookup(self._connection, features), strict=True))
+
+    def update(
+        self,
+        gradients: Mapping[str, _Gradients | list[_Gradients]],
+        *,
+        learning_rate: float | Mapping[str, float] | None = None,
+        step: int | None = None,
+    ) -> None:
+        """Table.update for several tables in one call.
+
+        Args:
+            gradients: For each table a tuple (ids, gradients), or a list of such tuples, which
+                together make one step.
+            learning_rate: For this call only: one rate for all, or rates by table.
+            step: The training step.
+        """
+        if isinstance(learning_rate, Mapping):
+            rates: Mapping[str, float | None] = learning_rate
+        else:
+            rates = dict.fromkeys(gradients, learning_rate)
+        for name in rates.keys() - gradients.keys():
+            raise InvalidArgument(f"table {name!r} has a learning_rate but no gradients; add them")
+        features = []
+        with self._forgetting_on_error():
+            for name, given in gradients.items():
+                table = self._schema(name)
+                for pair in given if isinstance(given, list) else [given]:
+                    if not isinstance(pair, tuple) or len(pair) != 2:
+                        raise table.invalid(
+                            f"got a {type(pair).__name__}; pass a tuple (ids, gradients), or a "
+                            "list of such tuples"
+                        )
+                    features.append(_training.Feature.of(table, pair[0], pair[1], rates.get(name)))
+            _training.update(self._connection, features, step)
+
+    def _handle(self, info: embank_pb2.TableInfo) -> Table:
+        table = Table(self._connection, info)
+        self._schemas[table.name] = table._schema
+        return table
+
+    def _schema(self, name: str) -> Schema:
+        return self._schemas.get(name) or self.table(name)._schema
+
+    @contextlib.contextmanager
+    def _forgetting_on_error(self) -> Iterator[None]:
+        """A table that was dropped and created again fails one call, and is then opened anew."""
+        try:
+            yield
+        except (NotFound, InvalidArgument):
+            self._schemas.clear()
+            raise

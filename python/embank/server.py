@@ -1,0 +1,134 @@
+"""Runs a server as a child process, for tests, notebooks and jobs on one machine."""
+
+from __future__ import annotations
+
+import collections
+import os
+import re
+import shutil
+import subprocess
+import sysconfig
+import threading
+from typing import Literal
+
+from embank.errors import FailedPrecondition, InvalidArgument
+
+_READY = re.compile(r"serving on (\S+), metrics on http://(\S+)/metrics")
+_WRONG_USAGE = 2
+
+
+def serve(
+    data: str | os.PathLike[str],
+    *,
+    listen: str = "127.0.0.1:0",
+    metrics: str = "127.0.0.1:0",
+    shards: int | None = None,
+    memory: int | str | None = None,
+    sync: Literal["interval", "always"] | None = None,
+    create: Literal["if-missing", "never"] | None = None,
+    binary: str | os.PathLike[str] | None = None,
+) -> Server:
+    """Starts `embank serve` on the store in `data`, and returns when it takes calls.
+
+    The other arguments are the command's flags; `memory` is bytes, or text such as "512MiB".
+    `binary` is the program: by default EMBANK_BINARY, or `embank` beside this Python or on PATH.
+    The server stops when this process ends, in whatever way.
+    """
+    flags = {"shards": shards, "memory": memory, "sync": sync, "create": create}
+    arguments = [f"--{name}={value}" for name, value in flags.items() if value is not None]
+    command = [_find(binary), "serve", "--stop-on-eof", f"--data={os.path.abspath(data)}"]
+    return Server(command + arguments, listen, metrics)
+
+
+def _find(binary: str | os.PathLike[str] | None) -> str:
+    name = os.fspath(binary or os.environ.get("EMBANK_BINARY") or "embank")
+    folders = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+    found = shutil.which(name, path=folders)
+    if found is None:
+        raise FailedPrecondition(
+            f"cannot find the program {name!r}; build it with `./dev build`, then put build/embank "
+            "on PATH or name it in EMBANK_BINARY"
+        )
+    return found
+
+
+class Server:
+    """A running server. Leaving its `with` block stops it.
+
+    Attributes:
+        address: HOST:PORT for `connect`.
+        metrics_address: HOST:PORT of /metrics, /healthz and /readyz.
+    """
+
+    def __init__(self, command: list[str], listen: str, metrics: str) -> None:
+        self._command = command
+        self._parent = os.getpid()
+        self.address = listen
+        self.metrics_address = metrics
+        self._start()
+
+    def __enter__(self) -> Server:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
+    def log(self) -> str:
+        """The last lines that the server has logged."""
+        return "".join(self._log.copy())
+
+    def stop(self) -> int | None:
+        """Ends the server cleanly, and returns its exit status. Does nothing in a forked child."""
+        if os.getpid() != self._parent:
+            return None
+        self._process.terminate()
+        return self._wait()
+
+    def kill(self) -> None:
+        """Ends the server with SIGKILL, as a crash would."""
+        self._process.kill()
+        self._wait()
+
+    def restart(self) -> None:
+        """Stops the server if it runs, and starts it again on the same store and addresses."""
+        self.stop()
+        self._start()
+
+    def _start(self) -> None:
+        # In a session of its own, Ctrl-C reaches the job alone, which can then finish its calls.
+        self._process = subprocess.Popen(
+            [*self._command, f"--listen={self.address}", f"--metrics={self.metrics_address}"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            errors="replace",
+            start_new_session=True,
+        )
+        assert self._process.stdout is not None
+        self._log: collections.deque[str] = collections.deque(maxlen=100)
+        self._reader = threading.Thread(
+            target=self._log.extend, args=[self._process.stderr], daemon=True
+        )
+        self._reader.start()
+        try:
+            ready = _READY.match(self._process.stdout.readline())
+        except BaseException:
+            self.kill()
+            raise
+        if ready is None:
+            error = InvalidArgument if self._wait() == _WRONG_USAGE else FailedPrecondition
+            raise error(f"the server did not start:\n{self.log.strip()}")
+        self.address, self.metrics_address = ready.groups()
+
+    def _wait(self) -> int:
+        status = self._process.wait()
+        self._reader.join()
+        for pipe in (self._process.stdin, self._process.stdout, self._process.stderr):
+            if pipe is not None:
+                pipe.close()
+        return status

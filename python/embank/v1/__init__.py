@@ -1,0 +1,1 @@
+"""The messages of the gRPC API. `./dev build` generates them from proto/embank/v1."""

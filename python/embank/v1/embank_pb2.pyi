@@ -1,0 +1,304 @@
+from embank.v1 import table_pb2 as _table_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class CreateTableRequest(_message.Message):
+    __slots__ = ["definition", "namespace"]
+    DEFINITION_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    definition: _table_pb2.TableDefinition
+    namespace: str
+    def __init__(self, namespace: _Optional[str] = ..., definition: _Optional[_Union[_table_pb2.TableDefinition, _Mapping]] = ...) -> None: ...
+
+class DescribeTableRequest(_message.Message):
+    __slots__ = ["namespace", "table"]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    namespace: str
+    table: TableRef
+    def __init__(self, namespace: _Optional[str] = ..., table: _Optional[_Union[TableRef, _Mapping]] = ...) -> None: ...
+
+class DropNamespaceRequest(_message.Message):
+    __slots__ = ["namespace"]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    namespace: str
+    def __init__(self, namespace: _Optional[str] = ...) -> None: ...
+
+class DropNamespaceResponse(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class DropTableRequest(_message.Message):
+    __slots__ = ["namespace", "table"]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    namespace: str
+    table: TableRef
+    def __init__(self, namespace: _Optional[str] = ..., table: _Optional[_Union[TableRef, _Mapping]] = ...) -> None: ...
+
+class DropTableResponse(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class GetStatusRequest(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class GetStatusResponse(_message.Message):
+    __slots__ = ["cache_bytes", "drive_free_bytes", "memory_budget_bytes", "problems", "shards", "sync", "uptime_seconds", "version"]
+    class Shard(_message.Message):
+        __slots__ = ["epoch", "journal_bytes", "name", "namespace", "position", "problem", "rows", "snapshot_bytes", "snapshot_position", "synced_position"]
+        EPOCH_FIELD_NUMBER: _ClassVar[int]
+        JOURNAL_BYTES_FIELD_NUMBER: _ClassVar[int]
+        NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        POSITION_FIELD_NUMBER: _ClassVar[int]
+        PROBLEM_FIELD_NUMBER: _ClassVar[int]
+        ROWS_FIELD_NUMBER: _ClassVar[int]
+        SNAPSHOT_BYTES_FIELD_NUMBER: _ClassVar[int]
+        SNAPSHOT_POSITION_FIELD_NUMBER: _ClassVar[int]
+        SYNCED_POSITION_FIELD_NUMBER: _ClassVar[int]
+        epoch: int
+        journal_bytes: int
+        name: str
+        namespace: str
+        position: int
+        problem: str
+        rows: int
+        snapshot_bytes: int
+        snapshot_position: int
+        synced_position: int
+        def __init__(self, name: _Optional[str] = ..., namespace: _Optional[str] = ..., epoch: _Optional[int] = ..., rows: _Optional[int] = ..., position: _Optional[int] = ..., synced_position: _Optional[int] = ..., snapshot_position: _Optional[int] = ..., journal_bytes: _Optional[int] = ..., snapshot_bytes: _Optional[int] = ..., problem: _Optional[str] = ...) -> None: ...
+    CACHE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    DRIVE_FREE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_BUDGET_BYTES_FIELD_NUMBER: _ClassVar[int]
+    PROBLEMS_FIELD_NUMBER: _ClassVar[int]
+    SHARDS_FIELD_NUMBER: _ClassVar[int]
+    SYNC_FIELD_NUMBER: _ClassVar[int]
+    UPTIME_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    cache_bytes: int
+    drive_free_bytes: int
+    memory_budget_bytes: int
+    problems: _containers.RepeatedScalarFieldContainer[str]
+    shards: _containers.RepeatedCompositeFieldContainer[GetStatusResponse.Shard]
+    sync: str
+    uptime_seconds: int
+    version: str
+    def __init__(self, version: _Optional[str] = ..., uptime_seconds: _Optional[int] = ..., sync: _Optional[str] = ..., memory_budget_bytes: _Optional[int] = ..., cache_bytes: _Optional[int] = ..., drive_free_bytes: _Optional[int] = ..., shards: _Optional[_Iterable[_Union[GetStatusResponse.Shard, _Mapping]]] = ..., problems: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ListNamespacesRequest(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class ListNamespacesResponse(_message.Message):
+    __slots__ = ["namespaces"]
+    class Namespace(_message.Message):
+        __slots__ = ["name", "rows", "shards", "tables"]
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        ROWS_FIELD_NUMBER: _ClassVar[int]
+        SHARDS_FIELD_NUMBER: _ClassVar[int]
+        TABLES_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        rows: int
+        shards: int
+        tables: int
+        def __init__(self, name: _Optional[str] = ..., shards: _Optional[int] = ..., tables: _Optional[int] = ..., rows: _Optional[int] = ...) -> None: ...
+    NAMESPACES_FIELD_NUMBER: _ClassVar[int]
+    namespaces: _containers.RepeatedCompositeFieldContainer[ListNamespacesResponse.Namespace]
+    def __init__(self, namespaces: _Optional[_Iterable[_Union[ListNamespacesResponse.Namespace, _Mapping]]] = ...) -> None: ...
+
+class ListTablesRequest(_message.Message):
+    __slots__ = ["namespace"]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    namespace: str
+    def __init__(self, namespace: _Optional[str] = ...) -> None: ...
+
+class ListTablesResponse(_message.Message):
+    __slots__ = ["tables"]
+    TABLES_FIELD_NUMBER: _ClassVar[int]
+    tables: _containers.RepeatedCompositeFieldContainer[TableInfo]
+    def __init__(self, tables: _Optional[_Iterable[_Union[TableInfo, _Mapping]]] = ...) -> None: ...
+
+class LoadRequest(_message.Message):
+    __slots__ = ["header", "rows"]
+    class Header(_message.Message):
+        __slots__ = ["namespace", "partition", "rows", "table", "writer"]
+        NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+        PARTITION_FIELD_NUMBER: _ClassVar[int]
+        ROWS_FIELD_NUMBER: _ClassVar[int]
+        TABLE_FIELD_NUMBER: _ClassVar[int]
+        WRITER_FIELD_NUMBER: _ClassVar[int]
+        namespace: str
+        partition: Partition
+        rows: int
+        table: TableRef
+        writer: Writer
+        def __init__(self, namespace: _Optional[str] = ..., table: _Optional[_Union[TableRef, _Mapping]] = ..., partition: _Optional[_Union[Partition, _Mapping]] = ..., rows: _Optional[int] = ..., writer: _Optional[_Union[Writer, _Mapping]] = ...) -> None: ...
+    HEADER_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    header: LoadRequest.Header
+    rows: Rows
+    def __init__(self, header: _Optional[_Union[LoadRequest.Header, _Mapping]] = ..., rows: _Optional[_Union[Rows, _Mapping]] = ...) -> None: ...
+
+class LoadResponse(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class LookupRequest(_message.Message):
+    __slots__ = ["features", "namespace"]
+    class Feature(_message.Message):
+        __slots__ = ["ids", "table"]
+        IDS_FIELD_NUMBER: _ClassVar[int]
+        TABLE_FIELD_NUMBER: _ClassVar[int]
+        ids: bytes
+        table: TableRef
+        def __init__(self, table: _Optional[_Union[TableRef, _Mapping]] = ..., ids: _Optional[bytes] = ...) -> None: ...
+    FEATURES_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    features: _containers.RepeatedCompositeFieldContainer[LookupRequest.Feature]
+    namespace: str
+    def __init__(self, namespace: _Optional[str] = ..., features: _Optional[_Iterable[_Union[LookupRequest.Feature, _Mapping]]] = ...) -> None: ...
+
+class LookupResponse(_message.Message):
+    __slots__ = ["rows"]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    rows: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, rows: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class OpenWriterRequest(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class Partition(_message.Message):
+    __slots__ = ["layout", "num_shards", "shard_id"]
+    class Layout(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = []
+    DIV: Partition.Layout
+    LAYOUT_FIELD_NUMBER: _ClassVar[int]
+    MOD: Partition.Layout
+    NUM_SHARDS_FIELD_NUMBER: _ClassVar[int]
+    SHARD_ID_FIELD_NUMBER: _ClassVar[int]
+    layout: Partition.Layout
+    num_shards: int
+    shard_id: int
+    def __init__(self, num_shards: _Optional[int] = ..., shard_id: _Optional[int] = ..., layout: _Optional[_Union[Partition.Layout, str]] = ...) -> None: ...
+
+class RetrieveRequest(_message.Message):
+    __slots__ = ["after_id", "ids", "namespace", "partition", "table"]
+    AFTER_ID_FIELD_NUMBER: _ClassVar[int]
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    PARTITION_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    after_id: int
+    ids: bytes
+    namespace: str
+    partition: Partition
+    table: TableRef
+    def __init__(self, namespace: _Optional[str] = ..., table: _Optional[_Union[TableRef, _Mapping]] = ..., partition: _Optional[_Union[Partition, _Mapping]] = ..., ids: _Optional[bytes] = ..., after_id: _Optional[int] = ...) -> None: ...
+
+class RetrieveResponse(_message.Message):
+    __slots__ = ["rows"]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    rows: Rows
+    def __init__(self, rows: _Optional[_Union[Rows, _Mapping]] = ...) -> None: ...
+
+class Rows(_message.Message):
+    __slots__ = ["ids", "parameters", "slots"]
+    class SlotsEntry(_message.Message):
+        __slots__ = ["key", "value"]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: bytes
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[bytes] = ...) -> None: ...
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    PARAMETERS_FIELD_NUMBER: _ClassVar[int]
+    SLOTS_FIELD_NUMBER: _ClassVar[int]
+    ids: bytes
+    parameters: bytes
+    slots: _containers.ScalarMap[str, bytes]
+    def __init__(self, ids: _Optional[bytes] = ..., parameters: _Optional[bytes] = ..., slots: _Optional[_Mapping[str, bytes]] = ...) -> None: ...
+
+class SetOptimizerRequest(_message.Message):
+    __slots__ = ["namespace", "optimizer", "table"]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    OPTIMIZER_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    namespace: str
+    optimizer: _table_pb2.Optimizer
+    table: TableRef
+    def __init__(self, namespace: _Optional[str] = ..., table: _Optional[_Union[TableRef, _Mapping]] = ..., optimizer: _Optional[_Union[_table_pb2.Optimizer, _Mapping]] = ...) -> None: ...
+
+class TableInfo(_message.Message):
+    __slots__ = ["definition", "partial_loads", "rows", "skipped_steps", "slots", "step", "table_id", "uid"]
+    DEFINITION_FIELD_NUMBER: _ClassVar[int]
+    PARTIAL_LOADS_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    SKIPPED_STEPS_FIELD_NUMBER: _ClassVar[int]
+    SLOTS_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    TABLE_ID_FIELD_NUMBER: _ClassVar[int]
+    UID_FIELD_NUMBER: _ClassVar[int]
+    definition: _table_pb2.TableDefinition
+    partial_loads: _containers.RepeatedScalarFieldContainer[str]
+    rows: int
+    skipped_steps: int
+    slots: _containers.RepeatedScalarFieldContainer[str]
+    step: int
+    table_id: int
+    uid: int
+    def __init__(self, definition: _Optional[_Union[_table_pb2.TableDefinition, _Mapping]] = ..., table_id: _Optional[int] = ..., uid: _Optional[int] = ..., slots: _Optional[_Iterable[str]] = ..., rows: _Optional[int] = ..., step: _Optional[int] = ..., skipped_steps: _Optional[int] = ..., partial_loads: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class TableRef(_message.Message):
+    __slots__ = ["table_id", "table_name", "uid"]
+    TABLE_ID_FIELD_NUMBER: _ClassVar[int]
+    TABLE_NAME_FIELD_NUMBER: _ClassVar[int]
+    UID_FIELD_NUMBER: _ClassVar[int]
+    table_id: int
+    table_name: str
+    uid: int
+    def __init__(self, table_name: _Optional[str] = ..., table_id: _Optional[int] = ..., uid: _Optional[int] = ...) -> None: ...
+
+class UpdateRequest(_message.Message):
+    __slots__ = ["features", "namespace", "step", "writer"]
+    class Feature(_message.Message):
+        __slots__ = ["gradients", "ids", "learning_rate", "table"]
+        GRADIENTS_FIELD_NUMBER: _ClassVar[int]
+        IDS_FIELD_NUMBER: _ClassVar[int]
+        LEARNING_RATE_FIELD_NUMBER: _ClassVar[int]
+        TABLE_FIELD_NUMBER: _ClassVar[int]
+        gradients: bytes
+        ids: bytes
+        learning_rate: float
+        table: TableRef
+        def __init__(self, table: _Optional[_Union[TableRef, _Mapping]] = ..., ids: _Optional[bytes] = ..., gradients: _Optional[bytes] = ..., learning_rate: _Optional[float] = ...) -> None: ...
+    FEATURES_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    WRITER_FIELD_NUMBER: _ClassVar[int]
+    features: _containers.RepeatedCompositeFieldContainer[UpdateRequest.Feature]
+    namespace: str
+    step: int
+    writer: Writer
+    def __init__(self, namespace: _Optional[str] = ..., features: _Optional[_Iterable[_Union[UpdateRequest.Feature, _Mapping]]] = ..., step: _Optional[int] = ..., writer: _Optional[_Union[Writer, _Mapping]] = ...) -> None: ...
+
+class UpdateResponse(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class Writer(_message.Message):
+    __slots__ = ["number", "sequence", "store"]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    STORE_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    sequence: int
+    store: int
+    def __init__(self, store: _Optional[int] = ..., number: _Optional[int] = ..., sequence: _Optional[int] = ...) -> None: ...
