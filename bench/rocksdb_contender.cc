@@ -1,0 +1,98 @@
+#include <rocksdb/cache.h>
+#include <rocksdb/db.h>
+#include <rocksdb/filter_policy.h>
+#include <rocksdb/table.h>
+
+#include <cstring>
+
+#include "bench/contender.h"
+#include "src/shard/row.h"
+#include "storage/bytes.h"
+#include "storage/status.h"
+
+namespace embank::bench {
+namespace {
+
+absl::Status Check(const rocksdb::Status& status) {
+  return status.ok() ? absl::OkStatus() : absl::InternalError(status.ToString());
+}
+
+rocksdb::Slice SliceOf(absl::string_view bytes) { return {bytes.data(), bytes.size()}; }
+
+class PlainRocksDb final : public Contender {
+ public:
+  explicit PlainRocksDb(const Table& table) : table_(table) {}
+
+  absl::Status Fill(const std::string& folder) {
+    rocksdb::BlockBasedTableOptions blocks;
+    blocks.block_cache = rocksdb::NewLRUCache(2 * kGiB);
+    blocks.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
+    rocksdb::Options options;
+    options.create_if_missing = true;
+    options.compression = rocksdb::kNoCompression;
+    options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(blocks));
+    rocksdb::DB* opened = nullptr;
+    RETURN_IF_ERROR(Check(rocksdb::DB::Open(options, folder, &opened)));
+    db_.reset(opened);
+
+    rocksdb::WriteOptions unlogged;
+    unlogged.disableWAL = true;
+    std::vector<float> row(table_.floats_per_row());
+    for (int64_t id = 0; id < table_.vocabulary_size(); ++id) {
+      table_.Initialize(id, row);
+      RETURN_IF_ERROR(
+          Check(db_->Put(unlogged, SliceOf(RowKey(0, id).view()), SliceOf(AsBytes(row)))));
+    }
+    return Check(db_->Flush({}));
+  }
+
+  absl::Status Lookup(std::span<const int64_t> ids, std::span<float> rows) override {
+    return Read(ids, table_.dim(), rows);
+  }
+
+  absl::Status Update(std::span<const int64_t> ids, std::span<const float> gradients) override {
+    const size_t floats = table_.floats_per_row();
+    std::vector<float> rows(ids.size() * floats);
+    RETURN_IF_ERROR(Read(ids, floats, rows));
+    Stepper stepper(table_.rule(), table_.dim(), table_.rule().learning_rate);
+    rocksdb::WriteBatch batch;
+    for (size_t i = 0; i < ids.size(); ++i) {
+      const auto stepped = stepper.Step(&gradients[i * table_.dim()], &rows[i * floats]);
+      RETURN_IF_ERROR(
+          Check(batch.Put(SliceOf(RowKey(0, ids[i]).view()), SliceOf(AsBytes(stepped)))));
+    }
+    return Check(db_->Write({}, &batch));
+  }
+
+ private:
+  absl::Status Read(std::span<const int64_t> ids, size_t floats, std::span<float> out) {
+    std::vector<RowKey> keys;
+    std::vector<rocksdb::Slice> slices;
+    keys.reserve(ids.size());
+    slices.reserve(ids.size());
+    for (const int64_t id : ids) slices.push_back(SliceOf(keys.emplace_back(0, id).view()));
+    std::vector<rocksdb::PinnableSlice> values(ids.size());
+    std::vector<rocksdb::Status> statuses(ids.size());
+    db_->MultiGet({}, db_->DefaultColumnFamily(), ids.size(), slices.data(), values.data(),
+                  statuses.data());
+    for (size_t i = 0; i < ids.size(); ++i) {
+      RETURN_IF_ERROR(Check(statuses[i]));
+      std::memcpy(&out[i * floats], values[i].data(), floats * sizeof(float));
+    }
+    return absl::OkStatus();
+  }
+
+  const Table& table_;
+  std::unique_ptr<rocksdb::DB> db_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Contender>> NewPlainRocksDb(const Table& table,
+                                                           const std::string& folder) {
+  auto contender = std::make_unique<PlainRocksDb>(table);
+  RETURN_IF_ERROR(contender->Fill(folder));
+  return contender;
+}
+
+}  // namespace embank::bench
