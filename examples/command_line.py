@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import os
+import signal
 import sys
 import textwrap
 from collections.abc import Callable
@@ -63,7 +65,12 @@ def load(args: argparse.Namespace) -> tuple[Clicks, Clicks]:
 def run(main: Callable[[], None]) -> None:
     try:
         main()
+        sys.stdout.flush()
     except (DataError, embank.Error) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
-        sys.exit(130)
+        sys.exit(128 + signal.SIGINT)
+    except BrokenPipeError:
+        # Python flushes standard output once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
