@@ -22,14 +22,14 @@ target_link_libraries(embank_client PUBLIC embank_table PRIVATE embank_grpc)
 
 add_library(embank_server STATIC
   server/http_server.cc server/listen_address.cc server/memory_gate.cc server/metrics.cc
-  server/server.cc server/service.cc server/status_report.cc)
+  server/server.cc server/service.cc server/status_report.cc server/watchdog.cc)
 target_compile_definitions(embank_server PUBLIC EMBANK_VERSION="${PROJECT_VERSION}")
 target_link_libraries(embank_server
   PUBLIC embank_cluster
   PRIVATE embank_grpc gRPC::grpc++_reflection ${CIVETWEB_LIBRARY} ${PROMETHEUS_LIBRARY})
 
 add_executable(embank
-  cli/admin.cc cli/main.cc cli/serve.cc cli/table_flags.cc cli/terminal.cc)
+  cli/admin.cc cli/allocator.cc cli/main.cc cli/serve.cc cli/table_flags.cc cli/terminal.cc)
 target_link_libraries(embank PRIVATE embank_allocator embank_client embank_server CLI11::CLI11)
 # jemalloc finds its settings through a symbol of the program.
 set_target_properties(embank PROPERTIES ENABLE_EXPORTS ON)

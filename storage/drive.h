@@ -56,7 +56,8 @@ class Drive {
   // Replaces a file atomically and durably. After a failure it holds the old or the new contents.
   virtual absl::Status Put(const std::string& path, absl::string_view contents) = 0;
 
-  // Makes a file that an earlier process wrote survive a loss of power.
+  // Makes a file survive a loss of power, whoever wrote it. Reads then yield what the disk holds,
+  // and not bytes that an earlier, failed sync has left in memory alone.
   virtual absl::Status Sync(const std::string& path) = 0;
 
   // The sorted names of the files and folders in `folder`; none if it does not exist.

@@ -1,11 +1,16 @@
 #include "storage/folder_drive.h"
 
+#include <fcntl.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstdio>
+#include <set>
 
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/match.h"
+#include "absl/synchronization/mutex.h"
 #include "storage/local_file.h"
 #include "storage/status.h"
 
@@ -19,7 +24,7 @@ class FolderDrive final : public Drive {
   std::string Describe(const std::string& path) const override { return Local(path); }
 
   absl::StatusOr<std::unique_ptr<FileWriter>> Create(const std::string& path) override {
-    RETURN_IF_ERROR(MakeLocalFolder(ParentOf(Local(path))));
+    RETURN_IF_ERROR(MakeFolder(ParentOf(path)));
     return CreateLocalFile(Local(path));
   }
 
@@ -29,6 +34,7 @@ class FolderDrive final : public Drive {
 
   absl::Status Put(const std::string& path, absl::string_view contents) override {
     const std::string draft = path + ".tmp";
+    const absl::Cleanup remove_draft = [&] { RemoveLocal(Local(draft)).IgnoreError(); };
     ASSIGN_OR_RETURN(const auto file, Create(draft));
     RETURN_IF_ERROR(file->Append({{contents}}));
     RETURN_IF_ERROR(file->Sync());
@@ -39,8 +45,10 @@ class FolderDrive final : public Drive {
   }
 
   absl::Status Sync(const std::string& path) override {
-    RETURN_IF_ERROR(SyncLocal(Local(path)));
-    return SyncLocal(ParentOf(Local(path)));
+    RETURN_IF_ERROR(SyncName(path));
+    ASSIGN_OR_RETURN(const Descriptor fd, Descriptor::Open(Local(path), O_RDONLY));
+    posix_fadvise(fd.get(), 0, 0, POSIX_FADV_DONTNEED);
+    return absl::OkStatus();
   }
 
   absl::StatusOr<std::vector<std::string>> List(const std::string& folder) override {
@@ -48,6 +56,11 @@ class FolderDrive final : public Drive {
   }
 
   absl::Status Remove(const std::string& path) override {
+    {
+      const absl::MutexLock lock(&mu_);
+      std::erase_if(durable_folders_,
+                    [&](const std::string& folder) { return absl::StartsWith(folder, path); });
+    }
     RETURN_IF_ERROR(RemoveLocal(Local(path)));
     const absl::Status synced = SyncLocal(ParentOf(Local(path)));
     return absl::IsNotFound(synced) ? absl::OkStatus() : synced;
@@ -60,8 +73,8 @@ class FolderDrive final : public Drive {
   }
 
   absl::Status Upload(const std::string& local_path, const std::string& path) override {
-    RETURN_IF_ERROR(MakeLocalFolder(ParentOf(Local(path))));
-    if (link(local_path.c_str(), Local(path).c_str()) == 0) return Sync(path);
+    RETURN_IF_ERROR(MakeFolder(ParentOf(path)));
+    if (link(local_path.c_str(), Local(path).c_str()) == 0) return SyncName(path);
     return Drive::Upload(local_path, path);
   }
 
@@ -75,7 +88,30 @@ class FolderDrive final : public Drive {
     return path.empty() ? root_ : absl::StrCat(root_, "/", path);
   }
 
+  absl::Status SyncName(const std::string& path) const {
+    RETURN_IF_ERROR(SyncLocal(Local(path)));
+    return SyncLocal(ParentOf(Local(path)));
+  }
+
+  // A folder that exists may not be durable yet, so each is synced once, however it came to be.
+  absl::Status MakeFolder(const std::string& folder) ABSL_LOCKS_EXCLUDED(mu_) {
+    {
+      const absl::MutexLock lock(&mu_);
+      if (durable_folders_.contains(folder)) return absl::OkStatus();
+    }
+    const bool is_root = folder == ".";
+    if (!is_root) RETURN_IF_ERROR(MakeFolder(ParentOf(folder)));
+    const std::string local = is_root ? root_ : Local(folder);
+    RETURN_IF_ERROR(MakeLocalFolder(local));
+    RETURN_IF_ERROR(SyncLocal(local + "/.."));
+    const absl::MutexLock lock(&mu_);
+    durable_folders_.insert(folder);
+    return absl::OkStatus();
+  }
+
   const std::string root_;
+  absl::Mutex mu_;
+  std::set<std::string> durable_folders_ ABSL_GUARDED_BY(mu_);
 };
 
 }  // namespace

@@ -34,15 +34,23 @@ uint64_t FirstPositionOf(std::span<const SegmentName> later) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Journal>> Journal::Open(Drive& drive, std::string folder,
-                                                       uint64_t epoch, uint64_t snapshot_position,
+                                                       uint64_t epoch,
+                                                       std::optional<uint64_t> snapshot_position,
                                                        Replayer replay) {
   std::unique_ptr<Journal> journal(new Journal(drive, std::move(folder), epoch));
   RETURN_IF_ERROR(journal->Recover(snapshot_position, replay));
   return journal;
 }
 
-absl::Status Journal::Recover(uint64_t snapshot_position, Replayer replay) {
+absl::Status Journal::Recover(std::optional<uint64_t> snapshot, Replayer replay) {
+  const uint64_t snapshot_position = snapshot.value_or(0);
   ASSIGN_OR_RETURN(const std::vector<SegmentName> names, ListSegments(drive_, folder_));
+  const auto anchor = std::ranges::find(names, snapshot_position + 1, &SegmentName::first_position);
+  if (snapshot && anchor == names.end()) {
+    return absl::DataLossError(
+        absl::StrFormat("%s lacks the journal from record %d on; restore the store from a backup",
+                        drive_.Describe(folder_), snapshot_position + 1));
+  }
   std::deque<Segment> kept;
   std::vector<SegmentName> spent;
   uint64_t position = snapshot_position;
@@ -55,6 +63,8 @@ absl::Status Journal::Recover(uint64_t snapshot_position, Replayer replay) {
     }
     const uint64_t end = FirstPositionOf(std::span(names).subspan(i + 1));
     const uint64_t before = position;
+    // New frames will call these records synced, so they are read from the disk itself.
+    RETURN_IF_ERROR(drive_.Sync(PathOf(names[i])));
     ASSIGN_OR_RETURN(SegmentReader reader, SegmentReader::Open(drive_, folder_, names[i]));
     while (true) {
       ASSIGN_OR_RETURN(const std::optional<Frame> frame, reader.Next());
@@ -68,8 +78,9 @@ absl::Status Journal::Recover(uint64_t snapshot_position, Replayer replay) {
       RETURN_IF_ERROR(Annotate(replay(payload), absl::StrCat("journal record ", frame->position)));
       ++position;
     }
-    if (position > before) {
-      kept.push_back({.name = names[i], .bytes = reader.size()});
+    const bool is_anchor = anchor != names.end() && names[i] == *anchor;
+    if (position > before || is_anchor) {
+      kept.push_back({.name = names[i], .bytes = reader.size(), .is_anchor = is_anchor});
     } else {
       spent.push_back(names[i]);
     }
@@ -80,8 +91,7 @@ absl::Status Journal::Recover(uint64_t snapshot_position, Replayer replay) {
         "record %d; restore the store from a backup",
         position + 1, drive_.Describe(folder_), known_synced));
   }
-  // New frames will call these records synced, and a dropped tail must never come back.
-  for (const Segment& segment : kept) RETURN_IF_ERROR(drive_.Sync(PathOf(segment.name)));
+  // A dropped tail must never come back.
   for (const SegmentName& name : spent) RETURN_IF_ERROR(drive_.Remove(PathOf(name)));
 
   const absl::MutexLock lock(&mu_);
@@ -108,24 +118,28 @@ absl::Status Journal::Append(std::span<const absl::string_view> parts) {
 }
 
 absl::Status Journal::StartSegment() {
-  // A segment that never got a record is started afresh, so a full disk breeds no files.
-  const bool again = !segments_.empty() && segments_.back().name.first_position == position_ + 1;
-  const SegmentName name =
-      again ? segments_.back().name : SegmentName{epoch_, ++segments_started_, position_ + 1};
-  if (!again) segments_.push_back({.name = name});
-  Segment& segment = segments_.back();
-  segment.salt = absl::Uniform<uint32_t>(absl::BitGen());
-  ASSIGN_OR_RETURN(segment.file, drive_.Create(PathOf(name)));
-  const std::string header = EncodeSegmentHeader(name, segment.salt);
-  segment.bytes = header.size();
-  return segment.file->Append({{header}});
+  last_segment_open_ = false;
+  // A segment that never got a record makes way, so that a full disk breeds no files.
+  if (!segments_.empty() && segments_.back().name.first_position == position_ + 1 &&
+      !segments_.back().is_anchor) {
+    RETURN_IF_ERROR(drive_.Remove(PathOf(segments_.back().name)));
+    segments_.pop_back();
+  }
+  const std::string header = EncodeSegmentHeader();
+  Segment& segment = segments_.emplace_back(Segment{
+      .name = {epoch_, ++segments_started_, position_ + 1, absl::Uniform<uint32_t>(absl::BitGen())},
+      .bytes = header.size()});
+  ASSIGN_OR_RETURN(segment.file, drive_.Create(PathOf(segment.name)));
+  RETURN_IF_ERROR(segment.file->Append({{header}}));
+  last_segment_open_ = true;
+  return absl::OkStatus();
 }
 
 absl::Status Journal::WriteFrame(Frame frame, std::span<const absl::string_view> payload) {
   if (!last_segment_open_) RETURN_IF_ERROR(StartSegment());
   Segment& segment = segments_.back();
   frame.synced_position = synced_position_;
-  const std::string encoded = EncodeFrame(frame, segment.salt);
+  const std::string encoded = EncodeFrame(frame, segment.name.salt);
   std::vector<absl::string_view> parts = {encoded};
   parts.insert(parts.end(), payload.begin(), payload.end());
   const absl::Status appended = segment.file->Append(parts);
@@ -172,10 +186,23 @@ void Journal::Mark() {
   WriteFrame({.position = position_}, {}).IgnoreError();
 }
 
-uint64_t Journal::Cut() {
+absl::StatusOr<uint64_t> Journal::Cut() {
   const absl::MutexLock lock(&mu_);
-  last_segment_open_ = false;
+  if (!last_segment_open_ || segments_.back().name.first_position <= position_) {
+    RETURN_IF_ERROR(StartSegment());
+  }
+  segments_.back().is_anchor = true;
+  anchor_ = segments_.back().name;
   return position_;
+}
+
+absl::Status Journal::Anchor() {
+  std::string path;
+  {
+    const absl::MutexLock lock(&mu_);
+    path = PathOf(anchor_);
+  }
+  return drive_.Sync(path);
 }
 
 absl::Status Journal::Trim(uint64_t position) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -31,11 +32,13 @@ class Journal {
   using Replayer = absl::FunctionRef<absl::Status(absl::string_view record)>;
 
   // Passes each record after `snapshot_position` to `replay`, and returns a journal that goes on
-  // from the last of them. `snapshot_position` is 0 or came from Cut; `epoch` is higher than at
-  // any earlier opening. An unsynced tail that is torn or has a gap is dropped from there on.
-  // DataLoss: a record that was known to be synced cannot be read. No file has changed then.
+  // from the last of them. The position came from Cut and was given to Anchor; without one the
+  // journal is read from its start. `epoch` is higher than at any earlier opening. An unsynced
+  // tail that is torn or has a gap is dropped from there on.
+  // DataLoss: the anchor or a record that was known to be synced is gone. No file has changed.
   static absl::StatusOr<std::unique_ptr<Journal>> Open(Drive& drive, std::string folder,
-                                                       uint64_t epoch, uint64_t snapshot_position,
+                                                       uint64_t epoch,
+                                                       std::optional<uint64_t> snapshot_position,
                                                        Replayer replay);
 
   // Adds one record, the concatenation of `parts`, which is not empty. On success it survives a
@@ -50,8 +53,12 @@ class Journal {
   // note, damage to the newest records is reported and not mistaken for a torn tail.
   void Mark() ABSL_LOCKS_EXCLUDED(mu_);
 
-  // Ends the current segment, and returns the position of the newest record.
-  uint64_t Cut() ABSL_LOCKS_EXCLUDED(mu_);
+  // Starts a new segment, and returns the position of the newest record.
+  absl::StatusOr<uint64_t> Cut() ABSL_LOCKS_EXCLUDED(mu_);
+
+  // Makes the segment that the last Cut started survive a loss of power. A snapshot is committed
+  // only after this, so that a recovery can tell a journal that is lost from one that is empty.
+  absl::Status Anchor() ABSL_LOCKS_EXCLUDED(mu_);
 
   // Removes the records up to `position`, which came from Cut and which a committed snapshot
   // now covers. After a failure the next Trim removes what is left.
@@ -63,14 +70,14 @@ class Journal {
   struct Segment {
     SegmentName name;
     uint64_t bytes = 0;
-    uint32_t salt = 0;
+    bool is_anchor = false;
     std::shared_ptr<FileWriter> file;  // Null once the segment has ended and is synced.
   };
 
   Journal(Drive& drive, std::string folder, uint64_t epoch)
       : drive_(drive), folder_(std::move(folder)), epoch_(epoch) {}
 
-  absl::Status Recover(uint64_t snapshot_position, Replayer replay) ABSL_LOCKS_EXCLUDED(mu_);
+  absl::Status Recover(std::optional<uint64_t> snapshot, Replayer replay) ABSL_LOCKS_EXCLUDED(mu_);
   absl::Status StartSegment() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   absl::Status WriteFrame(Frame frame, std::span<const absl::string_view> payload)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
@@ -84,6 +91,7 @@ class Journal {
   mutable absl::Mutex mu_;
   std::deque<Segment> segments_ ABSL_GUARDED_BY(mu_);
   bool last_segment_open_ ABSL_GUARDED_BY(mu_) = false;
+  SegmentName anchor_ ABSL_GUARDED_BY(mu_);
   uint64_t segments_started_ ABSL_GUARDED_BY(mu_) = 0;
   uint64_t position_ ABSL_GUARDED_BY(mu_) = 0;
   uint64_t synced_position_ ABSL_GUARDED_BY(mu_) = 0;

@@ -15,22 +15,9 @@ namespace embank {
 namespace {
 
 constexpr absl::string_view kSegmentMagic = "EMBKJRNL";
-constexpr size_t kNameBytes = 3 * sizeof(uint64_t);
-constexpr size_t kHeaderBytes = kEnvelopeBytes + kNameBytes + sizeof(uint32_t);
-// Without the salt no frame can be read, and a damaged segment would pass for an empty one.
-constexpr size_t kHeaderCopies = 2;
-
 constexpr absl::string_view kFrameMagic = "EMBF";
 constexpr size_t kFrameBytes = 32;
 constexpr size_t kFrameChecksumOffset = kFrameBytes - sizeof(uint32_t);
-
-std::string EncodeName(const SegmentName& name) {
-  std::string bytes;
-  AppendNumber(bytes, name.epoch);
-  AppendNumber(bytes, name.number);
-  AppendNumber(bytes, name.first_position);
-  return bytes;
-}
 
 std::optional<Frame> DecodeFrame(absl::string_view bytes, uint32_t salt) {
   if (bytes.size() < kFrameBytes || Crc32c(bytes.substr(0, kFrameChecksumOffset), salt) !=
@@ -48,24 +35,20 @@ std::optional<Frame> DecodeFrame(absl::string_view bytes, uint32_t salt) {
 std::optional<SegmentName> SegmentName::Parse(absl::string_view name) {
   const std::vector<absl::string_view> parts = absl::StrSplit(name, '-');
   SegmentName parsed;
-  if (parts.size() == 3 && absl::SimpleAtoi(parts[0], &parsed.epoch) &&
+  if (parts.size() == 4 && absl::SimpleAtoi(parts[0], &parsed.epoch) &&
       absl::SimpleAtoi(parts[1], &parsed.number) &&
-      absl::SimpleAtoi(parts[2], &parsed.first_position)) {
+      absl::SimpleAtoi(parts[2], &parsed.first_position) &&
+      absl::SimpleHexAtoi(parts[3], &parsed.salt)) {
     return parsed;
   }
   return std::nullopt;
 }
 
 std::string SegmentName::ToString() const {
-  return absl::StrFormat("%06d-%06d-%012d", epoch, number, first_position);
+  return absl::StrFormat("%06d-%06d-%012d-%08x", epoch, number, first_position, salt);
 }
 
-std::string EncodeSegmentHeader(const SegmentName& name, uint32_t salt) {
-  std::string payload = EncodeName(name);
-  AppendNumber(payload, salt);
-  const std::string header = Seal(kSegmentMagic, payload);
-  return header + header;
-}
+std::string EncodeSegmentHeader() { return Seal(kSegmentMagic, ""); }
 
 std::string EncodeFrame(const Frame& frame, uint32_t salt) {
   std::string bytes(kFrameMagic);
@@ -81,28 +64,18 @@ absl::StatusOr<SegmentReader> SegmentReader::Open(Drive& drive, const std::strin
                                                   const SegmentName& name) {
   const std::string path = absl::StrCat(folder, "/", name.ToString());
   ASSIGN_OR_RETURN(auto file, drive.Open(path));
-  SegmentReader reader(std::move(file));
-  reader.offset_ = kHeaderCopies * kHeaderBytes;
-  std::string header(kHeaderBytes, '\0');
-  absl::Status damage;
-  for (size_t copy = 0; copy < kHeaderCopies && reader.size() >= reader.offset_; ++copy) {
-    RETURN_IF_ERROR(reader.file_->Read(copy * kHeaderBytes, header));
-    const auto payload = Unseal(kSegmentMagic, header, drive.Describe(path));
-    damage = payload.status();
-    if (!payload.ok()) continue;
-    if (payload->substr(0, kNameBytes) != EncodeName(name)) {
-      return absl::DataLossError(absl::StrCat(
-          drive.Describe(path), " holds another journal segment; restore the store from a backup"));
-    }
-    reader.salt_ = NumberAt<uint32_t>(*payload, kNameBytes);
-    break;
-  }
-  if (absl::IsFailedPrecondition(damage)) return damage;
-  return reader;
+  std::string header(std::min<uint64_t>(kEnvelopeBytes, file->size()), '\0');
+  RETURN_IF_ERROR(file->Read(0, header));
+  // A header that is merely damaged does not matter: the frames speak for themselves.
+  const absl::Status version = Unseal(kSegmentMagic, header, drive.Describe(path)).status();
+  if (absl::IsFailedPrecondition(version)) return version;
+  return SegmentReader(std::move(file), name.salt);
 }
 
+SegmentReader::SegmentReader(std::unique_ptr<FileReader> file, uint32_t salt)
+    : file_(std::move(file)), salt_(salt), offset_(kEnvelopeBytes) {}
+
 absl::StatusOr<std::optional<Frame>> SegmentReader::Next() {
-  if (!salt_) return std::nullopt;
   std::string window;
   // The frame is normally right here; after damage, search on in larger windows.
   for (uint64_t want = kFrameBytes; offset_ + kFrameBytes <= size(); want = kMiB) {
@@ -111,7 +84,7 @@ absl::StatusOr<std::optional<Frame>> SegmentReader::Next() {
     const absl::string_view bytes = window;
     for (size_t at = bytes.find(kFrameMagic); at != absl::string_view::npos;
          at = bytes.find(kFrameMagic, at + 1)) {
-      if (const std::optional<Frame> frame = DecodeFrame(bytes.substr(at), *salt_)) {
+      if (const std::optional<Frame> frame = DecodeFrame(bytes.substr(at), salt_)) {
         offset_ += at + kFrameBytes + frame->payload_bytes;
         return frame;
       }

@@ -18,6 +18,9 @@ struct SegmentName {
   uint64_t epoch = 0;
   uint64_t number = 0;  // Counts the segments of one epoch.
   uint64_t first_position = 0;
+  // Random. It seeds the frames' checksums, so that neither a frame of another file nor a caller's
+  // bytes can pass for one of them. It is in the name so that no damage to the file can take it.
+  uint32_t salt = 0;
 
   static std::optional<SegmentName> Parse(absl::string_view name);
   std::string ToString() const;
@@ -33,15 +36,13 @@ struct Frame {
   uint32_t payload_checksum = 0;
 };
 
-// Encodes the start of a segment. `salt` is random and seeds the frames' checksums, so that
-// neither a frame of another file nor a caller's bytes can pass for one of its frames.
-std::string EncodeSegmentHeader(const SegmentName& name, uint32_t salt);
+std::string EncodeSegmentHeader();
 std::string EncodeFrame(const Frame& frame, uint32_t salt);
 
 // Reads a segment's frames in order, stepping over damage.
 class SegmentReader {
  public:
-  // FailedPrecondition: the segment is from a newer release. DataLoss: it is under another's name.
+  // FailedPrecondition: the segment is from a newer release.
   static absl::StatusOr<SegmentReader> Open(Drive& drive, const std::string& folder,
                                             const SegmentName& name);
 
@@ -54,11 +55,11 @@ class SegmentReader {
   uint64_t size() const { return file_->size(); }
 
  private:
-  explicit SegmentReader(std::unique_ptr<FileReader> file) : file_(std::move(file)) {}
+  SegmentReader(std::unique_ptr<FileReader> file, uint32_t salt);
 
   std::unique_ptr<FileReader> file_;
-  std::optional<uint32_t> salt_;  // Unknown if both copies of the header are damaged.
-  uint64_t offset_ = 0;           // Where the next frame should be.
+  uint32_t salt_;
+  uint64_t offset_;  // Where the next frame should be.
 };
 
 }  // namespace embank

@@ -129,17 +129,38 @@ absl::StatusOr<std::unique_ptr<LocalDb>> LocalDb::Open(std::string folder,
                                                        const BlockCache& cache) {
   RETURN_IF_ERROR(MakeLocalFolder(folder));
   std::unique_ptr<LocalDb> db(new LocalDb(std::move(folder), cache));
-  RETURN_IF_ERROR(db->Reopen());
+  RETURN_IF_ERROR(db->Start(*db->options_));
   return db;
 }
 
-absl::Status LocalDb::Reopen() {
-  Close();
+absl::Status LocalDb::Start(const rocksdb::Options& options) {
   const absl::MutexLock lock(&mu_);
   rocksdb::DB* opened = nullptr;
-  RETURN_IF_ERROR(ToStatus(rocksdb::DB::Open(*options_, folder_, &opened), folder_));
+  RETURN_IF_ERROR(ToStatus(rocksdb::DB::Open(options, folder_, &opened), folder_));
   db_.reset(opened);
   return absl::OkStatus();
+}
+
+absl::Status LocalDb::Reopen() {
+  // A failed ingestion removes its file, but may leave the record of it in the MANIFEST. RocksDB
+  // then has to step back to the last state that has all its files. That is the present state, as
+  // long as none of the present files is missing.
+  {
+    const absl::ReaderMutexLock lock(&mu_);
+    std::vector<rocksdb::LiveFileMetaData> files;
+    if (db_) {
+      db_->DisableFileDeletions().PermitUncheckedError();
+      db_->GetLiveFilesMetaData(&files);
+    }
+    for (const auto& file : files) {
+      RETURN_IF_ERROR(OpenLocalFile(absl::StrCat(folder_, "/", file.relative_filename)).status());
+    }
+  }
+  Close();
+  rocksdb::Options options = *options_;
+  options.best_efforts_recovery = true;
+  options.create_if_missing = false;
+  return Start(options);
 }
 
 absl::StatusOr<std::string> LocalDb::IdentityOf(const std::string& table_path) {
@@ -258,12 +279,12 @@ absl::Status LocalDb::WithFiles(absl::FunctionRef<absl::Status(const Files&)> us
   const absl::Cleanup unpin = [&] {
     db.EnableFileDeletions(/*force=*/false).PermitUncheckedError();
   };
+  Files files;
   rocksdb::LiveFilesStorageInfoOptions options;
   options.wal_size_for_flush = std::numeric_limits<uint64_t>::max();  // There is nothing to flush.
   std::vector<rocksdb::LiveFileStorageInfo> live;
   RETURN_IF_ERROR(ToStatus(db.GetLiveFilesStorageInfo(options, &live), folder_));
 
-  Files files;
   for (const rocksdb::LiveFileStorageInfo& file : live) {
     const std::string& name = file.relative_filename;
     if (file.file_type == rocksdb::kTableFile) {
@@ -278,6 +299,13 @@ absl::Status LocalDb::WithFiles(absl::FunctionRef<absl::Status(const Files&)> us
     }
   }
   return use(files);
+}
+
+uint64_t LocalDb::version() const {
+  const absl::ReaderMutexLock lock(&mu_);
+  uint64_t version = 0;
+  if (db_) db_->GetIntProperty(rocksdb::DB::Properties::kCurrentSuperVersionNumber, &version);
+  return version;
 }
 
 void LocalDb::StopCompacting() {

@@ -85,6 +85,9 @@ class LocalDb {
   // Calls `use`, and keeps the table files in place until it returns.
   absl::Status WithFiles(absl::FunctionRef<absl::Status(const Files&)> use);
 
+  // Changes whenever the set of files does.
+  uint64_t version() const;
+
   // Ends a running Compact and refuses further ones.
   void StopCompacting();
 
@@ -96,6 +99,7 @@ class LocalDb {
  private:
   LocalDb(std::string folder, const BlockCache& cache);
 
+  absl::Status Start(const rocksdb::Options& options) ABSL_LOCKS_EXCLUDED(mu_);
   absl::Status Reopen() ABSL_LOCKS_EXCLUDED(mu_);
   absl::Status Ingest(const std::string& path) ABSL_LOCKS_EXCLUDED(mu_);
   absl::Status CheckOpen() const ABSL_SHARED_LOCKS_REQUIRED(mu_);

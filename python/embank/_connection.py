@@ -81,9 +81,10 @@ def _announce(message_bytes: int) -> tuple[tuple[str, str], ...]:
 class _Attempts:
     """The attempts of one call."""
 
-    def __init__(self, connection: Connection, doubt: str = "") -> None:
+    def __init__(self, connection: Connection, doubt: str = "", landed: bool = False) -> None:
         self._connection = connection
         self._doubt = doubt
+        self._landed = landed  # An earlier message of the call has taken effect.
         self.in_doubt = False  # An earlier attempt may have taken effect.
         self.note_progress()
 
@@ -100,7 +101,8 @@ class _Attempts:
         """Waits before the next attempt, or raises if there is to be none."""
         details = error.details() or error.code().name
         if error.code() not in _PASSING:
-            raise _ERRORS.get(error.code(), errors.Error)(details) from None
+            doubt = self._doubt if self.in_doubt or self._landed else ""
+            raise _ERRORS.get(error.code(), errors.Error)(details + doubt) from None
         self.in_doubt = True
         if time.monotonic() + self._pause >= self._deadline:
             raise errors.Unavailable(
@@ -152,12 +154,12 @@ class Connection:
             if not attempts.in_doubt:
                 raise
 
-    def update(self, request: embank_pb2.UpdateRequest) -> None:
-        """Sets the request's writer, and has it applied once."""
+    def update(self, request: embank_pb2.UpdateRequest, *, first: bool) -> None:
+        """Sets the request's writer, and has it applied once. It may not be its call's `first`."""
 
         def send(writer: embank_pb2.Writer) -> None:
             request.writer.CopyFrom(writer)
-            attempts = _Attempts(self, "; the update may have reached some shards")
+            attempts = _Attempts(self, "; the update may have reached some shards", landed=not first)
             try:
                 self._call("Update", request, attempts)
             except _WriterExpired as error:

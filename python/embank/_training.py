@@ -56,16 +56,17 @@ def update(connection: Connection, features: Sequence[Feature], step: int | None
         features = _join_by_table(connection, features)
         messages = _plan(features)
     for pieces in messages:
-        _send(connection, features, pieces, step)
+        request = _request(connection, features, pieces, step)
+        connection.update(request, first=pieces is messages[0])
 
 
 def _plan(features: Sequence[Feature]) -> list[list[Piece]]:
     return plan_messages((len(feature.ids), feature.table.row_bytes()) for feature in features)
 
 
-def _send(
+def _request(
     connection: Connection, features: Sequence[Feature], pieces: list[Piece], step: int | None
-) -> None:
+) -> embank_pb2.UpdateRequest:
     request = embank_pb2.UpdateRequest(namespace=connection.namespace)
     if step is not None:
         with checking(features[0].table.name, f"the step {step!r}"):
@@ -78,7 +79,7 @@ def _send(
             gradients=gradients[run].tobytes(),
             learning_rate=learning_rate,
         )
-    connection.update(request)
+    return request
 
 
 def _join_by_table(connection: Connection, features: Sequence[Feature]) -> list[Feature]:
@@ -92,7 +93,7 @@ def _join_by_table(connection: Connection, features: Sequence[Feature]) -> list[
     for group in groups.values():
         table, _, _, rate = group[0]
         # An update without ids or a step changes nothing, and has the table and the rate checked.
-        _send(connection, group, [(0, slice(0))], None)
+        connection.update(_request(connection, group, [(0, slice(0))], None), first=True)
         ids = np.concatenate([feature.ids for feature in group])
         gradients = np.concatenate([feature.gradients for feature in group])
         request = embank_pb2.DescribeTableRequest(namespace=connection.namespace, table=table.ref)

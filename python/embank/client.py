@@ -117,13 +117,13 @@ class Client:
 
     def namespaces(self) -> list[str]:
         """The names of all of the server's namespaces."""
-        request = embank_pb2.ListNamespacesRequest()
-        found = self._connection.call("ListNamespaces", request, embank_pb2.ListNamespacesResponse)
-        return [namespace.name for namespace in found.namespaces]
+        return list(self._namespace_uids())
 
     def drop_namespace(self, name: str) -> None:
         """Destroys a namespace with all its tables."""
-        self._connection.call_drop("DropNamespace", embank_pb2.DropNamespaceRequest(namespace=name))
+        uid = self._namespace_uids().get(name)
+        request = embank_pb2.DropNamespaceRequest(namespace=name, uid=uid)
+        self._connection.call_drop("DropNamespace", request)
 
     def lookup(self, ids: Mapping[str, ArrayLike]) -> dict[str, Floats]:
         """Table.lookup for several tables in one call."""
@@ -164,6 +164,11 @@ class Client:
                         )
                     features.append(_training.Feature.of(table, pair[0], pair[1], rates.get(name)))
             _training.update(self._connection, features, step)
+
+    def _namespace_uids(self) -> dict[str, int]:
+        request = embank_pb2.ListNamespacesRequest()
+        found = self._connection.call("ListNamespaces", request, embank_pb2.ListNamespacesResponse)
+        return {namespace.name: namespace.uid for namespace in found.namespaces}
 
     def _handle(self, info: embank_pb2.TableInfo) -> Table:
         table = Table(self._connection, info)

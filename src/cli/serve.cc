@@ -10,13 +10,9 @@
 #include <iostream>
 
 #include "absl/strings/str_format.h"
+#include "src/cli/allocator.h"
 #include "src/cli/commands.h"
 #include "storage/status.h"
-
-// jemalloc reads this. With one arena, memory that one thread frees serves every other, so the
-// process stays near what it really uses however many calls run at once.
-extern "C" const char* malloc_conf;
-const char* malloc_conf = "narenas:1";
 
 namespace embank::cli {
 namespace {
@@ -29,13 +25,13 @@ void RaiseFileLimit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-void AwaitStop(int signals, bool stop_on_eof) {
+// Waits a moment, and tells whether a signal or the end of the input has come.
+bool AwaitStop(int signals, bool stop_on_eof) {
+  constexpr int kMomentMs = 10;
   std::array<pollfd, 2> watched = {{{signals, POLLIN, 0}, {STDIN_FILENO, POLLIN, 0}}};
   std::array<char, 256> ignored{};
-  while (true) {
-    if (poll(watched.data(), stop_on_eof ? 2 : 1, -1) <= 0) continue;
-    if (watched[0].revents != 0 || read(STDIN_FILENO, ignored.data(), ignored.size()) <= 0) return;
-  }
+  return poll(watched.data(), stop_on_eof ? 2 : 1, kMomentMs) > 0 &&
+         (watched[0].revents != 0 || read(STDIN_FILENO, ignored.data(), ignored.size()) <= 0);
 }
 
 }  // namespace
@@ -57,7 +53,7 @@ absl::Status Serve(const ServerOptions& options, bool stop_on_eof) {
   std::cout << absl::StrFormat("serving on %s, metrics on http://%s/metrics\n", server->address(),
                                server->metrics_address())
             << std::flush;
-  AwaitStop(signals, stop_on_eof);
+  while (!AwaitStop(signals, stop_on_eof)) TrimAllocator(options.memory_bytes);
   return server->Stop();
 }
 

@@ -147,8 +147,11 @@ absl::Status SendLargeUpdate(Connection& connection, std::span<const UpdateFeatu
   std::vector<UpdateFeature> joined;
   joined.reserve(by_table.size());
   for (auto& [uid, table] : by_table) joined.push_back(table.Finish());
+  bool landed = false;
   for (const std::vector<Piece>& pieces : PlanUpdate(joined)) {
-    RETURN_IF_ERROR(SendUpdate(connection, joined, pieces, step));
+    const absl::Status sent = SendUpdate(connection, joined, pieces, step);
+    RETURN_IF_ERROR(landed ? InDoubt(sent) : sent);
+    landed = true;
   }
   return absl::OkStatus();
 }
@@ -200,6 +203,10 @@ absl::StatusOr<v1::ListNamespacesResponse> Client::ListNamespaces() const {
 absl::Status Client::DropNamespace(const std::string& name) const {
   v1::DropNamespaceRequest request;
   request.set_namespace_(name);
+  ASSIGN_OR_RETURN(const v1::ListNamespacesResponse existing, ListNamespaces());
+  for (const auto& space : existing.namespaces()) {
+    if (space.name() == name) request.set_uid(space.uid());
+  }
   v1::DropNamespaceResponse response;
   return connection_->CallDrop("DropNamespace", request, response);
 }

@@ -56,7 +56,7 @@ struct RowsView {
 //
 // Calls of any size are split into messages. While the server cannot be reached they are retried
 // until the timeout, and then end as Unavailable. An update is applied once however often it is
-// retried; one that ends as Unavailable may have reached some shards. Invalid input changes
+// retried; if it may have reached only some shards, its error says so. Invalid input changes
 // nothing. embank.proto describes the calls and their errors.
 class Client {
  public:

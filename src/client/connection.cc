@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
@@ -19,6 +20,7 @@ namespace {
 
 using google::protobuf::Message;
 
+constexpr absl::string_view kDoubt = "may have reached some shards";
 constexpr absl::Duration kFirstPause = absl::Milliseconds(5);
 constexpr absl::Duration kLongestPause = absl::Milliseconds(250);
 
@@ -92,9 +94,7 @@ class GrpcConnection final : public Connection {
             "the server cannot tell whether an earlier attempt at this update was applied (",
             status.message(), ")"));
       }
-      if (!absl::IsUnavailable(status)) return status;
-      return absl::UnavailableError(
-          absl::StrCat(status.message(), "; the update may have reached some shards"));
+      return attempts.in_doubt ? InDoubt(status) : status;
     });
   }
 
@@ -229,6 +229,11 @@ class GrpcConnection final : public Connection {
 };
 
 }  // namespace
+
+absl::Status InDoubt(const absl::Status& status) {
+  if (status.ok() || absl::StrContains(status.message(), kDoubt)) return status;
+  return {status.code(), absl::StrCat(status.message(), "; the update ", kDoubt)};
+}
 
 std::shared_ptr<Connection> Connection::Open(const std::string& address, std::string namespace_name,
                                              absl::Duration timeout) {

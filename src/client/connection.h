@@ -42,4 +42,7 @@ class Connection {
                                 absl::FunctionRef<absl::Status(const v1::Rows&)> visit) = 0;
 };
 
+// Adds to an error that the update may have been applied in part.
+absl::Status InDoubt(const absl::Status& status);
+
 }  // namespace embank

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "storage/bytes.h"
@@ -17,11 +18,13 @@ struct MemoryPlan {
   uint64_t row_cache_bytes = 0;
   uint64_t block_cache_bytes = 0;
   uint64_t intake_bytes = 0;  // Messages being received.
+  uint64_t stream_bytes = 0;  // Messages of loads and retrieves on their way.
   uint64_t call_bytes = 0;    // Calls being worked on.
 
   static constexpr MemoryPlan For(uint64_t total_bytes) {
     const uint64_t share = total_bytes / 40;
-    return {total_bytes, 26 * share, 4 * share, 2 * share, 3 * share};
+    // However small the budget, a retrieve can feed a load on the same server.
+    return {total_bytes, 26 * share, 4 * share, share, std::max(share, 16 * kMiB), 3 * share};
   }
 };
 

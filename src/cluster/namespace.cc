@@ -186,14 +186,16 @@ absl::Status Namespace::DropTable(const v1::TableRef& ref) {
   return absl::OkStatus();
 }
 
+Catalog::Transaction Namespace::Removal(const stored::NamespaceRecord& record, uint64_t revision) {
+  return {.expected_revisions = {{keys::Namespace(record.name()), revision}},
+          .erased_keys = {keys::Namespace(record.name())},
+          .erased_prefixes = {keys::Tables(record.uid()), keys::Shards(record.uid())},
+          .puts = {{keys::kDropped + keys::Folder(record.uid()), ""}}};
+}
+
 absl::Status Namespace::Drop() {
   const absl::MutexLock lock(&edit_mu_);
-  RETURN_IF_ERROR(catalog_
-                      .Commit({.expected_revisions = {{keys::Namespace(name_), revision_}},
-                               .erased_keys = {keys::Namespace(name_)},
-                               .erased_prefixes = {keys::Tables(uid_), keys::Shards(uid_)},
-                               .puts = {{keys::kDropped + keys::Folder(uid_), ""}}})
-                      .status());
+  RETURN_IF_ERROR(catalog_.Commit(Removal(record_, revision_)).status());
   dropped_ = true;
   Publish({});
   for (const auto& shard : shards_) shard->Close();

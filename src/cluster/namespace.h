@@ -21,7 +21,11 @@ class Namespace {
                                                          const Catalog::Entry& entry,
                                                          const std::string& work_root);
 
+  // What takes a namespace out of the catalog, leaving a key that says which files to remove.
+  static Catalog::Transaction Removal(const stored::NamespaceRecord& record, uint64_t revision);
+
   const std::string& name() const { return name_; }
+  uint64_t uid() const { return uid_; }
   const std::vector<std::shared_ptr<Shard>>& shards() const { return shards_; }
   std::shared_ptr<const TableSet> tables() const ABSL_LOCKS_EXCLUDED(tables_mu_);
 
@@ -37,8 +41,7 @@ class Namespace {
   absl::Status EditTable(const v1::TableRef& ref,
                          absl::FunctionRef<absl::Status(stored::TableRecord&)> edit);
 
-  // Takes the namespace out of the catalog, leaving a key that says which files to remove, and
-  // closes its shards.
+  // Commits the Removal, and closes the shards.
   absl::Status Drop();
 
   // For Open alone.

@@ -9,8 +9,7 @@
 namespace embank {
 namespace {
 
-constexpr size_t kMessageBytes = kMiB;
-constexpr size_t kIdsPerScan = size_t{1} << 17;
+constexpr size_t kIdsPerScan = size_t{1} << 16;
 
 std::optional<int64_t> Successor(int64_t id) {
   return id < std::numeric_limits<int64_t>::max() ? std::optional(id + 1) : std::nullopt;
@@ -45,7 +44,7 @@ absl::StatusOr<Retrieve> Retrieve::Begin(const Store& store, const v1::RetrieveR
 }
 
 uint64_t Retrieve::memory_bytes() const {
-  return 3 * kMessageBytes + 2 * kIdsPerScan * sizeof(int64_t) +
+  return kMessageBytes + 2 * kIdsPerScan * sizeof(int64_t) +
          WorkingBytes(*space_, *table_, rows_per_message_);
 }
 

@@ -15,10 +15,14 @@ namespace embank {
 // Yields a table's rows a message at a time. It holds no lock and pins nothing in between.
 class Retrieve {
  public:
+  static constexpr size_t kMessageBytes = kMiB;
+  // A message as built and as serialized.
+  static constexpr size_t kSendingBytes = 2 * kMessageBytes;
+
   // Checks all of `request`.
   static absl::StatusOr<Retrieve> Begin(const Store& store, const v1::RetrieveRequest& request);
 
-  // What one Next and sending its rows take, at most.
+  // What one Next takes besides its message, at most.
   uint64_t memory_bytes() const;
 
   // Replaces `rows` with the next ones. There may be none, even before done().

@@ -32,7 +32,9 @@ absl::Status PartlyApplied(const Shard& shard, const absl::Status& status) {
 uint64_t WorkingBytes(const Namespace& space, const Table& table, size_t ids) {
   const uint64_t in_one_shard = std::min(ids, 2 * ids / space.shards().size() + 1);
   const uint64_t row_bytes = 2 * sizeof(Row) + table.floats_per_row() * sizeof(float);
-  return ids * kRoutingBytesPerId + in_one_shard * kCopiesOfARow * row_bytes;
+  // A table that a shard has not cached yet starts with a page of rows and one of index.
+  return 2 * PagePool::kPageBytes + ids * kRoutingBytesPerId +
+         in_one_shard * kCopiesOfARow * row_bytes;
 }
 
 absl::Status CheckIdCount(size_t ids) { return CheckCount("ids", ids, kMaxIdsPerMessage); }

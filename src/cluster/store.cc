@@ -122,7 +122,7 @@ absl::StatusOr<std::shared_ptr<Namespace>> Store::FindOrCreate(const std::string
         "cannot create namespace '%s': the server has %d, which is the limit; drop one", name,
         kMaxNamespaces));
   }
-  // The entry exists already if an earlier attempt could not open the shards.
+  // The entry exists already if an earlier attempt could neither open the shards nor undo it.
   ASSIGN_OR_RETURN(Catalog::Entry entry, catalog_->Get(keys::Namespace(name)));
   if (entry.revision == 0) {
     stored::NamespaceRecord record;
@@ -133,7 +133,15 @@ absl::StatusOr<std::shared_ptr<Namespace>> Store::FindOrCreate(const std::string
     ASSIGN_OR_RETURN(entry.revision, catalog_->Commit({.expected_revisions = {{entry.key, 0}},
                                                        .puts = {{entry.key, entry.value}}}));
   }
-  return OpenNamespace(entry);
+  absl::StatusOr<std::shared_ptr<Namespace>> opened = OpenNamespace(entry);
+  if (!opened.ok()) {
+    // It has no table yet, and would fail the next start for as long as the cause lasts.
+    ASSIGN_OR_RETURN(const auto record, ParseEntry<stored::NamespaceRecord>(entry));
+    if (catalog_->Commit(Namespace::Removal(record, entry.revision)).ok()) {
+      RemoveDroppedFiles().IgnoreError();
+    }
+  }
+  return opened;
 }
 
 absl::StatusOr<v1::TableInfo> Store::CreateTable(const std::string& name,
@@ -151,12 +159,12 @@ absl::StatusOr<std::vector<v1::TableInfo>> Store::ListTables(const std::string& 
   return space ? space->ListTables() : std::vector<v1::TableInfo>();
 }
 
-absl::Status Store::DropNamespace(const std::string& name) {
+absl::Status Store::DropNamespace(const std::string& name, uint64_t uid) {
   if (name.empty()) return absl::InvalidArgumentError("name the namespace to drop");
   RETURN_IF_ERROR(CheckName(name).status());
   const absl::MutexLock edit_lock(&edit_mu_);
   const std::shared_ptr<Namespace> space = Loaded(name);
-  if (!space) {
+  if (!space || (uid != 0 && uid != space->uid())) {
     return absl::NotFoundError(
         absl::StrFormat("there is no namespace '%s'; see `embank namespace list`", name));
   }

@@ -45,7 +45,7 @@ class Store {
   absl::StatusOr<v1::TableInfo> CreateTable(const std::string& name,
                                             v1::TableDefinition definition);
   absl::StatusOr<std::vector<v1::TableInfo>> ListTables(const std::string& name) const;
-  absl::Status DropNamespace(const std::string& name);
+  absl::Status DropNamespace(const std::string& name, uint64_t uid);
   v1::Writer OpenWriter();
 
   // Checks a caller's writer. Aborted: this store did not issue it.

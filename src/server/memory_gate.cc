@@ -3,6 +3,12 @@
 #include <algorithm>
 
 namespace embank {
+namespace {
+
+// Each waiting call holds a thread, and gRPC fails calls for good once it has none left.
+constexpr size_t kMostWaiting = 200;
+
+}  // namespace
 
 void MemoryGate::Reservation::Release() {
   if (bytes_ == 0) return;
@@ -17,7 +23,8 @@ absl::StatusOr<MemoryGate::Reservation> MemoryGate::Reserve(uint64_t bytes, absl
   const auto may_enter = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
     return waiting_.begin() == place && used_bytes_ + bytes <= capacity_bytes_;
   };
-  const bool entered = mu_.AwaitWithDeadline(absl::Condition(&may_enter), deadline);
+  const bool entered = waiting_.size() <= kMostWaiting &&
+                       mu_.AwaitWithDeadline(absl::Condition(&may_enter), deadline);
   waiting_.erase(place);
   if (!entered) {
     return absl::UnavailableError(

@@ -36,7 +36,7 @@ class MemoryGate {
   explicit MemoryGate(uint64_t capacity_bytes) : capacity_bytes_(capacity_bytes) {}
 
   // Takes all of `bytes` at once. More than the capacity counts as the capacity: such a call runs
-  // alone. Unavailable: the deadline came first.
+  // alone. Unavailable: the deadline came first, or too many are waiting.
   absl::StatusOr<Reservation> Reserve(uint64_t bytes, absl::Time deadline);
 
   uint64_t used_bytes() const;

@@ -5,11 +5,9 @@
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
-#include <unistd.h>
-
-#include <fstream>
 
 #include "absl/container/flat_hash_map.h"
+#include "src/server/resident_memory.h"
 #include "src/server/server_state.h"
 
 namespace embank {
@@ -38,13 +36,6 @@ class Scrape {
  private:
   prometheus::Registry registry_;
 };
-
-uint64_t ResidentBytes() {
-  uint64_t total_pages = 0;
-  uint64_t resident_pages = 0;
-  std::ifstream("/proc/self/statm") >> total_pages >> resident_pages;
-  return resident_pages * sysconf(_SC_PAGESIZE);
-}
 
 void AddTable(Scrape& scrape, const Namespace& space, const v1::TableInfo& table) {
   const Labels labels = {{"namespace", space.name()}, {"table", table.definition().name()}};
@@ -89,7 +80,8 @@ void AddStore(Scrape& scrape, const ServerState& state, const Store& store) {
   for (const auto& [use, bytes] :
        {std::pair("rows", store.cache().used_bytes()),
         std::pair("rocksdb", store.blocks().used_bytes()),
-        std::pair("calls", state.intake.used_bytes() + state.calls.used_bytes())}) {
+        std::pair("calls", state.intake.used_bytes() + state.streams.used_bytes() +
+                               state.calls.used_bytes())}) {
     scrape.Gauge("embank_memory_used_bytes", "Memory taken from the budget.", {{"use", use}},
                  bytes);
   }

@@ -12,6 +12,7 @@
 #include "src/server/metrics.h"
 #include "src/server/server_state.h"
 #include "src/server/status_report.h"
+#include "src/server/watchdog.h"
 #include "src/table/limits.h"
 #include "storage/status.h"
 
@@ -24,12 +25,30 @@ using Reservation = MemoryGate::Reservation;
 // A caller that waits longer than this for memory is told to try again.
 constexpr absl::Duration kLongestWait = absl::Seconds(10);
 
+// How long sending or receiving one message may take.
+constexpr absl::Duration kLongestStall = absl::Seconds(10);
+constexpr absl::Duration kLongestStreamStall = absl::Seconds(60);
+
 // One call in progress.
 struct Call {
   ServerContext& context;
   ServerState& state;
   Store& store;
+  Watchdog& watchdog;
+  absl::Duration longest_stall = kLongestStall;
   uint64_t rows = 0;
+
+  // These end the call if its peer stalls, since memory is reserved meanwhile.
+  template <typename Stream, typename Message>
+  bool Read(Stream& stream, Message& message) const {
+    const Watchdog::Guard guard(watchdog, longest_stall, [this] { context.TryCancel(); });
+    return stream.Read(&message);
+  }
+  template <typename Stream, typename Message>
+  bool Write(Stream& stream, const Message& message) const {
+    const Watchdog::Guard guard(watchdog, longest_stall, [this] { context.TryCancel(); });
+    return stream.Write(message);
+  }
 
   absl::StatusOr<Reservation> Reserve(MemoryGate& gate, uint64_t bytes) const {
     return gate.Reserve(bytes,
@@ -38,7 +57,7 @@ struct Call {
 
   // Makes room for a message as it arrives and as parsed. Until the handler reads, flow control
   // keeps the message with its sender.
-  absl::StatusOr<Reservation> ReserveIntake() const {
+  absl::StatusOr<Reservation> ReserveIntake(MemoryGate& gate) const {
     uint64_t bytes = kMaxMessageBytes;
     const auto announced = context.client_metadata().find(kMessageBytesKey);
     if (announced != context.client_metadata().end() &&
@@ -46,7 +65,7 @@ struct Call {
       return absl::InvalidArgumentError(
           absl::StrCat("the metadata ", kMessageBytesKey, " is no number of bytes; leave it out"));
     }
-    return Reserve(state.intake, 2 * std::min<uint64_t>(bytes, kMaxMessageBytes));
+    return Reserve(gate, 2 * std::min<uint64_t>(bytes, kMaxMessageBytes));
   }
 
   // Trades a message's intake for the memory to work on it.
@@ -95,8 +114,9 @@ class Service final : public ServiceBase {
 
   grpc::Status DropNamespace(ServerContext* context, const v1::DropNamespaceRequest* request,
                              v1::DropNamespaceResponse* /*response*/) override {
-    return Serve("DropNamespace", context,
-                 [&](Call& call) { return call.store.DropNamespace(request->namespace_()); });
+    return Serve("DropNamespace", context, [&](Call& call) {
+      return call.store.DropNamespace(request->namespace_(), request->uid());
+    });
   }
 
   grpc::Status CreateTable(ServerContext* context, const v1::CreateTableRequest* request,
@@ -152,15 +172,15 @@ class Service final : public ServiceBase {
       ServerContext* context,
       grpc::ServerUnaryStreamer<v1::LookupRequest, v1::LookupResponse>* stream) override {
     return Serve("Lookup", context, [&](Call& call) {
-      ASSIGN_OR_RETURN(Reservation intake, call.ReserveIntake());
+      ASSIGN_OR_RETURN(Reservation intake, call.ReserveIntake(state_.intake));
       v1::LookupRequest request;
-      if (!stream->Read(&request)) return Unreadable();
+      if (!call.Read(*stream, request)) return Unreadable();
       ASSIGN_OR_RETURN(const auto lookup, embank::Lookup::Plan(call.store, request));
       ASSIGN_OR_RETURN(const Reservation memory, call.Admit(intake, lookup.memory_bytes()));
       v1::LookupResponse response;
       RETURN_IF_ERROR(lookup.Run(response));
       call.rows = lookup.ids();
-      stream->Write(response);
+      call.Write(*stream, response);
       return absl::OkStatus();
     });
   }
@@ -169,14 +189,14 @@ class Service final : public ServiceBase {
       ServerContext* context,
       grpc::ServerUnaryStreamer<v1::UpdateRequest, v1::UpdateResponse>* stream) override {
     return Serve("Update", context, [&](Call& call) {
-      ASSIGN_OR_RETURN(Reservation intake, call.ReserveIntake());
+      ASSIGN_OR_RETURN(Reservation intake, call.ReserveIntake(state_.intake));
       v1::UpdateRequest request;
-      if (!stream->Read(&request)) return Unreadable();
+      if (!call.Read(*stream, request)) return Unreadable();
       ASSIGN_OR_RETURN(const auto update, embank::Update::Plan(call.store, request));
       ASSIGN_OR_RETURN(const Reservation memory, call.Admit(intake, update.memory_bytes()));
       RETURN_IF_ERROR(update.Run());
       call.rows = update.ids();
-      stream->Write({});
+      call.Write(*stream, v1::UpdateResponse());
       return absl::OkStatus();
     });
   }
@@ -184,11 +204,12 @@ class Service final : public ServiceBase {
   grpc::Status Load(ServerContext* context, grpc::ServerReader<v1::LoadRequest>* stream,
                     v1::LoadResponse* /*response*/) override {
     return Serve("Load", context, [&](Call& call) {
+      call.longest_stall = kLongestStreamStall;
       std::optional<embank::Load> load;
       while (true) {
-        ASSIGN_OR_RETURN(Reservation intake, call.ReserveIntake());
+        ASSIGN_OR_RETURN(Reservation intake, call.ReserveIntake(state_.streams));
         v1::LoadRequest request;
-        if (!stream->Read(&request)) return load ? load->Finish() : Unreadable();
+        if (!call.Read(*stream, request)) return load ? load->Finish() : Unreadable();
         if (request.has_header() == load.has_value()) {
           return absl::InvalidArgumentError("put the header in a load's first message alone");
         }
@@ -207,18 +228,23 @@ class Service final : public ServiceBase {
       ServerContext* context,
       grpc::ServerSplitStreamer<v1::RetrieveRequest, v1::RetrieveResponse>* stream) override {
     return Serve("Retrieve", context, [&](Call& call) {
-      ASSIGN_OR_RETURN(Reservation intake, call.ReserveIntake());
+      ASSIGN_OR_RETURN(Reservation intake, call.ReserveIntake(state_.intake));
       v1::RetrieveRequest request;
-      if (!stream->Read(&request)) return Unreadable();
+      if (!call.Read(*stream, request)) return Unreadable();
       ASSIGN_OR_RETURN(auto retrieve, embank::Retrieve::Begin(call.store, request));
+      request = {};
+      intake.Release();
+      call.longest_stall = kLongestStreamStall;
       do {
+        ASSIGN_OR_RETURN(const Reservation sending,
+                         call.Reserve(state_.streams, embank::Retrieve::kSendingBytes));
         v1::RetrieveResponse response;
         {
-          // Not held while sending: a slow reader must not keep training calls waiting.
-          ASSIGN_OR_RETURN(const Reservation memory, call.Admit(intake, retrieve.memory_bytes()));
+          ASSIGN_OR_RETURN(const Reservation memory,
+                           call.Reserve(state_.calls, retrieve.memory_bytes()));
           RETURN_IF_ERROR(retrieve.Next(*response.mutable_rows()));
         }
-        if (!stream->Write(response)) return absl::CancelledError("the caller has gone");
+        if (!call.Write(*stream, response)) return absl::CancelledError("the caller has gone");
         call.rows += response.rows().ids().size() / sizeof(int64_t);
       } while (!retrieve.done());
       return absl::OkStatus();
@@ -232,7 +258,7 @@ class Service final : public ServiceBase {
     absl::Status status;
     uint64_t rows = 0;
     if (Store* store = state_.store; store != nullptr) {
-      Call call{*context, state_, *store};
+      Call call{*context, state_, *store, watchdog_};
       status = handle(call);
       rows = call.rows;
     } else {
@@ -244,6 +270,7 @@ class Service final : public ServiceBase {
 
   ServerState& state_;
   Metrics& metrics_;
+  Watchdog watchdog_;
 };
 
 }  // namespace

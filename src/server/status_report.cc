@@ -43,6 +43,7 @@ v1::ListNamespacesResponse ReportNamespaces(const Store& store) {
   for (const auto& space : store.namespaces()) {
     v1::ListNamespacesResponse::Namespace& row = *response.add_namespaces();
     row.set_name(space->name());
+    row.set_uid(space->uid());
     row.set_shards(static_cast<int>(space->shards().size()));
     for (const v1::TableInfo& table : space->ListTables()) {
       row.set_tables(row.tables() + 1);

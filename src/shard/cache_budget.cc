@@ -1,6 +1,7 @@
 #include "src/shard/cache_budget.h"
 
 #include <algorithm>
+#include <functional>
 
 namespace embank {
 namespace {
@@ -21,10 +22,17 @@ uint64_t CleanBytes(const Members& members) {
   return bytes;
 }
 
-// Null if nothing is unwritten.
-Member* MostUnwritten(const Members& members) {
-  const auto most = std::ranges::max_element(members, {}, &Member::unwritten_bytes);
-  return most != members.end() && (*most)->unwritten_bytes() > 0 ? most->get() : nullptr;
+// Writes back the member with the most to write, or the next if that fails. OutOfRange: none has
+// any.
+absl::Status WriteBackOne(const Members& members) {
+  std::vector<std::pair<uint64_t, Member*>> dirty;
+  for (const auto& member : members) {
+    if (const uint64_t bytes = member->unwritten_bytes()) dirty.emplace_back(bytes, member.get());
+  }
+  std::ranges::sort(dirty, std::greater());
+  absl::Status written = absl::OutOfRangeError("");
+  for (size_t i = 0; i < dirty.size() && !written.ok(); ++i) written = dirty[i].second->WriteBack();
+  return written;
 }
 
 }  // namespace
@@ -56,13 +64,12 @@ absl::Status CacheBudget::MakeRoom() {
   while (full()) {
     const Members all = members();
     const uint64_t clean = CleanBytes(all);
-    Member* const dirtiest = MostUnwritten(all);
-    if (clean < limit_bytes_ / kLeastCleanShare && dirtiest != nullptr && written.ok()) {
-      written = dirtiest->WriteBack();
+    if (clean < limit_bytes_ / kLeastCleanShare && written.ok()) {
+      written = WriteBackOne(all);
     } else if (clean > 0) {
       SweepOnce(all, /*wait=*/true);
     } else {
-      return written;
+      return absl::IsOutOfRange(written) ? absl::OkStatus() : written;
     }
   }
   return absl::OkStatus();
@@ -85,8 +92,7 @@ bool CacheBudget::WriteBackAhead() {
       CleanBytes(all) >= limit_bytes_ / kComfortableCleanShare) {
     return false;
   }
-  Member* const dirtiest = MostUnwritten(all);
-  return dirtiest != nullptr && dirtiest->WriteBack().ok();
+  return WriteBackOne(all).ok();
 }
 
 uint64_t CacheBudget::unwritten_bytes() const {

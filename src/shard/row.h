@@ -16,7 +16,7 @@ struct Row {
   static constexpr int64_t kNoStep = -1;
 
   int64_t id = 0;
-  uint8_t heat = 0;             // RowCache's: how many sweeps the row outlasts without being used.
+  uint8_t heat = 0;             // RowCache's: the turns of its clock that the row outlasts unused.
   uint8_t dirty = 0;            // RowCache's: the write-backs that have yet to store the row.
   uint32_t updates = 0;         // Steps taken since the row was created or loaded.
   int64_t last_step = kNoStep;  // The highest step among them.

@@ -10,7 +10,9 @@
 namespace embank {
 namespace {
 
-constexpr uint8_t kMostHeat = 3;
+// A new row lasts one turn of the clock, and each use buys two more.
+constexpr int kHeatPerUse = 2;
+constexpr int kMostHeat = 7;
 // Every table turns its clock in the same number of sweeps, so all rows age at one rate.
 constexpr size_t kSweepsPerTurn = 256;
 
@@ -19,7 +21,8 @@ constexpr size_t kSweepsPerTurn = 256;
 void RowCache::Touch(Row& row) {
   const std::atomic_ref<uint8_t> heat(row.heat);
   const uint8_t now = heat.load(std::memory_order_relaxed);
-  if (now < kMostHeat) heat.store(now + 1, std::memory_order_relaxed);
+  if (now < kMostHeat)
+    heat.store(std::min(now + kHeatPerUse, kMostHeat), std::memory_order_relaxed);
 }
 
 void RowCache::MarkDirty(Row& row) {

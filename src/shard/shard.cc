@@ -45,7 +45,8 @@ absl::StatusOr<std::shared_ptr<Shard>> Shard::Open(const ShardContext& context,
                    SnapshotStore::Claim(context.catalog, address.catalog_key, context.drive,
                                         address.drive_folder + "/files"));
   const uint64_t epoch = snapshots->epoch();
-  const uint64_t position = snapshots->newest().position();
+  std::optional<uint64_t> position;
+  if (snapshots->has_snapshot()) position = snapshots->newest().position();
   const bool needs_reclaiming = snapshots->newest().needs_reclaiming();
   ASSIGN_OR_RETURN(const auto tables, TablesOf(snapshots->newest()));
   RETURN_IF_ERROR(snapshots->CheckOut(address.work_folder));
@@ -62,6 +63,8 @@ absl::StatusOr<std::shared_ptr<Shard>> Shard::Open(const ShardContext& context,
                                                   epoch, position, [&](absl::string_view record) {
                                                     return shard->Replay(record, live_tables);
                                                   }));
+  // From its first snapshot on, a shard would notice the loss of its journal.
+  if (!position) RETURN_IF_ERROR(shard->Snapshot());
   return shard;
 }
 
@@ -72,6 +75,7 @@ Shard::Shard(const ShardContext& context, std::string name,
       name_(std::move(name)),
       db_(std::move(db)),
       rows_(*db_, context.cache, tables),
+      snapshot_db_version_(db_->version()),
       snapshots_(std::move(snapshots)) {
   writers_.Restore(snapshots_->newest().writers());
   report_.epoch = snapshots_->epoch();
@@ -195,14 +199,18 @@ absl::Status Shard::TakeSnapshot() {
   {
     const absl::MutexLock change_lock(&change_mu_);
     const absl::ReaderMutexLock writers_lock(&writers_mu_);
-    manifest.set_position(journal_->Cut());
+    ASSIGN_OR_RETURN(const uint64_t position, journal_->Cut());
+    manifest.set_position(position);
     manifest.set_needs_reclaiming(needs_reclaiming_);
     SaveTables(rows_.states(), manifest);
     writers_.Save(*manifest.mutable_writers());
     frozen = rows_.Freeze();
   }
   RETURN_IF_ERROR(rows_.WriteBack(std::move(frozen)));
+  RETURN_IF_ERROR(journal_->Anchor());
+  const uint64_t db_version = db_->version();
   RETURN_IF_ERROR(snapshots_->Commit(std::move(manifest), *db_));
+  snapshot_db_version_ = db_version;
   NoteNewestSnapshot();
   {
     const absl::MutexLock lock(&report_mu_);
@@ -214,13 +222,15 @@ absl::Status Shard::TakeSnapshot() {
 
 double Shard::SnapshotUrgency(bool disk_low) const {
   const Journal::State journal = journal_->state();
+  const bool compacted = db_->version() != snapshot_db_version_;
   const absl::MutexLock lock(&report_mu_);
-  return context_.policy.Urgency({.journal_bytes = journal.bytes,
-                                  .unwritten_bytes = unwritten_bytes(),
-                                  .age = absl::Now() - report_.snapshot_time,
-                                  .changed = journal.position > report_.snapshot_position,
-                                  .faulty = journal.broken || !report_.problem.ok(),
-                                  .disk_low = disk_low});
+  return context_.policy.Urgency(
+      {.journal_bytes = journal.bytes,
+       .unwritten_bytes = unwritten_bytes(),
+       .age = absl::Now() - report_.snapshot_time,
+       .changed = journal.position > report_.snapshot_position || compacted,
+       .faulty = journal.broken || !report_.problem.ok(),
+       .disk_low = disk_low});
 }
 
 void Shard::DropTable(uint32_t table) {

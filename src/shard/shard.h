@@ -127,7 +127,8 @@ class Shard final : public CacheBudget::Member {
   const std::string name_;
   const std::unique_ptr<LocalDb> db_;
   RowStore rows_;
-  std::unique_ptr<Journal> journal_;  // Set once, by Open.
+  std::unique_ptr<Journal> journal_;           // Set once, by Open.
+  std::atomic<uint64_t> snapshot_db_version_;  // What the newest snapshot holds, or older.
   std::atomic<bool> closed_ = false;
   std::atomic<bool> needs_reclaiming_ = false;
 

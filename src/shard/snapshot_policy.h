@@ -14,8 +14,9 @@ struct SnapshotPolicy {
     uint64_t journal_bytes = 0;
     uint64_t unwritten_bytes = 0;  // What the snapshot would have to write.
     absl::Duration age;            // Since the last snapshot, or the opening.
-    bool changed = false;          // The journal has records that no snapshot covers.
-    bool faulty = false;           // A sync or a write failed, and a snapshot would make that good.
+    // The journal has new records, or the snapshot keeps files that a compaction has replaced.
+    bool changed = false;
+    bool faulty = false;  // A sync or a write failed, and a snapshot would make that good.
     bool disk_low = false;
   };
 

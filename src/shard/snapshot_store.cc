@@ -102,8 +102,9 @@ absl::Status SnapshotStore::CheckOut(const std::string& local_folder) {
 absl::Status SnapshotStore::Commit(Manifest manifest, LocalDb& db) {
   RETURN_IF_ERROR(db.WithFiles(
       [&](const LocalDb::Files& files) { return StoreFiles(db.folder(), files, manifest); }));
-  const std::string name = absl::StrFormat("%06d-%06d.snapshot", epoch_, ++attempts_);
+  const std::string name = absl::StrFormat("%06d-%06d.snapshot", epoch_, attempts_);
   RETURN_IF_ERROR(drive_.Put(PathOf(name), Seal(kMagic, manifest.SerializeAsString())));
+  ++attempts_;  // The catalog may point to this name even if it reports a failure.
   RETURN_IF_ERROR(Point(name));
   *newest_ = std::move(manifest);
   return absl::OkStatus();

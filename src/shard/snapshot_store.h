@@ -28,6 +28,8 @@ class SnapshotStore {
 
   uint64_t epoch() const { return epoch_; }
 
+  bool has_snapshot() const { return !newest_name_.empty(); }
+
   // Empty, with position 0, if the shard has never had a snapshot.
   const stored::SnapshotManifest& newest() const { return *newest_; }
 

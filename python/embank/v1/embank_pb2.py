@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 from embank.v1 import table_pb2 as embank_dot_v1_dot_table__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x65mbank/v1/embank.proto\x12\tembank.v1\x1a\x15\x65mbank/v1/table.proto\"O\n\x08TableRef\x12\x12\n\ntable_name\x18\x01 \x01(\t\x12\x15\n\x08table_id\x18\x02 \x01(\x05H\x00\x88\x01\x01\x12\x0b\n\x03uid\x18\x03 \x01(\x06\x42\x0b\n\t_table_id\"\xc1\x01\n\tTableInfo\x12.\n\ndefinition\x18\x01 \x01(\x0b\x32\x1a.embank.v1.TableDefinition\x12\x10\n\x08table_id\x18\x02 \x01(\x05\x12\x0b\n\x03uid\x18\x03 \x01(\x06\x12\r\n\x05slots\x18\x04 \x03(\t\x12\x0c\n\x04rows\x18\x05 \x01(\x03\x12\x11\n\x04step\x18\x06 \x01(\x03H\x00\x88\x01\x01\x12\x15\n\rskipped_steps\x18\x07 \x01(\x03\x12\x15\n\rpartial_loads\x18\x08 \x03(\tB\x07\n\x05_step\"9\n\x06Writer\x12\r\n\x05store\x18\x01 \x01(\x06\x12\x0e\n\x06number\x18\x02 \x01(\x04\x12\x10\n\x08sequence\x18\x03 \x01(\x04\"z\n\tPartition\x12\x12\n\nnum_shards\x18\x01 \x01(\x03\x12\x10\n\x08shard_id\x18\x02 \x01(\x03\x12+\n\x06layout\x18\x03 \x01(\x0e\x32\x1b.embank.v1.Partition.Layout\"\x1a\n\x06Layout\x12\x07\n\x03\x44IV\x10\x00\x12\x07\n\x03MOD\x10\x01\"\x80\x01\n\x04Rows\x12\x0b\n\x03ids\x18\x01 \x01(\x0c\x12\x12\n\nparameters\x18\x02 \x01(\x0c\x12)\n\x05slots\x18\x03 \x03(\x0b\x32\x1a.embank.v1.Rows.SlotsEntry\x1a,\n\nSlotsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\x12\n\x10GetStatusRequest\"\xaa\x03\n\x11GetStatusResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x16\n\x0euptime_seconds\x18\x02 \x01(\x03\x12\x0c\n\x04sync\x18\x03 \x01(\t\x12\x1b\n\x13memory_budget_bytes\x18\x04 \x01(\x04\x12\x13\n\x0b\x63\x61\x63he_bytes\x18\x05 \x01(\x04\x12\x18\n\x10\x64rive_free_bytes\x18\x06 \x01(\x04\x12\x32\n\x06shards\x18\x07 \x03(\x0b\x32\".embank.v1.GetStatusResponse.Shard\x12\x10\n\x08problems\x18\x08 \x03(\t\x1a\xcb\x01\n\x05Shard\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\r\n\x05\x65poch\x18\x03 \x01(\x04\x12\x0c\n\x04rows\x18\x04 \x01(\x03\x12\x10\n\x08position\x18\x05 \x01(\x04\x12\x17\n\x0fsynced_position\x18\x06 \x01(\x04\x12\x19\n\x11snapshot_position\x18\x07 \x01(\x04\x12\x15\n\rjournal_bytes\x18\x08 \x01(\x04\x12\x16\n\x0esnapshot_bytes\x18\t \x01(\x04\x12\x0f\n\x07problem\x18\n \x01(\t\"\x17\n\x15ListNamespacesRequest\"\xa2\x01\n\x16ListNamespacesResponse\x12?\n\nnamespaces\x18\x01 \x03(\x0b\x32+.embank.v1.ListNamespacesResponse.Namespace\x1aG\n\tNamespace\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06shards\x18\x02 \x01(\x05\x12\x0e\n\x06tables\x18\x03 \x01(\x05\x12\x0c\n\x04rows\x18\x04 \x01(\x03\")\n\x14\x44ropNamespaceRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\"\x17\n\x15\x44ropNamespaceResponse\"W\n\x12\x43reateTableRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12.\n\ndefinition\x18\x02 \x01(\x0b\x32\x1a.embank.v1.TableDefinition\"M\n\x14\x44\x65scribeTableRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\"\n\x05table\x18\x02 \x01(\x0b\x32\x13.embank.v1.TableRef\"&\n\x11ListTablesRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\":\n\x12ListTablesResponse\x12$\n\x06tables\x18\x01 \x03(\x0b\x32\x14.embank.v1.TableInfo\"u\n\x13SetOptimizerRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\"\n\x05table\x18\x02 \x01(\x0b\x32\x13.embank.v1.TableRef\x12\'\n\toptimizer\x18\x03 \x01(\x0b\x32\x14.embank.v1.Optimizer\"I\n\x10\x44ropTableRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\"\n\x05table\x18\x02 \x01(\x0b\x32\x13.embank.v1.TableRef\"\x13\n\x11\x44ropTableResponse\"\x92\x01\n\rLookupRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x32\n\x08\x66\x65\x61tures\x18\x02 \x03(\x0b\x32 .embank.v1.LookupRequest.Feature\x1a:\n\x07\x46\x65\x61ture\x12\"\n\x05table\x18\x01 \x01(\x0b\x32\x13.embank.v1.TableRef\x12\x0b\n\x03ids\x18\x02 \x01(\x0c\"\x1e\n\x0eLookupResponse\x12\x0c\n\x04rows\x18\x01 \x03(\x0c\"\x13\n\x11OpenWriterRequest\"\x92\x02\n\rUpdateRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x32\n\x08\x66\x65\x61tures\x18\x02 \x03(\x0b\x32 .embank.v1.UpdateRequest.Feature\x12\x11\n\x04step\x18\x03 \x01(\x03H\x00\x88\x01\x01\x12!\n\x06writer\x18\x04 \x01(\x0b\x32\x11.embank.v1.Writer\x1a{\n\x07\x46\x65\x61ture\x12\"\n\x05table\x18\x01 \x01(\x0b\x32\x13.embank.v1.TableRef\x12\x0b\n\x03ids\x18\x02 \x01(\x0c\x12\x11\n\tgradients\x18\x03 \x01(\x0c\x12\x1a\n\rlearning_rate\x18\x04 \x01(\x02H\x00\x88\x01\x01\x42\x10\n\x0e_learning_rateB\x07\n\x05_step\"\x10\n\x0eUpdateResponse\"\xf7\x01\n\x0bLoadRequest\x12-\n\x06header\x18\x01 \x01(\x0b\x32\x1d.embank.v1.LoadRequest.Header\x12\x1d\n\x04rows\x18\x02 \x01(\x0b\x32\x0f.embank.v1.Rows\x1a\x99\x01\n\x06Header\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\"\n\x05table\x18\x02 \x01(\x0b\x32\x13.embank.v1.TableRef\x12\'\n\tpartition\x18\x03 \x01(\x0b\x32\x14.embank.v1.Partition\x12\x0c\n\x04rows\x18\x04 \x01(\x03\x12!\n\x06writer\x18\x05 \x01(\x0b\x32\x11.embank.v1.Writer\"\x0e\n\x0cLoadResponse\"\xb3\x01\n\x0fRetrieveRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\"\n\x05table\x18\x02 \x01(\x0b\x32\x13.embank.v1.TableRef\x12)\n\tpartition\x18\x03 \x01(\x0b\x32\x14.embank.v1.PartitionH\x00\x12\r\n\x03ids\x18\x04 \x01(\x0cH\x00\x12\x15\n\x08\x61\x66ter_id\x18\x05 \x01(\x03H\x01\x88\x01\x01\x42\x0b\n\tselectionB\x0b\n\t_after_id\"1\n\x10RetrieveResponse\x12\x1d\n\x04rows\x18\x01 \x01(\x0b\x32\x0f.embank.v1.Rows2\x9f\x07\n\x06\x45mbank\x12\x46\n\tGetStatus\x12\x1b.embank.v1.GetStatusRequest\x1a\x1c.embank.v1.GetStatusResponse\x12U\n\x0eListNamespaces\x12 .embank.v1.ListNamespacesRequest\x1a!.embank.v1.ListNamespacesResponse\x12R\n\rDropNamespace\x12\x1f.embank.v1.DropNamespaceRequest\x1a .embank.v1.DropNamespaceResponse\x12\x42\n\x0b\x43reateTable\x12\x1d.embank.v1.CreateTableRequest\x1a\x14.embank.v1.TableInfo\x12\x46\n\rDescribeTable\x12\x1f.embank.v1.DescribeTableRequest\x1a\x14.embank.v1.TableInfo\x12I\n\nListTables\x12\x1c.embank.v1.ListTablesRequest\x1a\x1d.embank.v1.ListTablesResponse\x12\x44\n\x0cSetOptimizer\x12\x1e.embank.v1.SetOptimizerRequest\x1a\x14.embank.v1.TableInfo\x12\x46\n\tDropTable\x12\x1b.embank.v1.DropTableRequest\x1a\x1c.embank.v1.DropTableResponse\x12=\n\x06Lookup\x12\x18.embank.v1.LookupRequest\x1a\x19.embank.v1.LookupResponse\x12=\n\nOpenWriter\x12\x1c.embank.v1.OpenWriterRequest\x1a\x11.embank.v1.Writer\x12=\n\x06Update\x12\x18.embank.v1.UpdateRequest\x1a\x19.embank.v1.UpdateResponse\x12\x39\n\x04Load\x12\x16.embank.v1.LoadRequest\x1a\x17.embank.v1.LoadResponse(\x01\x12\x45\n\x08Retrieve\x12\x1a.embank.v1.RetrieveRequest\x1a\x1b.embank.v1.RetrieveResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x65mbank/v1/embank.proto\x12\tembank.v1\x1a\x15\x65mbank/v1/table.proto\"O\n\x08TableRef\x12\x12\n\ntable_name\x18\x01 \x01(\t\x12\x15\n\x08table_id\x18\x02 \x01(\x05H\x00\x88\x01\x01\x12\x0b\n\x03uid\x18\x03 \x01(\x06\x42\x0b\n\t_table_id\"\xc1\x01\n\tTableInfo\x12.\n\ndefinition\x18\x01 \x01(\x0b\x32\x1a.embank.v1.TableDefinition\x12\x10\n\x08table_id\x18\x02 \x01(\x05\x12\x0b\n\x03uid\x18\x03 \x01(\x06\x12\r\n\x05slots\x18\x04 \x03(\t\x12\x0c\n\x04rows\x18\x05 \x01(\x03\x12\x11\n\x04step\x18\x06 \x01(\x03H\x00\x88\x01\x01\x12\x15\n\rskipped_steps\x18\x07 \x01(\x03\x12\x15\n\rpartial_loads\x18\x08 \x03(\tB\x07\n\x05_step\"9\n\x06Writer\x12\r\n\x05store\x18\x01 \x01(\x06\x12\x0e\n\x06number\x18\x02 \x01(\x04\x12\x10\n\x08sequence\x18\x03 \x01(\x04\"z\n\tPartition\x12\x12\n\nnum_shards\x18\x01 \x01(\x03\x12\x10\n\x08shard_id\x18\x02 \x01(\x03\x12+\n\x06layout\x18\x03 \x01(\x0e\x32\x1b.embank.v1.Partition.Layout\"\x1a\n\x06Layout\x12\x07\n\x03\x44IV\x10\x00\x12\x07\n\x03MOD\x10\x01\"\x80\x01\n\x04Rows\x12\x0b\n\x03ids\x18\x01 \x01(\x0c\x12\x12\n\nparameters\x18\x02 \x01(\x0c\x12)\n\x05slots\x18\x03 \x03(\x0b\x32\x1a.embank.v1.Rows.SlotsEntry\x1a,\n\nSlotsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\x12\n\x10GetStatusRequest\"\xaa\x03\n\x11GetStatusResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x16\n\x0euptime_seconds\x18\x02 \x01(\x03\x12\x0c\n\x04sync\x18\x03 \x01(\t\x12\x1b\n\x13memory_budget_bytes\x18\x04 \x01(\x04\x12\x13\n\x0b\x63\x61\x63he_bytes\x18\x05 \x01(\x04\x12\x18\n\x10\x64rive_free_bytes\x18\x06 \x01(\x04\x12\x32\n\x06shards\x18\x07 \x03(\x0b\x32\".embank.v1.GetStatusResponse.Shard\x12\x10\n\x08problems\x18\x08 \x03(\t\x1a\xcb\x01\n\x05Shard\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\r\n\x05\x65poch\x18\x03 \x01(\x04\x12\x0c\n\x04rows\x18\x04 \x01(\x03\x12\x10\n\x08position\x18\x05 \x01(\x04\x12\x17\n\x0fsynced_position\x18\x06 \x01(\x04\x12\x19\n\x11snapshot_position\x18\x07 \x01(\x04\x12\x15\n\rjournal_bytes\x18\x08 \x01(\x04\x12\x16\n\x0esnapshot_bytes\x18\t \x01(\x04\x12\x0f\n\x07problem\x18\n \x01(\t\"\x17\n\x15ListNamespacesRequest\"\xaf\x01\n\x16ListNamespacesResponse\x12?\n\nnamespaces\x18\x01 \x03(\x0b\x32+.embank.v1.ListNamespacesResponse.Namespace\x1aT\n\tNamespace\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06shards\x18\x02 \x01(\x05\x12\x0e\n\x06tables\x18\x03 \x01(\x05\x12\x0c\n\x04rows\x18\x04 \x01(\x03\x12\x0b\n\x03uid\x18\x05 \x01(\x06\"6\n\x14\x44ropNamespaceRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\x06\"\x17\n\x15\x44ropNamespaceResponse\"W\n\x12\x43reateTableRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12.\n\ndefinition\x18\x02 \x01(\x0b\x32\x1a.embank.v1.TableDefinition\"M\n\x14\x44\x65scribeTableRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\"\n\x05table\x18\x02 \x01(\x0b\x32\x13.embank.v1.TableRef\"&\n\x11ListTablesRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\":\n\x12ListTablesResponse\x12$\n\x06tables\x18\x01 \x03(\x0b\x32\x14.embank.v1.TableInfo\"u\n\x13SetOptimizerRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\"\n\x05table\x18\x02 \x01(\x0b\x32\x13.embank.v1.TableRef\x12\'\n\toptimizer\x18\x03 \x01(\x0b\x32\x14.embank.v1.Optimizer\"I\n\x10\x44ropTableRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\"\n\x05table\x18\x02 \x01(\x0b\x32\x13.embank.v1.TableRef\"\x13\n\x11\x44ropTableResponse\"\x92\x01\n\rLookupRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x32\n\x08\x66\x65\x61tures\x18\x02 \x03(\x0b\x32 .embank.v1.LookupRequest.Feature\x1a:\n\x07\x46\x65\x61ture\x12\"\n\x05table\x18\x01 \x01(\x0b\x32\x13.embank.v1.TableRef\x12\x0b\n\x03ids\x18\x02 \x01(\x0c\"\x1e\n\x0eLookupResponse\x12\x0c\n\x04rows\x18\x01 \x03(\x0c\"\x13\n\x11OpenWriterRequest\"\x92\x02\n\rUpdateRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x32\n\x08\x66\x65\x61tures\x18\x02 \x03(\x0b\x32 .embank.v1.UpdateRequest.Feature\x12\x11\n\x04step\x18\x03 \x01(\x03H\x00\x88\x01\x01\x12!\n\x06writer\x18\x04 \x01(\x0b\x32\x11.embank.v1.Writer\x1a{\n\x07\x46\x65\x61ture\x12\"\n\x05table\x18\x01 \x01(\x0b\x32\x13.embank.v1.TableRef\x12\x0b\n\x03ids\x18\x02 \x01(\x0c\x12\x11\n\tgradients\x18\x03 \x01(\x0c\x12\x1a\n\rlearning_rate\x18\x04 \x01(\x02H\x00\x88\x01\x01\x42\x10\n\x0e_learning_rateB\x07\n\x05_step\"\x10\n\x0eUpdateResponse\"\xf7\x01\n\x0bLoadRequest\x12-\n\x06header\x18\x01 \x01(\x0b\x32\x1d.embank.v1.LoadRequest.Header\x12\x1d\n\x04rows\x18\x02 \x01(\x0b\x32\x0f.embank.v1.Rows\x1a\x99\x01\n\x06Header\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\"\n\x05table\x18\x02 \x01(\x0b\x32\x13.embank.v1.TableRef\x12\'\n\tpartition\x18\x03 \x01(\x0b\x32\x14.embank.v1.Partition\x12\x0c\n\x04rows\x18\x04 \x01(\x03\x12!\n\x06writer\x18\x05 \x01(\x0b\x32\x11.embank.v1.Writer\"\x0e\n\x0cLoadResponse\"\xb3\x01\n\x0fRetrieveRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\"\n\x05table\x18\x02 \x01(\x0b\x32\x13.embank.v1.TableRef\x12)\n\tpartition\x18\x03 \x01(\x0b\x32\x14.embank.v1.PartitionH\x00\x12\r\n\x03ids\x18\x04 \x01(\x0cH\x00\x12\x15\n\x08\x61\x66ter_id\x18\x05 \x01(\x03H\x01\x88\x01\x01\x42\x0b\n\tselectionB\x0b\n\t_after_id\"1\n\x10RetrieveResponse\x12\x1d\n\x04rows\x18\x01 \x01(\x0b\x32\x0f.embank.v1.Rows2\x9f\x07\n\x06\x45mbank\x12\x46\n\tGetStatus\x12\x1b.embank.v1.GetStatusRequest\x1a\x1c.embank.v1.GetStatusResponse\x12U\n\x0eListNamespaces\x12 .embank.v1.ListNamespacesRequest\x1a!.embank.v1.ListNamespacesResponse\x12R\n\rDropNamespace\x12\x1f.embank.v1.DropNamespaceRequest\x1a .embank.v1.DropNamespaceResponse\x12\x42\n\x0b\x43reateTable\x12\x1d.embank.v1.CreateTableRequest\x1a\x14.embank.v1.TableInfo\x12\x46\n\rDescribeTable\x12\x1f.embank.v1.DescribeTableRequest\x1a\x14.embank.v1.TableInfo\x12I\n\nListTables\x12\x1c.embank.v1.ListTablesRequest\x1a\x1d.embank.v1.ListTablesResponse\x12\x44\n\x0cSetOptimizer\x12\x1e.embank.v1.SetOptimizerRequest\x1a\x14.embank.v1.TableInfo\x12\x46\n\tDropTable\x12\x1b.embank.v1.DropTableRequest\x1a\x1c.embank.v1.DropTableResponse\x12=\n\x06Lookup\x12\x18.embank.v1.LookupRequest\x1a\x19.embank.v1.LookupResponse\x12=\n\nOpenWriter\x12\x1c.embank.v1.OpenWriterRequest\x1a\x11.embank.v1.Writer\x12=\n\x06Update\x12\x18.embank.v1.UpdateRequest\x1a\x19.embank.v1.UpdateResponse\x12\x39\n\x04Load\x12\x16.embank.v1.LoadRequest\x1a\x17.embank.v1.LoadResponse(\x01\x12\x45\n\x08Retrieve\x12\x1a.embank.v1.RetrieveRequest\x1a\x1b.embank.v1.RetrieveResponse0\x01\x62\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'embank.v1.embank_pb2', globals())
@@ -46,51 +46,51 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _LISTNAMESPACESREQUEST._serialized_start=1100
   _LISTNAMESPACESREQUEST._serialized_end=1123
   _LISTNAMESPACESRESPONSE._serialized_start=1126
-  _LISTNAMESPACESRESPONSE._serialized_end=1288
+  _LISTNAMESPACESRESPONSE._serialized_end=1301
   _LISTNAMESPACESRESPONSE_NAMESPACE._serialized_start=1217
-  _LISTNAMESPACESRESPONSE_NAMESPACE._serialized_end=1288
-  _DROPNAMESPACEREQUEST._serialized_start=1290
-  _DROPNAMESPACEREQUEST._serialized_end=1331
-  _DROPNAMESPACERESPONSE._serialized_start=1333
-  _DROPNAMESPACERESPONSE._serialized_end=1356
-  _CREATETABLEREQUEST._serialized_start=1358
-  _CREATETABLEREQUEST._serialized_end=1445
-  _DESCRIBETABLEREQUEST._serialized_start=1447
-  _DESCRIBETABLEREQUEST._serialized_end=1524
-  _LISTTABLESREQUEST._serialized_start=1526
-  _LISTTABLESREQUEST._serialized_end=1564
-  _LISTTABLESRESPONSE._serialized_start=1566
-  _LISTTABLESRESPONSE._serialized_end=1624
-  _SETOPTIMIZERREQUEST._serialized_start=1626
-  _SETOPTIMIZERREQUEST._serialized_end=1743
-  _DROPTABLEREQUEST._serialized_start=1745
-  _DROPTABLEREQUEST._serialized_end=1818
-  _DROPTABLERESPONSE._serialized_start=1820
-  _DROPTABLERESPONSE._serialized_end=1839
-  _LOOKUPREQUEST._serialized_start=1842
-  _LOOKUPREQUEST._serialized_end=1988
-  _LOOKUPREQUEST_FEATURE._serialized_start=1930
-  _LOOKUPREQUEST_FEATURE._serialized_end=1988
-  _LOOKUPRESPONSE._serialized_start=1990
-  _LOOKUPRESPONSE._serialized_end=2020
-  _OPENWRITERREQUEST._serialized_start=2022
-  _OPENWRITERREQUEST._serialized_end=2041
-  _UPDATEREQUEST._serialized_start=2044
-  _UPDATEREQUEST._serialized_end=2318
-  _UPDATEREQUEST_FEATURE._serialized_start=2186
-  _UPDATEREQUEST_FEATURE._serialized_end=2309
-  _UPDATERESPONSE._serialized_start=2320
-  _UPDATERESPONSE._serialized_end=2336
-  _LOADREQUEST._serialized_start=2339
-  _LOADREQUEST._serialized_end=2586
-  _LOADREQUEST_HEADER._serialized_start=2433
-  _LOADREQUEST_HEADER._serialized_end=2586
-  _LOADRESPONSE._serialized_start=2588
-  _LOADRESPONSE._serialized_end=2602
-  _RETRIEVEREQUEST._serialized_start=2605
-  _RETRIEVEREQUEST._serialized_end=2784
-  _RETRIEVERESPONSE._serialized_start=2786
-  _RETRIEVERESPONSE._serialized_end=2835
-  _EMBANK._serialized_start=2838
-  _EMBANK._serialized_end=3765
+  _LISTNAMESPACESRESPONSE_NAMESPACE._serialized_end=1301
+  _DROPNAMESPACEREQUEST._serialized_start=1303
+  _DROPNAMESPACEREQUEST._serialized_end=1357
+  _DROPNAMESPACERESPONSE._serialized_start=1359
+  _DROPNAMESPACERESPONSE._serialized_end=1382
+  _CREATETABLEREQUEST._serialized_start=1384
+  _CREATETABLEREQUEST._serialized_end=1471
+  _DESCRIBETABLEREQUEST._serialized_start=1473
+  _DESCRIBETABLEREQUEST._serialized_end=1550
+  _LISTTABLESREQUEST._serialized_start=1552
+  _LISTTABLESREQUEST._serialized_end=1590
+  _LISTTABLESRESPONSE._serialized_start=1592
+  _LISTTABLESRESPONSE._serialized_end=1650
+  _SETOPTIMIZERREQUEST._serialized_start=1652
+  _SETOPTIMIZERREQUEST._serialized_end=1769
+  _DROPTABLEREQUEST._serialized_start=1771
+  _DROPTABLEREQUEST._serialized_end=1844
+  _DROPTABLERESPONSE._serialized_start=1846
+  _DROPTABLERESPONSE._serialized_end=1865
+  _LOOKUPREQUEST._serialized_start=1868
+  _LOOKUPREQUEST._serialized_end=2014
+  _LOOKUPREQUEST_FEATURE._serialized_start=1956
+  _LOOKUPREQUEST_FEATURE._serialized_end=2014
+  _LOOKUPRESPONSE._serialized_start=2016
+  _LOOKUPRESPONSE._serialized_end=2046
+  _OPENWRITERREQUEST._serialized_start=2048
+  _OPENWRITERREQUEST._serialized_end=2067
+  _UPDATEREQUEST._serialized_start=2070
+  _UPDATEREQUEST._serialized_end=2344
+  _UPDATEREQUEST_FEATURE._serialized_start=2212
+  _UPDATEREQUEST_FEATURE._serialized_end=2335
+  _UPDATERESPONSE._serialized_start=2346
+  _UPDATERESPONSE._serialized_end=2362
+  _LOADREQUEST._serialized_start=2365
+  _LOADREQUEST._serialized_end=2612
+  _LOADREQUEST_HEADER._serialized_start=2459
+  _LOADREQUEST_HEADER._serialized_end=2612
+  _LOADRESPONSE._serialized_start=2614
+  _LOADRESPONSE._serialized_end=2628
+  _RETRIEVEREQUEST._serialized_start=2631
+  _RETRIEVEREQUEST._serialized_end=2810
+  _RETRIEVERESPONSE._serialized_start=2812
+  _RETRIEVERESPONSE._serialized_end=2861
+  _EMBANK._serialized_start=2864
+  _EMBANK._serialized_end=3791
 # @@protoc_insertion_point(module_scope)

@@ -24,10 +24,12 @@ class DescribeTableRequest(_message.Message):
     def __init__(self, namespace: _Optional[str] = ..., table: _Optional[_Union[TableRef, _Mapping]] = ...) -> None: ...
 
 class DropNamespaceRequest(_message.Message):
-    __slots__ = ["namespace"]
+    __slots__ = ["namespace", "uid"]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    UID_FIELD_NUMBER: _ClassVar[int]
     namespace: str
-    def __init__(self, namespace: _Optional[str] = ...) -> None: ...
+    uid: int
+    def __init__(self, namespace: _Optional[str] = ..., uid: _Optional[int] = ...) -> None: ...
 
 class DropNamespaceResponse(_message.Message):
     __slots__ = []
@@ -99,16 +101,18 @@ class ListNamespacesRequest(_message.Message):
 class ListNamespacesResponse(_message.Message):
     __slots__ = ["namespaces"]
     class Namespace(_message.Message):
-        __slots__ = ["name", "rows", "shards", "tables"]
+        __slots__ = ["name", "rows", "shards", "tables", "uid"]
         NAME_FIELD_NUMBER: _ClassVar[int]
         ROWS_FIELD_NUMBER: _ClassVar[int]
         SHARDS_FIELD_NUMBER: _ClassVar[int]
         TABLES_FIELD_NUMBER: _ClassVar[int]
+        UID_FIELD_NUMBER: _ClassVar[int]
         name: str
         rows: int
         shards: int
         tables: int
-        def __init__(self, name: _Optional[str] = ..., shards: _Optional[int] = ..., tables: _Optional[int] = ..., rows: _Optional[int] = ...) -> None: ...
+        uid: int
+        def __init__(self, name: _Optional[str] = ..., shards: _Optional[int] = ..., tables: _Optional[int] = ..., rows: _Optional[int] = ..., uid: _Optional[int] = ...) -> None: ...
     NAMESPACES_FIELD_NUMBER: _ClassVar[int]
     namespaces: _containers.RepeatedCompositeFieldContainer[ListNamespacesResponse.Namespace]
     def __init__(self, namespaces: _Optional[_Iterable[_Union[ListNamespacesResponse.Namespace, _Mapping]]] = ...) -> None: ...
