@@ -2,3 +2,18 @@ add_library(embank_server_process STATIC support/server_process.cc)
 target_compile_definitions(embank_server_process PRIVATE EMBANK_BINARY="$<TARGET_FILE:embank>")
 target_link_libraries(embank_server_process PRIVATE embank_base)
 add_dependencies(embank_server_process embank)
+
+find_package(GTest CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+include(GoogleTest)
+
+add_executable(embank_tests
+  support/faulty_drive.cc support/test_store.cc
+  cpp/cache_test.cc cpp/client_test.cc cpp/drive_test.cc cpp/golden_test.cc cpp/journal_test.cc
+  cpp/local_db_test.cc cpp/model_test.cc cpp/store_test.cc cpp/table_test.cc)
+target_compile_options(embank_tests PRIVATE -O1 -Wno-sign-compare -Wno-dangling-else)
+target_link_libraries(embank_tests PRIVATE
+  embank_client embank_server embank_server_process
+  GTest::gmock GTest::gtest_main hwy::hwy nlohmann_json::nlohmann_json)
+gtest_discover_tests(embank_tests
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR} DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 600)

@@ -1,0 +1,179 @@
+// The C++ client against a real server process.
+
+#include "src/client/client.h"
+
+#include <cmath>
+#include <csignal>
+#include <numeric>
+#include <random>
+#include <thread>
+
+#include "src/server/memory_gate.h"
+#include "tests/support/scratch_folder.h"
+#include "tests/support/server_process.h"
+#include "tests/support/status_matchers.h"
+#include "tests/support/tables.h"
+
+namespace embank {
+namespace {
+
+using absl::StatusCode;
+using testing::Each;
+using testing::ElementsAre;
+
+class ClientTest : public testing::Test {
+ protected:
+  // Under the sanitizers, this is also where the server's leaks would show.
+  ~ClientTest() override { EXPECT_EQ(server_.Stop(SIGTERM), 0); }
+
+  std::vector<float> Lookup(const v1::TableInfo& table, const std::vector<int64_t>& ids) {
+    std::vector<float> rows(ids.size() * table.definition().dim());
+    EXPECT_OK(client_.Lookup({{{table, ids, rows}}}));
+    return rows;
+  }
+
+  ScratchFolder folder_;
+  ServerProcess server_{folder_ / "store", {"--shards=3"}};
+  Client client_ = Client::Connect(server_.address());
+};
+
+TEST_F(ClientTest, ManagesTablesAndNamespaces) {
+  const v1::TableInfo first = Must(client_.CreateTable(Counter("first", 2)));
+  const v1::TableInfo second = Must(client_.CreateTable(Counter("second", 1)));
+  EXPECT_EQ(Must(client_.OpenTable(1)).uid(), second.uid());
+  EXPECT_THAT(client_.CreateTable(Counter("first", 3)),
+              FailsWith(StatusCode::kAlreadyExists, "dim"));
+  v1::Optimizer slower = second.definition().optimizer();
+  slower.set_learning_rate(0.5);
+  ASSERT_OK(client_.SetOptimizer(second, slower));
+  ASSERT_OK(client_.Update({{{second, {{7}}, {{-1}}}}}, /*step=*/4));
+  EXPECT_THAT(Lookup(second, {7, 8}), ElementsAre(0.5, 0));
+  EXPECT_EQ(Must(client_.OpenTable("second")).step(), 4);
+
+  ASSERT_OK(client_.DropTable(first));
+  EXPECT_THAT(client_.DropTable(first), FailsWith(StatusCode::kNotFound, "'first'"));
+  EXPECT_EQ(Must(client_.ListTables()).tables_size(), 1);
+  EXPECT_EQ(Must(client_.GetStatus()).shards(2).name(), "default-00002-of-00003");
+  ASSERT_OK(client_.DropNamespace("default"));
+  EXPECT_EQ(Must(client_.ListNamespaces()).namespaces_size(), 0);
+}
+
+TEST_F(ClientTest, ASplitUpdateIsOneStepAndIsCheckedWholeFirst) {
+  constexpr int kDim = 256;
+  const auto definition = [](const std::string& name) {
+    return Definition("dim: 256 optimizer { adagrad {} } initializer { seed: 1 } name: " + name);
+  };
+  const v1::TableInfo whole = Must(client_.CreateTable(definition("'whole'")));
+  const v1::TableInfo parts = Must(client_.CreateTable(definition("'parts'")));
+  std::mt19937 random(5);
+  std::vector<int64_t> ids(12'000);
+  for (int64_t& id : ids) id = static_cast<int64_t>(random() % 9000);
+  std::vector<float> gradients(ids.size() * kDim);
+  for (float& value : gradients) value = static_cast<float>(random() % 2001) / 1000 - 1;
+
+  const float last = std::exchange(gradients.back(), NAN);
+  EXPECT_THAT(client_.Update({{{whole, ids, gradients}}}),
+              FailsWith(StatusCode::kInvalidArgument, "column 255"));
+  EXPECT_EQ(Must(client_.OpenTable("whole")).rows(), 0);
+  gradients.back() = last;
+  ASSERT_OK(client_.Update({{{whole, ids, gradients}}}));
+
+  // The same step in calls that fit one message, each with all the occurrences of its ids.
+  for (int residue = 0; residue < 8; ++residue) {
+    std::vector<int64_t> some_ids;
+    std::vector<float> some_gradients;
+    for (size_t i = 0; i < ids.size(); ++i) {
+      if (ids[i] % 8 != residue) continue;
+      some_ids.push_back(ids[i]);
+      std::copy_n(&gradients[i * kDim], kDim, std::back_inserter(some_gradients));
+    }
+    ASSERT_OK(client_.Update({{{parts, some_ids, some_gradients}}}));
+  }
+  EXPECT_TRUE(Lookup(whole, ids) == Lookup(parts, ids));
+}
+
+TEST_F(ClientTest, LoadsAndRetrievesPartitionsThroughARestart) {
+  const v1::TableInfo table = Must(client_.CreateTable(
+      Definition("name: 't' dim: 64 vocabulary_size: 100001 optimizer { adagrad {} }")));
+  v1::Partition partition;
+  partition.set_num_shards(2);
+  partition.set_shard_id(1);
+  partition.set_layout(v1::Partition::MOD);
+  std::vector<float> weights(50'000 * 64);
+  std::iota(weights.begin(), weights.end(), 0.0F);
+  EXPECT_THAT(
+      client_.Load(table, {.parameters = weights, .slots = {{"linears", weights}}}, partition),
+      FailsWith(StatusCode::kInvalidArgument, "no slot 'linears'"));
+  ASSERT_OK(client_.Load(table, {.parameters = weights}, partition));
+
+  std::vector<float> retrieved;
+  ASSERT_OK(client_.Retrieve(table, partition, [&](const RowsView& rows) {
+    EXPECT_EQ(rows.ids[0], 1 + 2 * retrieved.size() / 64);
+    EXPECT_EQ(rows.slots.at("accumulators")[0], 0.1F);
+    if (retrieved.empty()) {
+      server_.Stop(SIGKILL);
+      server_.Start();
+    }
+    retrieved.insert(retrieved.end(), rows.parameters.begin(), rows.parameters.end());
+    return absl::OkStatus();
+  }));
+  EXPECT_TRUE(retrieved == weights);
+  EXPECT_THAT(client_.RetrieveIds(table, {{3, 1}},
+                                  [](const RowsView& rows) {
+                                    EXPECT_EQ(rows.parameters[0], 64);
+                                    return absl::UnavailableError("enough");
+                                  }),
+              FailsWith(StatusCode::kUnavailable, "enough"));
+}
+
+TEST_F(ClientTest, UpdatesAreAppliedOnceThroughKills) {
+  const v1::TableInfo table = Must(client_.CreateTable(Counter("t", 1)));
+  std::vector<int64_t> ids(64);
+  std::iota(ids.begin(), ids.end(), 0);
+  const std::vector<float> gradients(ids.size(), -1);
+  std::atomic<int> acknowledged = 0;
+  {
+    const auto write = [&](const std::stop_token& stop) {
+      while (!stop.stop_requested()) {
+        EXPECT_OK(client_.Update({{{table, ids, gradients}}}));
+        ++acknowledged;
+        acknowledged.notify_all();
+      }
+    };
+    const std::array writers = {std::jthread(write), std::jthread(write), std::jthread(write)};
+    for (int kill = 0; kill < 5; ++kill) {
+      for (int i = 0; i < 20; ++i) acknowledged.wait(acknowledged);
+      server_.Stop(SIGKILL);
+      server_.Start();
+    }
+  }
+  EXPECT_THAT(Lookup(table, ids), Each(acknowledged.load()));
+}
+
+TEST_F(ClientTest, GivesUpAtItsTimeoutAndSaysWhatMayHaveHappened) {
+  const v1::TableInfo table = Must(client_.CreateTable(Counter("t", 1)));
+  const Client hasty = Client::Connect(server_.address(), {.timeout = absl::Seconds(2)});
+  ASSERT_OK(hasty.Update({{{table, {{1}}, {{1}}}}}));
+  server_.Stop(SIGKILL);
+  EXPECT_THAT(hasty.Update({{{table, {{1}}, {{1}}}}}),
+              FailsWith(StatusCode::kUnavailable, "may have reached some shards"));
+  server_.Start();
+}
+
+TEST(MemoryGateTest, AdmitsWhatFitsAndRunsAnOversizedCallAlone) {
+  MemoryGate gate(100);
+  auto first = Must(gate.Reserve(60, absl::InfiniteFuture()));
+  EXPECT_THAT(gate.Reserve(41, absl::InfinitePast()),
+              FailsWith(StatusCode::kUnavailable, "memory"));
+  EXPECT_OK(gate.Reserve(40, absl::InfinitePast()));
+  std::jthread oversized([&] {
+    const auto all = Must(gate.Reserve(1000, absl::InfiniteFuture()));
+    EXPECT_EQ(gate.used_bytes(), 100);
+  });
+  first.Release();
+  oversized.join();
+  EXPECT_EQ(gate.used_bytes(), 0);
+}
+
+}  // namespace
+}  // namespace embank

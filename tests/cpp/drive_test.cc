@@ -1,0 +1,109 @@
+// One suite for every kind of Drive, and for the catalog and envelopes that stand on it.
+
+#include "storage/drive.h"
+
+#include "storage/checksum.h"
+#include "storage/drive_catalog.h"
+#include "storage/envelope.h"
+#include "storage/folder_drive.h"
+#include "storage/local_file.h"
+#include "tests/support/faulty_drive.h"
+#include "tests/support/scratch_folder.h"
+#include "tests/support/status_matchers.h"
+
+namespace embank {
+namespace {
+
+using absl::StatusCode;
+using testing::ElementsAre;
+using testing::IsEmpty;
+
+class DriveTest : public testing::TestWithParam<std::string> {
+ protected:
+  ScratchFolder folder_;
+  std::unique_ptr<Drive> drive_ =
+      GetParam() == "folder" ? NewFolderDrive(folder_ / "drive") : std::make_unique<FaultyDrive>();
+};
+
+INSTANTIATE_TEST_SUITE_P(Kinds, DriveTest, testing::Values("folder", "memory"),
+                         [](const auto& kind) { return kind.param; });
+
+TEST_P(DriveTest, AppendsAnyNumberOfPartsAndReadsRanges) {
+  const auto writer = Must(drive_->Create("a/b/file"));
+  ASSERT_OK(writer->Append(std::vector<absl::string_view>(3000, "xy")));
+  ASSERT_OK(writer->Append({{"", "end"}}));
+  ASSERT_OK(writer->Sync());
+  const auto reader = Must(drive_->Open("a/b/file"));
+  EXPECT_EQ(reader->size(), 6003);
+  std::string bytes(4, '\0');
+  ASSERT_OK(reader->Read(5999, bytes));
+  EXPECT_EQ(bytes, "yend");
+  EXPECT_THAT(reader->Read(6000, bytes), FailsWith(StatusCode::kOutOfRange, ""));
+}
+
+TEST_P(DriveTest, PutsListsAndRemoves) {
+  for (const char* path : {"d/2", "d/1", "d/sub/3", "dd"}) ASSERT_OK(drive_->Put(path, "old"));
+  ASSERT_OK(drive_->Put("d/1", "new"));
+  EXPECT_EQ(Must(drive_->Get("d/1")), "new");
+  EXPECT_THAT(Must(drive_->List("d")), ElementsAre("1", "2", "sub"));
+  ASSERT_OK(drive_->Remove("d"));
+  ASSERT_OK(drive_->Remove("d/sub/never"));
+  EXPECT_THAT(Must(drive_->List("d")), IsEmpty());
+  EXPECT_THAT(Must(drive_->List("")), ElementsAre("dd"));
+  EXPECT_THAT(drive_->Get("d/1"), FailsWith(StatusCode::kNotFound, "d/1"));
+  ASSERT_OK(drive_->Put("d/sub/3", "again"));
+}
+
+TEST_P(DriveTest, UploadsOutliveAndNeverChangeTheLocalFile) {
+  const auto write = [&](const std::string& name, absl::string_view contents) {
+    ASSERT_OK(Must(CreateLocalFile(folder_ / name))->Append({{contents}}));
+  };
+  write("first", "one");
+  write("second", "another");
+  ASSERT_OK(drive_->Upload(folder_ / "first", "files/x"));
+  ASSERT_OK(drive_->Upload(folder_ / "second", "files/x"));
+  EXPECT_EQ(Must(OpenLocalFile(folder_ / "first"))->size(), 3);
+  write("second", "");
+  ASSERT_OK(drive_->Download("files/x", folder_ / "back"));
+  EXPECT_EQ(Must(NewFolderDrive(folder_ / "")->Get("back")), "another");
+}
+
+TEST_P(DriveTest, CatalogCommitsAllOrNothingAndSurvivesReopening) {
+  auto catalog = Must(OpenDriveCatalog(*drive_));
+  const uint64_t first = Must(catalog->Commit(
+      {.expected_revisions = {{"a/1", 0}}, .puts = {{"a/1", "x"}, {"a/2", "y"}, {"b", "z"}}}));
+  EXPECT_THAT(catalog->Commit({.expected_revisions = {{"a/1", 0}}, .puts = {{"c", ""}}}),
+              FailsWith(StatusCode::kAborted, "a/1"));
+  EXPECT_EQ(Must(catalog->List("a/")).size(), 2);
+  const uint64_t second = Must(catalog->Commit({.expected_revisions = {{"a/1", first}},
+                                                .erased_keys = {"b"},
+                                                .erased_prefixes = {"a/"},
+                                                .puts = {{"a/3", "w"}}}));
+  EXPECT_GT(second, first);
+
+  catalog = Must(OpenDriveCatalog(*drive_));
+  const std::vector<Catalog::Entry> all = Must(catalog->List(""));
+  ASSERT_EQ(all.size(), 1);
+  EXPECT_EQ(std::tie(all[0].key, all[0].value, all[0].revision), std::tuple("a/3", "w", second));
+  EXPECT_EQ(Must(catalog->Get("b")).revision, 0);
+}
+
+TEST(ChecksumTest, IsStandardCrc32c) {
+  EXPECT_EQ(Crc32c("123456789"), 0xe3069283);
+  EXPECT_EQ(Crc32c("6789", Crc32c("12345")), 0xe3069283);
+}
+
+TEST(EnvelopeTest, NoticesEveryFlippedBitAndEveryTruncation) {
+  const std::string sealed = Seal("EMBKTEST", "payload");
+  EXPECT_EQ(Must(Unseal("EMBKTEST", sealed, "file")), "payload");
+  for (size_t bit = 0; bit < 8 * sealed.size(); ++bit) {
+    std::string damaged = sealed;
+    damaged[bit / 8] ^= 1 << bit % 8;
+    EXPECT_THAT(Unseal("EMBKTEST", damaged, "file").status().ToString(),
+                testing::HasSubstr("damaged"));
+    EXPECT_FALSE(Unseal("EMBKTEST", sealed.substr(0, bit / 8), "file").ok());
+  }
+}
+
+}  // namespace
+}  // namespace embank

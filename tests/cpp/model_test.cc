@@ -1,0 +1,285 @@
+// Seeded random operations on a store and on a plain map, which must agree bit for bit through
+// tiny caches, snapshots, faults, crashes and losses of power. EMBANK_SEEDS runs more of them.
+
+#include <cstdlib>
+#include <filesystem>
+#include <limits>
+#include <random>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "tests/support/status_matchers.h"
+#include "tests/support/tables.h"
+#include "tests/support/test_store.h"
+
+namespace embank {
+namespace {
+
+// A table as the promises describe it.
+struct PlainTable {
+  v1::TableDefinition definition;
+  std::shared_ptr<const Table> table = Must(Table::Make(0, definition));
+  TestStore::Rows rows;
+  std::optional<int64_t> step;
+  int64_t skipped_steps = 0;
+
+  std::vector<float> Row(int64_t id) const {
+    if (rows.contains(id)) return rows.at(id);
+    std::vector<float> row(table->floats_per_row());
+    table->Initialize(id, row);
+    return row;
+  }
+
+  void Update(const std::vector<int64_t>& ids, const std::vector<float>& gradients, float rate) {
+    const size_t dim = table->dim();
+    std::vector<std::pair<int64_t, std::vector<float>>> steps;
+    std::map<int64_t, size_t> places;
+    for (size_t i = 0; i < ids.size(); ++i) {
+      const float* gradient = &gradients[i * dim];
+      if (table->rule().sum_duplicates && places.contains(ids[i])) {
+        for (size_t k = 0; k < dim; ++k) steps[places[ids[i]]].second[k] += gradient[k];
+      } else {
+        places[ids[i]] = steps.size();
+        steps.emplace_back(ids[i], std::vector(gradient, gradient + dim));
+      }
+    }
+    Stepper stepper(table->rule(), dim, rate);
+    for (const auto& [id, gradient] : steps) {
+      const std::span<const float> after = stepper.Step(gradient.data(), Row(id).data());
+      if (after.empty()) {
+        ++skipped_steps;
+      } else {
+        rows[id].assign(after.begin(), after.end());
+      }
+    }
+  }
+};
+
+StoreOptions OptionsFor(int seed) {
+  StoreOptions options;
+  options.shards = std::array{1, 3, 8}[seed % 3];
+  options.sync = seed % 2 == 0 ? SyncMode::kAlways : SyncMode::kInterval;
+  options.memory.row_cache_bytes =
+      std::array{128 * kKiB, kMiB, 2 * kMiB, 64 * kMiB, kMiB}[seed % 5];
+  options.memory.block_cache_bytes = 64 * kKiB;
+  options.policy.journal_floor_bytes = 128 * kKiB;
+  return options;
+}
+
+class ModelTest : public testing::TestWithParam<int> {
+ protected:
+  uint64_t Below(uint64_t bound) { return random_() % bound; }
+  bool Chance(int percent) { return std::cmp_less(Below(100), percent); }
+  bool SyncsAlways() const { return OptionsFor(GetParam()).sync == SyncMode::kAlways; }
+
+  PlainTable& AnyTable() { return std::next(model_.begin(), Below(model_.size()))->second; }
+
+  std::vector<int64_t> Ids(const PlainTable& plain) {
+    using Limits = std::numeric_limits<int64_t>;
+    std::vector<int64_t> ids(Below(Chance(20) ? 1500 : 40));
+    for (int64_t& id : ids) {
+      id = static_cast<int64_t>(Below(Chance(30) ? 20 : 3000));
+      if (plain.table->vocabulary_size()) continue;
+      id = Chance(1) ? (Chance(50) ? Limits::min() : Limits::max()) : (id - 1000) * 0x100000007;
+    }
+    return ids;
+  }
+
+  std::vector<float> Values(size_t count) {
+    std::vector<float> values(count);
+    for (float& value : values) value = static_cast<float>(Below(2001)) / 1000 - 1;
+    return values;
+  }
+
+  v1::Writer NextRequest() {
+    v1::Writer& writer = writers_[Below(writers_.size())];
+    if (writer.number() == 0) writer = store_->OpenWriter();
+    writer.set_sequence(writer.sequence() + 1);
+    return writer;
+  }
+
+  void Crash() {
+    store_.Kill();
+    // Only this mode promises to keep what is acknowledged through a loss of power.
+    if (SyncsAlways() && Chance(60)) store_.drive().LosePower();
+    if (Chance(20)) std::filesystem::remove_all(store_.work_folder());
+    if (Chance(20)) {
+      store_.drive().DieAfter(static_cast<int>(Below(20)));
+      store_.Open().IgnoreError();
+      store_.Kill();
+    }
+    ASSERT_OK(store_.Open());
+  }
+
+  // Repeats a call until it is acknowledged, as a client would, while the drive may be failing.
+  void UntilAcknowledged(absl::FunctionRef<absl::Status()> call) {
+    FaultyDrive& drive = store_.drive();
+    if (Chance(15)) drive.SetFaults({.writes = 0.15, .syncs = SyncsAlways() ? 0.15 : 0});
+    if (Chance(6)) drive.DieAfter(static_cast<int>(Below(12)));
+    for (int attempt = 0;; ++attempt) {
+      const absl::Status status = call();
+      if (Chance(10)) AnyShard().Snapshot().IgnoreError();
+      drive.SetFaults({});
+      if (drive.dead() || (!status.ok() && Chance(20))) {
+        Crash();
+      } else {
+        drive.Revive();
+      }
+      // Sometimes the acknowledgement is lost on its way.
+      if (status.ok() && Chance(90)) return;
+      ASSERT_LT(attempt, 20) << status;
+      for (const auto& shard : store_->shards()) {
+        if (shard->report().journal.broken) shard->Snapshot().IgnoreError();
+      }
+    }
+  }
+
+  Shard& AnyShard() { return *store_->shards()[Below(store_->shards().size())]; }
+
+  void Create() {
+    v1::TableDefinition definition = Definition(absl::StrCat(
+        "optimizer { learning_rate: 0.1 sum_duplicates: ", Chance(75) ? "true " : "false ",
+        std::array{"sgd {}", "adagrad {}", "ftrl { l1_regularization_strength: 0.1 }"}[Below(3)],
+        "}"));
+    definition.set_name(absl::StrCat("table", Below(4)));
+    definition.set_dim(std::array{1, 5, 16, 67}[Below(4)]);
+    if (Chance(30)) definition.set_vocabulary_size(3000);
+    if (model_.contains(definition.name())) Drop(definition.name());
+    const auto create = [&] { return store_->CreateTable("", definition).status(); };
+    if (store_->namespaces().empty()) ASSERT_OK(create());
+    UntilAcknowledged(create);
+    model_.emplace(definition.name(), PlainTable{definition});
+  }
+
+  void Drop(const std::string& name) {
+    UntilAcknowledged([&] {
+      const absl::Status dropped = store_.space()->DropTable(Named(name));
+      return absl::IsNotFound(dropped) ? absl::OkStatus() : dropped;
+    });
+    model_.erase(name);
+  }
+
+  void SetOptimizer() {
+    PlainTable& plain = AnyTable();
+    v1::Optimizer& optimizer = *plain.definition.mutable_optimizer();
+    optimizer.set_weight_decay_factor(static_cast<float>(Below(10)) / 100);
+    optimizer.set_learning_rate(static_cast<float>(1 + Below(10)) / 50);
+    plain.table = Must(Table::Make(0, plain.definition));
+    UntilAcknowledged([&] {
+      return store_.space()->SetOptimizer(Named(plain.table->name()), optimizer).status();
+    });
+  }
+
+  void Update() {
+    v1::UpdateRequest request;
+    *request.mutable_writer() = NextRequest();
+    if (Chance(50)) request.set_step(static_cast<int64_t>(Below(1000)));
+    for (auto& [name, plain] : model_) {
+      if (Chance(40)) continue;
+      const bool own_rate = Chance(30);
+      std::vector<int64_t> all_ids;
+      std::vector<float> all_gradients;
+      for (uint64_t features = 1 + Below(2); features > 0; --features) {
+        const std::vector<int64_t> ids = Ids(plain);
+        std::vector<float> gradients = Values(ids.size() * plain.table->dim());
+        if (!ids.empty() && Chance(10)) gradients[Below(gradients.size())] = 1e30F;
+        AddFeature(request, name, ids, gradients);
+        if (own_rate) request.mutable_features()->rbegin()->set_learning_rate(0.03F);
+        all_ids.insert(all_ids.end(), ids.begin(), ids.end());
+        all_gradients.insert(all_gradients.end(), gradients.begin(), gradients.end());
+      }
+      plain.Update(all_ids, all_gradients, own_rate ? 0.03F : plain.table->rule().learning_rate);
+      if (request.has_step()) plain.step = std::max(plain.step.value_or(0), request.step());
+    }
+    UntilAcknowledged([&] { return store_.Update(request); });
+  }
+
+  void Load() {
+    PlainTable& plain = AnyTable();
+    const std::vector<int64_t> ids = Ids(plain);
+    const size_t dim = plain.table->dim();
+    v1::LoadRequest request;
+    *request.mutable_header()->mutable_table() = Named(plain.table->name());
+    *request.mutable_header()->mutable_writer() = NextRequest();
+    request.mutable_header()->set_rows(std::ssize(ids));
+    v1::Rows& rows = *request.mutable_rows();
+    rows.set_ids(std::string(AsBytes(ids)));
+    for (const int64_t id : ids) {
+      std::vector<float>& row = plain.rows[id] = Values(plain.table->floats_per_row());
+      rows.mutable_parameters()->append(std::string(AsBytes(std::span(row).first(dim))));
+      for (size_t k = 1; const char* slot : plain.table->rule().slots()) {
+        const std::span<float> values = std::span(row).subspan(k++ * dim, dim);
+        for (float& value : values) value = std::abs(value);
+        (*rows.mutable_slots())[slot].append(std::string(AsBytes(values)));
+      }
+    }
+    UntilAcknowledged([&] { return store_.Load(request); });
+  }
+
+  void CheckLookup() {
+    const PlainTable& plain = AnyTable();
+    const std::vector<int64_t> ids = Ids(plain);
+    std::vector<float> expected;
+    for (const int64_t id : ids) {
+      std::copy_n(plain.Row(id).begin(), plain.table->dim(), std::back_inserter(expected));
+    }
+    ASSERT_TRUE(AsBytes(Must(store_.Lookup(plain.table->name(), ids))) == AsBytes(expected));
+  }
+
+  void CheckWhole(const PlainTable& plain) {
+    const v1::TableInfo info = store_.Describe(plain.table->name());
+    ASSERT_EQ(info.rows(), plain.rows.size());
+    ASSERT_EQ(info.skipped_steps(), plain.skipped_steps);
+    ASSERT_EQ(info.has_step() ? std::optional(info.step()) : std::nullopt, plain.step);
+    ASSERT_EQ(info.partial_loads_size(), 0);
+    const TestStore::Rows rows = store_.Retrieve(plain.table->name());
+    ASSERT_EQ(rows.size(), plain.table->vocabulary_size().value_or(plain.rows.size()));
+    for (const auto& [id, row] : rows) ASSERT_TRUE(AsBytes(row) == AsBytes(plain.Row(id))) << id;
+  }
+
+  std::mt19937_64 random_{static_cast<uint64_t>(GetParam())};
+  TestStore store_{OptionsFor(GetParam()), static_cast<uint64_t>(GetParam())};
+  std::map<std::string, PlainTable> model_;
+  std::array<v1::Writer, 3> writers_;
+};
+
+int Seeds() {
+  const char* text = std::getenv("EMBANK_SEEDS");
+  int seeds = 0;
+  return text != nullptr && absl::SimpleAtoi(text, &seeds) ? seeds : 12;
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, ModelTest, testing::Range(0, Seeds()));
+
+TEST_P(ModelTest, StoreAgreesWithAPlainMap) {
+  for (int i = 0; i < 3; ++i) Create();
+  for (int operation = 0; operation < 150 && !HasFatalFailure(); ++operation) {
+    SCOPED_TRACE(absl::StrCat("operation ", operation));
+    const uint64_t kind = Below(100);
+    if (kind < 45) {
+      Update();
+    } else if (kind < 72) {
+      CheckLookup();
+    } else if (kind < 80) {
+      Load();
+    } else if (kind < 85) {
+      CheckWhole(AnyTable());
+    } else if (kind < 90) {
+      ASSERT_OK(Chance(50) ? AnyShard().Snapshot() : AnyShard().WriteBack());
+    } else if (kind < 93) {
+      SetOptimizer();
+    } else if (kind < 95) {
+      Create();
+    } else if (kind < 96) {
+      ASSERT_OK(AnyShard().Reclaim());
+    } else {
+      if (Chance(30)) ASSERT_OK(store_->Shutdown());
+      Crash();
+    }
+  }
+  Crash();
+  for (const auto& [name, plain] : model_) CheckWhole(plain);
+}
+
+}  // namespace
+}  // namespace embank

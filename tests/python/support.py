@@ -1,0 +1,75 @@
+"""Helpers that several test files share."""
+
+import subprocess
+import time
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import grpc
+import numpy as np
+from prometheus_client.parser import text_string_to_metric_families
+
+import embank
+from embank.server import _find
+
+BINARY = _find(None)
+FREE_PORTS = ["--listen=127.0.0.1:0", "--metrics=127.0.0.1:0"]
+
+
+def counter(client, name="t", dim=1, **options):
+    """A table in which each gradient of -1 adds exactly 1, so that a row counts its updates."""
+    return client.create_table(
+        name, dim, optimizer=embank.SGD(1), initializer=embank.Zeros(), **options
+    )
+
+
+def increment(table, ids):
+    table.update(ids, np.full((len(ids), table.dim), -1, np.float32))
+
+
+def assert_same_state(actual, expected):
+    assert list(actual) == list(expected)
+    for name in expected:
+        assert actual[name].shape == expected[name].shape
+        assert actual[name].tobytes() == expected[name].tobytes(), name
+
+
+def run(*arguments, **options):
+    options.setdefault("stdin", subprocess.DEVNULL)
+    return subprocess.run([BINARY, *arguments], capture_output=True, text=True, **options)
+
+
+def channel_to(address):
+    """What a program without our client would use."""
+    return grpc.insecure_channel(address, options=[("grpc.enable_http_proxy", 0)])
+
+
+def http_get(server, path):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with opener.open(f"http://{server.metrics_address}{path}") as response:
+            return response.status, response.read().decode()
+    except urllib.error.HTTPError as error:
+        return error.code, error.read().decode()
+
+
+def metric(server, name, **labels):
+    """The sum of the samples that have these labels; None if there is none."""
+    values = [
+        sample.value
+        for family in text_string_to_metric_families(http_get(server, "/metrics")[1])
+        for sample in family.samples
+        if sample.name == name and labels.items() <= sample.labels.items()
+    ]
+    return sum(values) if values else None
+
+
+def eventually(condition):
+    """Waits for background work. pytest's timeout ends a wait that is in vain."""
+    while not condition():
+        time.sleep(0.02)
+
+
+def contents_of(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}

@@ -1,0 +1,206 @@
+"""Real processes that are killed, stopped and starved of disk. EMBANK_KILLS sets the kills."""
+
+import contextlib
+import multiprocessing
+import os
+import random
+import shutil
+import signal
+import subprocess
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import embank
+from support import BINARY, assert_same_state, counter, eventually, increment, metric, run
+
+KILLS = int(os.environ.get("EMBANK_KILLS", "6"))
+ROWS = 60_000
+DIM = 64
+
+
+def batch(seed, step):
+    random = np.random.default_rng([seed, step])
+    return random.integers(0, ROWS, 300), random.normal(size=(300, DIM))
+
+
+def own_table(client, seed):
+    optimizer = embank.FTRL(0.1) if seed % 2 else embank.Adagrad(0.1)
+    return client.create_table(f"own{seed}", DIM, optimizer=optimizer)
+
+
+def write(address, seed, stop, acknowledged):
+    """Counts in a table that all writers share, and trains one of its own, in the same calls."""
+    with embank.connect(address, timeout=300) as client:
+        while not stop.is_set():
+            step = acknowledged[seed]
+            ids, gradients = batch(seed, step)
+            ones = np.ones((len(ids), DIM))
+            client.update({"shared": (ids, -ones), f"own{seed}": (ids, gradients)}, step=step)
+            acknowledged[seed] += 1
+
+
+@pytest.mark.timeout(600 + 20 * KILLS)
+@pytest.mark.parametrize("sync", ["interval", "always"])
+def test_no_acknowledged_update_is_lost_or_doubled(tmp_path, sync):
+    chance = random.Random(sync)
+    spawn = multiprocessing.get_context("spawn")
+    stop, acknowledged = spawn.Event(), spawn.Array("q", 4, lock=False)
+    store = tmp_path / "store"
+    # Far less memory than the tables take, so that kills also fall into write-backs.
+    with (
+        embank.serve(store, memory="32MiB", shards=4, sync=sync) as server,
+        embank.connect(server.address) as client,
+    ):
+        shared = counter(client, "shared", DIM)
+        own = [own_table(client, seed) for seed in range(4)]
+        writers = [
+            spawn.Process(target=write, args=(server.address, n, stop, acknowledged), daemon=True)
+            for n in range(4)
+        ]
+        for writer in writers:
+            writer.start()
+        for _ in range(KILLS):
+            before = list(acknowledged)
+            while any(now == then for now, then in zip(acknowledged, before, strict=True)):
+                assert all(writer.is_alive() for writer in writers)
+                time.sleep(0.01)
+            time.sleep(chance.uniform(0, 0.4))
+            server.kill()
+            if chance.random() < 0.2:
+                shutil.rmtree(store / "work")
+            if chance.random() < 0.3:
+                flags = [f"--listen={server.address}", "--metrics=127.0.0.1:0", f"--sync={sync}"]
+                command = [BINARY, "serve", f"--data={store}", "--memory=32MiB", *flags]
+                with subprocess.Popen(command) as recovering:
+                    time.sleep(chance.uniform(0, 0.5))
+                    recovering.kill()
+            server.restart()
+        stop.set()
+        for writer in writers:
+            writer.join()
+            assert writer.exitcode == 0
+        print(f"{sum(acknowledged)} updates acknowledged through {KILLS} kills")
+
+        expected = np.zeros(ROWS)
+        with embank.serve(tmp_path / "calm", shards=1) as calm, embank.connect(calm.address) as to:
+            for seed, steps in enumerate(acknowledged):
+                undisturbed = own_table(to, seed)
+                for step in range(steps):
+                    ids, gradients = batch(seed, step)
+                    undisturbed.update(ids, gradients)
+                    np.add.at(expected, ids, 1)
+                assert_same_state(own[seed].retrieve(), undisturbed.retrieve())
+        assert (shared.lookup(np.arange(ROWS)) == expected[:, None]).all()
+        assert shared.size() == np.count_nonzero(expected)
+
+
+def test_sigterm_finishes_calls_and_leaves_nothing_to_replay(tmp_path):
+    with embank.serve(tmp_path) as server, embank.connect(server.address) as client:
+        table = counter(client, dim=DIM)
+        ids = np.arange(5000)
+        with ThreadPoolExecutor(3) as pool:
+            calls = [pool.submit(increment, table, ids) for _ in range(100)]
+            calls[10].result()
+            assert server.stop() == 0
+            journal = [path.stat().st_size for path in tmp_path.glob("drive/*/*/journal/*")]
+            server.restart()
+        assert max(journal) < 100
+        assert [call.exception() for call in calls] == [None] * 100
+        assert (table.lookup(ids) == 100).all()
+
+
+def test_a_load_is_carried_through_a_kill(tmp_path):
+    with embank.serve(tmp_path) as server, embank.connect(server.address) as client:
+        table = counter(client, dim=DIM, vocabulary_size=400_000)
+        rows = np.random.default_rng(1).random((400_000, DIM), np.float32)
+        loader = threading.Thread(target=table.load, args=[rows])
+        loader.start()
+        eventually(table.size)
+        server.kill()
+        server.restart()
+        loader.join()
+        assert table.describe().partial_loads == ()
+        assert np.array_equal(table.retrieve()["parameters"], rows)
+
+
+def test_a_frozen_server_ends_a_call_at_its_timeout(tmp_path):
+    with embank.serve(tmp_path) as server, embank.connect(server.address, timeout=3) as client:
+        table = counter(client)
+        increment(table, [1])
+        os.kill(server.pid, signal.SIGSTOP)
+        try:
+            with pytest.raises(embank.Unavailable, match="may have reached some shards"):
+                increment(table, [2])
+        finally:
+            os.kill(server.pid, signal.SIGCONT)
+        increment(table, [1])
+        assert table.lookup(1) == 2
+
+
+def test_a_client_carries_on_with_a_new_store_at_the_same_address(tmp_path):
+    with embank.serve(tmp_path / "store") as server, embank.connect(server.address) as old:
+        increment(counter(old), [1])
+        server.stop()
+        shutil.rmtree(tmp_path / "store")
+        server.restart()
+        with embank.connect(server.address) as new:
+            for _ in range(3):
+                increment(counter(new), [1])
+        increment(counter(old), [1])
+        assert old.table("t").lookup(1) == 4
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    """A real filesystem of 96 MiB."""
+    mount = ["mount", "-t", "tmpfs", "-o", "size=96m", "embank-test", tmp_path]
+    if subprocess.run(mount, capture_output=True).returncode != 0:
+        pytest.skip("mounting a small filesystem needs root")
+    yield tmp_path
+    subprocess.run(["umount", "--lazy", tmp_path], check=True)
+
+
+def fill(path):
+    with pytest.raises(OSError, match="No space left"):
+        path.write_bytes(bytes(96 * 2**20))
+
+
+def test_a_full_disk_refuses_updates_serves_lookups_and_recovers(small_disk):
+    with (
+        embank.serve(small_disk / "store", memory="16MiB") as server,
+        embank.connect(server.address) as client,
+    ):
+        table = counter(client, dim=DIM)
+        ids = np.arange(50_000)  # More than the cache holds.
+        for done in (1, 2):
+            increment(table, ids)
+            fill(small_disk / "filler")
+            with pytest.raises(embank.ResourceExhausted, match=r"disk is full.*free some space"):
+                increment(table, ids[:10])
+            # A snapshot is due on a low disk, so RocksDB's own writes meet the error too.
+            eventually(lambda: metric(server, "embank_snapshot_failures_total") > 0)
+            assert (table.lookup(ids) == done).all()
+            assert (table.retrieve()["parameters"] == done).all()
+            assert run("status", "--check", "--server", server.address).returncode == 1
+
+            (small_disk / "filler").unlink()
+            eventually(lambda: run("status", "--check", "--server", server.address).returncode == 0)
+        increment(table, ids)
+        server.kill()
+        server.restart()
+        assert (table.lookup(ids) == 3).all()
+
+
+def test_a_disk_smaller_than_the_journal_floor_is_not_filled_by_the_journal(small_disk):
+    with embank.serve(small_disk / "store") as server, embank.connect(server.address) as client:
+        table = counter(client, dim=DIM)
+        done = 0
+        while done < 600:  # 150 MiB of records.
+            with contextlib.suppress(embank.ResourceExhausted):
+                increment(table, np.arange(1000))
+                done += 1
+        assert (table.lookup(np.arange(1000)) == done).all()

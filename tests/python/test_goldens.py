@@ -1,0 +1,89 @@
+"""TensorFlow's own outputs, through a real server."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import embank
+
+GOLDEN = Path(__file__).parent.parent / "golden"
+OPTIMIZER_FILES = sorted((GOLDEN / "optimizers").glob("*.json"))
+
+
+def optimizer_of(golden):
+    options = {"sum_duplicates": golden["gradient_accumulation"]}
+    if clip := golden["clip"]:
+        low, high = clip["weight"]
+        options |= {"clipvalue": clip["gradient"], "clip_weight_min": low, "clip_weight_max": high}
+    hyper = golden["hyper"]
+    if golden["optimizer"] == "sgd":
+        return embank.SGD(**options)
+    if golden["optimizer"] == "adagrad":
+        return embank.Adagrad(epsilon=hyper["epsilon"], **options)
+    return embank.FTRL(
+        learning_rate_power=hyper["lr_power"],
+        l1_regularization_strength=hyper["l1"],
+        l2_regularization_strength=hyper["l2"],
+        l2_shrinkage_regularization_strength=hyper["l2_shrinkage"],
+        beta=hyper["beta"],
+        multiply_linear_by_learning_rate=hyper["multiply_linear_by_lr"],
+        **options,
+    )
+
+
+def test_all_optimizer_files_are_there():
+    assert len(OPTIMIZER_FILES) == 25
+
+
+@pytest.mark.parametrize("path", OPTIMIZER_FILES, ids=lambda path: path.stem)
+def test_optimizer(client, path):
+    golden = json.loads(path.read_text())
+    nans = 0
+    for number, case in enumerate(golden["cases"]):
+        table = client.create_table(
+            f"case{number}", case["dim"], vocabulary_size=case["rows"], optimizer=optimizer_of(golden)
+        )
+        table.load(**case["initial"])
+        for step in case["steps"]:
+            table.update(step["ids"], step["gradients"], learning_rate=step["learning_rate"])
+            state = table.retrieve()
+            for name, values in step["after"].items():
+                expected = np.array(values, np.float32)
+                known = np.isfinite(expected)
+                nans += np.count_nonzero(~known)
+                assert np.isfinite(state[name]).all()
+                np.testing.assert_allclose(state[name][known], expected[known], 1e-5, 1e-5)
+    assert (nans > 0) == path.stem.endswith("_nan")
+
+
+@pytest.mark.parametrize("layout", ["div", "mod"])
+def test_row_partitions(client, layout):
+    cases = json.loads((GOLDEN / "row_partitions.json").read_text())["cases"]
+    for number, case in enumerate(cases):
+        table = client.create_table(f"case{number}", 2, vocabulary_size=case["vocabulary_size"])
+        parts = [
+            {"num_shards": case["num_shards"], "shard_id": shard, "layout": layout}
+            for shard in range(case["num_shards"])
+        ]
+        for shard, size in enumerate(case["shard_sizes"]):
+            table.load([[shard, row] for row in range(size)], **parts[shard])
+        assert table.lookup(range(case["vocabulary_size"])).tolist() == case[layout]
+        for shard, size in enumerate(case["shard_sizes"]):
+            state = table.retrieve(**parts[shard])
+            assert [case[layout][i] for i in state["ids"]] == [[shard, r] for r in range(size)]
+            assert state["parameters"].tolist() == [[shard, r] for r in range(size)]
+
+
+def test_a_seed_gives_tensorflows_stateless_values(client):
+    case = json.loads((GOLDEN / "stateless_random.json").read_text())["cases"][0]
+    assert case["seed"] == [0, 0]
+    rows, dim = case["shape"]
+    for name, initializer in [
+        ("uniform", embank.Uniform(0, 1, seed=0)),
+        ("normal", embank.Normal(1, seed=0)),
+        ("truncated_normal", embank.TruncatedNormal(1, seed=0)),
+    ]:
+        table = client.create_table(name, dim, initializer=initializer)
+        np.testing.assert_allclose(table.lookup(range(rows)), case[name], atol=1e-5)

@@ -1,0 +1,72 @@
+"""Peak memory stays under 1.1 times --memory plus 100 MiB. EMBANK_TEST_MEMORY_MIB sets the size."""
+
+import os
+import re
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import embank
+from support import counter, increment
+
+MIB = 2**20
+BUDGET = int(os.environ.get("EMBANK_TEST_MEMORY_MIB", "64")) * MIB
+
+
+def check_peak(server):
+    status = Path(f"/proc/{server.pid}/status").read_text()
+    peak = int(re.search(r"VmHWM:\s+(\d+) kB", status)[1]) * 1024
+    limit = 1.1 * BUDGET + 100 * MIB
+    print(f"peak {peak / MIB:.0f} MiB with --memory {BUDGET // MIB} MiB; limit {limit / MIB:.0f}")
+    assert peak < limit
+
+
+@pytest.mark.timeout(3600)
+def test_a_table_of_ten_times_the_budget_trains_and_is_retrieved(tmp_path):
+    dim = 64
+    rows = 10 * BUDGET // (2 * dim * 4)
+    random = np.random.default_rng(1)
+    with embank.serve(tmp_path, memory=BUDGET) as server, embank.connect(server.address) as client:
+        optimizer = embank.Adagrad(0.1, initial_accumulator_value=0)
+        table = client.create_table("t", dim, optimizer=optimizer)
+        # Every row once, and then a tenth of them again, from the disk.
+        order = random.permutation(rows)
+        again = random.permutation(rows)[: rows // 10]
+        for ids in [*np.array_split(order, rows // 4096), *np.array_split(again, rows // 40960)]:
+            table.lookup(ids)
+            increment(table, ids)
+        assert table.size() == rows
+        check_peak(server)
+
+        server.kill()
+        server.restart()
+        expected = np.ones(rows)
+        expected[again] = 2
+        seen = 0
+        for chunk in table.retrieve_chunks():
+            ids = chunk["ids"]
+            assert np.array_equal(ids, np.arange(seen, seen + len(ids)))
+            assert (chunk["accumulators"] == expected[ids, None]).all()
+            seen += len(ids)
+        assert seen == rows
+        check_peak(server)
+
+
+def test_many_callers_with_large_calls_stay_within_it_too(tmp_path):
+    with embank.serve(tmp_path, memory=BUDGET) as server:
+
+        def work(number):
+            with embank.connect(server.address, timeout=300) as client:
+                dim = [1, 16, 256][number % 3]
+                table = counter(client, f"t{dim}", dim)
+                ids = np.arange(4 * MIB // (8 + 4 * dim) - 6000 // dim)
+                increment(table, ids)
+                table.lookup(ids)
+
+        with ThreadPoolExecutor(63) as pool:
+            list(pool.map(work, range(63)))
+        check_peak(server)
+        with embank.connect(server.address) as client:
+            assert [table.lookup(0)[0] for table in client.tables()] == [21, 21, 21]

@@ -1,0 +1,198 @@
+#include "tests/support/faulty_drive.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <set>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
+#include "storage/local_file.h"
+
+namespace embank {
+namespace {
+
+class Reader final : public FileReader {
+ public:
+  explicit Reader(std::string contents) : contents_(std::move(contents)) {}
+
+  uint64_t size() const override { return contents_.size(); }
+
+  absl::Status Read(uint64_t offset, std::span<char> out) const override {
+    if (offset + out.size() > size()) return absl::OutOfRangeError("past the end");
+    contents_.copy(out.data(), out.size(), offset);
+    return absl::OkStatus();
+  }
+
+ private:
+  const std::string contents_;
+};
+
+}  // namespace
+
+struct FaultyDrive::File {
+  std::string contents;
+  size_t synced_bytes = 0;
+  bool name_synced = false;
+  std::vector<std::pair<size_t, size_t>> never_written;  // The ranges of failed syncs.
+  absl::Status unreported;
+
+  void Zero(size_t begin, size_t end) { contents.replace(begin, end - begin, end - begin, '\0'); }
+  void DropCache() {
+    for (const auto& [begin, end] : std::exchange(never_written, {})) Zero(begin, end);
+  }
+};
+
+class FaultyDrive::Writer final : public FileWriter {
+ public:
+  Writer(FaultyDrive& drive, std::shared_ptr<File> file) : drive_(drive), file_(std::move(file)) {}
+
+  absl::Status Append(std::span<const absl::string_view> parts) override {
+    std::string bytes = absl::StrJoin(parts, "");
+    const absl::MutexLock lock(&drive_.mu_);
+    const Fate fate = drive_.Decide(drive_.faults_.writes);
+    if (!drive_.Acts(fate)) bytes.resize(fate.may_act ? drive_.random_() % (bytes.size() + 1) : 0);
+    file_->contents += bytes;
+    return fate.status;
+  }
+
+  absl::Status Sync() override {
+    const absl::MutexLock lock(&drive_.mu_);
+    absl::Status synced = drive_.SyncFile(*file_);
+    // As on Linux, a failure that another caller met is reported here too, once.
+    synced.Update(std::exchange(file_->unreported, {}));
+    return synced;
+  }
+
+ private:
+  FaultyDrive& drive_;
+  const std::shared_ptr<File> file_;
+};
+
+void FaultyDrive::SetFaults(Faults faults) {
+  const absl::MutexLock lock(&mu_);
+  faults_ = faults;
+}
+
+void FaultyDrive::SetFreeBytes(uint64_t bytes) {
+  const absl::MutexLock lock(&mu_);
+  free_bytes_ = bytes;
+}
+
+void FaultyDrive::DieAfter(int operations) {
+  const absl::MutexLock lock(&mu_);
+  operations_left_ = operations;
+}
+
+bool FaultyDrive::dead() const {
+  const absl::MutexLock lock(&mu_);
+  return operations_left_ < 0;
+}
+
+FaultyDrive::Fate FaultyDrive::Decide(double chance) {
+  if (--operations_left_ < 0) {
+    return {absl::UnavailableError("the process is dead"), operations_left_ == -1};
+  }
+  if (!std::bernoulli_distribution(chance)(random_)) return {};
+  return {FileError("write", "memory", random_() % 2 == 0 ? EIO : ENOSPC)};
+}
+
+bool FaultyDrive::Acts(const Fate& fate) {
+  return fate.status.ok() || (fate.may_act && random_() % 2 == 0);
+}
+
+absl::Status FaultyDrive::SyncFile(File& file) {
+  const Fate fate = Decide(faults_.syncs);
+  if (operations_left_ < 0) return fate.status;
+  if (fate.status.ok()) {
+    file.name_synced = true;
+  } else {
+    file.never_written.emplace_back(file.synced_bytes, file.contents.size());
+    file.unreported = fate.status;
+  }
+  file.synced_bytes = file.contents.size();
+  return fate.status;
+}
+
+void FaultyDrive::LosePower() {
+  const absl::MutexLock lock(&mu_);
+  for (auto it = files_.begin(); it != files_.end();) {
+    File& file = *it->second;
+    if (!file.name_synced && random_() % 3 == 0) {
+      it = files_.erase(it);
+      continue;
+    }
+    file.DropCache();
+    std::uniform_int_distribution<size_t> unsynced(file.synced_bytes, file.contents.size());
+    const auto [begin, end] = std::minmax({unsynced(random_), unsynced(random_)});
+    if (random_() % 2 == 0) {
+      file.contents.resize(begin);
+    } else {
+      file.Zero(begin, end);
+    }
+    file.synced_bytes = file.contents.size();
+    file.name_synced = true;
+    ++it;
+  }
+}
+
+absl::StatusOr<std::unique_ptr<FileWriter>> FaultyDrive::Create(const std::string& path) {
+  const absl::MutexLock lock(&mu_);
+  const Fate fate = Decide(faults_.writes);
+  if (Acts(fate)) files_[path] = std::make_shared<File>();
+  if (!fate.status.ok()) return fate.status;
+  return std::make_unique<Writer>(*this, files_[path]);
+}
+
+absl::StatusOr<std::unique_ptr<FileReader>> FaultyDrive::Open(const std::string& path) {
+  const absl::MutexLock lock(&mu_);
+  if (!files_.contains(path)) return FileError("open", path, ENOENT);
+  return std::make_unique<Reader>(files_[path]->contents);
+}
+
+absl::Status FaultyDrive::Put(const std::string& path, absl::string_view contents) {
+  const absl::MutexLock lock(&mu_);
+  const Fate fate = Decide(faults_.writes);
+  if (Acts(fate)) {
+    files_[path] = std::make_shared<File>(File{std::string(contents), contents.size(), true});
+  }
+  return fate.status;
+}
+
+absl::Status FaultyDrive::Sync(const std::string& path) {
+  const absl::MutexLock lock(&mu_);
+  if (!files_.contains(path)) return FileError("open", path, ENOENT);
+  absl::Status synced = SyncFile(*files_[path]);
+  if (synced.ok()) files_[path]->DropCache();
+  return synced;
+}
+
+absl::StatusOr<std::vector<std::string>> FaultyDrive::List(const std::string& folder) {
+  const absl::MutexLock lock(&mu_);
+  std::set<std::string> names;
+  for (const auto& [path, file] : files_) {
+    absl::string_view rest = path;
+    if (folder.empty() || absl::ConsumePrefix(&rest, folder + "/")) {
+      names.emplace(rest.substr(0, rest.find('/')));
+    }
+  }
+  return std::vector(names.begin(), names.end());
+}
+
+absl::Status FaultyDrive::Remove(const std::string& path) {
+  const absl::MutexLock lock(&mu_);
+  const Fate fate = Decide(faults_.writes);
+  if (Acts(fate)) {
+    std::erase_if(files_, [&](const auto& item) {
+      return item.first == path || absl::StartsWith(item.first, path + "/");
+    });
+  }
+  return fate.status;
+}
+
+absl::StatusOr<uint64_t> FaultyDrive::FreeBytes() {
+  const absl::MutexLock lock(&mu_);
+  return free_bytes_;
+}
+
+}  // namespace embank

@@ -1,0 +1,96 @@
+#include "tests/support/test_store.h"
+
+#include "src/cluster/load.h"
+#include "src/cluster/lookup.h"
+#include "src/cluster/retrieve.h"
+#include "src/cluster/update.h"
+#include "storage/status.h"
+#include "tests/support/status_matchers.h"
+
+namespace embank {
+
+v1::TableRef Named(const std::string& table) {
+  v1::TableRef ref;
+  ref.set_table_name(table);
+  return ref;
+}
+
+void AddFeature(v1::UpdateRequest& request, const std::string& table,
+                const std::vector<int64_t>& ids, const std::vector<float>& gradients) {
+  v1::UpdateRequest::Feature& feature = *request.add_features();
+  *feature.mutable_table() = Named(table);
+  feature.set_ids(std::string(AsBytes(ids)));
+  feature.set_gradients(std::string(AsBytes(gradients)));
+}
+
+TestStore::TestStore(StoreOptions options, uint64_t seed)
+    : drive_(seed), options_(std::move(options)) {
+  options_.work_folder = folder_ / "work";
+  store_ = Must(Store::Open(drive_, options_));
+}
+
+void TestStore::Kill() {
+  drive_.DieAfter(drive_.dead() ? -1 : 0);
+  store_.reset();
+  drive_.Revive();
+}
+
+absl::Status TestStore::Open() {
+  ASSIGN_OR_RETURN(store_, Store::Open(drive_, options_));
+  return absl::OkStatus();
+}
+
+absl::Status TestStore::Update(const v1::UpdateRequest& request) {
+  ASSIGN_OR_RETURN(const auto update, Update::Plan(*store_, request));
+  return update.Run();
+}
+
+absl::Status TestStore::Load(const v1::LoadRequest& request) {
+  ASSIGN_OR_RETURN(auto load, Load::Begin(*store_, request.header()));
+  RETURN_IF_ERROR(load.Add(request.rows()));
+  return load.Finish();
+}
+
+absl::StatusOr<std::vector<float>> TestStore::Lookup(const std::string& table,
+                                                     const std::vector<int64_t>& ids) {
+  v1::LookupRequest request;
+  *request.add_features()->mutable_table() = Named(table);
+  request.mutable_features(0)->set_ids(std::string(AsBytes(ids)));
+  ASSIGN_OR_RETURN(const auto lookup, Lookup::Plan(*store_, request));
+  v1::LookupResponse response;
+  RETURN_IF_ERROR(lookup.Run(response));
+  const std::span<const float> rows = AsNumbers<float>(response.rows(0));
+  return std::vector(rows.begin(), rows.end());
+}
+
+TestStore::Rows TestStore::Retrieve(const std::string& table) {
+  const v1::TableInfo info = Describe(table);
+  const size_t dim = info.definition().dim();
+  v1::RetrieveRequest request;
+  *request.mutable_table() = Named(table);
+  Rows all;
+  for (auto retrieve = Must(Retrieve::Begin(*store_, request)); !retrieve.done();) {
+    v1::Rows rows;
+    if (const absl::Status next = retrieve.Next(rows); !next.ok()) {
+      throw std::runtime_error(next.ToString());
+    }
+    std::vector<const std::string*> tensors = {&rows.parameters()};
+    for (const std::string& slot : info.slots()) tensors.push_back(&rows.slots().at(slot));
+    for (size_t i = 0; const int64_t id : AsNumbers<int64_t>(rows.ids())) {
+      if (!all.empty() && id <= all.rbegin()->first) throw std::runtime_error("ids out of order");
+      std::vector<float>& row = all[id];
+      for (const std::string* tensor : tensors) {
+        const auto values = AsNumbers<float>(*tensor).subspan(i * dim, dim);
+        row.insert(row.end(), values.begin(), values.end());
+      }
+      ++i;
+    }
+  }
+  return all;
+}
+
+v1::TableInfo TestStore::Describe(const std::string& table) {
+  return Must(space()->DescribeTable(Named(table)));
+}
+
+}  // namespace embank
