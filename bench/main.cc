@@ -166,7 +166,8 @@ absl::Status Run() {
     std::cout << absl::StrFormat("%-14s %8.3f %8.3f\n", entry->name(), entry->lookups(),
                                  entry->updates());
   }
-  std::cout << absl::StrFormat("%-14s %7.1fx %7.1fx\n", "ratio", ours.lookups() / baseline.lookups(),
+  std::cout << absl::StrFormat("%-14s %7.1fx %7.1fx\n", "ratio",
+                               ours.lookups() / baseline.lookups(),
                                ours.updates() / baseline.updates());
   return absl::OkStatus();
 }
@@ -175,7 +176,12 @@ absl::Status Run() {
 }  // namespace embank::bench
 
 int main() {
-  const absl::Status status = embank::bench::Run();
+  absl::Status status;
+  try {
+    status = embank::bench::Run();
+  } catch (const std::exception& error) {
+    status = absl::InternalError(error.what());
+  }
   if (!status.ok()) std::cerr << status << '\n';
   return status.ok() ? 0 : 1;
 }

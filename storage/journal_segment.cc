@@ -67,7 +67,7 @@ absl::StatusOr<SegmentReader> SegmentReader::Open(Drive& drive, const std::strin
   std::string header(std::min<uint64_t>(kEnvelopeBytes, file->size()), '\0');
   RETURN_IF_ERROR(file->Read(0, header));
   // A header that is merely damaged does not matter: the frames speak for themselves.
-  const absl::Status version = Unseal(kSegmentMagic, header, drive.Describe(path)).status();
+  absl::Status version = Unseal(kSegmentMagic, header, drive.Describe(path)).status();
   if (absl::IsFailedPrecondition(version)) return version;
   return SegmentReader(std::move(file), name.salt);
 }

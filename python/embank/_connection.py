@@ -159,7 +159,9 @@ class Connection:
 
         def send(writer: embank_pb2.Writer) -> None:
             request.writer.CopyFrom(writer)
-            attempts = _Attempts(self, "; the update may have reached some shards", landed=not first)
+            attempts = _Attempts(
+                self, "; the update may have reached some shards", landed=not first
+            )
             try:
                 self._call("Update", request, attempts)
             except _WriterExpired as error:

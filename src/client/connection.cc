@@ -171,7 +171,7 @@ class GrpcConnection final : public Connection {
 
   absl::Status Retry(Attempts& attempts, absl::FunctionRef<absl::Status()> attempt) {
     for (absl::Duration pause = kFirstPause;; pause = std::min(2 * pause, kLongestPause)) {
-      const absl::Status status = attempt();
+      absl::Status status = attempt();
       if (!IsPassing(status)) return status;
       attempts.in_doubt = true;
       if (absl::Now() + pause >= attempts.deadline) {

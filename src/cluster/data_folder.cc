@@ -34,7 +34,7 @@ absl::Status CheckBlank(const std::string& path, std::vector<std::string> on_dri
 }  // namespace
 
 absl::StatusOr<DataFolder> DataFolder::Open(const std::string& path, bool may_create) {
-  const absl::Status no_store = absl::FailedPreconditionError(absl::StrFormat(
+  absl::Status no_store = absl::FailedPreconditionError(absl::StrFormat(
       "%s holds no store, and --create is never; check that the right disk is mounted, or pass "
       "--create if-missing",
       path));

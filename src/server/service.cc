@@ -83,8 +83,8 @@ absl::Status Unreadable() {
 
 template <typename T>
 absl::Status Respond(absl::StatusOr<T> result, T* response) {
-  if (result.ok()) *response = *std::move(result);
-  return result.status();
+  ASSIGN_OR_RETURN(*response, std::move(result));
+  return absl::OkStatus();
 }
 
 // The handlers of large messages read them themselves, once they have memory for them.

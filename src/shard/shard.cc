@@ -124,9 +124,9 @@ absl::Status Shard::Apply(Change change) {
         "the journal holds %s and must wait for a snapshot; see `embank status` if this lasts",
         HumanBytes(bytes)));
   }
-  const std::set<uint32_t>& dropped = dropped_tables_;
-  std::erase_if(change.parts,
-                [&](const Change::Part& part) { return dropped.contains(part.table->number()); });
+  std::erase_if(change.parts, [&](const Change::Part& part) ABSL_SHARED_LOCKS_REQUIRED(change_mu_) {
+    return dropped_tables_.contains(part.table->number());
+  });
 
   ASSIGN_OR_RETURN(const RowStore::Prepared prepared, rows_.Prepare(change));
   const EncodedChange record(change, [&](const Table& table) {

@@ -18,7 +18,7 @@ nlohmann::json Cases(const std::string& name) {
 TEST(GoldenTest, ShardedNames) {
   for (const auto& c : Cases("sharded_filenames")) {
     EXPECT_EQ(ShardedName(c["basename"].get<std::string>(), c["shard"], c["num_shards"]),
-              c["filename"]);
+              c["filename"].get<std::string>());
   }
 }
 

@@ -61,7 +61,11 @@ CALLS = {
     "no shard_id": (lambda c, t: t.retrieve(num_shards=4), "None", "give both"),
     "no shards": (lambda c, t: t.retrieve(num_shards=0, shard_id=0), "num_shards is 0", "from 1"),
     "empty shard": (lambda c, t: t.retrieve(num_shards=MANY + 1, shard_id=0), f"{MANY + 1}", "use"),
-    "shard size": (lambda c, t: t.load(ROW, num_shards=2, shard_id=0), f"{MANY // 2} rows", "has 1"),
+    "shard size": (
+        lambda c, t: t.load(ROW, num_shards=2, shard_id=0),
+        f"{MANY // 2} rows",
+        "has 1",
+    ),
     "layout": (lambda c, t: t.retrieve(layout="tile"), "'tile'", "'div' or 'mod'"),
     "kind": (lambda c, t: t.set_optimizer(embank.SGD()), "adagrad", "cannot change"),
     "setting": (lambda c, t: t.set_optimizer(epsilon=-1), "epsilon is -1", "zero or more"),

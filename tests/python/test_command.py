@@ -17,7 +17,9 @@ from support import FREE_PORTS, contents_of, counter, eventually, http_get, incr
 @pytest.fixture
 def ask(server, client):
     def ask(*arguments, **options):
-        return run(*arguments, "--server", server.address, "--namespace", client.namespace, **options)
+        return run(
+            *arguments, "--server", server.address, "--namespace", client.namespace, **options
+        )
 
     return ask
 
@@ -31,7 +33,9 @@ def test_create_list_and_show(ask, client):
         "users",
         4,
         vocabulary_size=9,
-        optimizer=embank.FTRL(0.5, clipvalue=(-1, 2), beta=1, multiply_linear_by_learning_rate=True),
+        optimizer=embank.FTRL(
+            0.5, clipvalue=(-1, 2), beta=1, multiply_linear_by_learning_rate=True
+        ),
         initializer=embank.Uniform(-1, seed=3),
     )
     table.update([1, 2], [[1] * 4] * 2, step=5)

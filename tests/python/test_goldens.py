@@ -43,7 +43,10 @@ def test_optimizer(client, path):
     nans = 0
     for number, case in enumerate(golden["cases"]):
         table = client.create_table(
-            f"case{number}", case["dim"], vocabulary_size=case["rows"], optimizer=optimizer_of(golden)
+            f"case{number}",
+            case["dim"],
+            vocabulary_size=case["rows"],
+            optimizer=optimizer_of(golden),
         )
         table.load(**case["initial"])
         for step in case["steps"]:

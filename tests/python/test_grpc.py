@@ -132,7 +132,11 @@ def test_an_interrupted_load_is_partial_until_it_is_repeated(tmp_path):
         table = counter(client, vocabulary_size=8)
         messages = queue.Queue()
         call = method(channel, "Load", "stream_unary").future(iter(messages.get, None))
-        header = {"table": {"table_id": 0}, "partition": {"num_shards": 2, "shard_id": 1}, "rows": 4}
+        header = {
+            "table": {"table_id": 0},
+            "partition": {"num_shards": 2, "shard_id": 1},
+            "rows": 4,
+        }
         messages.put(pb.LoadRequest(header=header, rows={"parameters": floats(5, 6)}))
         # The stream now waits with memory set aside for it, which must not hold up training.
         eventually(lambda: table.lookup([4, 5]).all())
