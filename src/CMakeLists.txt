@@ -7,17 +7,20 @@ target_link_libraries(embank_table
 
 add_library(embank_shard STATIC
   shard/apply.cc shard/cache_budget.cc shard/change.cc shard/page_pool.cc shard/row_cache.cc
-  shard/row_map.cc shard/row_store.cc shard/shard.cc shard/snapshot_policy.cc
+  shard/row_map.cc shard/row_store.cc shard/shard.cc shard/snapshot.cc shard/snapshot_policy.cc
   shard/snapshot_store.cc shard/writer_set.cc)
 target_link_libraries(embank_shard PUBLIC embank_storage embank_table)
 
 add_library(embank_cluster STATIC
-  cluster/data_folder.cc cluster/load.cc cluster/lookup.cc cluster/maintenance.cc
+  cluster/data_folder.cc cluster/garbage.cc cluster/layout.cc cluster/load.cc cluster/lookup.cc cluster/maintenance.cc
   cluster/namespace.cc cluster/retrieve.cc cluster/routing.cc cluster/store.cc
   cluster/table_set.cc cluster/update.cc)
 target_link_libraries(embank_cluster PUBLIC embank_shard)
 
-add_library(embank_client STATIC client/batching.cc client/client.cc client/connection.cc)
+add_library(embank_checkpoint STATIC checkpoint/checkpoint_files.cc checkpoint/checkpoints.cc checkpoint/resharder.cc)
+target_link_libraries(embank_checkpoint PUBLIC embank_cluster)
+
+add_library(embank_client STATIC client/batching.cc client/checkpoint_calls.cc client/client.cc client/connection.cc)
 target_link_libraries(embank_client PUBLIC embank_table PRIVATE embank_grpc)
 
 add_library(embank_server STATIC
@@ -25,11 +28,11 @@ add_library(embank_server STATIC
   server/server.cc server/service.cc server/status_report.cc server/watchdog.cc)
 target_compile_definitions(embank_server PUBLIC EMBANK_VERSION="${PROJECT_VERSION}")
 target_link_libraries(embank_server
-  PUBLIC embank_cluster
+  PUBLIC embank_checkpoint
   PRIVATE embank_grpc gRPC::grpc++_reflection ${CIVETWEB_LIBRARY} ${PROMETHEUS_LIBRARY})
 
 add_executable(embank
-  cli/admin.cc cli/allocator.cc cli/main.cc cli/serve.cc cli/table_flags.cc cli/terminal.cc)
+  cli/admin.cc cli/allocator.cc cli/checkpoint.cc cli/main.cc cli/serve.cc cli/table_flags.cc cli/terminal.cc)
 target_link_libraries(embank PRIVATE embank_allocator embank_client embank_server CLI11::CLI11)
 # jemalloc finds its settings through a symbol of the program.
 set_target_properties(embank PROPERTIES ENABLE_EXPORTS ON)

@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "storage/status.h"
 
 namespace embank {
 
@@ -51,6 +52,15 @@ absl::StatusOr<Message> ParseEntry(const Catalog::Entry& entry) {
                                             " does not parse; restore the store from a backup"));
   }
   return message;
+}
+
+template <typename Message>
+absl::StatusOr<std::vector<Message>> ParseEntries(const std::vector<Catalog::Entry>& entries) {
+  std::vector<Message> messages;
+  for (const Catalog::Entry& entry : entries) {
+    ASSIGN_OR_RETURN(messages.emplace_back(), ParseEntry<Message>(entry));
+  }
+  return messages;
 }
 
 }  // namespace embank

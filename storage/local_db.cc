@@ -92,21 +92,34 @@ std::unique_ptr<rocksdb::Options> MakeOptions(const std::shared_ptr<rocksdb::Cac
   return options;
 }
 
+rocksdb::Options UncachedOptions() {
+  rocksdb::BlockBasedTableOptions table;
+  table.no_block_cache = true;
+  rocksdb::Options options;
+  options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
+  return options;
+}
+
 class FileBatch final : public LocalDb::Batch {
  public:
   FileBatch(rocksdb::SstFileWriter& writer, absl::string_view folder)
       : writer_(writer), folder_(folder) {}
 
   absl::Status Put(absl::string_view key, absl::string_view value) override {
+    empty_ = false;
     return ToStatus(writer_.Put(ToSlice(key), ToSlice(value)), folder_);
   }
   absl::Status EraseRange(absl::string_view begin, absl::string_view end) override {
+    empty_ = false;
     return ToStatus(writer_.DeleteRange(ToSlice(begin), ToSlice(end)), folder_);
   }
+
+  bool empty() const { return empty_; }
 
  private:
   rocksdb::SstFileWriter& writer_;
   absl::string_view folder_;
+  bool empty_ = true;
 };
 
 }  // namespace
@@ -164,17 +177,19 @@ absl::Status LocalDb::Reopen() {
 }
 
 absl::StatusOr<std::string> LocalDb::IdentityOf(const std::string& table_path) {
-  rocksdb::BlockBasedTableOptions table;
-  table.no_block_cache = true;
-  rocksdb::Options options;
-  options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
-  rocksdb::SstFileReader reader(options);
+  rocksdb::SstFileReader reader(UncachedOptions());
   RETURN_IF_ERROR(ToStatus(reader.Open(table_path), table_path));
   std::string id;
   RETURN_IF_ERROR(
       ToStatus(rocksdb::GetExtendedUniqueIdFromTableProperties(*reader.GetTableProperties(), &id),
                table_path));
   return absl::BytesToHexString(id);
+}
+
+absl::Status LocalDb::VerifyTable(const std::string& table_path) {
+  rocksdb::SstFileReader reader(UncachedOptions());
+  RETURN_IF_ERROR(ToStatus(reader.Open(table_path), table_path));
+  return ToStatus(reader.VerifyChecksum(), table_path);
 }
 
 absl::Status LocalDb::CheckOpen() const {
@@ -204,8 +219,9 @@ absl::Status LocalDb::Get(std::span<const absl::string_view> keys,
   return absl::OkStatus();
 }
 
-absl::Status LocalDb::ScanKeys(absl::string_view begin, absl::string_view end, size_t limit,
-                               absl::FunctionRef<void(absl::string_view)> visit) const {
+absl::Status LocalDb::Scan(
+    absl::string_view begin, absl::string_view end, size_t limit,
+    absl::FunctionRef<absl::Status(absl::string_view, absl::string_view)> visit) const {
   const absl::ReaderMutexLock lock(&mu_);
   RETURN_IF_ERROR(CheckOpen());
   const rocksdb::Slice upper_bound = ToSlice(end);
@@ -214,7 +230,7 @@ absl::Status LocalDb::ScanKeys(absl::string_view begin, absl::string_view end, s
   options.iterate_upper_bound = &upper_bound;
   const std::unique_ptr<rocksdb::Iterator> it(db_->NewIterator(options));
   for (it->Seek(ToSlice(begin)); limit > 0 && it->Valid(); it->Next(), --limit) {
-    visit(ToView(it->key()));
+    RETURN_IF_ERROR(visit(ToView(it->key()), ToView(it->value())));
   }
   return ToStatus(it->status(), folder_);
 }
@@ -229,6 +245,7 @@ absl::Status LocalDb::Write(absl::FunctionRef<absl::Status(Batch&)> fill) {
     RETURN_IF_ERROR(ToStatus(writer.Open(path), folder_));
     FileBatch batch(writer, folder_);
     RETURN_IF_ERROR(fill(batch));
+    if (batch.empty()) return absl::OkStatus();
     RETURN_IF_ERROR(ToStatus(writer.Finish(), folder_));
   }
   // RocksDB cannot resume after every error. Reopening takes reads away if it fails, so it waits

@@ -62,17 +62,21 @@ class LocalDb {
   // Names a table file's contents, which its file name does not: RocksDB reissues names.
   static absl::StatusOr<std::string> IdentityOf(const std::string& table_path);
 
+  // Reads a whole table file. DataLoss: one of its checksums is wrong.
+  static absl::Status VerifyTable(const std::string& table_path);
+
   ~LocalDb();
 
   // Calls `found` with the index and value of each key that exists. Keys ascend and may repeat.
   absl::Status Get(std::span<const absl::string_view> keys,
                    absl::FunctionRef<void(size_t index, absl::string_view value)> found) const;
 
-  // Calls `visit` with the first `limit` keys in [begin, end), in order.
-  absl::Status ScanKeys(absl::string_view begin, absl::string_view end, size_t limit,
-                        absl::FunctionRef<void(absl::string_view key)> visit) const;
+  // Calls `visit` with the first `limit` entries in [begin, end), in order, until it fails.
+  absl::Status Scan(
+      absl::string_view begin, absl::string_view end, size_t limit,
+      absl::FunctionRef<absl::Status(absl::string_view key, absl::string_view value)> visit) const;
 
-  // Adds all that `fill` puts in the batch, which must be something, in one atomic step. After a
+  // Adds all that `fill` puts in the batch in one atomic step. After a
   // failure the database holds all of it or none.
   absl::Status Write(absl::FunctionRef<absl::Status(Batch&)> fill);
 

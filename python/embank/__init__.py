@@ -6,6 +6,7 @@ with embank.serve("store/") as server, embank.connect(server.address) as client:
     users.update(ids, gradients)
 """
 
+from embank.checkpoint import Checkpoint
 from embank.client import Client, connect
 from embank.errors import (
     AlreadyExists,
@@ -28,6 +29,7 @@ __all__ = [
     "SGD",
     "Adagrad",
     "AlreadyExists",
+    "Checkpoint",
     "Client",
     "Constant",
     "DataLoss",

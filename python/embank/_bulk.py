@@ -48,7 +48,7 @@ def retrieve(
     runs = [None] if ids is None else [ids[p[0][1]] for p in plan_messages([(ids.size, 8)])]
     for run in runs:
         request = embank_pb2.RetrieveRequest(
-            namespace=connection.namespace,
+            **connection.scope,
             table=table.ref,
             partition=partition,
             ids=None if run is None else run.tobytes(),
@@ -117,7 +117,7 @@ def load(
         )
 
     header = embank_pb2.LoadRequest.Header(
-        namespace=connection.namespace, table=table.ref, partition=partition, rows=count
+        **connection.scope, table=table.ref, partition=partition, rows=count
     )
     connection.load(header, len(runs), message)
 

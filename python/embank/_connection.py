@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import grpc
 from google.protobuf.message import Message
@@ -13,7 +13,7 @@ from google.protobuf.message import Message
 from embank import errors
 from embank._batching import PAYLOAD_BYTES
 from embank._values import ID
-from embank.v1 import embank_pb2
+from embank.v1 import checkpoint_pb2, embank_pb2
 
 _Response = TypeVar("_Response", bound=Message)
 
@@ -122,6 +122,7 @@ class Connection:
         self.address = address
         self.namespace = namespace
         self.timeout = timeout
+        self.generation = 0  # Of the namespace, from the first answer that had one.
         self._closed = False
         self._channel = grpc.insecure_channel(address, options=_CHANNEL_OPTIONS)
         self._methods: dict[str, grpc.UnaryUnaryMultiCallable[bytes, bytes]] = {
@@ -130,6 +131,11 @@ class Connection:
         }
         # Each thread takes one for the length of a call; a list's pop and append are atomic.
         self._idle_writers: list[embank_pb2.Writer] = []
+
+    @property
+    def scope(self) -> dict[str, Any]:
+        """The fields that every request about the namespace has."""
+        return {"namespace": self.namespace, "generation": self.generation}
 
     def close(self) -> None:
         self._closed = True
@@ -143,7 +149,11 @@ class Connection:
 
     def call(self, method: str, request: Message, response: type[_Response]) -> _Response:
         """Calls a unary method that is safe to repeat."""
-        return response.FromString(self._call(method, request, _Attempts(self)))
+        answer = response.FromString(self._call(method, request, _Attempts(self)))
+        # An answer from before this client's own restore must not take it back.
+        if getattr(request, "generation", None) == self.generation:
+            self.generation = getattr(answer, "generation", self.generation)
+        return answer
 
     def call_drop(self, method: str, request: Message) -> None:
         """The same for a method that destroys something, which a retry may find gone."""
@@ -197,7 +207,7 @@ class Connection:
                     yield embank_pb2.LoadRequest(header=first, rows=rows(index)).SerializeToString()
 
             while True:
-                timeout = attempts.start(sum(self.timeout for _ in range(messages - 1)))
+                timeout = attempts.start((messages - 1) * min(self.timeout, _LONGEST_ATTEMPT))
                 method: grpc.StreamUnaryMultiCallable[bytes, bytes]
                 method = self._channel.stream_unary(_SERVICE + "Load")
                 try:
@@ -237,6 +247,29 @@ class Connection:
             finally:
                 if _grpc_process == os.getpid():
                     stream.cancel()
+
+    def follow(self, name: str, request: Message) -> Iterator[checkpoint_pb2.CheckpointProgress]:
+        """Yields the messages of a long call, which has no deadline while the server lives.
+
+        A retry sends the request as it is then.
+        """
+        attempts = _Attempts(self)
+        furthest = -1
+        while True:
+            before = furthest
+            timeout = attempts.start(_LONGEST_ATTEMPT)
+            method: grpc.UnaryStreamMultiCallable[bytes, bytes]
+            method = self._channel.unary_stream(_SERVICE + name)
+            try:
+                for message in method(request.SerializeToString(), timeout):
+                    progress = checkpoint_pb2.CheckpointProgress.FromString(message)
+                    furthest = max(furthest, progress.shards_done)
+                    yield progress
+                return
+            except grpc.RpcError as error:
+                if furthest > before:
+                    attempts.note_progress()
+                attempts.recover(error)
 
     def _call(self, method: str, request: Message, attempts: _Attempts) -> bytes:
         payload = request.SerializeToString()

@@ -23,7 +23,7 @@ def lookup(connection: Connection, features: Sequence[tuple[Schema, ArrayLike]])
         np.empty((len(a), table.dim), np.float32) for table, a in zip(tables, flat, strict=True)
     ]
     for pieces in plan_messages((len(a), t.row_bytes()) for t, a in zip(tables, flat, strict=True)):
-        request = embank_pb2.LookupRequest(namespace=connection.namespace)
+        request = embank_pb2.LookupRequest(**connection.scope)
         for index, run in pieces:
             request.features.add(table=tables[index].ref, ids=flat[index][run].tobytes())
         response = connection.call("Lookup", request, embank_pb2.LookupResponse)
@@ -67,7 +67,7 @@ def _plan(features: Sequence[Feature]) -> list[list[Piece]]:
 def _request(
     connection: Connection, features: Sequence[Feature], pieces: list[Piece], step: int | None
 ) -> embank_pb2.UpdateRequest:
-    request = embank_pb2.UpdateRequest(namespace=connection.namespace)
+    request = embank_pb2.UpdateRequest(**connection.scope)
     if step is not None:
         with checking(features[0].table.name, f"the step {step!r}"):
             request.step = operator.index(step)
@@ -96,7 +96,7 @@ def _join_by_table(connection: Connection, features: Sequence[Feature]) -> list[
         connection.update(_request(connection, group, [(0, slice(0))], None), first=True)
         ids = np.concatenate([feature.ids for feature in group])
         gradients = np.concatenate([feature.gradients for feature in group])
-        request = embank_pb2.DescribeTableRequest(namespace=connection.namespace, table=table.ref)
+        request = embank_pb2.DescribeTableRequest(**connection.scope, table=table.ref)
         info = connection.call("DescribeTable", request, embank_pb2.TableInfo)
         if info.definition.optimizer.sum_duplicates:
             ids, gradients = _sum_duplicates(ids, gradients)

@@ -25,14 +25,14 @@ def shortest(value: float) -> float:
 
 
 @contextlib.contextmanager
-def checking(table: object, what: str) -> Iterator[None]:
-    """Reports what NumPy or protobuf refuses as an InvalidArgument that names the table."""
+def checking(name: object, what: str, kind: str = "table") -> Iterator[None]:
+    """Reports what NumPy or protobuf refuses as an InvalidArgument that names the object."""
     try:
         yield
     except InvalidArgument:
         raise
     except (TypeError, ValueError, OverflowError) as error:
-        raise InvalidArgument(f"table {table!r}: cannot use {what}: {error}") from None
+        raise InvalidArgument(f"{kind} {name!r}: cannot use {what}: {error}") from None
 
 
 class Schema:

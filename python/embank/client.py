@@ -6,12 +6,15 @@ import contextlib
 import operator
 import os
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
+from typing import Literal, overload
 
 from numpy.typing import ArrayLike
 
-from embank import _training, initializers, optimizers
+from embank import _training, checkpoint, initializers, optimizers
 from embank._connection import Connection
 from embank._values import Floats, Schema, checking
+from embank.checkpoint import Checkpoint
 from embank.errors import InvalidArgument, NotFound
 from embank.table import Table
 from embank.v1 import embank_pb2, table_pb2
@@ -93,7 +96,7 @@ class Client:
                 optimizer=None if optimizer is None else optimizers.to_proto(optimizer),
                 initializer=None if initializer is None else initializers.to_proto(initializer),
             )
-        request = embank_pb2.CreateTableRequest(namespace=self.namespace, definition=definition)
+        request = embank_pb2.CreateTableRequest(**self._connection.scope, definition=definition)
         return self._handle(self._connection.call("CreateTable", request, embank_pb2.TableInfo))
 
     def table(self, table: str | int) -> Table:
@@ -103,12 +106,12 @@ class Client:
                 ref = embank_pb2.TableRef(table_name=table)
             else:
                 ref = embank_pb2.TableRef(table_id=operator.index(table))
-        request = embank_pb2.DescribeTableRequest(namespace=self.namespace, table=ref)
+        request = embank_pb2.DescribeTableRequest(**self._connection.scope, table=ref)
         return self._handle(self._connection.call("DescribeTable", request, embank_pb2.TableInfo))
 
     def tables(self) -> list[Table]:
         """The namespace's tables, in order of creation."""
-        request = embank_pb2.ListTablesRequest(namespace=self.namespace)
+        request = embank_pb2.ListTablesRequest(**self._connection.scope)
         response = self._connection.call("ListTables", request, embank_pb2.ListTablesResponse)
         return [self._handle(info) for info in response.tables]
 
@@ -120,7 +123,7 @@ class Client:
         return list(self._namespace_uids())
 
     def drop_namespace(self, name: str) -> None:
-        """Destroys a namespace with all its tables."""
+        """Destroys a namespace with all its tables and checkpoints."""
         uid = self._namespace_uids().get(name)
         request = embank_pb2.DropNamespaceRequest(namespace=name, uid=uid)
         self._connection.call_drop("DropNamespace", request)
@@ -164,6 +167,72 @@ class Client:
                         )
                     features.append(_training.Feature.of(table, pair[0], pair[1], rates.get(name)))
             _training.update(self._connection, features, step)
+
+    @overload
+    def checkpoint(
+        self,
+        name: str,
+        *,
+        metadata: Mapping[str, str] | None = None,
+        overwrite: bool = False,
+        wait: Literal[True] = True,
+    ) -> Checkpoint: ...
+
+    @overload
+    def checkpoint(
+        self,
+        name: str,
+        *,
+        metadata: Mapping[str, str] | None = None,
+        overwrite: bool = False,
+        wait: Literal[False],
+    ) -> Future[Checkpoint]: ...
+
+    def checkpoint(
+        self,
+        name: str,
+        *,
+        metadata: Mapping[str, str] | None = None,
+        overwrite: bool = False,
+        wait: bool = True,
+    ) -> Checkpoint | Future[Checkpoint]:
+        """Stores every table of the namespace, with its slots and step, under a name.
+
+        It has every update that was acknowledged before this call. With `wait=False` the call
+        returns as soon as the state is fixed, so that training goes on while it is stored; the
+        checkpoint exists once the future succeeds.
+        """
+        create = checkpoint.create if wait else checkpoint.create_in_background
+        return create(self._connection, name, metadata, overwrite)
+
+    def checkpoints(self) -> list[Checkpoint]:
+        """The namespace's checkpoints, in the order in which they were committed."""
+        return checkpoint.list_all(self._connection)
+
+    def verify_checkpoint(self, name: str) -> Checkpoint:
+        """Reads every byte of a checkpoint, and raises DataLoss if any is damaged."""
+        return checkpoint.verify(self._connection, name)
+
+    def delete_checkpoint(self, name: str) -> None:
+        checkpoint.delete(self._connection, name)
+
+    def prune_checkpoints(
+        self, keep: int, *, prefix: str = "", dry_run: bool = False
+    ) -> list[Checkpoint]:
+        """Deletes all but the newest `keep` of those whose names start with `prefix`, and returns them."""
+        return checkpoint.prune(self._connection, keep, prefix, dry_run)
+
+    def restore(
+        self, name: str, *, into: str | None = None, shards: int | None = None
+    ) -> Checkpoint:
+        """Replaces all tables of the namespace, or of `into`, with a checkpoint's; or changes nothing.
+
+        This client and its tables carry on. Other clients that have used the restored namespace
+        get FailedPrecondition, and have to connect again.
+        """
+        restored = checkpoint.restore(self._connection, name, into, shards)
+        self._schemas.clear()
+        return restored
 
     def _namespace_uids(self) -> dict[str, int]:
         request = embank_pb2.ListNamespacesRequest()

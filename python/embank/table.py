@@ -183,4 +183,4 @@ class Table:
         self._connection.call_drop("DropTable", embank_pb2.DropTableRequest(**self._address()))
 
     def _address(self) -> dict[str, Any]:
-        return {"namespace": self._connection.namespace, "table": self._schema.ref}
+        return {**self._connection.scope, "table": self._schema.ref}

@@ -1,13 +1,11 @@
 // The verbs that ask a server: status, namespace and table.
 
-#include <iostream>
-
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "src/cli/commands.h"
+#include "src/cli/connect.h"
 #include "src/cli/table_flags.h"
 #include "src/cli/terminal.h"
-#include "src/client/client.h"
 #include "src/table/table.h"
 #include "storage/bytes.h"
 #include "storage/status.h"
@@ -17,11 +15,6 @@ namespace {
 
 using absl::StrCat;
 using Rows = std::vector<std::vector<std::string>>;
-
-Client Connect(const Common& common) {
-  return Client::Connect(common.server, {.namespace_name = common.namespace_name,
-                                         .timeout = absl::Seconds(common.timeout_seconds)});
-}
 
 std::string VocabularyOf(const v1::TableDefinition& definition) {
   return definition.has_vocabulary_size() ? StrCat(definition.vocabulary_size()) : "dynamic";
@@ -78,12 +71,6 @@ void PrintStatus(const Common& common, const v1::GetStatusResponse& status) {
   PrintColumns(shards);
 }
 
-absl::Status ReportDropped(const Common& common, const std::string& what,
-                           const google::protobuf::Message& response) {
-  std::cerr << "dropped " << what << '\n';
-  return common.json ? PrintJson(response) : absl::OkStatus();
-}
-
 }  // namespace
 
 absl::Status ShowStatus(const Common& common, bool check) {
@@ -111,9 +98,10 @@ absl::Status ListNamespaces(const Common& common) {
 
 absl::Status DropNamespace(const Common& common, const std::string& name) {
   const std::string what = StrCat("namespace '", name, "'");
-  RETURN_IF_ERROR(Confirm(StrCat("drop ", what, " with all its tables"), common.yes));
+  RETURN_IF_ERROR(
+      Confirm(StrCat("drop ", what, " with all its tables and checkpoints"), common.yes));
   RETURN_IF_ERROR(Connect(common).DropNamespace(name));
-  return ReportDropped(common, what, v1::DropNamespaceResponse());
+  return ReportDone("dropped " + what, common.json);
 }
 
 absl::Status ListTables(const Common& common) {
@@ -147,7 +135,7 @@ absl::Status DropTable(const Common& common, const std::string& name) {
   RETURN_IF_ERROR(Confirm(
       absl::StrFormat("drop %s with its %d rows", TableLabel(name), table.rows()), common.yes));
   RETURN_IF_ERROR(client.DropTable(table));
-  return ReportDropped(common, TableLabel(name), v1::DropTableResponse());
+  return ReportDone("dropped " + TableLabel(name), common.json);
 }
 
 }  // namespace embank::cli

@@ -34,6 +34,18 @@ struct TableFlags {
   std::optional<uint64_t> seed;
 };
 
+// The flags of the `checkpoint` verbs.
+struct CheckpointFlags {
+  std::string name;
+  std::vector<std::string> metadata;  // KEY=VALUE
+  bool overwrite = false;
+  int keep = 0;
+  std::string prefix;
+  bool dry_run = false;
+  std::string into;
+  std::optional<int> shards;
+};
+
 // One of the flags that TableFlags::settings may hold.
 struct SettingFlag {
   const char* name;
@@ -52,5 +64,12 @@ absl::Status ListTables(const Common& common);
 absl::Status ShowTable(const Common& common, const std::string& name);
 absl::Status CreateTable(const Common& common, const TableFlags& flags);
 absl::Status DropTable(const Common& common, const std::string& name);
+
+absl::Status CreateCheckpoint(const Common& common, const CheckpointFlags& flags);
+absl::Status ListCheckpoints(const Common& common, const CheckpointFlags& flags);
+absl::Status VerifyCheckpoint(const Common& common, const CheckpointFlags& flags);
+absl::Status DeleteCheckpoint(const Common& common, const CheckpointFlags& flags);
+absl::Status PruneCheckpoints(const Common& common, const CheckpointFlags& flags);
+absl::Status RestoreCheckpoint(const Common& common, const CheckpointFlags& flags);
 
 }  // namespace embank::cli

@@ -16,6 +16,7 @@ struct Arguments {
   Common common;
   ServerOptions server;
   TableFlags table;
+  CheckpointFlags checkpoint;
   std::string name;
   bool check = false;
   bool stop_on_eof = false;
@@ -121,6 +122,38 @@ void AddCreateTable(CLI::App& parent, Arguments& args) {
   }
 }
 
+void AddCheckpointVerbs(CLI::App& app, Arguments& args) {
+  CheckpointFlags& flags = args.checkpoint;
+  CLI::App& parent = *app.add_subcommand("checkpoint", "Keep and restore states of a namespace");
+  parent.require_subcommand(1);
+  const auto add = [&](const std::string& name, const std::string& help,
+                       absl::Status (*run)(const Common&, const CheckpointFlags&)) -> CLI::App& {
+    return AddVerb(parent, args, name, help,
+                   [&args, run] { return run(args.common, args.checkpoint); });
+  };
+  CLI::App& create =
+      add("create", "Store the present state, while training goes on", CreateCheckpoint);
+  create.add_option("--metadata", flags.metadata, "A note to keep with it; may be repeated")
+      ->type_name("KEY=VALUE")
+      ->allow_extra_args(false);
+  create.add_flag("--overwrite", flags.overwrite, "Replace a checkpoint of that name");
+  add("list", "List the checkpoints, oldest first", ListCheckpoints);
+  CLI::App& verify = add("verify", "Read every byte of a checkpoint", VerifyCheckpoint);
+  CLI::App& erase = add("delete", "Delete a checkpoint", DeleteCheckpoint);
+  CLI::App& prune = add("prune", "Delete all but the newest checkpoints", PruneCheckpoints);
+  prune.add_option("--keep", flags.keep, "How many to keep")->required();
+  prune.add_option("--prefix", flags.prefix, "Consider only names that start with this");
+  prune.add_flag("--dry-run", flags.dry_run, "Only list what would be deleted");
+  CLI::App& restore =
+      add("restore", "Replace a namespace's tables with a checkpoint's", RestoreCheckpoint);
+  restore.add_option("--into", flags.into, "Another namespace to replace or create");
+  restore.add_option("--shards", flags.shards, "Another number of shards");
+  for (CLI::App* verb : {&create, &verify, &erase, &restore})
+    verb->add_option("NAME", flags.name)->required();
+  for (CLI::App* verb : {&erase, &prune, &restore})
+    verb->add_flag("--yes", args.common.yes, "Do not ask first");
+}
+
 void AddClientVerbs(CLI::App& app, Arguments& args) {
   AddVerb(app, args, "status", "Show a server's memory, disk and shards", [&] {
     return ShowStatus(args.common, args.check);
@@ -129,7 +162,7 @@ void AddClientVerbs(CLI::App& app, Arguments& args) {
   CLI::App& spaces = *app.add_subcommand("namespace", "List or drop namespaces");
   spaces.require_subcommand(1);
   AddVerb(spaces, args, "list", "List the namespaces", [&] { return ListNamespaces(args.common); });
-  AddDrop(spaces, args, "Destroy a namespace with all its tables", DropNamespace);
+  AddDrop(spaces, args, "Destroy a namespace with all its tables and checkpoints", DropNamespace);
 
   CLI::App& tables = *app.add_subcommand("table", "List, show, create or drop tables");
   tables.require_subcommand(1);
@@ -149,6 +182,7 @@ int Main(int argc, char** argv) {
   Arguments args;
   AddServe(app, args);
   AddClientVerbs(app, args);
+  AddCheckpointVerbs(app, args);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -46,6 +46,21 @@ absl::Status PrintJson(const google::protobuf::Message& message) {
   return absl::OkStatus();
 }
 
+absl::Status ReportDone(const std::string& action, bool json) {
+  std::cerr << action << '\n';
+  if (json) std::cout << "{}\n";
+  return absl::OkStatus();
+}
+
+ProgressLine::~ProgressLine() {
+  if (isatty(STDERR_FILENO) != 0) std::cerr << "\r\033[K";
+}
+
+void ProgressLine::operator()(int done, int shards) const {
+  if (isatty(STDERR_FILENO) == 0) return;
+  std::cerr << "\r\033[K" << action_ << ": " << done << " of " << shards << " shards" << std::flush;
+}
+
 absl::Status Confirm(const std::string& action, bool yes) {
   if (yes) return absl::OkStatus();
   if (isatty(STDIN_FILENO) == 0) {
@@ -57,7 +72,7 @@ absl::Status Confirm(const std::string& action, bool yes) {
   std::getline(std::cin, answer);
   answer = absl::AsciiStrToLower(absl::StripAsciiWhitespace(answer));
   return answer == "y" || answer == "yes" ? absl::OkStatus()
-                                          : absl::CancelledError("nothing was dropped");
+                                          : absl::CancelledError("nothing was changed");
 }
 
 }  // namespace embank::cli

@@ -19,6 +19,23 @@ void PrintColumns(const std::vector<std::vector<std::string>>& rows);
 // Prints a message as JSON, with the field names of its .proto file.
 absl::Status PrintJson(const google::protobuf::Message& message);
 
+// Reports an action that has no data to print.
+absl::Status ReportDone(const std::string& action, bool json);
+
+// Redraws a line of progress on standard error, if that is a terminal, and clears it at its end.
+class ProgressLine {
+ public:
+  explicit ProgressLine(std::string action) : action_(std::move(action)) {}
+  ProgressLine(const ProgressLine&) = delete;
+  ProgressLine& operator=(const ProgressLine&) = delete;
+  ~ProgressLine();
+
+  void operator()(int done, int shards) const;
+
+ private:
+  std::string action_;
+};
+
 // Asks whether to `action`, unless `yes`. With no terminal to ask on, the answer is no.
 absl::Status Confirm(const std::string& action, bool yes);
 

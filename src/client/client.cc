@@ -30,17 +30,19 @@ v1::TableRef RefOf(const v1::TableInfo& table) {
 // A request that names one table.
 template <typename Request>
 Request About(const Connection& connection, const v1::TableRef& table) {
-  Request request;
-  request.set_namespace_(connection.namespace_name());
+  auto request = connection.NewRequest<Request>();
   *request.mutable_table() = table;
   return request;
 }
 
-template <typename Response>
+template <typename Response, typename Request>
 absl::StatusOr<Response> Ask(Connection& connection, const std::string& method,
-                             const google::protobuf::Message& request) {
+                             const Request& request) {
   Response response;
   RETURN_IF_ERROR(connection.Call(method, request, response));
+  if constexpr (requires { response.generation(); }) {
+    connection.NoteGeneration(request.generation(), response.generation());
+  }
   return response;
 }
 
@@ -65,8 +67,7 @@ absl::StatusOr<std::shared_ptr<const Table>> CheckerFor(const v1::TableInfo& tab
 
 absl::Status SendUpdate(Connection& connection, std::span<const UpdateFeature> features,
                         std::span<const Piece> pieces, std::optional<int64_t> step) {
-  v1::UpdateRequest request;
-  request.set_namespace_(connection.namespace_name());
+  auto request = connection.NewRequest<v1::UpdateRequest>();
   if (step) request.set_step(*step);
   for (const Piece& piece : pieces) {
     const UpdateFeature& feature = features[piece.feature];
@@ -212,8 +213,7 @@ absl::Status Client::DropNamespace(const std::string& name) const {
 }
 
 absl::StatusOr<v1::TableInfo> Client::CreateTable(const v1::TableDefinition& definition) const {
-  v1::CreateTableRequest request;
-  request.set_namespace_(connection_->namespace_name());
+  auto request = connection_->NewRequest<v1::CreateTableRequest>();
   *request.mutable_definition() = definition;
   return Ask<v1::TableInfo>(*connection_, "CreateTable", request);
 }
@@ -231,8 +231,7 @@ absl::StatusOr<v1::TableInfo> Client::OpenTable(int32_t table_id) const {
 }
 
 absl::StatusOr<v1::ListTablesResponse> Client::ListTables() const {
-  v1::ListTablesRequest request;
-  request.set_namespace_(connection_->namespace_name());
+  auto request = connection_->NewRequest<v1::ListTablesRequest>();
   return Ask<v1::ListTablesResponse>(*connection_, "ListTables", request);
 }
 
@@ -257,8 +256,7 @@ absl::Status Client::Lookup(std::span<const LookupFeature> features) const {
     sizes.push_back({feature.ids.size(), BytesPerRow(feature.table)});
   }
   for (const std::vector<Piece>& pieces : PlanMessages(sizes)) {
-    v1::LookupRequest request;
-    request.set_namespace_(connection_->namespace_name());
+    auto request = connection_->NewRequest<v1::LookupRequest>();
     for (const Piece& piece : pieces) {
       v1::LookupRequest::Feature& sent = *request.add_features();
       *sent.mutable_table() = RefOf(features[piece.feature].table);

@@ -8,6 +8,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -52,6 +53,22 @@ struct RowsView {
   std::map<std::string, std::span<const float>> slots;
 };
 
+// Told how many of the shards a long call has finished.
+using ProgressCallback = std::function<void(int done, int shards)>;
+
+struct CheckpointOptions {
+  std::map<std::string, std::string> metadata;
+  bool overwrite = false;
+  // Its first call means that the state is fixed, so that training may go on.
+  ProgressCallback progress;
+};
+
+struct RestoreOptions {
+  std::string into;  // Another namespace to replace or create.
+  std::optional<int> shards;
+  ProgressCallback progress;
+};
+
 // Thread-safe, and cheap to copy. It must not be used in a forked child.
 //
 // Calls of any size are split into messages. While the server cannot be reached they are retried
@@ -93,6 +110,21 @@ class Client {
                         Visitor visit) const;
   absl::Status RetrieveIds(const v1::TableInfo& table, std::span<const int64_t> ids,
                            Visitor visit) const;
+
+  // Creating, verifying and restoring take as long as they need, whatever the timeout.
+  absl::StatusOr<v1::CheckpointInfo> CreateCheckpoint(const std::string& name,
+                                                      const CheckpointOptions& options = {}) const;
+  absl::StatusOr<v1::CheckpointList> ListCheckpoints() const;
+  absl::StatusOr<v1::CheckpointInfo> VerifyCheckpoint(const std::string& name,
+                                                      const ProgressCallback& progress = {}) const;
+  absl::Status DeleteCheckpoint(const std::string& name) const;
+  // Returns the checkpoints that it deleted, or would delete.
+  absl::StatusOr<v1::CheckpointList> PruneCheckpoints(int keep, const std::string& prefix = "",
+                                                      bool dry_run = false) const;
+  // This client and its copies carry on. Others that have used the namespace get
+  // FailedPrecondition.
+  absl::StatusOr<v1::CheckpointInfo> Restore(const std::string& name,
+                                             const RestoreOptions& options = {}) const;
 
  private:
   explicit Client(std::shared_ptr<Connection> connection) : connection_(std::move(connection)) {}

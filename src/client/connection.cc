@@ -4,6 +4,7 @@
 #include <grpcpp/generic/generic_stub.h>
 
 #include <algorithm>
+#include <atomic>
 #include <vector>
 
 #include "absl/strings/match.h"
@@ -67,6 +68,10 @@ class GrpcConnection final : public Connection {
   }
 
   const std::string& namespace_name() const override { return namespace_name_; }
+  uint64_t generation() const override { return generation_; }
+  void NoteGeneration(uint64_t sent, uint64_t answered) override {
+    generation_.compare_exchange_strong(sent, answered);
+  }
 
   absl::Status Call(const std::string& method, const Message& request, Message& response) override {
     Attempts attempts{timeout_};
@@ -151,7 +156,43 @@ class GrpcConnection final : public Connection {
     return visited;
   }
 
+  Outcome Follow(const v1::CreateCheckpointRequest& request, Reporter report) override {
+    return FollowStream([&](auto* context) { return stub_->CreateCheckpoint(context, request); },
+                        report);
+  }
+
+  Outcome Follow(const v1::CheckpointRequest& verify, Reporter report) override {
+    return FollowStream([&](auto* context) { return stub_->VerifyCheckpoint(context, verify); },
+                        report);
+  }
+
+  Outcome Follow(const v1::RestoreCheckpointRequest& request, Reporter report) override {
+    return FollowStream([&](auto* context) { return stub_->RestoreCheckpoint(context, request); },
+                        report);
+  }
+
  private:
+  using ProgressStream = std::unique_ptr<grpc::ClientReader<v1::CheckpointProgress>>;
+
+  Outcome FollowStream(absl::FunctionRef<ProgressStream(grpc::ClientContext*)> start,
+                       Reporter report) {
+    Attempts attempts{timeout_};
+    v1::CheckpointProgress last;
+    int furthest = -1;
+    RETURN_IF_ERROR(Retry(attempts, [&] {
+      grpc::ClientContext context;
+      const ProgressStream stream = start(&context);
+      const int before = furthest;
+      for (v1::CheckpointProgress message; stream->Read(&message); last = message) {
+        furthest = std::max(furthest, message.shards_done());
+        report(message);
+      }
+      if (furthest > before) attempts.NoteProgress();
+      return FromGrpc(stream->Finish());
+    }));
+    return last;
+  }
+
   absl::Status CallOnce(const std::string& method, const Message& request, Message& response,
                         absl::Time deadline) {
     const std::string path = absl::StrCat("/", v1::Embank::service_full_name(), "/", method);
@@ -222,6 +263,7 @@ class GrpcConnection final : public Connection {
   const std::string address_;
   const std::string namespace_name_;
   const absl::Duration timeout_;
+  std::atomic<uint64_t> generation_ = 0;
   std::shared_ptr<grpc::Channel> channel_;
   std::unique_ptr<v1::Embank::Stub> stub_;
   absl::Mutex mu_;

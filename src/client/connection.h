@@ -21,6 +21,20 @@ class Connection {
 
   virtual const std::string& namespace_name() const = 0;
 
+  // The generation of the namespace that this connection works on; zero until it has seen one.
+  virtual uint64_t generation() const = 0;
+  // Takes the generation from the answer to a request that carried `sent`, unless it has moved on.
+  virtual void NoteGeneration(uint64_t sent, uint64_t answered) = 0;
+
+  // A request with the namespace and the generation filled in.
+  template <typename Request>
+  Request NewRequest() const {
+    Request request;
+    request.set_namespace_(namespace_name());
+    request.set_generation(generation());
+    return request;
+  }
+
   // Calls a unary method that is safe to repeat.
   virtual absl::Status Call(const std::string& method, const google::protobuf::Message& request,
                             google::protobuf::Message& response) = 0;
@@ -36,6 +50,14 @@ class Connection {
   // Streams `messages` messages, at least one, whose rows `fill` makes from their index.
   virtual absl::Status Load(v1::LoadRequest::Header header, size_t messages,
                             absl::FunctionRef<void(size_t, v1::Rows&)> fill) = 0;
+
+  // These have no deadline while the server lives. Each passes its messages to `report`, which may
+  // change the request for a retry, and returns the last.
+  using Reporter = absl::FunctionRef<void(const v1::CheckpointProgress&)>;
+  using Outcome = absl::StatusOr<v1::CheckpointProgress>;
+  virtual Outcome Follow(const v1::CreateCheckpointRequest& request, Reporter report) = 0;
+  virtual Outcome Follow(const v1::CheckpointRequest& verify, Reporter report) = 0;
+  virtual Outcome Follow(const v1::RestoreCheckpointRequest& request, Reporter report) = 0;
 
   // Passes each message to `visit` once, resuming after a broken stream.
   virtual absl::Status Retrieve(v1::RetrieveRequest request,

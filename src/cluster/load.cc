@@ -12,7 +12,7 @@ namespace embank {
 
 absl::StatusOr<Load> Load::Begin(const Store& store, const v1::LoadRequest::Header& header) {
   Load load(store);
-  ASSIGN_OR_RETURN(load.space_, store.Find(header.namespace_(), header.table()));
+  ASSIGN_OR_RETURN(load.space_, store.Find(header, header.table()));
   ASSIGN_OR_RETURN(const auto entry, load.space_->tables()->Resolve(header.table()));
   load.table_ = entry->table;
   load.ref_.set_table_name(entry->table->name());

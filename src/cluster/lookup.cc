@@ -11,7 +11,7 @@ absl::StatusOr<Lookup> Lookup::Plan(const Store& store, const v1::LookupRequest&
   Lookup lookup;
   if (request.features().empty()) return lookup;
   RETURN_IF_ERROR(CheckFeatureCount(request.features_size()));
-  ASSIGN_OR_RETURN(lookup.space_, store.Find(request.namespace_(), request.features(0).table()));
+  ASSIGN_OR_RETURN(lookup.space_, store.Find(request, request.features(0).table()));
   const std::shared_ptr<const TableSet> tables = lookup.space_->tables();
   uint64_t response_bytes = 0;
   for (const v1::LookupRequest::Feature& feature : request.features()) {

@@ -6,10 +6,11 @@
 #include <set>
 
 #include "absl/random/random.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
-#include "src/cluster/keys.h"
+#include "absl/time/clock.h"
+#include "src/cluster/layout.h"
 #include "src/table/limits.h"
-#include "src/table/partition.h"
 #include "storage/status.h"
 
 namespace embank {
@@ -41,7 +42,21 @@ absl::Status CheckSameDefinition(const stored::TableRecord& existing,
       TableLabel(wanted.name()), differences));
 }
 
+absl::StatusOr<std::vector<stored::CheckpointRecord>> ReadCheckpoints(Catalog& catalog,
+                                                                      uint64_t uid) {
+  ASSIGN_OR_RETURN(auto entries, catalog.List(layout::CheckpointKeys(uid)));
+  std::ranges::sort(entries, {}, &Catalog::Entry::revision);
+  return ParseEntries<stored::CheckpointRecord>(entries);
+}
+
 }  // namespace
+
+absl::Status RestoredError(const std::string& name) {
+  return absl::FailedPreconditionError(absl::StrFormat(
+      "namespace '%s' was restored from a checkpoint since this client connected; connect again, "
+      "and resume from that checkpoint",
+      name));
+}
 
 uint64_t NewUid() {
   return absl::Uniform<uint64_t>(absl::IntervalClosed, absl::BitGen(), 1, UINT64_MAX);
@@ -50,40 +65,40 @@ uint64_t NewUid() {
 absl::StatusOr<std::shared_ptr<Namespace>> Namespace::Open(const ShardContext& context,
                                                            const Catalog::Entry& entry,
                                                            const std::string& work_root) {
-  ASSIGN_OR_RETURN(auto record, ParseEntry<stored::NamespaceRecord>(entry));
-  ASSIGN_OR_RETURN(const auto table_entries, context.catalog.List(keys::Tables(record.uid())));
-  TableSet::Entries tables;
-  std::set<uint32_t> live_tables;
-  for (const Catalog::Entry& table_entry : table_entries) {
-    ASSIGN_OR_RETURN(auto table_record, ParseEntry<stored::TableRecord>(table_entry));
-    live_tables.insert(table_record.number());
-    ASSIGN_OR_RETURN(tables.emplace_back(), TableEntry::Make(std::move(table_record)));
-  }
-  std::vector<std::shared_ptr<Shard>> shards;
-  for (uint32_t index = 0; index < record.shards(); ++index) {
-    const std::string name = ShardedName(record.name(), index, record.shards());
-    const std::string folder = absl::StrCat(keys::Folder(record.uid()), "/", name);
-    auto shard = Shard::Open(context,
-                             {.name = name,
-                              .catalog_key = keys::Shard(record.uid(), index),
-                              .drive_folder = folder,
-                              .work_folder = absl::StrCat(work_root, "/", folder)},
-                             live_tables);
-    RETURN_IF_ERROR(Annotate(shard.status(), "cannot open shard " + name));
-    shards.push_back(*std::move(shard));
-  }
-  return std::make_shared<Namespace>(context.catalog, std::move(record), entry.revision,
-                                     std::move(shards), std::move(tables));
+  ASSIGN_OR_RETURN(const auto record, ParseEntry<stored::NamespaceRecord>(entry));
+  ASSIGN_OR_RETURN(const auto table_entries, context.catalog.List(layout::TableKeys(record)));
+  ASSIGN_OR_RETURN(const auto tables, ParseEntries<stored::TableRecord>(table_entries));
+  ASSIGN_OR_RETURN(auto opened, Prepare(context, record, tables, work_root));
+  const absl::MutexLock lock(&opened->edit_mu_);
+  opened->revision_ = entry.revision;
+  return opened;
 }
 
-Namespace::Namespace(Catalog& catalog, stored::NamespaceRecord record, uint64_t revision,
+absl::StatusOr<std::shared_ptr<Namespace>> Namespace::Prepare(
+    const ShardContext& context, const stored::NamespaceRecord& record,
+    const std::vector<stored::TableRecord>& tables, const std::string& work_root) {
+  TableSet::Entries entries;
+  std::set<uint32_t> live_tables;
+  for (const stored::TableRecord& table : tables) {
+    live_tables.insert(table.number());
+    ASSIGN_OR_RETURN(entries.emplace_back(), TableEntry::Make(table));
+  }
+  ASSIGN_OR_RETURN(const auto checkpoints, ReadCheckpoints(context.catalog, record.uid()));
+  std::vector<std::shared_ptr<Shard>> shards;
+  for (uint32_t index = 0; index < record.shards(); ++index) {
+    const ShardAddress address = layout::AddressOf(record, index, work_root);
+    auto shard = Shard::Open(context, address, live_tables,
+                             layout::ManifestsIn(checkpoints, record.generation(), index));
+    RETURN_IF_ERROR(Annotate(shard.status(), "cannot open shard " + address.name));
+    shards.push_back(*std::move(shard));
+  }
+  return std::make_shared<Namespace>(context.catalog, record, std::move(shards),
+                                     std::move(entries));
+}
+
+Namespace::Namespace(Catalog& catalog, const stored::NamespaceRecord& record,
                      std::vector<std::shared_ptr<Shard>> shards, TableSet::Entries tables)
-    : catalog_(catalog),
-      name_(record.name()),
-      uid_(record.uid()),
-      shards_(std::move(shards)),
-      record_(std::move(record)),
-      revision_(revision) {
+    : catalog_(catalog), fixed_(record), shards_(std::move(shards)), record_(record) {
   Publish(std::move(tables));
 }
 
@@ -92,19 +107,16 @@ std::shared_ptr<const TableSet> Namespace::tables() const {
   return tables_;
 }
 
-void Namespace::Publish(TableSet::Entries tables) {
-  auto next = std::make_shared<const TableSet>(name_, std::move(tables));
+void Namespace::Publish(TableSet::Entries tables, const absl::Status& gone) {
+  auto next = std::make_shared<const TableSet>(name(), std::move(tables), gone);
   const absl::MutexLock lock(&tables_mu_);
   tables_.swap(next);
 }
 
 absl::Status Namespace::Commit(Catalog::Transaction transaction, TableSet::Entries tables) {
-  if (dropped_) {
-    return absl::UnavailableError(
-        absl::StrFormat("namespace '%s' was dropped just now; try again", name_));
-  }
-  transaction.expected_revisions[keys::Namespace(name_)] = revision_;
-  transaction.puts[keys::Namespace(name_)] = record_.SerializeAsString();
+  RETURN_IF_ERROR(this->tables()->gone());
+  transaction.expected_revisions[layout::NamespaceKey(name())] = revision_;
+  transaction.puts[layout::NamespaceKey(name())] = record_.SerializeAsString();
   ASSIGN_OR_RETURN(revision_, catalog_.Commit(transaction));
   Publish(std::move(tables));
   return absl::OkStatus();
@@ -126,7 +138,7 @@ absl::StatusOr<v1::TableInfo> Namespace::CreateTable(v1::TableDefinition definit
     return absl::ResourceExhaustedError(absl::StrFormat(
         "cannot create %s: namespace '%s' has %d tables, which is the limit; drop one, or use "
         "another namespace",
-        TableLabel(definition.name()), name_, entries.size()));
+        TableLabel(definition.name()), name(), entries.size()));
   }
   *record.mutable_first_optimizer() = definition.optimizer();
   *record.mutable_definition() = std::move(definition);
@@ -134,7 +146,7 @@ absl::StatusOr<v1::TableInfo> Namespace::CreateTable(v1::TableDefinition definit
   const auto entry = std::make_shared<const TableEntry>(record, std::move(table));
   entries.push_back(entry);
   RETURN_IF_ERROR(
-      Commit({.puts = {{keys::Table(uid_, record.number()), record.SerializeAsString()}}},
+      Commit({.puts = {{layout::TableKey(fixed_, record.number()), record.SerializeAsString()}}},
              std::move(entries)));
   return Describe(*tables(), *entry);
 }
@@ -149,9 +161,9 @@ absl::Status Namespace::EditTable(const v1::TableRef& ref,
   ASSIGN_OR_RETURN(const auto after, TableEntry::Make(std::move(record)));
   TableSet::Entries entries = current->entries();
   std::ranges::replace(entries, before, after);
-  return Commit(
-      {.puts = {{keys::Table(uid_, after->record.number()), after->record.SerializeAsString()}}},
-      std::move(entries));
+  return Commit({.puts = {{layout::TableKey(fixed_, after->record.number()),
+                           after->record.SerializeAsString()}}},
+                std::move(entries));
 }
 
 absl::StatusOr<v1::TableInfo> Namespace::SetOptimizer(const v1::TableRef& ref,
@@ -180,26 +192,87 @@ absl::Status Namespace::DropTable(const v1::TableRef& ref) {
     number = entry->record.number();
     TableSet::Entries entries = current->entries();
     std::erase(entries, entry);
-    RETURN_IF_ERROR(Commit({.erased_keys = {keys::Table(uid_, number)}}, std::move(entries)));
+    RETURN_IF_ERROR(
+        Commit({.erased_keys = {layout::TableKey(fixed_, number)}}, std::move(entries)));
   }
   for (const auto& shard : shards_) shard->DropTable(number);
   return absl::OkStatus();
 }
 
+absl::Status Namespace::CommitIfCurrent(Catalog::Transaction transaction) {
+  const absl::MutexLock lock(&edit_mu_);
+  return Commit(std::move(transaction), tables()->entries());
+}
+
+absl::StatusOr<stored::CheckpointRecord> Namespace::Capture(absl::FunctionRef<void()> cut,
+                                                            absl::FunctionRef<void()> stored) {
+  stored::CheckpointRecord checkpoint;
+  v1::CheckpointInfo& info = *checkpoint.mutable_info();
+  // Held until the cuts, so that no table and no mark of a partial load comes or goes before them.
+  std::optional<absl::MutexLock> lock(std::in_place, &edit_mu_);
+  const auto note_tables = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    for (const auto& entry : tables()->entries()) {
+      *checkpoint.add_tables() = entry->record;
+      info.add_tables(entry->table->name());
+    }
+    checkpoint.set_last_table_number(record_.last_table_number());
+    info.set_time_micros(absl::ToUnixMicros(absl::Now()));
+    lock.reset();
+    cut();
+  };
+  ASSIGN_OR_RETURN(const auto snapshots, Shard::SnapshotTogether(shards_, note_tables, stored));
+  checkpoint.set_generation(generation());
+  info.set_shards(static_cast<int>(shards_.size()));
+  for (const Shard::Pinned& snapshot : snapshots) {
+    checkpoint.add_manifests(snapshot.manifest);
+    info.set_rows(info.rows() + snapshot.rows);
+    info.set_bytes(info.bytes() + snapshot.bytes);
+  }
+  return checkpoint;
+}
+
+absl::StatusOr<std::vector<stored::CheckpointRecord>> Namespace::checkpoints() const {
+  return ReadCheckpoints(catalog_, uid());
+}
+
+absl::Status Namespace::Install(Namespace* previous) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  // No one else has this object yet, so only the previous one needs locking.
+  const absl::MutexLockMaybe lock(previous != nullptr ? &previous->edit_mu_ : nullptr);
+  Catalog::Transaction transaction{.erased_keys = {layout::DroppedKey(uid())}};
+  if (previous != nullptr) {
+    revision_ = previous->revision_;
+    record_.set_last_table_number(
+        std::max(record_.last_table_number(), previous->record_.last_table_number()));
+    transaction.erased_prefixes = {layout::TableKeys(previous->fixed_),
+                                   layout::ShardKeys(previous->fixed_)};
+  }
+  const TableSet::Entries entries = tables()->entries();
+  for (const auto& entry : entries) {
+    transaction.puts[layout::TableKey(fixed_, entry->record.number())] =
+        entry->record.SerializeAsString();
+  }
+  RETURN_IF_ERROR(Commit(std::move(transaction), entries));
+  if (previous != nullptr) previous->Retire(RestoredError(name()));
+  return absl::OkStatus();
+}
+
 Catalog::Transaction Namespace::Removal(const stored::NamespaceRecord& record, uint64_t revision) {
-  return {.expected_revisions = {{keys::Namespace(record.name()), revision}},
-          .erased_keys = {keys::Namespace(record.name())},
-          .erased_prefixes = {keys::Tables(record.uid()), keys::Shards(record.uid())},
-          .puts = {{keys::kDropped + keys::Folder(record.uid()), ""}}};
+  return {.expected_revisions = {{layout::NamespaceKey(record.name()), revision}},
+          .erased_keys = {layout::NamespaceKey(record.name())},
+          .puts = {{layout::DroppedKey(record.uid()), ""}}};
 }
 
 absl::Status Namespace::Drop() {
   const absl::MutexLock lock(&edit_mu_);
   RETURN_IF_ERROR(catalog_.Commit(Removal(record_, revision_)).status());
-  dropped_ = true;
-  Publish({});
-  for (const auto& shard : shards_) shard->Close();
+  Retire(
+      absl::NotFoundError(absl::StrFormat("namespace '%s' was dropped during the call", name())));
   return absl::OkStatus();
+}
+
+void Namespace::Retire(const absl::Status& reason) {
+  Publish({}, reason);
+  for (const auto& shard : shards_) shard->Close(reason);
 }
 
 absl::StatusOr<v1::TableInfo> Namespace::DescribeTable(const v1::TableRef& ref) const {
@@ -222,6 +295,7 @@ v1::TableInfo Namespace::Describe(const TableSet& tables, const TableEntry& entr
   *info.mutable_definition() = entry.record.definition();
   info.set_table_id(tables.PositionOf(entry.table->name()));
   info.set_uid(entry.record.uid());
+  info.set_generation(generation());
   for (const char* slot : entry.table->rule().slots()) info.add_slots(slot);
   info.set_rows(facts.rows);
   if (facts.step) info.set_step(*facts.step);

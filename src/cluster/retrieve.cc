@@ -19,7 +19,7 @@ std::optional<int64_t> Successor(int64_t id) {
 
 absl::StatusOr<Retrieve> Retrieve::Begin(const Store& store, const v1::RetrieveRequest& request) {
   Retrieve retrieve;
-  ASSIGN_OR_RETURN(retrieve.space_, store.Find(request.namespace_(), request.table()));
+  ASSIGN_OR_RETURN(retrieve.space_, store.Find(request, request.table()));
   ASSIGN_OR_RETURN(const auto entry, retrieve.space_->tables()->Resolve(request.table()));
   const Table& table = *(retrieve.table_ = entry->table);
   retrieve.rows_per_message_ =

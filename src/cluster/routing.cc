@@ -67,6 +67,7 @@ absl::Status ReadRows(const Namespace& space, const Table& table, RowRead::Kind 
   }
   // A shard that has just dropped the table answers with initial values.
   const std::shared_ptr<const TableSet> tables = space.tables();
+  RETURN_IF_ERROR(tables->gone());
   const int position = tables->PositionOf(table.name());
   if (position < 0 || tables->entries()[position]->table->number() != table.number()) {
     return absl::NotFoundError(TableLabel(table.name()) + " was dropped during the call");

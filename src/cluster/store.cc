@@ -4,11 +4,11 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
-#include "absl/strings/strip.h"
-#include "src/cluster/keys.h"
+#include "absl/strings/str_format.h"
+#include "src/cluster/garbage.h"
+#include "src/cluster/layout.h"
 #include "src/table/limits.h"
 #include "storage/drive_catalog.h"
-#include "storage/local_file.h"
 #include "storage/log.h"
 #include "storage/status.h"
 
@@ -20,23 +20,30 @@ constexpr uint64_t kSpareDiskBytes = 8 * kMiB;
 // A writer's number is the store's opening followed by this many bits of count.
 constexpr int kWriterCountBits = 40;
 
-// The name becomes part of paths, so it is held to what is harmless in one.
 absl::StatusOr<std::string> CheckName(const std::string& name) {
-  if (name.empty()) return "default";
-  const auto allowed = [](char c) {
-    return absl::ascii_isalnum(c) || c == '_' || c == '-' || c == '.';
-  };
-  if (name.size() <= kMaxNamespaceNameBytes && std::ranges::all_of(name, allowed) &&
-      name[0] != '-' && name[0] != '.') {
-    return name;
-  }
-  return absl::InvalidArgumentError(absl::StrFormat(
-      "'%s' cannot name a namespace; use up to %d ASCII letters, digits, '_', '-' and '.', not "
-      "starting with the last two",
-      absl::CHexEscape(name.substr(0, 2 * kMaxNamespaceNameBytes)), kMaxNamespaceNameBytes));
+  RETURN_IF_ERROR(CheckPathName("namespace", NamespaceOrDefault(name), kMaxNamespaceNameBytes));
+  return NamespaceOrDefault(name);
+}
+
+void LogLeftovers(const absl::Status& removal) {
+  if (!removal.ok()) LogWarning(absl::StrCat("unused files stay for now: ", removal.message()));
 }
 
 }  // namespace
+
+absl::Status CheckPathName(absl::string_view kind, const std::string& name, size_t most_bytes) {
+  const auto allowed = [](char c) {
+    return absl::ascii_isalnum(c) || c == '_' || c == '-' || c == '.';
+  };
+  if (!name.empty() && name.size() <= most_bytes && std::ranges::all_of(name, allowed) &&
+      name[0] != '-' && name[0] != '.') {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "'%s' cannot name a %s; use 1 to %d ASCII letters, digits, '_', '-' and '.', not starting "
+      "with the last two",
+      absl::CHexEscape(name.substr(0, 2 * most_bytes)), kind, most_bytes));
+}
 
 Store::Store(Drive& drive, StoreOptions options, std::unique_ptr<Catalog> catalog)
     : drive_(drive),
@@ -54,9 +61,13 @@ absl::StatusOr<std::unique_ptr<Store>> Store::Open(Drive& drive, StoreOptions op
 
 absl::Status Store::Recover() {
   RETURN_IF_ERROR(CountOpening());
-  RETURN_IF_ERROR(RemoveDroppedFiles());
-  ASSIGN_OR_RETURN(const auto entries, catalog_->List(keys::kNamespaces));
-  for (const Catalog::Entry& entry : entries) RETURN_IF_ERROR(OpenNamespace(entry).status());
+  const absl::MutexLock lock(&edit_mu_);
+  LogLeftovers(RemoveDroppedFiles());
+  ASSIGN_OR_RETURN(const auto entries, catalog_->List(layout::kNamespaceKeys));
+  for (const Catalog::Entry& entry : entries) {
+    ASSIGN_OR_RETURN(const auto space, OpenNamespace(entry));
+    CollectGarbage(*space);
+  }
   maintenance_ = std::make_unique<Maintenance>(
       cache_,
       Maintenance::Hooks{
@@ -67,15 +78,15 @@ absl::Status Store::Recover() {
 }
 
 absl::Status Store::CountOpening() {
-  ASSIGN_OR_RETURN(const Catalog::Entry entry, catalog_->Get(keys::kStore));
+  ASSIGN_OR_RETURN(const Catalog::Entry entry, catalog_->Get(layout::kStoreKey));
   ASSIGN_OR_RETURN(auto record, ParseEntry<stored::StoreRecord>(entry));
   if (entry.revision == 0) record.set_id(NewUid());
   record.set_openings(record.openings() + 1);
   id_ = record.id();
   last_writer_ = record.openings() << kWriterCountBits;
   return catalog_
-      ->Commit({.expected_revisions = {{keys::kStore, entry.revision}},
-                .puts = {{keys::kStore, record.SerializeAsString()}}})
+      ->Commit({.expected_revisions = {{layout::kStoreKey, entry.revision}},
+                .puts = {{layout::kStoreKey, record.SerializeAsString()}}})
       .status();
 }
 
@@ -92,9 +103,12 @@ absl::Status Store::Shutdown() {
   return durable;
 }
 
+ShardContext Store::context() {
+  return {drive_, *catalog_, cache_, blocks_, options_.sync, options_.policy};
+}
+
 absl::StatusOr<std::shared_ptr<Namespace>> Store::OpenNamespace(const Catalog::Entry& entry) {
-  const ShardContext context{drive_, *catalog_, cache_, blocks_, options_.sync, options_.policy};
-  ASSIGN_OR_RETURN(auto opened, Namespace::Open(context, entry, options_.work_folder));
+  ASSIGN_OR_RETURN(auto opened, Namespace::Open(context(), entry, options_.work_folder));
   const absl::MutexLock lock(&mu_);
   return namespaces_[opened->name()] = opened;
 }
@@ -106,28 +120,32 @@ std::shared_ptr<Namespace> Store::Loaded(const std::string& name) const {
 }
 
 absl::StatusOr<std::shared_ptr<Namespace>> Store::Find(const std::string& name,
-                                                       const v1::TableRef& table) const {
+                                                       uint64_t generation) const {
   ASSIGN_OR_RETURN(const std::string checked, CheckName(name));
-  if (auto found = Loaded(checked)) return found;
-  // To a caller, a namespace that does not exist is one without tables.
-  return TableSet(checked, {}).Resolve(table).status();
+  std::shared_ptr<Namespace> found = Loaded(checked);
+  if (found && generation != 0 && generation < found->generation()) return RestoredError(checked);
+  return found;
+}
+
+absl::Status Store::CheckNamespaceCount(const std::string& added) const {
+  if (namespaces().size() < kMaxNamespaces) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "cannot create namespace '%s': the server has %d, which is the limit; drop one", added,
+      kMaxNamespaces));
 }
 
 absl::StatusOr<std::shared_ptr<Namespace>> Store::FindOrCreate(const std::string& name) {
   if (auto found = Loaded(name)) return found;
   const absl::MutexLock lock(&edit_mu_);
   if (auto found = Loaded(name)) return found;
-  if (namespaces().size() >= kMaxNamespaces) {
-    return absl::ResourceExhaustedError(absl::StrFormat(
-        "cannot create namespace '%s': the server has %d, which is the limit; drop one", name,
-        kMaxNamespaces));
-  }
+  RETURN_IF_ERROR(CheckNamespaceCount(name));
   // The entry exists already if an earlier attempt could neither open the shards nor undo it.
-  ASSIGN_OR_RETURN(Catalog::Entry entry, catalog_->Get(keys::Namespace(name)));
+  ASSIGN_OR_RETURN(Catalog::Entry entry, catalog_->Get(layout::NamespaceKey(name)));
   if (entry.revision == 0) {
     stored::NamespaceRecord record;
     record.set_name(name);
     record.set_uid(NewUid());
+    record.set_generation(1);
     record.set_shards(options_.shards);
     entry.value = record.SerializeAsString();
     ASSIGN_OR_RETURN(entry.revision, catalog_->Commit({.expected_revisions = {{entry.key, 0}},
@@ -138,7 +156,7 @@ absl::StatusOr<std::shared_ptr<Namespace>> Store::FindOrCreate(const std::string
     // It has no table yet, and would fail the next start for as long as the cause lasts.
     ASSIGN_OR_RETURN(const auto record, ParseEntry<stored::NamespaceRecord>(entry));
     if (catalog_->Commit(Namespace::Removal(record, entry.revision)).ok()) {
-      RemoveDroppedFiles().IgnoreError();
+      LogLeftovers(RemoveDroppedFiles());
     }
   }
   return opened;
@@ -153,10 +171,47 @@ absl::StatusOr<v1::TableInfo> Store::CreateTable(const std::string& name,
   return space->CreateTable(std::move(definition));
 }
 
-absl::StatusOr<std::vector<v1::TableInfo>> Store::ListTables(const std::string& name) const {
-  ASSIGN_OR_RETURN(const std::string checked, CheckName(name));
-  const std::shared_ptr<Namespace> space = Loaded(checked);
-  return space ? space->ListTables() : std::vector<v1::TableInfo>();
+absl::StatusOr<std::shared_ptr<Namespace>> Store::Replace(
+    stored::NamespaceRecord next, const std::vector<stored::TableRecord>& tables, Seeder seed) {
+  const absl::MutexLock edit_lock(&edit_mu_);
+  const std::shared_ptr<Namespace> previous = Loaded(next.name());
+  if (previous) {
+    next.set_uid(previous->uid());
+    next.set_generation(previous->generation() + 1);
+    // An attempt that failed may have left part of this very generation.
+    RETURN_IF_ERROR(RemoveUnusedFiles(*previous, drive_, options_.work_folder));
+  } else {
+    RETURN_IF_ERROR(CheckNamespaceCount(next.name()));
+    next.set_uid(NewUid());
+    next.set_generation(1);
+    // Until it is installed the namespace counts as dropped, so a crash leaves nothing of it.
+    RETURN_IF_ERROR(catalog_->Commit({.puts = {{layout::DroppedKey(next.uid()), ""}}}).status());
+  }
+  const auto build = [&]() -> absl::StatusOr<std::shared_ptr<Namespace>> {
+    std::vector<ShardAddress> addresses(next.shards());
+    for (uint32_t index = 0; index < next.shards(); ++index) {
+      addresses[index] = layout::AddressOf(next, index, options_.work_folder);
+    }
+    RETURN_IF_ERROR(seed(context(), addresses));
+    ASSIGN_OR_RETURN(auto space, Namespace::Prepare(context(), next, tables, options_.work_folder));
+    if (const absl::Status installed = space->Install(previous.get()); !installed.ok()) {
+      for (const auto& shard : space->shards()) shard->Close(installed);
+      return installed;
+    }
+    return space;
+  };
+  absl::StatusOr<std::shared_ptr<Namespace>> built = build();
+  if (built.ok()) {
+    const absl::MutexLock lock(&mu_);
+    namespaces_[next.name()] = *built;
+  }
+  if (const std::shared_ptr<Namespace> current = built.value_or(previous)) CollectGarbage(*current);
+  LogLeftovers(RemoveDroppedFiles());
+  return built;
+}
+
+void Store::CollectGarbage(Namespace& space) {
+  LogLeftovers(RemoveUnusedFiles(space, drive_, options_.work_folder));
 }
 
 absl::Status Store::DropNamespace(const std::string& name, uint64_t uid) {
@@ -173,22 +228,12 @@ absl::Status Store::DropNamespace(const std::string& name, uint64_t uid) {
     const absl::MutexLock lock(&mu_);
     namespaces_.erase(name);
   }
-  if (const absl::Status removed = RemoveDroppedFiles(); !removed.ok()) {
-    LogWarning(absl::StrCat("files of namespace ", name,
-                            " stay until the next start: ", removed.message()));
-  }
+  LogLeftovers(RemoveDroppedFiles());
   return absl::OkStatus();
 }
 
 absl::Status Store::RemoveDroppedFiles() {
-  ASSIGN_OR_RETURN(const auto entries, catalog_->List(keys::kDropped));
-  for (const Catalog::Entry& entry : entries) {
-    const std::string folder(absl::StripPrefix(entry.key, keys::kDropped));
-    RETURN_IF_ERROR(RemoveLocal(absl::StrCat(options_.work_folder, "/", folder)));
-    RETURN_IF_ERROR(drive_.Remove(folder));
-    RETURN_IF_ERROR(catalog_->Commit({.erased_keys = {entry.key}}).status());
-  }
-  return absl::OkStatus();
+  return RemoveDroppedNamespaces(*catalog_, drive_, options_.work_folder);
 }
 
 std::vector<std::shared_ptr<Namespace>> Store::namespaces() const {

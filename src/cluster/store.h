@@ -24,6 +24,13 @@ struct StoreOptions {
   SnapshotPolicy policy;
 };
 
+// InvalidArgument: `name` could not safely be part of a path.
+absl::Status CheckPathName(absl::string_view kind, const std::string& name, size_t most_bytes);
+
+inline std::string NamespaceOrDefault(const std::string& name) {
+  return name.empty() ? "default" : name;
+}
+
 // Thread-safe. Destroying it without Shutdown is as safe as a crash.
 class Store {
  public:
@@ -34,19 +41,43 @@ class Store {
   // call may be running. Fails only if acknowledged changes may not be on the disk.
   absl::Status Shutdown();
 
-  // Finds the namespace in which a caller looks for `table`. An empty name means "default".
-  // NotFound: there is no such namespace.
+  // Null if there is no such namespace. An empty name means "default".
+  // FailedPrecondition: it is of a later generation than the caller's, which is not zero.
   absl::StatusOr<std::shared_ptr<Namespace>> Find(const std::string& name,
-                                                  const v1::TableRef& table) const;
+                                                  uint64_t generation) const;
+
+  // The same for a request that looks for `table`. NotFound: there is no such namespace.
+  template <typename Request>
+  absl::StatusOr<std::shared_ptr<Namespace>> Find(const Request& request,
+                                                  const v1::TableRef& table) const {
+    auto found = Find(request.namespace_(), request.generation());
+    if (!found.ok() || *found != nullptr) return found;
+    return TableSet(NamespaceOrDefault(request.namespace_()), {}).Resolve(table).status();
+  }
+
   std::vector<std::shared_ptr<Namespace>> namespaces() const ABSL_LOCKS_EXCLUDED(mu_);
   std::vector<std::shared_ptr<Shard>> shards() const;
 
   // These follow the RPCs of the same names.
   absl::StatusOr<v1::TableInfo> CreateTable(const std::string& name,
                                             v1::TableDefinition definition);
-  absl::StatusOr<std::vector<v1::TableInfo>> ListTables(const std::string& name) const;
   absl::Status DropNamespace(const std::string& name, uint64_t uid);
   v1::Writer OpenWriter();
+
+  // Fills the new shards at these addresses, with Shard::Seed.
+  using Seeder =
+      absl::FunctionRef<absl::Status(const ShardContext&, const std::vector<ShardAddress>&)>;
+
+  // Replaces the namespace that `next` names with a new generation, or creates it, in one commit;
+  // `next` lacks its uid and generation. Other namespaces cannot be created or dropped meanwhile.
+  // The caller keeps checkpoints of that namespace from being taken or deleted.
+  absl::StatusOr<std::shared_ptr<Namespace>> Replace(stored::NamespaceRecord next,
+                                                     const std::vector<stored::TableRecord>& tables,
+                                                     Seeder seed);
+
+  // Removes the files that neither the namespace nor its checkpoints need; a failure is logged, and
+  // leaves them for the next time. The same condition holds as for Replace.
+  void CollectGarbage(Namespace& space);
 
   // Checks a caller's writer. Aborted: this store did not issue it.
   absl::StatusOr<RequestId> CheckWriter(const v1::Writer& writer) const;
@@ -68,7 +99,9 @@ class Store {
   absl::StatusOr<std::shared_ptr<Namespace>> FindOrCreate(const std::string& name);
   absl::StatusOr<std::shared_ptr<Namespace>> OpenNamespace(const Catalog::Entry& entry);
   std::shared_ptr<Namespace> Loaded(const std::string& name) const ABSL_LOCKS_EXCLUDED(mu_);
-  absl::Status RemoveDroppedFiles();
+  absl::Status CheckNamespaceCount(const std::string& added) const;
+  absl::Status RemoveDroppedFiles() ABSL_EXCLUSIVE_LOCKS_REQUIRED(edit_mu_);
+  ShardContext context();
 
   Drive& drive_;
   const StoreOptions options_;

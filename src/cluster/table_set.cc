@@ -10,8 +10,10 @@ absl::StatusOr<std::shared_ptr<const TableEntry>> TableEntry::Make(stored::Table
   return std::make_shared<const TableEntry>(std::move(record), std::move(table));
 }
 
-TableSet::TableSet(std::string namespace_name, Entries entries)
-    : namespace_name_(std::move(namespace_name)), entries_(std::move(entries)) {
+TableSet::TableSet(std::string namespace_name, Entries entries, absl::Status gone)
+    : namespace_name_(std::move(namespace_name)),
+      entries_(std::move(entries)),
+      gone_(std::move(gone)) {
   for (const auto& entry : entries_) {
     positions_.emplace(entry->table->name(), static_cast<int>(positions_.size()));
   }
@@ -23,6 +25,7 @@ int TableSet::PositionOf(const std::string& name) const {
 }
 
 absl::StatusOr<std::shared_ptr<const TableEntry>> TableSet::Resolve(const v1::TableRef& ref) const {
+  RETURN_IF_ERROR(gone_);
   const bool by_id = ref.has_table_id() && ref.table_id() >= 0;
   const bool by_name = !ref.table_name().empty();
   if (by_id == by_name) {

@@ -27,8 +27,8 @@ class TableSet {
  public:
   using Entries = std::vector<std::shared_ptr<const TableEntry>>;
 
-  // `entries` are in order of creation.
-  TableSet(std::string namespace_name, Entries entries);
+  // `entries` are in order of creation. `gone` says why a namespace has lost its tables.
+  TableSet(std::string namespace_name, Entries entries, absl::Status gone = {});
 
   // InvalidArgument: `ref` does not name exactly one table. NotFound: there is no such table.
   absl::StatusOr<std::shared_ptr<const TableEntry>> Resolve(const v1::TableRef& ref) const;
@@ -36,11 +36,13 @@ class TableSet {
   // The table's position, or -1.
   int PositionOf(const std::string& name) const;
 
+  const absl::Status& gone() const { return gone_; }
   const Entries& entries() const { return entries_; }
 
  private:
   std::string namespace_name_;
   Entries entries_;
+  absl::Status gone_;
   absl::flat_hash_map<std::string, int> positions_;
 };
 

@@ -12,7 +12,7 @@ absl::StatusOr<Update> Update::Plan(const Store& store, const v1::UpdateRequest&
   Update update;
   if (request.features().empty()) return update;
   RETURN_IF_ERROR(CheckFeatureCount(request.features_size()));
-  ASSIGN_OR_RETURN(update.space_, store.Find(request.namespace_(), request.features(0).table()));
+  ASSIGN_OR_RETURN(update.space_, store.Find(request, request.features(0).table()));
   const std::shared_ptr<const TableSet> tables = update.space_->tables();
   for (const v1::UpdateRequest::Feature& feature : request.features()) {
     ASSIGN_OR_RETURN(const auto entry, tables->Resolve(feature.table()));

@@ -74,6 +74,17 @@ void AddShard(Scrape& scrape, const Namespace& space, const Shard& shard) {
                absl::ToDoubleSeconds(absl::Now() - report.snapshot_time));
 }
 
+void AddCheckpoints(Scrape& scrape, const Namespace& space) {
+  const auto checkpoints = space.checkpoints();
+  if (!checkpoints.ok()) return;
+  const Labels labels = {{"namespace", space.name()}};
+  scrape.Gauge("embank_checkpoints", "Checkpoints kept.", labels, checkpoints->size());
+  if (checkpoints->empty()) return;
+  scrape.Gauge("embank_checkpoint_timestamp_seconds",
+               "When the newest checkpoint's state was taken.", labels,
+               checkpoints->back().info().time_micros() / 1'000'000);
+}
+
 void AddStore(Scrape& scrape, const ServerState& state, const Store& store) {
   scrape.Gauge("embank_memory_budget_bytes", "The value of --memory.", {},
                store.options().memory.total_bytes);
@@ -91,6 +102,7 @@ void AddStore(Scrape& scrape, const ServerState& state, const Store& store) {
                store.drive().FreeBytes().value_or(0));
   for (const auto& space : store.namespaces()) {
     for (const v1::TableInfo& table : space->ListTables()) AddTable(scrape, *space, table);
+    AddCheckpoints(scrape, *space);
     for (const auto& shard : space->shards()) AddShard(scrape, *space, *shard);
   }
 }

@@ -5,6 +5,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "embank/v1/embank.grpc.pb.h"
+#include "src/checkpoint/checkpoints.h"
 #include "src/cluster/load.h"
 #include "src/cluster/lookup.h"
 #include "src/cluster/retrieve.h"
@@ -20,6 +21,7 @@ namespace embank {
 namespace {
 
 using grpc::ServerContext;
+using ProgressStream = grpc::ServerWriter<v1::CheckpointProgress>;
 using Reservation = MemoryGate::Reservation;
 
 // A caller that waits longer than this for memory is told to try again.
@@ -122,6 +124,7 @@ class Service final : public ServiceBase {
   grpc::Status CreateTable(ServerContext* context, const v1::CreateTableRequest* request,
                            v1::TableInfo* response) override {
     return Serve("CreateTable", context, [&](Call& call) {
+      RETURN_IF_ERROR(call.store.Find(request->namespace_(), request->generation()).status());
       return Respond(call.store.CreateTable(request->namespace_(), request->definition()),
                      response);
     });
@@ -130,7 +133,7 @@ class Service final : public ServiceBase {
   grpc::Status DescribeTable(ServerContext* context, const v1::DescribeTableRequest* request,
                              v1::TableInfo* response) override {
     return Serve("DescribeTable", context, [&](Call& call) {
-      ASSIGN_OR_RETURN(const auto space, call.store.Find(request->namespace_(), request->table()));
+      ASSIGN_OR_RETURN(const auto space, call.store.Find(*request, request->table()));
       return Respond(space->DescribeTable(request->table()), response);
     });
   }
@@ -138,8 +141,11 @@ class Service final : public ServiceBase {
   grpc::Status ListTables(ServerContext* context, const v1::ListTablesRequest* request,
                           v1::ListTablesResponse* response) override {
     return Serve("ListTables", context, [&](Call& call) {
-      ASSIGN_OR_RETURN(const auto tables, call.store.ListTables(request->namespace_()));
-      response->mutable_tables()->Add(tables.begin(), tables.end());
+      ASSIGN_OR_RETURN(const auto space,
+                       call.store.Find(request->namespace_(), request->generation()));
+      if (!space) return absl::OkStatus();
+      for (v1::TableInfo& table : space->ListTables()) *response->add_tables() = std::move(table);
+      response->set_generation(space->generation());
       return absl::OkStatus();
     });
   }
@@ -147,7 +153,7 @@ class Service final : public ServiceBase {
   grpc::Status SetOptimizer(ServerContext* context, const v1::SetOptimizerRequest* request,
                             v1::TableInfo* response) override {
     return Serve("SetOptimizer", context, [&](Call& call) {
-      ASSIGN_OR_RETURN(const auto space, call.store.Find(request->namespace_(), request->table()));
+      ASSIGN_OR_RETURN(const auto space, call.store.Find(*request, request->table()));
       return Respond(space->SetOptimizer(request->table(), request->optimizer()), response);
     });
   }
@@ -155,7 +161,7 @@ class Service final : public ServiceBase {
   grpc::Status DropTable(ServerContext* context, const v1::DropTableRequest* request,
                          v1::DropTableResponse* /*response*/) override {
     return Serve("DropTable", context, [&](Call& call) {
-      ASSIGN_OR_RETURN(const auto space, call.store.Find(request->namespace_(), request->table()));
+      ASSIGN_OR_RETURN(const auto space, call.store.Find(*request, request->table()));
       return space->DropTable(request->table());
     });
   }
@@ -251,6 +257,52 @@ class Service final : public ServiceBase {
     });
   }
 
+  grpc::Status CreateCheckpoint(ServerContext* context, const v1::CreateCheckpointRequest* request,
+                                ProgressStream* stream) override {
+    return Serve("CreateCheckpoint", context, [&](Call& call) {
+      return checkpoints_.Create(call.store, *request,
+                                 [&](const auto& step) { call.Write(*stream, step); });
+    });
+  }
+
+  grpc::Status ListCheckpoints(ServerContext* context, const v1::ListCheckpointsRequest* request,
+                               v1::CheckpointList* response) override {
+    return Serve("ListCheckpoints", context, [&](Call& call) {
+      return Respond(Checkpoints::List(call.store, *request), response);
+    });
+  }
+
+  grpc::Status VerifyCheckpoint(ServerContext* context, const v1::CheckpointRequest* request,
+                                ProgressStream* stream) override {
+    return Serve("VerifyCheckpoint", context, [&](Call& call) {
+      return checkpoints_.Verify(call.store, *request,
+                                 [&](const auto& step) { call.Write(*stream, step); });
+    });
+  }
+
+  grpc::Status DeleteCheckpoint(ServerContext* context, const v1::CheckpointRequest* request,
+                                v1::CheckpointList* response) override {
+    return Serve("DeleteCheckpoint", context, [&](Call& call) {
+      return Respond(checkpoints_.Delete(call.store, *request), response);
+    });
+  }
+
+  grpc::Status PruneCheckpoints(ServerContext* context, const v1::PruneCheckpointsRequest* request,
+                                v1::CheckpointList* response) override {
+    return Serve("PruneCheckpoints", context, [&](Call& call) {
+      return Respond(checkpoints_.Prune(call.store, *request), response);
+    });
+  }
+
+  grpc::Status RestoreCheckpoint(ServerContext* context,
+                                 const v1::RestoreCheckpointRequest* request,
+                                 ProgressStream* stream) override {
+    return Serve("RestoreCheckpoint", context, [&](Call& call) {
+      return checkpoints_.Restore(call.store, *request,
+                                  [&](const auto& step) { call.Write(*stream, step); });
+    });
+  }
+
  private:
   grpc::Status Serve(absl::string_view method, ServerContext* context,
                      absl::FunctionRef<absl::Status(Call&)> handle) {
@@ -271,6 +323,7 @@ class Service final : public ServiceBase {
   ServerState& state_;
   Metrics& metrics_;
   Watchdog watchdog_;
+  Checkpoints checkpoints_;
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 
 #include "absl/strings/string_view.h"
 
@@ -43,6 +44,8 @@ class RowKey {
     for (int i = 0; i < 4; ++i) bytes_[i] = static_cast<char>(table >> (24 - 8 * i));
     for (int i = 0; i < 8; ++i) bytes_[4 + i] = static_cast<char>(ordered >> (56 - 8 * i));
   }
+
+  static RowKey FirstOf(uint32_t table) { return {table, std::numeric_limits<int64_t>::min()}; }
 
   static int64_t IdOf(absl::string_view key) {
     uint64_t ordered = 0;

@@ -17,8 +17,6 @@ constexpr size_t kRowsAhead = 8;
 constexpr size_t kWriteBackRunBytes = 64 * kKiB;
 constexpr size_t kThawRunRows = 4096;
 
-RowKey FirstKeyOf(uint32_t table) { return {table, std::numeric_limits<int64_t>::min()}; }
-
 std::vector<uint32_t> IndexesOfNull(std::span<Row* const> rows) {
   std::vector<uint32_t> indexes;
   for (uint32_t i = 0; i < rows.size(); ++i) {
@@ -153,9 +151,12 @@ void RowStore::Admit(Entry& entry, std::span<const int64_t> ids, const Fetched& 
 absl::StatusOr<std::vector<int64_t>> RowStore::ScanIds(const Table& table, int64_t first,
                                                        size_t limit) {
   std::vector<int64_t> ids;
-  RETURN_IF_ERROR(db_.ScanKeys(RowKey(table.number(), first).view(),
-                               FirstKeyOf(table.number() + 1).view(), limit,
-                               [&](absl::string_view key) { ids.push_back(RowKey::IdOf(key)); }));
+  RETURN_IF_ERROR(db_.Scan(RowKey(table.number(), first).view(),
+                           RowKey::FirstOf(table.number() + 1).view(), limit,
+                           [&](absl::string_view key, absl::string_view /*value*/) {
+                             ids.push_back(RowKey::IdOf(key));
+                             return absl::OkStatus();
+                           }));
   int64_t last = std::numeric_limits<int64_t>::max();
   const auto keep_lowest = [&] {
     std::ranges::sort(ids);
@@ -245,7 +246,8 @@ absl::Status RowStore::WriteBack(Frozen frozen) {
 
 absl::Status RowStore::WriteRows(const Frozen& frozen, LocalDb::Batch& batch) {
   for (const uint32_t table : frozen.dropped) {
-    RETURN_IF_ERROR(batch.EraseRange(FirstKeyOf(table).view(), FirstKeyOf(table + 1).view()));
+    RETURN_IF_ERROR(
+        batch.EraseRange(RowKey::FirstOf(table).view(), RowKey::FirstOf(table + 1).view()));
   }
   std::string values;
   for (const auto& [number, ids] : frozen.ids_by_table) {

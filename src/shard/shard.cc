@@ -40,16 +40,17 @@ void SaveTables(const std::vector<RowStore::TableState>& tables,
 
 absl::StatusOr<std::shared_ptr<Shard>> Shard::Open(const ShardContext& context,
                                                    const ShardAddress& address,
-                                                   const std::set<uint32_t>& live_tables) {
-  ASSIGN_OR_RETURN(auto snapshots,
-                   SnapshotStore::Claim(context.catalog, address.catalog_key, context.drive,
-                                        address.drive_folder + "/files"));
+                                                   const std::set<uint32_t>& live_tables,
+                                                   std::set<std::string> pinned) {
+  ASSIGN_OR_RETURN(auto snapshots, SnapshotStore::Claim(context.catalog, address.catalog_key,
+                                                        {context.drive, address.files_folder()}));
+  snapshots->pinned() = std::move(pinned);
   const uint64_t epoch = snapshots->epoch();
   std::optional<uint64_t> position;
   if (snapshots->has_snapshot()) position = snapshots->newest().position();
   const bool needs_reclaiming = snapshots->newest().needs_reclaiming();
   ASSIGN_OR_RETURN(const auto tables, TablesOf(snapshots->newest()));
-  RETURN_IF_ERROR(snapshots->CheckOut(address.work_folder));
+  RETURN_IF_ERROR(snapshots->folder().CheckOut(snapshots->newest(), address.work_folder));
   ASSIGN_OR_RETURN(auto db, LocalDb::Open(address.work_folder, context.blocks));
 
   auto shard =
@@ -59,13 +60,27 @@ absl::StatusOr<std::shared_ptr<Shard>> Shard::Open(const ShardContext& context,
     if (!live_tables.contains(state.table->number())) shard->DropTable(state.table->number());
   }
   context.cache.Add(shard);
-  ASSIGN_OR_RETURN(shard->journal_, Journal::Open(context.drive, address.drive_folder + "/journal",
-                                                  epoch, position, [&](absl::string_view record) {
+  ASSIGN_OR_RETURN(shard->journal_, Journal::Open(context.drive, address.journal_folder(), epoch,
+                                                  position, [&](absl::string_view record) {
                                                     return shard->Replay(record, live_tables);
                                                   }));
   // From its first snapshot on, a shard would notice the loss of its journal.
   if (!position) RETURN_IF_ERROR(shard->Snapshot());
   return shard;
+}
+
+absl::Status Shard::Seed(const ShardContext& context, const ShardAddress& address,
+                         stored::SnapshotManifest manifest, LocalDb& db) {
+  ASSIGN_OR_RETURN(const auto snapshots,
+                   SnapshotStore::Claim(context.catalog, address.catalog_key,
+                                        {context.drive, address.files_folder()}));
+  const auto refuse = [](absl::string_view) { return absl::InternalError("the shard is not new"); };
+  ASSIGN_OR_RETURN(const auto journal, Journal::Open(context.drive, address.journal_folder(),
+                                                     snapshots->epoch(), std::nullopt, refuse));
+  ASSIGN_OR_RETURN(const uint64_t position, journal->Cut());
+  RETURN_IF_ERROR(journal->Anchor());
+  manifest.set_position(position);
+  return snapshots->Commit(std::move(manifest), db);
 }
 
 Shard::Shard(const ShardContext& context, std::string name,
@@ -188,28 +203,72 @@ absl::Status Shard::WriteBack() {
   return NoteOutcome(rows_.WriteBack(std::move(frozen)));
 }
 
-absl::Status Shard::Snapshot() {
-  const absl::MutexLock lock(&flush_mu_);
-  return closed_ ? absl::OkStatus() : NoteOutcome(TakeSnapshot());
-}
-
-absl::Status Shard::TakeSnapshot() {
+struct Shard::Cut {
   stored::SnapshotManifest manifest;
   RowStore::Frozen frozen;
-  {
-    const absl::MutexLock change_lock(&change_mu_);
-    const absl::ReaderMutexLock writers_lock(&writers_mu_);
-    ASSIGN_OR_RETURN(const uint64_t position, journal_->Cut());
-    manifest.set_position(position);
-    manifest.set_needs_reclaiming(needs_reclaiming_);
-    SaveTables(rows_.states(), manifest);
-    writers_.Save(*manifest.mutable_writers());
-    frozen = rows_.Freeze();
+};
+
+absl::Status Shard::Snapshot() {
+  const absl::MutexLock lock(&flush_mu_);
+  return closed_ ? absl::OkStatus() : NoteOutcome(Store(TakeCut()));
+}
+
+// The analysis cannot follow locks that are taken in a loop.
+absl::StatusOr<std::vector<Shard::Pinned>> Shard::SnapshotTogether(
+    std::span<const std::shared_ptr<Shard>> shards, absl::FunctionRef<void()> cut,
+    absl::FunctionRef<void()> stored) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  // Write-backs in progress end before the first cut, so that the cuts follow each other closely.
+  for (const auto& shard : shards) shard->flush_mu_.Lock();
+  std::vector<absl::StatusOr<Cut>> cuts;
+  absl::Status outcome;
+  for (const auto& shard : shards) outcome.Update(cuts.emplace_back(shard->TakeCut()).status());
+  if (outcome.ok()) cut();
+
+  std::vector<Pinned> all;
+  for (size_t i = 0; i < shards.size(); ++i) {
+    Shard& shard = *shards[i];
+    const absl::Status status = shard.Store(std::move(cuts[i]));
+    outcome.Update(
+        Annotate(shard.closed_ ? status : shard.NoteOutcome(status), "shard " + shard.name_));
+    if (outcome.ok()) {
+      Pinned& pinned = all.emplace_back(shard.snapshots_->newest_name());
+      shard.snapshots_->pinned().insert(pinned.manifest);
+      for (const auto& table : shard.snapshots_->newest().tables()) pinned.rows += table.rows();
+      for (const auto& file : shard.snapshots_->newest().files()) pinned.bytes += file.bytes();
+    }
+    shard.flush_mu_.Unlock();
+    if (outcome.ok()) stored();
   }
-  RETURN_IF_ERROR(rows_.WriteBack(std::move(frozen)));
+  RETURN_IF_ERROR(outcome);
+  return all;
+}
+
+absl::Status Shard::Pin(std::set<std::string> manifests) {
+  const absl::MutexLock lock(&flush_mu_);
+  RETURN_IF_ERROR(CheckOpen());
+  snapshots_->pinned() = std::move(manifests);
+  return snapshots_->CollectGarbage();
+}
+
+absl::StatusOr<Shard::Cut> Shard::TakeCut() {
+  const absl::MutexLock change_lock(&change_mu_);
+  const absl::ReaderMutexLock writers_lock(&writers_mu_);
+  RETURN_IF_ERROR(CheckOpen());
+  ASSIGN_OR_RETURN(const uint64_t position, journal_->Cut());
+  Cut cut{.frozen = rows_.Freeze()};
+  cut.manifest.set_position(position);
+  cut.manifest.set_needs_reclaiming(needs_reclaiming_);
+  SaveTables(rows_.states(), cut.manifest);
+  writers_.Save(*cut.manifest.mutable_writers());
+  return cut;
+}
+
+absl::Status Shard::Store(absl::StatusOr<Cut> cut) {
+  RETURN_IF_ERROR(cut.status());
+  RETURN_IF_ERROR(rows_.WriteBack(std::move(cut->frozen)));
   RETURN_IF_ERROR(journal_->Anchor());
   const uint64_t db_version = db_->version();
-  RETURN_IF_ERROR(snapshots_->Commit(std::move(manifest), *db_));
+  RETURN_IF_ERROR(snapshots_->Commit(std::move(cut->manifest), *db_));
   snapshot_db_version_ = db_version;
   NoteNewestSnapshot();
   {
@@ -256,7 +315,8 @@ absl::Status Shard::Reclaim() {
   return Snapshot();
 }
 
-void Shard::Close() {
+void Shard::Close(absl::Status reason) {
+  close_reason_ = std::move(reason);
   closed_ = true;
   const absl::MutexLock flush_lock(&flush_mu_);
   const absl::MutexLock change_lock(&change_mu_);
@@ -297,8 +357,6 @@ absl::Status Shard::NoteOutcome(const absl::Status& outcome) {
   return outcome;
 }
 
-absl::Status Shard::CheckOpen() const {
-  return closed_ ? absl::NotFoundError("the namespace was dropped") : absl::OkStatus();
-}
+absl::Status Shard::CheckOpen() const { return closed_ ? close_reason_ : absl::OkStatus(); }
 
 }  // namespace embank

@@ -41,6 +41,9 @@ struct ShardAddress {
   std::string catalog_key;
   std::string drive_folder;
   std::string work_folder;  // Local and disposable.
+
+  std::string files_folder() const { return drive_folder + "/files"; }
+  std::string journal_folder() const { return drive_folder + "/journal"; }
 };
 
 // Thread-safe. A shard's state is its newest snapshot plus the journal after it; destroying the
@@ -60,11 +63,29 @@ class Shard final : public CacheBudget::Member {
     absl::Status problem;        // The last failure that has not been made good.
   };
 
+  // What a checkpoint needs to know of one of its snapshots.
+  struct Pinned {
+    std::string manifest;
+    int64_t rows = 0;
+    uint64_t bytes = 0;
+  };
+
+  // Takes one snapshot of each shard, and keeps them until the next Pin. `cut` is called as soon as
+  // all their states are fixed, and `stored` after each. `shards` are in order of their index.
+  static absl::StatusOr<std::vector<Pinned>> SnapshotTogether(
+      std::span<const std::shared_ptr<Shard>> shards, absl::FunctionRef<void()> cut,
+      absl::FunctionRef<void()> stored);
+
+  // Brings a shard into being whose first snapshot is `db`, which holds what `manifest` says.
+  static absl::Status Seed(const ShardContext& context, const ShardAddress& address,
+                           stored::SnapshotManifest manifest, LocalDb& db);
+
   // Claims the shard, checks out its newest snapshot and replays the journal. Tables whose
-  // numbers are not in `live_tables` have been dropped.
+  // numbers are not in `live_tables` have been dropped. `pinned` is as for Pin.
   static absl::StatusOr<std::shared_ptr<Shard>> Open(const ShardContext& context,
                                                      const ShardAddress& address,
-                                                     const std::set<uint32_t>& live_tables);
+                                                     const std::set<uint32_t>& live_tables,
+                                                     std::set<std::string> pinned);
 
   const std::string& name() const { return name_; }
 
@@ -92,14 +113,19 @@ class Shard final : public CacheBudget::Member {
   absl::Status Snapshot() ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
   double SnapshotUrgency(bool disk_low) const;
 
+  // Keeps the snapshots with these manifests from now on, and removes the files of all others but
+  // the newest.
+  absl::Status Pin(std::set<std::string> manifests) ABSL_LOCKS_EXCLUDED(flush_mu_);
+
   // Forgets a table that the catalog no longer has. Its disk space returns with Reclaim.
   void DropTable(uint32_t table) ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
   // Rewrites the shard's files if a table was dropped. That may take long, but holds nothing up.
   absl::Status Reclaim() ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
   void StopReclaiming() { db_->StopCompacting(); }
 
-  // Ends all writing and frees the cache, so that the shard's files can be removed.
-  void Close() ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
+  // Ends all writing and frees the cache, so that the shard's files can be removed. Later changes
+  // fail with `reason`.
+  void Close(absl::Status reason) ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
 
   TableFacts facts(uint32_t table) const { return rows_.state(table).facts; }
   Report report() const ABSL_LOCKS_EXCLUDED(report_mu_);
@@ -118,7 +144,10 @@ class Shard final : public CacheBudget::Member {
       ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
   void Finish(const Change& change, const RowStore::Prepared& prepared)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mu_);
-  absl::Status TakeSnapshot() ABSL_EXCLUSIVE_LOCKS_REQUIRED(flush_mu_);
+  // A snapshot is these two steps. A Cut that succeeded must be stored.
+  struct Cut;
+  absl::StatusOr<Cut> TakeCut() ABSL_EXCLUSIVE_LOCKS_REQUIRED(flush_mu_);
+  absl::Status Store(absl::StatusOr<Cut> cut) ABSL_EXCLUSIVE_LOCKS_REQUIRED(flush_mu_);
   void NoteNewestSnapshot() ABSL_EXCLUSIVE_LOCKS_REQUIRED(flush_mu_);
   absl::Status NoteOutcome(const absl::Status& outcome) ABSL_LOCKS_EXCLUDED(report_mu_);
   absl::Status CheckOpen() const;
@@ -129,6 +158,7 @@ class Shard final : public CacheBudget::Member {
   RowStore rows_;
   std::unique_ptr<Journal> journal_;           // Set once, by Open.
   std::atomic<uint64_t> snapshot_db_version_;  // What the newest snapshot holds, or older.
+  absl::Status close_reason_;                  // Set once, before closed_.
   std::atomic<bool> closed_ = false;
   std::atomic<bool> needs_reclaiming_ = false;
 

@@ -5,25 +5,23 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 
+#include "src/shard/snapshot.h"
 #include "storage/catalog.h"
 #include "storage/drive.h"
 #include "storage/local_db.h"
 
 namespace embank {
-namespace stored {
-class SnapshotManifest;
-}  // namespace stored
 
-// A snapshot is a manifest and the table files that it names. A file is stored once, however many
-// snapshots name it, and a snapshot exists from the moment the catalog points to it.
+// A snapshot exists from the moment the catalog points to it.
 // Not thread-safe.
 class SnapshotStore {
  public:
   // Takes the shard over by raising its epoch, and reads its newest snapshot.
   static absl::StatusOr<std::unique_ptr<SnapshotStore>> Claim(Catalog& catalog, std::string key,
-                                                              Drive& drive, std::string folder);
+                                                              SnapshotFolder folder);
   ~SnapshotStore();
 
   uint64_t epoch() const { return epoch_; }
@@ -33,32 +31,34 @@ class SnapshotStore {
   // Empty, with position 0, if the shard has never had a snapshot.
   const stored::SnapshotManifest& newest() const { return *newest_; }
 
-  // Makes a local folder hold the newest snapshot and nothing else: keeps the files that it
-  // names, removes the rest and fetches what is missing.
-  absl::Status CheckOut(const std::string& local_folder);
+  const std::string& newest_name() const { return newest_name_; }
+  const SnapshotFolder& folder() const { return folder_; }
 
   // Stores the files of `db`, adds them to `manifest` and makes that the newest snapshot. After a
   // failure, a restart finds either snapshot, so the journal must go on covering both.
   // Aborted: another owner has claimed the shard.
   absl::Status Commit(stored::SnapshotManifest manifest, LocalDb& db);
 
-  // Removes what the newest snapshot does not need, except the files of later epochs. Only to be
-  // called after a Commit that succeeded.
+  // The manifests of the snapshots that checkpoints need, pending ones included.
+  std::set<std::string>& pinned() { return pinned_; }
+
+  // Removes what neither the newest snapshot nor a pinned one needs, except the files of later
+  // epochs. Does nothing while it is unknown whether a Commit took effect.
   absl::Status CollectGarbage();
 
  private:
-  SnapshotStore(Catalog& catalog, std::string key, Drive& drive, std::string folder);
+  SnapshotStore(Catalog& catalog, std::string key, SnapshotFolder folder);
 
   // Writes the catalog's entry, unless someone else has since.
   absl::Status Point(const std::string& manifest_name);
   absl::Status StoreFiles(const std::string& local_folder, const LocalDb::Files& files,
                           stored::SnapshotManifest& manifest);
-  std::string PathOf(const std::string& name) const;
 
   Catalog& catalog_;
   const std::string key_;
-  Drive& drive_;
-  const std::string folder_;
+  SnapshotFolder folder_;
+  std::set<std::string> pinned_;
+  bool in_doubt_ = false;
   uint64_t revision_ = 0;
   uint64_t epoch_ = 0;
   uint64_t attempts_ = 0;

@@ -17,6 +17,10 @@ inline constexpr size_t kMaxNamespaceNameBytes = 63;
 inline constexpr size_t kMaxNamespaces = 64;
 inline constexpr uint32_t kMaxShards = 256;
 
+inline constexpr size_t kMaxCheckpointNameBytes = 128;
+inline constexpr size_t kMaxCheckpointMetadataBytes = size_t{16} << 10;
+inline constexpr size_t kMaxCheckpointsPerNamespace = 256;
+
 inline constexpr size_t kMaxMessageBytes = size_t{8} << 20;
 inline constexpr size_t kMaxIdsPerMessage = size_t{1} << 18;
 inline constexpr size_t kMaxFeaturesPerMessage = 4096;

@@ -150,6 +150,32 @@ TEST_F(ClientTest, UpdatesAreAppliedOnceThroughKills) {
   EXPECT_THAT(Lookup(table, ids), Each(acknowledged.load()));
 }
 
+TEST_F(ClientTest, CheckpointsAndRestoresAndIsFencedByAnothersRestore) {
+  const v1::TableInfo table = Must(client_.CreateTable(Counter("t", 1)));
+  const auto increment = [&](const Client& client) {
+    return client.Update({{{table, {{1}}, {{-1}}}}});
+  };
+  std::vector<int> progress;
+  const auto train_at_the_cut = [&](int done, int /*shards*/) {
+    if (progress.empty()) EXPECT_OK(increment(client_));
+    progress.push_back(done);
+  };
+  ASSERT_OK(increment(client_));
+  ASSERT_OK(
+      client_.CreateCheckpoint("one", {.metadata = {{"k", "v"}}, .progress = train_at_the_cut}));
+  EXPECT_THAT(progress, ElementsAre(0, 1, 2, 3, 3));
+  EXPECT_EQ(Must(client_.VerifyCheckpoint("one")).metadata().at("k"), "v");
+
+  const Client other = Client::Connect(server_.address());
+  ASSERT_OK(other.OpenTable("t"));
+  ASSERT_OK(client_.Restore("one", {.shards = 2}));
+  EXPECT_THAT(increment(other), FailsWith(StatusCode::kFailedPrecondition, "connect again"));
+  EXPECT_THAT(Lookup(table, {1}), ElementsAre(1));
+  EXPECT_EQ(Must(client_.PruneCheckpoints(0, "", /*dry_run=*/true)).checkpoints_size(), 1);
+  ASSERT_OK(client_.DeleteCheckpoint("one"));
+  EXPECT_EQ(Must(client_.ListCheckpoints()).checkpoints_size(), 0);
+}
+
 TEST_F(ClientTest, GivesUpAtItsTimeoutAndSaysWhatMayHaveHappened) {
   const v1::TableInfo table = Must(client_.CreateTable(Counter("t", 1)));
   const Client hasty = Client::Connect(server_.address(), {.timeout = absl::Seconds(2)});

@@ -1,5 +1,5 @@
 // Seeded random operations on a store and on a plain map, which must agree bit for bit through
-// tiny caches, snapshots, faults, crashes and losses of power. EMBANK_SEEDS runs more of them.
+// tiny caches, checkpoints, faults, crashes and losses of power. EMBANK_SEEDS runs more of them.
 
 #include <cstdlib>
 #include <filesystem>
@@ -8,6 +8,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "src/checkpoint/checkpoints.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/tables.h"
 #include "tests/support/test_store.h"
@@ -54,6 +55,10 @@ struct PlainTable {
     }
   }
 };
+
+absl::Status GoneIsOk(const absl::Status& status) {
+  return absl::IsNotFound(status) ? absl::OkStatus() : status;
+}
 
 StoreOptions OptionsFor(int seed) {
   StoreOptions options;
@@ -112,10 +117,12 @@ class ModelTest : public testing::TestWithParam<int> {
   }
 
   // Repeats a call until it is acknowledged, as a client would, while the drive may be failing.
-  void UntilAcknowledged(absl::FunctionRef<absl::Status()> call) {
+  // `operations` is about how many the call makes on the drive.
+  void UntilAcknowledged(absl::FunctionRef<absl::Status()> call, int operations = 12) {
+    const double rate = 2.0 / operations;
     FaultyDrive& drive = store_.drive();
-    if (Chance(15)) drive.SetFaults({.writes = 0.15, .syncs = SyncsAlways() ? 0.15 : 0});
-    if (Chance(6)) drive.DieAfter(static_cast<int>(Below(12)));
+    if (Chance(15)) drive.SetFaults({.writes = rate, .syncs = SyncsAlways() ? rate : 0});
+    if (Chance(operations / 2)) drive.DieAfter(static_cast<int>(Below(operations)));
     for (int attempt = 0;; ++attempt) {
       const absl::Status status = call();
       if (Chance(10)) AnyShard().Snapshot().IgnoreError();
@@ -152,10 +159,7 @@ class ModelTest : public testing::TestWithParam<int> {
   }
 
   void Drop(const std::string& name) {
-    UntilAcknowledged([&] {
-      const absl::Status dropped = store_.space()->DropTable(Named(name));
-      return absl::IsNotFound(dropped) ? absl::OkStatus() : dropped;
-    });
+    UntilAcknowledged([&] { return GoneIsOk(store_.space()->DropTable(Named(name))); });
     model_.erase(name);
   }
 
@@ -216,6 +220,43 @@ class ModelTest : public testing::TestWithParam<int> {
     UntilAcknowledged([&] { return store_.Load(request); });
   }
 
+  void Checkpoint() {
+    v1::CreateCheckpointRequest request;
+    request.set_name(absl::StrCat("checkpoint", Below(3)));
+    request.set_overwrite(true);
+    request.set_uid(1 + Below(1U << 30));
+    UntilAcknowledged([&] { return checkpoints_.Create(*store_, request, [](const auto&) {}); },
+                      80);
+    saved_.insert_or_assign(request.name(), model_);
+  }
+
+  void RestoreOrDelete() {
+    if (saved_.empty()) return;
+    const auto chosen = std::next(saved_.begin(), Below(saved_.size()));
+    if (Chance(25)) {
+      v1::CheckpointRequest request;
+      request.set_name(chosen->first);
+      UntilAcknowledged([&] { return GoneIsOk(checkpoints_.Delete(*store_, request).status()); });
+      saved_.erase(chosen);
+      return;
+    }
+    v1::RestoreCheckpointRequest request;
+    request.set_name(chosen->first);
+    request.set_token(1 + Below(1U << 30));
+    if (Chance(50)) request.set_shards(static_cast<int>(1 + Below(5)));
+    const uint64_t generation = store_.space()->generation();
+    UntilAcknowledged(
+        [&] {
+          // Whatever a fault has left is the old state or the new one, whole.
+          const bool restored = store_.space()->generation() != generation;
+          for (const auto& [name, plain] : restored ? chosen->second : model_) CheckWhole(plain);
+          return checkpoints_.Restore(*store_, request, [](const auto&) {});
+        },
+        120);
+    ASSERT_EQ(store_.space()->generation(), generation + 1);
+    model_ = chosen->second;
+  }
+
   void CheckLookup() {
     const PlainTable& plain = AnyTable();
     const std::vector<int64_t> ids = Ids(plain);
@@ -240,6 +281,8 @@ class ModelTest : public testing::TestWithParam<int> {
   std::mt19937_64 random_{static_cast<uint64_t>(GetParam())};
   TestStore store_{OptionsFor(GetParam()), static_cast<uint64_t>(GetParam())};
   std::map<std::string, PlainTable> model_;
+  std::map<std::string, std::map<std::string, PlainTable>> saved_;
+  Checkpoints checkpoints_;
   std::array<v1::Writer, 3> writers_;
 };
 
@@ -256,7 +299,11 @@ TEST_P(ModelTest, StoreAgreesWithAPlainMap) {
   for (int operation = 0; operation < 150 && !HasFatalFailure(); ++operation) {
     SCOPED_TRACE(absl::StrCat("operation ", operation));
     const uint64_t kind = Below(100);
-    if (kind < 45) {
+    if (kind < 4) {
+      Checkpoint();
+    } else if (kind < 8) {
+      RestoreOrDelete();
+    } else if (kind < 48) {
       Update();
     } else if (kind < 72) {
       CheckLookup();
@@ -279,6 +326,11 @@ TEST_P(ModelTest, StoreAgreesWithAPlainMap) {
   }
   Crash();
   for (const auto& [name, plain] : model_) CheckWhole(plain);
+  for (const auto& [name, tables] : saved_) {
+    v1::CheckpointRequest request;
+    request.set_name(name);
+    EXPECT_OK(checkpoints_.Verify(*store_, request, [](const auto&) {}));
+  }
 }
 
 }  // namespace

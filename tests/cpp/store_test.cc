@@ -35,7 +35,7 @@ v1::UpdateRequest Increment(const std::vector<int64_t>& ids, int dim = 1) {
 // The folder on the drive of the store's only shard.
 std::string ShardFolder(TestStore& store) {
   for (const std::string& name : Must(store.drive().List(""))) {
-    if (name != "catalog") return name + "/default-00000-of-00001";
+    if (name != "catalog") return name + "/000001/default-00000-of-00001";
   }
   return "";
 }
@@ -250,8 +250,8 @@ TEST(StoreTest, AFormerOwnerCannotCommitASnapshot) {
   const BlockCache blocks(kMiB);
   const auto catalog = Must(OpenDriveCatalog(drive));
   const auto db = Must(LocalDb::Open(folder / "db", blocks));
-  const auto former = Must(SnapshotStore::Claim(*catalog, "key", drive, "files"));
-  const auto present = Must(SnapshotStore::Claim(*catalog, "key", drive, "files"));
+  const auto former = Must(SnapshotStore::Claim(*catalog, "key", {drive, "files"}));
+  const auto present = Must(SnapshotStore::Claim(*catalog, "key", {drive, "files"}));
   EXPECT_EQ(present->epoch(), former->epoch() + 1);
   EXPECT_THAT(former->Commit({}, *db), FailsWith(StatusCode::kAborted, "someone else"));
   EXPECT_OK(present->Commit({}, *db));

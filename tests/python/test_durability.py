@@ -1,6 +1,7 @@
 """Real processes that are killed, stopped and starved of disk. EMBANK_KILLS sets the kills."""
 
 import contextlib
+import itertools
 import multiprocessing
 import os
 import random
@@ -106,7 +107,7 @@ def test_sigterm_finishes_calls_and_leaves_nothing_to_replay(tmp_path):
             calls = [pool.submit(increment, table, ids) for _ in range(100)]
             calls[10].result()
             assert server.stop() == 0
-            journal = [path.stat().st_size for path in tmp_path.glob("drive/*/*/journal/*")]
+            journal = [path.stat().st_size for path in tmp_path.glob("drive/*/*/*/journal/*")]
             server.restart()
         assert max(journal) < 100
         assert [call.exception() for call in calls] == [None] * 100
@@ -131,12 +132,8 @@ def test_a_frozen_server_ends_a_call_at_its_timeout(tmp_path):
     with embank.serve(tmp_path) as server, embank.connect(server.address, timeout=3) as client:
         table = counter(client)
         increment(table, [1])
-        os.kill(server.pid, signal.SIGSTOP)
-        try:
-            with pytest.raises(embank.Unavailable, match="may have reached some shards"):
-                increment(table, [2])
-        finally:
-            os.kill(server.pid, signal.SIGCONT)
+        with frozen(server), pytest.raises(embank.Unavailable, match="may have reached some"):
+            increment(table, [2])
         increment(table, [1])
         assert table.lookup(1) == 2
 
@@ -164,9 +161,38 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", tmp_path], check=True)
 
 
-def fill(path):
-    with pytest.raises(OSError, match="No space left"):
-        path.write_bytes(bytes(96 * 2**20))
+@contextlib.contextmanager
+def frozen(server):
+    os.kill(server.pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(server.pid, signal.SIGCONT)
+
+
+@contextlib.contextmanager
+def kept_full(path, server):
+    """Takes the last byte of the disk, and also whatever the server frees by itself."""
+    done = threading.Event()
+
+    def fill():
+        with pytest.raises(OSError, match="No space left"), open(path, "ab") as file:
+            file.writelines(itertools.repeat(bytes(2**16)))
+
+    def keep_filling():
+        while not done.wait(0.001):
+            fill()
+
+    with frozen(server):
+        fill()
+    with ThreadPoolExecutor(1) as pool:
+        filling = pool.submit(keep_filling)
+        try:
+            yield
+        finally:
+            done.set()
+    filling.result()
+    path.unlink()
 
 
 def test_a_full_disk_refuses_updates_serves_lookups_and_recovers(small_disk):
@@ -178,16 +204,14 @@ def test_a_full_disk_refuses_updates_serves_lookups_and_recovers(small_disk):
         ids = np.arange(50_000)  # More than the cache holds.
         for done in (1, 2):
             increment(table, ids)
-            fill(small_disk / "filler")
-            with pytest.raises(embank.ResourceExhausted, match=r"disk is full.*free some space"):
-                increment(table, ids[:10])
-            # A snapshot is due on a low disk, so RocksDB's own writes meet the error too.
-            eventually(lambda: metric(server, "embank_snapshot_failures_total") > 0)
-            assert (table.lookup(ids) == done).all()
-            assert (table.retrieve()["parameters"] == done).all()
-            assert run("status", "--check", "--server", server.address).returncode == 1
-
-            (small_disk / "filler").unlink()
+            with kept_full(small_disk / "filler", server):
+                with pytest.raises(embank.ResourceExhausted, match=r"is full.*free some space"):
+                    increment(table, ids[:10])
+                # A snapshot is due on a low disk, so its writes meet the error too.
+                eventually(lambda: metric(server, "embank_snapshot_failures_total") > 0)
+                assert (table.lookup(ids) == done).all()
+                assert (table.retrieve()["parameters"] == done).all()
+                assert run("status", "--check", "--server", server.address).returncode == 1
             eventually(lambda: run("status", "--check", "--server", server.address).returncode == 0)
         increment(table, ids)
         server.kill()

@@ -50,7 +50,7 @@ def test_files_are_as_documented(tmp_path):
 
     assert after_envelope((tmp_path / "drive" / "catalog").read_bytes(), b"EMBKCTLG") == b""
     for shard in range(3):
-        (folder,) = tmp_path.glob(f"drive/*/default-{shard:05d}-of-00003")
+        (folder,) = tmp_path.glob(f"drive/*/000001/default-{shard:05d}-of-00003")
         (manifest,) = folder.glob("files/*.snapshot")
         assert after_envelope(manifest.read_bytes(), b"EMBKSNAP") == b""
         (record,) = [record for path in folder.glob("journal/*") for record in records_of(path)]

@@ -1,3 +1,4 @@
+from embank.v1 import checkpoint_pb2 as _checkpoint_pb2
 from embank.v1 import table_pb2 as _table_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
@@ -8,20 +9,24 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class CreateTableRequest(_message.Message):
-    __slots__ = ["definition", "namespace"]
+    __slots__ = ["definition", "generation", "namespace"]
     DEFINITION_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     definition: _table_pb2.TableDefinition
+    generation: int
     namespace: str
-    def __init__(self, namespace: _Optional[str] = ..., definition: _Optional[_Union[_table_pb2.TableDefinition, _Mapping]] = ...) -> None: ...
+    def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., definition: _Optional[_Union[_table_pb2.TableDefinition, _Mapping]] = ...) -> None: ...
 
 class DescribeTableRequest(_message.Message):
-    __slots__ = ["namespace", "table"]
+    __slots__ = ["generation", "namespace", "table"]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
+    generation: int
     namespace: str
     table: TableRef
-    def __init__(self, namespace: _Optional[str] = ..., table: _Optional[_Union[TableRef, _Mapping]] = ...) -> None: ...
+    def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., table: _Optional[_Union[TableRef, _Mapping]] = ...) -> None: ...
 
 class DropNamespaceRequest(_message.Message):
     __slots__ = ["namespace", "uid"]
@@ -36,12 +41,14 @@ class DropNamespaceResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class DropTableRequest(_message.Message):
-    __slots__ = ["namespace", "table"]
+    __slots__ = ["generation", "namespace", "table"]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
+    generation: int
     namespace: str
     table: TableRef
-    def __init__(self, namespace: _Optional[str] = ..., table: _Optional[_Union[TableRef, _Mapping]] = ...) -> None: ...
+    def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., table: _Optional[_Union[TableRef, _Mapping]] = ...) -> None: ...
 
 class DropTableResponse(_message.Message):
     __slots__ = []
@@ -118,32 +125,38 @@ class ListNamespacesResponse(_message.Message):
     def __init__(self, namespaces: _Optional[_Iterable[_Union[ListNamespacesResponse.Namespace, _Mapping]]] = ...) -> None: ...
 
 class ListTablesRequest(_message.Message):
-    __slots__ = ["namespace"]
+    __slots__ = ["generation", "namespace"]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    generation: int
     namespace: str
-    def __init__(self, namespace: _Optional[str] = ...) -> None: ...
+    def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ...) -> None: ...
 
 class ListTablesResponse(_message.Message):
-    __slots__ = ["tables"]
+    __slots__ = ["generation", "tables"]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
     TABLES_FIELD_NUMBER: _ClassVar[int]
+    generation: int
     tables: _containers.RepeatedCompositeFieldContainer[TableInfo]
-    def __init__(self, tables: _Optional[_Iterable[_Union[TableInfo, _Mapping]]] = ...) -> None: ...
+    def __init__(self, tables: _Optional[_Iterable[_Union[TableInfo, _Mapping]]] = ..., generation: _Optional[int] = ...) -> None: ...
 
 class LoadRequest(_message.Message):
     __slots__ = ["header", "rows"]
     class Header(_message.Message):
-        __slots__ = ["namespace", "partition", "rows", "table", "writer"]
+        __slots__ = ["generation", "namespace", "partition", "rows", "table", "writer"]
+        GENERATION_FIELD_NUMBER: _ClassVar[int]
         NAMESPACE_FIELD_NUMBER: _ClassVar[int]
         PARTITION_FIELD_NUMBER: _ClassVar[int]
         ROWS_FIELD_NUMBER: _ClassVar[int]
         TABLE_FIELD_NUMBER: _ClassVar[int]
         WRITER_FIELD_NUMBER: _ClassVar[int]
+        generation: int
         namespace: str
         partition: Partition
         rows: int
         table: TableRef
         writer: Writer
-        def __init__(self, namespace: _Optional[str] = ..., table: _Optional[_Union[TableRef, _Mapping]] = ..., partition: _Optional[_Union[Partition, _Mapping]] = ..., rows: _Optional[int] = ..., writer: _Optional[_Union[Writer, _Mapping]] = ...) -> None: ...
+        def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., table: _Optional[_Union[TableRef, _Mapping]] = ..., partition: _Optional[_Union[Partition, _Mapping]] = ..., rows: _Optional[int] = ..., writer: _Optional[_Union[Writer, _Mapping]] = ...) -> None: ...
     HEADER_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     header: LoadRequest.Header
@@ -155,7 +168,7 @@ class LoadResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class LookupRequest(_message.Message):
-    __slots__ = ["features", "namespace"]
+    __slots__ = ["features", "generation", "namespace"]
     class Feature(_message.Message):
         __slots__ = ["ids", "table"]
         IDS_FIELD_NUMBER: _ClassVar[int]
@@ -164,10 +177,12 @@ class LookupRequest(_message.Message):
         table: TableRef
         def __init__(self, table: _Optional[_Union[TableRef, _Mapping]] = ..., ids: _Optional[bytes] = ...) -> None: ...
     FEATURES_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     features: _containers.RepeatedCompositeFieldContainer[LookupRequest.Feature]
+    generation: int
     namespace: str
-    def __init__(self, namespace: _Optional[str] = ..., features: _Optional[_Iterable[_Union[LookupRequest.Feature, _Mapping]]] = ...) -> None: ...
+    def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., features: _Optional[_Iterable[_Union[LookupRequest.Feature, _Mapping]]] = ...) -> None: ...
 
 class LookupResponse(_message.Message):
     __slots__ = ["rows"]
@@ -194,18 +209,20 @@ class Partition(_message.Message):
     def __init__(self, num_shards: _Optional[int] = ..., shard_id: _Optional[int] = ..., layout: _Optional[_Union[Partition.Layout, str]] = ...) -> None: ...
 
 class RetrieveRequest(_message.Message):
-    __slots__ = ["after_id", "ids", "namespace", "partition", "table"]
+    __slots__ = ["after_id", "generation", "ids", "namespace", "partition", "table"]
     AFTER_ID_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
     IDS_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     PARTITION_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
     after_id: int
+    generation: int
     ids: bytes
     namespace: str
     partition: Partition
     table: TableRef
-    def __init__(self, namespace: _Optional[str] = ..., table: _Optional[_Union[TableRef, _Mapping]] = ..., partition: _Optional[_Union[Partition, _Mapping]] = ..., ids: _Optional[bytes] = ..., after_id: _Optional[int] = ...) -> None: ...
+    def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., table: _Optional[_Union[TableRef, _Mapping]] = ..., partition: _Optional[_Union[Partition, _Mapping]] = ..., ids: _Optional[bytes] = ..., after_id: _Optional[int] = ...) -> None: ...
 
 class RetrieveResponse(_message.Message):
     __slots__ = ["rows"]
@@ -231,18 +248,21 @@ class Rows(_message.Message):
     def __init__(self, ids: _Optional[bytes] = ..., parameters: _Optional[bytes] = ..., slots: _Optional[_Mapping[str, bytes]] = ...) -> None: ...
 
 class SetOptimizerRequest(_message.Message):
-    __slots__ = ["namespace", "optimizer", "table"]
+    __slots__ = ["generation", "namespace", "optimizer", "table"]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     OPTIMIZER_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
+    generation: int
     namespace: str
     optimizer: _table_pb2.Optimizer
     table: TableRef
-    def __init__(self, namespace: _Optional[str] = ..., table: _Optional[_Union[TableRef, _Mapping]] = ..., optimizer: _Optional[_Union[_table_pb2.Optimizer, _Mapping]] = ...) -> None: ...
+    def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., table: _Optional[_Union[TableRef, _Mapping]] = ..., optimizer: _Optional[_Union[_table_pb2.Optimizer, _Mapping]] = ...) -> None: ...
 
 class TableInfo(_message.Message):
-    __slots__ = ["definition", "partial_loads", "rows", "skipped_steps", "slots", "step", "table_id", "uid"]
+    __slots__ = ["definition", "generation", "partial_loads", "rows", "skipped_steps", "slots", "step", "table_id", "uid"]
     DEFINITION_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
     PARTIAL_LOADS_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     SKIPPED_STEPS_FIELD_NUMBER: _ClassVar[int]
@@ -251,6 +271,7 @@ class TableInfo(_message.Message):
     TABLE_ID_FIELD_NUMBER: _ClassVar[int]
     UID_FIELD_NUMBER: _ClassVar[int]
     definition: _table_pb2.TableDefinition
+    generation: int
     partial_loads: _containers.RepeatedScalarFieldContainer[str]
     rows: int
     skipped_steps: int
@@ -258,7 +279,7 @@ class TableInfo(_message.Message):
     step: int
     table_id: int
     uid: int
-    def __init__(self, definition: _Optional[_Union[_table_pb2.TableDefinition, _Mapping]] = ..., table_id: _Optional[int] = ..., uid: _Optional[int] = ..., slots: _Optional[_Iterable[str]] = ..., rows: _Optional[int] = ..., step: _Optional[int] = ..., skipped_steps: _Optional[int] = ..., partial_loads: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, definition: _Optional[_Union[_table_pb2.TableDefinition, _Mapping]] = ..., table_id: _Optional[int] = ..., uid: _Optional[int] = ..., slots: _Optional[_Iterable[str]] = ..., rows: _Optional[int] = ..., step: _Optional[int] = ..., skipped_steps: _Optional[int] = ..., partial_loads: _Optional[_Iterable[str]] = ..., generation: _Optional[int] = ...) -> None: ...
 
 class TableRef(_message.Message):
     __slots__ = ["table_id", "table_name", "uid"]
@@ -271,7 +292,7 @@ class TableRef(_message.Message):
     def __init__(self, table_name: _Optional[str] = ..., table_id: _Optional[int] = ..., uid: _Optional[int] = ...) -> None: ...
 
 class UpdateRequest(_message.Message):
-    __slots__ = ["features", "namespace", "step", "writer"]
+    __slots__ = ["features", "generation", "namespace", "step", "writer"]
     class Feature(_message.Message):
         __slots__ = ["gradients", "ids", "learning_rate", "table"]
         GRADIENTS_FIELD_NUMBER: _ClassVar[int]
@@ -284,14 +305,16 @@ class UpdateRequest(_message.Message):
         table: TableRef
         def __init__(self, table: _Optional[_Union[TableRef, _Mapping]] = ..., ids: _Optional[bytes] = ..., gradients: _Optional[bytes] = ..., learning_rate: _Optional[float] = ...) -> None: ...
     FEATURES_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     WRITER_FIELD_NUMBER: _ClassVar[int]
     features: _containers.RepeatedCompositeFieldContainer[UpdateRequest.Feature]
+    generation: int
     namespace: str
     step: int
     writer: Writer
-    def __init__(self, namespace: _Optional[str] = ..., features: _Optional[_Iterable[_Union[UpdateRequest.Feature, _Mapping]]] = ..., step: _Optional[int] = ..., writer: _Optional[_Union[Writer, _Mapping]] = ...) -> None: ...
+    def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., features: _Optional[_Iterable[_Union[UpdateRequest.Feature, _Mapping]]] = ..., step: _Optional[int] = ..., writer: _Optional[_Union[Writer, _Mapping]] = ...) -> None: ...
 
 class UpdateResponse(_message.Message):
     __slots__ = []

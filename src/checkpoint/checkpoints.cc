@@ -1,0 +1,258 @@
+#include "src/checkpoint/checkpoints.h"
+
+#include <algorithm>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_format.h"
+#include "src/checkpoint/checkpoint_files.h"
+#include "src/cluster/layout.h"
+#include "src/table/limits.h"
+#include "storage/status.h"
+
+namespace embank {
+namespace {
+
+using Record = stored::CheckpointRecord;
+
+// A namespace with its checkpoints.
+struct Shelf {
+  std::string name;
+  std::shared_ptr<Namespace> space;  // Null if the namespace does not exist.
+  std::vector<Record> checkpoints;
+
+  static absl::StatusOr<Shelf> Of(const Store& store, const std::string& name,
+                                  uint64_t generation) {
+    Shelf shelf{NamespaceOrDefault(name)};
+    ASSIGN_OR_RETURN(shelf.space, store.Find(name, generation));
+    if (shelf.space) {
+      ASSIGN_OR_RETURN(shelf.checkpoints, shelf.space->checkpoints());
+    }
+    return shelf;
+  }
+
+  absl::StatusOr<Record> Find(const std::string& checkpoint, uint64_t uid = 0) const {
+    RETURN_IF_ERROR(CheckPathName("checkpoint", checkpoint, kMaxCheckpointNameBytes));
+    for (const Record& record : checkpoints) {
+      if (record.info().name() == checkpoint && (uid == 0 || record.info().uid() == uid))
+        return record;
+    }
+    return absl::NotFoundError(absl::StrFormat(
+        "namespace '%s' has no checkpoint '%s'; see `embank checkpoint list`", name, checkpoint));
+  }
+
+  absl::Status Erase(Store& store, const v1::CheckpointList& doomed) const {
+    if (doomed.checkpoints().empty()) return absl::OkStatus();
+    Catalog::Transaction transaction;
+    for (const v1::CheckpointInfo& info : doomed.checkpoints()) {
+      transaction.erased_keys.push_back(layout::CheckpointKeys(space->uid()) + info.name());
+    }
+    RETURN_IF_ERROR(space->CommitIfCurrent(std::move(transaction)));
+    store.CollectGarbage(*space);
+    return absl::OkStatus();
+  }
+};
+
+// Counts shards for the caller.
+class Progress {
+ public:
+  Progress(Checkpoints::Reporter report, size_t shards) : report_(report) {
+    message_.set_shards(static_cast<int>(shards));
+  }
+
+  void Begin() const { report_(message_); }
+
+  void Advance() {
+    message_.set_shards_done(message_.shards_done() + 1);
+    report_(message_);
+  }
+
+  absl::Status Succeed(const Record& checkpoint, uint64_t generation = 0) {
+    message_.set_shards_done(message_.shards());
+    *message_.mutable_checkpoint() = checkpoint.info();
+    message_.set_generation(generation);
+    report_(message_);
+    return absl::OkStatus();
+  }
+
+ private:
+  Checkpoints::Reporter report_;
+  v1::CheckpointProgress message_;
+};
+
+absl::Status CheckCreation(const Shelf& shelf, const v1::CreateCheckpointRequest& request,
+                           bool exists) {
+  const auto refuse = [&](absl::StatusCode code, const std::string& why) {
+    return absl::Status(code, absl::StrFormat("checkpoint '%s' of namespace '%s': %s",
+                                              request.name(), shelf.name, why));
+  };
+  size_t metadata_bytes = 0;
+  for (const auto& [key, value] : request.metadata()) metadata_bytes += key.size() + value.size();
+  if (metadata_bytes > kMaxCheckpointMetadataBytes) {
+    return refuse(absl::StatusCode::kInvalidArgument,
+                  absl::StrFormat("its metadata takes %d bytes; keep it to %d", metadata_bytes,
+                                  kMaxCheckpointMetadataBytes));
+  }
+  if (request.only_await()) {
+    return refuse(
+        absl::StatusCode::kFailedPrecondition,
+        "it was interrupted before its commit, and training may have gone on; take another");
+  }
+  if (!shelf.space)
+    return refuse(absl::StatusCode::kNotFound,
+                  "the namespace does not exist; create a table first");
+  if (exists && !request.overwrite()) {
+    return refuse(absl::StatusCode::kAlreadyExists,
+                  "it exists; choose another name, or ask to overwrite it");
+  }
+  if (!exists && shelf.checkpoints.size() >= kMaxCheckpointsPerNamespace) {
+    return refuse(absl::StatusCode::kResourceExhausted,
+                  absl::StrFormat("there are %d, which is the limit; prune them",
+                                  kMaxCheckpointsPerNamespace));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+// Has the checkpoints of some namespaces to itself. Taking them all at once rules out deadlock.
+class Checkpoints::Turn {
+ public:
+  Turn(Checkpoints& owner, std::initializer_list<std::string> names) : owner_(owner) {
+    for (const std::string& name : names) names_.insert(NamespaceOrDefault(name));
+    const auto free = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+      for (const std::string& name : names_) {
+        if (owner_.busy_.contains(name)) return false;
+      }
+      return true;
+    };
+    const absl::MutexLock lock(&owner_.mu_, absl::Condition(&free));
+    owner_.busy_.insert(names_.begin(), names_.end());
+  }
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+
+  ~Turn() {
+    const absl::MutexLock lock(&owner_.mu_);
+    for (const std::string& name : names_) owner_.busy_.erase(name);
+  }
+
+ private:
+  Checkpoints& owner_;
+  std::set<std::string> names_;
+};
+
+absl::Status Checkpoints::Create(Store& store, const v1::CreateCheckpointRequest& request,
+                                 Reporter report) {
+  const Turn turn(*this, {request.namespace_()});
+  ASSIGN_OR_RETURN(const Shelf shelf, Shelf::Of(store, request.namespace_(), request.generation()));
+  const absl::StatusOr<Record> existing = shelf.Find(request.name());
+  if (!absl::IsNotFound(existing.status())) RETURN_IF_ERROR(existing.status());
+  if (existing.ok() && existing->info().uid() == request.uid()) {
+    return Progress(report, existing->manifests_size()).Succeed(*existing);
+  }
+  RETURN_IF_ERROR(CheckCreation(shelf, request, existing.ok()));
+
+  // Lets go of a checkpoint that was overwritten, or of this one if it fails.
+  const absl::Cleanup collect = [&] { store.CollectGarbage(*shelf.space); };
+  Progress progress(report, shelf.space->shards().size());
+  ASSIGN_OR_RETURN(Record record,
+                   shelf.space->Capture([&] { progress.Begin(); }, [&] { progress.Advance(); }));
+  v1::CheckpointInfo& info = *record.mutable_info();
+  info.set_name(request.name());
+  info.set_uid(request.uid() != 0 ? request.uid() : NewUid());
+  *info.mutable_metadata() = request.metadata();
+  RETURN_IF_ERROR(shelf.space->CommitIfCurrent(
+      {.puts = {{layout::CheckpointKeys(shelf.space->uid()) + request.name(),
+                 record.SerializeAsString()}}}));
+  return progress.Succeed(record);
+}
+
+absl::Status Checkpoints::Verify(Store& store, const v1::CheckpointRequest& request,
+                                 Reporter report) {
+  const Turn turn(*this, {request.namespace_()});
+  ASSIGN_OR_RETURN(const Shelf shelf, Shelf::Of(store, request.namespace_(), request.generation()));
+  ASSIGN_OR_RETURN(const Record record, shelf.Find(request.name(), request.uid()));
+  const CheckpointFiles files(store, shelf.space->record(), record);
+  Progress progress(report, record.manifests_size());
+  progress.Begin();
+  RETURN_IF_ERROR(files.Verify([&] { progress.Advance(); }));
+  return progress.Succeed(record);
+}
+
+absl::Status Checkpoints::Restore(Store& store, const v1::RestoreCheckpointRequest& request,
+                                  Reporter report) {
+  const std::string into =
+      NamespaceOrDefault(request.into().empty() ? request.namespace_() : request.into());
+  const Turn turn(*this, {request.namespace_(), into});
+  ASSIGN_OR_RETURN(const auto target, store.Find(into, 0));
+  const bool done =
+      target && request.token() != 0 && target->record().restore_token() == request.token();
+  ASSIGN_OR_RETURN(const Shelf shelf,
+                   Shelf::Of(store, request.namespace_(), done ? 0 : request.generation()));
+  ASSIGN_OR_RETURN(const Record record, shelf.Find(request.name()));
+  Progress progress(report, record.manifests_size());
+  if (done) return progress.Succeed(record, target->generation());
+
+  const int shards = request.has_shards() ? request.shards() : record.manifests_size();
+  if (shards < 1 || std::cmp_greater(shards, kMaxShards)) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("cannot restore checkpoint '%s' onto %d shards; give a number from 1 to %d",
+                        request.name(), shards, kMaxShards));
+  }
+  RETURN_IF_ERROR(store.CheckSpace(shards == record.manifests_size() ? 0 : record.info().bytes()));
+  stored::NamespaceRecord next;
+  next.set_name(into);
+  next.set_shards(shards);
+  next.set_last_table_number(record.last_table_number());
+  next.set_restore_token(request.token());
+  const CheckpointFiles files(store, shelf.space->record(), record);
+  progress.Begin();
+  ASSIGN_OR_RETURN(
+      const auto restored,
+      store.Replace(std::move(next), {record.tables().begin(), record.tables().end()},
+                    [&](const ShardContext& context, const std::vector<ShardAddress>& addresses) {
+                      return files.Rebuild(context, addresses, [&] { progress.Advance(); });
+                    }));
+  return progress.Succeed(record, restored->generation());
+}
+
+absl::StatusOr<v1::CheckpointList> Checkpoints::Delete(Store& store,
+                                                       const v1::CheckpointRequest& request) {
+  const Turn turn(*this, {request.namespace_()});
+  ASSIGN_OR_RETURN(const Shelf shelf, Shelf::Of(store, request.namespace_(), request.generation()));
+  ASSIGN_OR_RETURN(const Record record, shelf.Find(request.name(), request.uid()));
+  v1::CheckpointList doomed;
+  *doomed.add_checkpoints() = record.info();
+  RETURN_IF_ERROR(shelf.Erase(store, doomed));
+  return doomed;
+}
+
+absl::StatusOr<v1::CheckpointList> Checkpoints::Prune(Store& store,
+                                                      const v1::PruneCheckpointsRequest& request) {
+  if (!request.has_keep() || request.keep() < 0) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("keep is ", request.has_keep() ? absl::StrCat(request.keep()) : "not given",
+                     "; say how many checkpoints to keep, zero or more"));
+  }
+  const Turn turn(*this, {request.namespace_()});
+  ASSIGN_OR_RETURN(const Shelf shelf, Shelf::Of(store, request.namespace_(), request.generation()));
+  v1::CheckpointList doomed;
+  for (const Record& record : shelf.checkpoints) {
+    if (record.info().name().starts_with(request.prefix()))
+      *doomed.add_checkpoints() = record.info();
+  }
+  const int spared = std::min(request.keep(), doomed.checkpoints_size());
+  doomed.mutable_checkpoints()->DeleteSubrange(doomed.checkpoints_size() - spared, spared);
+  if (!request.dry_run()) RETURN_IF_ERROR(shelf.Erase(store, doomed));
+  return doomed;
+}
+
+absl::StatusOr<v1::CheckpointList> Checkpoints::List(const Store& store,
+                                                     const v1::ListCheckpointsRequest& request) {
+  ASSIGN_OR_RETURN(const Shelf shelf, Shelf::Of(store, request.namespace_(), request.generation()));
+  v1::CheckpointList list;
+  for (const Record& record : shelf.checkpoints) *list.add_checkpoints() = record.info();
+  return list;
+}
+
+}  // namespace embank

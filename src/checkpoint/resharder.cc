@@ -1,0 +1,85 @@
+#include "src/checkpoint/resharder.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "absl/strings/str_format.h"
+#include "src/table/partition.h"
+#include "storage/status.h"
+
+namespace embank {
+
+absl::StatusOr<Resharder> Resharder::Begin(const ShardContext& context,
+                                           const std::vector<ShardAddress>& addresses,
+                                           std::set<uint32_t> tables) {
+  Resharder resharder(context, std::move(tables));
+  for (const ShardAddress& address : addresses) {
+    ASSIGN_OR_RETURN(auto db, LocalDb::Open(address.work_folder, context.blocks));
+    resharder.targets_.push_back({address, std::move(db)});
+  }
+  return resharder;
+}
+
+absl::Status Resharder::Add(const stored::SnapshotManifest& manifest, const LocalDb& db) {
+  // A batch takes its keys in order, and they start with the table's number.
+  std::map<uint32_t, const stored::TableState*> in_order;
+  for (const stored::TableState& table : manifest.tables()) {
+    if (tables_.contains(table.table())) in_order[table.table()] = &table;
+  }
+  std::vector<LocalDb::Batch*> batches;
+  return WithBatches(batches, [&] {
+    for (const auto& [number, table] : in_order) RETURN_IF_ERROR(Deal(*table, db, batches));
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Resharder::WithBatches(std::vector<LocalDb::Batch*>& batches,
+                                    absl::FunctionRef<absl::Status()> fill) {
+  if (batches.size() == targets_.size()) return fill();
+  return targets_[batches.size()].db->Write([&](LocalDb::Batch& batch) {
+    batches.push_back(&batch);
+    return WithBatches(batches, fill);
+  });
+}
+
+absl::Status Resharder::Deal(const stored::TableState& table, const LocalDb& db,
+                             const std::vector<LocalDb::Batch*>& batches) {
+  std::vector<int64_t> rows(targets_.size());
+  RETURN_IF_ERROR(db.Scan(
+      RowKey::FirstOf(table.table()).view(), RowKey::FirstOf(table.table() + 1).view(),
+      std::numeric_limits<size_t>::max(), [&](absl::string_view key, absl::string_view value) {
+        const uint32_t owner = ShardOf(RowKey::IdOf(key), batches.size());
+        ++rows[owner];
+        return batches[owner]->Put(key, value);
+      }));
+  int64_t total = 0;
+  for (size_t owner = 0; owner < targets_.size(); ++owner) {
+    stored::TableState& state = targets_[owner].tables[table.table()];
+    state.set_table(table.table());
+    state.set_definition(table.definition());
+    state.set_rows(state.rows() + rows[owner]);
+    total += rows[owner];
+  }
+  if (total != table.rows()) {
+    return absl::DataLossError(absl::StrFormat(
+        "a snapshot holds %d rows of table number %d, and should hold %d; use another checkpoint",
+        total, table.table(), table.rows()));
+  }
+  // A table's step and skipped steps are gathered from all its shards, so one can carry them.
+  stored::TableState& first = targets_[0].tables[table.table()];
+  first.set_skipped_steps(first.skipped_steps() + table.skipped_steps());
+  if (table.has_step()) first.set_step(std::max(first.step(), table.step()));
+  return absl::OkStatus();
+}
+
+absl::Status Resharder::Finish() {
+  for (Target& target : targets_) {
+    stored::SnapshotManifest manifest;
+    for (const auto& [number, state] : target.tables) *manifest.add_tables() = state;
+    RETURN_IF_ERROR(Shard::Seed(context_, target.address, std::move(manifest), *target.db));
+    target.db.reset();
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace embank

@@ -1,0 +1,45 @@
+// Where things are: keys in the catalog, and folders on the drive and the local disk.
+
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "embank/stored/catalog.pb.h"
+#include "src/shard/shard.h"
+
+namespace embank::layout {
+
+inline constexpr char kStoreKey[] = "store";
+inline constexpr char kNamespaceKeys[] = "namespaces/";
+// Namespaces that are gone, but whose keys and files may not be yet. The rest is their Folder.
+inline constexpr char kDroppedKeys[] = "dropped/";
+
+// A namespace's folder, on the drive and among the working copies. With a '/' added, it also
+// prefixes the keys of its checkpoints, tables and shards.
+std::string Folder(uint64_t uid);
+// The folder of one generation within that.
+std::string GenerationName(uint64_t generation);
+
+std::string NamespaceKey(const std::string& name);
+std::string DroppedKey(uint64_t uid);
+std::string CheckpointKeys(uint64_t uid);
+
+// These are for the generation of `space`.
+std::string TableKeys(const stored::NamespaceRecord& space);
+std::string TableKey(const stored::NamespaceRecord& space, uint32_t number);
+std::string ShardKeys(const stored::NamespaceRecord& space);
+ShardAddress AddressOf(const stored::NamespaceRecord& space, uint32_t index,
+                       const std::string& work_root);
+
+// The namespace as it was in the generation that holds a checkpoint's files.
+stored::NamespaceRecord HomeOf(stored::NamespaceRecord space,
+                               const stored::CheckpointRecord& checkpoint);
+
+// The manifests that checkpoints have in one shard of one generation.
+std::set<std::string> ManifestsIn(const std::vector<stored::CheckpointRecord>& checkpoints,
+                                  uint64_t generation, uint32_t index);
+
+}  // namespace embank::layout

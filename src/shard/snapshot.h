@@ -1,0 +1,49 @@
+// The snapshots in one shard's folder on a drive. A snapshot is a manifest and the table files that
+// it names; a file is stored once, however many snapshots name it.
+
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "storage/drive.h"
+
+namespace embank {
+namespace stored {
+class SnapshotManifest;
+}  // namespace stored
+
+// Const methods are thread-safe. DataLoss: a file that a snapshot needs is missing or damaged.
+class SnapshotFolder {
+ public:
+  SnapshotFolder(Drive& drive, std::string folder) : drive_(drive), folder_(std::move(folder)) {}
+
+  absl::StatusOr<stored::SnapshotManifest> Read(const std::string& name) const;
+  absl::Status Write(const std::string& name, const stored::SnapshotManifest& manifest) const;
+  absl::Status Upload(const std::string& local_path, const std::string& name) const;
+
+  // Makes a local folder hold the snapshot and nothing else: keeps the files that it names,
+  // removes the rest and fetches what is missing.
+  absl::Status CheckOut(const stored::SnapshotManifest& manifest,
+                        const std::string& local_folder) const;
+
+  // Checks the snapshot out afresh, and reads every block of it from the disk.
+  absl::Status CheckOutVerified(const stored::SnapshotManifest& manifest,
+                                const std::string& local_folder) const;
+
+  // Removes every file up to `epoch` that the snapshots with these manifests do not need. If one
+  // of them cannot be read there is no telling what that is, so it logs that and removes nothing.
+  absl::Status KeepOnly(const std::set<std::string>& manifests, uint64_t epoch);
+
+ private:
+  std::string PathOf(const std::string& name) const { return folder_ + "/" + name; }
+
+  Drive& drive_;
+  std::string folder_;
+  std::map<std::string, std::vector<std::string>> files_by_manifest_;  // Those last kept.
+};
+
+}  // namespace embank
