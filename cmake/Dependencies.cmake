@@ -8,6 +8,9 @@ find_package(gRPC CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
+find_package(CURL REQUIRED)
+find_package(OpenSSL REQUIRED)
+find_package(pugixml CONFIG REQUIRED)
 
 # The CMake packages of these pull in libraries that we do not use, or there is none.
 pkg_check_modules(RocksDB REQUIRED IMPORTED_TARGET rocksdb)

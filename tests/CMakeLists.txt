@@ -9,7 +9,7 @@ include(GoogleTest)
 
 add_executable(embank_tests
   support/faulty_drive.cc support/test_store.cc
-  cpp/cache_test.cc cpp/client_test.cc cpp/drive_test.cc cpp/golden_test.cc cpp/journal_test.cc
+  cpp/cache_test.cc cpp/client_test.cc cpp/drive_test.cc cpp/erasure_test.cc cpp/golden_test.cc cpp/journal_test.cc
   cpp/local_db_test.cc cpp/model_test.cc cpp/store_test.cc cpp/table_test.cc)
 target_compile_options(embank_tests PRIVATE -O1 -Wno-sign-compare -Wno-dangling-else)
 target_link_libraries(embank_tests PRIVATE
@@ -17,3 +17,15 @@ target_link_libraries(embank_tests PRIVATE
   GTest::gmock GTest::gtest_main hwy::hwy nlohmann_json::nlohmann_json)
 gtest_discover_tests(embank_tests
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR} DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 600)
+
+# These share one process, since the S3 server takes seconds to start.
+add_executable(embank_s3_tests
+  support/faulty_drive.cc support/s3_script.cc cpp/drive_test.cc cpp/s3_drive_test.cc)
+target_compile_options(embank_s3_tests PRIVATE -O1 -Wno-sign-compare -Wno-dangling-else)
+target_link_libraries(embank_s3_tests PRIVATE
+  embank_storage GTest::gmock GTest::gtest_main ${CIVETWEB_LIBRARY})
+add_test(NAME S3WithoutServer COMMAND embank_s3_tests --gtest_filter=S3SettingsTest.*:S3FaultTest.*)
+add_test(NAME S3WithServer
+  COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/python/s3_server.py
+    $<TARGET_FILE:embank_s3_tests> --gtest_filter=*/s3:S3DriveTest.*)
+set_tests_properties(S3WithoutServer S3WithServer PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)

@@ -7,7 +7,9 @@
 #include "storage/envelope.h"
 #include "storage/folder_drive.h"
 #include "storage/local_file.h"
+#include "storage/s3_drive.h"
 #include "tests/support/faulty_drive.h"
+#include "tests/support/s3_bucket.h"
 #include "tests/support/scratch_folder.h"
 #include "tests/support/status_matchers.h"
 
@@ -20,12 +22,22 @@ using testing::IsEmpty;
 
 class DriveTest : public testing::TestWithParam<std::string> {
  protected:
+  std::unique_ptr<Drive> NewDrive() const {
+    if (GetParam() == "folder") return NewFolderDrive(folder_ / "drive");
+    if (GetParam() == "s3") return Must(NewS3Drive(NewTestPrefix()));
+    return std::make_unique<FaultyDrive>();
+  }
+
   ScratchFolder folder_;
-  std::unique_ptr<Drive> drive_ =
-      GetParam() == "folder" ? NewFolderDrive(folder_ / "drive") : std::make_unique<FaultyDrive>();
+  std::unique_ptr<Drive> drive_ = NewDrive();
 };
 
-INSTANTIATE_TEST_SUITE_P(Kinds, DriveTest, testing::Values("folder", "memory"),
+std::vector<std::string> Kinds() {
+  if (HasTestBucket()) return {"s3"};
+  return {"folder", "memory"};
+}
+
+INSTANTIATE_TEST_SUITE_P(Kinds, DriveTest, testing::ValuesIn(Kinds()),
                          [](const auto& kind) { return kind.param; });
 
 TEST_P(DriveTest, AppendsAnyNumberOfPartsAndReadsRanges) {

@@ -1,0 +1,99 @@
+// One object as k + m piece files, any k of which give it back. docs/formats.md draws them.
+
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "storage/bytes.h"
+#include "storage/drive.h"
+#include "storage/erasure_code.h"
+
+namespace embank {
+
+// An object is cut into blocks, and each block into k runs of equal length, padded with zeros.
+struct ErasureLayout {
+  int k = 1;
+  int m = 0;
+  uint64_t block_bytes = kMiB;
+
+  // The parity for that many places, unless the operator chooses one.
+  static int DefaultParity(size_t places) { return places >= 6 ? 2 : places > 1 ? 1 : 0; }
+
+  int pieces() const { return k + m; }
+  // What a piece holds of a whole block.
+  uint64_t ShardSize() const { return RunBytes(block_bytes); }
+  // What a piece holds of an object. Each block is padded by itself.
+  uint64_t ShardFileSize(uint64_t length) const {
+    return length / block_bytes * ShardSize() + RunBytes(length % block_bytes);
+  }
+  // Where a read of the object's bytes [offset, offset + count) ends in a piece, at the latest.
+  uint64_t ShardFileOffset(uint64_t offset, uint64_t count, uint64_t length) const {
+    return std::min(((offset + count) / block_bytes + 1) * ShardSize(), ShardFileSize(length));
+  }
+  uint64_t RunBytes(uint64_t bytes) const { return (bytes + k - 1) / k; }
+};
+
+// What a piece's header and checksums are bound to, so that none passes for another's.
+struct ErasureObject {
+  std::string id;
+  uint64_t length = 0;
+  ErasureLayout layout;
+
+  // The size of each piece file, with its header and checksums.
+  uint64_t PieceFileBytes() const;
+};
+
+// Writes an object from start to end, holding one block in memory.
+class ErasureWriter {
+ public:
+  // `files` has one new file for each piece, or null for a piece that is not wanted.
+  ErasureWriter(ErasureObject object, std::vector<std::unique_ptr<FileWriter>> files);
+
+  absl::Status Append(absl::string_view bytes);
+  // Syncs the pieces. DataLoss: the object did not have its stated length.
+  absl::Status Finish();
+
+ private:
+  absl::Status WriteBlock();
+
+  ErasureObject object_;
+  ErasureCode code_;
+  std::vector<std::unique_ptr<FileWriter>> files_;
+  std::string block_;
+  uint64_t blocks_ = 0;
+  uint64_t appended_ = 0;
+};
+
+// Reads any range of an object. It reads the data pieces, and turns to parity for each block in
+// which one is missing or damaged. DataLoss: a block has fewer than k good pieces.
+class ErasureReader final : public FileReader {
+ public:
+  // `files` has one file for each piece, or null for a piece that is missing.
+  ErasureReader(ErasureObject object, std::vector<std::unique_ptr<FileReader>> files);
+
+  uint64_t size() const override { return object_.length; }
+  absl::Status Read(uint64_t offset, std::span<char> out) const override;
+
+  struct Damage {
+    std::set<int> pieces;  // Missing, or wrong in any byte.
+    bool readable = true;  // Every block still has k good pieces.
+  };
+  // Reads every byte of every piece.
+  Damage Scrub() const;
+
+ private:
+  // Fills `run` with a piece's part of a block. False: it is missing or damaged.
+  bool ReadRun(int piece, uint64_t block, std::span<char> run) const;
+  uint64_t BlockBytes(uint64_t block) const;
+
+  ErasureObject object_;
+  ErasureCode code_;
+  std::vector<std::unique_ptr<FileReader>> files_;
+};
+
+}  // namespace embank
