@@ -17,7 +17,9 @@ add_library(embank_cluster STATIC
   cluster/table_set.cc cluster/update.cc)
 target_link_libraries(embank_cluster PUBLIC embank_shard)
 
-add_library(embank_checkpoint STATIC checkpoint/checkpoint_files.cc checkpoint/checkpoints.cc checkpoint/resharder.cc)
+add_library(embank_checkpoint STATIC
+  checkpoint/checkpoint_files.cc checkpoint/checkpoints.cc checkpoint/copy_set.cc
+  checkpoint/resharder.cc checkpoint/shelf.cc checkpoint/transfers.cc)
 target_link_libraries(embank_checkpoint PUBLIC embank_cluster)
 
 add_library(embank_client STATIC client/batching.cc client/checkpoint_calls.cc client/client.cc client/connection.cc)
@@ -32,7 +34,8 @@ target_link_libraries(embank_server
   PRIVATE embank_grpc gRPC::grpc++_reflection ${CIVETWEB_LIBRARY} ${PROMETHEUS_LIBRARY})
 
 add_executable(embank
-  cli/admin.cc cli/allocator.cc cli/checkpoint.cc cli/main.cc cli/serve.cc cli/table_flags.cc cli/terminal.cc)
+  cli/admin.cc cli/allocator.cc cli/checkpoint.cc cli/copies.cc
+  cli/main.cc cli/serve.cc cli/table_flags.cc cli/terminal.cc)
 target_link_libraries(embank PRIVATE embank_allocator embank_client embank_server CLI11::CLI11)
 # jemalloc finds its settings through a symbol of the program.
 set_target_properties(embank PROPERTIES ENABLE_EXPORTS ON)

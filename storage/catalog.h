@@ -41,6 +41,9 @@ class Catalog {
   // Aborted: a key did not have its expected revision. After any other failure the transaction
   // is not visible, but may be after a restart unless a later commit has succeeded.
   virtual absl::StatusOr<uint64_t> Commit(const Transaction& transaction) = 0;
+
+  // OK means that no transaction that failed can still appear. Cheap unless one has just failed.
+  virtual absl::Status Settle() = 0;
 };
 
 // Parses an entry's value as a protobuf message. A missing key yields an empty message.

@@ -1,5 +1,7 @@
 #include "storage/drive_catalog.h"
 
+#include <atomic>
+
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/synchronization/mutex.h"
@@ -62,10 +64,14 @@ class DriveCatalog final : public Catalog {
       added.set_value(entry.value);
       added.set_revision(entry.revision);
     }
-    RETURN_IF_ERROR(drive_.Put(kCatalogPath, Seal(kMagic, image.SerializeAsString())));
+    const absl::Status written = drive_.Put(kCatalogPath, Seal(kMagic, image.SerializeAsString()));
+    in_doubt_ = !written.ok();
+    RETURN_IF_ERROR(written);
     entries_ = std::move(next);
     return revision;
   }
+
+  absl::Status Settle() override { return in_doubt_ ? Commit({}).status() : absl::OkStatus(); }
 
  private:
   Entry Find(const std::string& key) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
@@ -74,6 +80,7 @@ class DriveCatalog final : public Catalog {
   }
 
   Drive& drive_;
+  std::atomic<bool> in_doubt_ = false;
   absl::Mutex mu_;
   uint64_t revision_ ABSL_GUARDED_BY(mu_);
   std::map<std::string, Entry> entries_ ABSL_GUARDED_BY(mu_);

@@ -187,7 +187,8 @@ absl::StatusOr<std::string> LocalDb::IdentityOf(const std::string& table_path) {
 }
 
 absl::Status LocalDb::VerifyTable(const std::string& table_path) {
-  rocksdb::SstFileReader reader(UncachedOptions());
+  // VerifyChecksum passes over the filters, which opening reads only into a cache that lacks them.
+  rocksdb::SstFileReader reader(*MakeOptions(rocksdb::NewLRUCache(kMiB)));
   RETURN_IF_ERROR(ToStatus(reader.Open(table_path), table_path));
   return ToStatus(reader.VerifyChecksum(), table_path);
 }

@@ -219,13 +219,13 @@ class Client:
     def prune_checkpoints(
         self, keep: int, *, prefix: str = "", dry_run: bool = False
     ) -> list[Checkpoint]:
-        """Deletes all but the newest `keep` of those whose names start with `prefix`, and returns them."""
+        """Deletes and returns all but the newest `keep` whose names start with `prefix`."""
         return checkpoint.prune(self._connection, keep, prefix, dry_run)
 
     def restore(
         self, name: str, *, into: str | None = None, shards: int | None = None
     ) -> Checkpoint:
-        """Replaces all tables of the namespace, or of `into`, with a checkpoint's; or changes nothing.
+        """Replaces all tables of the namespace, or of `into`, with a checkpoint's, all at once.
 
         This client and its tables carry on. Other clients that have used the restored namespace
         get FailedPrecondition, and have to connect again.

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,8 @@ class CheckpointFiles {
   // `checkpoint` belongs to `space`, and outlives this.
   CheckpointFiles(const Store& store, const stored::NamespaceRecord& space,
                   const stored::CheckpointRecord& checkpoint);
+  // The same for a copy whose files were staged under `token`. They are removed with this.
+  CheckpointFiles(const Store& store, uint64_t token, const stored::CheckpointRecord& checkpoint);
   CheckpointFiles(const CheckpointFiles&) = delete;
   CheckpointFiles& operator=(const CheckpointFiles&) = delete;
   ~CheckpointFiles();
@@ -28,12 +31,13 @@ class CheckpointFiles {
                        absl::FunctionRef<void()> advance) const;
 
  private:
+  std::string scratch_folder() const { return temporary_folder_ + "/scratch"; }
   absl::StatusOr<stored::SnapshotManifest> CheckOut(int shard, const std::string& folder) const;
 
-  Drive& drive_;
-  const stored::NamespaceRecord home_;
   const stored::CheckpointRecord& checkpoint_;
-  const std::string scratch_folder_;
+  const std::string temporary_folder_;
+  std::unique_ptr<Drive> staged_;
+  std::vector<SnapshotFolder> snapshots_;  // By shard.
 };
 
 }  // namespace embank

@@ -1,10 +1,12 @@
 #include "src/checkpoint/checkpoints.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
 #include "src/checkpoint/checkpoint_files.h"
+#include "src/checkpoint/shelf.h"
 #include "src/cluster/layout.h"
 #include "src/table/limits.h"
 #include "storage/status.h"
@@ -14,43 +16,37 @@ namespace {
 
 using Record = stored::CheckpointRecord;
 
-// A namespace with its checkpoints.
-struct Shelf {
-  std::string name;
-  std::shared_ptr<Namespace> space;  // Null if the namespace does not exist.
-  std::vector<Record> checkpoints;
+constexpr size_t kRememberedRestores = 16;
 
-  static absl::StatusOr<Shelf> Of(const Store& store, const std::string& name,
-                                  uint64_t generation) {
-    Shelf shelf{NamespaceOrDefault(name)};
-    ASSIGN_OR_RETURN(shelf.space, store.Find(name, generation));
-    if (shelf.space) {
-      ASSIGN_OR_RETURN(shelf.checkpoints, shelf.space->checkpoints());
-    }
-    return shelf;
+absl::Status Erase(Store& store, const Shelf& shelf, const v1::CheckpointList& doomed) {
+  if (doomed.checkpoints().empty()) return absl::OkStatus();
+  Catalog::Transaction transaction;
+  for (const v1::CheckpointInfo& info : doomed.checkpoints()) {
+    transaction.erased_keys.push_back(layout::CheckpointKeys(shelf.space->uid()) + info.name());
   }
+  RETURN_IF_ERROR(shelf.space->CommitIfCurrent(std::move(transaction)));
+  store.CollectGarbage(*shelf.space);
+  return absl::OkStatus();
+}
 
-  absl::StatusOr<Record> Find(const std::string& checkpoint, uint64_t uid = 0) const {
-    RETURN_IF_ERROR(CheckPathName("checkpoint", checkpoint, kMaxCheckpointNameBytes));
-    for (const Record& record : checkpoints) {
-      if (record.info().name() == checkpoint && (uid == 0 || record.info().uid() == uid))
-        return record;
-    }
-    return absl::NotFoundError(absl::StrFormat(
-        "namespace '%s' has no checkpoint '%s'; see `embank checkpoint list`", name, checkpoint));
+// A caller's record of a copy.
+absl::StatusOr<Record> ParseCopy(const std::string& bytes) {
+  Record record;
+  bool valid = record.ParseFromString(bytes) && !record.manifests().empty() &&
+               std::cmp_less_equal(record.manifests_size(), kMaxShards) &&
+               std::cmp_less_equal(record.tables_size(), kMaxTablesPerNamespace) &&
+               record.last_table_number() < std::numeric_limits<int32_t>::max();
+  std::set<std::string> names;
+  uint32_t previous = 0;
+  for (const stored::TableRecord& table : record.tables()) {
+    valid = valid && names.insert(table.definition().name()).second &&
+            std::exchange(previous, table.number()) < table.number() &&
+            previous <= record.last_table_number();
   }
-
-  absl::Status Erase(Store& store, const v1::CheckpointList& doomed) const {
-    if (doomed.checkpoints().empty()) return absl::OkStatus();
-    Catalog::Transaction transaction;
-    for (const v1::CheckpointInfo& info : doomed.checkpoints()) {
-      transaction.erased_keys.push_back(layout::CheckpointKeys(space->uid()) + info.name());
-    }
-    RETURN_IF_ERROR(space->CommitIfCurrent(std::move(transaction)));
-    store.CollectGarbage(*space);
-    return absl::OkStatus();
-  }
-};
+  if (valid) return record;
+  return absl::InvalidArgumentError(
+      "`copy` is no checkpoint's record; send what ReadCheckpoint gave");
+}
 
 // Counts shards for the caller.
 class Progress {
@@ -59,7 +55,7 @@ class Progress {
     message_.set_shards(static_cast<int>(shards));
   }
 
-  void Begin() const { report_(message_); }
+  bool Begin() { return report_(message_); }
 
   void Advance() {
     message_.set_shards_done(message_.shards_done() + 1);
@@ -155,8 +151,11 @@ absl::Status Checkpoints::Create(Store& store, const v1::CreateCheckpointRequest
   // Lets go of a checkpoint that was overwritten, or of this one if it fails.
   const absl::Cleanup collect = [&] { store.CollectGarbage(*shelf.space); };
   Progress progress(report, shelf.space->shards().size());
-  ASSIGN_OR_RETURN(Record record,
-                   shelf.space->Capture([&] { progress.Begin(); }, [&] { progress.Advance(); }));
+  bool awaited = false;
+  ASSIGN_OR_RETURN(Record record, shelf.space->Capture([&] { awaited = progress.Begin(); },
+                                                       [&] { progress.Advance(); }));
+  // A caller that gave up before the cut may have trained on, so this is not the state it meant.
+  if (!awaited) return absl::CancelledError("the caller left before the checkpoint's cut");
   v1::CheckpointInfo& info = *record.mutable_info();
   info.set_name(request.name());
   info.set_uid(request.uid() != 0 ? request.uid() : NewUid());
@@ -185,27 +184,41 @@ absl::Status Checkpoints::Restore(Store& store, const v1::RestoreCheckpointReque
       NamespaceOrDefault(request.into().empty() ? request.namespace_() : request.into());
   const Turn turn(*this, {request.namespace_(), into});
   ASSIGN_OR_RETURN(const auto target, store.Find(into, 0));
-  const bool done =
-      target && request.token() != 0 && target->record().restore_token() == request.token();
+  // The tokens of the latest generations, the newest first.
+  std::vector<uint64_t> tokens;
+  if (target)
+    tokens.assign(target->record().restore_tokens().begin(),
+                  target->record().restore_tokens().end());
+  const auto earlier = std::ranges::find(tokens, request.token());
+  const bool done = request.token() != 0 && earlier != tokens.end();
   ASSIGN_OR_RETURN(const Shelf shelf,
                    Shelf::Of(store, request.namespace_(), done ? 0 : request.generation()));
-  ASSIGN_OR_RETURN(const Record record, shelf.Find(request.name()));
+  const bool is_copy = !request.copy().empty();
+  absl::StatusOr<Record> found = is_copy ? ParseCopy(request.copy()) : shelf.Find(request.name());
+  // The checkpoint may have been deleted since an earlier attempt restored it.
+  if (done && !found.ok()) found.emplace().mutable_info()->set_name(request.name());
+  ASSIGN_OR_RETURN(const Record record, std::move(found));
   Progress progress(report, record.manifests_size());
-  if (done) return progress.Succeed(record, target->generation());
+  if (done) return progress.Succeed(record, target->generation() - (earlier - tokens.begin()));
+  const CheckpointFiles files = is_copy ? CheckpointFiles(store, request.token(), record)
+                                        : CheckpointFiles(store, shelf.space->record(), record);
 
   const int shards = request.has_shards() ? request.shards() : record.manifests_size();
   if (shards < 1 || std::cmp_greater(shards, kMaxShards)) {
     return absl::InvalidArgumentError(
         absl::StrFormat("cannot restore checkpoint '%s' onto %d shards; give a number from 1 to %d",
-                        request.name(), shards, kMaxShards));
+                        record.info().name(), shards, kMaxShards));
   }
-  RETURN_IF_ERROR(store.CheckSpace(shards == record.manifests_size() ? 0 : record.info().bytes()));
+  // Other shards are written anew, and may be compacted at once.
+  RETURN_IF_ERROR(
+      store.CheckSpace(shards == record.manifests_size() ? 0 : 2 * record.info().bytes()));
   stored::NamespaceRecord next;
   next.set_name(into);
   next.set_shards(shards);
   next.set_last_table_number(record.last_table_number());
-  next.set_restore_token(request.token());
-  const CheckpointFiles files(store, shelf.space->record(), record);
+  next.add_restore_tokens(request.token());
+  tokens.resize(std::min(tokens.size(), kRememberedRestores - 1));
+  next.mutable_restore_tokens()->Add(tokens.begin(), tokens.end());
   progress.Begin();
   ASSIGN_OR_RETURN(
       const auto restored,
@@ -223,7 +236,7 @@ absl::StatusOr<v1::CheckpointList> Checkpoints::Delete(Store& store,
   ASSIGN_OR_RETURN(const Record record, shelf.Find(request.name(), request.uid()));
   v1::CheckpointList doomed;
   *doomed.add_checkpoints() = record.info();
-  RETURN_IF_ERROR(shelf.Erase(store, doomed));
+  RETURN_IF_ERROR(Erase(store, shelf, doomed));
   return doomed;
 }
 
@@ -243,8 +256,13 @@ absl::StatusOr<v1::CheckpointList> Checkpoints::Prune(Store& store,
   }
   const int spared = std::min(request.keep(), doomed.checkpoints_size());
   doomed.mutable_checkpoints()->DeleteSubrange(doomed.checkpoints_size() - spared, spared);
-  if (!request.dry_run()) RETURN_IF_ERROR(shelf.Erase(store, doomed));
+  if (!request.dry_run()) RETURN_IF_ERROR(Erase(store, shelf, doomed));
   return doomed;
+}
+
+absl::Status Checkpoints::DropNamespace(Store& store, const v1::DropNamespaceRequest& request) {
+  const Turn turn(*this, {request.namespace_()});
+  return store.DropNamespace(request.namespace_(), request.uid());
 }
 
 absl::StatusOr<v1::CheckpointList> Checkpoints::List(const Store& store,

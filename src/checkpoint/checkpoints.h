@@ -16,7 +16,8 @@ namespace embank {
 // for a store.
 class Checkpoints {
  public:
-  using Reporter = absl::FunctionRef<void(const v1::CheckpointProgress&)>;
+  // Returns whether the caller is still there.
+  using Reporter = absl::FunctionRef<bool(const v1::CheckpointProgress&)>;
 
   absl::Status Create(Store& store, const v1::CreateCheckpointRequest& request, Reporter report);
   absl::Status Verify(Store& store, const v1::CheckpointRequest& request, Reporter report);
@@ -24,6 +25,8 @@ class Checkpoints {
   absl::StatusOr<v1::CheckpointList> Delete(Store& store, const v1::CheckpointRequest& request);
   absl::StatusOr<v1::CheckpointList> Prune(Store& store,
                                            const v1::PruneCheckpointsRequest& request);
+
+  absl::Status DropNamespace(Store& store, const v1::DropNamespaceRequest& request);
 
   // Waits for nothing.
   static absl::StatusOr<v1::CheckpointList> List(const Store& store,

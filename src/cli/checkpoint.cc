@@ -1,13 +1,13 @@
-// The `checkpoint` verbs.
+// The `checkpoint` verbs. With --from they work on copies, and otherwise on the server.
 
 #include <algorithm>
-#include <functional>
 #include <iostream>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "src/cli/connect.h"
+#include "src/cli/copies.h"
 #include "src/cli/terminal.h"
 #include "storage/bytes.h"
 #include "storage/status.h"
@@ -34,13 +34,12 @@ absl::Status PrintList(const Common& common, const v1::CheckpointList& list) {
 }
 
 // Runs a long call with a line of progress, and reports that the checkpoint was `done`.
-absl::Status RunLong(
-    const Common& common, const std::string& doing, const std::string& done,
-    absl::FunctionRef<absl::StatusOr<v1::CheckpointInfo>(const ProgressCallback&)> call) {
+absl::Status RunLong(const Common& common, const std::string& done,
+                     absl::FunctionRef<absl::StatusOr<v1::CheckpointInfo>(ProgressLine&)> call) {
   v1::CheckpointInfo info;
   {
-    const ProgressLine line(doing);
-    ASSIGN_OR_RETURN(info, call(std::cref(line)));
+    ProgressLine line;
+    ASSIGN_OR_RETURN(info, call(line));
   }
   if (common.json) return PrintJson(info);
   std::cout << absl::StrFormat("%s checkpoint '%s': %d tables, %d rows, %s\n", done, info.name(),
@@ -60,43 +59,59 @@ absl::Status CreateCheckpoint(const Common& common, const CheckpointFlags& flags
     }
     options.metadata[note.substr(0, equals)] = note.substr(equals + 1);
   }
-  return RunLong(common, "storing", "created", [&](const ProgressCallback& progress) {
-    options.progress = progress;
+  return RunLong(common, "created", [&](ProgressLine& line) {
+    options.progress = line.Shards("storing");
     return Connect(common).CreateCheckpoint(flags.name, options);
   });
 }
 
-absl::Status ListCheckpoints(const Common& common, const CheckpointFlags& /*flags*/) {
-  ASSIGN_OR_RETURN(const auto list, Connect(common).ListCheckpoints());
+absl::Status ListCheckpoints(const Common& common, const CheckpointFlags& flags) {
+  ASSIGN_OR_RETURN(const auto list,
+                   flags.locations.empty() ? Connect(common).ListCheckpoints() : ListCopies(flags));
   return PrintList(common, list);
 }
 
 absl::Status VerifyCheckpoint(const Common& common, const CheckpointFlags& flags) {
-  return RunLong(common, "verifying", "verified", [&](const ProgressCallback& progress) {
-    return Connect(common).VerifyCheckpoint(flags.name, progress);
+  return RunLong(common, "verified", [&](ProgressLine& line) {
+    return flags.locations.empty()
+               ? Connect(common).VerifyCheckpoint(flags.name, line.Shards("verifying"))
+               : VerifyCopy(flags, line);
   });
 }
 
 absl::Status DeleteCheckpoint(const Common& common, const CheckpointFlags& flags) {
   RETURN_IF_ERROR(Confirm(absl::StrFormat("delete checkpoint '%s'", flags.name), common.yes));
-  RETURN_IF_ERROR(Connect(common).DeleteCheckpoint(flags.name));
+  RETURN_IF_ERROR(flags.locations.empty() ? Connect(common).DeleteCheckpoint(flags.name)
+                                          : DeleteCopy(flags));
   return ReportDone(absl::StrFormat("deleted checkpoint '%s'", flags.name), common.json);
 }
 
 absl::Status PruneCheckpoints(const Common& common, const CheckpointFlags& flags) {
-  const Client client = Connect(common);
-  ASSIGN_OR_RETURN(auto doomed,
-                   client.PruneCheckpoints(flags.keep, flags.prefix, /*dry_run=*/true));
+  const auto prune = [&](bool dry_run) {
+    return flags.locations.empty()
+               ? Connect(common).PruneCheckpoints(flags.keep, flags.prefix, dry_run)
+               : PruneCopies(flags, dry_run);
+  };
+  ASSIGN_OR_RETURN(auto doomed, prune(/*dry_run=*/true));
   if (!flags.dry_run && !doomed.checkpoints().empty()) {
     const std::string names =
         absl::StrJoin(doomed.checkpoints(), ", ",
                       [](std::string* out, const auto& info) { *out += info.name(); });
     RETURN_IF_ERROR(Confirm("delete the checkpoints " + names, common.yes));
-    ASSIGN_OR_RETURN(doomed, client.PruneCheckpoints(flags.keep, flags.prefix));
+    ASSIGN_OR_RETURN(doomed, prune(/*dry_run=*/false));
   }
   std::cerr << (flags.dry_run ? "would delete " : "deleted ") << doomed.checkpoints_size()
             << " checkpoints\n";
   return PrintList(common, doomed);
+}
+
+absl::Status CopyCheckpoint(const Common& common, const CheckpointFlags& flags) {
+  uint64_t fetched = 0;
+  RETURN_IF_ERROR(RunLong(common, "copied", [&](ProgressLine& line) {
+    return WriteCopy(Connect(common), flags, line, fetched);
+  }));
+  std::cerr << HumanBytes(fetched) << " of that was not there yet\n";
+  return absl::OkStatus();
 }
 
 absl::Status RestoreCheckpoint(const Common& common, const CheckpointFlags& flags) {
@@ -110,8 +125,10 @@ absl::Status RestoreCheckpoint(const Common& common, const CheckpointFlags& flag
                                 flags.name),
                 common.yes));
   }
-  return RunLong(common, "restoring", "restored", [&](const ProgressCallback& progress) {
-    return client.Restore(flags.name, {flags.into, flags.shards, progress});
+  return RunLong(common, "restored", [&](ProgressLine& line) {
+    const RestoreOptions options{flags.into, flags.shards, line.Shards("restoring")};
+    return flags.locations.empty() ? client.Restore(flags.name, options)
+                                   : RestoreCopy(client, flags, options, line);
   });
 }
 

@@ -44,6 +44,8 @@ struct CheckpointFlags {
   bool dry_run = false;
   std::string into;
   std::optional<int> shards;
+  std::vector<std::string> locations;  // Of a copy: --to or --from.
+  std::optional<int> parity;
 };
 
 // One of the flags that TableFlags::settings may hold.
@@ -70,6 +72,7 @@ absl::Status ListCheckpoints(const Common& common, const CheckpointFlags& flags)
 absl::Status VerifyCheckpoint(const Common& common, const CheckpointFlags& flags);
 absl::Status DeleteCheckpoint(const Common& common, const CheckpointFlags& flags);
 absl::Status PruneCheckpoints(const Common& common, const CheckpointFlags& flags);
+absl::Status CopyCheckpoint(const Common& common, const CheckpointFlags& flags);
 absl::Status RestoreCheckpoint(const Common& common, const CheckpointFlags& flags);
 
 }  // namespace embank::cli

@@ -137,18 +137,30 @@ void AddCheckpointVerbs(CLI::App& app, Arguments& args) {
       ->type_name("KEY=VALUE")
       ->allow_extra_args(false);
   create.add_flag("--overwrite", flags.overwrite, "Replace a checkpoint of that name");
-  add("list", "List the checkpoints, oldest first", ListCheckpoints);
+  CLI::App& list = add("list", "List the checkpoints, oldest first", ListCheckpoints);
   CLI::App& verify = add("verify", "Read every byte of a checkpoint", VerifyCheckpoint);
   CLI::App& erase = add("delete", "Delete a checkpoint", DeleteCheckpoint);
   CLI::App& prune = add("prune", "Delete all but the newest checkpoints", PruneCheckpoints);
-  prune.add_option("--keep", flags.keep, "How many to keep")->required();
+  prune.add_option("--keep", flags.keep, "How many to keep")
+      ->check(CLI::NonNegativeNumber.description(""))
+      ->required();
   prune.add_option("--prefix", flags.prefix, "Consider only names that start with this");
   prune.add_flag("--dry-run", flags.dry_run, "Only list what would be deleted");
   CLI::App& restore =
       add("restore", "Replace a namespace's tables with a checkpoint's", RestoreCheckpoint);
   restore.add_option("--into", flags.into, "Another namespace to replace or create");
   restore.add_option("--shards", flags.shards, "Another number of shards");
-  for (CLI::App* verb : {&create, &verify, &erase, &restore})
+  CLI::App& copy = add("copy", "Copy a checkpoint to folders or S3", CopyCheckpoint);
+  copy.add_option("--to", flags.locations, "Folders or s3://bucket/prefix; each takes one piece")
+      ->type_name("LOCATION")
+      ->required();
+  copy.add_option("--parity", flags.parity,
+                  "How many of them may be lost; by default 0 of one, 1 of up to five, else 2");
+  for (CLI::App* verb : {&list, &verify, &erase, &prune, &restore}) {
+    verb->add_option("--from", flags.locations, "Work on the copies in these locations")
+        ->type_name("LOCATION");
+  }
+  for (CLI::App* verb : {&create, &verify, &erase, &restore, &copy})
     verb->add_option("NAME", flags.name)->required();
   for (CLI::App* verb : {&erase, &prune, &restore})
     verb->add_flag("--yes", args.common.yes, "Do not ask first");

@@ -8,6 +8,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "storage/bytes.h"
 
 namespace embank::cli {
 namespace {
@@ -53,12 +54,24 @@ absl::Status ReportDone(const std::string& action, bool json) {
 }
 
 ProgressLine::~ProgressLine() {
-  if (isatty(STDERR_FILENO) != 0) std::cerr << "\r\033[K";
+  if (drawn_) Draw("");
 }
 
-void ProgressLine::operator()(int done, int shards) const {
-  if (isatty(STDERR_FILENO) == 0) return;
-  std::cerr << "\r\033[K" << action_ << ": " << done << " of " << shards << " shards" << std::flush;
+void ProgressLine::Draw(const std::string& text) {
+  drawn_ = isatty(STDERR_FILENO) != 0;
+  if (drawn_) std::cerr << "\r\033[K" << text << std::flush;
+}
+
+std::function<void(int, int)> ProgressLine::Shards(const std::string& action) {
+  return [=, this](int done, int all) {
+    Draw(absl::StrCat(action, ": ", done, " of ", all, " shards"));
+  };
+}
+
+std::function<void(uint64_t, uint64_t)> ProgressLine::Bytes(const std::string& action) {
+  return [=, this](uint64_t done, uint64_t all) {
+    Draw(absl::StrCat(action, ": ", HumanBytes(done), " of ", HumanBytes(all)));
+  };
 }
 
 absl::Status Confirm(const std::string& action, bool yes) {

@@ -2,6 +2,8 @@
 
 #pragma once
 
+#include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -25,15 +27,19 @@ absl::Status ReportDone(const std::string& action, bool json);
 // Redraws a line of progress on standard error, if that is a terminal, and clears it at its end.
 class ProgressLine {
  public:
-  explicit ProgressLine(std::string action) : action_(std::move(action)) {}
+  ProgressLine() = default;
   ProgressLine(const ProgressLine&) = delete;
   ProgressLine& operator=(const ProgressLine&) = delete;
   ~ProgressLine();
 
-  void operator()(int done, int shards) const;
+  // Callbacks that count shards and bytes.
+  std::function<void(int, int)> Shards(const std::string& action);
+  std::function<void(uint64_t, uint64_t)> Bytes(const std::string& action);
 
  private:
-  std::string action_;
+  void Draw(const std::string& text);
+
+  bool drawn_ = false;
 };
 
 // Asks whether to `action`, unless `yes`. With no terminal to ask on, the answer is no.

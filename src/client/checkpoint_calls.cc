@@ -14,6 +14,27 @@ void Tell(const ProgressCallback& progress, const v1::CheckpointProgress& step) 
   if (progress) progress(step.shards_done(), step.shards());
 }
 
+v1::RestoreCheckpointRequest RestoreRequest(const Connection& connection,
+                                            const RestoreOptions& options) {
+  auto request = connection.NewRequest<v1::RestoreCheckpointRequest>();
+  request.set_into(options.into);
+  if (options.shards) request.set_shards(*options.shards);
+  request.set_token(NewToken());
+  return request;
+}
+
+absl::StatusOr<v1::CheckpointInfo> RunRestore(Connection& connection,
+                                              const v1::RestoreCheckpointRequest& request,
+                                              const RestoreOptions& options) {
+  ASSIGN_OR_RETURN(const auto last, connection.Follow(request, [&](const auto& step) {
+    Tell(options.progress, step);
+  }));
+  if (options.into.empty() || options.into == connection.namespace_name()) {
+    connection.NoteGeneration(connection.generation(), last.generation());
+  }
+  return last.checkpoint();
+}
+
 }  // namespace
 
 absl::StatusOr<v1::CheckpointInfo> Client::CreateCheckpoint(
@@ -72,18 +93,43 @@ absl::StatusOr<v1::CheckpointList> Client::PruneCheckpoints(int keep, const std:
 
 absl::StatusOr<v1::CheckpointInfo> Client::Restore(const std::string& name,
                                                    const RestoreOptions& options) const {
-  auto request = connection_->NewRequest<v1::RestoreCheckpointRequest>();
+  auto request = RestoreRequest(*connection_, options);
   request.set_name(name);
-  request.set_into(options.into);
-  if (options.shards) request.set_shards(*options.shards);
-  request.set_token(NewToken());
-  ASSIGN_OR_RETURN(const auto last, connection_->Follow(request, [&](const auto& step) {
-    Tell(options.progress, step);
-  }));
-  if (options.into.empty() || options.into == connection_->namespace_name()) {
-    connection_->NoteGeneration(connection_->generation(), last.generation());
-  }
-  return last.checkpoint();
+  return RunRestore(*connection_, request, options);
+}
+
+absl::StatusOr<std::string> Client::ReadCheckpoint(const v1::CheckpointInfo& checkpoint, int shard,
+                                                   const std::string& file, uint64_t offset) const {
+  v1::ReadCheckpointRequest request;
+  // No generation: a checkpoint is the same after a restore, so a copy may go on through one.
+  request.mutable_checkpoint()->set_namespace_(connection_->namespace_name());
+  request.mutable_checkpoint()->set_name(checkpoint.name());
+  request.mutable_checkpoint()->set_uid(checkpoint.uid());
+  request.set_shard(shard);
+  request.set_file(file);
+  request.set_offset(offset);
+  v1::FileChunk chunk;
+  RETURN_IF_ERROR(connection_->Call("ReadCheckpoint", request, chunk));
+  return std::move(*chunk.mutable_data());
+}
+
+absl::StatusOr<v1::CheckpointInfo> Client::RestoreCopy(const std::string& record,
+                                                       absl::FunctionRef<absl::Status(Stager)> send,
+                                                       const RestoreOptions& options) const {
+  auto request = RestoreRequest(*connection_, options);
+  request.set_copy(record);
+  RETURN_IF_ERROR(
+      send([&](int shard, const std::string& file, uint64_t offset, absl::string_view bytes) {
+        v1::StageCheckpointRequest part;
+        part.set_token(request.token());
+        part.set_shard(shard);
+        part.set_file(file);
+        part.set_offset(offset);
+        part.set_data(bytes.data(), bytes.size());
+        v1::StageCheckpointResponse response;
+        return connection_->Call("StageCheckpoint", part, response);
+      }));
+  return RunRestore(*connection_, request, options);
 }
 
 }  // namespace embank

@@ -126,6 +126,16 @@ class Client {
   absl::StatusOr<v1::CheckpointInfo> Restore(const std::string& name,
                                              const RestoreOptions& options = {}) const;
 
+  // For copies; see the RPCs ReadCheckpoint and StageCheckpoint. An empty `file` is the record.
+  absl::StatusOr<std::string> ReadCheckpoint(const v1::CheckpointInfo& checkpoint, int shard,
+                                             const std::string& file, uint64_t offset) const;
+  using Stager = absl::FunctionRef<absl::Status(int shard, const std::string& file, uint64_t offset,
+                                                absl::string_view bytes)>;
+  // Restores the copy with that record, whose files `send` passes to its argument.
+  absl::StatusOr<v1::CheckpointInfo> RestoreCopy(const std::string& record,
+                                                 absl::FunctionRef<absl::Status(Stager)> send,
+                                                 const RestoreOptions& options = {}) const;
+
  private:
   explicit Client(std::shared_ptr<Connection> connection) : connection_(std::move(connection)) {}
 

@@ -17,6 +17,9 @@ inline constexpr char kNamespaceKeys[] = "namespaces/";
 // Namespaces that are gone, but whose keys and files may not be yet. The rest is their Folder.
 inline constexpr char kDroppedKeys[] = "dropped/";
 
+// Among the working copies: files on their way to a restore.
+inline constexpr char kStagingFolder[] = "staging";
+
 // A namespace's folder, on the drive and among the working copies. With a '/' added, it also
 // prefixes the keys of its checkpoints, tables and shards.
 std::string Folder(uint64_t uid);

@@ -99,7 +99,7 @@ absl::Status Load::Add(const v1::Rows& rows) {
     part.ids.push_back(ids[i]);
     part.values.insert(part.values.end(), row.begin(), row.end());
   }
-  RETURN_IF_ERROR(store_->CheckSpace(MemoryBytesFor(rows)));
+  RETURN_IF_ERROR(store_->CheckWritable(MemoryBytesFor(rows)));
   if (!marked_) RETURN_IF_ERROR(MarkPartial(ids.front()));
   RETURN_IF_ERROR(std::move(changes).Commit());
   rows_added_ += std::ssize(ids);

@@ -51,13 +51,6 @@ absl::StatusOr<std::vector<stored::CheckpointRecord>> ReadCheckpoints(Catalog& c
 
 }  // namespace
 
-absl::Status RestoredError(const std::string& name) {
-  return absl::FailedPreconditionError(absl::StrFormat(
-      "namespace '%s' was restored from a checkpoint since this client connected; connect again, "
-      "and resume from that checkpoint",
-      name));
-}
-
 uint64_t NewUid() {
   return absl::Uniform<uint64_t>(absl::IntervalClosed, absl::BitGen(), 1, UINT64_MAX);
 }
@@ -252,7 +245,11 @@ absl::Status Namespace::Install(Namespace* previous) ABSL_NO_THREAD_SAFETY_ANALY
         entry->record.SerializeAsString();
   }
   RETURN_IF_ERROR(Commit(std::move(transaction), entries));
-  if (previous != nullptr) previous->Retire(RestoredError(name()));
+  if (previous != nullptr) {
+    // A retry finds the new generation, which takes or refuses the caller.
+    previous->Retire(absl::UnavailableError(
+        absl::StrFormat("namespace '%s' is being restored; try again", name())));
+  }
   return absl::OkStatus();
 }
 

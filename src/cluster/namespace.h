@@ -93,9 +93,6 @@ class Namespace {
   std::shared_ptr<const TableSet> tables_ ABSL_GUARDED_BY(tables_mu_);
 };
 
-// FailedPrecondition: for callers of an earlier generation of that namespace.
-absl::Status RestoredError(const std::string& name);
-
 // A random number that is not zero.
 uint64_t NewUid();
 

@@ -9,6 +9,7 @@
 #include "src/cluster/layout.h"
 #include "src/table/limits.h"
 #include "storage/drive_catalog.h"
+#include "storage/local_file.h"
 #include "storage/log.h"
 #include "storage/status.h"
 
@@ -23,6 +24,14 @@ constexpr int kWriterCountBits = 40;
 absl::StatusOr<std::string> CheckName(const std::string& name) {
   RETURN_IF_ERROR(CheckPathName("namespace", NamespaceOrDefault(name), kMaxNamespaceNameBytes));
   return NamespaceOrDefault(name);
+}
+
+absl::Status CheckGeneration(const Namespace& space, uint64_t callers) {
+  if (callers == 0 || callers >= space.generation()) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrFormat(
+      "namespace '%s' was restored from a checkpoint since this client connected; connect again, "
+      "and resume from that checkpoint",
+      space.name()));
 }
 
 void LogLeftovers(const absl::Status& removal) {
@@ -62,6 +71,7 @@ absl::StatusOr<std::unique_ptr<Store>> Store::Open(Drive& drive, StoreOptions op
 absl::Status Store::Recover() {
   RETURN_IF_ERROR(CountOpening());
   const absl::MutexLock lock(&edit_mu_);
+  LogLeftovers(RemoveLocal(absl::StrCat(options_.work_folder, "/", layout::kStagingFolder)));
   LogLeftovers(RemoveDroppedFiles());
   ASSIGN_OR_RETURN(const auto entries, catalog_->List(layout::kNamespaceKeys));
   for (const Catalog::Entry& entry : entries) {
@@ -123,7 +133,7 @@ absl::StatusOr<std::shared_ptr<Namespace>> Store::Find(const std::string& name,
                                                        uint64_t generation) const {
   ASSIGN_OR_RETURN(const std::string checked, CheckName(name));
   std::shared_ptr<Namespace> found = Loaded(checked);
-  if (found && generation != 0 && generation < found->generation()) return RestoredError(checked);
+  if (found) RETURN_IF_ERROR(CheckGeneration(*found, generation));
   return found;
 }
 
@@ -163,16 +173,19 @@ absl::StatusOr<std::shared_ptr<Namespace>> Store::FindOrCreate(const std::string
 }
 
 absl::StatusOr<v1::TableInfo> Store::CreateTable(const std::string& name,
-                                                 v1::TableDefinition definition) {
+                                                 v1::TableDefinition definition,
+                                                 uint64_t generation) {
   ASSIGN_OR_RETURN(const std::string checked, CheckName(name));
   // A definition that will be refused must not leave a new namespace behind.
   RETURN_IF_ERROR(Table::Make(0, definition).status());
   ASSIGN_OR_RETURN(const auto space, FindOrCreate(checked));
+  RETURN_IF_ERROR(CheckGeneration(*space, generation));
   return space->CreateTable(std::move(definition));
 }
 
-absl::StatusOr<std::shared_ptr<Namespace>> Store::Replace(
-    stored::NamespaceRecord next, const std::vector<stored::TableRecord>& tables, Seeder seed) {
+absl::StatusOr<std::shared_ptr<Namespace>> Store::Replace(stored::NamespaceRecord next,
+                                                          std::vector<stored::TableRecord> tables,
+                                                          Seeder seed) {
   const absl::MutexLock edit_lock(&edit_mu_);
   const std::shared_ptr<Namespace> previous = Loaded(next.name());
   if (previous) {
@@ -184,6 +197,9 @@ absl::StatusOr<std::shared_ptr<Namespace>> Store::Replace(
     RETURN_IF_ERROR(CheckNamespaceCount(next.name()));
     next.set_uid(NewUid());
     next.set_generation(1);
+    // Generations start afresh, so only this keeps out the jobs of an earlier namespace of the
+    // name.
+    for (stored::TableRecord& table : tables) table.set_uid(NewUid());
     // Until it is installed the namespace counts as dropped, so a crash leaves nothing of it.
     RETURN_IF_ERROR(catalog_->Commit({.puts = {{layout::DroppedKey(next.uid()), ""}}}).status());
   }
@@ -272,6 +288,11 @@ absl::StatusOr<RequestId> Store::CheckWriter(const v1::Writer& writer) const {
         "writer %d was not issued by this store; open a new writer", writer.number()));
   }
   return RequestId{writer.number(), writer.sequence()};
+}
+
+absl::Status Store::CheckWritable(uint64_t bytes) const {
+  RETURN_IF_ERROR(CheckSpace(bytes));
+  return catalog_->Settle();
 }
 
 absl::Status Store::CheckSpace(uint64_t bytes) const {

@@ -59,8 +59,8 @@ class Store {
   std::vector<std::shared_ptr<Shard>> shards() const;
 
   // These follow the RPCs of the same names.
-  absl::StatusOr<v1::TableInfo> CreateTable(const std::string& name,
-                                            v1::TableDefinition definition);
+  absl::StatusOr<v1::TableInfo> CreateTable(const std::string& name, v1::TableDefinition definition,
+                                            uint64_t generation = 0);
   absl::Status DropNamespace(const std::string& name, uint64_t uid);
   v1::Writer OpenWriter();
 
@@ -72,7 +72,7 @@ class Store {
   // `next` lacks its uid and generation. Other namespaces cannot be created or dropped meanwhile.
   // The caller keeps checkpoints of that namespace from being taken or deleted.
   absl::StatusOr<std::shared_ptr<Namespace>> Replace(stored::NamespaceRecord next,
-                                                     const std::vector<stored::TableRecord>& tables,
+                                                     std::vector<stored::TableRecord> tables,
                                                      Seeder seed);
 
   // Removes the files that neither the namespace nor its checkpoints need; a failure is logged, and
@@ -85,6 +85,9 @@ class Store {
   // ResourceExhausted: writing this much more would use the space that snapshots need in order
   // to trim the journals.
   absl::Status CheckSpace(uint64_t bytes) const;
+
+  // CheckSpace, and that no drop or restore that failed can still take the change away.
+  absl::Status CheckWritable(uint64_t bytes) const;
 
   const StoreOptions& options() const { return options_; }
   Drive& drive() const { return drive_; }

@@ -25,7 +25,7 @@ absl::StatusOr<Update> Update::Plan(const Store& store, const v1::UpdateRequest&
   RETURN_IF_ERROR(CheckIdCount(update.ids_));
   if (request.has_step()) update.step_ = request.step();
   ASSIGN_OR_RETURN(update.request_, store.CheckWriter(request.writer()));
-  RETURN_IF_ERROR(store.CheckSpace(update.memory_bytes_));
+  RETURN_IF_ERROR(store.CheckWritable(update.memory_bytes_));
   return update;
 }
 

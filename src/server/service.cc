@@ -6,6 +6,7 @@
 #include "absl/strings/str_format.h"
 #include "embank/v1/embank.grpc.pb.h"
 #include "src/checkpoint/checkpoints.h"
+#include "src/checkpoint/transfers.h"
 #include "src/cluster/load.h"
 #include "src/cluster/lookup.h"
 #include "src/cluster/retrieve.h"
@@ -116,16 +117,15 @@ class Service final : public ServiceBase {
 
   grpc::Status DropNamespace(ServerContext* context, const v1::DropNamespaceRequest* request,
                              v1::DropNamespaceResponse* /*response*/) override {
-    return Serve("DropNamespace", context, [&](Call& call) {
-      return call.store.DropNamespace(request->namespace_(), request->uid());
-    });
+    return Serve("DropNamespace", context,
+                 [&](Call& call) { return checkpoints_.DropNamespace(call.store, *request); });
   }
 
   grpc::Status CreateTable(ServerContext* context, const v1::CreateTableRequest* request,
                            v1::TableInfo* response) override {
     return Serve("CreateTable", context, [&](Call& call) {
-      RETURN_IF_ERROR(call.store.Find(request->namespace_(), request->generation()).status());
-      return Respond(call.store.CreateTable(request->namespace_(), request->definition()),
+      return Respond(call.store.CreateTable(request->namespace_(), request->definition(),
+                                            request->generation()),
                      response);
     });
   }
@@ -146,7 +146,7 @@ class Service final : public ServiceBase {
       if (!space) return absl::OkStatus();
       for (v1::TableInfo& table : space->ListTables()) *response->add_tables() = std::move(table);
       response->set_generation(space->generation());
-      return absl::OkStatus();
+      return space->tables()->gone();
     });
   }
 
@@ -261,7 +261,7 @@ class Service final : public ServiceBase {
                                 ProgressStream* stream) override {
     return Serve("CreateCheckpoint", context, [&](Call& call) {
       return checkpoints_.Create(call.store, *request,
-                                 [&](const auto& step) { call.Write(*stream, step); });
+                                 [&](const auto& step) { return call.Write(*stream, step); });
     });
   }
 
@@ -276,7 +276,7 @@ class Service final : public ServiceBase {
                                 ProgressStream* stream) override {
     return Serve("VerifyCheckpoint", context, [&](Call& call) {
       return checkpoints_.Verify(call.store, *request,
-                                 [&](const auto& step) { call.Write(*stream, step); });
+                                 [&](const auto& step) { return call.Write(*stream, step); });
     });
   }
 
@@ -299,8 +299,21 @@ class Service final : public ServiceBase {
                                  ProgressStream* stream) override {
     return Serve("RestoreCheckpoint", context, [&](Call& call) {
       return checkpoints_.Restore(call.store, *request,
-                                  [&](const auto& step) { call.Write(*stream, step); });
+                                  [&](const auto& step) { return call.Write(*stream, step); });
     });
+  }
+
+  grpc::Status ReadCheckpoint(ServerContext* context, const v1::ReadCheckpointRequest* request,
+                              v1::FileChunk* response) override {
+    return Serve("ReadCheckpoint", context, [&](Call& call) {
+      return Respond(embank::ReadCheckpoint(call.store, *request), response);
+    });
+  }
+
+  grpc::Status StageCheckpoint(ServerContext* context, const v1::StageCheckpointRequest* request,
+                               v1::StageCheckpointResponse* /*response*/) override {
+    return Serve("StageCheckpoint", context,
+                 [&](Call& call) { return embank::StageCheckpoint(call.store, *request); });
   }
 
  private:

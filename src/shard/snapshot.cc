@@ -35,10 +35,26 @@ bool Holds(const std::string& local_path, const Manifest::File& file) {
 
 }  // namespace
 
+absl::StatusOr<Manifest> ParseManifest(absl::string_view sealed, absl::string_view name) {
+  ASSIGN_OR_RETURN(auto manifest, UnsealMessage<Manifest>(kMagic, sealed, name));
+  // A manifest may come from a caller's copy, and its names become paths.
+  const auto plain = [](const std::string& file) {
+    return !file.empty() && file[0] != '.' && file.find('/') == std::string::npos;
+  };
+  bool valid = true;
+  for (const auto& [file, contents] : manifest.metadata_files()) valid = valid && plain(file);
+  for (const Manifest::File& file : manifest.files()) {
+    valid =
+        valid && plain(file.local_name()) && plain(file.stored_name()) && plain(file.identity());
+  }
+  if (!valid) return Damaged(std::string(name));
+  return manifest;
+}
+
 absl::StatusOr<Manifest> SnapshotFolder::Read(const std::string& name) const {
   const absl::StatusOr<std::string> sealed = drive_.Get(PathOf(name));
   RETURN_IF_ERROR(MissingIsLoss(sealed.status()));
-  return UnsealMessage<Manifest>(kMagic, *sealed, drive_.Describe(PathOf(name)));
+  return ParseManifest(*sealed, drive_.Describe(PathOf(name)));
 }
 
 absl::Status SnapshotFolder::Write(const std::string& name, const Manifest& manifest) const {

@@ -16,6 +16,10 @@ namespace stored {
 class SnapshotManifest;
 }  // namespace stored
 
+// DataLoss: `sealed`, called `name` in errors, is no manifest, or names a file outside its folder.
+absl::StatusOr<stored::SnapshotManifest> ParseManifest(absl::string_view sealed,
+                                                       absl::string_view name);
+
 // Const methods are thread-safe. DataLoss: a file that a snapshot needs is missing or damaged.
 class SnapshotFolder {
  public:

@@ -9,6 +9,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "storage/folder_drive.h"
 #include "tests/support/scratch_folder.h"
 #include "tests/support/status_matchers.h"
 
@@ -57,6 +58,28 @@ TEST_F(LocalDbTest, LaterFilesWinThroughCompactions) {
   ASSERT_OK(db_->Write([](LocalDb::Batch& batch) { return batch.EraseRange("key1", "key2"); }));
   ASSERT_OK(db_->Compact());
   EXPECT_EQ(Get("key0") + Get("key1") + Get("key2"), "27absent29");
+}
+
+TEST_F(LocalDbTest, VerifyingATableFindsDamageInRowsFiltersAndIndexes) {
+  ASSERT_OK(db_->Write([](LocalDb::Batch& batch) {
+    for (int i = 10'000; i < 16'000; ++i) EXPECT_OK(batch.Put(absl::StrCat(i), "v"));
+    return absl::OkStatus();
+  }));
+  const auto drive = NewFolderDrive(folder_ / "");
+  std::string whole;
+  ASSERT_OK(db_->WithFiles([&](const LocalDb::Files& files) {
+    whole = Must(drive->Get("db/" + files.tables.begin()->first));
+    return LocalDb::VerifyTable(folder_ / ("db/" + files.tables.begin()->first));
+  }));
+  constexpr size_t kFooterBytes = 53;  // Mostly padding, which nothing reads.
+  for (size_t at = 0; at < whole.size() - kFooterBytes; at += 101) {
+    std::string damaged = whole;
+    damaged[at] ^= 1;
+    ASSERT_OK(Must(drive->Create("damaged"))->Append({{damaged}}));
+    ASSERT_THAT(LocalDb::VerifyTable(folder_ / "damaged"),
+                FailsWith(absl::StatusCode::kDataLoss, ""))
+        << at << " of " << whole.size();
+  }
 }
 
 TEST_F(LocalDbTest, ReadsGoOnAndWritesResumeAfterItsManifestFailedToSync) {

@@ -56,6 +56,8 @@ struct PlainTable {
   }
 };
 
+bool Listen(const v1::CheckpointProgress& /*progress*/) { return true; }
+
 absl::Status GoneIsOk(const absl::Status& status) {
   return absl::IsNotFound(status) ? absl::OkStatus() : status;
 }
@@ -225,8 +227,7 @@ class ModelTest : public testing::TestWithParam<int> {
     request.set_name(absl::StrCat("checkpoint", Below(3)));
     request.set_overwrite(true);
     request.set_uid(1 + Below(1U << 30));
-    UntilAcknowledged([&] { return checkpoints_.Create(*store_, request, [](const auto&) {}); },
-                      80);
+    UntilAcknowledged([&] { return checkpoints_.Create(*store_, request, Listen); }, 80);
     saved_.insert_or_assign(request.name(), model_);
   }
 
@@ -250,7 +251,7 @@ class ModelTest : public testing::TestWithParam<int> {
           // Whatever a fault has left is the old state or the new one, whole.
           const bool restored = store_.space()->generation() != generation;
           for (const auto& [name, plain] : restored ? chosen->second : model_) CheckWhole(plain);
-          return checkpoints_.Restore(*store_, request, [](const auto&) {});
+          return checkpoints_.Restore(*store_, request, Listen);
         },
         120);
     ASSERT_EQ(store_.space()->generation(), generation + 1);
@@ -329,7 +330,7 @@ TEST_P(ModelTest, StoreAgreesWithAPlainMap) {
   for (const auto& [name, tables] : saved_) {
     v1::CheckpointRequest request;
     request.set_name(name);
-    EXPECT_OK(checkpoints_.Verify(*store_, request, [](const auto&) {}));
+    EXPECT_OK(checkpoints_.Verify(*store_, request, Listen));
   }
 }
 

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "embank/stored/shard.pb.h"
+#include "src/checkpoint/checkpoints.h"
 #include "storage/drive_catalog.h"
 #include "storage/local_file.h"
 #include "tests/support/status_matchers.h"
@@ -242,6 +243,50 @@ TEST(StoreTest, AMissingOrDamagedFileStopsTheOpening) {
   EXPECT_EQ(files, 3);
   ASSERT_OK(store.Open());
   EXPECT_THAT(Must(store.Lookup("t", Range(100))), Each(1));
+}
+
+TEST(StoreTest, ADropThatFailedCannotTakeLaterUpdatesAway) {
+  TestStore store({.shards = 1});
+  Must(store->CreateTable("", Counter("t", 1)));
+  // About half of these failures reach the disk all the same.
+  for (int done = 1; done <= 10; ++done) {
+    store.drive().SetFaults({.writes = 1});
+    ASSERT_FALSE(store.space()->DropTable(Named("t")).ok());
+    store.drive().SetFaults({});
+    ASSERT_OK(store.Update(Increment({1})));
+    store.Kill();
+    ASSERT_OK(store.Open());
+    ASSERT_THAT(Must(store.Lookup("t", {1})), ElementsAre(done));
+  }
+}
+
+TEST(StoreTest, LateAttemptsAtCheckpointsAndRestoresChangeNothing) {
+  TestStore store({.shards = 1});
+  Must(store->CreateTable("", Counter("t", 1)));
+  Checkpoints checkpoints;
+  const auto listen = [](const auto&) { return true; };
+  v1::CreateCheckpointRequest create;
+  create.set_name("c");
+  EXPECT_THAT(checkpoints.Create(*store, create, [](const auto&) { return false; }),
+              FailsWith(StatusCode::kCancelled, "left"));
+  ASSERT_OK(checkpoints.Create(*store, create, listen));
+
+  v1::RestoreCheckpointRequest restore;
+  restore.set_name("c");
+  for (const uint64_t token : {1, 2}) {
+    restore.set_token(token);
+    ASSERT_OK(checkpoints.Restore(*store, restore, listen));
+  }
+  ASSERT_OK(store.Update(Increment({1})));
+  v1::CheckpointRequest named;
+  named.set_name("c");
+  ASSERT_OK(checkpoints.Delete(*store, named));
+  restore.set_token(1);
+  ASSERT_OK(checkpoints.Restore(*store, restore, [](const auto& last) {
+    EXPECT_EQ(last.generation(), 2);
+    return true;
+  }));
+  EXPECT_THAT(Must(store.Lookup("t", {1})), ElementsAre(1));
 }
 
 TEST(StoreTest, AFormerOwnerCannotCommitASnapshot) {

@@ -85,6 +85,19 @@ def test_a_restore_rewinds_every_table_and_fences_other_clients(server, client):
     assert names(client) == ["before"]
 
 
+def test_a_job_does_not_train_on_in_a_namespace_that_was_dropped_and_restored(server, client):
+    counter(client)
+    client.checkpoint("start")
+    client.restore("start", into="trial")
+    with embank.connect(server.address, namespace="trial") as job:
+        table = job.table("t")
+        client.drop_namespace("trial")
+        client.restore("start", into="trial")
+        with pytest.raises(embank.NotFound, match="was dropped"):
+            increment(table, [1])
+    client.drop_namespace("trial")
+
+
 def test_without_waiting_it_has_exactly_the_updates_before_the_call(client):
     table = counter(client, dim=64)
     ids = np.arange(20_000)

@@ -87,6 +87,12 @@ class CreateCheckpointRequest(_message.Message):
     uid: int
     def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., name: _Optional[str] = ..., metadata: _Optional[_Mapping[str, str]] = ..., overwrite: bool = ..., uid: _Optional[int] = ..., only_await: bool = ...) -> None: ...
 
+class FileChunk(_message.Message):
+    __slots__ = ["data"]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    def __init__(self, data: _Optional[bytes] = ...) -> None: ...
+
 class ListCheckpointsRequest(_message.Message):
     __slots__ = ["generation", "namespace"]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
@@ -109,18 +115,50 @@ class PruneCheckpointsRequest(_message.Message):
     prefix: str
     def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., keep: _Optional[int] = ..., prefix: _Optional[str] = ..., dry_run: bool = ...) -> None: ...
 
+class ReadCheckpointRequest(_message.Message):
+    __slots__ = ["checkpoint", "file", "offset", "shard"]
+    CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    SHARD_FIELD_NUMBER: _ClassVar[int]
+    checkpoint: CheckpointRequest
+    file: str
+    offset: int
+    shard: int
+    def __init__(self, checkpoint: _Optional[_Union[CheckpointRequest, _Mapping]] = ..., shard: _Optional[int] = ..., file: _Optional[str] = ..., offset: _Optional[int] = ...) -> None: ...
+
 class RestoreCheckpointRequest(_message.Message):
-    __slots__ = ["generation", "into", "name", "namespace", "shards", "token"]
+    __slots__ = ["copy", "generation", "into", "name", "namespace", "shards", "token"]
+    COPY_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     INTO_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     SHARDS_FIELD_NUMBER: _ClassVar[int]
     TOKEN_FIELD_NUMBER: _ClassVar[int]
+    copy: bytes
     generation: int
     into: str
     name: str
     namespace: str
     shards: int
     token: int
-    def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., name: _Optional[str] = ..., into: _Optional[str] = ..., shards: _Optional[int] = ..., token: _Optional[int] = ...) -> None: ...
+    def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., name: _Optional[str] = ..., into: _Optional[str] = ..., shards: _Optional[int] = ..., token: _Optional[int] = ..., copy: _Optional[bytes] = ...) -> None: ...
+
+class StageCheckpointRequest(_message.Message):
+    __slots__ = ["data", "file", "offset", "shard", "token"]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    SHARD_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    file: str
+    offset: int
+    shard: int
+    token: int
+    def __init__(self, token: _Optional[int] = ..., shard: _Optional[int] = ..., file: _Optional[str] = ..., offset: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class StageCheckpointResponse(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
