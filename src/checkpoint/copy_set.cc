@@ -92,8 +92,8 @@ absl::StatusOr<std::vector<Index>> CopySet::ReadIndexes(bool strict) {
   std::vector<Index> indexes;
   indexes.reserve(found.size());
   for (auto& [name, index] : found) indexes.push_back(std::move(index));
-  std::ranges::stable_sort(
-      indexes, {}, [](const Index& index) { return index.checkpoint().info().time_micros(); });
+  std::ranges::sort(indexes, {},
+                    [](const Index& index) { return index.checkpoint().info().time_micros(); });
   return indexes;
 }
 

@@ -210,7 +210,7 @@ absl::StatusOr<std::shared_ptr<Namespace>> Store::Replace(stored::NamespaceRecor
     }
     RETURN_IF_ERROR(seed(context(), addresses));
     ASSIGN_OR_RETURN(auto space, Namespace::Prepare(context(), next, tables, options_.work_folder));
-    if (const absl::Status installed = space->Install(previous.get()); !installed.ok()) {
+    if (absl::Status installed = space->Install(previous.get()); !installed.ok()) {
       for (const auto& shard : space->shards()) shard->Close(installed);
       return installed;
     }

@@ -60,7 +60,9 @@ def rot(path):
 
 
 @pytest.mark.parametrize("shards", [1, 3, 7])
-def test_a_copy_stands_alone_and_survives_the_loss_of_two_of_six(tmp_path, client, table, places, shards):
+def test_a_copy_stands_alone_and_survives_the_loss_of_two_of_six(
+    tmp_path, client, table, places, shards
+):
     succeed(*copy_command(client, "one", places))
     state, size = table.retrieve(), client.checkpoints()[0].size
     client.drop_namespace(client.namespace)
