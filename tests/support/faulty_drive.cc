@@ -5,7 +5,6 @@
 #include <set>
 
 #include "absl/strings/match.h"
-#include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "storage/local_file.h"
 
@@ -48,7 +47,8 @@ class FaultyDrive::Writer final : public FileWriter {
   Writer(FaultyDrive& drive, std::shared_ptr<File> file) : drive_(drive), file_(std::move(file)) {}
 
   absl::Status Append(std::span<const absl::string_view> parts) override {
-    std::string bytes = absl::StrJoin(parts, "");
+    std::string bytes;
+    for (const absl::string_view part : parts) bytes += std::string(part);
     const absl::MutexLock lock(&drive_.mu_);
     const Fate fate = drive_.Decide(drive_.faults_.writes);
     if (!drive_.Acts(fate)) bytes.resize(fate.may_act ? drive_.random_() % (bytes.size() + 1) : 0);
