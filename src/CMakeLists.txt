@@ -1,9 +1,4 @@
-add_library(embank_table STATIC
-  table/definition.cc table/initializer.cc table/optimizer.cc table/partition.cc table/table.cc)
-target_include_directories(embank_table SYSTEM PRIVATE ${RANDOM123_INCLUDE_DIR})
-target_link_libraries(embank_table
-  PUBLIC embank_base embank_messages
-  PRIVATE hwy::hwy ${FARMHASH_LIBRARY})
+add_subdirectory(table)
 
 add_library(embank_shard STATIC
   shard/apply.cc shard/cache_budget.cc shard/change.cc shard/page_pool.cc shard/row_cache.cc
@@ -33,9 +28,4 @@ target_link_libraries(embank_server
   PUBLIC embank_checkpoint
   PRIVATE embank_grpc gRPC::grpc++_reflection ${CIVETWEB_LIBRARY} ${PROMETHEUS_LIBRARY})
 
-add_executable(embank
-  cli/admin.cc cli/allocator.cc cli/checkpoint.cc cli/copies.cc
-  cli/main.cc cli/serve.cc cli/table_flags.cc cli/terminal.cc)
-target_link_libraries(embank PRIVATE embank_allocator embank_client embank_server CLI11::CLI11)
-# jemalloc finds its settings through a symbol of the program.
-set_target_properties(embank PROPERTIES ENABLE_EXPORTS ON)
+add_subdirectory(cli)

@@ -196,6 +196,14 @@ absl::StatusOr<v1::GetStatusResponse> Client::GetStatus() const {
   return Ask<v1::GetStatusResponse>(*connection_, "GetStatus", v1::GetStatusRequest());
 }
 
+absl::StatusOr<v1::HealResponse> Client::Heal(uint64_t ticket) const {
+  v1::HealRequest request;
+  request.set_ticket(ticket);
+  v1::HealResponse response;
+  RETURN_IF_ERROR(connection_->Call("Heal", request, response));
+  return response;
+}
+
 absl::StatusOr<v1::ListNamespacesResponse> Client::ListNamespaces() const {
   return Ask<v1::ListNamespacesResponse>(*connection_, "ListNamespaces",
                                          v1::ListNamespacesRequest());

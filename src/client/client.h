@@ -81,6 +81,8 @@ class Client {
   static Client Connect(const std::string& address, ClientOptions options = {});
 
   absl::StatusOr<v1::GetStatusResponse> GetStatus() const;
+  // Starts a healing, or with the ticket of an earlier response tells how far it is.
+  absl::StatusOr<v1::HealResponse> Heal(uint64_t ticket = 0) const;
   absl::StatusOr<v1::ListNamespacesResponse> ListNamespaces() const;
   absl::Status DropNamespace(const std::string& name) const;
 

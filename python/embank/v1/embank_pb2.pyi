@@ -59,7 +59,7 @@ class GetStatusRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetStatusResponse(_message.Message):
-    __slots__ = ["cache_bytes", "drive_free_bytes", "memory_budget_bytes", "problems", "shards", "sync", "uptime_seconds", "version"]
+    __slots__ = ["cache_bytes", "drive_free_bytes", "memory_budget_bytes", "problems", "redundancy", "shards", "sync", "uptime_seconds", "version"]
     class Shard(_message.Message):
         __slots__ = ["epoch", "journal_bytes", "name", "namespace", "position", "problem", "rows", "snapshot_bytes", "snapshot_position", "synced_position"]
         EPOCH_FIELD_NUMBER: _ClassVar[int]
@@ -87,6 +87,7 @@ class GetStatusResponse(_message.Message):
     DRIVE_FREE_BYTES_FIELD_NUMBER: _ClassVar[int]
     MEMORY_BUDGET_BYTES_FIELD_NUMBER: _ClassVar[int]
     PROBLEMS_FIELD_NUMBER: _ClassVar[int]
+    REDUNDANCY_FIELD_NUMBER: _ClassVar[int]
     SHARDS_FIELD_NUMBER: _ClassVar[int]
     SYNC_FIELD_NUMBER: _ClassVar[int]
     UPTIME_SECONDS_FIELD_NUMBER: _ClassVar[int]
@@ -95,11 +96,28 @@ class GetStatusResponse(_message.Message):
     drive_free_bytes: int
     memory_budget_bytes: int
     problems: _containers.RepeatedScalarFieldContainer[str]
+    redundancy: Redundancy
     shards: _containers.RepeatedCompositeFieldContainer[GetStatusResponse.Shard]
     sync: str
     uptime_seconds: int
     version: str
-    def __init__(self, version: _Optional[str] = ..., uptime_seconds: _Optional[int] = ..., sync: _Optional[str] = ..., memory_budget_bytes: _Optional[int] = ..., cache_bytes: _Optional[int] = ..., drive_free_bytes: _Optional[int] = ..., shards: _Optional[_Iterable[_Union[GetStatusResponse.Shard, _Mapping]]] = ..., problems: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, version: _Optional[str] = ..., uptime_seconds: _Optional[int] = ..., sync: _Optional[str] = ..., memory_budget_bytes: _Optional[int] = ..., cache_bytes: _Optional[int] = ..., drive_free_bytes: _Optional[int] = ..., shards: _Optional[_Iterable[_Union[GetStatusResponse.Shard, _Mapping]]] = ..., problems: _Optional[_Iterable[str]] = ..., redundancy: _Optional[_Union[Redundancy, _Mapping]] = ...) -> None: ...
+
+class HealRequest(_message.Message):
+    __slots__ = ["ticket"]
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    ticket: int
+    def __init__(self, ticket: _Optional[int] = ...) -> None: ...
+
+class HealResponse(_message.Message):
+    __slots__ = ["done", "redundancy", "ticket"]
+    DONE_FIELD_NUMBER: _ClassVar[int]
+    REDUNDANCY_FIELD_NUMBER: _ClassVar[int]
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    done: bool
+    redundancy: Redundancy
+    ticket: int
+    def __init__(self, ticket: _Optional[int] = ..., done: bool = ..., redundancy: _Optional[_Union[Redundancy, _Mapping]] = ...) -> None: ...
 
 class ListNamespacesRequest(_message.Message):
     __slots__ = []
@@ -207,6 +225,43 @@ class Partition(_message.Message):
     num_shards: int
     shard_id: int
     def __init__(self, num_shards: _Optional[int] = ..., shard_id: _Optional[int] = ..., layout: _Optional[_Union[Partition.Layout, str]] = ...) -> None: ...
+
+class Redundancy(_message.Message):
+    __slots__ = ["data_drives", "drives", "healing", "healing_done_bytes", "healing_total_bytes", "losses_survived", "lost_files", "parity_drives", "problems", "rebuilt_pieces"]
+    class Drive(_message.Message):
+        __slots__ = ["detail", "failures", "free_bytes", "path", "state"]
+        DETAIL_FIELD_NUMBER: _ClassVar[int]
+        FAILURES_FIELD_NUMBER: _ClassVar[int]
+        FREE_BYTES_FIELD_NUMBER: _ClassVar[int]
+        PATH_FIELD_NUMBER: _ClassVar[int]
+        STATE_FIELD_NUMBER: _ClassVar[int]
+        detail: str
+        failures: int
+        free_bytes: int
+        path: str
+        state: str
+        def __init__(self, path: _Optional[str] = ..., state: _Optional[str] = ..., detail: _Optional[str] = ..., free_bytes: _Optional[int] = ..., failures: _Optional[int] = ...) -> None: ...
+    DATA_DRIVES_FIELD_NUMBER: _ClassVar[int]
+    DRIVES_FIELD_NUMBER: _ClassVar[int]
+    HEALING_DONE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    HEALING_FIELD_NUMBER: _ClassVar[int]
+    HEALING_TOTAL_BYTES_FIELD_NUMBER: _ClassVar[int]
+    LOSSES_SURVIVED_FIELD_NUMBER: _ClassVar[int]
+    LOST_FILES_FIELD_NUMBER: _ClassVar[int]
+    PARITY_DRIVES_FIELD_NUMBER: _ClassVar[int]
+    PROBLEMS_FIELD_NUMBER: _ClassVar[int]
+    REBUILT_PIECES_FIELD_NUMBER: _ClassVar[int]
+    data_drives: int
+    drives: _containers.RepeatedCompositeFieldContainer[Redundancy.Drive]
+    healing: bool
+    healing_done_bytes: int
+    healing_total_bytes: int
+    losses_survived: int
+    lost_files: int
+    parity_drives: int
+    problems: _containers.RepeatedScalarFieldContainer[str]
+    rebuilt_pieces: int
+    def __init__(self, data_drives: _Optional[int] = ..., parity_drives: _Optional[int] = ..., losses_survived: _Optional[int] = ..., drives: _Optional[_Iterable[_Union[Redundancy.Drive, _Mapping]]] = ..., healing: bool = ..., healing_done_bytes: _Optional[int] = ..., healing_total_bytes: _Optional[int] = ..., rebuilt_pieces: _Optional[int] = ..., lost_files: _Optional[int] = ..., problems: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class RetrieveRequest(_message.Message):
     __slots__ = ["after_id", "generation", "ids", "namespace", "partition", "table"]
