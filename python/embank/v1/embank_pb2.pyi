@@ -6,7 +6,19 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
+BFLOAT16: Encoding
 DESCRIPTOR: _descriptor.FileDescriptor
+FLOAT16: Encoding
+FLOAT32: Encoding
+INT8: Encoding
+
+class Columns(_message.Message):
+    __slots__ = ["end", "start"]
+    END_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    end: int
+    start: int
+    def __init__(self, start: _Optional[int] = ..., end: _Optional[int] = ...) -> None: ...
 
 class CreateTableRequest(_message.Message):
     __slots__ = ["definition", "generation", "namespace"]
@@ -161,20 +173,22 @@ class ListTablesResponse(_message.Message):
 class LoadRequest(_message.Message):
     __slots__ = ["header", "rows"]
     class Header(_message.Message):
-        __slots__ = ["generation", "namespace", "partition", "rows", "table", "writer"]
+        __slots__ = ["columns", "generation", "namespace", "partition", "rows", "table", "writer"]
+        COLUMNS_FIELD_NUMBER: _ClassVar[int]
         GENERATION_FIELD_NUMBER: _ClassVar[int]
         NAMESPACE_FIELD_NUMBER: _ClassVar[int]
         PARTITION_FIELD_NUMBER: _ClassVar[int]
         ROWS_FIELD_NUMBER: _ClassVar[int]
         TABLE_FIELD_NUMBER: _ClassVar[int]
         WRITER_FIELD_NUMBER: _ClassVar[int]
+        columns: Columns
         generation: int
         namespace: str
         partition: Partition
         rows: int
         table: TableRef
         writer: Writer
-        def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., table: _Optional[_Union[TableRef, _Mapping]] = ..., partition: _Optional[_Union[Partition, _Mapping]] = ..., rows: _Optional[int] = ..., writer: _Optional[_Union[Writer, _Mapping]] = ...) -> None: ...
+        def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., table: _Optional[_Union[TableRef, _Mapping]] = ..., partition: _Optional[_Union[Partition, _Mapping]] = ..., rows: _Optional[int] = ..., writer: _Optional[_Union[Writer, _Mapping]] = ..., columns: _Optional[_Union[Columns, _Mapping]] = ...) -> None: ...
     HEADER_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     header: LoadRequest.Header
@@ -188,12 +202,18 @@ class LoadResponse(_message.Message):
 class LookupRequest(_message.Message):
     __slots__ = ["features", "generation", "namespace"]
     class Feature(_message.Message):
-        __slots__ = ["ids", "table"]
+        __slots__ = ["default_value", "encoding", "ids", "report_found", "table"]
+        DEFAULT_VALUE_FIELD_NUMBER: _ClassVar[int]
+        ENCODING_FIELD_NUMBER: _ClassVar[int]
         IDS_FIELD_NUMBER: _ClassVar[int]
+        REPORT_FOUND_FIELD_NUMBER: _ClassVar[int]
         TABLE_FIELD_NUMBER: _ClassVar[int]
+        default_value: _containers.RepeatedScalarFieldContainer[float]
+        encoding: Encoding
         ids: bytes
+        report_found: bool
         table: TableRef
-        def __init__(self, table: _Optional[_Union[TableRef, _Mapping]] = ..., ids: _Optional[bytes] = ...) -> None: ...
+        def __init__(self, table: _Optional[_Union[TableRef, _Mapping]] = ..., ids: _Optional[bytes] = ..., encoding: _Optional[_Union[Encoding, str]] = ..., default_value: _Optional[_Iterable[float]] = ..., report_found: bool = ...) -> None: ...
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
@@ -203,10 +223,21 @@ class LookupRequest(_message.Message):
     def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., features: _Optional[_Iterable[_Union[LookupRequest.Feature, _Mapping]]] = ...) -> None: ...
 
 class LookupResponse(_message.Message):
-    __slots__ = ["rows"]
+    __slots__ = ["extras", "rows"]
+    class Extras(_message.Message):
+        __slots__ = ["found", "scales", "zero_points"]
+        FOUND_FIELD_NUMBER: _ClassVar[int]
+        SCALES_FIELD_NUMBER: _ClassVar[int]
+        ZERO_POINTS_FIELD_NUMBER: _ClassVar[int]
+        found: bytes
+        scales: bytes
+        zero_points: bytes
+        def __init__(self, found: _Optional[bytes] = ..., scales: _Optional[bytes] = ..., zero_points: _Optional[bytes] = ...) -> None: ...
+    EXTRAS_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
+    extras: _containers.RepeatedCompositeFieldContainer[LookupResponse.Extras]
     rows: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, rows: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    def __init__(self, rows: _Optional[_Iterable[bytes]] = ..., extras: _Optional[_Iterable[_Union[LookupResponse.Extras, _Mapping]]] = ...) -> None: ...
 
 class OpenWriterRequest(_message.Message):
     __slots__ = []
@@ -347,29 +378,33 @@ class TableRef(_message.Message):
     def __init__(self, table_name: _Optional[str] = ..., table_id: _Optional[int] = ..., uid: _Optional[int] = ...) -> None: ...
 
 class UpdateRequest(_message.Message):
-    __slots__ = ["features", "generation", "namespace", "step", "writer"]
+    __slots__ = ["features", "generation", "learning_rates", "namespace", "step", "writer"]
     class Feature(_message.Message):
-        __slots__ = ["gradients", "ids", "learning_rate", "table"]
+        __slots__ = ["encoding", "gradients", "ids", "learning_rate", "table"]
+        ENCODING_FIELD_NUMBER: _ClassVar[int]
         GRADIENTS_FIELD_NUMBER: _ClassVar[int]
         IDS_FIELD_NUMBER: _ClassVar[int]
         LEARNING_RATE_FIELD_NUMBER: _ClassVar[int]
         TABLE_FIELD_NUMBER: _ClassVar[int]
+        encoding: Encoding
         gradients: bytes
         ids: bytes
         learning_rate: float
         table: TableRef
-        def __init__(self, table: _Optional[_Union[TableRef, _Mapping]] = ..., ids: _Optional[bytes] = ..., gradients: _Optional[bytes] = ..., learning_rate: _Optional[float] = ...) -> None: ...
+        def __init__(self, table: _Optional[_Union[TableRef, _Mapping]] = ..., ids: _Optional[bytes] = ..., gradients: _Optional[bytes] = ..., learning_rate: _Optional[float] = ..., encoding: _Optional[_Union[Encoding, str]] = ...) -> None: ...
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
+    LEARNING_RATES_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     WRITER_FIELD_NUMBER: _ClassVar[int]
     features: _containers.RepeatedCompositeFieldContainer[UpdateRequest.Feature]
     generation: int
+    learning_rates: _containers.RepeatedScalarFieldContainer[float]
     namespace: str
     step: int
     writer: Writer
-    def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., features: _Optional[_Iterable[_Union[UpdateRequest.Feature, _Mapping]]] = ..., step: _Optional[int] = ..., writer: _Optional[_Union[Writer, _Mapping]] = ...) -> None: ...
+    def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., features: _Optional[_Iterable[_Union[UpdateRequest.Feature, _Mapping]]] = ..., step: _Optional[int] = ..., writer: _Optional[_Union[Writer, _Mapping]] = ..., learning_rates: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class UpdateResponse(_message.Message):
     __slots__ = []
@@ -384,3 +419,6 @@ class Writer(_message.Message):
     sequence: int
     store: int
     def __init__(self, store: _Optional[int] = ..., number: _Optional[int] = ..., sequence: _Optional[int] = ...) -> None: ...
+
+class Encoding(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = []
