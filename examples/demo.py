@@ -1,8 +1,10 @@
-"""Trains through a crash of the server, checks the result, and moves it to a second store."""
+"""Trains through a crash and the loss of two drives, checks the result, and moves it elsewhere."""
 
 from __future__ import annotations
 
+import shutil
 import statistics
+import subprocess
 import sys
 import tempfile
 import threading
@@ -22,6 +24,8 @@ from training import Result, Settings, baseline, create_tables, evaluate, train
 SETTINGS = Settings()
 TOLERANCE = 1e-4
 FIRST_SHARDS, SECOND_SHARDS, TPU_HOSTS = 4, 3, 2
+DRIVES = 6
+CHECKPOINT = "early"
 METRICS = (
     'embank_calls_total{method="Lookup"}',
     'embank_calls_total{method="Update"}',
@@ -29,14 +33,35 @@ METRICS = (
     "embank_table_rows{",
     "embank_cache_hits_total{",
     "embank_cache_misses_total{",
+    "embank_losses_survived ",
     "process_resident_memory_bytes ",
 )
 
 
-def train_through_crash(server: embank.Server, client: embank.Client, data: Clicks) -> list[float]:
+def destroy(drives: list[Path], step: int) -> None:
+    for drive in drives:
+        shutil.rmtree(drive.rename(drive.with_suffix(".broken")))
+    names = " and ".join(drive.name for drive in drives)
+    print(f"  ! Destroyed {names} under the running server, after step {step:,}")
+
+
+def heal(server: embank.Server) -> None:
+    """Runs the operator's command, which puts empty folders in place of missing drives."""
+    command = [server.binary, "heal", "--wait", f"--server={server.address}"]
+    healing = subprocess.run(command, capture_output=True, text=True, check=False)
+    if healing.returncode != 0:
+        sys.exit(f"error: {healing.stderr}")
+    print(f"  + `embank heal --wait`: {healing.stdout}", end="")
+
+
+def train_through_faults(
+    server: embank.Server, client: embank.Client, data: Clicks, drives: list[Path]
+) -> list[float]:
     """The loop has no error handling: the client's retries are all that carries it through."""
     steps = SETTINGS.steps_per_epoch(data)
-    halfway = SETTINGS.epochs * steps // 2
+    checkpoint_at, destroy_at, heal_at, crash_at = (
+        SETTINGS.epochs * steps * fifths // 5 for fifths in range(1, 5)
+    )
     losses: list[float] = []
     killed = threading.Event()
 
@@ -60,10 +85,18 @@ def train_through_crash(server: embank.Server, client: embank.Client, data: Clic
             if step % steps == 0:
                 mean = statistics.fmean(losses[-steps:])
                 print(f"  Epoch {step // steps}/{SETTINGS.epochs}: training log loss {mean:.4f}")
-            if step == halfway:
+            if step == checkpoint_at:
+                client.checkpoint(CHECKPOINT, metadata={"step": str(step)})
+                print(f"  + Took the checkpoint {CHECKPOINT!r} after step {step:,}")
+            elif step == destroy_at:
+                destroy(drives[:2], step)
+            elif step == heal_at:
+                healing = other_thread.submit(heal, server)
+            elif step == crash_at:
+                healing.result()
                 # Aims at the next update, where a crash could lose a step or apply it twice.
                 restart = other_thread.submit(crash, 0.75 * float(np.median(np.diff(times))))
-            elif step > halfway:
+            elif step > crash_at:
                 killed.wait()  # A short run must not finish before the other thread strikes.
         restart.result()
     seconds = np.diff(times)
@@ -79,6 +112,17 @@ def check_losses(losses: list[float], expected: list[float]) -> None:
     print(f"  Largest difference in {len(losses):,} losses: {difference:.1e} (limit {TOLERANCE:g})")
     if not difference <= TOLERANCE:
         sys.exit("error: the losses differ from those of the NumPy reference")
+
+
+def check_resumption(
+    server: embank.Server, client: embank.Client, data: Clicks, losses: list[float]
+) -> None:
+    step = int(client.restore(CHECKPOINT, into="resumed").metadata["step"])
+    with embank.connect(server.address, namespace="resumed") as resumed:
+        again = list(train(resumed, data, SETTINGS, after_step=step))
+    if again != losses[step:]:
+        sys.exit("error: the losses differ after resuming from the checkpoint")
+    print(f"  Steps {step + 1:,} to {len(losses):,} give the same losses, bit for bit")
 
 
 def copy_as_tpu_shards(source: embank.Table, target: embank.Table) -> None:
@@ -119,22 +163,21 @@ def show_metrics(server: embank.Server) -> None:
             print(f"  {line}")
 
 
-def main() -> None:
-    training, held_out = command_line.load(command_line.make_parser(__doc__).parse_args())
+def show(folder: Path, training: Clicks, held_out: Clicks) -> None:
+    drives = [folder / f"drive{number}" for number in range(DRIVES)]
     with (
-        tempfile.TemporaryDirectory(prefix="embank-demo-") as folder,
-        embank.serve(Path(folder, "first"), shards=FIRST_SHARDS) as server,
+        embank.serve(folder / "first", drives=drives, shards=FIRST_SHARDS) as server,
         embank.connect(server.address) as client,
     ):
-        print(f"\n1. Start a server with {FIRST_SHARDS} shards, on {server.address}")
+        print(f"\n1. Start a server with {FIRST_SHARDS} shards on 4+2 drives, at {server.address}")
         tables = create_tables(client, training, SETTINGS)
         for table in tables:
             rule = type(table.optimizer).__name__
             print(f"  Table {table.name!r}: {table.vocabulary_size:,} x {table.dim}, with {rule}")
         reference = ReferenceStore(tables)
 
-        print("\n2. Train a factorization machine, and kill the server halfway")
-        losses = train_through_crash(server, client, training)
+        print("\n2. Train a factorization machine, through lost drives and a crash")
+        losses = train_through_faults(server, client, training, drives)
         result = evaluate(client, held_out)
         print(f"  Held-out result: {result}")
         print(f"  Always predicting the click rate: {baseline(training, held_out)}")
@@ -144,9 +187,12 @@ def main() -> None:
         expected.append(evaluate(reference, held_out).log_loss)
         check_losses([*losses, result.log_loss], expected)
 
-        print(f"\n4. Move the tables, as TPU shards, to a second store with {SECOND_SHARDS} shards")
+        print("\n4. Restore the checkpoint beside the tables, and train on from there undisturbed")
+        check_resumption(server, client, training, losses)
+
+        print(f"\n5. Move the tables, as TPU shards, to a second store with {SECOND_SHARDS} shards")
         with (
-            embank.serve(Path(folder, "second"), shards=SECOND_SHARDS) as second_server,
+            embank.serve(folder / "second", shards=SECOND_SHARDS) as second_server,
             embank.connect(second_server.address) as second,
         ):
             copies = create_tables(second, training, SETTINGS)
@@ -154,8 +200,14 @@ def main() -> None:
                 copy_as_tpu_shards(source, target)
             check_copy(tables, copies, result, evaluate(second, held_out))
 
-        print("\n5. Read some of the first server's Prometheus metrics")
+        print("\n6. Read some of the first server's Prometheus metrics")
         show_metrics(server)
+
+
+def main() -> None:
+    training, held_out = command_line.load(command_line.make_parser(__doc__).parse_args())
+    with tempfile.TemporaryDirectory(prefix="embank-demo-") as folder:
+        show(Path(folder), training, held_out)
     print("\nAll checks passed.")
 
 

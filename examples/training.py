@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -71,12 +72,12 @@ def create_tables(client: embank.Client, clicks: Clicks, settings: Settings) -> 
     return [linear, embeddings]
 
 
-def train(store: Store, clicks: Clicks, settings: Settings) -> Iterator[float]:
-    """Takes the steps of all epochs, and yields the log loss that each one began with."""
+def train(store: Store, clicks: Clicks, settings: Settings, after_step: int = 0) -> Iterator[float]:
+    """Takes the remaining steps of all epochs, and yields the log loss that each one began with."""
     rng = np.random.default_rng(0)
     epochs = (clicks[rng.permutation(len(clicks))] for _ in range(settings.epochs))
     batches = (batch for epoch in epochs for batch in epoch.batches(settings.batch_size))
-    for step, batch in enumerate(batches, 1):
+    for step, batch in itertools.islice(enumerate(batches, 1), after_step, None):
         ids = _ids(batch)
         rows = store.lookup(ids)
         linear, embeddings = fm.gradients(

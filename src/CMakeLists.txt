@@ -7,7 +7,8 @@ add_library(embank_shard STATIC
 target_link_libraries(embank_shard PUBLIC embank_storage embank_table)
 
 add_library(embank_cluster STATIC
-  cluster/data_folder.cc cluster/garbage.cc cluster/layout.cc cluster/load.cc cluster/lookup.cc cluster/maintenance.cc
+  cluster/data_folder.cc cluster/garbage.cc cluster/healer.cc cluster/inventory.cc
+  cluster/layout.cc cluster/load.cc cluster/lookup.cc cluster/maintenance.cc
   cluster/namespace.cc cluster/retrieve.cc cluster/routing.cc cluster/store.cc
   cluster/table_set.cc cluster/update.cc)
 target_link_libraries(embank_cluster PUBLIC embank_shard)

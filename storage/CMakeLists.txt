@@ -4,9 +4,11 @@ target_link_libraries(embank_base PUBLIC
   absl::synchronization absl::time Threads::Threads)
 
 add_library(embank_storage STATIC
-  checksum.cc drive.cc drive_catalog.cc envelope.cc erasure_code.cc erasure_file.cc folder_drive.cc
-  journal.cc journal_segment.cc local_db.cc local_file.cc log.cc s3_client.cc s3_drive.cc
-  s3_http.cc s3_reader.cc s3_request.cc s3_settings.cc s3_writer.cc s3_xml.cc)
+  background.cc checksum.cc drive.cc drive_catalog.cc drive_label.cc drive_roll.cc drive_set.cc
+  envelope.cc erasure_code.cc erasure_file.cc erasure_set.cc file_group.cc folder_drive.cc
+  journal.cc journal_recovery.cc journal_segment.cc local_db.cc local_file.cc log.cc
+  s3_client.cc s3_drive.cc s3_http.cc s3_reader.cc s3_request.cc s3_settings.cc s3_writer.cc
+  s3_xml.cc storage.cc)
 target_link_libraries(embank_storage
   PUBLIC embank_base
   PRIVATE embank_messages CURL::libcurl OpenSSL::Crypto PkgConfig::IsaL PkgConfig::RocksDB

@@ -27,13 +27,13 @@ absl::Status Drive::Upload(const std::string& local_path, const std::string& pat
   return Copy(*from, *to);
 }
 
-absl::Status Drive::Download(const std::string& path, const std::string& local_path) {
+absl::Status FileStore::Download(const std::string& path, const std::string& local_path) {
   ASSIGN_OR_RETURN(const auto from, Open(path));
-  ASSIGN_OR_RETURN(const auto to, CreateLocalFile(local_path));
+  ASSIGN_OR_RETURN(const auto to, CreateBulkFile(local_path));
   return Copy(*from, *to);
 }
 
-absl::StatusOr<std::string> Drive::Get(const std::string& path) {
+absl::StatusOr<std::string> FileStore::Get(const std::string& path) {
   ASSIGN_OR_RETURN(const auto file, Open(path));
   std::string contents(file->size(), '\0');
   RETURN_IF_ERROR(file->Read(0, contents));

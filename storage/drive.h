@@ -1,4 +1,4 @@
-// A place that keeps files. Everything durable goes through this interface.
+// Places that keep files. Everything durable goes through these interfaces.
 
 #pragma once
 
@@ -38,18 +38,16 @@ class FileReader {
   virtual absl::Status Read(uint64_t offset, std::span<char> out) const = 0;
 };
 
+// Whole files, on one drive or spread over several.
 // Paths are relative, with '/' between their parts; folders appear as files need them.
 // Errors: NotFound for a missing file, ResourceExhausted for a full drive, and Unavailable for an
 // I/O error. Thread-safe.
-class Drive {
+class FileStore {
  public:
-  virtual ~Drive() = default;
+  virtual ~FileStore() = default;
 
   // Where `path` is, for messages.
   virtual std::string Describe(const std::string& path) const = 0;
-
-  // Starts an empty file, replacing any of that name.
-  virtual absl::StatusOr<std::unique_ptr<FileWriter>> Create(const std::string& path) = 0;
 
   virtual absl::StatusOr<std::unique_ptr<FileReader>> Open(const std::string& path) = 0;
 
@@ -70,13 +68,36 @@ class Drive {
 
   // Durably stores a local file that will never change again. After a failure `path` may hold
   // part of it.
-  virtual absl::Status Upload(const std::string& local_path, const std::string& path);
+  virtual absl::Status Upload(const std::string& local_path, const std::string& path) = 0;
 
   // Makes a local file, which must not be changed, with the contents of `path`.
   virtual absl::Status Download(const std::string& path, const std::string& local_path);
 
   // The whole contents of a small file.
   absl::StatusOr<std::string> Get(const std::string& path);
+};
+
+// What follows a file's name while it is a draft.
+inline constexpr char kDraftSuffix[] = ".tmp";
+
+// One disk, or a place that fails like one.
+class Drive : public FileStore {
+ public:
+  // Starts an empty file, replacing any of that name.
+  virtual absl::StatusOr<std::unique_ptr<FileWriter>> Create(const std::string& path) = 0;
+
+  // Starts a file that replaces any of that name atomically at its one Sync. If it never gets
+  // there, it may leave a draft behind.
+  virtual absl::StatusOr<std::unique_ptr<FileWriter>> Draft(const std::string& path) = 0;
+
+  absl::Status Upload(const std::string& local_path, const std::string& path) override;
+
+  // Keeps other processes away from the disk that is in this place now, until Unlock. NotFound:
+  // there is none, and `create` is false. AlreadyExists: another process has it.
+  virtual absl::Status Lock(bool /*create*/) { return absl::OkStatus(); }
+  // NotFound: the disk that was locked is no longer in this place.
+  virtual absl::Status CheckLock() { return absl::OkStatus(); }
+  virtual void Unlock() {}
 };
 
 }  // namespace embank

@@ -5,9 +5,22 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
 #include <vector>
 
+#include "absl/strings/string_view.h"
+
 namespace embank {
+
+// The k + m runs of some bytes, one after another, and what to write before each.
+struct Stripe {
+  size_t run_bytes = 0;
+  std::string runs;
+  std::vector<std::string> heads;
+
+  absl::string_view Run(int piece) const { return {&runs[piece * run_bytes], run_bytes}; }
+  std::span<char> Run(int piece) { return {&runs[piece * run_bytes], run_bytes}; }
+};
 
 // Pieces 0 to k - 1 are the data itself. Thread-safe.
 class ErasureCode {
@@ -17,12 +30,17 @@ class ErasureCode {
   // k >= 1, m >= 0 and k + m <= kMaxPieces.
   ErasureCode(int k, int m);
 
-  // `pieces` points to k + m buffers of `bytes` each. Fills the last m from the first k.
-  void Encode(std::span<char* const> pieces, size_t bytes) const;
+  // Cuts `bytes` into k runs of equal length, padded with zeros, and adds the m runs of parity.
+  // The heads are left empty.
+  Stripe Encode(std::string bytes) const;
 
-  // Fills the data pieces that are not among `known`, the indexes of exactly k pieces. A piece that
-  // is damaged gives wrong data without notice, so check them first.
-  void Decode(std::span<char* const> pieces, size_t bytes, std::span<const int> known) const;
+  // Fills the data runs that are not among `known`, the indexes of exactly k runs. A run that is
+  // damaged gives wrong data without notice, so check them first.
+  void Decode(Stripe& stripe, std::span<const int> known) const;
+
+  // Room for the stripe of that many bytes.
+  size_t StripeBytes(size_t bytes) const { return (k_ + m_) * RunBytes(bytes); }
+  size_t RunBytes(size_t bytes) const { return (bytes + k_ - 1) / k_; }
 
  private:
   int k_;

@@ -1,5 +1,7 @@
 #include "storage/erasure_file.h"
 
+#include <utility>
+
 #include "absl/strings/str_format.h"
 #include "storage/checksum.h"
 #include "storage/envelope.h"
@@ -10,6 +12,7 @@ namespace {
 
 constexpr absl::string_view kMagic = "EMBKPIEC";
 constexpr uint16_t kCauchyMatrix = 1;
+constexpr uint64_t kLargestBlockBytes = 64 * kMiB;
 constexpr size_t kChecksumBytes = sizeof(uint32_t);
 
 // What a piece is.
@@ -40,15 +43,6 @@ uint64_t BlockCount(const ErasureObject& object) {
   return (object.length + object.layout.block_bytes - 1) / object.layout.block_bytes;
 }
 
-// Sizes a buffer for all pieces of a block, with the data first, and returns where each starts.
-std::vector<char*> SplitIntoRuns(std::string& buffer, const ErasureLayout& layout,
-                                 size_t run_bytes) {
-  buffer.resize(layout.pieces() * run_bytes);
-  std::vector<char*> runs(layout.pieces());
-  for (size_t piece = 0; piece < runs.size(); ++piece) runs[piece] = &buffer[piece * run_bytes];
-  return runs;
-}
-
 }  // namespace
 
 uint64_t ErasureObject::PieceFileBytes() const {
@@ -56,15 +50,34 @@ uint64_t ErasureObject::PieceFileBytes() const {
          kChecksumBytes * BlockCount(*this);
 }
 
-ErasureWriter::ErasureWriter(ErasureObject object, std::vector<std::unique_ptr<FileWriter>> files)
+absl::StatusOr<PieceLabel> PieceLabel::Read(const FileReader& file, const std::string& id) {
+  PieceLabel label{.object = {id}};
+  std::string header = Header(label.object, 0);
+  RETURN_IF_ERROR(file.Read(0, header));
+  ASSIGN_OR_RETURN(const absl::string_view description, Unseal(kMagic, header, id));
+  ErasureLayout& layout = label.object.layout;
+  layout = {NumberAt<uint16_t>(description, 2), NumberAt<uint16_t>(description, 4),
+            NumberAt<uint64_t>(description, 8)};
+  label.piece = NumberAt<uint16_t>(description, 6);
+  label.object.length = NumberAt<uint64_t>(description, 16);
+  if (description != Description(label.object, label.piece) || layout.k < 1 ||
+      layout.pieces() > ErasureCode::kMaxPieces || label.piece >= layout.pieces() ||
+      layout.block_bytes < 1 || layout.block_bytes > kLargestBlockBytes) {
+    return absl::DataLossError(absl::StrCat("the file is no piece of ", id));
+  }
+  return label;
+}
+
+ErasureWriter::ErasureWriter(ErasureObject object, Sink sink)
     : object_(std::move(object)),
       code_(object_.layout.k, object_.layout.m),
-      files_(std::move(files)) {}
+      sink_(std::move(sink)) {}
 
 absl::Status ErasureWriter::Append(absl::string_view bytes) {
   appended_ += bytes.size();
   while (!bytes.empty()) {
     const absl::string_view part = bytes.substr(0, object_.layout.block_bytes - block_.size());
+    block_.reserve(code_.StripeBytes(std::min(object_.layout.block_bytes, object_.length)));
     block_.append(part.data(), part.size());
     bytes.remove_prefix(part.size());
     if (block_.size() == object_.layout.block_bytes) RETURN_IF_ERROR(WriteBlock());
@@ -73,19 +86,14 @@ absl::Status ErasureWriter::Append(absl::string_view bytes) {
 }
 
 absl::Status ErasureWriter::WriteBlock() {
-  const size_t run_bytes = object_.layout.RunBytes(block_.size());
-  const std::vector<char*> runs = SplitIntoRuns(block_, object_.layout, run_bytes);
-  if (run_bytes > 0) code_.Encode(runs, run_bytes);
+  Stripe stripe = code_.Encode(std::exchange(block_, {}));
   for (int piece = 0; piece < object_.layout.pieces(); ++piece) {
-    if (!files_[piece]) continue;
-    const absl::string_view run(runs[piece], run_bytes);
-    RETURN_IF_ERROR(
-        files_[piece]->Append({{blocks_ == 0 ? Header(object_, piece) : "",
-                                run.empty() ? "" : Checksum(object_, piece, blocks_, run), run}}));
+    if (blocks_ == 0) stripe.heads[piece] = Header(object_, piece);
+    if (stripe.run_bytes == 0) continue;
+    stripe.heads[piece] += Checksum(object_, piece, blocks_, AsBytes(stripe.Run(piece)));
   }
-  block_.clear();
   ++blocks_;
-  return absl::OkStatus();
+  return sink_(std::move(stripe));
 }
 
 absl::Status ErasureWriter::Finish() {
@@ -93,17 +101,14 @@ absl::Status ErasureWriter::Finish() {
     return absl::DataLossError(absl::StrFormat("%s has %d bytes, and should have %d", object_.id,
                                                appended_, object_.length));
   }
-  RETURN_IF_ERROR(WriteBlock());
-  for (const auto& file : files_) {
-    if (file) RETURN_IF_ERROR(file->Sync());
-  }
-  return absl::OkStatus();
+  return WriteBlock();
 }
 
-ErasureReader::ErasureReader(ErasureObject object, std::vector<std::unique_ptr<FileReader>> files)
+ErasureReader::ErasureReader(ErasureObject object, Files files, std::function<void(int)> on_damage)
     : object_(std::move(object)),
       code_(object_.layout.k, object_.layout.m),
-      files_(std::move(files)) {}
+      files_(std::move(files)),
+      on_damage_(std::move(on_damage)) {}
 
 uint64_t ErasureReader::BlockBytes(uint64_t block) const {
   return std::min(object_.layout.block_bytes, object_.length - block * object_.layout.block_bytes);
@@ -123,31 +128,36 @@ absl::Status ErasureReader::Read(uint64_t offset, std::span<char> out) const {
     return absl::OutOfRangeError(absl::StrFormat("%s ends at byte %d", object_.id, size()));
   }
   const ErasureLayout& layout = object_.layout;
-  std::string buffer;
+  Stripe stripe;
   while (!out.empty()) {
     const uint64_t block = offset / layout.block_bytes;
-    const size_t run_bytes = layout.RunBytes(BlockBytes(block));
-    const std::vector<char*> runs = SplitIntoRuns(buffer, layout, run_bytes);
+    stripe.run_bytes = layout.RunBytes(BlockBytes(block));
+    stripe.runs.resize(layout.k * stripe.run_bytes);
     std::vector<int> known;
     for (int piece = 0; piece < layout.pieces() && std::ssize(known) < layout.k; ++piece) {
-      if (ReadRun(piece, block, {runs[piece], run_bytes})) known.push_back(piece);
+      if (piece >= layout.k) stripe.runs.resize((piece + 1) * stripe.run_bytes);
+      if (ReadRun(piece, block, stripe.Run(piece))) {
+        known.push_back(piece);
+      } else if (files_[piece] && on_damage_) {
+        on_damage_(piece);
+      }
     }
     if (std::ssize(known) < layout.k) {
       return absl::DataLossError(
           absl::StrFormat("block %d of %s has %d good pieces, and needs %d of its %d", block,
                           object_.id, known.size(), layout.k, layout.pieces()));
     }
-    code_.Decode(runs, run_bytes, known);
+    code_.Decode(stripe, known);
     const uint64_t skipped = offset % layout.block_bytes;
     const size_t count =
-        buffer.copy(out.data(), std::min(out.size(), BlockBytes(block) - skipped), skipped);
+        stripe.runs.copy(out.data(), std::min(out.size(), BlockBytes(block) - skipped), skipped);
     out = out.subspan(count);
     offset += count;
   }
   return absl::OkStatus();
 }
 
-ErasureReader::Damage ErasureReader::Scrub() const {
+ErasureReader::Damage ErasureReader::Scrub(Pace pace) const {
   Damage damage;
   std::string bytes;
   for (int piece = 0; piece < object_.layout.pieces(); ++piece) {
@@ -160,6 +170,7 @@ ErasureReader::Damage ErasureReader::Scrub() const {
   }
   for (uint64_t block = 0; block < BlockCount(object_); ++block) {
     bytes.resize(object_.layout.RunBytes(BlockBytes(block)));
+    if (!pace(bytes.size() * object_.layout.pieces())) break;
     int bad = 0;
     for (int piece = 0; piece < object_.layout.pieces(); ++piece) {
       if (ReadRun(piece, block, bytes)) continue;

@@ -4,11 +4,14 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "storage/bytes.h"
 #include "storage/drive.h"
 #include "storage/erasure_code.h"
@@ -17,6 +20,9 @@ namespace embank {
 
 // An object is cut into blocks, and each block into k runs of equal length, padded with zeros.
 struct ErasureLayout {
+  // The length of an object that is not known yet, and so of its pieces.
+  static constexpr uint64_t kUnknownLength = -1;
+
   int k = 1;
   int m = 0;
   uint64_t block_bytes = kMiB;
@@ -29,13 +35,17 @@ struct ErasureLayout {
   uint64_t ShardSize() const { return RunBytes(block_bytes); }
   // What a piece holds of an object. Each block is padded by itself.
   uint64_t ShardFileSize(uint64_t length) const {
+    if (length == kUnknownLength) return kUnknownLength;
     return length / block_bytes * ShardSize() + RunBytes(length % block_bytes);
   }
   // Where a read of the object's bytes [offset, offset + count) ends in a piece, at the latest.
   uint64_t ShardFileOffset(uint64_t offset, uint64_t count, uint64_t length) const {
+    if (length == kUnknownLength) return kUnknownLength;
     return std::min(((offset + count) / block_bytes + 1) * ShardSize(), ShardFileSize(length));
   }
   uint64_t RunBytes(uint64_t bytes) const { return (bytes + k - 1) / k; }
+
+  bool operator==(const ErasureLayout&) const = default;
 };
 
 // What a piece's header and checksums are bound to, so that none passes for another's.
@@ -46,16 +56,29 @@ struct ErasureObject {
 
   // The size of each piece file, with its header and checksums.
   uint64_t PieceFileBytes() const;
+
+  bool operator==(const ErasureObject&) const = default;
 };
 
-// Writes an object from start to end, holding one block in memory.
+// What a piece file says that it is.
+struct PieceLabel {
+  ErasureObject object;
+  int piece = 0;
+
+  // DataLoss: the header is damaged, or `file` is no piece of an object with that id.
+  static absl::StatusOr<PieceLabel> Read(const FileReader& file, const std::string& id);
+};
+
+// Encodes an object from start to end, holding one block in memory.
 class ErasureWriter {
  public:
-  // `files` has one new file for each piece, or null for a piece that is not wanted.
-  ErasureWriter(ErasureObject object, std::vector<std::unique_ptr<FileWriter>> files);
+  // Appends the head and the run of each piece that is wanted to its file.
+  using Sink = std::function<absl::Status(Stripe)>;
+
+  ErasureWriter(ErasureObject object, Sink sink);
 
   absl::Status Append(absl::string_view bytes);
-  // Syncs the pieces. DataLoss: the object did not have its stated length.
+  // DataLoss: the object did not have its stated length.
   absl::Status Finish();
 
  private:
@@ -63,7 +86,7 @@ class ErasureWriter {
 
   ErasureObject object_;
   ErasureCode code_;
-  std::vector<std::unique_ptr<FileWriter>> files_;
+  Sink sink_;
   std::string block_;
   uint64_t blocks_ = 0;
   uint64_t appended_ = 0;
@@ -73,8 +96,11 @@ class ErasureWriter {
 // which one is missing or damaged. DataLoss: a block has fewer than k good pieces.
 class ErasureReader final : public FileReader {
  public:
-  // `files` has one file for each piece, or null for a piece that is missing.
-  ErasureReader(ErasureObject object, std::vector<std::unique_ptr<FileReader>> files);
+  using Files = std::vector<std::shared_ptr<const FileReader>>;
+
+  // `files` has one file for each piece, or null for a piece that is missing. `on_damage` is told
+  // of each piece in which a Read meets damage.
+  ErasureReader(ErasureObject object, Files files, std::function<void(int)> on_damage = nullptr);
 
   uint64_t size() const override { return object_.length; }
   absl::Status Read(uint64_t offset, std::span<char> out) const override;
@@ -83,8 +109,13 @@ class ErasureReader final : public FileReader {
     std::set<int> pieces;  // Missing, or wrong in any byte.
     bool readable = true;  // Every block still has k good pieces.
   };
-  // Reads every byte of every piece.
-  Damage Scrub() const;
+  // Told how many bytes are about to be read. False ends the work.
+  using Pace = absl::FunctionRef<bool(uint64_t bytes)>;
+  // Reads every byte of every piece, or as far as `pace` allows.
+  Damage Scrub(Pace pace) const;
+  Damage Scrub() const {
+    return Scrub([](uint64_t) { return true; });
+  }
 
  private:
   // Fills `run` with a piece's part of a block. False: it is missing or damaged.
@@ -93,7 +124,8 @@ class ErasureReader final : public FileReader {
 
   ErasureObject object_;
   ErasureCode code_;
-  std::vector<std::unique_ptr<FileReader>> files_;
+  Files files_;
+  std::function<void(int)> on_damage_;
 };
 
 }  // namespace embank

@@ -6,6 +6,7 @@
 
 #include <cerrno>
 #include <cstdio>
+#include <filesystem>
 #include <set>
 
 #include "absl/cleanup/cleanup.h"
@@ -17,6 +18,28 @@
 namespace embank {
 namespace {
 
+class DraftWriter final : public FileWriter {
+ public:
+  DraftWriter(std::unique_ptr<FileWriter> draft, std::string path)
+      : draft_(std::move(draft)), path_(std::move(path)) {}
+
+  absl::Status Append(std::span<const absl::string_view> parts) override {
+    return draft_->Append(parts);
+  }
+
+  absl::Status Sync() override {
+    RETURN_IF_ERROR(draft_->Sync());
+    if (std::rename((path_ + kDraftSuffix).c_str(), path_.c_str()) != 0) {
+      return FileError("replace", path_, errno);
+    }
+    return SyncLocal(ParentOf(path_));
+  }
+
+ private:
+  const std::unique_ptr<FileWriter> draft_;
+  const std::string path_;
+};
+
 class FolderDrive final : public Drive {
  public:
   explicit FolderDrive(std::string root) : root_(std::move(root)) {}
@@ -24,8 +47,14 @@ class FolderDrive final : public Drive {
   std::string Describe(const std::string& path) const override { return Local(path); }
 
   absl::StatusOr<std::unique_ptr<FileWriter>> Create(const std::string& path) override {
-    RETURN_IF_ERROR(MakeFolder(ParentOf(path)));
+    RETURN_IF_ERROR(MakeRoomFor(path));
     return CreateLocalFile(Local(path));
+  }
+
+  absl::StatusOr<std::unique_ptr<FileWriter>> Draft(const std::string& path) override {
+    RETURN_IF_ERROR(MakeRoomFor(path));
+    ASSIGN_OR_RETURN(auto draft, CreateBulkFile(Local(path) + kDraftSuffix));
+    return std::make_unique<DraftWriter>(std::move(draft), Local(path));
   }
 
   absl::StatusOr<std::unique_ptr<FileReader>> Open(const std::string& path) override {
@@ -33,15 +62,12 @@ class FolderDrive final : public Drive {
   }
 
   absl::Status Put(const std::string& path, absl::string_view contents) override {
-    const std::string draft = path + ".tmp";
-    const absl::Cleanup remove_draft = [&] { RemoveLocal(Local(draft)).IgnoreError(); };
-    ASSIGN_OR_RETURN(const auto file, Create(draft));
+    ASSIGN_OR_RETURN(const auto file, Draft(path));
+    const absl::Cleanup remove_draft = [&] {
+      RemoveLocal(Local(path) + kDraftSuffix).IgnoreError();
+    };
     RETURN_IF_ERROR(file->Append({{contents}}));
-    RETURN_IF_ERROR(file->Sync());
-    if (std::rename(Local(draft).c_str(), Local(path).c_str()) != 0) {
-      return FileError("replace", Local(path), errno);
-    }
-    return SyncLocal(ParentOf(Local(path)));
+    return file->Sync();
   }
 
   absl::Status Sync(const std::string& path) override {
@@ -56,6 +82,7 @@ class FolderDrive final : public Drive {
   }
 
   absl::Status Remove(const std::string& path) override {
+    RETURN_IF_ERROR(CheckLock());
     {
       const absl::MutexLock lock(&mu_);
       std::erase_if(durable_folders_,
@@ -73,7 +100,7 @@ class FolderDrive final : public Drive {
   }
 
   absl::Status Upload(const std::string& local_path, const std::string& path) override {
-    RETURN_IF_ERROR(MakeFolder(ParentOf(path)));
+    RETURN_IF_ERROR(MakeRoomFor(path));
     if (link(local_path.c_str(), Local(path).c_str()) == 0) return SyncName(path);
     return Drive::Upload(local_path, path);
   }
@@ -81,6 +108,30 @@ class FolderDrive final : public Drive {
   absl::Status Download(const std::string& path, const std::string& local_path) override {
     if (link(Local(path).c_str(), local_path.c_str()) == 0) return absl::OkStatus();
     return Drive::Download(path, local_path);
+  }
+
+  absl::Status Lock(bool create) override {
+    Unlock();
+    if (create) RETURN_IF_ERROR(MakeLocalFolder(root_));
+    ASSIGN_OR_RETURN(Descriptor folder, Descriptor::LockFolder(root_));
+    const absl::MutexLock lock(&mu_);
+    lock_ = std::make_shared<Descriptor>(std::move(folder));
+    durable_folders_.clear();
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckLock() override {
+    std::shared_ptr<const Descriptor> held;
+    {
+      const absl::MutexLock lock(&mu_);
+      held = lock_;
+    }
+    return held ? held->CheckIsAt(root_) : absl::OkStatus();
+  }
+
+  void Unlock() override {
+    const absl::MutexLock lock(&mu_);
+    lock_.reset();
   }
 
  private:
@@ -93,15 +144,20 @@ class FolderDrive final : public Drive {
     return SyncLocal(ParentOf(Local(path)));
   }
 
+  absl::Status MakeRoomFor(const std::string& path) {
+    RETURN_IF_ERROR(CheckLock());
+    return MakeFolder(ParentOf(path));
+  }
+
   // A folder that exists may not be durable yet, so each is synced once, however it came to be.
   absl::Status MakeFolder(const std::string& folder) ABSL_LOCKS_EXCLUDED(mu_) {
-    {
+    const bool is_root = folder == ".";
+    const std::string local = is_root ? root_ : Local(folder);
+    if (std::error_code ignored; std::filesystem::is_directory(local, ignored)) {
       const absl::MutexLock lock(&mu_);
       if (durable_folders_.contains(folder)) return absl::OkStatus();
     }
-    const bool is_root = folder == ".";
     if (!is_root) RETURN_IF_ERROR(MakeFolder(ParentOf(folder)));
-    const std::string local = is_root ? root_ : Local(folder);
     RETURN_IF_ERROR(MakeLocalFolder(local));
     RETURN_IF_ERROR(SyncLocal(local + "/.."));
     const absl::MutexLock lock(&mu_);
@@ -111,6 +167,7 @@ class FolderDrive final : public Drive {
 
   const std::string root_;
   absl::Mutex mu_;
+  std::shared_ptr<const Descriptor> lock_ ABSL_GUARDED_BY(mu_);
   std::set<std::string> durable_folders_ ABSL_GUARDED_BY(mu_);
 };
 

@@ -1,159 +1,85 @@
 #include "storage/journal.h"
 
 #include <algorithm>
-#include <limits>
 #include <vector>
 
 #include "absl/random/random.h"
-#include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "storage/checksum.h"
+#include "storage/envelope.h"
 #include "storage/status.h"
 
 namespace embank {
-namespace {
 
-absl::StatusOr<std::vector<SegmentName>> ListSegments(Drive& drive, const std::string& folder) {
-  ASSIGN_OR_RETURN(const std::vector<std::string> files, drive.List(folder));
-  std::vector<SegmentName> names;
-  for (const std::string& file : files) {
-    if (const auto name = SegmentName::Parse(file)) names.push_back(*name);
-  }
-  std::ranges::sort(names);
-  return names;
-}
-
-// The position at which the segments that were started later take over. They may start at or
-// before a record of an earlier one: its append failed, or it was part of a dropped tail.
-uint64_t FirstPositionOf(std::span<const SegmentName> later) {
-  uint64_t first = std::numeric_limits<uint64_t>::max();
-  for (const SegmentName& name : later) first = std::min(first, name.first_position);
-  return first;
-}
-
-}  // namespace
-
-absl::StatusOr<std::unique_ptr<Journal>> Journal::Open(Drive& drive, std::string folder,
-                                                       uint64_t epoch,
-                                                       std::optional<uint64_t> snapshot_position,
+absl::StatusOr<std::unique_ptr<Journal>> Journal::Open(DriveSet& drives, std::string folder,
+                                                       uint64_t epoch, const ReplayOptions& options,
                                                        Replayer replay) {
-  std::unique_ptr<Journal> journal(new Journal(drive, std::move(folder), epoch));
-  RETURN_IF_ERROR(journal->Recover(snapshot_position, replay));
+  ASSIGN_OR_RETURN(const RecoveredJournal found, RecoverJournal(drives, folder, options, replay));
+  std::unique_ptr<Journal> journal(new Journal(drives, std::move(folder), epoch));
+  const absl::MutexLock lock(&journal->mu_);
+  for (const RecoveredJournal::Segment& kept : found.segments) {
+    journal->segments_.push_back({kept.name, kept.bytes, kept.is_anchor});
+  }
+  journal->position_ = journal->synced_position_ = found.position;
+  journal->marked_position_ = options.snapshot_position.value_or(0);
   return journal;
 }
 
-absl::Status Journal::Recover(std::optional<uint64_t> snapshot, Replayer replay) {
-  const uint64_t snapshot_position = snapshot.value_or(0);
-  ASSIGN_OR_RETURN(const std::vector<SegmentName> names, ListSegments(drive_, folder_));
-  const auto anchor = std::ranges::find(names, snapshot_position + 1, &SegmentName::first_position);
-  if (snapshot && anchor == names.end()) {
-    return absl::DataLossError(
-        absl::StrFormat("%s lacks the journal from record %d on; restore the store from a backup",
-                        drive_.Describe(folder_), snapshot_position + 1));
-  }
-  std::deque<Segment> kept;
-  std::vector<SegmentName> spent;
-  uint64_t position = snapshot_position;
-  uint64_t known_synced = 0;
-  std::string payload;
-  for (size_t i = 0; i < names.size(); ++i) {
-    if (names[i].first_position <= snapshot_position) {
-      spent.push_back(names[i]);
-      continue;
-    }
-    const uint64_t end = FirstPositionOf(std::span(names).subspan(i + 1));
-    const uint64_t before = position;
-    // New frames will call these records synced, so they are read from the disk itself.
-    RETURN_IF_ERROR(drive_.Sync(PathOf(names[i])));
-    ASSIGN_OR_RETURN(SegmentReader reader, SegmentReader::Open(drive_, folder_, names[i]));
-    while (true) {
-      ASSIGN_OR_RETURN(const std::optional<Frame> frame, reader.Next());
-      if (!frame) break;
-      known_synced = std::max(known_synced, frame->synced_position);
-      if (frame->payload_bytes == 0 || frame->position != position + 1 || frame->position >= end) {
-        continue;
-      }
-      ASSIGN_OR_RETURN(const bool intact, reader.ReadPayload(*frame, payload));
-      if (!intact) continue;
-      RETURN_IF_ERROR(Annotate(replay(payload), absl::StrCat("journal record ", frame->position)));
-      ++position;
-    }
-    const bool is_anchor = anchor != names.end() && names[i] == *anchor;
-    if (position > before || is_anchor) {
-      kept.push_back({.name = names[i], .bytes = reader.size(), .is_anchor = is_anchor});
-    } else {
-      spent.push_back(names[i]);
-    }
-  }
-  if (known_synced > position) {
-    return absl::DataLossError(absl::StrFormat(
-        "journal record %d in %s is damaged or missing, though the journal was synced up to "
-        "record %d; restore the store from a backup",
-        position + 1, drive_.Describe(folder_), known_synced));
-  }
-  // A dropped tail must never come back.
-  for (const SegmentName& name : spent) RETURN_IF_ERROR(drive_.Remove(PathOf(name)));
-
-  const absl::MutexLock lock(&mu_);
-  segments_ = std::move(kept);
-  position_ = synced_position_ = position;
-  marked_position_ = snapshot_position;
-  return absl::OkStatus();
-}
-
 absl::Status Journal::Append(std::span<const absl::string_view> parts) {
-  Frame frame;
-  for (const absl::string_view part : parts) {
-    frame.payload_bytes += static_cast<uint32_t>(part.size());
-    frame.payload_checksum = Crc32c(part, frame.payload_checksum);
-  }
   const absl::MutexLock lock(&mu_);
   RETURN_IF_ERROR(sync_problem_);
-  frame.position = position_ + 1;
-  append_problem_ = WriteFrame(frame, parts);
+  append_problem_ = WriteFrame(position_ + 1, parts);
   RETURN_IF_ERROR(append_problem_);
   if (position_ == synced_position_) unsynced_since_ = absl::Now();
   ++position_;
   return absl::OkStatus();
 }
 
-absl::Status Journal::StartSegment() {
+bool Journal::IsOpenOn(const DriveSet::Holders& holders) const {
+  return last_segment_open_ && segments_.back().holders == holders;
+}
+
+absl::Status Journal::StartSegment(const DriveSet::Holders& holders) {
   last_segment_open_ = false;
   // A segment that never got a record makes way, so that a full disk breeds no files.
   if (!segments_.empty() && segments_.back().name.first_position == position_ + 1 &&
       !segments_.back().is_anchor) {
-    RETURN_IF_ERROR(drive_.Remove(PathOf(segments_.back().name)));
+    RETURN_IF_ERROR(RemoveSegments(drives_, folder_, {{segments_.back().name}}));
     segments_.pop_back();
   }
-  const std::string header = EncodeSegmentHeader();
-  Segment& segment = segments_.emplace_back(Segment{
-      .name = {epoch_, ++segments_started_, position_ + 1, absl::Uniform<uint32_t>(absl::BitGen())},
-      .bytes = header.size()});
-  ASSIGN_OR_RETURN(segment.file, drive_.Create(PathOf(segment.name)));
-  RETURN_IF_ERROR(segment.file->Append({{header}}));
+  const int parity = drives_.layout().m;
+  const SegmentName name{.epoch = epoch_,
+                         .number = ++segments_started_,
+                         .first_position = position_ + 1,
+                         .salt = absl::Uniform<uint32_t>(absl::BitGen()),
+                         .boot = drives_.boot(),
+                         .k = static_cast<int>(holders.size()) - parity,
+                         .m = parity};
+  Segment& segment =
+      segments_.emplace_back(Segment{.name = name, .bytes = kEnvelopeBytes, .holders = holders});
+  ASSIGN_OR_RETURN(segment.file, SegmentWriter::Start(drives_, holders, folder_, name));
   last_segment_open_ = true;
   return absl::OkStatus();
 }
 
-absl::Status Journal::WriteFrame(Frame frame, std::span<const absl::string_view> payload) {
-  if (!last_segment_open_) RETURN_IF_ERROR(StartSegment());
-  Segment& segment = segments_.back();
-  frame.synced_position = synced_position_;
-  const std::string encoded = EncodeFrame(frame, segment.name.salt);
-  std::vector<absl::string_view> parts = {encoded};
-  parts.insert(parts.end(), payload.begin(), payload.end());
-  const absl::Status appended = segment.file->Append(parts);
-  last_segment_open_ = appended.ok();
-  RETURN_IF_ERROR(appended);
-  segment.bytes += encoded.size() + frame.payload_bytes;
-  marked_position_ = synced_position_;
-  return absl::OkStatus();
+absl::Status Journal::WriteFrame(uint64_t position, std::span<const absl::string_view> payload) {
+  Frame frame{.position = position, .synced_position = synced_position_};
+  for (const absl::string_view part : payload) frame.payload_bytes += part.size();
+  return drives_.Write([&](const DriveSet::Holders& holders) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
+    if (!IsOpenOn(holders)) RETURN_IF_ERROR(StartSegment(holders));
+    Segment& segment = segments_.back();
+    const absl::Status appended = segment.file->Append(frame, payload);
+    last_segment_open_ = appended.ok();
+    RETURN_IF_ERROR(appended);
+    segment.bytes += kFrameBytes + frame.payload_bytes;
+    marked_position_ = synced_position_;
+    return absl::OkStatus();
+  });
 }
 
 absl::Status Journal::Sync() {
   const uint64_t wanted = state().position;
   const absl::MutexLock sync_lock(&sync_mu_);
-  std::vector<std::shared_ptr<FileWriter>> files;
+  std::vector<std::shared_ptr<const SegmentWriter>> files;
   uint64_t target = 0;
   absl::Time started;
   {
@@ -169,7 +95,7 @@ absl::Status Journal::Sync() {
     }
   }
   absl::Status synced;
-  for (const auto& file : files) synced.Update(file->Sync());
+  for (const auto& file : files) synced.Update(drives_.AllButParity(file->Sync()));
 
   const absl::MutexLock lock(&mu_);
   sync_problem_ = synced;
@@ -183,26 +109,32 @@ void Journal::Mark() {
   const absl::MutexLock lock(&mu_);
   if (marked_position_ >= synced_position_ || !sync_problem_.ok()) return;
   // A mark that fails is tried again by the next call, and nothing depends on it meanwhile.
-  WriteFrame({.position = position_}, {}).IgnoreError();
+  WriteFrame(position_, {}).IgnoreError();
 }
 
 absl::StatusOr<uint64_t> Journal::Cut() {
   const absl::MutexLock lock(&mu_);
-  if (!last_segment_open_ || segments_.back().name.first_position <= position_) {
-    RETURN_IF_ERROR(StartSegment());
-  }
+  RETURN_IF_ERROR(
+      drives_.Write([&](const DriveSet::Holders& holders) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
+        const bool fresh = IsOpenOn(holders) && segments_.back().name.first_position > position_;
+        return fresh ? absl::OkStatus() : StartSegment(holders);
+      }));
   segments_.back().is_anchor = true;
-  anchor_ = segments_.back().name;
+  anchor_ = {.name = segments_.back().name, .holders = segments_.back().holders};
   return position_;
 }
 
 absl::Status Journal::Anchor() {
-  std::string path;
+  Segment anchor;
   {
     const absl::MutexLock lock(&mu_);
-    path = PathOf(anchor_);
+    anchor = anchor_;
   }
-  return drive_.Sync(path);
+  return drives_.AllButParity(
+      drives_.Run(anchor.holders, DriveSet::Access::kWrite,
+                  [folder = folder_, name = anchor.name](Drive& drive, size_t piece) {
+                    return drive.Sync(name.PathOf(folder, static_cast<int>(piece)));
+                  }));
 }
 
 absl::Status Journal::Trim(uint64_t position) {
@@ -219,11 +151,12 @@ absl::Status Journal::Trim(uint64_t position) {
       last_segment_open_ = false;
     }
   }
-  ASSIGN_OR_RETURN(const std::vector<SegmentName> names, ListSegments(drive_, folder_));
-  for (const SegmentName& name : names) {
-    if (name.first_position <= position) RETURN_IF_ERROR(drive_.Remove(PathOf(name)));
+  ASSIGN_OR_RETURN(const SegmentPlaces found, ListSegments(drives_, folder_));
+  std::vector<SegmentName> spent;
+  for (const auto& [name, places] : found) {
+    if (name.first_position <= position) spent.push_back(name);
   }
-  return absl::OkStatus();
+  return RemoveSegments(drives_, folder_, spent);
 }
 
 Journal::State Journal::state() const {
@@ -235,10 +168,6 @@ Journal::State Journal::state() const {
   for (const Segment& segment : segments_) state.bytes += segment.bytes;
   if (position_ > synced_position_) state.unsynced_age = absl::Now() - unsynced_since_;
   return state;
-}
-
-std::string Journal::PathOf(const SegmentName& name) const {
-  return absl::StrCat(folder_, "/", name.ToString());
 }
 
 }  // namespace embank

@@ -1,4 +1,5 @@
-// An ordered log of records on a Drive. Positions count from 1 and have no gaps.
+// An ordered log of records, each striped over a set of drives. Positions count from 1 and have no
+// gaps.
 
 #pragma once
 
@@ -9,15 +10,16 @@
 #include <span>
 #include <string>
 
-#include "absl/functional/function_ref.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
-#include "storage/drive.h"
+#include "storage/journal_recovery.h"
 #include "storage/journal_segment.h"
 
 namespace embank {
 
-// Thread-safe. Appends do not wait for a sync in progress.
+// A segment is on the drives that were in use when it was started, with m pieces of parity. When
+// those change, the next record starts a new one. Older records are never healed: a snapshot covers
+// them instead. Thread-safe. Appends do not wait for a sync in progress.
 class Journal {
  public:
   struct State {
@@ -29,24 +31,21 @@ class Journal {
     bool broken = false;           // A sync failed. Only a Trim of every record mends that.
   };
 
-  using Replayer = absl::FunctionRef<absl::Status(absl::string_view record)>;
-
-  // Passes each record after `snapshot_position` to `replay`, and returns a journal that goes on
-  // from the last of them. The position came from Cut and was given to Anchor; without one the
-  // journal is read from its start. `epoch` is higher than at any earlier opening. An unsynced
-  // tail that is torn or has a gap is dropped from there on.
-  // DataLoss: the anchor or a record that was known to be synced is gone. No file has changed.
-  static absl::StatusOr<std::unique_ptr<Journal>> Open(Drive& drive, std::string folder,
-                                                       uint64_t epoch,
-                                                       std::optional<uint64_t> snapshot_position,
+  // Replays as RecoverJournal does, and returns a journal that goes on from the last record. The
+  // snapshot's position came from Cut and was given to Anchor. `epoch` is higher than at any
+  // earlier opening. With more than one drive, records may have been kept that have just k pieces,
+  // and other drives may tell another tail: commit a snapshot before relying on either.
+  static absl::StatusOr<std::unique_ptr<Journal>> Open(DriveSet& drives, std::string folder,
+                                                       uint64_t epoch, const ReplayOptions& options,
                                                        Replayer replay);
 
-  // Adds one record, the concatenation of `parts`, which is not empty. On success it survives a
-  // crash of the process. On failure it takes no position, and the next record replaces it; a
-  // restart before that may still find it.
+  // Adds one record, the concatenation of `parts`, which is not empty. On success every piece is
+  // written, and survives a crash of the process. On failure it takes no position, and the next
+  // record replaces it; a restart before that may still find it.
   absl::Status Append(std::span<const absl::string_view> parts) ABSL_LOCKS_EXCLUDED(mu_);
 
-  // Makes every record so far survive a loss of power. Concurrent callers share one sync.
+  // Makes every record so far survive a loss of power. Concurrent callers share one sync. A drive
+  // that fails it counts among the m losses.
   absl::Status Sync() ABSL_LOCKS_EXCLUDED(sync_mu_, mu_);
 
   // Notes in the journal how far it is synced, unless its last frame says so already. With that
@@ -71,19 +70,19 @@ class Journal {
     SegmentName name;
     uint64_t bytes = 0;
     bool is_anchor = false;
-    std::shared_ptr<FileWriter> file;  // Null once the segment has ended and is synced.
+    DriveSet::Holders holders;
+    std::shared_ptr<const SegmentWriter> file;  // Null once the segment has ended and is synced.
   };
 
-  Journal(Drive& drive, std::string folder, uint64_t epoch)
-      : drive_(drive), folder_(std::move(folder)), epoch_(epoch) {}
+  Journal(DriveSet& drives, std::string folder, uint64_t epoch)
+      : drives_(drives), folder_(std::move(folder)), epoch_(epoch) {}
 
-  absl::Status Recover(std::optional<uint64_t> snapshot, Replayer replay) ABSL_LOCKS_EXCLUDED(mu_);
-  absl::Status StartSegment() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
-  absl::Status WriteFrame(Frame frame, std::span<const absl::string_view> payload)
+  bool IsOpenOn(const DriveSet::Holders& holders) const ABSL_SHARED_LOCKS_REQUIRED(mu_);
+  absl::Status StartSegment(const DriveSet::Holders& holders) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  absl::Status WriteFrame(uint64_t position, std::span<const absl::string_view> payload)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
-  std::string PathOf(const SegmentName& name) const;
 
-  Drive& drive_;
+  DriveSet& drives_;
   const std::string folder_;
   const uint64_t epoch_;
 
@@ -91,7 +90,7 @@ class Journal {
   mutable absl::Mutex mu_;
   std::deque<Segment> segments_ ABSL_GUARDED_BY(mu_);
   bool last_segment_open_ ABSL_GUARDED_BY(mu_) = false;
-  SegmentName anchor_ ABSL_GUARDED_BY(mu_);
+  Segment anchor_ ABSL_GUARDED_BY(mu_);
   uint64_t segments_started_ ABSL_GUARDED_BY(mu_) = 0;
   uint64_t position_ ABSL_GUARDED_BY(mu_) = 0;
   uint64_t synced_position_ ABSL_GUARDED_BY(mu_) = 0;

@@ -1,65 +1,127 @@
-// The bytes of one journal file. docs/formats.md draws them.
+// The bytes of one journal segment, which is one file on each of its drives. docs/formats.md draws
+// them.
 
 #pragma once
 
 #include <compare>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
-#include "storage/drive.h"
+#include "storage/file_group.h"
 
 namespace embank {
 
-// A segment's file name. Segments sort in the order in which they were started.
+// Segments sort in the order in which they were started. All this is in the names of their files,
+// so that no damage to the contents can take it.
 struct SegmentName {
   uint64_t epoch = 0;
   uint64_t number = 0;  // Counts the segments of one epoch.
   uint64_t first_position = 0;
   // Random. It seeds the frames' checksums, so that neither a frame of another file nor a caller's
-  // bytes can pass for one of them. It is in the name so that no damage to the file can take it.
+  // bytes can pass for one of them.
   uint32_t salt = 0;
+  uint32_t boot = 0;  // See DriveSet::boot.
+  int k = 1;
+  int m = 0;
 
-  static std::optional<SegmentName> Parse(absl::string_view name);
-  std::string ToString() const;
+  std::string FileOf(int piece) const;
+  std::string PathOf(const std::string& folder, int piece) const {
+    return folder + "/" + FileOf(piece);
+  }
   auto operator<=>(const SegmentName&) const = default;
 };
 
-// Describes the payload that follows it. A frame with no payload is a *mark*, which is no
+// For each segment in a folder, the drives that have each of its pieces.
+using SegmentPlaces = std::map<SegmentName, std::multimap<int, DriveSet::Holder>>;
+absl::StatusOr<SegmentPlaces> ListSegments(DriveSet& drives, const std::string& folder);
+
+absl::Status RemoveSegments(DriveSet& drives, const std::string& folder,
+                            std::span<const SegmentName> names);
+
+inline constexpr size_t kFrameBytes = 32;
+
+// Describes the payload whose pieces follow it. A frame with no payload is a *mark*, which is no
 // record and only tells how far the journal is synced.
 struct Frame {
   uint64_t position = 0;
-  uint64_t synced_position = 0;  // Every record up to here was on the disk before this frame.
+  uint64_t synced_position = 0;  // Every record up to here was on the disks before this frame.
   uint32_t payload_bytes = 0;
-  uint32_t payload_checksum = 0;
 };
 
-std::string EncodeSegmentHeader();
-std::string EncodeFrame(const Frame& frame, uint32_t salt);
-
-// Reads a segment's frames in order, stepping over damage.
-class SegmentReader {
+// One thread may append while another syncs.
+class SegmentWriter {
  public:
-  // FailedPrecondition: the segment is from a newer release.
-  static absl::StatusOr<SegmentReader> Open(Drive& drive, const std::string& folder,
-                                            const SegmentName& name);
+  // Piece i goes to holder i.
+  static absl::StatusOr<std::shared_ptr<const SegmentWriter>> Start(
+      DriveSet& drives, const DriveSet::Holders& holders, const std::string& folder,
+      const SegmentName& name);
 
-  // The next intact frame, or nothing at the end of the file.
-  absl::StatusOr<std::optional<Frame>> Next();
+  SegmentWriter(const SegmentName& name, FileGroup files)
+      : name_(name), code_(name.k, name.m), files_(std::move(files)) {}
 
-  // Reads the payload of the frame that Next returned. False: it is torn or damaged.
-  absl::StatusOr<bool> ReadPayload(const Frame& frame, std::string& payload) const;
-
-  uint64_t size() const { return file_->size(); }
+  // Fails unless every piece is written. Nothing may be appended after that.
+  absl::Status Append(const Frame& frame, std::span<const absl::string_view> payload) const;
+  std::vector<absl::Status> Sync() const { return files_.Sync(); }
 
  private:
-  SegmentReader(std::unique_ptr<FileReader> file, uint32_t salt);
+  const SegmentName name_;
+  const ErasureCode code_;
+  const FileGroup files_;
+};
 
-  std::unique_ptr<FileReader> file_;
-  uint32_t salt_;
-  uint64_t offset_;  // Where the next frame should be.
+// Reads a segment's frames in order, stepping over damage. A frame has the same offset in all
+// pieces. An error means that the disks failed to read more than m of them.
+class SegmentReader {
+ public:
+  // How the pieces of a record are.
+  struct Pieces {
+    int intact = 0;
+    int unwritten = 0;  // Their files end before they do. The rest are damaged, or have no file.
+  };
+
+  // Syncs the files first, so that what is read is on the disks.
+  static absl::StatusOr<SegmentReader> Open(DriveSet& drives, const std::string& folder,
+                                            const SegmentName& name,
+                                            const std::multimap<int, DriveSet::Holder>& places);
+
+  // The next frame that is intact in any piece, or nothing at the end.
+  absl::StatusOr<std::optional<Frame>> Next();
+
+  // Reads the payload of the frame that Next returned, if k of its pieces are intact.
+  absl::StatusOr<Pieces> ReadPayload(const Frame& frame, std::string& payload);
+
+  // About how much was appended.
+  uint64_t bytes() const;
+
+ private:
+  // One piece's file, and the part of it that was read last.
+  struct Source {
+    int piece = 0;
+    std::shared_ptr<const FileReader> file;
+    uint64_t start = 0;
+    std::string window;
+    absl::Status failure;  // From then on it yields nothing.
+
+    // Fewer than `count` bytes if the file ends first.
+    absl::string_view At(uint64_t offset, size_t count);
+  };
+
+  explicit SegmentReader(const SegmentName& name) : name_(name), code_(name.k, name.m) {}
+
+  // The offset of the first intact frame in [offset_, end), or `end`.
+  uint64_t Search(Source& source, uint64_t end) const;
+  absl::Status CheckSources() const;
+
+  SegmentName name_;
+  ErasureCode code_;
+  std::vector<Source> sources_;
+  uint64_t frame_offset_ = 0;
+  uint64_t offset_ = 0;  // Where the next frame should be.
 };
 
 }  // namespace embank

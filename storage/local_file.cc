@@ -1,6 +1,7 @@
 #include "storage/local_file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -19,7 +20,8 @@ namespace {
 
 class LocalWriter final : public FileWriter {
  public:
-  LocalWriter(std::string path, Descriptor fd) : path_(std::move(path)), fd_(std::move(fd)) {}
+  LocalWriter(std::string path, Descriptor fd, bool eager)
+      : path_(std::move(path)), fd_(std::move(fd)), eager_(eager) {}
 
   absl::Status Append(std::span<const absl::string_view> parts) override {
     std::vector<iovec> vectors;
@@ -39,11 +41,13 @@ class LocalWriter final : public FileWriter {
         left[0] = {static_cast<char*>(left[0].iov_base) + written, left[0].iov_len - written};
       }
     }
+    if (eager_) sync_file_range(fd_.get(), 0, 0, SYNC_FILE_RANGE_WRITE);
     return absl::OkStatus();
   }
 
   absl::Status Sync() override {
     if (fdatasync(fd_.get()) != 0) return FileError("sync", path_, errno);
+    RETURN_IF_ERROR(fd_.CheckIsAt(path_));
     if (!name_synced_) RETURN_IF_ERROR(SyncLocal(ParentOf(path_)));
     name_synced_ = true;
     // Only a recovery reads these bytes again; the page cache is better spent on rows.
@@ -54,6 +58,7 @@ class LocalWriter final : public FileWriter {
  private:
   const std::string path_;
   const Descriptor fd_;
+  const bool eager_;
   bool name_synced_ = false;
 };
 
@@ -84,12 +89,36 @@ class LocalReader final : public FileReader {
   const uint64_t size_;
 };
 
+absl::StatusOr<std::unique_ptr<FileWriter>> NewLocalWriter(const std::string& path, bool eager) {
+  RETURN_IF_ERROR(RemoveLocal(path));
+  ASSIGN_OR_RETURN(Descriptor fd, Descriptor::Open(path, O_WRONLY | O_CREAT | O_EXCL));
+  return std::make_unique<LocalWriter>(path, std::move(fd), eager);
+}
+
 }  // namespace
 
 absl::StatusOr<Descriptor> Descriptor::Open(const std::string& path, int flags) {
   const int fd = open(path.c_str(), flags | O_CLOEXEC, 0644);
   if (fd < 0) return FileError("open", path, errno);
   return Descriptor(fd);
+}
+
+absl::StatusOr<Descriptor> Descriptor::LockFolder(const std::string& path) {
+  ASSIGN_OR_RETURN(Descriptor folder, Open(path, O_RDONLY | O_DIRECTORY));
+  if (flock(folder.get(), LOCK_EX | LOCK_NB) == 0) return folder;
+  if (errno != EWOULDBLOCK) return FileError("lock", path, errno);
+  return absl::AlreadyExistsError(
+      absl::StrCat(path, " is in use by another server; stop that one, or give another folder"));
+}
+
+absl::Status Descriptor::CheckIsAt(const std::string& path) const {
+  struct stat opened = {};
+  struct stat present = {};
+  if (fstat(fd_, &opened) != 0 || stat(path.c_str(), &present) != 0) {
+    return FileError("find", path, errno);
+  }
+  if (opened.st_dev == present.st_dev && opened.st_ino == present.st_ino) return absl::OkStatus();
+  return absl::NotFoundError(absl::StrCat(path, " was replaced while it was in use"));
 }
 
 Descriptor::~Descriptor() {
@@ -114,9 +143,11 @@ absl::Status FileError(absl::string_view action, absl::string_view path, int err
 }
 
 absl::StatusOr<std::unique_ptr<FileWriter>> CreateLocalFile(const std::string& path) {
-  RETURN_IF_ERROR(RemoveLocal(path));
-  ASSIGN_OR_RETURN(Descriptor fd, Descriptor::Open(path, O_WRONLY | O_CREAT | O_EXCL));
-  return std::make_unique<LocalWriter>(path, std::move(fd));
+  return NewLocalWriter(path, /*eager=*/false);
+}
+
+absl::StatusOr<std::unique_ptr<FileWriter>> CreateBulkFile(const std::string& path) {
+  return NewLocalWriter(path, /*eager=*/true);
 }
 
 absl::StatusOr<std::unique_ptr<FileReader>> OpenLocalFile(const std::string& path) {

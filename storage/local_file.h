@@ -20,7 +20,13 @@ class Descriptor {
   Descriptor& operator=(Descriptor&&) = delete;
   ~Descriptor();
 
+  // Opens a folder and keeps other processes from locking it. AlreadyExists: one of them has.
+  static absl::StatusOr<Descriptor> LockFolder(const std::string& path);
+
   int get() const { return fd_; }
+
+  // NotFound: what was opened is no longer at `path`.
+  absl::Status CheckIsAt(const std::string& path) const;
 
  private:
   explicit Descriptor(int fd) : fd_(fd) {}
@@ -33,6 +39,10 @@ absl::Status FileError(absl::string_view action, absl::string_view path, int err
 
 // Starts a new file. Other hard links to a file of that name keep their contents.
 absl::StatusOr<std::unique_ptr<FileWriter>> CreateLocalFile(const std::string& path);
+
+// The same for a file that will be synced once, at its end. The disk starts on each part as soon
+// as it is appended, so that little is left to wait for.
+absl::StatusOr<std::unique_ptr<FileWriter>> CreateBulkFile(const std::string& path);
 
 absl::StatusOr<std::unique_ptr<FileReader>> OpenLocalFile(const std::string& path);
 

@@ -27,6 +27,10 @@ class S3Drive final : public Drive {
     return NewS3Writer(client_, std::move(key));
   }
 
+  absl::StatusOr<std::unique_ptr<FileWriter>> Draft(const std::string& path) override {
+    return Create(path);
+  }
+
   absl::StatusOr<std::unique_ptr<FileReader>> Open(const std::string& path) override {
     ASSIGN_OR_RETURN(std::string key, FileKey(path));
     return OpenS3Object(client_, std::move(key));

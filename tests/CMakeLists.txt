@@ -8,8 +8,9 @@ find_package(nlohmann_json CONFIG REQUIRED)
 include(GoogleTest)
 
 add_executable(embank_tests
-  support/faulty_drive.cc support/test_store.cc
-  cpp/cache_test.cc cpp/client_test.cc cpp/drive_test.cc cpp/erasure_test.cc cpp/golden_test.cc cpp/journal_test.cc
+  support/faulty_drive.cc support/test_machine.cc support/test_store.cc
+  cpp/cache_test.cc cpp/client_test.cc cpp/drive_test.cc cpp/erasure_test.cc cpp/golden_test.cc
+  cpp/interruption_test.cc cpp/journal_tail_test.cc cpp/journal_test.cc cpp/redundancy_test.cc
   cpp/local_db_test.cc cpp/model_test.cc cpp/store_test.cc cpp/table_test.cc)
 target_compile_options(embank_tests PRIVATE -O1 -Wno-sign-compare -Wno-dangling-else)
 target_link_libraries(embank_tests PRIVATE
@@ -20,7 +21,8 @@ gtest_discover_tests(embank_tests
 
 # These share one process, since the S3 server takes seconds to start.
 add_executable(embank_s3_tests
-  support/faulty_drive.cc support/s3_script.cc cpp/drive_test.cc cpp/s3_drive_test.cc)
+  support/faulty_drive.cc support/s3_script.cc support/test_machine.cc
+  cpp/drive_test.cc cpp/s3_drive_test.cc)
 target_compile_options(embank_s3_tests PRIVATE -O1 -Wno-sign-compare -Wno-dangling-else)
 target_link_libraries(embank_s3_tests PRIVATE
   embank_storage GTest::gmock GTest::gtest_main ${CIVETWEB_LIBRARY})

@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sysconfig
 import threading
+from collections.abc import Iterable
 from typing import Literal
 
 from embank.errors import FailedPrecondition, InvalidArgument
@@ -20,22 +21,29 @@ _WRONG_USAGE = 2
 def serve(
     data: str | os.PathLike[str],
     *,
+    drives: Iterable[str | os.PathLike[str]] = (),
+    parity: int | None = None,
     listen: str = "127.0.0.1:0",
     metrics: str = "127.0.0.1:0",
     shards: int | None = None,
     memory: int | str | None = None,
     sync: Literal["interval", "always"] | None = None,
     create: Literal["if-missing", "never"] | None = None,
+    flags: Iterable[str] = (),
     binary: str | os.PathLike[str] | None = None,
 ) -> Server:
     """Starts `embank serve` on the store in `data`, and returns when it takes calls.
 
     The other arguments are the command's flags; `memory` is bytes, or text such as "512MiB".
+    `drives` has a folder for each `--drive`, and `flags` any others, such as "--scrub-rate=0".
     `binary` is the program: by default EMBANK_BINARY, or `embank` beside this Python or on PATH.
     The server stops when this process ends, in whatever way.
     """
-    flags = {"shards": shards, "memory": memory, "sync": sync, "create": create}
-    arguments = [f"--{name}={value}" for name, value in flags.items() if value is not None]
+    if isinstance(drives, str | os.PathLike) or isinstance(flags, str):
+        raise InvalidArgument("`drives` and `flags` are lists; put a single one in brackets")
+    named = {"parity": parity, "shards": shards, "memory": memory, "sync": sync, "create": create}
+    arguments = [f"--{name}={value}" for name, value in named.items() if value is not None]
+    arguments += [*(f"--drive={os.path.abspath(drive)}" for drive in drives), *flags]
     command = [_find(binary), "serve", "--stop-on-eof", f"--data={os.path.abspath(data)}"]
     return Server(command + arguments, listen, metrics)
 
@@ -72,6 +80,11 @@ class Server:
 
     def __exit__(self, *_: object) -> None:
         self.stop()
+
+    @property
+    def binary(self) -> str:
+        """The program that runs it, which also has the operator's commands."""
+        return self._command[0]
 
     @property
     def pid(self) -> int:

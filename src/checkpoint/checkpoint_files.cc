@@ -41,7 +41,8 @@ CheckpointFiles::CheckpointFiles(const Store& store, const stored::NamespaceReco
     : checkpoint_(checkpoint), temporary_folder_(StagingFolder(store, NewUid())) {
   const stored::NamespaceRecord home = layout::HomeOf(space, checkpoint);
   for (uint32_t shard = 0; shard < home.shards(); ++shard) {
-    snapshots_.emplace_back(store.drive(), layout::AddressOf(home, shard, "").files_folder());
+    snapshots_.emplace_back(store.storage().files(),
+                            layout::AddressOf(home, shard, "").files_folder());
   }
 }
 

@@ -42,7 +42,7 @@ std::string PiecePath(const ErasureObject& object, int piece) {
 
 // A location may be a folder with other things in it, which must never be removed.
 bool IsPiece(const std::string& name) {
-  static const std::regex kPattern("[0-9a-f]{48}\\.k[0-9]+-m[0-9]+-p[0-9]+");
+  static const std::regex kPattern("[0-9a-f]{48}\\.k[0-9]+-m[0-9]+-p[0-9]+(\\.tmp)?");
   return std::regex_match(name, kPattern);
 }
 
@@ -152,7 +152,7 @@ void CopySet::Begin(const stored::CheckpointRecord& checkpoint) {
 }
 
 ErasureReader CopySet::OpenFile(const ErasureObject& object) {
-  std::vector<std::unique_ptr<FileReader>> files(object.layout.pieces());
+  ErasureReader::Files files(object.layout.pieces());
   for (int piece = 0; piece < object.layout.pieces(); ++piece) {
     const std::string path = PiecePath(object, piece);
     for (auto [it, end] = holders_.equal_range(path); it != end; ++it) {
@@ -217,7 +217,7 @@ absl::StatusOr<bool> CopySet::WriteFile(
     const ErasureObject& object, const std::set<std::string>& trusted,
     absl::FunctionRef<absl::StatusOr<std::string>(uint64_t)> read) {
   // Piece i belongs in location i, wherever else an earlier order may have put it.
-  std::vector<std::unique_ptr<FileReader>> present(locations_.size());
+  ErasureReader::Files present(locations_.size());
   bool all_trusted = true;
   for (int piece = 0; piece < object.layout.pieces(); ++piece) {
     const std::string path = PiecePath(object, piece);
@@ -236,9 +236,14 @@ absl::StatusOr<bool> CopySet::WriteFile(
   }
   std::vector<std::unique_ptr<FileWriter>> files(locations_.size());
   for (const int piece : wanted) {
-    ASSIGN_OR_RETURN(files[piece], locations_[piece]->Create(PiecePath(object, piece)));
+    ASSIGN_OR_RETURN(files[piece], locations_[piece]->Draft(PiecePath(object, piece)));
   }
-  ErasureWriter writer(object, std::move(files));
+  ErasureWriter writer(object, [&](const Stripe& stripe) {
+    for (const int piece : wanted) {
+      RETURN_IF_ERROR(files[piece]->Append({{stripe.heads[piece], stripe.Run(piece)}}));
+    }
+    return absl::OkStatus();
+  });
   for (uint64_t offset = 0; offset < object.length;) {
     ASSIGN_OR_RETURN(const std::string bytes, read(offset));
     if (bytes.empty()) break;
@@ -247,6 +252,7 @@ absl::StatusOr<bool> CopySet::WriteFile(
     Advance(bytes.size());
   }
   RETURN_IF_ERROR(writer.Finish());
+  for (const int piece : wanted) RETURN_IF_ERROR(files[piece]->Sync());
   return true;
 }
 

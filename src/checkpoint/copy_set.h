@@ -37,7 +37,7 @@ class CopySet {
     bool restorable = true;
   };
 
-  CopySet(std::vector<std::unique_ptr<Drive>> locations, Progress progress)
+  CopySet(std::vector<std::shared_ptr<Drive>> locations, Progress progress)
       : locations_(std::move(locations)), progress_(std::move(progress)) {}
 
   // Oldest first. A location that cannot be read is passed over, as long as another can be.
@@ -77,7 +77,7 @@ class CopySet {
   void Advance(uint64_t bytes) { progress_(done_ += bytes, total_); }
   void Begin(const stored::CheckpointRecord& checkpoint);
 
-  std::vector<std::unique_ptr<Drive>> locations_;
+  std::vector<std::shared_ptr<Drive>> locations_;
   Progress progress_;
   std::multimap<std::string, Drive*> holders_;  // By piece, as of the last Begin.
   uint64_t done_ = 0;

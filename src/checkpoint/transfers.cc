@@ -41,8 +41,8 @@ absl::StatusOr<v1::FileChunk> ReadCheckpoint(const Store& store,
   RETURN_IF_ERROR(CheckFile(request.shard(), record.manifests_size(), request.file()));
   const ShardAddress address =
       layout::AddressOf(layout::HomeOf(shelf.space->record(), record), request.shard(), "");
-  ASSIGN_OR_RETURN(const auto file,
-                   store.drive().Open(absl::StrCat(address.files_folder(), "/", request.file())));
+  ASSIGN_OR_RETURN(const auto file, store.storage().files().Open(
+                                        absl::StrCat(address.files_folder(), "/", request.file())));
   chunk.mutable_data()->resize(
       std::min(kChunkBytes, file->size() - std::min(request.offset(), file->size())));
   RETURN_IF_ERROR(file->Read(request.offset(), *chunk.mutable_data()));

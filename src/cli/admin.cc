@@ -1,4 +1,4 @@
-// The verbs that ask a server: status, namespace and table.
+// The verbs that ask a server: namespace and table.
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -7,7 +7,6 @@
 #include "src/cli/table_flags.h"
 #include "src/cli/terminal.h"
 #include "src/table/table.h"
-#include "storage/bytes.h"
 #include "storage/status.h"
 
 namespace embank::cli {
@@ -49,40 +48,7 @@ absl::Status PrintTable(const Common& common, const v1::TableInfo& table) {
   return absl::OkStatus();
 }
 
-void PrintStatus(const Common& common, const v1::GetStatusResponse& status) {
-  Rows summary = {
-      {"server", StrCat(common.server, ", embank ", status.version(), ", up ",
-                        absl::FormatDuration(absl::Seconds(status.uptime_seconds())))},
-      {"memory", StrCat(HumanBytes(status.cache_bytes()), " of cached rows, within ",
-                        HumanBytes(status.memory_budget_bytes()))},
-      {"drive", StrCat(HumanBytes(status.drive_free_bytes()), " free, sync ", status.sync())}};
-  for (const std::string& problem : status.problems()) summary.push_back({"problem", problem});
-  if (status.problems().empty()) summary.push_back({"health", "ok"});
-  PrintColumns(summary);
-  if (status.shards().empty()) return;
-
-  Rows shards = {{}, {"SHARD", "EPOCH", "ROWS", "POSITION", "UNSYNCED", "JOURNAL", "SNAPSHOT"}};
-  for (const auto& shard : status.shards()) {
-    shards.push_back(
-        {shard.name(), StrCat(shard.epoch()), StrCat(shard.rows()), StrCat(shard.position()),
-         StrCat(shard.position() - shard.synced_position()), HumanBytes(shard.journal_bytes()),
-         StrCat(HumanBytes(shard.snapshot_bytes()), " at ", shard.snapshot_position())});
-  }
-  PrintColumns(shards);
-}
-
 }  // namespace
-
-absl::Status ShowStatus(const Common& common, bool check) {
-  ASSIGN_OR_RETURN(const v1::GetStatusResponse status, Connect(common).GetStatus());
-  if (common.json) {
-    RETURN_IF_ERROR(PrintJson(status));
-  } else {
-    PrintStatus(common, status);
-  }
-  if (check && !status.problems().empty()) return absl::UnavailableError(status.problems(0));
-  return absl::OkStatus();
-}
 
 absl::Status ListNamespaces(const Common& common) {
   ASSIGN_OR_RETURN(const auto response, Connect(common).ListNamespaces());

@@ -60,6 +60,8 @@ std::vector<SettingFlag> SettingFlags();
 absl::Status Serve(const ServerOptions& options, bool stop_on_eof);
 
 absl::Status ShowStatus(const Common& common, bool check);
+absl::Status Heal(const Common& common, bool wait);
+
 absl::Status ListNamespaces(const Common& common);
 absl::Status DropNamespace(const Common& common, const std::string& name);
 absl::Status ListTables(const Common& common);

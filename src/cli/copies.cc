@@ -18,7 +18,7 @@ constexpr size_t kMostDamageShown = 20;
 
 absl::StatusOr<CopySet> Open(
     const CheckpointFlags& flags, CopySet::Progress progress = [](uint64_t, uint64_t) {}) {
-  std::vector<std::unique_ptr<Drive>> drives;
+  std::vector<std::shared_ptr<Drive>> drives;
   std::set<std::string> seen;
   for (const std::string& location : flags.locations) {
     const bool is_s3 = location.starts_with("s3://");

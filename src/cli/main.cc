@@ -11,6 +11,8 @@ namespace {
 
 constexpr int kFailed = 1;
 constexpr int kWrongUsage = 2;
+constexpr char kParityHelp[] =
+    "How many of them may be lost; by default 0 of one, 1 of up to five, else 2";
 
 struct Arguments {
   Common common;
@@ -19,6 +21,7 @@ struct Arguments {
   CheckpointFlags checkpoint;
   std::string name;
   bool check = false;
+  bool wait = false;
   bool stop_on_eof = false;
   std::function<absl::Status()> action;
 };
@@ -26,9 +29,14 @@ struct Arguments {
 void AddServe(CLI::App& app, Arguments& args) {
   ServerOptions& options = args.server;
   CLI::App& serve = *app.add_subcommand("serve", "Run a server");
-  serve.add_option("--data", options.data, "The folder that holds the store")
+  serve
+      .add_option("--data", options.data,
+                  "The folder for working copies; with no --drive, also for the store")
       ->type_name("DIR")
       ->required();
+  serve.add_option("--drive", options.drives, "A folder on a disk of its own; may be repeated")
+      ->type_name("DIR");
+  serve.add_option("--parity", options.parity, kParityHelp)->type_name("M");
   serve.add_option("--listen", options.listen, "Address for calls; port 0 picks a free one")
       ->type_name("HOST:PORT")
       ->capture_default_str();
@@ -54,6 +62,26 @@ void AddServe(CLI::App& app, Arguments& args) {
           "Whether an empty folder becomes a new store")
       ->check(CLI::IsMember({"if-missing", "never"}))
       ->default_str("if-missing");
+  serve
+      .add_option("--drive-timeout", options.drive_timeout_seconds,
+                  "How long a drive may lag behind the others before it is left out")
+      ->type_name("SECONDS")
+      ->check(CLI::Range(0.01, 3600.0).description(""))
+      ->capture_default_str();
+  serve
+      .add_option("--scrub-rate", options.scrub_bytes_per_second,
+                  "How much a scrub reads in a second, from all drives together; 0 turns it off")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
+      ->type_name("SIZE")
+      ->default_str("16MiB");
+  serve
+      .add_option("--scrub-interval", options.scrub_interval_seconds,
+                  "How long after the start of a scrub the next one starts")
+      ->type_name("SECONDS")
+      ->check(CLI::Range(0.1, 1e9).description(""))
+      ->capture_default_str();
+  serve.add_flag("--accept-lost-tail", options.accept_lost_tail,
+                 "Start even if more drives than the parity have lost unsynced updates");
   serve.add_flag("--insecure", options.insecure, "Allow addresses beyond loopback");
   serve.add_flag("--stop-on-eof", args.stop_on_eof,
                  "Stop when standard input ends, so as not to outlive a parent process");
@@ -154,8 +182,7 @@ void AddCheckpointVerbs(CLI::App& app, Arguments& args) {
   copy.add_option("--to", flags.locations, "Folders or s3://bucket/prefix; each takes one piece")
       ->type_name("LOCATION")
       ->required();
-  copy.add_option("--parity", flags.parity,
-                  "How many of them may be lost; by default 0 of one, 1 of up to five, else 2");
+  copy.add_option("--parity", flags.parity, kParityHelp)->type_name("M");
   for (CLI::App* verb : {&list, &verify, &erase, &prune, &restore}) {
     verb->add_option("--from", flags.locations, "Work on the copies in these locations")
         ->type_name("LOCATION");
@@ -167,9 +194,12 @@ void AddCheckpointVerbs(CLI::App& app, Arguments& args) {
 }
 
 void AddClientVerbs(CLI::App& app, Arguments& args) {
-  AddVerb(app, args, "status", "Show a server's memory, disk and shards", [&] {
+  AddVerb(app, args, "status", "Show a server's memory, drives and shards", [&] {
     return ShowStatus(args.common, args.check);
-  }).add_flag("--check", args.check, "Fail if the server reports a problem");
+  }).add_flag("--check", args.check, "Fail until redundancy is full and all is well");
+  AddVerb(app, args, "heal", "Read every piece, and rebuild those that are missing or damaged",
+          [&] { return Heal(args.common, args.wait); })
+      .add_flag("--wait", args.wait, "Show the progress, and fail unless redundancy ends up full");
 
   CLI::App& spaces = *app.add_subcommand("namespace", "List or drop namespaces");
   spaces.require_subcommand(1);

@@ -1,62 +1,95 @@
 #include "src/cluster/data_folder.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-
 #include <algorithm>
-#include <cerrno>
+#include <filesystem>
 
-#include "absl/strings/match.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
-#include "storage/drive_catalog.h"
+#include "absl/strings/str_join.h"
 #include "storage/status.h"
 
 namespace embank {
 namespace {
 
 constexpr char kDrive[] = "drive";
+constexpr size_t kMostDrives = 32;
 
-// Checks that the folder holds nothing but what a new filesystem or an interrupted first start
-// leaves. Anything else may be the remains of a store, or someone else's files.
-absl::Status CheckBlank(const std::string& path, std::vector<std::string> on_drive) {
-  ASSIGN_OR_RETURN(std::vector<std::string> names, ListLocalFolder(path));
-  std::erase(names, "lost+found");
-  std::erase(names, kDrive);
-  std::erase(on_drive, absl::StrCat(kCatalogPath, ".tmp"));
-  for (const std::string& name : on_drive) names.push_back(absl::StrCat(kDrive, "/", name));
-  if (names.empty()) return absl::OkStatus();
-  return absl::FailedPreconditionError(absl::StrFormat(
-      "%s holds '%s' but no store, as %s/%s is missing; if it was a store, restore it from a "
-      "backup, and otherwise give --data an empty folder",
-      path, names.front(), kDrive, kCatalogPath));
+// An absolute path that ends in '/', with links followed as far as the disks allow.
+std::string Resolved(const std::string& path) {
+  const std::filesystem::path absolute = std::filesystem::absolute(path);
+  std::error_code error;
+  const std::filesystem::path canonical = std::filesystem::weakly_canonical(absolute, error);
+  return ((error ? absolute.lexically_normal() : canonical) / "").string();
+}
+
+absl::Status CheckApart(const std::vector<std::string>& folders) {
+  if (std::ranges::count(folders, "") > 0) {
+    return absl::InvalidArgumentError("--data or a --drive is empty; give a folder");
+  }
+  std::vector<std::string> resolved(folders.size());
+  std::ranges::transform(folders, resolved.begin(), Resolved);
+  for (size_t inner = 0; inner < folders.size(); ++inner) {
+    for (size_t outer = 0; outer < folders.size(); ++outer) {
+      if (inner == outer || !resolved[inner].starts_with(resolved[outer])) continue;
+      return absl::InvalidArgumentError(absl::StrFormat(
+          "%s is the same folder as %s, or inside it; give --data and each --drive a folder of its "
+          "own",
+          folders[inner], folders[outer]));
+    }
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::StatusOr<DataFolder> DataFolder::Open(const std::string& path, bool may_create) {
-  absl::Status no_store = absl::FailedPreconditionError(absl::StrFormat(
-      "%s holds no store, and --create is never; check that the right disk is mounted, or pass "
-      "--create if-missing",
-      path));
-  if (may_create) RETURN_IF_ERROR(MakeLocalFolder(path));
-  absl::StatusOr<Descriptor> lock = Descriptor::Open(path, O_RDONLY | O_DIRECTORY);
-  if (absl::IsNotFound(lock.status())) return no_store;
-  RETURN_IF_ERROR(lock.status());
-  if (flock(lock->get(), LOCK_EX | LOCK_NB) != 0) {
-    if (errno != EWOULDBLOCK) return FileError("lock", path, errno);
-    return absl::FailedPreconditionError(absl::StrFormat(
-        "%s is in use by another server; stop that one, or give --data another folder", path));
+absl::StatusOr<DataFolder> DataFolder::Open(std::string path,
+                                            const std::vector<std::string>& drives) {
+  if (drives.size() > kMostDrives) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("%d drives were given; give at most %d", drives.size(), kMostDrives));
   }
-  DataFolder folder(path, *std::move(lock));
-  ASSIGN_OR_RETURN(auto on_drive, ListLocalFolder(folder.drive_path()));
-  if (std::ranges::count(on_drive, kCatalogPath) == 0) {
-    RETURN_IF_ERROR(CheckBlank(path, std::move(on_drive)));
-    if (!may_create) return no_store;
-  }
+  std::vector<std::string> folders = drives;
+  folders.push_back(path);
+  RETURN_IF_ERROR(CheckApart(folders));
+  DataFolder folder(std::move(path));
+  folder.holds_drive_ = drives.empty();
+  folder.drive_paths_ = drives.empty() ? std::vector{folder.path_ + "/" + kDrive} : drives;
+  if (absl::Status locked = folder.Lock(); !absl::IsNotFound(locked)) RETURN_IF_ERROR(locked);
   return folder;
 }
 
-std::string DataFolder::drive_path() const { return absl::StrCat(path_, "/", kDrive); }
-std::string DataFolder::work_path() const { return path_ + "/work"; }
+absl::Status DataFolder::Lock() {
+  absl::StatusOr<Descriptor> lock = Descriptor::LockFolder(path_);
+  if (absl::IsAlreadyExists(lock.status())) {
+    return absl::FailedPreconditionError(lock.status().message());
+  }
+  RETURN_IF_ERROR(lock.status());
+  lock_.emplace(*std::move(lock));
+  return absl::OkStatus();
+}
+
+absl::Status DataFolder::MayFormat(bool allowed) const {
+  const std::string drives = absl::StrJoin(drive_paths_, ", ");
+  ASSIGN_OR_RETURN(std::vector<std::string> names, ListLocalFolder(path_));
+  std::erase(names, "lost+found");
+  if (holds_drive_) std::erase(names, kDrive);
+  if (!names.empty()) {
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "%s holds '%s' but no store is in %s; if there was one, give --drive for each of its "
+        "drives or restore it from a backup, and otherwise give --data an empty folder",
+        path_, absl::CHexEscape(names.front()), drives));
+  }
+  if (allowed) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrFormat(
+      "there is no store in %s, and --create is never; check that the right disks are mounted, or "
+      "pass --create if-missing",
+      drives));
+}
+
+absl::Status DataFolder::Make() {
+  if (lock_) return absl::OkStatus();
+  RETURN_IF_ERROR(MakeLocalFolder(path_));
+  return Lock();
+}
 
 }  // namespace embank

@@ -1,8 +1,10 @@
-// The folder that --data names.
+// The folder that --data names, and where the drives are.
 
 #pragma once
 
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "storage/local_file.h"
 
@@ -11,18 +13,29 @@ namespace embank {
 // Keeps other servers out of the folder for as long as it lives.
 class DataFolder {
  public:
-  // Takes the folder. One that holds no store is accepted only if `may_create` and it is empty
-  // or missing. FailedPrecondition: says which of these is not so; nothing has changed.
-  static absl::StatusOr<DataFolder> Open(const std::string& path, bool may_create);
+  // Takes the folder if it exists, and writes nothing. With no `drives`, the one drive is inside.
+  // InvalidArgument: two of the folders overlap. FailedPrecondition: another server has it.
+  static absl::StatusOr<DataFolder> Open(std::string path, const std::vector<std::string>& drives);
 
-  std::string drive_path() const;
-  std::string work_path() const;
+  // FailedPrecondition: unused drives must not become a new store, since the operator has not
+  // allowed that or the folder shows that there was one.
+  absl::Status MayFormat(bool allowed) const;
+
+  // Creates and takes the folder, if it did not exist.
+  absl::Status Make();
+
+  const std::vector<std::string>& drive_paths() const { return drive_paths_; }
+  std::string work_path() const { return path_ + "/work"; }
 
  private:
-  DataFolder(std::string path, Descriptor lock) : path_(std::move(path)), lock_(std::move(lock)) {}
+  explicit DataFolder(std::string path) : path_(std::move(path)) {}
+
+  absl::Status Lock();
 
   std::string path_;
-  Descriptor lock_;
+  bool holds_drive_ = false;
+  std::vector<std::string> drive_paths_;
+  std::optional<Descriptor> lock_;
 };
 
 }  // namespace embank

@@ -14,11 +14,11 @@ namespace {
 // Trims a generation that has no owner any more to the files that its checkpoints need.
 absl::Status TrimGeneration(const stored::NamespaceRecord& home,
                             const std::vector<stored::CheckpointRecord>& checkpoints,
-                            Drive& drive) {
+                            FileStore& files) {
   for (uint32_t index = 0; index < home.shards(); ++index) {
     const ShardAddress address = layout::AddressOf(home, index, "");
-    RETURN_IF_ERROR(drive.Remove(address.journal_folder()));
-    RETURN_IF_ERROR(SnapshotFolder(drive, address.files_folder())
+    RETURN_IF_ERROR(files.Remove(address.journal_folder()));
+    RETURN_IF_ERROR(SnapshotFolder(files, address.files_folder())
                         .KeepOnly(layout::ManifestsIn(checkpoints, home.generation(), index),
                                   std::numeric_limits<uint64_t>::max()));
   }
@@ -27,7 +27,7 @@ absl::Status TrimGeneration(const stored::NamespaceRecord& home,
 
 }  // namespace
 
-absl::Status RemoveUnusedFiles(Namespace& space, Drive& drive, const std::string& work_root) {
+absl::Status RemoveUnusedFiles(Namespace& space, FileStore& files, const std::string& work_root) {
   stored::NamespaceRecord next = space.record();
   next.set_generation(space.generation() + 1);
   RETURN_IF_ERROR(space.CommitIfCurrent({.erased_prefixes = {layout::ShardKeys(next)}}));
@@ -39,7 +39,7 @@ absl::Status RemoveUnusedFiles(Namespace& space, Drive& drive, const std::string
 
   const std::string folder = layout::Folder(space.uid());
   const std::string current = layout::GenerationName(space.generation());
-  ASSIGN_OR_RETURN(const auto generations, drive.List(folder));
+  ASSIGN_OR_RETURN(const auto generations, files.List(folder));
   for (const std::string& name : generations) {
     if (name == current) continue;
     const auto user = std::ranges::find(checkpoints, name, [](const auto& checkpoint) {
@@ -47,8 +47,8 @@ absl::Status RemoveUnusedFiles(Namespace& space, Drive& drive, const std::string
     });
     RETURN_IF_ERROR(
         user == checkpoints.end()
-            ? drive.Remove(absl::StrCat(folder, "/", name))
-            : TrimGeneration(layout::HomeOf(space.record(), *user), checkpoints, drive));
+            ? files.Remove(absl::StrCat(folder, "/", name))
+            : TrimGeneration(layout::HomeOf(space.record(), *user), checkpoints, files));
   }
   const std::string work = absl::StrCat(work_root, "/", folder);
   ASSIGN_OR_RETURN(const auto working_copies, ListLocalFolder(work));
@@ -58,13 +58,16 @@ absl::Status RemoveUnusedFiles(Namespace& space, Drive& drive, const std::string
   return absl::OkStatus();
 }
 
-absl::Status RemoveDroppedNamespaces(Catalog& catalog, Drive& drive, const std::string& work_root) {
+absl::Status RemoveDroppedNamespaces(Storage& storage, const std::string& work_root) {
+  Catalog& catalog = storage.catalog();
   ASSIGN_OR_RETURN(const auto entries, catalog.List(layout::kDroppedKeys));
   for (const Catalog::Entry& entry : entries) {
     const std::string folder(absl::StripPrefix(entry.key, layout::kDroppedKeys));
     RETURN_IF_ERROR(catalog.Commit({.erased_prefixes = {folder + "/"}}).status());
     RETURN_IF_ERROR(RemoveLocal(absl::StrCat(work_root, "/", folder)));
-    RETURN_IF_ERROR(drive.Remove(folder));
+    const DriveSet::Holders in_use = storage.drives().InUse();
+    RETURN_IF_ERROR(storage.files().Remove(folder));
+    if (in_use != storage.drives().All()) continue;
     RETURN_IF_ERROR(catalog.Commit({.erased_keys = {entry.key}}).status());
   }
   return absl::OkStatus();

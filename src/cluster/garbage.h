@@ -8,15 +8,17 @@
 #include <string>
 
 #include "src/cluster/namespace.h"
+#include "storage/storage.h"
 
 namespace embank {
 
 // Removes what neither a namespace's shards nor its checkpoints need: the snapshots of deleted or
 // failed checkpoints, replaced generations, and what an interrupted restore has left. No checkpoint
 // or restore of the namespace may be running.
-absl::Status RemoveUnusedFiles(Namespace& space, Drive& drive, const std::string& work_root);
+absl::Status RemoveUnusedFiles(Namespace& space, FileStore& files, const std::string& work_root);
 
-// Removes the keys and files of the namespaces that are marked as dropped.
-absl::Status RemoveDroppedNamespaces(Catalog& catalog, Drive& drive, const std::string& work_root);
+// Removes the keys and files of the namespaces that are marked as dropped. The marks stay while a
+// drive is left out, so that its files go when it is back.
+absl::Status RemoveDroppedNamespaces(Storage& storage, const std::string& work_root);
 
 }  // namespace embank

@@ -1,4 +1,4 @@
-// Where things are: keys in the catalog, and folders on the drive and the local disk.
+// Where things are: keys in the catalog, and folders on the drives and the local disk.
 
 #pragma once
 

@@ -8,7 +8,7 @@
 #include "src/cluster/garbage.h"
 #include "src/cluster/layout.h"
 #include "src/table/limits.h"
-#include "storage/drive_catalog.h"
+#include "storage/folder_drive.h"
 #include "storage/local_file.h"
 #include "storage/log.h"
 #include "storage/status.h"
@@ -34,6 +34,15 @@ absl::Status CheckGeneration(const Namespace& space, uint64_t callers) {
       space.name()));
 }
 
+absl::Status CheckRoom(FileStore& place, uint64_t needed) {
+  ASSIGN_OR_RETURN(const uint64_t free, place.FreeBytes());
+  if (free >= needed) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "the disk is full: %s has %s free, and writing needs %s; free some space, and writes will "
+      "be accepted again. Lookups still work",
+      place.Describe(""), HumanBytes(free), HumanBytes(needed)));
+}
+
 void LogLeftovers(const absl::Status& removal) {
   if (!removal.ok()) LogWarning(absl::StrCat("unused files stay for now: ", removal.message()));
 }
@@ -54,30 +63,34 @@ absl::Status CheckPathName(absl::string_view kind, const std::string& name, size
       absl::CHexEscape(name.substr(0, 2 * most_bytes)), kind, most_bytes));
 }
 
-Store::Store(Drive& drive, StoreOptions options, std::unique_ptr<Catalog> catalog)
-    : drive_(drive),
+Store::Store(Storage& storage, StoreOptions options)
+    : storage_(storage),
       options_(std::move(options)),
-      catalog_(std::move(catalog)),
+      catalog_(storage.catalog()),
+      work_(NewFolderDrive(options_.work_folder)),
       cache_(options_.memory.row_cache_bytes),
       blocks_(options_.memory.block_cache_bytes) {}
 
-absl::StatusOr<std::unique_ptr<Store>> Store::Open(Drive& drive, StoreOptions options) {
-  ASSIGN_OR_RETURN(auto catalog, OpenDriveCatalog(drive));
-  std::unique_ptr<Store> store(new Store(drive, std::move(options), std::move(catalog)));
+absl::StatusOr<std::unique_ptr<Store>> Store::Open(Storage& storage, StoreOptions options) {
+  std::unique_ptr<Store> store(new Store(storage, std::move(options)));
   RETURN_IF_ERROR(store->Recover());
   return store;
 }
 
 absl::Status Store::Recover() {
   RETURN_IF_ERROR(CountOpening());
+  RETURN_IF_ERROR(MakeLocalFolder(options_.work_folder));
   const absl::MutexLock lock(&edit_mu_);
   LogLeftovers(RemoveLocal(absl::StrCat(options_.work_folder, "/", layout::kStagingFolder)));
   LogLeftovers(RemoveDroppedFiles());
-  ASSIGN_OR_RETURN(const auto entries, catalog_->List(layout::kNamespaceKeys));
+  ASSIGN_OR_RETURN(const auto entries, catalog_.List(layout::kNamespaceKeys));
   for (const Catalog::Entry& entry : entries) {
     ASSIGN_OR_RETURN(const auto space, OpenNamespace(entry));
     CollectGarbage(*space);
   }
+  healer_ = std::make_unique<Healer>(storage_, options_.healer,
+                                     Healer::Hooks{.namespaces = [this] { return namespaces(); },
+                                                   .renew = [this] { return Renew(); }});
   maintenance_ = std::make_unique<Maintenance>(
       cache_,
       Maintenance::Hooks{
@@ -88,19 +101,33 @@ absl::Status Store::Recover() {
 }
 
 absl::Status Store::CountOpening() {
-  ASSIGN_OR_RETURN(const Catalog::Entry entry, catalog_->Get(layout::kStoreKey));
+  ASSIGN_OR_RETURN(const Catalog::Entry entry, catalog_.Get(layout::kStoreKey));
   ASSIGN_OR_RETURN(auto record, ParseEntry<stored::StoreRecord>(entry));
   if (entry.revision == 0) record.set_id(NewUid());
   record.set_openings(record.openings() + 1);
   id_ = record.id();
   last_writer_ = record.openings() << kWriterCountBits;
   return catalog_
-      ->Commit({.expected_revisions = {{layout::kStoreKey, entry.revision}},
-                .puts = {{layout::kStoreKey, record.SerializeAsString()}}})
+      .Commit({.expected_revisions = {{layout::kStoreKey, entry.revision}},
+               .puts = {{layout::kStoreKey, record.SerializeAsString()}}})
       .status();
 }
 
+absl::Status Store::Renew() {
+  RETURN_IF_ERROR(catalog_.Commit({}).status());
+  for (const auto& shard : shards()) {
+    RETURN_IF_ERROR(Annotate(shard->Snapshot(), "shard " + shard->name()));
+  }
+  // Whoever has the lock may keep it for long, and a later drop or start does the same.
+  if (edit_mu_.TryLock()) {
+    LogLeftovers(RemoveDroppedFiles());
+    edit_mu_.Unlock();
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Store::Shutdown() {
+  healer_->Stop();
   maintenance_.reset();
   const std::vector<std::shared_ptr<Shard>> all = shards();
   // Syncs go first: they are quick, and whoever sent SIGTERM may not wait for the snapshots.
@@ -114,7 +141,8 @@ absl::Status Store::Shutdown() {
 }
 
 ShardContext Store::context() {
-  return {drive_, *catalog_, cache_, blocks_, options_.sync, options_.policy};
+  return {storage_.drives(), storage_.files(), catalog_,        cache_,
+          blocks_,           options_.sync,    options_.policy, options_.accept_lost_tail};
 }
 
 absl::StatusOr<std::shared_ptr<Namespace>> Store::OpenNamespace(const Catalog::Entry& entry) {
@@ -149,8 +177,9 @@ absl::StatusOr<std::shared_ptr<Namespace>> Store::FindOrCreate(const std::string
   const absl::MutexLock lock(&edit_mu_);
   if (auto found = Loaded(name)) return found;
   RETURN_IF_ERROR(CheckNamespaceCount(name));
+  const Healer::Unseen unseen(*healer_);
   // The entry exists already if an earlier attempt could neither open the shards nor undo it.
-  ASSIGN_OR_RETURN(Catalog::Entry entry, catalog_->Get(layout::NamespaceKey(name)));
+  ASSIGN_OR_RETURN(Catalog::Entry entry, catalog_.Get(layout::NamespaceKey(name)));
   if (entry.revision == 0) {
     stored::NamespaceRecord record;
     record.set_name(name);
@@ -158,14 +187,14 @@ absl::StatusOr<std::shared_ptr<Namespace>> Store::FindOrCreate(const std::string
     record.set_generation(1);
     record.set_shards(options_.shards);
     entry.value = record.SerializeAsString();
-    ASSIGN_OR_RETURN(entry.revision, catalog_->Commit({.expected_revisions = {{entry.key, 0}},
-                                                       .puts = {{entry.key, entry.value}}}));
+    ASSIGN_OR_RETURN(entry.revision, catalog_.Commit({.expected_revisions = {{entry.key, 0}},
+                                                      .puts = {{entry.key, entry.value}}}));
   }
   absl::StatusOr<std::shared_ptr<Namespace>> opened = OpenNamespace(entry);
   if (!opened.ok()) {
     // It has no table yet, and would fail the next start for as long as the cause lasts.
     ASSIGN_OR_RETURN(const auto record, ParseEntry<stored::NamespaceRecord>(entry));
-    if (catalog_->Commit(Namespace::Removal(record, entry.revision)).ok()) {
+    if (catalog_.Commit(Namespace::Removal(record, entry.revision)).ok()) {
       LogLeftovers(RemoveDroppedFiles());
     }
   }
@@ -187,12 +216,13 @@ absl::StatusOr<std::shared_ptr<Namespace>> Store::Replace(stored::NamespaceRecor
                                                           std::vector<stored::TableRecord> tables,
                                                           Seeder seed) {
   const absl::MutexLock edit_lock(&edit_mu_);
+  const Healer::Unseen unseen(*healer_);
   const std::shared_ptr<Namespace> previous = Loaded(next.name());
   if (previous) {
     next.set_uid(previous->uid());
     next.set_generation(previous->generation() + 1);
     // An attempt that failed may have left part of this very generation.
-    RETURN_IF_ERROR(RemoveUnusedFiles(*previous, drive_, options_.work_folder));
+    RETURN_IF_ERROR(RemoveUnusedFiles(*previous, storage_.files(), options_.work_folder));
   } else {
     RETURN_IF_ERROR(CheckNamespaceCount(next.name()));
     next.set_uid(NewUid());
@@ -201,7 +231,7 @@ absl::StatusOr<std::shared_ptr<Namespace>> Store::Replace(stored::NamespaceRecor
     // name.
     for (stored::TableRecord& table : tables) table.set_uid(NewUid());
     // Until it is installed the namespace counts as dropped, so a crash leaves nothing of it.
-    RETURN_IF_ERROR(catalog_->Commit({.puts = {{layout::DroppedKey(next.uid()), ""}}}).status());
+    RETURN_IF_ERROR(catalog_.Commit({.puts = {{layout::DroppedKey(next.uid()), ""}}}).status());
   }
   const auto build = [&]() -> absl::StatusOr<std::shared_ptr<Namespace>> {
     std::vector<ShardAddress> addresses(next.shards());
@@ -227,7 +257,7 @@ absl::StatusOr<std::shared_ptr<Namespace>> Store::Replace(stored::NamespaceRecor
 }
 
 void Store::CollectGarbage(Namespace& space) {
-  LogLeftovers(RemoveUnusedFiles(space, drive_, options_.work_folder));
+  LogLeftovers(RemoveUnusedFiles(space, storage_.files(), options_.work_folder));
 }
 
 absl::Status Store::DropNamespace(const std::string& name, uint64_t uid) {
@@ -249,7 +279,7 @@ absl::Status Store::DropNamespace(const std::string& name, uint64_t uid) {
 }
 
 absl::Status Store::RemoveDroppedFiles() {
-  return RemoveDroppedNamespaces(*catalog_, drive_, options_.work_folder);
+  return RemoveDroppedNamespaces(storage_, options_.work_folder);
 }
 
 std::vector<std::shared_ptr<Namespace>> Store::namespaces() const {
@@ -292,17 +322,13 @@ absl::StatusOr<RequestId> Store::CheckWriter(const v1::Writer& writer) const {
 
 absl::Status Store::CheckWritable(uint64_t bytes) const {
   RETURN_IF_ERROR(CheckSpace(bytes));
-  return catalog_->Settle();
+  return catalog_.Settle();
 }
 
 absl::Status Store::CheckSpace(uint64_t bytes) const {
-  ASSIGN_OR_RETURN(const uint64_t free, drive_.FreeBytes());
   const uint64_t needed = bytes + cache_.unwritten_bytes() + kSpareDiskBytes;
-  if (free >= needed) return absl::OkStatus();
-  return absl::ResourceExhaustedError(absl::StrFormat(
-      "the disk is full: %s has %s free, and writing needs %s; free some space, and writes will "
-      "be accepted again. Lookups still work",
-      drive_.Describe(""), HumanBytes(free), HumanBytes(needed)));
+  RETURN_IF_ERROR(CheckRoom(storage_.files(), needed));
+  return CheckRoom(*work_, needed);
 }
 
 }  // namespace embank

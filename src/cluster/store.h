@@ -1,4 +1,4 @@
-// Everything that one server keeps: its namespaces, on one drive and within one memory budget.
+// Everything that one server keeps: its namespaces, on its drives and within one memory budget.
 
 #pragma once
 
@@ -10,9 +10,11 @@
 #include <vector>
 
 #include "absl/synchronization/mutex.h"
+#include "src/cluster/healer.h"
 #include "src/cluster/maintenance.h"
 #include "src/cluster/memory_plan.h"
 #include "src/cluster/namespace.h"
+#include "storage/storage.h"
 
 namespace embank {
 
@@ -22,6 +24,8 @@ struct StoreOptions {
   MemoryPlan memory = MemoryPlan::For(2 * kGiB);
   SyncMode sync = SyncMode::kInterval;
   SnapshotPolicy policy;
+  HealerOptions healer;
+  bool accept_lost_tail = false;  // See ReplayOptions.
 };
 
 // InvalidArgument: `name` could not safely be part of a path.
@@ -34,8 +38,8 @@ inline std::string NamespaceOrDefault(const std::string& name) {
 // Thread-safe. Destroying it without Shutdown is as safe as a crash.
 class Store {
  public:
-  // Recovers every shard; formats `drive` if it has no catalog. The drive outlives the store.
-  static absl::StatusOr<std::unique_ptr<Store>> Open(Drive& drive, StoreOptions options);
+  // Recovers every shard. `storage` outlives the store.
+  static absl::StatusOr<std::unique_ptr<Store>> Open(Storage& storage, StoreOptions options);
 
   // Syncs every journal, and takes snapshots so that the next start has nothing to replay. No
   // call may be running. Fails only if acknowledged changes may not be on the disk.
@@ -83,19 +87,20 @@ class Store {
   absl::StatusOr<RequestId> CheckWriter(const v1::Writer& writer) const;
 
   // ResourceExhausted: writing this much more would use the space that snapshots need in order
-  // to trim the journals.
+  // to trim the journals. Also fails if too few drives are in use.
   absl::Status CheckSpace(uint64_t bytes) const;
 
   // CheckSpace, and that no drop or restore that failed can still take the change away.
   absl::Status CheckWritable(uint64_t bytes) const;
 
   const StoreOptions& options() const { return options_; }
-  Drive& drive() const { return drive_; }
+  Storage& storage() const { return storage_; }
+  Healer& healer() const { return *healer_; }
   const CacheBudget& cache() const { return cache_; }
   const BlockCache& blocks() const { return blocks_; }
 
  private:
-  Store(Drive& drive, StoreOptions options, std::unique_ptr<Catalog> catalog);
+  Store(Storage& storage, StoreOptions options);
 
   absl::Status Recover();
   absl::Status CountOpening();
@@ -104,11 +109,13 @@ class Store {
   std::shared_ptr<Namespace> Loaded(const std::string& name) const ABSL_LOCKS_EXCLUDED(mu_);
   absl::Status CheckNamespaceCount(const std::string& added) const;
   absl::Status RemoveDroppedFiles() ABSL_EXCLUSIVE_LOCKS_REQUIRED(edit_mu_);
+  absl::Status Renew() ABSL_LOCKS_EXCLUDED(edit_mu_);
   ShardContext context();
 
-  Drive& drive_;
+  Storage& storage_;
   const StoreOptions options_;
-  const std::unique_ptr<Catalog> catalog_;
+  Catalog& catalog_;
+  const std::unique_ptr<Drive> work_;  // Only asked for its free space.
   CacheBudget cache_;
   const BlockCache blocks_;
   uint64_t id_ = 0;  // Set once, by Open.
@@ -118,7 +125,9 @@ class Store {
   mutable absl::Mutex mu_;
   std::map<std::string, std::shared_ptr<Namespace>> namespaces_ ABSL_GUARDED_BY(mu_);
 
-  std::unique_ptr<Maintenance> maintenance_;  // Last, so that its threads end first.
+  // Last, so that their threads end first.
+  std::unique_ptr<Maintenance> maintenance_;
+  std::unique_ptr<Healer> healer_;
 };
 
 }  // namespace embank

@@ -9,6 +9,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "src/server/resident_memory.h"
 #include "src/server/server_state.h"
+#include "src/server/status_report.h"
 
 namespace embank {
 namespace {
@@ -85,6 +86,30 @@ void AddCheckpoints(Scrape& scrape, const Namespace& space) {
                checkpoints->back().info().time_micros() / 1'000'000);
 }
 
+void AddRedundancy(Scrape& scrape, const v1::Redundancy& redundancy) {
+  for (const v1::Redundancy::Drive& drive : redundancy.drives()) {
+    const Labels labels = {{"drive", drive.path()}};
+    for (const char* state : {"ok", "healing", "failed", "full", "hung", "missing", "foreign"}) {
+      scrape.Gauge("embank_drive_state", "1 for the state that the drive is in.",
+                   {{"drive", drive.path()}, {"state", state}}, drive.state() == state);
+    }
+    scrape.Gauge("embank_drive_free_bytes", "Space left on the drive, while it is in use.", labels,
+                 drive.free_bytes());
+    scrape.Counter("embank_drive_failures_total", "Times that the drive was left out.", labels,
+                   drive.failures());
+  }
+  scrape.Gauge("embank_parity_drives", "Drives that may be lost while the redundancy is full.", {},
+               redundancy.parity_drives());
+  scrape.Gauge("embank_losses_survived", "Drives that may be lost right now.", {},
+               redundancy.losses_survived());
+  scrape.Gauge("embank_lost_files", "Files with too few pieces left to be read.", {},
+               redundancy.lost_files());
+  scrape.Gauge("embank_heal_remaining_bytes",
+               "Files that the running healing has yet to deal with.", {},
+               redundancy.healing_total_bytes() - redundancy.healing_done_bytes());
+  scrape.Counter("embank_heal_pieces_total", "Pieces rebuilt.", {}, redundancy.rebuilt_pieces());
+}
+
 void AddStore(Scrape& scrape, const ServerState& state, const Store& store) {
   scrape.Gauge("embank_memory_budget_bytes", "The value of --memory.", {},
                store.options().memory.total_bytes);
@@ -98,8 +123,9 @@ void AddStore(Scrape& scrape, const ServerState& state, const Store& store) {
   }
   scrape.Gauge("embank_cache_unwritten_bytes", "Changed rows that RocksDB does not have yet.", {},
                store.cache().unwritten_bytes());
-  scrape.Gauge("embank_drive_free_bytes", "Space left on the drive.", {},
-               store.drive().FreeBytes().value_or(0));
+  AddRedundancy(scrape, ReportRedundancy(store));
+  scrape.Gauge("embank_scrub_timestamp_seconds", "When the last scrub ended; 0 if none has.", {},
+               absl::ToUnixSeconds(store.healer().report().last_scrub));
   for (const auto& space : store.namespaces()) {
     for (const v1::TableInfo& table : space->ListTables()) AddTable(scrape, *space, table);
     AddCheckpoints(scrape, *space);

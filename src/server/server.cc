@@ -10,6 +10,7 @@
 #include <optional>
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "src/cluster/data_folder.h"
 #include "src/server/http_server.h"
 #include "src/server/listen_address.h"
@@ -51,16 +52,7 @@ class RunningServer final : public Server {
     RETURN_IF_ERROR(StartGrpc(listen));
     RETURN_IF_ERROR(StartHttp(metrics));
 
-    ASSIGN_OR_RETURN(DataFolder folder, DataFolder::Open(options.data, options.create_if_missing));
-    folder_.emplace(std::move(folder));
-    LogInfo(absl::StrCat("opening the store in ", options.data));
-    drive_ = NewFolderDrive(folder_->drive_path());
-    ASSIGN_OR_RETURN(store_,
-                     Store::Open(*drive_, {.work_folder = folder_->work_path(),
-                                           .shards = options.shards,
-                                           .memory = memory_,
-                                           .sync = options.sync_always ? SyncMode::kAlways
-                                                                       : SyncMode::kInterval}));
+    RETURN_IF_ERROR(OpenStore(options));
     state_.store = store_.get();
     grpc_->GetHealthCheckService()->SetServingStatus(true);
     LogInfo(absl::StrFormat("ready after %.1f s, with %d shards",
@@ -83,6 +75,35 @@ class RunningServer final : public Server {
   }
 
  private:
+  absl::Status OpenStore(const ServerOptions& options) {
+    ASSIGN_OR_RETURN(DataFolder folder, DataFolder::Open(options.data, options.drives));
+    folder_.emplace(std::move(folder));
+    std::vector<std::shared_ptr<Drive>> drives;
+    for (const std::string& path : folder_->drive_paths()) drives.push_back(NewFolderDrive(path));
+    LogInfo(absl::StrCat("opening the store in ", absl::StrJoin(folder_->drive_paths(), ", ")));
+    ASSIGN_OR_RETURN(const uint32_t boot, ThisBoot());
+    ASSIGN_OR_RETURN(
+        storage_,
+        Storage::Open(std::move(drives),
+                      {.roll = {.parity = options.parity,
+                                .may_format = folder_->MayFormat(options.create_if_missing),
+                                .make_folders = options.create_if_missing},
+                       .patience = absl::Seconds(options.drive_timeout_seconds),
+                       .boot = boot}));
+    RETURN_IF_ERROR(folder_->Make());
+    ASSIGN_OR_RETURN(
+        store_,
+        Store::Open(*storage_,
+                    {.work_folder = folder_->work_path(),
+                     .shards = options.shards,
+                     .memory = memory_,
+                     .sync = options.sync_always ? SyncMode::kAlways : SyncMode::kInterval,
+                     .healer = {.scrub_bytes_per_second = options.scrub_bytes_per_second,
+                                .scrub_interval = absl::Seconds(options.scrub_interval_seconds)},
+                     .accept_lost_tail = options.accept_lost_tail}));
+    return absl::OkStatus();
+  }
+
   absl::Status StartGrpc(const ListenAddress& listen) {
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
@@ -133,7 +154,7 @@ class RunningServer final : public Server {
   // Each member uses only those above it.
   const MemoryPlan memory_;
   std::optional<DataFolder> folder_;
-  std::unique_ptr<Drive> drive_;
+  std::unique_ptr<Storage> storage_;
   std::unique_ptr<Store> store_;
   ServerState state_;
   Metrics metrics_{state_, MethodNames()};

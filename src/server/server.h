@@ -4,7 +4,9 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 
@@ -13,6 +15,8 @@ namespace embank {
 // The flags of `embank serve`.
 struct ServerOptions {
   std::string data;
+  std::vector<std::string> drives;
+  std::optional<int> parity;
   std::string listen = "127.0.0.1:7421";
   std::string metrics = "127.0.0.1:9421";
   uint32_t shards = 8;
@@ -20,6 +24,10 @@ struct ServerOptions {
   bool sync_always = false;
   bool create_if_missing = true;
   bool insecure = false;
+  double drive_timeout_seconds = 5;
+  uint64_t scrub_bytes_per_second = uint64_t{16} << 20;
+  double scrub_interval_seconds = 24 * 60 * 60;
+  bool accept_lost_tail = false;
 };
 
 class Server {

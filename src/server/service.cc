@@ -107,6 +107,17 @@ class Service final : public ServiceBase {
     });
   }
 
+  grpc::Status Heal(ServerContext* context, const v1::HealRequest* request,
+                    v1::HealResponse* response) override {
+    return Serve("Heal", context, [&](Call& call) {
+      const Healer::Ticket ticket = call.store.healer().Request(request->ticket());
+      response->set_ticket(ticket.number);
+      response->set_done(ticket.done);
+      *response->mutable_redundancy() = ReportRedundancy(call.store);
+      return absl::OkStatus();
+    });
+  }
+
   grpc::Status ListNamespaces(ServerContext* context, const v1::ListNamespacesRequest* /*request*/,
                               v1::ListNamespacesResponse* response) override {
     return Serve("ListNamespaces", context, [&](Call& call) {

@@ -1,9 +1,78 @@
 #include "src/server/status_report.h"
 
-#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 
 namespace embank {
+namespace {
+
+const char* StateOf(const absl::Status& problem) {
+  switch (problem.code()) {
+    case absl::StatusCode::kOk:
+      return "ok";
+    case absl::StatusCode::kNotFound:
+      return "missing";
+    case absl::StatusCode::kFailedPrecondition:
+      return "foreign";
+    case absl::StatusCode::kResourceExhausted:
+      return "full";
+    case absl::StatusCode::kDeadlineExceeded:
+      return "hung";
+    default:
+      return "failed";
+  }
+}
+
+void AddDrives(Storage& storage, v1::Redundancy& redundancy) {
+  const std::vector<std::string> arrivals = storage.roll().arrivals();
+  std::vector<DriveSet::Report> reports = storage.drives().reports();
+  if (Drive* lone = storage.drives().lone()) reports[0].free_bytes = lone->FreeBytes().value_or(0);
+  for (const std::string& path : storage.roll().absentees()) {
+    reports.push_back({path, absl::NotFoundError("no --drive was given for it")});
+  }
+  for (size_t index = 0; const DriveSet::Report& report : reports) {
+    v1::Redundancy::Drive& drive = *redundancy.add_drives();
+    drive.set_path(report.path);
+    drive.set_state(StateOf(report.problem));
+    drive.set_detail(std::string(report.problem.message()));
+    drive.set_free_bytes(report.free_bytes);
+    drive.set_failures(report.departures);
+    if (!report.problem.ok()) {
+      redundancy.add_problems(
+          absl::StrCat("drive ", drive.path(), " is left out: ", drive.detail()));
+    } else if (!arrivals[index].empty()) {
+      drive.set_state("healing");
+      drive.set_detail(arrivals[index]);
+    }
+    ++index;
+  }
+}
+
+}  // namespace
+
+v1::Redundancy ReportRedundancy(const Store& store) {
+  const ErasureLayout& layout = store.storage().drives().layout();
+  const Healer::Report report = store.healer().report();
+  v1::Redundancy redundancy;
+  redundancy.set_data_drives(layout.k);
+  redundancy.set_parity_drives(layout.m);
+  redundancy.set_losses_survived(report.losses_survived);
+  redundancy.set_healing(report.healing);
+  redundancy.set_healing_done_bytes(report.done_bytes);
+  redundancy.set_healing_total_bytes(report.total_bytes);
+  redundancy.set_rebuilt_pieces(store.storage().pieces().rebuilt_pieces());
+  redundancy.set_lost_files(report.lost_files);
+  AddDrives(store.storage(), redundancy);
+  if (!report.problem.ok()) redundancy.add_problems(std::string(report.problem.message()));
+  if (report.losses_survived < layout.m) {
+    redundancy.add_problems(
+        absl::StrFormat("the store survives the loss of %d more drives, and should survive %d; %s",
+                        report.losses_survived, layout.m,
+                        redundancy.problems().empty() ? "see `embank heal --wait`"
+                                                      : "mend or replace those named"));
+  }
+  return redundancy;
+}
 
 v1::GetStatusResponse ReportStatus(const Store& store, absl::Time started) {
   v1::GetStatusResponse status;
@@ -12,7 +81,9 @@ v1::GetStatusResponse ReportStatus(const Store& store, absl::Time started) {
   status.set_sync(store.options().sync == SyncMode::kAlways ? "always" : "interval");
   status.set_memory_budget_bytes(store.options().memory.total_bytes);
   status.set_cache_bytes(store.cache().used_bytes());
-  status.set_drive_free_bytes(store.drive().FreeBytes().value_or(0));
+  status.set_drive_free_bytes(store.storage().files().FreeBytes().value_or(0));
+  *status.mutable_redundancy() = ReportRedundancy(store);
+  *status.mutable_problems() = status.redundancy().problems();
   if (const absl::Status space = store.CheckSpace(0); !space.ok()) {
     status.add_problems(std::string(space.message()));
   }

@@ -43,7 +43,7 @@ absl::StatusOr<std::shared_ptr<Shard>> Shard::Open(const ShardContext& context,
                                                    const std::set<uint32_t>& live_tables,
                                                    std::set<std::string> pinned) {
   ASSIGN_OR_RETURN(auto snapshots, SnapshotStore::Claim(context.catalog, address.catalog_key,
-                                                        {context.drive, address.files_folder()}));
+                                                        {context.files, address.files_folder()}));
   snapshots->pinned() = std::move(pinned);
   const uint64_t epoch = snapshots->epoch();
   std::optional<uint64_t> position;
@@ -60,12 +60,14 @@ absl::StatusOr<std::shared_ptr<Shard>> Shard::Open(const ShardContext& context,
     if (!live_tables.contains(state.table->number())) shard->DropTable(state.table->number());
   }
   context.cache.Add(shard);
-  ASSIGN_OR_RETURN(shard->journal_, Journal::Open(context.drive, address.journal_folder(), epoch,
-                                                  position, [&](absl::string_view record) {
+  ASSIGN_OR_RETURN(shard->journal_, Journal::Open(context.drives, address.journal_folder(), epoch,
+                                                  {position, context.accept_lost_tail},
+                                                  [&](absl::string_view record) {
                                                     return shard->Replay(record, live_tables);
                                                   }));
-  // From its first snapshot on, a shard would notice the loss of its journal.
-  if (!position) RETURN_IF_ERROR(shard->Snapshot());
+  // From its first snapshot on, a shard would notice the loss of its journal. On several drives a
+  // snapshot also fixes where the journal ended, and gives what was replayed its full protection.
+  if (!position || context.drives.lone() == nullptr) RETURN_IF_ERROR(shard->Snapshot());
   return shard;
 }
 
@@ -73,10 +75,10 @@ absl::Status Shard::Seed(const ShardContext& context, const ShardAddress& addres
                          stored::SnapshotManifest manifest, LocalDb& db) {
   ASSIGN_OR_RETURN(const auto snapshots,
                    SnapshotStore::Claim(context.catalog, address.catalog_key,
-                                        {context.drive, address.files_folder()}));
+                                        {context.files, address.files_folder()}));
   const auto refuse = [](absl::string_view) { return absl::InternalError("the shard is not new"); };
-  ASSIGN_OR_RETURN(const auto journal, Journal::Open(context.drive, address.journal_folder(),
-                                                     snapshots->epoch(), std::nullopt, refuse));
+  ASSIGN_OR_RETURN(const auto journal, Journal::Open(context.drives, address.journal_folder(),
+                                                     snapshots->epoch(), {}, refuse));
   ASSIGN_OR_RETURN(const uint64_t position, journal->Cut());
   RETURN_IF_ERROR(journal->Anchor());
   manifest.set_position(position);
@@ -248,6 +250,24 @@ absl::Status Shard::Pin(std::set<std::string> manifests) {
   RETURN_IF_ERROR(CheckOpen());
   snapshots_->pinned() = std::move(manifests);
   return snapshots_->CollectGarbage();
+}
+
+Shard::Holdings Shard::holdings() {
+  const absl::MutexLock lock(&flush_mu_);
+  Holdings holdings;
+  if (closed_) return holdings;
+  const SnapshotFolder& folder = snapshots_->folder();
+  holdings.files[folder.PathOf(snapshots_->newest_name())] = 0;
+  for (const auto& file : snapshots_->newest().files()) {
+    holdings.files[folder.PathOf(file.stored_name())] = file.bytes();
+  }
+  for (const std::string& name : snapshots_->pinned()) holdings.pinned.insert(folder.PathOf(name));
+  return holdings;
+}
+
+absl::Status Shard::Restock(const std::set<std::string>& paths) {
+  const absl::MutexLock lock(&flush_mu_);
+  return closed_ ? absl::OkStatus() : snapshots_->Restock(paths, *db_);
 }
 
 absl::StatusOr<Shard::Cut> Shard::TakeCut() {

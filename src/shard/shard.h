@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <set>
 #include <string>
@@ -27,12 +28,14 @@ enum class SyncMode : uint8_t {
 
 // What the shards of a server share. It outlives them.
 struct ShardContext {
-  Drive& drive;
+  DriveSet& drives;  // For journals.
+  FileStore& files;  // For snapshots, on those same drives.
   Catalog& catalog;
   CacheBudget& cache;
   const BlockCache& blocks;
   SyncMode sync = SyncMode::kInterval;
   SnapshotPolicy policy;
+  bool accept_lost_tail = false;  // See ReplayOptions.
 };
 
 // Where one shard keeps its state.
@@ -116,6 +119,17 @@ class Shard final : public CacheBudget::Member {
   // Keeps the snapshots with these manifests from now on, and removes the files of all others but
   // the newest.
   absl::Status Pin(std::set<std::string> manifests) ABSL_LOCKS_EXCLUDED(flush_mu_);
+
+  // The paths and sizes of the newest snapshot's files, and the paths of the pinned manifests, once
+  // no snapshot is being taken. Manifests count as empty.
+  struct Holdings {
+    std::map<std::string, uint64_t> files;
+    std::set<std::string> pinned;
+  };
+  Holdings holdings() ABSL_LOCKS_EXCLUDED(flush_mu_);
+
+  // Stores the newest snapshot's files at these paths again, from the working copy.
+  absl::Status Restock(const std::set<std::string>& paths) ABSL_LOCKS_EXCLUDED(flush_mu_);
 
   // Forgets a table that the catalog no longer has. Its disk space returns with Reclaim.
   void DropTable(uint32_t table) ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);

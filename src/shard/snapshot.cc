@@ -52,17 +52,17 @@ absl::StatusOr<Manifest> ParseManifest(absl::string_view sealed, absl::string_vi
 }
 
 absl::StatusOr<Manifest> SnapshotFolder::Read(const std::string& name) const {
-  const absl::StatusOr<std::string> sealed = drive_.Get(PathOf(name));
+  const absl::StatusOr<std::string> sealed = files_.Get(PathOf(name));
   RETURN_IF_ERROR(MissingIsLoss(sealed.status()));
-  return ParseManifest(*sealed, drive_.Describe(PathOf(name)));
+  return ParseManifest(*sealed, files_.Describe(PathOf(name)));
 }
 
 absl::Status SnapshotFolder::Write(const std::string& name, const Manifest& manifest) const {
-  return drive_.Put(PathOf(name), Seal(kMagic, manifest.SerializeAsString()));
+  return files_.Put(PathOf(name), Seal(kMagic, manifest.SerializeAsString()));
 }
 
 absl::Status SnapshotFolder::Upload(const std::string& local_path, const std::string& name) const {
-  return drive_.Upload(local_path, PathOf(name));
+  return files_.Upload(local_path, PathOf(name));
 }
 
 absl::Status SnapshotFolder::CheckOut(const Manifest& manifest,
@@ -80,8 +80,8 @@ absl::Status SnapshotFolder::CheckOut(const Manifest& manifest,
   for (const Manifest::File& file : manifest.files()) {
     if (kept.contains(file.local_name())) continue;
     const std::string path = PathOf(file.stored_name());
-    RETURN_IF_ERROR(MissingIsLoss(drive_.Download(path, local(file.local_name()))));
-    if (!Holds(local(file.local_name()), file)) return Damaged(drive_.Describe(path));
+    RETURN_IF_ERROR(MissingIsLoss(files_.Download(path, local(file.local_name()))));
+    if (!Holds(local(file.local_name()), file)) return Damaged(files_.Describe(path));
   }
   for (const auto& [name, contents] : manifest.metadata_files()) {
     ASSIGN_OR_RETURN(const auto file, CreateLocalFile(local(name)));
@@ -94,13 +94,13 @@ absl::Status SnapshotFolder::CheckOutVerified(const Manifest& manifest,
                                               const std::string& local_folder) const {
   RETURN_IF_ERROR(RemoveLocal(local_folder));
   for (const Manifest::File& file : manifest.files()) {
-    RETURN_IF_ERROR(MissingIsLoss(drive_.Sync(PathOf(file.stored_name()))));
+    RETURN_IF_ERROR(MissingIsLoss(files_.Sync(PathOf(file.stored_name()))));
   }
   RETURN_IF_ERROR(CheckOut(manifest, local_folder));
   for (const Manifest::File& file : manifest.files()) {
     const absl::Status verified =
         LocalDb::VerifyTable(absl::StrCat(local_folder, "/", file.local_name()));
-    if (absl::IsDataLoss(verified)) return Damaged(drive_.Describe(PathOf(file.stored_name())));
+    if (absl::IsDataLoss(verified)) return Damaged(files_.Describe(PathOf(file.stored_name())));
     RETURN_IF_ERROR(verified);
   }
   return absl::OkStatus();
@@ -123,12 +123,12 @@ absl::Status SnapshotFolder::KeepOnly(const std::set<std::string>& manifests, ui
     }
     needed.insert(files_by_manifest_[name].begin(), files_by_manifest_[name].end());
   }
-  ASSIGN_OR_RETURN(const std::vector<std::string> names, drive_.List(folder_));
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, files_.List(folder_));
   for (const std::string& name : names) {
     uint64_t written_in = 0;
     if (!needed.contains(name) && absl::SimpleAtoi(name.substr(0, name.find('-')), &written_in) &&
         written_in <= epoch) {
-      RETURN_IF_ERROR(drive_.Remove(PathOf(name)));
+      RETURN_IF_ERROR(files_.Remove(PathOf(name)));
     }
   }
   return absl::OkStatus();

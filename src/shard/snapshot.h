@@ -1,5 +1,5 @@
-// The snapshots in one shard's folder on a drive. A snapshot is a manifest and the table files that
-// it names; a file is stored once, however many snapshots name it.
+// The snapshots in one shard's folder on the drives. A snapshot is a manifest and the table files
+// that it names; a file is stored once, however many snapshots name it.
 
 #pragma once
 
@@ -23,7 +23,8 @@ absl::StatusOr<stored::SnapshotManifest> ParseManifest(absl::string_view sealed,
 // Const methods are thread-safe. DataLoss: a file that a snapshot needs is missing or damaged.
 class SnapshotFolder {
  public:
-  SnapshotFolder(Drive& drive, std::string folder) : drive_(drive), folder_(std::move(folder)) {}
+  SnapshotFolder(FileStore& files, std::string folder)
+      : files_(files), folder_(std::move(folder)) {}
 
   absl::StatusOr<stored::SnapshotManifest> Read(const std::string& name) const;
   absl::Status Write(const std::string& name, const stored::SnapshotManifest& manifest) const;
@@ -42,10 +43,10 @@ class SnapshotFolder {
   // of them cannot be read there is no telling what that is, so it logs that and removes nothing.
   absl::Status KeepOnly(const std::set<std::string>& manifests, uint64_t epoch);
 
- private:
   std::string PathOf(const std::string& name) const { return folder_ + "/" + name; }
 
-  Drive& drive_;
+ private:
+  FileStore& files_;
   std::string folder_;
   std::map<std::string, std::vector<std::string>> files_by_manifest_;  // Those last kept.
 };

@@ -1,5 +1,6 @@
 #include "src/shard/snapshot_store.h"
 
+#include "absl/random/random.h"
 #include "absl/strings/str_format.h"
 #include "embank/stored/catalog.pb.h"
 #include "embank/stored/shard.pb.h"
@@ -48,9 +49,10 @@ absl::Status SnapshotStore::Point(const std::string& manifest_name) {
 absl::Status SnapshotStore::Commit(Manifest manifest, LocalDb& db) {
   RETURN_IF_ERROR(db.WithFiles(
       [&](const LocalDb::Files& files) { return StoreFiles(db.folder(), files, manifest); }));
-  const std::string name = absl::StrFormat("%06d-%06d.snapshot", epoch_, attempts_);
+  // No name comes twice, not even when a restore that failed is repeated.
+  const std::string name =
+      absl::StrFormat("%06d-%016x.snapshot", epoch_, absl::Uniform<uint64_t>(absl::BitGen()));
   RETURN_IF_ERROR(folder_.Write(name, manifest));
-  ++attempts_;  // The catalog may point to this name even if it reports a failure.
   RETURN_IF_ERROR(Point(name));
   *newest_ = std::move(manifest);
   return absl::OkStatus();
@@ -75,6 +77,21 @@ absl::Status SnapshotStore::StoreFiles(const std::string& local_folder, const Lo
   }
   manifest.mutable_metadata_files()->insert(files.metadata.begin(), files.metadata.end());
   return absl::OkStatus();
+}
+
+absl::Status SnapshotStore::Restock(const std::set<std::string>& paths, LocalDb& db) {
+  return db.WithFiles([&](const LocalDb::Files& present) {
+    for (const Manifest::File& file : newest_->files()) {
+      if (!paths.contains(folder_.PathOf(file.stored_name())) ||
+          !present.tables.contains(file.local_name())) {
+        continue;
+      }
+      const std::string local_path = absl::StrCat(db.folder(), "/", file.local_name());
+      RETURN_IF_ERROR(LocalDb::VerifyTable(local_path));
+      RETURN_IF_ERROR(folder_.Upload(local_path, file.stored_name()));
+    }
+    return absl::OkStatus();
+  });
 }
 
 absl::Status SnapshotStore::CollectGarbage() {

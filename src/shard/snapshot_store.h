@@ -1,4 +1,4 @@
-// One shard's snapshots on the drive, and its entry in the catalog.
+// One shard's snapshots on the drives, and its entry in the catalog.
 
 #pragma once
 
@@ -39,6 +39,9 @@ class SnapshotStore {
   // Aborted: another owner has claimed the shard.
   absl::Status Commit(stored::SnapshotManifest manifest, LocalDb& db);
 
+  // Stores the newest snapshot's files at these paths again, as far as `db` still has them.
+  absl::Status Restock(const std::set<std::string>& paths, LocalDb& db);
+
   // The manifests of the snapshots that checkpoints need, pending ones included.
   std::set<std::string>& pinned() { return pinned_; }
 
@@ -61,7 +64,6 @@ class SnapshotStore {
   bool in_doubt_ = false;
   uint64_t revision_ = 0;
   uint64_t epoch_ = 0;
-  uint64_t attempts_ = 0;
   // Stored names by identity. A failed Commit may have taken effect, so what it stored is kept
   // and never written again.
   std::map<std::string, std::string> stored_;

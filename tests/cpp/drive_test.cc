@@ -3,15 +3,14 @@
 #include "storage/drive.h"
 
 #include "storage/checksum.h"
-#include "storage/drive_catalog.h"
 #include "storage/envelope.h"
 #include "storage/folder_drive.h"
 #include "storage/local_file.h"
 #include "storage/s3_drive.h"
-#include "tests/support/faulty_drive.h"
 #include "tests/support/s3_bucket.h"
 #include "tests/support/scratch_folder.h"
 #include "tests/support/status_matchers.h"
+#include "tests/support/test_machine.h"
 
 namespace embank {
 namespace {
@@ -29,7 +28,7 @@ class DriveTest : public testing::TestWithParam<std::string> {
   }
 
   ScratchFolder folder_;
-  std::unique_ptr<Drive> drive_ = NewDrive();
+  std::shared_ptr<Drive> drive_ = NewDrive();
 };
 
 std::vector<std::string> Kinds() {
@@ -37,6 +36,22 @@ std::vector<std::string> Kinds() {
   return {"folder", "memory"};
 }
 
+// What takes whole files only: every Drive, and 4+2 drives together.
+class FileStoreTest : public DriveTest {
+ protected:
+  const std::unique_ptr<DriveSet> drives_ = TestMachine({4, 2}).BareDrives();
+  ErasureSet pieces_{*drives_};
+  FileStore& files_ = GetParam() == "erasure" ? static_cast<FileStore&>(pieces_) : *drive_;
+};
+
+std::vector<std::string> FileStoreKinds() {
+  std::vector<std::string> kinds = Kinds();
+  if (!HasTestBucket()) kinds.emplace_back("erasure");
+  return kinds;
+}
+
+INSTANTIATE_TEST_SUITE_P(Kinds, FileStoreTest, testing::ValuesIn(FileStoreKinds()),
+                         [](const auto& kind) { return kind.param; });
 INSTANTIATE_TEST_SUITE_P(Kinds, DriveTest, testing::ValuesIn(Kinds()),
                          [](const auto& kind) { return kind.param; });
 
@@ -53,35 +68,46 @@ TEST_P(DriveTest, AppendsAnyNumberOfPartsAndReadsRanges) {
   EXPECT_THAT(reader->Read(6000, bytes), FailsWith(StatusCode::kOutOfRange, ""));
 }
 
-TEST_P(DriveTest, PutsListsAndRemoves) {
-  for (const char* path : {"d/2", "d/1", "d/sub/3", "dd"}) ASSERT_OK(drive_->Put(path, "old"));
-  ASSERT_OK(drive_->Put("d/1", "new"));
-  EXPECT_EQ(Must(drive_->Get("d/1")), "new");
-  EXPECT_THAT(Must(drive_->List("d")), ElementsAre("1", "2", "sub"));
-  ASSERT_OK(drive_->Remove("d"));
-  ASSERT_OK(drive_->Remove("d/sub/never"));
-  EXPECT_THAT(Must(drive_->List("d")), IsEmpty());
-  EXPECT_THAT(Must(drive_->List("")), ElementsAre("dd"));
-  EXPECT_THAT(drive_->Get("d/1"), FailsWith(StatusCode::kNotFound, "d/1"));
-  ASSERT_OK(drive_->Put("d/sub/3", "again"));
+TEST_P(DriveTest, ADraftReplacesAFileOnlyAtItsSync) {
+  ASSERT_OK(drive_->Put("a/file", "old"));
+  const auto draft = Must(drive_->Draft("a/file"));
+  ASSERT_OK(draft->Append({{"new"}}));
+  EXPECT_EQ(Must(drive_->Get("a/file")), "old");
+  ASSERT_OK(draft->Sync());
+  EXPECT_EQ(Must(drive_->Get("a/file")), "new");
+  EXPECT_THAT(Must(drive_->List("a")), ElementsAre("file"));
 }
 
-TEST_P(DriveTest, UploadsOutliveAndNeverChangeTheLocalFile) {
+TEST_P(FileStoreTest, PutsListsAndRemoves) {
+  for (const char* path : {"d/2", "d/1", "d/sub/3", "dd"}) ASSERT_OK(files_.Put(path, "old"));
+  ASSERT_OK(files_.Put("d/1", "new"));
+  EXPECT_EQ(Must(files_.Get("d/1")), "new");
+  EXPECT_THAT(Must(files_.List("d")), ElementsAre("1", "2", "sub"));
+  ASSERT_OK(files_.Remove("d"));
+  ASSERT_OK(files_.Remove("d/sub/never"));
+  EXPECT_THAT(Must(files_.List("d")), IsEmpty());
+  EXPECT_THAT(Must(files_.List("")), ElementsAre("dd"));
+  EXPECT_THAT(files_.Get("d/1"), FailsWith(StatusCode::kNotFound, "d/1"));
+  ASSERT_OK(files_.Put("d/sub/3", "again"));
+}
+
+TEST_P(FileStoreTest, UploadsOutliveAndNeverChangeTheLocalFile) {
   const auto write = [&](const std::string& name, absl::string_view contents) {
     ASSERT_OK(Must(CreateLocalFile(folder_ / name))->Append({{contents}}));
   };
   write("first", "one");
   write("second", "another");
-  ASSERT_OK(drive_->Upload(folder_ / "first", "files/x"));
-  ASSERT_OK(drive_->Upload(folder_ / "second", "files/x"));
+  ASSERT_OK(files_.Upload(folder_ / "first", "files/x"));
+  ASSERT_OK(files_.Upload(folder_ / "second", "files/x"));
   EXPECT_EQ(Must(OpenLocalFile(folder_ / "first"))->size(), 3);
   write("second", "");
-  ASSERT_OK(drive_->Download("files/x", folder_ / "back"));
+  ASSERT_OK(files_.Download("files/x", folder_ / "back"));
   EXPECT_EQ(Must(NewFolderDrive(folder_ / "")->Get("back")), "another");
 }
 
 TEST_P(DriveTest, CatalogCommitsAllOrNothingAndSurvivesReopening) {
-  auto catalog = Must(OpenDriveCatalog(*drive_));
+  auto storage = Must(Storage::Open({drive_}, {}));
+  Catalog* catalog = &storage->catalog();
   const uint64_t first = Must(catalog->Commit(
       {.expected_revisions = {{"a/1", 0}}, .puts = {{"a/1", "x"}, {"a/2", "y"}, {"b", "z"}}}));
   EXPECT_THAT(catalog->Commit({.expected_revisions = {{"a/1", 0}}, .puts = {{"c", ""}}}),
@@ -93,7 +119,8 @@ TEST_P(DriveTest, CatalogCommitsAllOrNothingAndSurvivesReopening) {
                                                 .puts = {{"a/3", "w"}}}));
   EXPECT_GT(second, first);
 
-  catalog = Must(OpenDriveCatalog(*drive_));
+  storage = Must(Storage::Open({drive_}, {}));
+  catalog = &storage->catalog();
   const std::vector<Catalog::Entry> all = Must(catalog->List(""));
   ASSERT_EQ(all.size(), 1);
   EXPECT_EQ(std::tie(all[0].key, all[0].value, all[0].revision), std::tuple("a/3", "w", second));

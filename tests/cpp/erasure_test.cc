@@ -13,17 +13,17 @@ using absl::StatusCode;
 using testing::ElementsAre;
 
 TEST(ErasureCodeTest, ParityIsThatOfTheCauchyMatrix) {
-  std::string bytes("\x01\x02\x03\x04\0\0", 6);
-  ErasureCode(4, 2).Encode({{&bytes[0], &bytes[1], &bytes[2], &bytes[3], &bytes[4], &bytes[5]}}, 1);
-  EXPECT_EQ(bytes.substr(4), "\x48\x0f");
+  EXPECT_EQ(ErasureCode(4, 2).Encode("\x01\x02\x03\x04").runs.substr(4), "\x48\x0f");
 }
 
 TEST(ErasureLayoutTest, WorkedValues) {
+  constexpr uint64_t kUnknown = ErasureLayout::kUnknownLength;
   const struct {
     int k;
     uint64_t block, length, offset, count, shard_size, file_size, file_offset;
   } cases[] = {
       {4, kMiB, 0, 0, 0, 262144, 0, 0},
+      {4, kMiB, kUnknown, 0, 1, 262144, kUnknown, kUnknown},
       {4, kMiB, 1, 0, 1, 262144, 1, 1},
       {4, kMiB, 1048575, 0, 1048575, 262144, 262144, 262144},
       {4, kMiB, 1048576, 0, 1048576, 262144, 262144, 262144},
@@ -53,7 +53,12 @@ class ErasureFileTest : public testing::Test {
     std::vector<std::unique_ptr<FileWriter>> files(object.layout.pieces());
     for (size_t i = 0; i < files.size(); ++i)
       files[i] = Must(drive_.Create(absl::StrCat(object.id, i)));
-    ErasureWriter writer(object, std::move(files));
+    ErasureWriter writer(object, [&](const Stripe& stripe) {
+      for (int i = 0; i < std::ssize(files); ++i) {
+        EXPECT_OK(files[i]->Append({{stripe.heads[i], stripe.Run(i)}}));
+      }
+      return absl::OkStatus();
+    });
     for (size_t at = 0; at < contents.size(); at += 333)
       EXPECT_OK(writer.Append(contents.substr(at, 333)));
     EXPECT_OK(writer.Finish());
@@ -62,7 +67,7 @@ class ErasureFileTest : public testing::Test {
   }
 
   ErasureReader Open(const ErasureObject& object, uint32_t lost = 0) {
-    std::vector<std::unique_ptr<FileReader>> files(object.layout.pieces());
+    ErasureReader::Files files(object.layout.pieces());
     for (size_t i = 0; i < files.size(); ++i) {
       if ((lost >> i & 1) == 0) files[i] = Must(drive_.Open(absl::StrCat(object.id, i)));
     }

@@ -4,8 +4,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "storage/envelope.h"
-#include "tests/support/faulty_drive.h"
 #include "tests/support/status_matchers.h"
+#include "tests/support/test_machine.h"
 
 namespace embank {
 namespace {
@@ -20,7 +20,7 @@ class JournalTest : public testing::Test {
 
   absl::StatusOr<Records> Reopen(std::optional<uint64_t> snapshot = std::nullopt) {
     Records replayed;
-    auto opened = Journal::Open(drive_, "j", ++epoch_, snapshot, [&](absl::string_view record) {
+    auto opened = Journal::Open(*drives_, "j", ++epoch_, {snapshot}, [&](absl::string_view record) {
       replayed.emplace_back(record);
       return absl::OkStatus();
     });
@@ -35,7 +35,9 @@ class JournalTest : public testing::Test {
 
   std::string LastSegment() { return "j/" + Must(drive_.List("j")).back(); }
 
-  FaultyDrive drive_;
+  TestMachine machine_;
+  FaultyDrive& drive_ = machine_.drive(0);
+  const std::unique_ptr<DriveSet> drives_ = machine_.BareDrives();
   uint64_t epoch_ = 0;
   std::unique_ptr<Journal> journal_;
 };

@@ -1,5 +1,6 @@
 // Seeded random operations on a store and on a plain map, which must agree bit for bit through
-// tiny caches, checkpoints, faults, crashes and losses of power. EMBANK_SEEDS runs more of them.
+// tiny caches, checkpoints, faults, crashes, losses of power and lost drives. EMBANK_SEEDS runs
+// more of them.
 
 #include <cstdlib>
 #include <filesystem>
@@ -73,6 +74,11 @@ StoreOptions OptionsFor(int seed) {
   return options;
 }
 
+ErasureLayout LayoutFor(int seed) {
+  return std::array<ErasureLayout, 7>{
+      {{1, 0}, {4, 2}, {1, 0}, {2, 1}, {4, 2}, {1, 0}, {3, 2}}}[seed % 7];
+}
+
 class ModelTest : public testing::TestWithParam<int> {
  protected:
   uint64_t Below(uint64_t bound) { return random_() % bound; }
@@ -105,13 +111,46 @@ class ModelTest : public testing::TestWithParam<int> {
     return writer;
   }
 
+  // The drives that may fail in any way until the next healing: m of them, or the only one.
+  std::vector<FaultyDrive*> Victims() {
+    std::vector<FaultyDrive*> victims(std::max(layout_.m, 1));
+    for (size_t i = 0; i < victims.size(); ++i) victims[i] = &store_.drive(order_[i]);
+    return victims;
+  }
+
+  void HarmVictims() {
+    if (layout_.m == 0) return;
+    for (FaultyDrive* victim : Victims()) {
+      const FaultyDrive::Contents now = victim->contents();
+      if (const uint64_t harm = Below(4); harm == 0) {
+        victim->Become({});
+      } else if (harm == 1) {
+        victim->Become(backups_[victim]);
+      } else if (harm == 2) {
+        for (const auto& [path, bytes] : now) {
+          if (!bytes.empty() && Chance(70)) victim->Flip(path, Below(bytes.size()));
+        }
+      }
+      if (Chance(50)) backups_[victim] = now;
+    }
+  }
+
+  void Heal() {
+    if (layout_.m == 0) return;
+    ASSERT_OK(store_.Heal());
+    ASSERT_EQ(store_->healer().report().losses_survived, layout_.m);
+    std::ranges::shuffle(order_, random_);
+    for (FaultyDrive* victim : Victims()) backups_.try_emplace(victim, victim->contents());
+  }
+
   void Crash() {
     store_.Kill();
     // Only this mode promises to keep what is acknowledged through a loss of power.
-    if (SyncsAlways() && Chance(60)) store_.drive().LosePower();
+    if (SyncsAlways() && Chance(60)) store_.machine().LosePower();
+    if (Chance(50)) HarmVictims();
     if (Chance(20)) std::filesystem::remove_all(store_.work_folder());
     if (Chance(20)) {
-      store_.drive().DieAfter(static_cast<int>(Below(20)));
+      store_.drive().DieAfter(static_cast<int>(Below(20 * layout_.pieces() * (layout_.m + 1))));
       store_.Open().IgnoreError();
       store_.Kill();
     }
@@ -123,12 +162,16 @@ class ModelTest : public testing::TestWithParam<int> {
   void UntilAcknowledged(absl::FunctionRef<absl::Status()> call, int operations = 12) {
     const double rate = 2.0 / operations;
     FaultyDrive& drive = store_.drive();
-    if (Chance(15)) drive.SetFaults({.writes = rate, .syncs = SyncsAlways() ? rate : 0});
-    if (Chance(operations / 2)) drive.DieAfter(static_cast<int>(Below(operations)));
+    for (FaultyDrive* victim : Victims()) {
+      const bool syncs = SyncsAlways() || layout_.m > 0;
+      if (Chance(15)) victim->SetFaults({.writes = rate, .syncs = syncs ? rate : 0});
+    }
+    if (Chance(operations / 2))
+      drive.DieAfter(static_cast<int>(Below(operations * layout_.pieces())));
     for (int attempt = 0;; ++attempt) {
       const absl::Status status = call();
       if (Chance(10)) AnyShard().Snapshot().IgnoreError();
-      drive.SetFaults({});
+      for (FaultyDrive* victim : Victims()) victim->SetFaults({});
       if (drive.dead() || (!status.ok() && Chance(20))) {
         Crash();
       } else {
@@ -280,7 +323,10 @@ class ModelTest : public testing::TestWithParam<int> {
   }
 
   std::mt19937_64 random_{static_cast<uint64_t>(GetParam())};
-  TestStore store_{OptionsFor(GetParam()), static_cast<uint64_t>(GetParam())};
+  const ErasureLayout layout_ = LayoutFor(GetParam());
+  TestStore store_{OptionsFor(GetParam()), static_cast<uint64_t>(GetParam()), layout_};
+  std::vector<int64_t> order_ = Range(layout_.pieces());  // Of the drives; victims come first.
+  std::map<FaultyDrive*, FaultyDrive::Contents> backups_;
   std::map<std::string, PlainTable> model_;
   std::map<std::string, std::map<std::string, PlainTable>> saved_;
   Checkpoints checkpoints_;
@@ -290,7 +336,7 @@ class ModelTest : public testing::TestWithParam<int> {
 int Seeds() {
   const char* text = std::getenv("EMBANK_SEEDS");
   int seeds = 0;
-  return text != nullptr && absl::SimpleAtoi(text, &seeds) ? seeds : 12;
+  return text != nullptr && absl::SimpleAtoi(text, &seeds) ? seeds : 14;
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, ModelTest, testing::Range(0, Seeds()));
@@ -299,6 +345,9 @@ TEST_P(ModelTest, StoreAgreesWithAPlainMap) {
   for (int i = 0; i < 3; ++i) Create();
   for (int operation = 0; operation < 150 && !HasFatalFailure(); ++operation) {
     SCOPED_TRACE(absl::StrCat("operation ", operation));
+    if (Chance(3)) HarmVictims();
+    if (Chance(10)) store_->storage().roll().Probe(/*insist=*/true);
+    if (Chance(6)) Heal();
     const uint64_t kind = Below(100);
     if (kind < 4) {
       Checkpoint();

@@ -1,13 +1,11 @@
 // What the model test cannot see: concurrency, space, and the edges of the promises.
 
 #include <atomic>
-#include <numeric>
 #include <random>
 #include <thread>
 
 #include "embank/stored/shard.pb.h"
 #include "src/checkpoint/checkpoints.h"
-#include "storage/drive_catalog.h"
 #include "storage/local_file.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/tables.h"
@@ -20,23 +18,10 @@ using absl::StatusCode;
 using testing::Each;
 using testing::ElementsAre;
 
-std::vector<int64_t> Range(int64_t count) {
-  std::vector<int64_t> ids(count);
-  std::iota(ids.begin(), ids.end(), 0);
-  return ids;
-}
-
-// Adds one to each weight of these rows of the counter "t".
-v1::UpdateRequest Increment(const std::vector<int64_t>& ids, int dim = 1) {
-  v1::UpdateRequest request;
-  AddFeature(request, "t", ids, std::vector<float>(ids.size() * dim, -1));
-  return request;
-}
-
 // The folder on the drive of the store's only shard.
 std::string ShardFolder(TestStore& store) {
   for (const std::string& name : Must(store.drive().List(""))) {
-    if (name != "catalog") return name + "/000001/default-00000-of-00001";
+    if (name.size() == 16) return name + "/000001/default-00000-of-00001";
   }
   return "";
 }
@@ -214,7 +199,7 @@ TEST(StoreTest, SnapshotsAreIncrementalAndDroppingATableFreesItsSpace) {
   ASSERT_OK(shard->Snapshot());
   EXPECT_LT(stored_bytes(), full / 20);
   ASSERT_OK(store->DropNamespace("default", 0));
-  EXPECT_THAT(Must(store.drive().List("")), ElementsAre("catalog"));
+  EXPECT_THAT(Must(store.drive().List("")), ElementsAre("catalog", testing::StartsWith("drive-")));
 }
 
 TEST(StoreTest, AMissingOrDamagedFileStopsTheOpening) {
@@ -290,10 +275,11 @@ TEST(StoreTest, LateAttemptsAtCheckpointsAndRestoresChangeNothing) {
 }
 
 TEST(StoreTest, AFormerOwnerCannotCommitASnapshot) {
-  FaultyDrive drive;
+  const auto storage = Must(TestMachine().Open());
+  FileStore& drive = storage->files();
   const ScratchFolder folder;
   const BlockCache blocks(kMiB);
-  const auto catalog = Must(OpenDriveCatalog(drive));
+  Catalog* catalog = &storage->catalog();
   const auto db = Must(LocalDb::Open(folder / "db", blocks));
   const auto former = Must(SnapshotStore::Claim(*catalog, "key", {drive, "files"}));
   const auto present = Must(SnapshotStore::Claim(*catalog, "key", {drive, "files"}));

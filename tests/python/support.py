@@ -1,5 +1,8 @@
 """Helpers that several test files share."""
 
+import contextlib
+import os
+import signal
 import subprocess
 import time
 import urllib.error
@@ -8,6 +11,7 @@ from pathlib import Path
 
 import grpc
 import numpy as np
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import embank
@@ -73,3 +77,25 @@ def eventually(condition):
 
 def contents_of(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+@contextlib.contextmanager
+def frozen(server):
+    os.kill(server.pid, signal.SIGSTOP)
+    try:
+        os.waitid(os.P_PID, server.pid, os.WSTOPPED)
+        yield
+    finally:
+        os.kill(server.pid, signal.SIGCONT)
+
+
+@contextlib.contextmanager
+def mounted(folder, *arguments):
+    """A real filesystem, from these arguments of `mount`."""
+    folder.mkdir(exist_ok=True)
+    if subprocess.run(["mount", *arguments, folder], capture_output=True).returncode != 0:
+        pytest.skip("mounting a filesystem needs root")
+    try:
+        yield
+    finally:
+        subprocess.run(["umount", "--lazy", folder], check=True)

@@ -40,21 +40,46 @@ def stored_bytes(store):
 
 
 @pytest.mark.parametrize("shards", [1, 3, 7])
-def test_training_resumes_bit_for_bit_on_any_number_of_shards(server, client, shards):
+def test_training_resumes_bit_for_bit_on_any_number_of_shards(tmp_path, client, shards):
     straight = create_tables(client)
-    train(client, range(100))
-    client.checkpoint("step-100", metadata={"step": "100"})
-    train(client, range(100, 200))
+    train(client, range(200))
 
-    client.restore("step-100", into="resumed", shards=shards)
-    with embank.connect(server.address, namespace="resumed") as resumed:
-        assert [table.step for table in resumed.tables()] == [99, 99, 99]
+    drives = [tmp_path / f"drive{n}" for n in range(3)]
+    with (
+        embank.serve(tmp_path / "old", drives=drives, shards=3) as old,
+        embank.connect(old.address) as first,
+    ):
+        create_tables(first)
+        train(first, range(100))
+        first.checkpoint("step-100")
+        train(first, range(500, 510))
+        copy = run(
+            "checkpoint",
+            "copy",
+            "step-100",
+            f"--server={old.address}",
+            "--to",
+            "copy",
+            cwd=tmp_path,
+        )
+        assert copy.returncode == 0
+        first.restore("step-100", into="beside", shards=shards)
+        assert_resumes(old, "beside", shards, straight)
+
+    with embank.serve(tmp_path / "new") as new:
+        flags = [f"--server={new.address}", f"--shards={shards}", "--from", "copy"]
+        assert run("checkpoint", "restore", "step-100", *flags, cwd=tmp_path).returncode == 0
+        assert_resumes(new, "default", shards, straight)
+
+
+def assert_resumes(server, namespace, shards, straight):
+    with embank.connect(server.address, namespace=namespace) as resumed:
+        assert [table.step for table in resumed.tables()] == [99] * len(OPTIMIZERS)
         train(resumed, range(100, 200))
         for table, expected in zip(resumed.tables(), straight, strict=True):
             assert_same_state(table.retrieve(), expected.retrieve())
             assert table.describe() == expected.describe()
-        assert f"resumed-00000-of-{shards:05d}" in run("status", "--server", server.address).stdout
-        resumed.drop_namespace("resumed")
+    assert f"{namespace}-00000-of-{shards:05d}" in run("status", "--server", server.address).stdout
 
 
 def test_a_restore_rewinds_every_table_and_fences_other_clients(server, client):

@@ -6,7 +6,6 @@ import multiprocessing
 import os
 import random
 import shutil
-import signal
 import subprocess
 import threading
 import time
@@ -16,7 +15,17 @@ import numpy as np
 import pytest
 
 import embank
-from support import BINARY, assert_same_state, counter, eventually, increment, metric, run
+from support import (
+    BINARY,
+    assert_same_state,
+    counter,
+    eventually,
+    frozen,
+    increment,
+    metric,
+    mounted,
+    run,
+)
 
 KILLS = int(os.environ.get("EMBANK_KILLS", "6"))
 ROWS = 60_000
@@ -154,20 +163,8 @@ def test_a_client_carries_on_with_a_new_store_at_the_same_address(tmp_path):
 @pytest.fixture
 def small_disk(tmp_path):
     """A real filesystem of 96 MiB."""
-    mount = ["mount", "-t", "tmpfs", "-o", "size=96m", "embank-test", tmp_path]
-    if subprocess.run(mount, capture_output=True).returncode != 0:
-        pytest.skip("mounting a small filesystem needs root")
-    yield tmp_path
-    subprocess.run(["umount", "--lazy", tmp_path], check=True)
-
-
-@contextlib.contextmanager
-def frozen(server):
-    os.kill(server.pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(server.pid, signal.SIGCONT)
+    with mounted(tmp_path, "-t", "tmpfs", "-o", "size=96m", "embank-test"):
+        yield tmp_path
 
 
 @contextlib.contextmanager

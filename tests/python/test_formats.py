@@ -33,7 +33,7 @@ def records_of(segment):
     rest = after_envelope(segment.read_bytes(), b"EMBKJRNL")
     while rest:
         magic, length, _, _, payload_crc, crc = struct.unpack_from("<4sIQQII", rest)
-        assert (magic, crc) == (b"EMBF", crc32c(rest[:28], int(segment.name[-8:], 16)))
+        assert (magic, crc) == (b"EMBF", crc32c(rest[:28], int(segment.name.split("-")[3], 16)))
         payload, rest = rest[32 : 32 + length], rest[32 + length :]
         assert crc32c(payload) == payload_crc
         if payload:

@@ -7,6 +7,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "storage/local_file.h"
+#include "storage/status.h"
 
 namespace embank {
 namespace {
@@ -69,6 +70,60 @@ class FaultyDrive::Writer final : public FileWriter {
   const std::shared_ptr<File> file_;
 };
 
+class FaultyDrive::DraftWriter final : public FileWriter {
+ public:
+  DraftWriter(FaultyDrive& drive, std::string path, std::unique_ptr<FileWriter> draft)
+      : drive_(drive), path_(std::move(path)), draft_(std::move(draft)) {}
+
+  absl::Status Append(std::span<const absl::string_view> parts) override {
+    return draft_->Append(parts);
+  }
+
+  absl::Status Sync() override {
+    RETURN_IF_ERROR(draft_->Sync());
+    const absl::MutexLock lock(&drive_.mu_);
+    const Fate fate = drive_.Decide(drive_.faults_.writes);
+    if (!drive_.Acts(fate)) return fate.status;
+    auto draft = drive_.files_.extract(path_ + kDraftSuffix);
+    if (!draft) return FileError("replace", path_, ENOENT);
+    drive_.files_[path_] = std::move(draft.mapped());
+    return fate.status;
+  }
+
+ private:
+  FaultyDrive& drive_;
+  const std::string path_;
+  const std::unique_ptr<FileWriter> draft_;
+};
+
+void FaultyDrive::Hang(bool hung) {
+  const absl::MutexLock lock(&mu_);
+  answering_ = !hung;
+}
+
+FaultyDrive::Contents FaultyDrive::contents() const {
+  const absl::MutexLock lock(&mu_);
+  Contents all;
+  for (const auto& [path, file] : files_) all[path] = file->contents;
+  return all;
+}
+
+void FaultyDrive::Become(const Contents& contents) {
+  const absl::MutexLock lock(&mu_);
+  for (const auto& [path, file] : std::exchange(files_, {})) {
+    file->unreported = FileError("find", path, ENOENT);
+  }
+  swapped_ = locked_;
+  for (const auto& [path, bytes] : contents) {
+    files_[path] = std::make_shared<File>(File{bytes, bytes.size(), true});
+  }
+}
+
+void FaultyDrive::Flip(const std::string& path, size_t offset) {
+  const absl::MutexLock lock(&mu_);
+  files_.at(path)->contents.at(offset) ^= 4;
+}
+
 void FaultyDrive::SetFaults(Faults faults) {
   const absl::MutexLock lock(&mu_);
   faults_ = faults;
@@ -79,22 +134,13 @@ void FaultyDrive::SetFreeBytes(uint64_t bytes) {
   free_bytes_ = bytes;
 }
 
-void FaultyDrive::DieAfter(int operations) {
-  const absl::MutexLock lock(&mu_);
-  operations_left_ = operations;
-}
-
-bool FaultyDrive::dead() const {
-  const absl::MutexLock lock(&mu_);
-  return operations_left_ < 0;
-}
-
 FaultyDrive::Fate FaultyDrive::Decide(double chance) {
-  if (--operations_left_ < 0) {
-    return {absl::UnavailableError("the process is dead"), operations_left_ == -1};
+  mu_.Await(absl::Condition(&answering_));
+  if (const int64_t left = --*operations_left_; left < 0) {
+    return {absl::UnavailableError("the process is dead"), left == -1};
   }
   if (!std::bernoulli_distribution(chance)(random_)) return {};
-  return {FileError("write", "memory", random_() % 2 == 0 ? EIO : ENOSPC)};
+  return {FileError("write", name_, random_() % 2 == 0 ? EIO : ENOSPC)};
 }
 
 bool FaultyDrive::Acts(const Fate& fate) {
@@ -103,7 +149,7 @@ bool FaultyDrive::Acts(const Fate& fate) {
 
 absl::Status FaultyDrive::SyncFile(File& file) {
   const Fate fate = Decide(faults_.syncs);
-  if (operations_left_ < 0) return fate.status;
+  if (!fate.status.ok() && dead()) return fate.status;
   if (fate.status.ok()) {
     file.name_synced = true;
   } else {
@@ -144,6 +190,11 @@ absl::StatusOr<std::unique_ptr<FileWriter>> FaultyDrive::Create(const std::strin
   return std::make_unique<Writer>(*this, files_[path]);
 }
 
+absl::StatusOr<std::unique_ptr<FileWriter>> FaultyDrive::Draft(const std::string& path) {
+  ASSIGN_OR_RETURN(auto draft, Create(path + kDraftSuffix));
+  return std::make_unique<DraftWriter>(*this, path, std::move(draft));
+}
+
 absl::StatusOr<std::unique_ptr<FileReader>> FaultyDrive::Open(const std::string& path) {
   const absl::MutexLock lock(&mu_);
   if (!files_.contains(path)) return FileError("open", path, ENOENT);
@@ -151,6 +202,7 @@ absl::StatusOr<std::unique_ptr<FileReader>> FaultyDrive::Open(const std::string&
 }
 
 absl::Status FaultyDrive::Put(const std::string& path, absl::string_view contents) {
+  RETURN_IF_ERROR(CheckLock());
   const absl::MutexLock lock(&mu_);
   const Fate fate = Decide(faults_.writes);
   if (Acts(fate)) {
@@ -188,6 +240,18 @@ absl::Status FaultyDrive::Remove(const std::string& path) {
     });
   }
   return fate.status;
+}
+
+absl::Status FaultyDrive::Lock(bool /*create*/) {
+  const absl::MutexLock lock(&mu_);
+  locked_ = true;
+  swapped_ = false;
+  return absl::OkStatus();
+}
+
+absl::Status FaultyDrive::CheckLock() {
+  const absl::MutexLock lock(&mu_);
+  return swapped_ ? FileError("find", name_, ENOENT) : absl::OkStatus();
 }
 
 absl::StatusOr<uint64_t> FaultyDrive::FreeBytes() {

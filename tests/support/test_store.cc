@@ -1,5 +1,7 @@
 #include "tests/support/test_store.h"
 
+#include <numeric>
+
 #include "src/cluster/load.h"
 #include "src/cluster/lookup.h"
 #include "src/cluster/retrieve.h"
@@ -23,21 +25,45 @@ void AddFeature(v1::UpdateRequest& request, const std::string& table,
   feature.set_gradients(std::string(AsBytes(gradients)));
 }
 
-TestStore::TestStore(StoreOptions options, uint64_t seed)
-    : drive_(seed), options_(std::move(options)) {
+std::vector<int64_t> Range(int64_t count) {
+  std::vector<int64_t> ids(count);
+  std::iota(ids.begin(), ids.end(), 0);
+  return ids;
+}
+
+v1::UpdateRequest Increment(const std::vector<int64_t>& ids, int dim) {
+  v1::UpdateRequest request;
+  AddFeature(request, "t", ids, std::vector<float>(ids.size() * dim, -1));
+  return request;
+}
+
+TestStore::TestStore(StoreOptions options, uint64_t seed, ErasureLayout layout)
+    : machine_(layout, seed), options_(std::move(options)) {
   options_.work_folder = folder_ / "work";
-  store_ = Must(Store::Open(drive_, options_));
+  options_.healer.in_background = false;
+  if (const absl::Status opened = Open(); !opened.ok()) throw std::runtime_error(opened.ToString());
 }
 
 void TestStore::Kill() {
-  drive_.DieAfter(drive_.dead() ? -1 : 0);
+  drive().DieAfter(drive().dead() ? -1 : 0);
   store_.reset();
-  drive_.Revive();
+  storage_.reset();
+  drive().Revive();
 }
 
 absl::Status TestStore::Open() {
-  ASSIGN_OR_RETURN(store_, Store::Open(drive_, options_));
+  store_.reset();
+  ASSIGN_OR_RETURN(storage_, machine_.Open());
+  ASSIGN_OR_RETURN(store_, Store::Open(*storage_, options_));
   return absl::OkStatus();
+}
+
+absl::Status TestStore::Heal() {
+  absl::Status healed = absl::CancelledError("");
+  for (int attempt = 0; attempt < 5 && absl::IsCancelled(healed); ++attempt) {
+    healed = store_->healer().Heal(/*thorough=*/true);
+  }
+  return healed;
 }
 
 absl::Status TestStore::Update(const v1::UpdateRequest& request) {

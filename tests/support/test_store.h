@@ -1,4 +1,4 @@
-// A Store on a FaultyDrive, with its calls in a form that suits tests.
+// A Store on a TestMachine, with its calls in a form that suits tests.
 
 #pragma once
 
@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "src/cluster/store.h"
-#include "tests/support/faulty_drive.h"
 #include "tests/support/scratch_folder.h"
+#include "tests/support/test_machine.h"
 
 namespace embank {
 
@@ -17,17 +17,20 @@ class TestStore {
  public:
   using Rows = std::map<int64_t, std::vector<float>>;  // Weights and slots by id.
 
-  // `options.work_folder` is filled in.
-  explicit TestStore(StoreOptions options, uint64_t seed = 1);
+  // `options.work_folder` is filled in, and only Heal heals.
+  explicit TestStore(StoreOptions options, uint64_t seed = 1, ErasureLayout layout = {});
 
   Store& operator*() { return *store_; }
   Store* operator->() { return store_.get(); }
-  FaultyDrive& drive() { return drive_; }
+  TestMachine& machine() { return machine_; }
+  FaultyDrive& drive(size_t index = 0) { return machine_.drive(index); }
   const std::string& work_folder() const { return options_.work_folder; }
 
   // Ends the store as SIGKILL would.
   void Kill();
   absl::Status Open();
+  // A thorough healing, to its end.
+  absl::Status Heal();
 
   absl::Status Update(const v1::UpdateRequest& request);
   absl::Status Load(const v1::LoadRequest& request);
@@ -40,12 +43,18 @@ class TestStore {
 
  private:
   ScratchFolder folder_;
-  FaultyDrive drive_;
+  TestMachine machine_;
   StoreOptions options_;
+  std::unique_ptr<Storage> storage_;
   std::unique_ptr<Store> store_;
 };
 
 v1::TableRef Named(const std::string& table);
+
+std::vector<int64_t> Range(int64_t count);
+
+// Adds one to each weight of these rows of the counter "t".
+v1::UpdateRequest Increment(const std::vector<int64_t>& ids, int dim = 1);
 
 void AddFeature(v1::UpdateRequest& request, const std::string& table,
                 const std::vector<int64_t>& ids, const std::vector<float>& gradients);

@@ -1,0 +1,252 @@
+#include "src/cluster/healer.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "storage/log.h"
+#include "storage/status.h"
+
+namespace embank {
+namespace {
+
+constexpr absl::Duration kProbePause = absl::Milliseconds(200);
+constexpr absl::Duration kIdlePause = absl::Milliseconds(50);
+constexpr absl::Duration kFailurePause = absl::Seconds(2);
+// Soon, so that a server which restarts often still scrubs.
+constexpr absl::Duration kFirstScrubAfter = absl::Minutes(1);
+
+}  // namespace
+
+Healer::Unseen::~Unseen() {
+  const uint64_t departures = healer_.storage_.drives().changes().departures - before_.departures;
+  if (departures == 0) return;
+  const absl::MutexLock lock(&healer_.mu_);
+  ++healer_.doubts_;
+  healer_.unseen_departures_ = std::max(healer_.unseen_departures_, static_cast<int>(departures));
+}
+
+Healer::Healer(Storage& storage, HealerOptions options, Hooks hooks)
+    : storage_(storage),
+      options_(options),
+      hooks_(std::move(hooks)),
+      first_ticket_(NewUid() / 2 + 1),
+      last_ticket_(first_ticket_ - 1),
+      last_ticket_served_(last_ticket_) {
+  if (storage_.drives().lone() != nullptr) {
+    storage_.roll().NoteHealed(storage_.drives().changes());
+    return;
+  }
+  Survey();
+  if (!options_.in_background) return;
+  threads_.emplace_back([this] {
+    while (RestUntil(absl::Now() + kProbePause)) storage_.roll().Probe(/*insist=*/false);
+  });
+  threads_.emplace_back(&Healer::KeepHealing, this);
+  if (options_.scrub_bytes_per_second > 0) threads_.emplace_back(&Healer::KeepScrubbing, this);
+}
+
+void Healer::Stop() {
+  {
+    const absl::MutexLock lock(&mu_);
+    stopping_ = true;
+  }
+  threads_.clear();
+}
+
+bool Healer::RestUntil(absl::Time time) {
+  const absl::MutexLock lock(&mu_);
+  return !mu_.AwaitWithDeadline(absl::Condition(&stopping_), time);
+}
+
+absl::StatusOr<Inventory> Healer::ListFiles() const {
+  return TakeInventory(hooks_.namespaces(), storage_.files());
+}
+
+void Healer::Survey() {
+  DriveSet& drives = storage_.drives();
+  // A drive that left during the opening may have had a journal's piece, so it still counts.
+  Findings findings{.as_of = {.joins = drives.changes().joins},
+                    .spare_pieces = static_cast<int>(drives.InUse().size()) - drives.layout().k};
+  for (const auto& [path, bytes] : ListFiles().value_or(Inventory())) {
+    findings.spare_pieces =
+        std::min(findings.spare_pieces, storage_.pieces().SparePieces(path).value_or(-1));
+  }
+  const bool whole = findings.spare_pieces == drives.layout().m;
+  if (whole) storage_.roll().NoteHealed(findings.as_of);
+  const absl::MutexLock lock(&mu_);
+  doubts_ = whole ? 0 : 1;
+  renewed_ = findings.as_of;
+  findings_ = std::move(findings);
+}
+
+Healer::Ticket Healer::Request(uint64_t earlier) {
+  const absl::MutexLock lock(&mu_);
+  const uint64_t number =
+      earlier >= first_ticket_ && earlier <= last_ticket_ ? earlier : ++last_ticket_;
+  return {number, number <= last_ticket_served_ || storage_.drives().lone() != nullptr};
+}
+
+int Healer::WorstDamage() const {
+  size_t worst = 0;
+  for (const auto& [path, pieces] : storage_.pieces().suspects()) {
+    if (!findings_.lost.contains(path)) worst = std::max(worst, pieces.size());
+  }
+  return static_cast<int>(worst);
+}
+
+bool Healer::IsDue() const {
+  return doubts_ > doubts_cleared_ || storage_.drives().changes() != findings_.as_of ||
+         WorstDamage() > 0;
+}
+
+void Healer::KeepHealing() {
+  for (absl::Time retry_at; RestUntil(absl::Now() + kIdlePause);) {
+    uint64_t ticket = 0;
+    bool asked = false;
+    {
+      const absl::MutexLock lock(&mu_);
+      ticket = last_ticket_;
+      asked = ticket > last_ticket_served_;
+      if (!asked && (absl::Now() < retry_at || !IsDue())) continue;
+    }
+    const absl::Status healed = Heal(/*thorough=*/asked);
+    if (absl::IsCancelled(healed)) continue;
+    if (!healed.ok()) retry_at = absl::Now() + kFailurePause;
+    const absl::MutexLock lock(&mu_);
+    last_ticket_served_ = ticket;
+  }
+}
+
+absl::Status Healer::Heal(bool thorough) {
+  uint64_t doubts = 0;
+  {
+    const absl::MutexLock lock(&mu_);
+    doubts = doubts_;
+    report_.healing = true;
+  }
+  const uint64_t rebuilt_before = storage_.pieces().rebuilt_pieces();
+  absl::StatusOr<Findings> findings = Examine(thorough);
+  if (findings.ok()) storage_.roll().NoteHealed(findings->as_of);
+  if (const uint64_t rebuilt = storage_.pieces().rebuilt_pieces() - rebuilt_before; rebuilt > 0) {
+    LogInfo(absl::StrFormat("healing has rebuilt %d pieces", rebuilt));
+  }
+
+  const absl::MutexLock lock(&mu_);
+  report_.healing = false;
+  report_.done_bytes = report_.total_bytes = 0;
+  if (absl::IsCancelled(findings.status())) return findings.status();
+  absl::Status problem = Annotate(findings.status(), "healing has failed");
+  if (findings.ok()) {
+    findings_ = *std::move(findings);
+    doubts_cleared_ = doubts;
+    if (doubts_cleared_ == doubts_) unseen_departures_ = 0;
+    if (!findings_.lost.empty()) {
+      problem = Annotate(findings_.lost.begin()->second,
+                         absl::StrFormat("%d files are lost, among them", findings_.lost.size()));
+    }
+  }
+  if (!problem.ok() && problem != report_.problem) LogWarning(problem.message());
+  return report_.problem = problem;
+}
+
+absl::StatusOr<Healer::Findings> Healer::Examine(bool thorough) {
+  DriveSet& drives = storage_.drives();
+  if (thorough) storage_.roll().Probe(/*insist=*/true);
+  Findings findings{.as_of = drives.changes()};
+  findings.spare_pieces = static_cast<int>(drives.InUse().size()) - drives.layout().k;
+  const auto is_renewed = [&] {
+    const absl::MutexLock lock(&mu_);
+    return renewed_ == findings.as_of && unseen_departures_ == 0;
+  };
+  if (thorough || !is_renewed()) {
+    RETURN_IF_ERROR(hooks_.renew());
+    const absl::MutexLock lock(&mu_);
+    renewed_ = findings.as_of;
+  }
+
+  const auto suspects = storage_.pieces().suspects();
+  ASSIGN_OR_RETURN(const Inventory files, ListFiles());
+  for (const auto& [path, pieces] : suspects) {
+    if (!files.contains(path)) storage_.pieces().Acquit(path);
+  }
+  RETURN_IF_ERROR(MendFiles(files, thorough, findings));
+  if (findings.lost.empty()) return findings;
+
+  // Most were merely removed in the meantime. Of the rest, the working copies may have some.
+  std::set<std::string> paths;
+  for (const auto& [path, reason] : std::exchange(findings.lost, {})) paths.insert(path);
+  for (const auto& space : hooks_.namespaces()) {
+    for (const auto& shard : space->shards()) {
+      if (absl::Status stocked = shard->Restock(paths); !stocked.ok())
+        LogWarning(stocked.message());
+    }
+  }
+  ASSIGN_OR_RETURN(Inventory needed, ListFiles());
+  std::erase_if(needed, [&](const auto& file) { return !paths.contains(file.first); });
+  RETURN_IF_ERROR(MendFiles(needed, /*thorough=*/true, findings));
+  return findings;
+}
+
+absl::Status Healer::MendFiles(const Inventory& files, bool thorough, Findings& findings) {
+  uint64_t done = 0;
+  uint64_t total = 0;
+  for (const auto& [path, bytes] : files) total += bytes;
+  // Returns whether to go on.
+  const auto advance = [&](uint64_t bytes) {
+    const absl::MutexLock lock(&mu_);
+    report_.done_bytes = bytes;
+    report_.total_bytes = total;
+    return !stopping_ && storage_.drives().changes() == findings.as_of;
+  };
+  for (const auto& [path, bytes] : files) {
+    const absl::StatusOr<int> spare =
+        storage_.pieces().Mend(path, thorough, [&](uint64_t) { return advance(done); });
+    if (!advance(done += bytes)) return absl::CancelledError("the healing was interrupted");
+    if (spare.ok()) {
+      findings.spare_pieces = std::min(findings.spare_pieces, *spare);
+    } else {
+      findings.lost[path] = spare.status();
+      storage_.pieces().Acquit(path);
+    }
+  }
+  return absl::OkStatus();
+}
+
+void Healer::KeepScrubbing() {
+  absl::Time start = absl::Now() + std::min(kFirstScrubAfter, options_.scrub_interval);
+  for (; RestUntil(start); start += options_.scrub_interval) {
+    absl::Time allowed = start = absl::Now();
+    const auto pace = [&](uint64_t bytes) {
+      allowed = std::max(allowed, absl::Now() - kIdlePause) +
+                absl::Seconds(bytes) / options_.scrub_bytes_per_second;
+      return RestUntil(allowed);
+    };
+    // The catalog is small, so it is written again instead of read.
+    storage_.catalog().Commit({}).IgnoreError();
+    for (const auto& [path, bytes] : ListFiles().value_or(Inventory())) {
+      const absl::Status scrubbed = storage_.pieces().Scrub(path, pace);
+      const absl::MutexLock lock(&mu_);
+      if (stopping_) return;
+      // A healing tells a file that is lost from one that was removed.
+      if (!scrubbed.ok() && !findings_.lost.contains(path)) ++doubts_;
+    }
+    const absl::MutexLock lock(&mu_);
+    report_.last_scrub = absl::Now();
+  }
+}
+
+Healer::Report Healer::report() const {
+  const absl::MutexLock lock(&mu_);
+  Report report = report_;
+  report.lost_files = findings_.lost.size();
+  const auto departures =
+      static_cast<int>(storage_.drives().changes().departures - findings_.as_of.departures);
+  const int spare = std::min(findings_.spare_pieces - unseen_departures_,
+                             storage_.drives().layout().m - WorstDamage()) -
+                    departures;
+  report.losses_survived = findings_.lost.empty() ? std::max(spare, 0) : 0;
+  return report;
+}
+
+}  // namespace embank

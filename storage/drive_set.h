@@ -1,0 +1,159 @@
+// The drives of a store: which of them are in use, and calls on several at once that outlast a
+// drive which fails or hangs.
+
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
+#include "storage/background.h"
+#include "storage/drive.h"
+#include "storage/erasure_file.h"
+#include "storage/status.h"
+
+namespace embank {
+
+// A drive is in use from Join until a write to it fails or any call hangs. It is then *left out*:
+// nothing is written to it, and it counts as lost. A lone drive cannot be done without, so it is
+// never left out and its calls run on the caller's thread. Thread-safe.
+class DriveSet {
+ public:
+  // A drive during one stretch of being in use or left out.
+  struct Holder {
+    size_t index = 0;
+    uint64_t tenure = 0;
+
+    bool operator==(const Holder&) const = default;
+  };
+  using Holders = std::vector<Holder>;
+
+  enum class Access : uint8_t {
+    kWrite,  // Needs the drive in use since the holder was taken. A failure leaves it out.
+    kRead,   // Also takes a drive that only failed or filled. For removals too.
+    kProbe,  // Takes any drive, but one that is left out only when no call on it is running.
+  };
+
+  struct Report {
+    std::string path;
+    // Why it is left out. NotFound: it is missing. FailedPrecondition: it is not this store's.
+    // ResourceExhausted: it is full. DeadlineExceeded: it hung.
+    absl::Status problem;
+    uint64_t free_bytes = 0;
+    uint64_t departures = 0;
+  };
+
+  // How often drives have come into use and have been left out.
+  struct Changes {
+    uint64_t joins = 0;
+    uint64_t departures = 0;
+
+    bool operator==(const Changes&) const = default;
+  };
+
+  // No drive is in use at first. One hangs if a call takes `patience` longer than on all but m
+  // drives. `boot` differs after each start of the machine.
+  DriveSet(std::vector<std::shared_ptr<Drive>> drives, absl::Duration patience, uint32_t boot);
+
+  // Fixes k and m, before the set is shared. There may be fewer drives than k + m.
+  void Shape(ErasureLayout layout) { layout_ = layout; }
+  const ErasureLayout& layout() const { return layout_; }
+  // Writing takes k drives, so that a start can read it, and m + 1, so that it survives m losses.
+  size_t write_quorum() const { return std::max(layout_.k, layout_.m + 1); }
+  uint32_t boot() const { return boot_; }
+  size_t size() const { return drives_.size(); }
+
+  // Null unless there is just one drive.
+  Drive* lone() const { return size() == 1 ? drives_[0]->drive.get() : nullptr; }
+  std::string Describe(const std::string& path) const;
+
+  void Join(size_t index, uint64_t free_bytes) ABSL_LOCKS_EXCLUDED(mu_);
+  // Leaves the drive out, or changes the reason. Does nothing if its tenure has ended since.
+  void Leave(Holder holder, const absl::Status& problem) ABSL_LOCKS_EXCLUDED(mu_);
+  void NoteFreeBytes(size_t index, uint64_t free_bytes) ABSL_LOCKS_EXCLUDED(mu_);
+
+  Holders All() const ABSL_LOCKS_EXCLUDED(mu_);
+  Holders InUse() const ABSL_LOCKS_EXCLUDED(mu_);
+  std::vector<Report> reports() const ABSL_LOCKS_EXCLUDED(mu_);
+  Changes changes() const ABSL_LOCKS_EXCLUDED(mu_);
+
+  // An error that names the drives left out, unless a write quorum is in use.
+  absl::Status CheckQuorum() const ABSL_LOCKS_EXCLUDED(mu_);
+
+  // Calls `write` with all drives in use, and again with the rest if it fails for one of them.
+  absl::Status Write(absl::FunctionRef<absl::Status(const Holders&)> write);
+
+  // Calls `task` on the drives of all holders at once, with each one's place among them. A call
+  // that hangs is given up and may return at any later time, so `task` owns all that it touches.
+  // An Aborted task leaves no drive out.
+  using Task = std::function<absl::Status(Drive&, size_t place)>;
+  std::vector<absl::Status> Run(std::span<const Holder> holders, Access access, Task task);
+
+  // The same for tasks with a result.
+  template <typename T>
+  std::vector<absl::StatusOr<T>> Gather(std::span<const Holder> holders, Access access,
+                                        std::function<absl::StatusOr<T>(Drive&, size_t)> task) {
+    const auto values = std::make_shared<std::vector<T>>(holders.size());
+    const std::vector<absl::Status> outcomes =
+        Run(holders, access, [values, task = std::move(task)](Drive& drive, size_t place) {
+          ASSIGN_OR_RETURN((*values)[place], task(drive, place));
+          return absl::OkStatus();
+        });
+    std::vector<absl::StatusOr<T>> results;
+    for (size_t place = 0; place < outcomes.size(); ++place) {
+      results.push_back(outcomes[place].ok() ? absl::StatusOr<T>(std::move((*values)[place]))
+                                             : outcomes[place]);
+    }
+    return results;
+  }
+
+  // The first failure, if more than m of `outcomes` are failures.
+  absl::Status AllButParity(std::span<const absl::Status> outcomes) const;
+
+  // What each drive lists in a folder; nothing for one that cannot be read. Fails if too few can.
+  absl::StatusOr<std::vector<std::vector<std::string>>> List(const std::string& folder);
+  // Removes these from every drive that allows it, which is all but m at least.
+  absl::Status Remove(std::vector<std::string> paths);
+
+  // Takes an open file, so that closing it never waits for a drive that hangs. For tasks.
+  template <typename File>
+  static std::shared_ptr<File> Own(std::unique_ptr<File> file) {
+    return {file.release(), [](File* open) { RunInBackground([open] { delete open; }); }};
+  }
+
+  // Makes a file of that drive safe to read though the drive may hang. The set outlives the reads.
+  std::shared_ptr<const FileReader> Guard(Holder holder, std::shared_ptr<const FileReader> file);
+
+ private:
+  struct Member {
+    std::shared_ptr<Drive> drive;
+    std::atomic<int> running = 0;
+  };
+  struct Standing {
+    Report report;
+    uint64_t tenure = 0;
+  };
+  struct Round;
+
+  // Counts a call as running, if `access` allows it.
+  absl::Status Admit(Holder holder, Access access) const ABSL_LOCKS_EXCLUDED(mu_);
+
+  std::vector<std::shared_ptr<Member>> drives_;
+  const absl::Duration patience_;
+  const uint32_t boot_;
+  ErasureLayout layout_;
+
+  mutable absl::Mutex mu_;
+  std::vector<Standing> standings_ ABSL_GUARDED_BY(mu_);
+  Changes changes_ ABSL_GUARDED_BY(mu_);
+};
+
+}  // namespace embank

@@ -1,0 +1,74 @@
+// Files that survive the loss of any m drives of a set.
+
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/synchronization/mutex.h"
+#include "storage/drive_set.h"
+#include "storage/file_group.h"
+
+namespace embank {
+
+// A file is one piece at its own path on each drive that was in use when it was written. It always
+// has m pieces of parity, so it has fewer of data while drives are left out. Pieces describe
+// themselves, and it does not matter which drive has which.
+//
+// A drive that was away may come back with pieces of what was removed or written again, so a path
+// must never be given other contents. DataLoss: a file has too few pieces left.
+class ErasureSet final : public FileStore {
+ public:
+  explicit ErasureSet(DriveSet& drives) : drives_(drives) {}
+
+  std::string Describe(const std::string& path) const override { return drives_.Describe(path); }
+  absl::StatusOr<std::unique_ptr<FileReader>> Open(const std::string& path) override;
+  absl::Status Put(const std::string& path, absl::string_view contents) override;
+  absl::Status Sync(const std::string& path) override;
+  absl::StatusOr<std::vector<std::string>> List(const std::string& folder) override;
+  absl::Status Remove(const std::string& path) override;
+  // As of the last probe, and as if each drive had a filesystem to itself.
+  absl::StatusOr<uint64_t> FreeBytes() override;
+  absl::Status Upload(const std::string& local_path, const std::string& path) override;
+
+  // How many more of a file's pieces may be lost, going by their headers and sizes. Only drives in
+  // use count, so it may be negative.
+  absl::StatusOr<int> SparePieces(const std::string& path);
+
+  // Reads every byte of a file from the disks, and makes it a suspect if any piece is bad.
+  absl::Status Scrub(const std::string& path, ErasureReader::Pace pace);
+
+  // Rebuilds a file's bad pieces, as far as drives are free to take them, and returns its spare
+  // pieces. It reads every byte of a suspect, or with `thorough` of any file. A piece is replaced
+  // atomically. Cancelled: `pace` said so.
+  absl::StatusOr<int> Mend(const std::string& path, bool thorough, ErasureReader::Pace pace);
+
+  // The files in which reads have met damage since they were last mended, with those pieces.
+  std::map<std::string, std::set<int>> suspects() const ABSL_LOCKS_EXCLUDED(mu_);
+  void Acquit(const std::string& path) ABSL_LOCKS_EXCLUDED(mu_);
+
+  uint64_t rebuilt_pieces() const { return rebuilt_pieces_; }
+
+ private:
+  struct Located;
+
+  absl::StatusOr<Located> Locate(const std::string& path);
+  ErasureReader ReaderOf(const Located& file);
+  // Adds the pieces with a wrong byte to those that `file` lacks.
+  absl::Status FindRot(Located& file, ErasureReader::Pace pace);
+  absl::Status Store(const FileReader& from, const std::string& path);
+  absl::Status WritePieces(const FileReader& from, const ErasureObject& object,
+                           std::vector<FileGroup::Part> parts, ErasureReader::Pace pace);
+  void Suspect(const std::string& path, int piece) ABSL_LOCKS_EXCLUDED(mu_);
+
+  DriveSet& drives_;
+  std::atomic<uint64_t> rebuilt_pieces_ = 0;
+  mutable absl::Mutex mu_;
+  std::map<std::string, std::set<int>> suspects_ ABSL_GUARDED_BY(mu_);
+};
+
+}  // namespace embank

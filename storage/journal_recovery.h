@@ -1,0 +1,50 @@
+// Reads a journal back after a crash, and decides where it ends.
+//
+// A record is acknowledged only once all its k + m pieces are written, so after m losses it still
+// has k, and every record with k intact pieces is kept. The first one with fewer ends the journal.
+// It is dropped, with all after it, only if something other than a loss explains it:
+//
+//   - No frame says that it was synced, and
+//   - the machine has restarted since it was written, so unsynced pieces may be gone or torn; or
+//     a drive's file ends before it, and no later frame shows that it was ever complete.
+//
+// A missing file or a damaged piece explains nothing. Without parity there is no second piece to
+// ask, and any damage that is not known to be synced counts as a torn tail.
+
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "storage/journal_segment.h"
+
+namespace embank {
+
+struct ReplayOptions {
+  // The last record that a snapshot covers. Without one the journal is read from its start.
+  std::optional<uint64_t> snapshot_position;
+  bool accept_lost_tail = false;  // Drops an unsynced tail even if nothing explains its loss.
+};
+
+using Replayer = absl::FunctionRef<absl::Status(absl::string_view record)>;
+
+struct RecoveredJournal {
+  struct Segment {
+    SegmentName name;
+    uint64_t bytes = 0;
+    bool is_anchor = false;  // It starts right after the snapshot.
+  };
+
+  uint64_t position = 0;  // Of the last record.
+  std::vector<Segment> segments;
+};
+
+// Passes each record after the snapshot to `replay`, and removes the segments that have none.
+// DataLoss: the anchor is gone, or a record that may have been acknowledged. No file has changed.
+absl::StatusOr<RecoveredJournal> RecoverJournal(DriveSet& drives, const std::string& folder,
+                                                const ReplayOptions& options, Replayer replay);
+
+}  // namespace embank

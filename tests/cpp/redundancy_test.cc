@@ -1,0 +1,202 @@
+// A store on several drives, as they fail, hang, are swapped and heal.
+
+#include "src/checkpoint/checkpoints.h"
+#include "storage/local_file.h"
+#include "tests/support/status_matchers.h"
+#include "tests/support/tables.h"
+#include "tests/support/test_store.h"
+
+namespace embank {
+namespace {
+
+using absl::StatusCode;
+using testing::AllOf;
+using testing::Each;
+using testing::HasSubstr;
+
+class RedundancyTest : public testing::Test {
+ protected:
+  RedundancyTest() {
+    Must(store_->CreateTable("", Counter("t", 1)));
+    Train();
+    EXPECT_OK(store_->shards()[0]->Snapshot());
+    Train();
+  }
+
+  void Train() {
+    ASSERT_OK(store_.Update(Increment(Range(100))));
+    ++updates_;
+  }
+
+  int LossesSurvived() { return store_->healer().report().losses_survived; }
+
+  // Starts afresh from the drives alone.
+  absl::Status Reopen() {
+    store_.Kill();
+    EXPECT_OK(RemoveLocal(store_.work_folder()));
+    RETURN_IF_ERROR(store_.Open());
+    EXPECT_THAT(Must(store_.Lookup("t", Range(100))), Each(updates_));
+    return absl::OkStatus();
+  }
+
+  void Wipe(std::initializer_list<size_t> drives) {
+    for (const size_t index : drives) store_.drive(index).Become({});
+  }
+
+  std::string RowFile() {
+    for (const auto& [path, bytes] : store_.drive().contents()) {
+      if (path.ends_with(".sst")) return path;
+    }
+    return "";
+  }
+
+  TestStore store_{{.shards = 1}, 1, {4, 2}};
+  int updates_ = 0;
+};
+
+TEST_F(RedundancyTest, AnyTwoDrivesMayGoAndAfterAHealingAnyOtherTwo) {
+  store_.Kill();
+  const auto saved = store_.machine().contents();
+  for (size_t first = 0; first < 6; ++first) {
+    for (size_t second = 0; second < first; ++second) {
+      store_.Kill();
+      store_.machine().Become(saved);
+      Wipe({first, second});
+      ASSERT_OK(Reopen());
+      EXPECT_EQ(LossesSurvived(), 0);
+      ASSERT_OK(store_->healer().Heal(/*thorough=*/false));
+      EXPECT_EQ(LossesSurvived(), 2);
+      Wipe({(first + 1) % 6, (second + 3) % 6});
+      ASSERT_OK(Reopen());
+    }
+  }
+}
+
+TEST_F(RedundancyTest, WithThreeGoneTheyAreNamedAndNothingChanges) {
+  store_.Kill();
+  Wipe({0, 2, 5});
+  const auto before = store_.machine().contents();
+  EXPECT_THAT(store_.Open().ToString(),
+              AllOf(HasSubstr("needs 4 of its 6"), HasSubstr("d0: is empty"),
+                    HasSubstr("d2: is empty"), HasSubstr("d5: is empty")));
+  EXPECT_EQ(store_.machine().contents(), before);
+}
+
+TEST_F(RedundancyTest, ACopyOfADriveIsNoSecondWitness) {
+  store_.Kill();
+  Wipe({0, 1});
+  store_.drive(2).Become(store_.drive(3).contents());
+  EXPECT_THAT(store_.Open(), FailsWith(StatusCode::kFailedPrecondition, "d3: is a copy"));
+}
+
+TEST_F(RedundancyTest, WritesGoOnWithTwoFailingAndStopWithThree) {
+  for (const size_t index : {1, 4}) store_.drive(index).SetFaults({.writes = 1});
+  Train();
+  EXPECT_EQ(LossesSurvived(), 0);
+  store_.drive(2).SetFaults({.writes = 1});
+  EXPECT_THAT(store_.Update(Increment({1000})).ToString(),
+              AllOf(HasSubstr("needs 4"), HasSubstr("d1"), HasSubstr("d2"), HasSubstr("d4")));
+  EXPECT_THAT(Must(store_.Lookup("t", Range(100))), Each(updates_));
+  for (const size_t index : {1, 2, 4}) store_.drive(index).SetFaults({});
+  ASSERT_OK(store_.Heal());
+  EXPECT_EQ(LossesSurvived(), 2);
+  Train();
+  Wipe({0, 3});
+  ASSERT_OK(Reopen());
+}
+
+TEST_F(RedundancyTest, WhatIsWrittenWithoutADriveStillSurvivesTwoLosses) {
+  Must(store_->CreateTable("new", Counter("t", 1)));
+  ASSERT_OK(store_->DropNamespace("default", 0));
+  store_.drive(5).SetFaults({.writes = 1});
+  v1::UpdateRequest request = Increment({7});
+  request.set_namespace_("new");
+  ASSERT_OK(store_->shards()[0]->Snapshot());
+  ASSERT_OK(store_.Update(request));
+  store_.Kill();
+  store_.drive(5).SetFaults({});
+  Wipe({0, 1});
+  ASSERT_OK(store_.Open());
+  EXPECT_EQ(store_->shards()[0]->report().rows, 1);
+}
+
+TEST_F(RedundancyTest, ADriveThatHangsIsLeftOutUntilItsCallHasReturned) {
+  store_.machine().options().patience = absl::Seconds(2);
+  ASSERT_OK(Reopen());
+  store_.drive(3).Hang(true);
+  Train();
+  store_->storage().roll().Probe(/*insist=*/true);
+  EXPECT_THAT(store_->storage().drives().reports()[3].problem,
+              FailsWith(StatusCode::kDeadlineExceeded, "not answered"));
+  Train();
+  store_.drive(3).Hang(false);
+  while (LossesSurvived() < 2) ASSERT_OK(store_.Heal());
+  Wipe({0, 1});
+  ASSERT_OK(Reopen());
+}
+
+TEST_F(RedundancyTest, AReadThatMeetsRotHasItHealed) {
+  const std::string path = RowFile();
+  const auto sound = store_.machine().contents();
+  // A read does not look at parity, so rot there is undone until it hits a piece of data.
+  const auto rot = [&](size_t index) {
+    store_.drive(index).Flip(path, sound[index].at(path).size() - 1);
+  };
+  for (size_t index = 0; LossesSurvived() == 2; ++index) {
+    rot(index);
+    Must(store_->storage().files().Get(path));
+    if (LossesSurvived() == 2) rot(index);
+  }
+  EXPECT_EQ(LossesSurvived(), 1);
+  ASSERT_OK(store_->healer().Heal(/*thorough=*/false));
+  EXPECT_EQ(LossesSurvived(), 2);
+  for (size_t index = 0; index < 6; ++index) {
+    EXPECT_EQ(Must(store_.drive(index).Get(path)), sound[index].at(path));
+  }
+}
+
+TEST_F(RedundancyTest, LiveFilesComeBackFromTheWorkingCopyAndLostCheckpointsAreNamed) {
+  Checkpoints checkpoints;
+  v1::CreateCheckpointRequest request;
+  request.set_name("c");
+  ASSERT_OK(checkpoints.Create(*store_, request, [](const auto&) { return true; }));
+  Wipe({0, 1, 2});
+  EXPECT_THAT(store_.Heal(), FailsWith(StatusCode::kDataLoss, ".snapshot has too few pieces"));
+  EXPECT_EQ(store_->healer().report().lost_files, 1);
+  EXPECT_EQ(LossesSurvived(), 0);
+  v1::CheckpointRequest named;
+  named.set_name("c");
+  Must(checkpoints.Delete(*store_, named));
+  ASSERT_OK(store_.Heal());
+  EXPECT_EQ(LossesSurvived(), 2);
+  Wipe({3, 4});
+  ASSERT_OK(Reopen());
+}
+
+TEST_F(RedundancyTest, ADriveThatMissedADropLosesThoseFilesWhenItIsBack) {
+  store_.drive(2).SetFaults({.writes = 1});
+  ASSERT_OK(store_->DropNamespace("default", 0));
+  store_.drive(2).SetFaults({});
+  EXPECT_EQ(Must(store_.drive(2).List("")).size(), 3);
+  ASSERT_OK(store_.Heal());
+  EXPECT_EQ(Must(store_.drive(2).List("")).size(), 2);
+}
+
+TEST(DriveCatalogTest, FailedCommitsOnADriveThatWasAwayNeverOutrankLaterOnes) {
+  TestMachine machine({2, 1});
+  const auto put = [](Storage& storage, const std::string& value) {
+    return storage.catalog().Commit({.puts = {{"key", value}}}).status();
+  };
+  auto storage = Must(machine.Open());
+  ASSERT_OK(put(*storage, "first"));
+  const auto before = machine.contents();
+  for (int i = 0; i < 10; ++i) ASSERT_OK(put(*storage, "reached one drive"));
+  const FaultyDrive::Contents away = machine.drive(0).contents();
+  machine.Become({{}, before[1], before[2]});
+  ASSERT_OK(put(*Must(machine.Open()), "acknowledged"));
+  machine.drive(0).Become(away);
+  EXPECT_EQ(Must(Must(machine.Open())->catalog().Get("key")).value, "acknowledged");
+}
+
+}  // namespace
+}  // namespace embank
