@@ -126,7 +126,9 @@ void AddCreateTable(CLI::App& parent, Arguments& args) {
   create.add_option("--vocabulary-size", flags.vocabulary_size,
                     "Ids run from 0 to this less one; without it, any int64 is an id");
   create.add_option("--optimizer", flags.optimizer, "The update rule")
-      ->transform(CLI::IsMember({"sgd", "adagrad", "ftrl"}, CLI::ignore_case))
+      ->transform(CLI::IsMember(
+          {"sgd", "adagrad", "ftrl", "adam", "momentum", "adagrad-momentum", "rowwise-adagrad"},
+          CLI::ignore_case))
       ->capture_default_str();
   create.add_option("--initializer", flags.initializer, "The values of new rows")
       ->transform(CLI::IsMember({"zeros", "constant", "uniform", "normal", "truncated-normal"},

@@ -26,9 +26,54 @@ class Settings {
   std::map<std::string, std::vector<float>> left_;
 };
 
-void SetOptimizer(const std::string& kind, Settings& settings, v1::Optimizer& optimizer) {
-  using v1::Adagrad;
+void SetRule(Settings& settings, v1::Adagrad& rule) {
+  settings.Apply("initial-accumulator-value", rule, &v1::Adagrad::set_initial_accumulator_value);
+  settings.Apply("epsilon", rule, &v1::Adagrad::set_epsilon);
+}
+
+void SetRule(Settings& settings, v1::Ftrl& rule) {
   using v1::Ftrl;
+  settings.Apply("initial-accumulator-value", rule, &Ftrl::set_initial_accumulator_value);
+  settings.Apply("learning-rate-power", rule, &Ftrl::set_learning_rate_power);
+  settings.Apply("l1-regularization-strength", rule, &Ftrl::set_l1_regularization_strength);
+  settings.Apply("l2-regularization-strength", rule, &Ftrl::set_l2_regularization_strength);
+  settings.Apply("l2-shrinkage-regularization-strength", rule,
+                 &Ftrl::set_l2_shrinkage_regularization_strength);
+  settings.Apply("beta", rule, &Ftrl::set_beta);
+  settings.Apply("multiply-linear-by-learning-rate", rule,
+                 &Ftrl::set_multiply_linear_by_learning_rate);
+}
+
+void SetRule(Settings& settings, v1::Adam& rule) {
+  settings.Apply("beta-1", rule, &v1::Adam::set_beta_1);
+  settings.Apply("beta-2", rule, &v1::Adam::set_beta_2);
+  settings.Apply("epsilon", rule, &v1::Adam::set_epsilon);
+  settings.Apply("bias-correction", rule, &v1::Adam::set_bias_correction);
+  rule.set_sum_inside_sqrt(settings.Take("no-sum-inside-sqrt").empty());
+}
+
+void SetRule(Settings& settings, v1::Momentum& rule) {
+  settings.Apply("momentum", rule, &v1::Momentum::set_momentum);
+  settings.Apply("use-nesterov", rule, &v1::Momentum::set_use_nesterov);
+}
+
+void SetRule(Settings& settings, v1::AdagradMomentum& rule) {
+  using Rule = v1::AdagradMomentum;
+  settings.Apply("momentum", rule, &Rule::set_momentum);
+  settings.Apply("use-nesterov", rule, &Rule::set_use_nesterov);
+  settings.Apply("exponent", rule, &Rule::set_exponent);
+  settings.Apply("beta2", rule, &Rule::set_beta2);
+  settings.Apply("epsilon", rule, &Rule::set_epsilon);
+  settings.Apply("initial-accumulator-value", rule, &Rule::set_initial_accumulator_value);
+}
+
+void SetRule(Settings& settings, v1::RowwiseAdagrad& rule) {
+  using Rule = v1::RowwiseAdagrad;
+  settings.Apply("initial-accumulator-value", rule, &Rule::set_initial_accumulator_value);
+  settings.Apply("epsilon", rule, &Rule::set_epsilon);
+}
+
+void SetOptimizer(const std::string& kind, Settings& settings, v1::Optimizer& optimizer) {
   using v1::Optimizer;
   settings.Apply("learning-rate", optimizer, &Optimizer::set_learning_rate);
   settings.Apply("clip-weight-min", optimizer, &Optimizer::set_clip_weight_min);
@@ -41,22 +86,12 @@ void SetOptimizer(const std::string& kind, Settings& settings, v1::Optimizer& op
     optimizer.set_clip_gradient_min(bounds.size() == 1 ? -bounds.front() : bounds.front());
     optimizer.set_clip_gradient_max(bounds.back());
   }
-  if (kind == "adagrad") {
-    Adagrad& adagrad = *optimizer.mutable_adagrad();
-    settings.Apply("initial-accumulator-value", adagrad, &Adagrad::set_initial_accumulator_value);
-    settings.Apply("epsilon", adagrad, &Adagrad::set_epsilon);
-  } else if (kind == "ftrl") {
-    Ftrl& ftrl = *optimizer.mutable_ftrl();
-    settings.Apply("initial-accumulator-value", ftrl, &Ftrl::set_initial_accumulator_value);
-    settings.Apply("learning-rate-power", ftrl, &Ftrl::set_learning_rate_power);
-    settings.Apply("l1-regularization-strength", ftrl, &Ftrl::set_l1_regularization_strength);
-    settings.Apply("l2-regularization-strength", ftrl, &Ftrl::set_l2_regularization_strength);
-    settings.Apply("l2-shrinkage-regularization-strength", ftrl,
-                   &Ftrl::set_l2_shrinkage_regularization_strength);
-    settings.Apply("beta", ftrl, &Ftrl::set_beta);
-    settings.Apply("multiply-linear-by-learning-rate", ftrl,
-                   &Ftrl::set_multiply_linear_by_learning_rate);
-  }
+  if (kind == "adagrad") SetRule(settings, *optimizer.mutable_adagrad());
+  if (kind == "ftrl") SetRule(settings, *optimizer.mutable_ftrl());
+  if (kind == "adam") SetRule(settings, *optimizer.mutable_adam());
+  if (kind == "momentum") SetRule(settings, *optimizer.mutable_momentum());
+  if (kind == "adagrad-momentum") SetRule(settings, *optimizer.mutable_adagrad_momentum());
+  if (kind == "rowwise-adagrad") SetRule(settings, *optimizer.mutable_rowwise_adagrad());
 }
 
 void SetInitializer(const std::string& kind, Settings& settings, v1::Initializer& initializer) {
@@ -92,8 +127,17 @@ std::vector<SettingFlag> SettingFlags() {
       {"weight-decay-factor", "Shrink a row by this share at each of its steps"},
       {"multiply-weight-decay-factor-by-learning-rate", "Scale that share by the rate", 0},
       {"no-sum-duplicates", "Take a step for each occurrence of an id", 0},
-      {"initial-accumulator-value", "Adagrad and FTRL (default 0.1)"},
-      {"epsilon", "Adagrad (default 0)"},
+      {"initial-accumulator-value",
+       "Adagrad and FTRL (default 0.1); Adagrad's variants (default 0)"},
+      {"epsilon", "Default: Adagrad 0, Adam 1e-7, AdagradMomentum 1e-10, row-wise Adagrad 1e-8"},
+      {"momentum", "Momentum (default 0.9) and AdagradMomentum (default 0)"},
+      {"use-nesterov", "Momentum and AdagradMomentum: look one step ahead", 0},
+      {"exponent", "AdagradMomentum: which root of the accumulator to divide by (default 2)"},
+      {"beta2", "AdagradMomentum: below 1, the accumulator is a moving average (default 1)"},
+      {"beta-1", "Adam (default 0.9)"},
+      {"beta-2", "Adam (default 0.999)"},
+      {"no-sum-inside-sqrt", "Adam: add epsilon after taking the root", 0},
+      {"bias-correction", "Adam: correct the rate by each update's step, counted from 1", 0},
       {"learning-rate-power", "FTRL (default -0.5)"},
       {"l1-regularization-strength", "FTRL (default 0)"},
       {"l2-regularization-strength", "FTRL (default 0)"},

@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "src/client/batching.h"
 #include "src/client/connection.h"
+#include "src/table/encoding.h"
 #include "src/table/table.h"
 #include "storage/bytes.h"
 #include "storage/status.h"
@@ -16,9 +17,7 @@ namespace {
 
 size_t DimOf(const v1::TableInfo& table) { return table.definition().dim(); }
 
-size_t BytesPerRow(const v1::TableInfo& table, size_t tensors = 1) {
-  return sizeof(int64_t) + tensors * DimOf(table) * sizeof(float);
-}
+size_t BytesPerRow(size_t floats) { return sizeof(int64_t) + floats * sizeof(float); }
 
 v1::TableRef RefOf(const v1::TableInfo& table) {
   v1::TableRef ref;
@@ -47,8 +46,13 @@ absl::StatusOr<Response> Ask(Connection& connection, const std::string& method,
 }
 
 template <typename T>
+std::span<T> RunOf(std::span<T> values, const Piece& piece, size_t per_row = 1) {
+  return values.subspan(piece.first_row * per_row, piece.rows * per_row);
+}
+
+template <typename T>
 std::string BytesOf(std::span<const T> values, const Piece& piece, size_t per_row = 1) {
-  return std::string(AsBytes(values.subspan(piece.first_row * per_row, piece.rows * per_row)));
+  return std::string(AsBytes(RunOf(values, piece, per_row)));
 }
 
 absl::Status CheckLength(const v1::TableInfo& table, absl::string_view what, size_t floats,
@@ -65,6 +69,38 @@ absl::StatusOr<std::shared_ptr<const Table>> CheckerFor(const v1::TableInfo& tab
   return Table::Make(0, definition);
 }
 
+absl::Status LookUp(Connection& connection, std::span<const LookupFeature> features,
+                    std::span<const Piece> pieces) {
+  auto request = connection.NewRequest<v1::LookupRequest>();
+  for (const Piece& piece : pieces) {
+    const LookupFeature& feature = features[piece.feature];
+    v1::LookupRequest::Feature& sent = *request.add_features();
+    *sent.mutable_table() = RefOf(feature.table);
+    sent.set_ids(BytesOf(feature.ids, piece));
+    sent.set_encoding(feature.encoding);
+    sent.mutable_default_value()->Add(feature.default_value.begin(), feature.default_value.end());
+    sent.set_report_found(!feature.found.empty());
+  }
+  ASSIGN_OR_RETURN(const auto response, Ask<v1::LookupResponse>(connection, "Lookup", request));
+  for (int i = 0; std::cmp_less(i, pieces.size()); ++i) {
+    const LookupFeature& feature = features[pieces[i].feature];
+    const size_t dim = DimOf(feature.table);
+    const std::span<bool> found =
+        feature.found.empty() ? feature.found : RunOf(feature.found, pieces[i]);
+    if (i >= response.rows_size() || i >= response.extras_size() ||
+        response.extras(i).found().size() != found.size() ||
+        !DecodeRows(feature.encoding, response.rows(i), response.extras(i), dim,
+                    RunOf(feature.rows, pieces[i], dim))) {
+      return absl::FailedPreconditionError(
+          TableLabel(feature.table.definition().name()) +
+          ": the server's answer does not fit the lookup; upgrade the server");
+    }
+    std::ranges::transform(response.extras(i).found(), found.begin(),
+                           [](char stored) { return stored != 0; });
+  }
+  return absl::OkStatus();
+}
+
 absl::Status SendUpdate(Connection& connection, std::span<const UpdateFeature> features,
                         std::span<const Piece> pieces, std::optional<int64_t> step) {
   auto request = connection.NewRequest<v1::UpdateRequest>();
@@ -74,7 +110,9 @@ absl::Status SendUpdate(Connection& connection, std::span<const UpdateFeature> f
     v1::UpdateRequest::Feature& sent = *request.add_features();
     *sent.mutable_table() = RefOf(feature.table);
     sent.set_ids(BytesOf(feature.ids, piece));
-    sent.set_gradients(BytesOf(feature.gradients, piece, DimOf(feature.table)));
+    sent.set_encoding(feature.encoding);
+    sent.set_gradients(
+        EncodeFloats(feature.encoding, RunOf(feature.gradients, piece, DimOf(feature.table))));
     if (feature.learning_rate) sent.set_learning_rate(*feature.learning_rate);
   }
   return connection.Update(request);
@@ -83,7 +121,7 @@ absl::Status SendUpdate(Connection& connection, std::span<const UpdateFeature> f
 std::vector<std::vector<Piece>> PlanUpdate(std::span<const UpdateFeature> features) {
   std::vector<FeatureSize> sizes;
   for (const UpdateFeature& feature : features) {
-    sizes.push_back({feature.ids.size(), BytesPerRow(feature.table)});
+    sizes.push_back({feature.ids.size(), BytesPerRow(DimOf(feature.table))});
   }
   return PlanMessages(sizes);
 }
@@ -95,13 +133,23 @@ class JoinedFeatures {
   JoinedFeatures(v1::TableInfo table, std::optional<float> learning_rate)
       : table_(std::move(table)), learning_rate_(learning_rate) {}
 
-  absl::Status Add(const UpdateFeature& feature) {
+  absl::Status Add(UpdateFeature feature, std::optional<int64_t> step) {
     ASSIGN_OR_RETURN(const auto checker, CheckerFor(table_));
+    RETURN_IF_ERROR(checker->CheckStep(step));
     RETURN_IF_ERROR(checker->CheckRange(feature.ids));
+    RETURN_IF_ERROR(CheckGradientEncoding(*checker, feature.encoding));
+    std::vector<float> rounded;
+    if (feature.encoding != v1::FLOAT32) {
+      rounded.resize(feature.gradients.size());
+      Widen(feature.encoding,
+            AsNumbers<uint16_t>(EncodeFloats(feature.encoding, feature.gradients)), rounded);
+      feature.gradients = rounded;
+    }
+    encoding_ = ids_.empty() || encoding_ == feature.encoding ? feature.encoding : v1::FLOAT32;
     RETURN_IF_ERROR(checker->CheckValues("the gradients", feature.ids, AsBytes(feature.gradients)));
-    const float fallback = checker->rule().learning_rate;
-    RETURN_IF_ERROR(checker->CheckRate(feature.learning_rate.value_or(fallback),
-                                       learning_rate_.value_or(fallback)));
+    ASSIGN_OR_RETURN(const float rate, checker->RateOf(feature.learning_rate));
+    ASSIGN_OR_RETURN(const float first_rate, checker->RateOf(learning_rate_));
+    RETURN_IF_ERROR(checker->CheckRate(rate, first_rate));
     const size_t dim = checker->dim();
     for (size_t i = 0; i < feature.ids.size(); ++i) {
       const std::span<const float> gradient = feature.gradients.subspan(i * dim, dim);
@@ -113,6 +161,7 @@ class JoinedFeatures {
         gradients_.insert(gradients_.end(), gradient.begin(), gradient.end());
       } else {
         for (size_t k = 0; k < dim; ++k) gradients_[place * dim + k] += gradient[k];
+        encoding_ = v1::FLOAT32;
       }
     }
     return absl::OkStatus();
@@ -121,12 +170,13 @@ class JoinedFeatures {
   UpdateFeature Finish() {
     constexpr float kLargest = std::numeric_limits<float>::max();
     for (float& sum : gradients_) sum = std::clamp(sum, -kLargest, kLargest);
-    return {table_, ids_, gradients_, learning_rate_};
+    return {table_, ids_, gradients_, learning_rate_, encoding_};
   }
 
  private:
   v1::TableInfo table_;
   std::optional<float> learning_rate_;
+  v1::Encoding encoding_ = v1::FLOAT32;  // One that holds all of the gradients exactly.
   absl::flat_hash_map<int64_t, size_t> places_;
   std::vector<int64_t> ids_;
   std::vector<float> gradients_;
@@ -143,7 +193,7 @@ absl::Status SendLargeUpdate(Connection& connection, std::span<const UpdateFeatu
                                                             connection, RefOf(feature.table))));
       by_table.try_emplace(feature.table.uid(), std::move(current), feature.learning_rate);
     }
-    RETURN_IF_ERROR(by_table.at(feature.table.uid()).Add(feature));
+    RETURN_IF_ERROR(by_table.at(feature.table.uid()).Add(feature, step));
   }
   std::vector<UpdateFeature> joined;
   joined.reserve(by_table.size());
@@ -157,22 +207,21 @@ absl::Status SendLargeUpdate(Connection& connection, std::span<const UpdateFeatu
   return absl::OkStatus();
 }
 
-absl::Status CheckLoad(const v1::TableInfo& table, const RowsView& rows,
+absl::Status CheckLoad(const v1::TableInfo& table, const Table& checker, const RowsView& rows,
                        const std::optional<v1::Partition>& partition) {
-  ASSIGN_OR_RETURN(const auto checker, CheckerFor(table));
   std::span<const int64_t> ids = rows.ids;
   std::vector<int64_t> partition_ids;
   if (partition) {
-    if (!ids.empty()) return checker->Invalid("the load has both a partition and ids; give one");
-    ASSIGN_OR_RETURN(const Partition part, checker->PartitionOf(*partition));
+    if (!ids.empty()) return checker.Invalid("the load has both a partition and ids; give one");
+    ASSIGN_OR_RETURN(const Partition part, checker.PartitionOf(*partition));
     RETURN_IF_ERROR(CheckLength(table, "the parameters", rows.parameters.size(), part.rows));
     for (int64_t row = 0; row < part.rows; ++row) partition_ids.push_back(part.IdAt(row));
     ids = partition_ids;
   }
-  RETURN_IF_ERROR(checker->CheckRange(ids));
-  RETURN_IF_ERROR(checker->CheckValues("the parameters", ids, AsBytes(rows.parameters)));
+  RETURN_IF_ERROR(checker.CheckRange(ids));
+  RETURN_IF_ERROR(checker.CheckValues("the parameters", ids, AsBytes(rows.parameters)));
   for (const auto& [name, values] : rows.slots) {
-    RETURN_IF_ERROR(checker->CheckSlot(name, ids, AsBytes(values)).status());
+    RETURN_IF_ERROR(checker.CheckSlot(name, ids, AsBytes(values)).status());
   }
   return absl::OkStatus();
 }
@@ -261,23 +310,15 @@ absl::Status Client::Lookup(std::span<const LookupFeature> features) const {
   for (const LookupFeature& feature : features) {
     RETURN_IF_ERROR(
         CheckLength(feature.table, "the rows", feature.rows.size(), feature.ids.size()));
-    sizes.push_back({feature.ids.size(), BytesPerRow(feature.table)});
+    if (!feature.found.empty() && feature.found.size() != feature.ids.size()) {
+      return absl::InvalidArgumentError(absl::StrFormat(
+          "%s: `found` has %d places for %d ids; pass one for each, or none",
+          TableLabel(feature.table.definition().name()), feature.found.size(), feature.ids.size()));
+    }
+    sizes.push_back({feature.ids.size(), BytesPerRow(DimOf(feature.table))});
   }
   for (const std::vector<Piece>& pieces : PlanMessages(sizes)) {
-    auto request = connection_->NewRequest<v1::LookupRequest>();
-    for (const Piece& piece : pieces) {
-      v1::LookupRequest::Feature& sent = *request.add_features();
-      *sent.mutable_table() = RefOf(features[piece.feature].table);
-      sent.set_ids(BytesOf(features[piece.feature].ids, piece));
-    }
-    ASSIGN_OR_RETURN(const auto response, Ask<v1::LookupResponse>(*connection_, "Lookup", request));
-    for (int i = 0; std::cmp_less(i, pieces.size()); ++i) {
-      const LookupFeature& feature = features[pieces[i].feature];
-      const auto rows =
-          i < response.rows_size() ? AsNumbers<float>(response.rows(i)) : std::span<const float>();
-      RETURN_IF_ERROR(CheckLength(feature.table, "the server's rows", rows.size(), pieces[i].rows));
-      std::ranges::copy(rows, feature.rows.data() + pieces[i].first_row * DimOf(feature.table));
-    }
+    RETURN_IF_ERROR(LookUp(*connection_, features, pieces));
   }
   return absl::OkStatus();
 }
@@ -295,20 +336,21 @@ absl::Status Client::Update(std::span<const UpdateFeature> features,
 
 absl::Status Client::Load(const v1::TableInfo& table, const RowsView& rows,
                           const std::optional<v1::Partition>& partition) const {
-  RETURN_IF_ERROR(CheckLoad(table, rows, partition));
+  ASSIGN_OR_RETURN(const auto checker, CheckerFor(table));
+  RETURN_IF_ERROR(CheckLoad(table, *checker, rows, partition));
   const size_t dim = DimOf(table);
   const size_t count = rows.parameters.size() / dim;
   auto header = About<v1::LoadRequest::Header>(*connection_, RefOf(table));
   header.set_rows(static_cast<int64_t>(count));
   if (partition) *header.mutable_partition() = *partition;
   // Sized by what the server makes of a row, which has every slot.
-  const auto messages = PlanMessages({{{count, BytesPerRow(table, 1 + table.slots_size())}}});
+  const auto messages = PlanMessages({{{count, BytesPerRow(checker->floats_per_row())}}});
   return connection_->Load(header, messages.size(), [&](size_t index, v1::Rows& sent) {
     const Piece& piece = messages[index].front();
     if (!partition) sent.set_ids(BytesOf(rows.ids, piece));
     sent.set_parameters(BytesOf(rows.parameters, piece, dim));
     for (const auto& [name, values] : rows.slots) {
-      (*sent.mutable_slots())[name] = BytesOf(values, piece, dim);
+      (*sent.mutable_slots())[name] = BytesOf(values, piece, checker->slot_dim());
     }
   });
 }

@@ -36,6 +36,12 @@ struct LookupFeature {
   const v1::TableInfo& table;
   std::span<const int64_t> ids;
   std::span<float> rows;
+  // One value, or dim of them, for ids without a stored row. Empty: they get their initial values.
+  std::span<const float> default_value;
+  // If given, receives for each id whether it has a stored row.
+  std::span<bool> found;
+  // How the rows travel, and so what they are rounded to.
+  v1::Encoding encoding = v1::FLOAT32;
 };
 
 // Gradients for one table: dim floats for each id.
@@ -43,10 +49,13 @@ struct UpdateFeature {
   const v1::TableInfo& table;
   std::span<const int64_t> ids;
   std::span<const float> gradients;
-  std::optional<float> learning_rate;  // For this call only.
+  std::optional<float> learning_rate;  // For this call only. A table with a tag needs it.
+  v1::Encoding encoding =
+      v1::FLOAT32;  // How the gradients travel, and so what they are rounded to.
 };
 
 // Rows with their optimizer state: dim floats for each row, in the parameters and in each slot.
+// The accumulators of row-wise Adagrad are one float for each row.
 struct RowsView {
   std::span<const int64_t> ids;
   std::span<const float> parameters;

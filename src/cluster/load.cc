@@ -22,20 +22,25 @@ absl::StatusOr<Load> Load::Begin(const Store& store, const v1::LoadRequest::Head
     const v1::Partition& named = header.partition();
     ASSIGN_OR_RETURN(const Partition partition, entry->table->PartitionOf(named));
     load.partition_ = partition;
-    load.description_ = absl::StrFormat("shard %d of %d (%s)", named.shard_id(), named.num_shards(),
-                                        named.layout() == v1::Partition::MOD ? "mod" : "div");
+    load.description_ =
+        absl::StrFormat("shard %d of %d (%s)", named.shard_id(), named.num_shards(),
+                        entry->table->LayoutOf(named) == Layout::kMod ? "mod" : "div");
     if (header.rows() != partition.rows) {
       return entry->table->Invalid(absl::StrFormat(
           "%s has %d rows, but the load has %d; check num_shards and shard_id, or give ids",
           load.description_, partition.rows, header.rows()));
     }
   }
+  if (header.has_columns()) {
+    ASSIGN_OR_RETURN(const Columns columns, entry->table->ColumnsOf(header.columns()));
+    if (columns.count < entry->table->dim()) load.columns_ = columns;
+  }
   ASSIGN_OR_RETURN(load.next_request_, store.CheckWriter(header.writer()));
   return load;
 }
 
 uint64_t Load::MemoryBytesFor(const v1::Rows& rows) const {
-  const size_t count = rows.parameters().size() / sizeof(float) / table_->dim();
+  const size_t count = rows.parameters().size() / sizeof(float) / dim();
   return rows.ByteSizeLong() + count * table_->floats_per_row() * sizeof(float) +
          WorkingBytes(*space_, *table_, count);
 }
@@ -45,8 +50,7 @@ absl::StatusOr<std::vector<int64_t>> Load::IdsOf(const v1::Rows& rows) const {
   if (partition_ && !given.empty()) {
     return table_->Invalid("the load has both a partition and ids; give one of them");
   }
-  const size_t count =
-      partition_ ? rows.parameters().size() / sizeof(float) / table_->dim() : given.size();
+  const size_t count = partition_ ? rows.parameters().size() / sizeof(float) / dim() : given.size();
   RETURN_IF_ERROR(CheckIdCount(count));
   if (std::cmp_greater(rows_added_ + count, rows_expected_)) {
     return table_->Invalid(absl::StrFormat(
@@ -63,10 +67,10 @@ absl::StatusOr<std::vector<int64_t>> Load::IdsOf(const v1::Rows& rows) const {
 absl::StatusOr<std::vector<const float*>> Load::ValuesOf(const v1::Rows& rows,
                                                          std::span<const int64_t> ids) const {
   std::vector<const float*> values(1 + table_->rule().slots().size());
-  RETURN_IF_ERROR(table_->CheckValues("the parameters", ids, rows.parameters()));
+  RETURN_IF_ERROR(table_->CheckValues("the parameters", ids, rows.parameters(), columns_));
   values[0] = AsNumbers<float>(rows.parameters()).data();
   for (const auto& [name, bytes] : rows.slots()) {
-    ASSIGN_OR_RETURN(const size_t slot, table_->CheckSlot(name, ids, bytes));
+    ASSIGN_OR_RETURN(const size_t slot, table_->CheckSlot(name, ids, bytes, columns_));
     values[1 + slot] = AsNumbers<float>(bytes).data();
   }
   return values;
@@ -81,19 +85,23 @@ absl::Status Load::Add(const v1::Rows& rows) {
 
   const StandardArithmetic arithmetic;
   const OptimizerRule& rule = table_->rule();
-  const size_t dim = table_->dim();
+  const size_t dim = this->dim();
+  const size_t slot_dim = rule.SlotDim(dim);
   const bool derive_linears = rule.kind == OptimizerRule::Kind::kFtrl && values.back() == nullptr;
-  changes.StartPart({.table = table_, .is_load = true}, {{ids}});
-  std::vector<float> row(table_->floats_per_row());
+  changes.StartPart({.table = table_, .is_load = true, .columns = columns_}, {{ids}});
+  std::vector<float> row(rule.FloatsPerRow(dim));
   InitializeSlots(rule, dim, row.data());
   for (size_t i = 0; i < ids.size(); ++i) {
-    for (size_t k = 0; k < values.size(); ++k) {
-      if (values[k] != nullptr) std::copy_n(values[k] + i * dim, dim, &row[k * dim]);
+    std::copy_n(values[0] + i * dim, dim, row.data());
+    for (size_t slot = 0; slot < rule.slots().size(); ++slot) {
+      if (const float* given = values[1 + slot]) {
+        std::copy_n(given + i * slot_dim, slot_dim, &row[dim + slot * slot_dim]);
+      }
     }
     if (derive_linears) {
       DeriveLinears(rule, dim, row.data());
       RETURN_IF_ERROR(table_->CheckValues("the linears derived from the parameters", {{ids[i]}},
-                                          AsBytes(std::span(row).last(dim))));
+                                          AsBytes(std::span(row).last(dim)), columns_));
     }
     Change::Part& part = changes.PartFor(ids[i]);
     part.ids.push_back(ids[i]);
@@ -108,6 +116,10 @@ absl::Status Load::Add(const v1::Rows& rows) {
 
 absl::Status Load::MarkPartial(int64_t first_id) {
   if (!partition_) description_ = absl::StrFormat("%d rows from id %d", rows_expected_, first_id);
+  if (columns_) {
+    absl::StrAppendFormat(&description_, ", columns %d to %d", columns_->first,
+                          columns_->first + columns_->count - 1);
+  }
   RETURN_IF_ERROR(space_->EditTable(ref_, [&](stored::TableRecord& record) {
     if (std::ranges::count(record.partial_loads(), description_) > 0) return absl::OkStatus();
     if (std::cmp_greater_equal(record.partial_loads_size(), kMaxPartialLoadsPerTable)) {
@@ -130,7 +142,7 @@ absl::Status Load::Finish() {
   if (!marked_) return absl::OkStatus();
   // A loss of power must not keep the word that the load is whole and take some of its rows.
   for (const auto& shard : space_->shards()) RETURN_IF_ERROR(shard->Sync());
-  const bool whole_table = partition_ && partition_->rows == table_->vocabulary_size();
+  const bool whole_table = !columns_ && partition_ && partition_->rows == table_->vocabulary_size();
   return space_->EditTable(ref_, [&](stored::TableRecord& record) {
     auto& partial = *record.mutable_partial_loads();
     partial.erase(

@@ -38,13 +38,16 @@ class Load {
   absl::StatusOr<std::vector<const float*>> ValuesOf(const v1::Rows& rows,
                                                      std::span<const int64_t> ids) const;
   absl::Status MarkPartial(int64_t first_id);
+  // The weights that the load has of each row.
+  size_t dim() const { return columns_ ? columns_->count : table_->dim(); }
 
   const Store* store_;
   std::shared_ptr<Namespace> space_;
   std::shared_ptr<const Table> table_;
   v1::TableRef ref_;
   std::optional<Partition> partition_;
-  std::string description_;  // How the catalog lists the load.
+  std::optional<Columns> columns_;  // Unset if the load has them all.
+  std::string description_;         // How the catalog lists the load.
   RequestId next_request_;
   int64_t rows_expected_ = 0;
   int64_t rows_added_ = 0;

@@ -25,7 +25,12 @@ class Lookup {
   struct Feature {
     std::shared_ptr<const Table> table;
     std::span<const int64_t> ids;
+    const v1::LookupRequest::Feature* asked;
   };
+
+  // Fills `rows` with the values that the caller is to see, and `extras` with what was found.
+  absl::Status Read(const Feature& feature, std::span<float> rows,
+                    v1::LookupResponse::Extras& extras) const;
 
   std::shared_ptr<Namespace> space_;
   std::vector<Feature> features_;

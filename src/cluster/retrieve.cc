@@ -88,13 +88,16 @@ absl::Status Retrieve::Next(v1::Rows& rows) {
   std::vector<float> whole_rows(ids.size() * floats);
   RETURN_IF_ERROR(ReadRows(*space_, *table_, RowRead::Kind::kBulk, ids, whole_rows));
   rows.set_ids(std::string(AsBytes(ids)));
-  for (size_t k = 0; k < floats / dim; ++k) {
-    std::string& bytes = k == 0 ? *rows.mutable_parameters()
-                                : (*rows.mutable_slots())[table_->rule().slots()[k - 1]];
-    const std::span<float> out = ResizeToNumbers<float>(bytes, ids.size() * dim);
+  const auto gather = [&](size_t first, size_t count, std::string& bytes) {
+    const std::span<float> out = ResizeToNumbers<float>(bytes, ids.size() * count);
     for (size_t i = 0; i < ids.size(); ++i) {
-      std::copy_n(&whole_rows[i * floats + k * dim], dim, &out[i * dim]);
+      std::copy_n(&whole_rows[i * floats + first], count, &out[i * count]);
     }
+  };
+  gather(0, dim, *rows.mutable_parameters());
+  for (size_t first = dim; const char* slot : table_->rule().slots()) {
+    gather(first, table_->slot_dim(), (*rows.mutable_slots())[slot]);
+    first += table_->slot_dim();
   }
   return absl::OkStatus();
 }

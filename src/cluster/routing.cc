@@ -44,7 +44,9 @@ absl::Status CheckFeatureCount(size_t features) {
 }
 
 absl::Status ReadRows(const Namespace& space, const Table& table, RowRead::Kind kind,
-                      std::span<const int64_t> ids, std::span<float> out) {
+                      std::span<const int64_t> ids, std::span<float> out,
+                      std::span<uint8_t> found) {
+  std::ranges::fill(found, 1);
   // A counting sort by shard.
   const auto shards = static_cast<uint32_t>(space.shards().size());
   std::vector<uint32_t> owners(ids.size());
@@ -61,9 +63,9 @@ absl::Status ReadRows(const Namespace& space, const Table& table, RowRead::Kind 
   for (uint32_t owner = 0; owner < shards; ++owner) {
     const size_t count = starts[owner + 1] - starts[owner];
     if (count == 0) continue;
-    RETURN_IF_ERROR(
-        space.shards()[owner]->Read(table, {kind, std::span(sorted).subspan(starts[owner], count),
-                                            std::span(places).subspan(starts[owner], count), out}));
+    RETURN_IF_ERROR(space.shards()[owner]->Read(
+        table, {kind, std::span(sorted).subspan(starts[owner], count),
+                std::span(places).subspan(starts[owner], count), out, found}));
   }
   // A shard that has just dropped the table answers with initial values.
   const std::shared_ptr<const TableSet> tables = space.tables();

@@ -19,9 +19,11 @@ uint64_t WorkingBytes(const Namespace& space, const Table& table, size_t ids);
 absl::Status CheckIdCount(size_t ids);
 absl::Status CheckFeatureCount(size_t features);
 
-// Fills `out` with one row for each id, in order.
+// Fills `out` with one row for each id, in order. Unless `found` is empty, it gets a 1 for each id
+// that has a stored row, and a 0 for the others.
 absl::Status ReadRows(const Namespace& space, const Table& table, RowRead::Kind kind,
-                      std::span<const int64_t> ids, std::span<float> out);
+                      std::span<const int64_t> ids, std::span<float> out,
+                      std::span<uint8_t> found = {});
 
 // One call's changes: one for each shard of a namespace.
 class ChangeSet {

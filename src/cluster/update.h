@@ -32,12 +32,12 @@ class Update {
     std::shared_ptr<const Table> table;
     float learning_rate = 0;
     std::vector<std::span<const int64_t>> ids;
-    std::vector<const float*> gradients;
+    std::vector<const v1::UpdateRequest::Feature*> features;
   };
 
   absl::Status Add(const std::shared_ptr<const Table>& table,
-                   const v1::UpdateRequest::Feature& feature);
-  static void Route(const Group& group, ChangeSet& changes);
+                   const v1::UpdateRequest::Feature& feature, std::span<const float> rates_by_tag);
+  static absl::Status Route(const Group& group, ChangeSet& changes);
 
   std::shared_ptr<Namespace> space_;
   RequestId request_;

@@ -42,6 +42,10 @@ EncodedChange::EncodedChange(const Change& change,
     described.set_table(part.table->number());
     if (needs_definition(*part.table)) described.set_definition(part.table->definition());
     described.set_is_load(part.is_load);
+    if (part.columns) {
+      described.set_first_column(part.columns->first);
+      described.set_columns(part.columns->count);
+    }
     described.set_rows(part.ids.size());
     described.set_floats_per_row(part.floats_per_id());
     described.set_learning_rate(part.learning_rate);
@@ -68,8 +72,14 @@ absl::StatusOr<Change> DecodeChange(absl::string_view record, TableResolver reso
                      Take(record, rows * described.floats_per_row() * sizeof(float)));
     ASSIGN_OR_RETURN(auto table, resolve(described.table(), described.definition()));
     if (!table) continue;
+    std::optional<Columns> columns;
+    if (described.columns() > 0) {
+      columns = {described.first_column(), described.columns()};
+      if (columns->first + columns->count > table->dim()) return Malformed();
+    }
     change.parts.push_back({.table = std::move(table),
                             .is_load = described.is_load(),
+                            .columns = columns,
                             .learning_rate = described.learning_rate(),
                             .ids = CopyNumbers<int64_t>(ids),
                             .values = CopyNumbers<float>(values)});

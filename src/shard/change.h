@@ -25,13 +25,17 @@ struct Change {
   struct Part {
     std::shared_ptr<const Table> table;
     bool is_load = false;
+    std::optional<Columns> columns;  // Set in a load that leaves the other columns as they are.
     float learning_rate = 0;
     // An id that repeats takes a step, or is loaded, each time.
     std::vector<int64_t> ids;
     // For each id: its gradients, or in a load its weights and slots.
     std::vector<float> values;
 
-    size_t floats_per_id() const { return is_load ? table->floats_per_row() : table->dim(); }
+    size_t floats_per_id() const {
+      if (!is_load) return table->dim();
+      return table->rule().FloatsPerRow(columns ? columns->count : table->dim());
+    }
   };
 
   RequestId request;

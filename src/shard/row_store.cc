@@ -95,7 +95,10 @@ absl::Status RowStore::Read(const Table& table, const RowRead& read) {
                 floats * sizeof(float));
   }
   const StandardArithmetic arithmetic;
-  for (const uint32_t i : fetched.absent) table.Initialize(read.ids[i], out(i));
+  for (const uint32_t i : fetched.absent) {
+    table.Initialize(read.ids[i], out(i));
+    if (!read.found.empty()) read.found[read.places[i]] = 0;
+  }
 
   if (lookup && !fetched.found.empty() && budget_.TryMakeRoom()) {
     const absl::MutexLock lock(&mu_);

@@ -32,6 +32,7 @@ struct RowRead {
   std::span<const int64_t> ids;
   std::span<const uint32_t> places;  // For each id, its row in `out`.
   std::span<float> out;
+  std::span<uint8_t> found;  // Optional, and in the order of `out`. Zeroed for an id with no row.
 };
 
 // The newest value of a row is in the cache if the row is there, and in RocksDB otherwise: a

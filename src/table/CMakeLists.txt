@@ -1,5 +1,5 @@
 add_library(embank_table STATIC
-  definition.cc initializer.cc optimizer.cc partition.cc quantization.cc table.cc)
+  definition.cc encoding.cc initializer.cc optimizer.cc partition.cc quantization.cc table.cc)
 target_include_directories(embank_table SYSTEM PRIVATE ${RANDOM123_INCLUDE_DIR})
 target_link_libraries(embank_table
   PUBLIC embank_base embank_messages

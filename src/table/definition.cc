@@ -14,6 +14,8 @@
 namespace embank {
 namespace {
 
+using Kind = OptimizerRule::Kind;
+
 constexpr float kDefaultAccumulator = 0.1F;
 // Keeps the sums and products that an initializer forms finite.
 constexpr float kLargestInitialValue = 1e30F;
@@ -28,6 +30,9 @@ absl::Status NotNegative(absl::string_view setting, float value) {
                  "a finite number that is zero or more");
 }
 
+// Above zero and finite, as its reciprocal then is too.
+bool IsPositive(float value) { return value > 0 && std::isnormal(value); }
+
 absl::Status CheckBounds(absl::string_view what, float low, float high) {
   if (low <= high && low < OptimizerRule::kUnbounded && high > -OptimizerRule::kUnbounded) {
     return absl::OkStatus();
@@ -36,24 +41,66 @@ absl::Status CheckBounds(absl::string_view what, float low, float high) {
       "%s runs from %g to %g; use numbers with the lower bound first", what, low, high));
 }
 
+// What each kind of optimizer is with nothing given. Only fields with presence have a default.
+v1::Optimizer DefaultsOf(v1::Optimizer::KindCase kind) {
+  v1::Optimizer defaults;
+  defaults.set_learning_rate(0.001F);
+  defaults.set_sum_duplicates(true);
+  switch (kind) {
+    case v1::Optimizer::KIND_NOT_SET:
+    case v1::Optimizer::kSgd:
+      defaults.mutable_sgd();
+      defaults.set_learning_rate(0.01F);
+      break;
+    case v1::Optimizer::kAdagrad:
+      defaults.mutable_adagrad()->set_initial_accumulator_value(kDefaultAccumulator);
+      break;
+    case v1::Optimizer::kFtrl:
+      defaults.mutable_ftrl()->set_initial_accumulator_value(kDefaultAccumulator);
+      defaults.mutable_ftrl()->set_learning_rate_power(-0.5F);
+      break;
+    case v1::Optimizer::kAdam:
+      defaults.mutable_adam()->set_beta_1(0.9F);
+      defaults.mutable_adam()->set_beta_2(0.999F);
+      defaults.mutable_adam()->set_epsilon(1e-7F);
+      defaults.mutable_adam()->set_sum_inside_sqrt(true);
+      break;
+    case v1::Optimizer::kMomentum:
+      defaults.mutable_momentum()->set_momentum(0.9F);
+      break;
+    case v1::Optimizer::kAdagradMomentum:
+      defaults.mutable_adagrad_momentum()->set_exponent(2);
+      defaults.mutable_adagrad_momentum()->set_beta2(1);
+      defaults.mutable_adagrad_momentum()->set_epsilon(1e-10F);
+      break;
+    case v1::Optimizer::kRowwiseAdagrad:
+      defaults.mutable_rowwise_adagrad()->set_epsilon(1e-8F);
+      break;
+  }
+  return defaults;
+}
+
+absl::Status CheckAverages(const OptimizerRule& rule) {
+  if (rule.kind == Kind::kAdam) {
+    const auto below_one = [](absl::string_view setting, float value) {
+      return Require(value >= 0 && value < 1, setting, value, "at least 0 and less than 1");
+    };
+    RETURN_IF_ERROR(below_one("beta_1", rule.momentum));
+    return below_one("beta_2", rule.beta2);
+  }
+  RETURN_IF_ERROR(NotNegative("momentum", rule.momentum));
+  return Require(rule.beta2 >= 0 && rule.beta2 <= 1, "beta2", rule.beta2, "a number from 0 to 1");
+}
+
 absl::Status CompleteOptimizer(v1::Optimizer& optimizer) {
-  if (optimizer.kind_case() == v1::Optimizer::KIND_NOT_SET) optimizer.mutable_sgd();
-  if (!optimizer.has_learning_rate()) {
-    optimizer.set_learning_rate(optimizer.has_sgd() ? 0.01F : 0.001F);
-  }
-  if (!optimizer.has_sum_duplicates()) optimizer.set_sum_duplicates(true);
-  if (optimizer.has_adagrad() && !optimizer.adagrad().has_initial_accumulator_value()) {
-    optimizer.mutable_adagrad()->set_initial_accumulator_value(kDefaultAccumulator);
-  }
-  if (optimizer.has_ftrl()) {
-    v1::Ftrl& ftrl = *optimizer.mutable_ftrl();
-    if (!ftrl.has_initial_accumulator_value())
-      ftrl.set_initial_accumulator_value(kDefaultAccumulator);
-    if (!ftrl.has_learning_rate_power()) ftrl.set_learning_rate_power(-0.5F);
-  }
+  v1::Optimizer completed = DefaultsOf(optimizer.kind_case());
+  completed.MergeFrom(optimizer);
+  optimizer = std::move(completed);
 
   const OptimizerRule rule = RuleOf(optimizer);
   RETURN_IF_ERROR(CheckLearningRate(rule, rule.learning_rate));
+  RETURN_IF_ERROR(
+      NotNegative("learning_rate_tag", static_cast<float>(optimizer.learning_rate_tag())));
   RETURN_IF_ERROR(
       CheckBounds("gradient clipping (clipvalue)", rule.gradient_min, rule.gradient_max));
   RETURN_IF_ERROR(CheckBounds("weight clipping (clip_weight_min, clip_weight_max)", rule.weight_min,
@@ -61,12 +108,26 @@ absl::Status CompleteOptimizer(v1::Optimizer& optimizer) {
   RETURN_IF_ERROR(NotNegative("weight_decay_factor", rule.weight_decay));
   RETURN_IF_ERROR(NotNegative("initial_accumulator_value", rule.initial_accumulator));
   RETURN_IF_ERROR(NotNegative("epsilon", rule.epsilon));
+  RETURN_IF_ERROR(CheckAverages(rule));
+  RETURN_IF_ERROR(
+      Require(IsPositive(rule.exponent), "exponent", rule.exponent, "a finite number above zero"));
   RETURN_IF_ERROR(NotNegative("l1_regularization_strength", rule.l1));
   RETURN_IF_ERROR(NotNegative("l2_regularization_strength", rule.l2));
   RETURN_IF_ERROR(NotNegative("l2_shrinkage_regularization_strength", rule.l2_shrinkage));
   RETURN_IF_ERROR(NotNegative("beta", rule.beta));
   return Require(std::isfinite(rule.rate_power) && rule.rate_power <= 0, "learning_rate_power",
                  rule.rate_power, "a finite number that is zero or less");
+}
+
+absl::Status CheckGrid(const std::optional<Grid>& grid) {
+  if (!grid) return absl::OkStatus();
+  RETURN_IF_ERROR(Require(grid->buckets >= 2, "the simulated quantization's num_buckets",
+                          static_cast<float>(grid->buckets), "2 or more"));
+  if (IsPositive(grid->spacing())) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "the simulated quantization runs from %g to %g; use two different finite bounds, the lower "
+      "one first",
+      grid->lower, grid->upper));
 }
 
 absl::Status CompleteInitializer(v1::TableDefinition& definition) {
@@ -115,7 +176,41 @@ absl::Status CheckShape(const v1::TableDefinition& definition) {
         "vocabulary_size is %d; use 1 or more, or leave it out to allow every int64 id",
         definition.vocabulary_size()));
   }
+  if (definition.mod_sharding() && !definition.has_vocabulary_size()) {
+    return absl::InvalidArgumentError(
+        "the mod layout deals out a fixed vocabulary; give a vocabulary_size, or no layout");
+  }
   return absl::OkStatus();
+}
+
+void SetRule(const v1::Ftrl& ftrl, OptimizerRule& rule) {
+  rule.kind = Kind::kFtrl;
+  rule.initial_accumulator = ftrl.initial_accumulator_value();
+  rule.rate_power = ftrl.learning_rate_power();
+  rule.l1 = ftrl.l1_regularization_strength();
+  rule.l2 = ftrl.l2_regularization_strength();
+  rule.beta = ftrl.beta();
+  rule.l2_shrinkage = ftrl.l2_shrinkage_regularization_strength();
+  rule.linear_times_rate = ftrl.multiply_linear_by_learning_rate();
+}
+
+void SetRule(const v1::Adam& adam, OptimizerRule& rule) {
+  rule.kind = Kind::kAdam;
+  rule.momentum = adam.beta_1();
+  rule.beta2 = adam.beta_2();
+  rule.epsilon = adam.epsilon();
+  rule.sum_inside_sqrt = adam.sum_inside_sqrt();
+  rule.bias_correction = adam.bias_correction();
+}
+
+void SetRule(const v1::AdagradMomentum& given, OptimizerRule& rule) {
+  rule.kind = Kind::kAdagradMomentum;
+  rule.momentum = given.momentum();
+  rule.nesterov = given.use_nesterov();
+  rule.exponent = given.exponent();
+  rule.beta2 = given.beta2();
+  rule.epsilon = given.epsilon();
+  rule.initial_accumulator = given.initial_accumulator_value();
 }
 
 }  // namespace
@@ -130,6 +225,7 @@ absl::Status CompleteDefinition(v1::TableDefinition& definition) {
   }
   RETURN_IF_ERROR(CheckShape(definition));
   RETURN_IF_ERROR(CompleteOptimizer(*definition.mutable_optimizer()));
+  RETURN_IF_ERROR(CheckGrid(GridOf(definition)));
   return CompleteInitializer(definition);
 }
 
@@ -147,22 +243,43 @@ OptimizerRule RuleOf(const v1::Optimizer& optimizer) {
   if (optimizer.has_clip_weight_max()) rule.weight_max = optimizer.clip_weight_max();
   rule.weight_decay = optimizer.weight_decay_factor();
   rule.decay_times_rate = optimizer.multiply_weight_decay_factor_by_learning_rate();
-  if (optimizer.has_adagrad()) {
-    rule.kind = OptimizerRule::Kind::kAdagrad;
-    rule.initial_accumulator = optimizer.adagrad().initial_accumulator_value();
-    rule.epsilon = optimizer.adagrad().epsilon();
-  } else if (optimizer.has_ftrl()) {
-    const v1::Ftrl& ftrl = optimizer.ftrl();
-    rule.kind = OptimizerRule::Kind::kFtrl;
-    rule.initial_accumulator = ftrl.initial_accumulator_value();
-    rule.rate_power = ftrl.learning_rate_power();
-    rule.l1 = ftrl.l1_regularization_strength();
-    rule.l2 = ftrl.l2_regularization_strength();
-    rule.beta = ftrl.beta();
-    rule.l2_shrinkage = ftrl.l2_shrinkage_regularization_strength();
-    rule.linear_times_rate = ftrl.multiply_linear_by_learning_rate();
+  if (optimizer.has_learning_rate_tag()) rule.learning_rate_tag = optimizer.learning_rate_tag();
+  switch (optimizer.kind_case()) {
+    case v1::Optimizer::KIND_NOT_SET:
+    case v1::Optimizer::kSgd:
+      break;
+    case v1::Optimizer::kAdagrad:
+      rule.kind = Kind::kAdagrad;
+      rule.initial_accumulator = optimizer.adagrad().initial_accumulator_value();
+      rule.epsilon = optimizer.adagrad().epsilon();
+      break;
+    case v1::Optimizer::kFtrl:
+      SetRule(optimizer.ftrl(), rule);
+      break;
+    case v1::Optimizer::kAdam:
+      SetRule(optimizer.adam(), rule);
+      break;
+    case v1::Optimizer::kMomentum:
+      rule.kind = Kind::kMomentum;
+      rule.momentum = optimizer.momentum().momentum();
+      rule.nesterov = optimizer.momentum().use_nesterov();
+      break;
+    case v1::Optimizer::kAdagradMomentum:
+      SetRule(optimizer.adagrad_momentum(), rule);
+      break;
+    case v1::Optimizer::kRowwiseAdagrad:
+      rule.kind = Kind::kRowwiseAdagrad;
+      rule.initial_accumulator = optimizer.rowwise_adagrad().initial_accumulator_value();
+      rule.epsilon = optimizer.rowwise_adagrad().epsilon();
+      break;
   }
   return rule;
+}
+
+std::optional<Grid> GridOf(const v1::TableDefinition& definition) {
+  if (!definition.has_simulated_quantization()) return std::nullopt;
+  const v1::SimulatedQuantization& given = definition.simulated_quantization();
+  return Grid{given.lower(), given.upper(), given.num_buckets()};
 }
 
 Initializer InitializerOf(const v1::TableDefinition& definition) {
@@ -179,7 +296,7 @@ Initializer InitializerOf(const v1::TableDefinition& definition) {
 
 absl::Status CheckLearningRate(const OptimizerRule& rule, float rate) {
   RETURN_IF_ERROR(NotNegative("learning_rate", rate));
-  const bool divides = rule.kind == OptimizerRule::Kind::kFtrl && !rule.linear_times_rate;
+  const bool divides = rule.kind == Kind::kFtrl && !rule.linear_times_rate;
   return Require(rate > 0 || !divides, "learning_rate", rate,
                  "a positive rate, since FTRL divides by it, or multiply_linear_by_learning_rate");
 }

@@ -5,6 +5,7 @@
 #include "absl/status/statusor.h"
 #include "src/table/initializer.h"
 #include "src/table/optimizer.h"
+#include "src/table/quantization.h"
 
 namespace embank {
 namespace v1 {
@@ -19,6 +20,7 @@ absl::Status CompleteDefinition(v1::TableDefinition& definition);
 // These take parts of a completed definition.
 OptimizerRule RuleOf(const v1::Optimizer& optimizer);
 Initializer InitializerOf(const v1::TableDefinition& definition);
+std::optional<Grid> GridOf(const v1::TableDefinition& definition);
 
 // InvalidArgument: the rule cannot take a step at this rate.
 absl::Status CheckLearningRate(const OptimizerRule& rule, float rate);

@@ -65,6 +65,15 @@ inline SineAndCosine ExactSineAndCosine(float turns) {
   return {sign * (s * (1 - odd) + c * odd), sign * (c * (1 - odd) - s * odd)};
 }
 
+// x to the power n, for n >= 0, by repeated squaring.
+inline double WholePow(double x, int64_t n) {
+  double power = 1;
+  for (; n > 0; n /= 2, x *= x) {
+    if (n % 2 == 1) power *= x;
+  }
+  return power;
+}
+
 // x to the power y, for x >= 0 and a finite y > 0. Worked in double and rounded once.
 inline float ExactPow(float x, float y) {
   if (x == 0 || x > std::numeric_limits<float>::max()) return x;

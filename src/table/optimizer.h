@@ -1,9 +1,10 @@
-// The update rules, as vector kernels. A row is `dim` weights followed by `dim` floats for each
-// slot. Every vector width gives the same bits, and a released rule never changes, because
-// journals are replayed through it.
+// The update rules, as vector kernels. A row is `dim` weights followed by each of its slots. Every
+// vector width gives the same bits, and a released rule never changes, because journals are
+// replayed through it.
 
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -15,11 +16,20 @@ namespace embank {
 
 // An optimizer's checked settings; embank/v1/table.proto explains them.
 struct OptimizerRule {
-  enum class Kind : uint8_t { kSgd, kAdagrad, kFtrl };
+  enum class Kind : uint8_t {
+    kSgd,
+    kAdagrad,
+    kFtrl,
+    kAdam,
+    kMomentum,
+    kAdagradMomentum,
+    kRowwiseAdagrad
+  };
   static constexpr float kUnbounded = std::numeric_limits<float>::infinity();
 
   Kind kind = Kind::kSgd;
   float learning_rate = 0;
+  std::optional<int32_t> learning_rate_tag;
   bool sum_duplicates = true;
   // A sum of gradients that has overflowed counts as the largest float.
   float gradient_min = std::numeric_limits<float>::lowest();
@@ -29,9 +39,16 @@ struct OptimizerRule {
   float weight_decay = 0;
   bool decay_times_rate = false;
 
-  float initial_accumulator = 0;  // Adagrad and FTRL.
-  float epsilon = 0;              // Adagrad.
-  float rate_power = 0;           // FTRL, like the rest.
+  float initial_accumulator = 0;  // Of the first slot, if that is "accumulators".
+  float epsilon = 0;
+  float momentum = 0;  // Adam's beta_1 too.
+  float beta2 = 0;     // Adam and AdagradMomentum.
+  float exponent = 2;  // AdagradMomentum.
+  bool nesterov = false;
+  bool sum_inside_sqrt = false;  // Adam.
+  bool bias_correction = false;  // Adam.
+
+  float rate_power = 0;  // FTRL, like the rest.
   float l1 = 0;
   float l2 = 0;
   float beta = 0;
@@ -39,25 +56,60 @@ struct OptimizerRule {
   bool linear_times_rate = false;
 
   // The slots' names, in their order within a row.
-  std::span<const char* const> slots() const;
+  std::span<const char* const> slots() const { return SlotsOf(kind); }
+  static constexpr std::span<const char* const> SlotsOf(Kind kind) {
+    switch (kind) {
+      case Kind::kSgd:
+        return {};
+      case Kind::kAdagrad:
+      case Kind::kRowwiseAdagrad:
+        return std::span(kFtrlSlots).first(1);
+      case Kind::kFtrl:
+        return kFtrlSlots;
+      case Kind::kMomentum:
+        return std::span(kAdamSlots).first(1);
+      case Kind::kAdam:
+        return kAdamSlots;
+      case Kind::kAdagradMomentum:
+        return kAdagradMomentumSlots;
+    }
+    return {};
+  }
+
+  // The floats in each slot of a row with `dim` weights, and in all of that row.
+  size_t SlotDim(size_t dim) const { return kind == Kind::kRowwiseAdagrad ? 1 : dim; }
+  size_t FloatsPerRow(size_t dim) const { return dim + slots().size() * SlotDim(dim); }
+
+ private:
+  static constexpr std::array kFtrlSlots = {"accumulators", "linears"};
+  static constexpr std::array kAdamSlots = {"momenta", "velocities"};
+  static constexpr std::array kAdagradMomentumSlots = {"accumulators", "momenta"};
 };
 
 // Applies one rule at one rate. Each thread needs its own.
 class Stepper {
  public:
-  // Keeps a reference to `rule`. Picks the widest kernel that the processor has.
-  Stepper(const OptimizerRule& rule, size_t dim, float learning_rate);
+  // What a kernel is told of one step.
+  struct Rates {
+    float rule = 0;   // The learning rate, after any bias correction.
+    float decay = 0;  // The share of each weight that is lost.
+  };
+
+  // Keeps a reference to `rule`. Picks the widest kernel that the processor has. A rule with bias
+  // correction needs a `step` of 1 or more.
+  Stepper(const OptimizerRule& rule, size_t dim, float learning_rate,
+          std::optional<int64_t> step = std::nullopt);
 
   // The row after one step, valid until the next call; empty if any of it is NaN or infinite.
-  // Where a zero accumulator would make 0/0, Adagrad does not move and FTRL gives zero.
+  // A quotient with a divisor of zero is zero: FTRL then gives zero, and the others do not move.
   std::span<const float> Step(const float* gradient, const float* row);
 
  private:
-  using Kernel = bool (*)(const OptimizerRule&, float, size_t, const float*, const float*, float*);
+  using Kernel = bool (*)(const OptimizerRule&, Rates, size_t, const float*, const float*, float*);
 
   const OptimizerRule& rule_;
   size_t dim_;
-  float learning_rate_;
+  Rates rates_;
   Kernel kernel_;
   std::vector<float> result_;
 };

@@ -1,6 +1,7 @@
 #include "src/table/table.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
@@ -49,8 +50,10 @@ Table::Table(uint32_t number, const v1::TableDefinition& definition)
       name_(definition.name()),
       dim_(definition.dim()),
       rule_(RuleOf(definition.optimizer())),
-      floats_per_row_(dim_ * (1 + rule_.slots().size())),
+      floats_per_row_(rule_.FloatsPerRow(dim_)),
       initializer_(InitializerOf(definition)),
+      grid_(GridOf(definition)),
+      layout_(definition.mod_sharding() ? Layout::kMod : Layout::kDiv),
       definition_(definition.SerializeAsString()) {
   if (definition.has_vocabulary_size()) vocabulary_size_ = definition.vocabulary_size();
 }
@@ -83,22 +86,26 @@ absl::Status Table::CheckRange(std::span<const int64_t> ids) const {
 }
 
 absl::Status Table::CheckValues(absl::string_view what, std::span<const int64_t> ids,
-                                absl::string_view values) const {
-  const size_t expected = ids.size() * dim_;
+                                absl::string_view values, std::optional<Columns> columns) const {
+  const Columns held = columns.value_or(Columns{0, dim_});
+  const size_t expected = ids.size() * held.count;
   if (values.size() != expected * sizeof(float)) {
     return Invalid(absl::StrFormat(
-        "%s hold %.10g values for %d ids, but the table has dim %d; send %d float32 values", what,
-        static_cast<double>(values.size()) / sizeof(float), ids.size(), dim_, expected));
+        "%s hold %.10g values for %d ids, but %s %d; send %d float32 values", what,
+        static_cast<double>(values.size()) / sizeof(float), ids.size(),
+        held.count == dim_ ? "the table has dim" : "each id takes", held.count, expected));
   }
   const std::span<const float> floats = FloatsIn(values);
   if (const std::optional<size_t> index = FindNonFinite(floats)) {
-    return InvalidValue(what, ids, floats, *index, "send only finite values, not NaN or infinity");
+    return InvalidValue(what, ids, floats, held, *index,
+                        "send only finite values, not NaN or infinity");
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<size_t> Table::CheckSlot(const std::string& name, std::span<const int64_t> ids,
-                                        absl::string_view values) const {
+                                        absl::string_view values,
+                                        std::optional<Columns> columns) const {
   const std::span<const char* const> slots = rule_.slots();
   const auto slot = std::ranges::find(slots, name);
   if (slot == slots.end()) {
@@ -106,16 +113,27 @@ absl::StatusOr<size_t> Table::CheckSlot(const std::string& name, std::span<const
                                    absl::CHexEscape(name.substr(0, kMaxTableNameBytes)),
                                    slots.empty() ? "none" : absl::StrJoin(slots, ", ")));
   }
-  RETURN_IF_ERROR(CheckValues("the " + name, ids, values));
-  if (name == "accumulators") {
+  const Columns held = SlotColumns(columns.value_or(Columns{0, dim_}));
+  RETURN_IF_ERROR(CheckValues("the " + name, ids, values, held));
+  if (name == "accumulators" || name == "velocities") {
     const std::span<const float> floats = FloatsIn(values);
     const auto negative = std::ranges::find_if(floats, [](float value) { return value < 0; });
     if (negative != floats.end()) {
-      return InvalidValue("the " + name, ids, floats, negative - floats.begin(),
+      return InvalidValue("the " + name, ids, floats, held, negative - floats.begin(),
                           "they are sums of squares, so send zero or more");
     }
   }
   return slot - slots.begin();
+}
+
+absl::StatusOr<float> Table::RateOf(std::optional<float> own, std::span<const float> by_tag) const {
+  if (own || !rule_.learning_rate_tag) return own.value_or(rule_.learning_rate);
+  const auto tag = static_cast<size_t>(*rule_.learning_rate_tag);
+  if (tag < by_tag.size()) return by_tag[tag];
+  return Invalid(absl::StrFormat(
+      "its learning rate is dynamic, with tag %d, and the update has %d rates by tag; pass a "
+      "learning_rate, or learning_rates with one for each tag",
+      tag, by_tag.size()));
 }
 
 absl::Status Table::CheckRate(float rate, float first_rate) const {
@@ -128,6 +146,32 @@ absl::Status Table::CheckRate(float rate, float first_rate) const {
       first_rate, rate));
 }
 
+absl::Status Table::CheckStep(std::optional<int64_t> step) const {
+  if (rule_.bias_correction && step.value_or(0) < 1) {
+    return Invalid(absl::StrCat("step is ", step ? absl::StrCat(*step) : "left out",
+                                ", and Adam's bias_correction needs it; count the steps from 1"));
+  }
+  if (step.value_or(0) >= 0) return absl::OkStatus();
+  return Invalid(
+      absl::StrFormat("step is %d; use zero or more, or leave it out", step.value_or(0)));
+}
+
+absl::StatusOr<Columns> Table::ColumnsOf(const v1::Columns& columns) const {
+  if (columns.start() < 0 || columns.start() >= columns.end() ||
+      std::cmp_greater(columns.end(), dim_)) {
+    return Invalid(absl::StrFormat(
+        "the columns start at %d and end before %d; name one or more of the columns 0 to %d",
+        columns.start(), columns.end(), dim_ - 1));
+  }
+  return Columns{static_cast<size_t>(columns.start()),
+                 static_cast<size_t>(columns.end() - columns.start())};
+}
+
+Layout Table::LayoutOf(const v1::Partition& partition) const {
+  if (!partition.has_layout()) return layout_;
+  return partition.layout() == v1::Partition::MOD ? Layout::kMod : Layout::kDiv;
+}
+
 absl::StatusOr<Partition> Table::PartitionOf(const v1::Partition& partition) const {
   if (!vocabulary_size_) {
     return Invalid(
@@ -137,17 +181,17 @@ absl::StatusOr<Partition> Table::PartitionOf(const v1::Partition& partition) con
   if (!v1::Partition::Layout_IsValid(partition.layout())) {
     return Invalid(absl::StrFormat("layout %d is unknown; use div or mod", partition.layout()));
   }
-  const auto found =
-      Partition::Of(*vocabulary_size_, partition.num_shards(), partition.shard_id(),
-                    partition.layout() == v1::Partition::MOD ? Layout::kMod : Layout::kDiv);
+  const auto found = Partition::Of(*vocabulary_size_, partition.num_shards(), partition.shard_id(),
+                                   LayoutOf(partition));
   return found.ok() ? found : Invalid(found.status().message());
 }
 
 absl::Status Table::InvalidValue(absl::string_view what, std::span<const int64_t> ids,
-                                 std::span<const float> values, size_t index,
+                                 std::span<const float> values, Columns columns, size_t index,
                                  absl::string_view remedy) const {
   return Invalid(absl::StrFormat("%s hold %g for id %d, column %d; %s", what, values[index],
-                                 ids[index / dim_], index % dim_, remedy));
+                                 ids[index / columns.count], columns.first + index % columns.count,
+                                 remedy));
 }
 
 absl::Status Table::Invalid(absl::string_view message) const {

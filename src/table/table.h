@@ -12,15 +12,23 @@
 #include "src/table/initializer.h"
 #include "src/table/optimizer.h"
 #include "src/table/partition.h"
+#include "src/table/quantization.h"
 
 namespace embank {
 namespace v1 {
+class Columns;
 class Partition;
 class TableDefinition;
 }  // namespace v1
 
 // "table 'NAME'" for messages, with the name cut short and its control characters escaped.
 std::string TableLabel(absl::string_view name);
+
+// A run of a table's columns.
+struct Columns {
+  size_t first = 0;
+  size_t count = 0;
+};
 
 // Immutable. Changing a table's optimizer makes a new Table with the same number.
 class Table {
@@ -37,6 +45,14 @@ class Table {
   size_t dim() const { return dim_; }
   std::optional<int64_t> vocabulary_size() const { return vocabulary_size_; }
   const OptimizerRule& rule() const { return rule_; }
+  // The floats that each slot has in a row: dim(), or 1 with row-wise Adagrad.
+  size_t slot_dim() const { return rule_.SlotDim(dim_); }
+  // The part of each slot that goes with these columns of the weights.
+  Columns SlotColumns(Columns weights) const {
+    return slot_dim() == dim_ ? weights : Columns{0, slot_dim()};
+  }
+  // What lookups round to, if the table simulates quantization.
+  const std::optional<Grid>& grid() const { return grid_; }
   // The weights and all slots.
   size_t floats_per_row() const { return floats_per_row_; }
   // The completed definition, serialized.
@@ -50,16 +66,32 @@ class Table {
   absl::StatusOr<std::span<const int64_t>> CheckIds(const std::string& bytes) const;
   absl::Status CheckRange(std::span<const int64_t> ids) const;
 
-  // Checks that a caller's `values`, called `what` in errors, are dim() finite floats for each id.
+  // Checks that a caller's `values`, called `what` in errors, are a finite float for each id in
+  // each of the `columns`, which by default are all.
   absl::Status CheckValues(absl::string_view what, std::span<const int64_t> ids,
-                           absl::string_view values) const;
+                           absl::string_view values,
+                           std::optional<Columns> columns = std::nullopt) const;
 
   // The same for a slot of this table's optimizer. Returns its index among the slots.
   absl::StatusOr<size_t> CheckSlot(const std::string& name, std::span<const int64_t> ids,
-                                   absl::string_view values) const;
+                                   absl::string_view values,
+                                   std::optional<Columns> columns = std::nullopt) const;
+
+  // The rate of a feature that may bring its `own`, in a call that has the rates `by_tag`.
+  // InvalidArgument: the table's rate is dynamic, and neither has it.
+  absl::StatusOr<float> RateOf(std::optional<float> own, std::span<const float> by_tag = {}) const;
 
   // Checks one feature's learning rate, given that of the first feature of the same step.
   absl::Status CheckRate(float rate, float first_rate) const;
+
+  // Checks an update's step, which bias correction cannot do without.
+  absl::Status CheckStep(std::optional<int64_t> step) const;
+
+  // InvalidArgument: the table has no such columns.
+  absl::StatusOr<Columns> ColumnsOf(const v1::Columns& columns) const;
+
+  // The layout that a caller's partition names, or else the table's own.
+  Layout LayoutOf(const v1::Partition& partition) const;
 
   // The ids that a caller's partition names. InvalidArgument: the table has no such partition.
   absl::StatusOr<Partition> PartitionOf(const v1::Partition& partition) const;
@@ -71,7 +103,7 @@ class Table {
   Table(uint32_t number, const v1::TableDefinition& definition);
 
   absl::Status InvalidValue(absl::string_view what, std::span<const int64_t> ids,
-                            std::span<const float> values, size_t index,
+                            std::span<const float> values, Columns columns, size_t index,
                             absl::string_view remedy) const;
 
   uint32_t number_;
@@ -81,6 +113,8 @@ class Table {
   OptimizerRule rule_;
   size_t floats_per_row_;
   Initializer initializer_;
+  std::optional<Grid> grid_;
+  Layout layout_;
   std::string definition_;
 };
 
