@@ -6,6 +6,7 @@ with embank.serve("store/") as server, embank.connect(server.address) as client:
     users.update(ids, gradients)
 """
 
+from embank import tpu
 from embank.checkpoint import Checkpoint
 from embank.client import Client, connect
 from embank.errors import (
@@ -20,7 +21,18 @@ from embank.errors import (
     Unavailable,
 )
 from embank.initializers import Constant, Initializer, Normal, TruncatedNormal, Uniform, Zeros
-from embank.optimizers import FTRL, SGD, Adagrad, Optimizer
+from embank.keys import fingerprint
+from embank.optimizers import (
+    FTRL,
+    SGD,
+    Adagrad,
+    AdagradMomentum,
+    Adam,
+    Momentum,
+    Optimizer,
+    RowwiseAdagrad,
+)
+from embank.quantization import Quantized, SimulatedQuantization
 from embank.server import Server, serve
 from embank.table import Table, TableState
 
@@ -28,6 +40,8 @@ __all__ = [
     "FTRL",
     "SGD",
     "Adagrad",
+    "AdagradMomentum",
+    "Adam",
     "AlreadyExists",
     "Checkpoint",
     "Client",
@@ -37,12 +51,16 @@ __all__ = [
     "FailedPrecondition",
     "Initializer",
     "InvalidArgument",
+    "Momentum",
     "Normal",
     "NotFound",
     "Optimizer",
     "PermissionDenied",
+    "Quantized",
     "ResourceExhausted",
+    "RowwiseAdagrad",
     "Server",
+    "SimulatedQuantization",
     "Table",
     "TableState",
     "TruncatedNormal",
@@ -50,5 +68,7 @@ __all__ = [
     "Uniform",
     "Zeros",
     "connect",
+    "fingerprint",
     "serve",
+    "tpu",
 ]

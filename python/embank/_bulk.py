@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,41 +10,26 @@ from numpy.typing import ArrayLike, NDArray
 
 from embank._batching import plan_messages
 from embank._connection import Connection
-from embank._values import FLOAT, ID, Ids, Schema, checking
+from embank._op_sharding import Tile
+from embank._selection import Selection, ids_of
+from embank._values import FLOAT, ID, Floats, Ids, Schema
 from embank.v1 import embank_pb2
 
-State = dict[str, NDArray[Any]]
-
-_LAYOUTS = {"div": embank_pb2.Partition.DIV, "mod": embank_pb2.Partition.MOD}
-
-
-def partition_of(
-    table: Schema, num_shards: int | None, shard_id: int | None, layout: str
-) -> embank_pb2.Partition | None:
-    """None if the caller names no partition."""
-    if layout not in _LAYOUTS:
-        raise table.invalid(f"layout is {layout!r}; use 'div' or 'mod'")
-    if num_shards is None and shard_id is None:
-        return None
-    if num_shards is None or shard_id is None:
-        raise table.invalid(
-            f"num_shards is {num_shards} and shard_id is {shard_id}; give both or neither"
-        )
-    with checking(table.name, f"num_shards {num_shards!r} with shard_id {shard_id!r}"):
-        return embank_pb2.Partition(
-            num_shards=operator.index(num_shards),
-            shard_id=operator.index(shard_id),
-            layout=_LAYOUTS[layout],
-        )
+# The values are arrays. A closer type would keep `load(**state)` from passing a type checker.
+State = dict[str, Any]
 
 
-def retrieve(
-    connection: Connection, table: Schema, ids: Ids | None, partition: embank_pb2.Partition | None
-) -> Iterator[State]:
+def retrieve(connection: Connection, table: Schema, selection: Selection) -> Iterator[State]:
     """Yields read-only arrays, a message at a time."""
-    if ids is not None and partition is not None:
-        raise table.invalid("both ids and num_shards are given; give one of them")
-    runs = [None] if ids is None else [ids[p[0][1]] for p in plan_messages([(ids.size, 8)])]
+    ids, partition, tile = selection
+    if ids is not None and (partition is not None or tile is not None):
+        other = "num_shards" if tile is None else "a sharding"
+        raise table.invalid(f"both ids and {other} are given; give one of them")
+    if tile is not None:
+        ids = ids_of(table, tile)
+    runs: list[Ids | None] = [None]
+    if ids is not None:
+        runs = [ids.reshape(-1)[p[0][1]] for p in plan_messages([(ids.size, ID.itemsize)])]
     for run in runs:
         request = embank_pb2.RetrieveRequest(
             **connection.scope,
@@ -54,84 +38,149 @@ def retrieve(
             ids=None if run is None else run.tobytes(),
         )
         for rows in connection.retrieve(request):
-            tensors = {"parameters": rows.parameters} | {s: rows.slots[s] for s in table.slots}
             state: State = {"ids": np.frombuffer(rows.ids, ID)}
-            for name, values in tensors.items():
-                state[name] = np.frombuffer(values, FLOAT).reshape(-1, table.dim)
+            for name in table.tensors:
+                values = rows.parameters if name == "parameters" else rows.slots[name]
+                state[name] = np.frombuffer(values, FLOAT).reshape(-1, table.width(name))
+                if tile is not None and not table.is_rowwise(name):
+                    state[name] = state[name][:, tile.columns.start : tile.columns.stop]
             yield state
 
 
-def join(table: Schema, chunks: Iterator[State]) -> State:
+def join(table: Schema, chunks: Iterator[State], tile: Tile | None) -> State:
     """Gathers chunks into writable arrays, without ever holding them twice."""
-    joined = {name: bytearray() for name in ("ids", "parameters", *table.slots)}
+    joined = {name: bytearray() for name in ("ids", *table.tensors)}
     for chunk in chunks:
         for name, values in chunk.items():
-            joined[name] += values.data
+            joined[name] += np.ascontiguousarray(values).data
     state: State = {"ids": np.frombuffer(joined.pop("ids"), ID)}
     for name, buffer in joined.items():
-        state[name] = np.frombuffer(buffer, FLOAT).reshape(-1, table.dim)
+        width = table.width(name, None if tile is None else len(tile.columns))
+        state[name] = np.frombuffer(buffer, FLOAT).reshape(len(state["ids"]), width)
     return state
 
 
-def load(
-    connection: Connection,
-    table: Schema,
-    ids: Ids | None,
-    partition: embank_pb2.Partition | None,
-    tensors: Mapping[str, ArrayLike],
-) -> None:
-    """`tensors` has the parameters first, and then any slots."""
-    shape = None if ids is None else ids.shape
-    values = {}
-    for name, given in tensors.items():
-        if name != "parameters" and name not in table.slots:
+def pad(table: Schema, state: State, tile: Tile) -> None:
+    """Fills a tile's tensors up with zeros. The ids stay those of the real rows."""
+    for name in table.tensors:
+        _, padded = _shapes(table, name, tile)
+        missing = np.subtract(padded, state[name].shape)
+        state[name] = np.pad(state[name], [(0, count) for count in missing])
+
+
+class Load:
+    """Checks all of its input when it is made, and changes nothing until `send`."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        table: Schema,
+        selection: Selection,
+        tensors: Mapping[str, ArrayLike],
+        *,
+        padded: bool = False,
+    ) -> None:
+        """`tensors` has the parameters first, and then any slots."""
+        self._connection = connection
+        self._table = table
+        self._ids, self._partition, tile = selection
+        self._columns = range(table.dim) if tile is None else tile.columns
+        for name in tensors.keys() - table.tensors:
             raise table.invalid(
                 f"its optimizer has no slot {name!r}; leave that out "
                 f"(its slots: {', '.join(table.slots) or 'none'})"
             )
-        values[name] = table.rows(name, given, shape)
-        shape = (len(values[name]),) if shape is None else shape
-    count = len(values["parameters"])
+        if tile is None:
+            self._values = self._whole_rows(tensors)
+        else:
+            self._values = {n: self._trim(n, given, tile, padded) for n, given in tensors.items()}
+            if self._ids is not None:
+                expected = np.arange(tile.rows.start, tile.rows.stop)
+                _check_ids(table, self._ids.reshape(-1), expected, "the tile")
+            self._ids = ids_of(table, tile)
+        self._settle_rows()
+        for name, rows in self._values.items():
+            table.check_values(name, rows, self._ids)
 
-    if ids is not None:
-        ids = ids.reshape(-1)
-        table.check_range(ids)
-        if partition is not None:
-            _check_ids_are_those_of(connection, table, ids, partition)
-            ids = None
-    elif partition is None:
-        if table.vocabulary_size is None:
-            raise table.invalid("it has no vocabulary_size, so rows need their ids; pass ids=")
-        partition = embank_pb2.Partition(num_shards=1)
-    # Sized by what the server makes of a row, which has every slot.
-    runs = [p[0][1] for p in plan_messages([(count, table.row_bytes(1 + len(table.slots)))])]
-    for name, rows in values.items():
-        table.check_values(name, rows, ids)
+    def send(self) -> None:
+        ids, count = self._ids, len(self._values["parameters"])
+        if not self._columns:
+            return
+        # Sized by what the server makes of a row, which has every slot.
+        row_bytes = ID.itemsize + FLOAT.itemsize * sum(map(self._table.width, self._table.tensors))
+        runs = [pieces[0][1] for pieces in plan_messages([(count, row_bytes)])]
 
-    def message(index: int) -> embank_pb2.Rows:
-        slots = {name: rows[runs[index]].tobytes() for name, rows in values.items()}
-        return embank_pb2.Rows(
-            ids=None if ids is None else ids[runs[index]].tobytes(),
-            parameters=slots.pop("parameters"),
-            slots=slots,
+        def message(index: int) -> embank_pb2.Rows:
+            slots = {name: rows[runs[index]].tobytes() for name, rows in self._values.items()}
+            return embank_pb2.Rows(
+                ids=None if ids is None else ids[runs[index]].tobytes(),
+                parameters=slots.pop("parameters"),
+                slots=slots,
+            )
+
+        header = embank_pb2.LoadRequest.Header(
+            **self._connection.scope, table=self._table.ref, partition=self._partition, rows=count
+        )
+        if len(self._columns) < self._table.dim:
+            header.columns.start, header.columns.end = self._columns.start, self._columns.stop
+        self._connection.load(header, len(runs), message)
+
+    def _whole_rows(self, tensors: Mapping[str, ArrayLike]) -> dict[str, Floats]:
+        shape = None if self._ids is None else self._ids.shape
+        values = {}
+        for name, given in tensors.items():
+            values[name] = self._table.rows(name, self._table.floats(name, given), shape)
+            shape = (len(values[name]),) if shape is None else shape
+        return values
+
+    def _trim(self, name: str, given: ArrayLike, tile: Tile, must_be_padded: bool) -> Floats:
+        values = self._table.floats(name, given)
+        trimmed, padded = _shapes(self._table, name, tile)
+        if values.shape == padded:
+            return values[: trimmed[0], : trimmed[1]]
+        if not must_be_padded and (values.shape == trimmed or (values.size == 0 and 0 in trimmed)):
+            return values.reshape(trimmed)
+        raise self._table.invalid(
+            f"the {name} have shape {values.shape}, but the device's tile has shape {trimmed}, or "
+            f"{padded} with its padding; check the sharding and the device"
         )
 
-    header = embank_pb2.LoadRequest.Header(
-        **connection.scope, table=table.ref, partition=partition, rows=count
-    )
-    connection.load(header, len(runs), message)
+    def _settle_rows(self) -> None:
+        """Leaves either the ids or a partition."""
+        if self._ids is not None:
+            self._ids = self._ids.reshape(-1)
+            self._table.check_range(self._ids)
+            if (partition := self._partition) is not None:
+                # The server checks the number of rows, so the first id and the spacing will do.
+                chunks = retrieve(self._connection, self._table, Selection(partition=partition))
+                stride = partition.num_shards if partition.layout == partition.MOD else 1
+                expected = next(chunks)["ids"][0] + stride * np.arange(len(self._ids))
+                part = f"shard {partition.shard_id} of {partition.num_shards}"
+                _check_ids(self._table, self._ids, expected, part)
+                self._ids = None
+        elif self._partition is None:
+            if self._table.vocabulary_size is None:
+                raise self._table.invalid(
+                    "it has no vocabulary_size, so rows need their ids; pass ids="
+                )
+            self._partition = embank_pb2.Partition(num_shards=1)
 
 
-def _check_ids_are_those_of(
-    connection: Connection, table: Schema, ids: Ids, partition: embank_pb2.Partition
-) -> None:
-    """The server checks the number of rows, so the first id and the spacing settle the rest."""
-    first = next(retrieve(connection, table, None, partition))["ids"][0]
-    stride = partition.num_shards if partition.layout == embank_pb2.Partition.MOD else 1
-    expected = first + stride * np.arange(len(ids))
+def _check_ids(table: Schema, ids: Ids, expected: NDArray[Any], part: str) -> None:
+    remedy = "check the layout, or leave the ids out"
+    if len(ids) != len(expected):
+        raise table.invalid(
+            f"there are {len(ids)} ids, but {part} has {len(expected)} rows; {remedy}"
+        )
     if len(wrong := np.flatnonzero(ids != expected)):
         raise table.invalid(
-            f"row {wrong[0]} has id {ids[wrong[0]]}, but in shard {partition.shard_id} of "
-            f"{partition.num_shards} it is id {expected[wrong[0]]}; check the layout, or give "
-            "either the ids or num_shards and shard_id"
+            f"row {wrong[0]} has id {ids[wrong[0]]}, but in {part} it is id "
+            f"{expected[wrong[0]]}; {remedy}"
         )
+
+
+def _shapes(table: Schema, name: str, tile: Tile) -> tuple[tuple[int, int], tuple[int, int]]:
+    """Of one of a tile's tensors: trimmed, and padded."""
+    height, width = tile.padded_shape
+    trimmed = len(tile.rows), table.width(name, len(tile.columns))
+    return trimmed, (height, table.width(name, width))

@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import operator
 import os
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
-from typing import Literal, overload
+from typing import Any, Literal, overload
 
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from embank import _training, checkpoint, initializers, optimizers
+from embank import _lookup, _tpu_config, _update, checkpoint, initializers, optimizers
 from embank._connection import Connection
-from embank._values import Floats, Schema, checking
+from embank._selection import Layout, check_layout
+from embank._values import FLOAT, Floats, Keys, Schema, checking
 from embank.checkpoint import Checkpoint
-from embank.errors import InvalidArgument, NotFound
+from embank.errors import AlreadyExists, InvalidArgument, NotFound, ResourceExhausted
+from embank.quantization import SimulatedQuantization
 from embank.table import Table
 from embank.v1 import embank_pb2, table_pb2
 
-_Gradients = tuple[ArrayLike, ArrayLike]
+_Gradients = tuple[Keys, ArrayLike]
 
 
 def connect(
@@ -78,6 +81,8 @@ class Client:
         vocabulary_size: int | None = None,
         optimizer: optimizers.Optimizer | None = None,
         initializer: initializers.Initializer | None = None,
+        layout: Layout = "div",
+        simulated_quantization: SimulatedQuantization | None = None,
     ) -> Table:
         """Creates a table, or returns the one that exists with the same definition.
 
@@ -87,7 +92,11 @@ class Client:
             vocabulary_size: Ids run from 0 to this less one. None: every int64 is an id.
             optimizer: By default SGD().
             initializer: By default TruncatedNormal().
+            layout: How `num_shards` deals out the rows in loads and retrieves that name no layout.
+            simulated_quantization: A grid that lookups round to.
         """
+        check_layout(name, layout)
+        grid = simulated_quantization
         with checking(name, f"this definition (dim={dim!r}, vocabulary_size={vocabulary_size!r})"):
             definition = table_pb2.TableDefinition(
                 name=name,
@@ -95,9 +104,36 @@ class Client:
                 vocabulary_size=vocabulary_size,
                 optimizer=None if optimizer is None else optimizers.to_proto(optimizer),
                 initializer=None if initializer is None else initializers.to_proto(initializer),
+                mod_sharding=layout == "mod",
+                simulated_quantization=None if grid is None else dataclasses.asdict(grid),
             )
-        request = embank_pb2.CreateTableRequest(**self._connection.scope, definition=definition)
-        return self._handle(self._connection.call("CreateTable", request, embank_pb2.TableInfo))
+        return self._create(definition)
+
+    def create_tables_from_tpu_config(self, config: _tpu_config.Config) -> list[Table]:
+        """Creates the tables of a TPUEmbeddingConfiguration, and returns them by table_id.
+
+        `config` is the message, its bytes, or its text format as a str. Every host may make this
+        call. So that table_ids hold, the tables must be the first of their namespace. Whatever
+        Embank lacks is refused by name, and a refused configuration leaves no table.
+        """
+        definitions = _tpu_config.definitions_of(config)
+        before = [table.name for table in self.tables()]
+        for table_id, (name, definition) in enumerate(zip(before, definitions, strict=False)):
+            if name != definition.name:
+                raise AlreadyExists(
+                    f"table {definition.name!r} needs table_id {table_id}, which table {name!r} "
+                    f"has in namespace {self.namespace!r}; drop that, or use another namespace"
+                )
+        tables: list[Table] = []
+        try:
+            for definition in definitions:
+                tables.append(self._create(definition))
+        except (InvalidArgument, ResourceExhausted):
+            for table in tables[len(before) :]:
+                with contextlib.suppress(NotFound):
+                    table.drop()
+            raise
+        return tables
 
     def table(self, table: str | int) -> Table:
         """An existing table, by its name or by its position in order of creation."""
@@ -128,17 +164,36 @@ class Client:
         request = embank_pb2.DropNamespaceRequest(namespace=name, uid=uid)
         self._connection.call_drop("DropNamespace", request)
 
-    def lookup(self, ids: Mapping[str, ArrayLike]) -> dict[str, Floats]:
+    @overload
+    def lookup(
+        self, ids: Mapping[str, Keys], *, default: ArrayLike | None = None
+    ) -> dict[str, Floats]: ...
+
+    @overload
+    def lookup(
+        self, ids: Mapping[str, Keys], *, default: ArrayLike | None = None, dtype: DTypeLike
+    ) -> dict[str, Any]: ...
+
+    def lookup(
+        self, ids: Mapping[str, Keys], *, default: ArrayLike | None = None, dtype: DTypeLike = FLOAT
+    ) -> dict[str, Any]:
         """Table.lookup for several tables in one call."""
-        with self._forgetting_on_error():
-            features = [(self._schema(name), given) for name, given in ids.items()]
-            return dict(zip(ids, _training.lookup(self._connection, features), strict=True))
+        features = self._look_up(ids, default, dtype, find=False)
+        return {name: feature.rows for name, feature in features.items()}
+
+    def find(
+        self, ids: Mapping[str, Keys], *, default: ArrayLike | None = 0.0, dtype: DTypeLike = FLOAT
+    ) -> dict[str, tuple[Any, _lookup.Found]]:
+        """Table.find for several tables in one call."""
+        features = self._look_up(ids, default, dtype, find=True)
+        return {name: (feature.rows, feature.found) for name, feature in features.items()}
 
     def update(
         self,
         gradients: Mapping[str, _Gradients | list[_Gradients]],
         *,
         learning_rate: float | Mapping[str, float] | None = None,
+        learning_rates: ArrayLike | None = None,
         step: int | None = None,
     ) -> None:
         """Table.update for several tables in one call.
@@ -147,6 +202,7 @@ class Client:
             gradients: For each table a tuple (ids, gradients), or a list of such tuples, which
                 together make one step.
             learning_rate: For this call only: one rate for all, or rates by table.
+            learning_rates: For the tables with a `learning_rate_tag`: the rates, by tag.
             step: The training step.
         """
         if isinstance(learning_rate, Mapping):
@@ -165,8 +221,8 @@ class Client:
                             f"got a {type(pair).__name__}; pass a tuple (ids, gradients), or a "
                             "list of such tuples"
                         )
-                    features.append(_training.Feature.of(table, pair[0], pair[1], rates.get(name)))
-            _training.update(self._connection, features, step)
+                    features.append(_update.Feature.of(table, pair[0], pair[1], rates.get(name)))
+            _update.run(self._connection, features, step, learning_rates)
 
     @overload
     def checkpoint(
@@ -238,6 +294,21 @@ class Client:
         request = embank_pb2.ListNamespacesRequest()
         found = self._connection.call("ListNamespaces", request, embank_pb2.ListNamespacesResponse)
         return {namespace.name: namespace.uid for namespace in found.namespaces}
+
+    def _create(self, definition: table_pb2.TableDefinition) -> Table:
+        request = embank_pb2.CreateTableRequest(**self._connection.scope, definition=definition)
+        return self._handle(self._connection.call("CreateTable", request, embank_pb2.TableInfo))
+
+    def _look_up(
+        self, ids: Mapping[str, Keys], default: ArrayLike | None, dtype: DTypeLike, *, find: bool
+    ) -> dict[str, _lookup.Feature]:
+        with self._forgetting_on_error():
+            features = {
+                name: _lookup.Feature(self._schema(name), given, default, dtype, find=find)
+                for name, given in ids.items()
+            }
+            _lookup.run(self._connection, list(features.values()))
+        return features
 
     def _handle(self, info: embank_pb2.TableInfo) -> Table:
         table = Table(self._connection, info)

@@ -28,6 +28,8 @@ class Optimizer:
         weight_decay_factor: f in w -= f * w, for the rows that an update names.
         multiply_weight_decay_factor_by_learning_rate: Scales f by the step's rate.
         sum_duplicates: If false, each occurrence of an id takes its own step, in order.
+        learning_rate_tag: Makes the rate dynamic: every update must bring one, as `learning_rate`
+            or as this entry of `learning_rates`.
     """
 
     _kind: ClassVar[str]
@@ -40,6 +42,7 @@ class Optimizer:
     weight_decay_factor: float | None = None
     multiply_weight_decay_factor_by_learning_rate: bool = False
     sum_duplicates: bool = True
+    learning_rate_tag: int | None = None
 
 
 @dataclass(frozen=True)
@@ -79,12 +82,70 @@ class FTRL(Optimizer):
     l2_shrinkage_regularization_strength: float = 0.0
 
 
+@dataclass(frozen=True, kw_only=True)
+class Adam(Optimizer):
+    """Lazy Adam: only the rows that an update names move. Its slots are `momenta` and `velocities`.
+
+    Attributes:
+        sum_inside_sqrt: Divides by sqrt(v + epsilon**2), not by sqrt(v) + epsilon.
+        bias_correction: Scales the rate by sqrt(1 - beta_2**t) / (1 - beta_1**t), which a TPU does
+            not. Every update must then bring t as its `step`, counted from 1.
+    """
+
+    _kind = "adam"
+
+    beta_1: float = 0.9
+    beta_2: float = 0.999
+    epsilon: float = 1e-7
+    sum_inside_sqrt: bool = True
+    bias_correction: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Momentum(Optimizer):
+    """m = momentum * m + g; w -= lr * m. Its slot is `momenta`."""
+
+    _kind = "momentum"
+
+    momentum: float = 0.9
+    use_nesterov: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdagradMomentum(Optimizer):
+    """Momentum on g / (a + epsilon)**(1 / exponent). Its slots are `accumulators` and `momenta`.
+
+    Attributes:
+        beta2: At 1, a is the sum of g * g. Below, it is a moving average that keeps this share.
+    """
+
+    _kind = "adagrad_momentum"
+
+    momentum: float = 0.0
+    use_nesterov: bool = False
+    exponent: float = 2.0
+    beta2: float = 1.0
+    epsilon: float = 1e-10
+    initial_accumulator_value: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowwiseAdagrad(Optimizer):
+    """Adagrad on the mean of g * g over a row, as in FBGEMM. Its `accumulators` are [rows, 1]."""
+
+    _kind = "rowwise_adagrad"
+
+    initial_accumulator_value: float = 0.0
+    epsilon: float = 1e-8
+
+
+_RULES = (SGD, Adagrad, FTRL, Adam, Momentum, AdagradMomentum, RowwiseAdagrad)
 _SHARED = {field.name for field in dataclasses.fields(Optimizer)}
 
 
 def to_proto(optimizer: Optimizer) -> table_pb2.Optimizer:
     """Raises TypeError or ValueError for a setting that is no number."""
-    if not isinstance(optimizer, SGD | Adagrad | FTRL):
+    if not isinstance(optimizer, _RULES):
         raise TypeError(f"the optimizer is {optimizer!r}, not an instance such as Adagrad(0.05)")
     settings = dataclasses.asdict(optimizer)
     own = {name: settings.pop(name) for name in list(settings) if name not in _SHARED}
@@ -98,14 +159,14 @@ def to_proto(optimizer: Optimizer) -> table_pb2.Optimizer:
 
 def from_proto(message: table_pb2.Optimizer) -> Optimizer:
     kind = message.WhichOneof("kind")
-    rule = next((rule for rule in (SGD, Adagrad, FTRL) if rule._kind == kind), None)
+    rule = next((rule for rule in _RULES if rule._kind == kind), None)
     if rule is None:
         raise FailedPrecondition("the table's optimizer is newer than this client; upgrade embank")
     settings: dict[str, Any] = {
         field.name: shortest(value) if isinstance(value, float) else value
         for part in (message, getattr(message, rule._kind))
         for field, value in part.ListFields()
-        if field.name != kind
+        if field.message_type is None
     }
     bounds = settings.pop("clip_gradient_min", None), settings.pop("clip_gradient_max", None)
     return rule(clipvalue=None if bounds == (None, None) else bounds, **settings)

@@ -92,6 +92,49 @@ TEST_F(ClientTest, ASplitUpdateIsOneStepAndIsCheckedWholeFirst) {
   EXPECT_TRUE(Lookup(whole, ids) == Lookup(parts, ids));
 }
 
+TEST_F(ClientTest, FindsRowsInEveryEncoding) {
+  const v1::TableInfo table = Must(client_.CreateTable(Counter("t", 2)));
+  ASSERT_OK(client_.Load(table, {{{5}}, {{1.001F, 255}}}));
+  for (const auto& [encoding, first] : {std::pair(v1::FLOAT32, 1.001F),
+                                        {v1::FLOAT16, 1 + 0x1p-10F},
+                                        {v1::BFLOAT16, 1.0F},
+                                        {v1::INT8, 1.0F}}) {
+    std::array<float, 4> rows{};
+    std::array<bool, 2> found{};
+    ASSERT_OK(client_.Lookup({{{table, {{4, 5}}, rows, {{-255, -7}}, found, encoding}}}));
+    EXPECT_THAT(rows, ElementsAre(-255, -7, first, 255));
+    EXPECT_THAT(found, ElementsAre(false, true));
+  }
+}
+
+TEST_F(ClientTest, NarrowGradientsAreRoundedBeforeTheyAreSummedInCallsOfAnySize) {
+  const v1::TableInfo table = Must(client_.CreateTable(Counter("t", 256)));
+  for (const int64_t count : {3, 6000}) {
+    const std::vector<int64_t> ids(count, count);
+    const std::vector<float> gradients(count * 256, -1.001F);
+    ASSERT_OK(client_.Update({{{table, ids, gradients, std::nullopt, v1::BFLOAT16}}}));
+    EXPECT_THAT(Lookup(table, {count}), Each(count));
+    EXPECT_THAT(client_.Update({{{table, ids, gradients, std::nullopt, v1::INT8}}}),
+                FailsWith(StatusCode::kInvalidArgument, "BFLOAT16 or FLOAT16"));
+  }
+}
+
+TEST_F(ClientTest, RowwiseAccumulatorsAreOneFloatARow) {
+  const v1::TableInfo table =
+      Must(client_.CreateTable(Definition("name: 't' dim: 2 optimizer { rowwise_adagrad {} }")));
+  const std::vector<int64_t> ids = {1, 2};
+  const std::vector<float> values = {1, 2, 3, 4};
+  EXPECT_THAT(client_.Load(table, {ids, values, {{"accumulators", values}}}),
+              FailsWith(StatusCode::kInvalidArgument, "each id takes 1"));
+  ASSERT_OK(client_.Load(table, {ids, values, {{"accumulators", std::span(values).last(2)}}}));
+  std::vector<float> retrieved;
+  ASSERT_OK(client_.Retrieve(table, std::nullopt, [&](const RowsView& rows) {
+    std::ranges::copy(rows.slots.at("accumulators"), std::back_inserter(retrieved));
+    return absl::OkStatus();
+  }));
+  EXPECT_THAT(retrieved, ElementsAre(3, 4));
+}
+
 TEST_F(ClientTest, LoadsAndRetrievesPartitionsThroughARestart) {
   const v1::TableInfo table = Must(client_.CreateTable(
       Definition("name: 't' dim: 64 vocabulary_size: 100001 optimizer { adagrad {} }")));

@@ -6,13 +6,14 @@
 
 #include "src/table/initializer.h"
 #include "src/table/partition.h"
+#include "src/table/quantization.h"
 #include "tests/support/status_matchers.h"
 
 namespace embank {
 namespace {
 
-nlohmann::json Cases(const std::string& name) {
-  return nlohmann::json::parse(std::ifstream("golden/" + name + ".json")).at("cases");
+nlohmann::json Cases(const std::string& name, const std::string& key = "cases") {
+  return nlohmann::json::parse(std::ifstream("golden/" + name + ".json")).at(key);
 }
 
 TEST(GoldenTest, ShardedNames) {
@@ -36,6 +37,31 @@ TEST(GoldenTest, RowPartitions) {
       }
     }
   }
+}
+
+TEST(GoldenTest, AffineQuantization) {
+  for (const auto& c : Cases("quantization")) {
+    const AffineInt8 affine{c["scale"], c["zero_point"], c["min"], c["max"]};
+    std::vector<float> values = c["input"];
+    std::vector<int8_t> quantized(values.size());
+    affine.Quantize(values, quantized);
+    EXPECT_EQ(quantized, c["quantized"].get<std::vector<int8_t>>());
+    affine.Dequantize(quantized, values);
+    EXPECT_EQ(values, c["dequantized"].get<std::vector<float>>());
+  }
+}
+
+TEST(GoldenTest, CastsToHalves) {
+  const nlohmann::json casts = Cases("quantization", "casts");
+  std::vector<float> values;
+  for (const auto& value : casts["input"]) {
+    values.push_back(value.is_string() ? std::stof(value.get<std::string>()) : value.get<float>());
+  }
+  std::vector<uint16_t> bits(values.size());
+  ToFloat16(values, bits);
+  EXPECT_EQ(bits, casts["float16_bits"].get<std::vector<uint16_t>>());
+  ToBfloat16(values, bits);
+  EXPECT_EQ(bits, casts["bfloat16_bits"].get<std::vector<uint16_t>>());
 }
 
 TEST(GoldenTest, InitializersFollowTensorFlowsStatelessStreams) {

@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <random>
 
 #include "src/table/exact_math.h"
@@ -28,7 +29,7 @@ uint32_t TrainingDigest(const std::string& optimizer) {
   uint32_t digest = 0;
   for (const int dim : {1, 2, 3, 4, 7, 8, 15, 16, 17, 33, 64, 131}) {
     const auto table = MakeTable("optimizer { " + optimizer + " }", dim);
-    Stepper stepper(table->rule(), dim, table->rule().learning_rate);
+    Stepper stepper(table->rule(), dim, table->rule().learning_rate, /*step=*/dim);
     std::vector<float> row(table->floats_per_row());
     std::vector<float> gradient(dim);
     for (int step = 0; step < 200; ++step) {
@@ -61,6 +62,19 @@ TEST(OptimizerTest, EveryVectorTargetGivesTheSameBitsAsEveryRelease) {
        "l2_shrinkage_regularization_strength: 0.1 multiply_linear_by_learning_rate: true }",
        0x49a9416b},
       {"ftrl { learning_rate_power: 0 } clip_weight_max: 0.1", 0xde03e514},
+      {"adam {} learning_rate: 0.1", 1},
+      {"adam { beta_1: 0.5 epsilon: 0 sum_inside_sqrt: false bias_correction: true } "
+       "weight_decay_factor: 0.01",
+       2},
+      {"momentum {}", 3},
+      {"momentum { use_nesterov: true } clip_gradient_max: 1 clip_weight_min: -0.5", 4},
+      {"adagrad_momentum {} learning_rate: 0.1", 5},
+      {"adagrad_momentum { momentum: 0.9 use_nesterov: true exponent: 3 beta2: 0.99 epsilon: 0 }",
+       6},
+      {"rowwise_adagrad {} learning_rate: 0.1", 7},
+      {"rowwise_adagrad { epsilon: 0 } clip_gradient_min: -1 clip_gradient_max: 1 "
+       "weight_decay_factor: 0.1",
+       8},
   };
   for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
     std::cout << "checking " << hwy::TargetName(target) << '\n';
@@ -74,15 +88,18 @@ TEST(OptimizerTest, EveryVectorTargetGivesTheSameBitsAsEveryRelease) {
 }
 
 TEST(OptimizerTest, AStepThatOverflowsInAnyColumnYieldsNothing) {
-  const auto table = MakeTable("optimizer { adagrad {} }", 19);
-  std::vector<float> row(table->floats_per_row());
-  table->Initialize(0, row);
-  Stepper stepper(table->rule(), 19, 0.1F);
-  for (int column = 0; column < 19; ++column) {
-    std::vector<float> gradient(19, 1);
-    EXPECT_FALSE(stepper.Step(gradient.data(), row.data()).empty());
-    gradient[column] = 1e30F;
-    EXPECT_TRUE(stepper.Step(gradient.data(), row.data()).empty());
+  for (const std::string kind :
+       {"adagrad", "ftrl", "adam", "adagrad_momentum", "rowwise_adagrad"}) {
+    const auto table = MakeTable("optimizer { " + kind + " {} }", 19);
+    std::vector<float> row(table->floats_per_row());
+    table->Initialize(0, row);
+    Stepper stepper(table->rule(), 19, 0.1F);
+    for (int column = 0; column < 19; ++column) {
+      std::vector<float> gradient(19, 1);
+      EXPECT_FALSE(stepper.Step(gradient.data(), row.data()).empty()) << kind;
+      gradient[column] = 1e30F;
+      EXPECT_TRUE(stepper.Step(gradient.data(), row.data()).empty()) << kind;
+    }
   }
 }
 
@@ -138,6 +155,54 @@ TEST(ExactMathTest, AgreesWithTheCLibrary) {
     ASSERT_NEAR(angle.cosine, std::cos(2 * std::numbers::pi * unit), 2e-7);
     const auto base = std::bit_cast<float>(static_cast<uint32_t>(random() % 0x7f800000));
     ASSERT_FLOAT_EQ(ExactPow(base, 3 * unit), std::pow(base, 3 * unit)) << base << " " << unit;
+  }
+}
+
+TEST(QuantizationTest, EveryHalfIsExactAndATieGoesToTheEvenOne) {
+  for (const auto& [narrow, widen] :
+       {std::pair(&ToFloat16, &FromFloat16), std::pair(&ToBfloat16, &FromBfloat16)}) {
+    std::vector<uint16_t> bits(1 << 16);
+    std::iota(bits.begin(), bits.end(), 0);
+    std::vector<float> values(bits.size());
+    widen(bits, values);
+    const auto rounded = [narrow = narrow](float value) {
+      uint16_t result = 0;
+      narrow({&value, 1}, {&result, 1});
+      return result;
+    };
+    for (size_t i = 0; i < bits.size(); ++i) {
+      if (std::isnan(values[i])) {
+        ASSERT_TRUE(std::isnan(values[rounded(values[i])])) << i;
+        continue;
+      }
+      ASSERT_EQ(rounded(values[i]), i);
+      if (!std::isfinite(values[i + 1])) continue;
+      const float tie = values[i] + (values[i + 1] - values[i]) / 2;
+      ASSERT_EQ(rounded(tie), i + i % 2);
+      ASSERT_EQ(rounded(std::nextafter(tie, values[i])), i);
+      ASSERT_EQ(rounded(std::nextafter(tie, values[i + 1])), i + 1);
+    }
+    EXPECT_TRUE(std::isnan(values[rounded(std::bit_cast<float>(0x7f800001))]));
+  }
+}
+
+TEST(QuantizationTest, AFittedRowIsWithinHalfAStepAtAnyMagnitude) {
+  std::mt19937 random(3);
+  for (int exponent = -149; exponent < 128; ++exponent) {
+    for (const float shift : {-1.0F, -0.3F, 0.0F}) {
+      std::vector<float> row(9);
+      for (float& value : std::span(row).subspan(1)) {
+        value = std::ldexp(static_cast<float>(random() % 1001) / 1000 + shift, exponent);
+      }
+      const AffineInt8 fitted = AffineInt8::Fit(row);
+      std::vector<int8_t> quantized(row.size());
+      std::vector<float> restored(row.size());
+      fitted.Quantize(row, quantized);
+      fitted.Dequantize(quantized, restored);
+      ASSERT_EQ(restored[0], 0);
+      ASSERT_THAT(restored, testing::Pointwise(testing::FloatNear(0.501F * fitted.scale), row));
+      if (exponent > -100) ASSERT_LE(fitted.scale, std::ldexp(1.001F / 255, exponent));
+    }
   }
 }
 

@@ -33,6 +33,16 @@ CALLS = {
     "late id": (lambda c, t: t.update(ending_in(-3), spoiled(1)), "id -3", "use ids from 0"),
     "float ids": (lambda c, t: t.lookup([1.0]), "float64", "pass integers"),
     "bool ids": (lambda c, t: t.lookup(np.array([True])), "bool", "pass integers"),
+    "string ids": (lambda c, t: t.lookup(["a"]), f"fingerprint(keys) % {MANY}"),
+    "dtype": (lambda c, t: t.lookup([1], dtype="float64"), "float64", "bfloat16, float16 or int8"),
+    "no dtype": (lambda c, t: t.lookup([1], dtype="half-ish"), "'half-ish'"),
+    "default": (lambda c, t: t.find([1], default=[1, 2, 3]), "(3,)", "a number, or 2"),
+    "nan default": (lambda c, t: t.lookup([1], default=np.nan), "default holds nan", "finite"),
+    "narrow inf": (lambda c, t: t.update([3], np.float16([[1, np.inf]])), "inf for id 3, column 1"),
+    "late narrow nan": (
+        lambda c, t: t.update(ending_in(9), spoiled(np.nan).astype("bfloat16")),
+        "nan for id 9",
+    ),
     "huge id": (lambda c, t: t.lookup([2**64]), str(2**64), "hash it"),
     "ragged ids": (lambda c, t: t.lookup([[1], [2, 3]]), "the ids"),
     "text gradients": (lambda c, t: t.update([1], [["1", "2"]]), "<U1", "pass floats"),
@@ -67,6 +77,21 @@ CALLS = {
         "has 1",
     ),
     "layout": (lambda c, t: t.retrieve(layout="tile"), "'tile'", "'div' or 'mod'"),
+    "no sharding": (lambda c, t: t.retrieve(device=1), "go with a sharding"),
+    "two views": (
+        lambda c, t: t.retrieve(sharding="{replicated}", num_shards=1, shard_id=0),
+        "give one of them",
+    ),
+    "tile shape": (
+        lambda c, t: t.load(ROW, sharding="{devices=[1,2]0,1}", device=1),
+        "(1, 2)",
+        f"({MANY}, 1)",
+    ),
+    "tile ids": (
+        lambda c, t: t.load(spoiled(1), ids=ending_in(5), sharding="{replicated}"),
+        "has id 5",
+        "leave the ids out",
+    ),
     "kind": (lambda c, t: t.set_optimizer(embank.SGD()), "adagrad", "cannot change"),
     "setting": (lambda c, t: t.set_optimizer(epsilon=-1), "epsilon is -1", "zero or more"),
     "no such setting": (lambda c, t: t.set_optimizer(beta=1), "'beta'"),
@@ -108,6 +133,17 @@ def test_call(client, case):
         ({"optimizer": embank.Adagrad(initial_accumulator_value=-1)}, "accumulator_value is -1"),
         ({"optimizer": embank.FTRL(0)}, "FTRL divides by it"),
         ({"optimizer": embank.FTRL(learning_rate_power=0.5)}, "learning_rate_power is 0.5"),
+        ({"optimizer": embank.Adam(beta_1=1)}, "beta_1 is 1; use at least 0 and less than 1"),
+        ({"optimizer": embank.Adam(beta_2=np.nan)}, "beta_2 is nan"),
+        ({"optimizer": embank.Momentum(momentum=-1)}, "momentum is -1"),
+        ({"optimizer": embank.AdagradMomentum(exponent=0)}, "exponent is 0"),
+        ({"optimizer": embank.AdagradMomentum(beta2=2)}, "beta2 is 2"),
+        ({"optimizer": embank.RowwiseAdagrad(epsilon=-1)}, "epsilon is -1"),
+        ({"optimizer": embank.SGD(learning_rate_tag=-1)}, "learning_rate_tag is -1"),
+        ({"layout": "mod"}, "give a vocabulary_size"),
+        ({"layout": "tile"}, "'div' or 'mod'"),
+        ({"simulated_quantization": embank.SimulatedQuantization(1, 0, 1)}, "num_buckets is 1"),
+        ({"simulated_quantization": embank.SimulatedQuantization(4, 1, 1)}, "from 1 to 1"),
         ({"initializer": embank.Uniform(1, 0)}, "from 1 to 0"),
         ({"initializer": embank.Normal(np.inf)}, "stddev is inf"),
     ],
@@ -133,6 +169,8 @@ def test_a_dynamic_table_has_no_tpu_shards(client):
     table = counter(client)
     with pytest.raises(embank.InvalidArgument, match="no vocabulary_size"):
         table.retrieve(num_shards=2, shard_id=0)
+    with pytest.raises(embank.InvalidArgument, match="has no tiles"):
+        table.retrieve(sharding="{replicated}")
     with pytest.raises(embank.InvalidArgument, match="pass ids="):
         table.load([[1.0]])
 

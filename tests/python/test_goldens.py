@@ -22,6 +22,17 @@ def optimizer_of(golden):
         return embank.SGD(**options)
     if golden["optimizer"] == "adagrad":
         return embank.Adagrad(epsilon=hyper["epsilon"], **options)
+    if golden["optimizer"] == "momentum":
+        return embank.Momentum(**hyper, **options)
+    if golden["optimizer"] == "adam":
+        return embank.Adam(
+            beta_1=hyper["beta1"],
+            beta_2=hyper["beta2"],
+            epsilon=hyper["epsilon"],
+            sum_inside_sqrt=False,
+            bias_correction=hyper["bias_correction"],
+            **options,
+        )
     return embank.FTRL(
         learning_rate_power=hyper["lr_power"],
         l1_regularization_strength=hyper["l1"],
@@ -34,7 +45,7 @@ def optimizer_of(golden):
 
 
 def test_all_optimizer_files_are_there():
-    assert len(OPTIMIZER_FILES) == 25
+    assert len(OPTIMIZER_FILES) == 29
 
 
 @pytest.mark.parametrize("path", OPTIMIZER_FILES, ids=lambda path: path.stem)
@@ -49,8 +60,9 @@ def test_optimizer(client, path):
             optimizer=optimizer_of(golden),
         )
         table.load(**case["initial"])
-        for step in case["steps"]:
-            table.update(step["ids"], step["gradients"], learning_rate=step["learning_rate"])
+        for t, step in enumerate(case["steps"], 1):
+            rate = step["learning_rate"]
+            table.update(step["ids"], step["gradients"], learning_rate=rate, step=t)
             state = table.retrieve()
             for name, values in step["after"].items():
                 expected = np.array(values, np.float32)

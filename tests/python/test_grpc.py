@@ -107,6 +107,42 @@ def test_a_malformed_or_oversized_update(client, channel, ids, gradients, words)
     assert table.size() == 0
 
 
+@pytest.mark.parametrize(
+    ("name", "feature", "words"),
+    [
+        ("Update", {"encoding": pb.INT8, "gradients": b"1"}, "use FLOAT32, BFLOAT16 or FLOAT16"),
+        ("Update", {"encoding": pb.FLOAT16, "gradients": floats(1)}, "send 1 FLOAT16 values"),
+        ("Lookup", {"encoding": 9}, "encoding 9 is unknown"),
+        ("Lookup", {"default_value": [1, 2]}, "the default has 2 values"),
+    ],
+)
+def test_the_server_checks_encodings_and_defaults_itself(client, channel, name, feature, words):
+    table = counter(client)
+    feature = {"table": {"table_id": 0}, "ids": int64s(1), **feature}
+    request = getattr(pb, f"{name}Request")(namespace=client.namespace, features=[feature])
+    assert words in refusal(method(channel, name), request)
+    assert table.size() == 0
+
+
+@pytest.mark.parametrize(("start", "end"), [(-1, 1), (1, 1), (2, 1), (0, 4)])
+def test_a_load_of_columns_that_are_not_there(client, channel, start, end):
+    counter(client, dim=3)
+    header = {"namespace": client.namespace, "table": {"table_id": 0}}
+    messages = iter([pb.LoadRequest(header={**header, "columns": {"start": start, "end": end}})])
+    assert "of the columns 0 to 2" in refusal(method(channel, "Load", "stream_unary"), messages)
+
+
+def test_a_partition_without_a_layout_has_the_tables(client, channel):
+    counter(client, vocabulary_size=5, layout="mod")
+    partition = {"num_shards": 2, "shard_id": 1}
+    for layout, ids in [({}, int64s(1, 3)), ({"layout": "DIV"}, int64s(3, 4))]:
+        request = pb.RetrieveRequest(
+            namespace=client.namespace, table={"table_id": 0}, partition=partition | layout
+        )
+        (answer,) = method(channel, "Retrieve", "unary_stream")(request)
+        assert pb.RetrieveResponse.FromString(answer).rows.ids == ids
+
+
 def test_a_lookup_whose_answer_would_be_too_large(client, channel):
     counter(client, dim=4096)
     feature = {"table": {"table_id": 0}, "ids": bytes(8 * 100_000)}

@@ -1,0 +1,1 @@
+"""Messages of TensorFlow and XLA. `./dev build` generates them from proto/embank/compat."""
