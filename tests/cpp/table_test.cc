@@ -62,19 +62,19 @@ TEST(OptimizerTest, EveryVectorTargetGivesTheSameBitsAsEveryRelease) {
        "l2_shrinkage_regularization_strength: 0.1 multiply_linear_by_learning_rate: true }",
        0x49a9416b},
       {"ftrl { learning_rate_power: 0 } clip_weight_max: 0.1", 0xde03e514},
-      {"adam {} learning_rate: 0.1", 1},
+      {"adam {} learning_rate: 0.1", 0x472a623e},
       {"adam { beta_1: 0.5 epsilon: 0 sum_inside_sqrt: false bias_correction: true } "
        "weight_decay_factor: 0.01",
-       2},
-      {"momentum {}", 3},
-      {"momentum { use_nesterov: true } clip_gradient_max: 1 clip_weight_min: -0.5", 4},
-      {"adagrad_momentum {} learning_rate: 0.1", 5},
+       0x95b35093},
+      {"momentum {}", 0x7019a0bb},
+      {"momentum { use_nesterov: true } clip_gradient_max: 1 clip_weight_min: -0.5", 0x29b6b74b},
+      {"adagrad_momentum {} learning_rate: 0.1", 0x272997cd},
       {"adagrad_momentum { momentum: 0.9 use_nesterov: true exponent: 3 beta2: 0.99 epsilon: 0 }",
-       6},
-      {"rowwise_adagrad {} learning_rate: 0.1", 7},
+       0xdea6a66c},
+      {"rowwise_adagrad {} learning_rate: 0.1", 0x021ca23a},
       {"rowwise_adagrad { epsilon: 0 } clip_gradient_min: -1 clip_gradient_max: 1 "
        "weight_decay_factor: 0.1",
-       8},
+       0xb783f9b4},
   };
   for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
     std::cout << "checking " << hwy::TargetName(target) << '\n';

@@ -38,6 +38,8 @@ def as_saved(case):
             unsharded_padded_shape=table["padded_shape"],
             sparse_core_shard_row_offset=table["row_offset"],
             sparse_core_shard_rotation=table["rotation"],
+            per_sparse_core_batch_size=16,
+            num_features=1,
         )
     return layouts
 

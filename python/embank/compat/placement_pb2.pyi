@@ -47,9 +47,11 @@ class OpSharding(_message.Message):
 class SparseCoreTableLayouts(_message.Message):
     __slots__ = ["tables"]
     class Table(_message.Message):
-        __slots__ = ["num_partitions", "num_sparse_cores", "sparse_core_shard_rotation", "sparse_core_shard_row_offset", "stacked_table_name", "table_name", "total_rows_per_sparse_core_shard", "unsharded_padded_shape", "unsharded_shape"]
+        __slots__ = ["num_features", "num_partitions", "num_sparse_cores", "per_sparse_core_batch_size", "sparse_core_shard_rotation", "sparse_core_shard_row_offset", "stacked_table_name", "table_name", "total_rows_per_sparse_core_shard", "unsharded_padded_shape", "unsharded_shape"]
+        NUM_FEATURES_FIELD_NUMBER: _ClassVar[int]
         NUM_PARTITIONS_FIELD_NUMBER: _ClassVar[int]
         NUM_SPARSE_CORES_FIELD_NUMBER: _ClassVar[int]
+        PER_SPARSE_CORE_BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
         SPARSE_CORE_SHARD_ROTATION_FIELD_NUMBER: _ClassVar[int]
         SPARSE_CORE_SHARD_ROW_OFFSET_FIELD_NUMBER: _ClassVar[int]
         STACKED_TABLE_NAME_FIELD_NUMBER: _ClassVar[int]
@@ -57,8 +59,10 @@ class SparseCoreTableLayouts(_message.Message):
         TOTAL_ROWS_PER_SPARSE_CORE_SHARD_FIELD_NUMBER: _ClassVar[int]
         UNSHARDED_PADDED_SHAPE_FIELD_NUMBER: _ClassVar[int]
         UNSHARDED_SHAPE_FIELD_NUMBER: _ClassVar[int]
+        num_features: int
         num_partitions: int
         num_sparse_cores: int
+        per_sparse_core_batch_size: int
         sparse_core_shard_rotation: int
         sparse_core_shard_row_offset: int
         stacked_table_name: str
@@ -66,7 +70,7 @@ class SparseCoreTableLayouts(_message.Message):
         total_rows_per_sparse_core_shard: int
         unsharded_padded_shape: _containers.RepeatedScalarFieldContainer[int]
         unsharded_shape: _containers.RepeatedScalarFieldContainer[int]
-        def __init__(self, table_name: _Optional[str] = ..., stacked_table_name: _Optional[str] = ..., num_sparse_cores: _Optional[int] = ..., num_partitions: _Optional[int] = ..., total_rows_per_sparse_core_shard: _Optional[int] = ..., unsharded_shape: _Optional[_Iterable[int]] = ..., unsharded_padded_shape: _Optional[_Iterable[int]] = ..., sparse_core_shard_row_offset: _Optional[int] = ..., sparse_core_shard_rotation: _Optional[int] = ...) -> None: ...
+        def __init__(self, table_name: _Optional[str] = ..., stacked_table_name: _Optional[str] = ..., num_sparse_cores: _Optional[int] = ..., num_partitions: _Optional[int] = ..., total_rows_per_sparse_core_shard: _Optional[int] = ..., unsharded_shape: _Optional[_Iterable[int]] = ..., unsharded_padded_shape: _Optional[_Iterable[int]] = ..., sparse_core_shard_row_offset: _Optional[int] = ..., sparse_core_shard_rotation: _Optional[int] = ..., per_sparse_core_batch_size: _Optional[int] = ..., num_features: _Optional[int] = ...) -> None: ...
     TABLES_FIELD_NUMBER: _ClassVar[int]
     tables: _containers.RepeatedCompositeFieldContainer[SparseCoreTableLayouts.Table]
     def __init__(self, tables: _Optional[_Iterable[_Union[SparseCoreTableLayouts.Table, _Mapping]]] = ...) -> None: ...
