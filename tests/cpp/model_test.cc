@@ -189,10 +189,16 @@ class ModelTest : public testing::TestWithParam<int> {
   Shard& AnyShard() { return *store_->shards()[Below(store_->shards().size())]; }
 
   void Create() {
+    constexpr std::array kKinds = {"sgd {}",
+                                   "adagrad {}",
+                                   "ftrl { l1_regularization_strength: 0.1 }",
+                                   "adam {}",
+                                   "momentum {}",
+                                   "adagrad_momentum { momentum: 0.5 }",
+                                   "rowwise_adagrad {}"};
     v1::TableDefinition definition = Definition(absl::StrCat(
         "optimizer { learning_rate: 0.1 sum_duplicates: ", Chance(75) ? "true " : "false ",
-        std::array{"sgd {}", "adagrad {}", "ftrl { l1_regularization_strength: 0.1 }"}[Below(3)],
-        "}"));
+        kKinds[Below(kKinds.size())], "}"));
     definition.set_name(absl::StrCat("table", Below(4)));
     definition.set_dim(std::array{1, 5, 16, 67}[Below(4)]);
     if (Chance(30)) definition.set_vocabulary_size(3000);
@@ -247,6 +253,7 @@ class ModelTest : public testing::TestWithParam<int> {
     PlainTable& plain = AnyTable();
     const std::vector<int64_t> ids = Ids(plain);
     const size_t dim = plain.table->dim();
+    const size_t slot_dim = plain.table->slot_dim();
     v1::LoadRequest request;
     *request.mutable_header()->mutable_table() = Named(plain.table->name());
     *request.mutable_header()->mutable_writer() = NextRequest();
@@ -256,8 +263,8 @@ class ModelTest : public testing::TestWithParam<int> {
     for (const int64_t id : ids) {
       std::vector<float>& row = plain.rows[id] = Values(plain.table->floats_per_row());
       rows.mutable_parameters()->append(std::string(AsBytes(std::span(row).first(dim))));
-      for (size_t k = 1; const char* slot : plain.table->rule().slots()) {
-        const std::span<float> values = std::span(row).subspan(k++ * dim, dim);
+      for (size_t k = 0; const char* slot : plain.table->rule().slots()) {
+        const std::span<float> values = std::span(row).subspan(dim + k++ * slot_dim, slot_dim);
         for (float& value : values) value = std::abs(value);
         (*rows.mutable_slots())[slot].append(std::string(AsBytes(values)));
       }

@@ -91,7 +91,6 @@ absl::StatusOr<std::vector<float>> TestStore::Lookup(const std::string& table,
 
 TestStore::Rows TestStore::Retrieve(const std::string& table) {
   const v1::TableInfo info = Describe(table);
-  const size_t dim = info.definition().dim();
   v1::RetrieveRequest request;
   *request.mutable_table() = Named(table);
   Rows all;
@@ -106,7 +105,9 @@ TestStore::Rows TestStore::Retrieve(const std::string& table) {
       if (!all.empty() && id <= all.rbegin()->first) throw std::runtime_error("ids out of order");
       std::vector<float>& row = all[id];
       for (const std::string* tensor : tensors) {
-        const auto values = AsNumbers<float>(*tensor).subspan(i * dim, dim);
+        const size_t width =
+            AsNumbers<float>(*tensor).size() / AsNumbers<int64_t>(rows.ids()).size();
+        const auto values = AsNumbers<float>(*tensor).subspan(i * width, width);
         row.insert(row.end(), values.begin(), values.end());
       }
       ++i;
