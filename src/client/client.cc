@@ -339,19 +339,29 @@ absl::Status Client::Load(const v1::TableInfo& table, const RowsView& rows,
   ASSIGN_OR_RETURN(const auto checker, CheckerFor(table));
   RETURN_IF_ERROR(CheckLoad(table, *checker, rows, partition));
   const size_t dim = DimOf(table);
-  const size_t count = rows.parameters.size() / dim;
-  auto header = About<v1::LoadRequest::Header>(*connection_, RefOf(table));
-  header.set_rows(static_cast<int64_t>(count));
-  if (partition) *header.mutable_partition() = *partition;
-  // Sized by what the server makes of a row, which has every slot.
-  const auto messages = PlanMessages({{{count, BytesPerRow(checker->floats_per_row())}}});
-  return connection_->Load(header, messages.size(), [&](size_t index, v1::Rows& sent) {
-    const Piece& piece = messages[index].front();
+  const auto make = [&](size_t first, size_t count, v1::Rows& sent) {
+    const Piece piece{.first_row = first, .rows = count};
     if (!partition) sent.set_ids(BytesOf(rows.ids, piece));
     sent.set_parameters(BytesOf(rows.parameters, piece, dim));
     for (const auto& [name, values] : rows.slots) {
       (*sent.mutable_slots())[name] = BytesOf(values, piece, checker->slot_dim());
     }
+    return absl::OkStatus();
+  };
+  return LoadStream(table, rows.parameters.size() / dim, partition, make);
+}
+
+absl::Status Client::LoadStream(const v1::TableInfo& table, size_t rows,
+                                const std::optional<v1::Partition>& partition,
+                                RowMaker make) const {
+  ASSIGN_OR_RETURN(const auto checker, CheckerFor(table));
+  auto header = About<v1::LoadRequest::Header>(*connection_, RefOf(table));
+  header.set_rows(static_cast<int64_t>(rows));
+  if (partition) *header.mutable_partition() = *partition;
+  // Sized by what the server makes of a row, which has every slot.
+  const auto messages = PlanMessages({{{rows, BytesPerRow(checker->floats_per_row())}}});
+  return connection_->Load(header, messages.size(), [&](size_t index, v1::Rows& sent) {
+    return make(messages[index].front().first_row, messages[index].front().rows, sent);
   });
 }
 

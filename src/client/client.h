@@ -114,6 +114,13 @@ class Client {
   absl::Status Load(const v1::TableInfo& table, const RowsView& rows,
                     const std::optional<v1::Partition>& partition = std::nullopt) const;
 
+  // The same as one load of more rows than memory holds. `make` fills in each message with `count`
+  // rows from row `first` on, in order, and starts again from 0 for a retry. Only the server checks
+  // them, so an error, its or `make`'s, may leave the load partial.
+  using RowMaker = absl::FunctionRef<absl::Status(size_t first, size_t count, v1::Rows&)>;
+  absl::Status LoadStream(const v1::TableInfo& table, size_t rows,
+                          const std::optional<v1::Partition>& partition, RowMaker make) const;
+
   // Passes rows to `visit` a message at a time: the whole table or a partition in order of id, or
   // the given ids in their order. An error from `visit` ends the call.
   using Visitor = absl::FunctionRef<absl::Status(const RowsView&)>;

@@ -104,8 +104,9 @@ class GrpcConnection final : public Connection {
   }
 
   absl::Status Load(v1::LoadRequest::Header header, size_t messages,
-                    absl::FunctionRef<void(size_t, v1::Rows&)> fill) override {
-    return WithWriter(messages, [&](const v1::Writer& writer) {
+                    absl::FunctionRef<absl::Status(size_t, v1::Rows&)> fill) override {
+    absl::Status filled;
+    const absl::Status sent = WithWriter(messages, [&](const v1::Writer& writer) {
       *header.mutable_writer() = writer;
       Attempts attempts{timeout_};
       size_t furthest = 0;
@@ -117,15 +118,17 @@ class GrpcConnection final : public Connection {
         for (size_t index = 0; index < messages; ++index) {
           v1::LoadRequest request;
           if (index == 0) *request.mutable_header() = header;
-          fill(index, *request.mutable_rows());
-          if (!stream->Write(request)) break;
+          filled = fill(index, *request.mutable_rows());
+          if (!filled.ok() || !stream->Write(request)) break;
           if (index > furthest) attempts.NoteProgress();
           furthest = std::max(furthest, index);
         }
         stream->WritesDone();
-        return FromGrpc(stream->Finish());
+        const absl::Status finished = FromGrpc(stream->Finish());
+        return filled.ok() ? finished : absl::OkStatus();
       });
     });
+    return filled.ok() ? sent : filled;
   }
 
   absl::Status Retrieve(v1::RetrieveRequest request,

@@ -47,9 +47,10 @@ class Connection {
   // Sets the request's writer, and has it applied once.
   virtual absl::Status Update(v1::UpdateRequest& request) = 0;
 
-  // Streams `messages` messages, at least one, whose rows `fill` makes from their index.
+  // Streams `messages` messages, at least one, whose rows `fill` makes from their index. An error
+  // from `fill` ends the call.
   virtual absl::Status Load(v1::LoadRequest::Header header, size_t messages,
-                            absl::FunctionRef<void(size_t, v1::Rows&)> fill) = 0;
+                            absl::FunctionRef<absl::Status(size_t, v1::Rows&)> fill) = 0;
 
   // These have no deadline while the server lives. Each passes its messages to `report`, which may
   // change the request for a retry, and returns the last.
