@@ -11,6 +11,7 @@ find_package(CLI11 CONFIG REQUIRED)
 find_package(CURL REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_package(pugixml CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
 
 # The CMake packages of these pull in libraries that we do not use, or there is none.
 pkg_check_modules(RocksDB REQUIRED IMPORTED_TARGET rocksdb)
@@ -19,6 +20,7 @@ pkg_check_modules(Jemalloc REQUIRED IMPORTED_TARGET jemalloc)
 find_library(PROMETHEUS_LIBRARY prometheus-cpp-core REQUIRED)
 find_library(CIVETWEB_LIBRARY civetweb REQUIRED)
 find_library(FARMHASH_LIBRARY farmhash REQUIRED)
+find_library(LEVELDB_LIBRARY leveldb REQUIRED)
 find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
 
 # Programs link this first. jemalloc reuses large buffers, where glibc faults them in anew.

@@ -18,6 +18,8 @@ add_library(embank_checkpoint STATIC
   checkpoint/resharder.cc checkpoint/shelf.cc checkpoint/transfers.cc)
 target_link_libraries(embank_checkpoint PUBLIC embank_cluster)
 
+add_subdirectory(formats)
+
 add_library(embank_client STATIC client/batching.cc client/checkpoint_calls.cc client/client.cc client/connection.cc)
 target_link_libraries(embank_client PUBLIC embank_table PRIVATE embank_grpc)
 

@@ -1,0 +1,227 @@
+#include "src/formats/bundle.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_format.h"
+#include "src/formats/bundle_index.h"
+#include "src/formats/errors.h"
+#include "src/formats/sparse_core_stacks.h"
+#include "src/formats/tensorflow.pb.h"
+#include "storage/bytes.h"
+#include "storage/checksum.h"
+#include "storage/status.h"
+
+namespace embank::formats {
+namespace {
+
+constexpr int kFormatVersion = 1;
+constexpr uint64_t kMaxStringTensorBytes = 16 * kMiB;
+
+DType TypeOf(const tf::BundleEntry& entry) {
+  const auto found = std::ranges::find(AllDTypes(), entry.dtype(), &DTypeNames::tensorflow);
+  return found != AllDTypes().end() ? found->dtype : DType::kOther;
+}
+
+std::vector<int64_t> ShapeOf(const tf::BundleEntry& entry) {
+  std::vector<int64_t> shape;
+  for (const tf::Shape::Dim& dim : entry.shape().dim()) shape.push_back(dim.size());
+  return shape;
+}
+
+// A rectangle is the signed sum of four quadrants, one at each corner. Blocks cover a tensor
+// exactly once just if their corners cancel out against its own.
+bool CoverExactly(const std::vector<Block>& blocks, const Tensor& tensor) {
+  std::map<std::pair<int64_t, int64_t>, int64_t> corners;
+  const auto add = [&](const Block& block, int sign) {
+    const int64_t end_row = block.first_row + block.rows;
+    const int64_t end_column = block.first_column + block.columns;
+    corners[{block.first_row, block.first_column}] += sign;
+    corners[{block.first_row, end_column}] -= sign;
+    corners[{end_row, block.first_column}] -= sign;
+    corners[{end_row, end_column}] += sign;
+  };
+  add({.rows = tensor.rows(), .columns = tensor.columns()}, -1);
+  for (const Block& block : blocks) add(block, 1);
+  return std::ranges::all_of(corners, [](const auto& corner) { return corner.second == 0; });
+}
+
+// Turns the entries of an index into tensors.
+class Entries {
+ public:
+  Entries(const std::string& prefix, const BundleIndex& index, const tf::BundleHeader& header)
+      : prefix_(prefix), index_(index), header_(header) {}
+
+  absl::StatusOr<Tensor> TensorAt(const std::string& key) const {
+    tf::BundleEntry entry;
+    if (!entry.ParseFromString(index_.at(key))) return Wrong(key, "has an unreadable entry");
+    Tensor tensor{TypeOf(entry), ShapeOf(entry)};
+    if (!BytesOf(tensor.shape, tensor.dtype)) return Wrong(key, "has an impossible shape");
+    if (entry.slices().empty()) {
+      ASSIGN_OR_RETURN(Block block, BlockOf(key, entry));
+      return WholeTensor(tensor.dtype, tensor.shape, std::move(block));
+    }
+    std::vector<Block> blocks;
+    if (tensor.shape.size() <= 2) {
+      for (const tf::Slice& slice : entry.slices()) {
+        ASSIGN_OR_RETURN(blocks.emplace_back(), SliceOf(key, tensor, slice));
+      }
+      if (!CoverExactly(blocks, tensor)) return Wrong(key, "has slices that overlap or leave gaps");
+    }
+    tensor.blocks = std::make_shared<const std::vector<Block>>(std::move(blocks));
+    return tensor;
+  }
+
+ private:
+  absl::Status Wrong(const std::string& key, absl::string_view problem) const {
+    return Damaged(BundleIndexPath(prefix_), absl::StrCat("tensor ", Quoted(key), " ", problem));
+  }
+
+  absl::StatusOr<Block> BlockOf(const std::string& key, const tf::BundleEntry& entry) const {
+    const DType dtype = TypeOf(entry);
+    const bool sized = IsFloat(dtype) || IsInteger(dtype);
+    if (entry.shard_id() < 0 || entry.shard_id() >= header_.num_shards() || entry.offset() < 0 ||
+        entry.size() < 0 ||
+        (sized && BytesOf(ShapeOf(entry), dtype) != static_cast<uint64_t>(entry.size()))) {
+      return Wrong(key, absl::StrFormat("cannot be %d bytes at byte %d of data file %d",
+                                        entry.size(), entry.offset(), entry.shard_id()));
+    }
+    return Block{.path = BundleDataPath(prefix_, entry.shard_id(), header_.num_shards()),
+                 .offset = static_cast<uint64_t>(entry.offset()),
+                 .bytes = static_cast<uint64_t>(entry.size()),
+                 .big_endian = header_.big_endian(),
+                 .crc32c = UnmaskCrc(entry.crc32c())};
+  }
+
+  absl::StatusOr<Block> SliceOf(const std::string& key, const Tensor& tensor,
+                                const tf::Slice& slice) const {
+    const size_t rank = tensor.shape.size();
+    if (std::cmp_not_equal(slice.extent_size(), rank)) {
+      return Wrong(key, "has a slice of another rank");
+    }
+    std::vector<Extent> extents;
+    std::vector<int64_t> shape;
+    for (const tf::Slice::Extent& extent : slice.extent()) {
+      const int64_t size = tensor.shape[shape.size()];
+      extents.push_back({extent.start(), extent.has_length() ? extent.length() : Extent::kWhole});
+      shape.push_back(extent.has_length() ? extent.length() : size);
+      if (extent.start() < 0 || shape.back() < 0 || shape.back() > size - extent.start()) {
+        return Wrong(key, "has a slice that lies outside it");
+      }
+    }
+    const auto stored = index_.find(SliceKey(key, extents));
+    tf::BundleEntry entry;
+    if (stored == index_.end() || !entry.ParseFromString(stored->second) ||
+        TypeOf(entry) != tensor.dtype || ShapeOf(entry) != shape) {
+      return Wrong(key, absl::StrCat("lacks its slice of shape ", ShapeText(shape)));
+    }
+    ASSIGN_OR_RETURN(Block block, BlockOf(key, entry));
+    extents.resize(2);
+    shape.resize(2, 1);
+    block.first_row = extents[0].start;
+    block.first_column = extents[1].start;
+    block.rows = shape[0];
+    block.columns = shape[1];
+    return block;
+  }
+
+  const std::string& prefix_;
+  const BundleIndex& index_;
+  const tf::BundleHeader& header_;
+};
+
+absl::StatusOr<TensorFile> ListTensors(const std::string& prefix, const FileOpener& open) {
+  TensorFile bundle{BundleIndexPath(prefix)};
+  ASSIGN_OR_RETURN(const std::unique_ptr<FileReader> file, open(bundle.path));
+  ASSIGN_OR_RETURN(const BundleIndex index, ReadBundleIndex(bundle.path, *file));
+  tf::BundleHeader header;
+  if (!index.contains("") || !header.ParseFromString(index.at(""))) {
+    return Damaged(bundle.path, "its first entry is not a checkpoint's header");
+  }
+  if (header.version().min_consumer() > kFormatVersion) {
+    return Unusable(bundle.path,
+                    absl::StrFormat("it needs a reader of version %d, and this is version %d; "
+                                    "save it with an earlier TensorFlow",
+                                    header.version().min_consumer(), kFormatVersion));
+  }
+  const Entries entries(prefix, index, header);
+  for (const auto& [key, value] : index) {
+    if (key.empty() || key.front() == '\0') continue;  // The header, and slices.
+    ASSIGN_OR_RETURN(bundle.tensors[key], entries.TensorAt(key));
+  }
+  return bundle;
+}
+
+// The varint length of each element, a checksum of the lengths, and then the elements. Both
+// checksums take the lengths as uint32.
+std::optional<std::vector<std::string>> DecodeStrings(const std::string& bytes, uint64_t count,
+                                                      uint32_t crc32c) {
+  google::protobuf::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(bytes.data()),
+                                               static_cast<int>(bytes.size()));
+  std::vector<uint32_t> lengths;
+  while (lengths.size() < count) {
+    if (!input.ReadVarint32(&lengths.emplace_back())) return std::nullopt;
+  }
+  const absl::string_view rest = absl::string_view(bytes).substr(input.CurrentPosition());
+  if (Crc32c(rest, Crc32c(AsBytes(lengths))) != crc32c || !input.Skip(sizeof(uint32_t))) {
+    return std::nullopt;
+  }
+  std::vector<std::string> strings;
+  for (const uint32_t length : lengths) {
+    if (length > bytes.size() ||
+        !input.ReadString(&strings.emplace_back(), static_cast<int>(length))) {
+      return std::nullopt;
+    }
+  }
+  return strings;
+}
+
+}  // namespace
+
+std::string BundleIndexPath(const std::string& prefix) { return prefix + ".index"; }
+
+std::string BundleDataPath(const std::string& prefix, int64_t shard, int64_t shards) {
+  return absl::StrFormat("%s.data-%05d-of-%05d", prefix, shard, shards);
+}
+
+absl::StatusOr<TensorFile> OpenBundle(const std::string& prefix, const FileOpener& open) {
+  ASSIGN_OR_RETURN(TensorFile bundle, ListTensors(prefix, open));
+  std::map<std::string, std::string> layouts;
+  for (const auto& [key, tensor] : bundle.tensors) {
+    const bool is_layouts = IsSparseCoreLayoutsKey(key);
+    if (tensor.dtype != DType::kString || !tensor.shape.empty() ||
+        !(is_layouts || key.starts_with(kMetadataPrefix))) {
+      continue;
+    }
+    ASSIGN_OR_RETURN(std::vector<std::string> strings, ReadStrings(bundle, key, open));
+    (is_layouts ? layouts : bundle.metadata)[key] = std::move(strings.front());
+  }
+  for (const auto& [key, serialized] : layouts) {
+    RETURN_IF_ERROR(UnstackTables(key, serialized, bundle));
+  }
+  return bundle;
+}
+
+absl::StatusOr<std::vector<std::string>> ReadStrings(const TensorFile& bundle,
+                                                     const std::string& key,
+                                                     const FileOpener& open) {
+  const Tensor& tensor = bundle.tensors.at(key);
+  if (tensor.blocks->size() != 1 || tensor.blocks->front().bytes > kMaxStringTensorBytes) {
+    return Unusable(bundle.path,
+                    absl::StrFormat("the strings of tensor %s are sliced or take more than %s; "
+                                    "save the table in a checkpoint of its own",
+                                    Quoted(key), HumanBytes(kMaxStringTensorBytes)));
+  }
+  const Block& block = tensor.blocks->front();
+  ASSIGN_OR_RETURN(const std::unique_ptr<FileReader> file, open(block.path));
+  if (block.offset + block.bytes <= file->size()) {
+    ASSIGN_OR_RETURN(const std::string bytes, ReadBytes(*file, block.offset, block.bytes));
+    auto strings = DecodeStrings(bytes, *BytesOf(tensor.shape, DType::kString), *block.crc32c);
+    if (strings) return *std::move(strings);
+  }
+  return Damaged(
+      block.path,
+      absl::StrFormat("it has %d bytes, and bytes %d to %d are not tensor %s", file->size(),
+                      block.offset, block.offset + block.bytes, Quoted(key)));
+}
+
+}  // namespace embank::formats

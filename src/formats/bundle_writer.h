@@ -1,0 +1,37 @@
+// Makes the entries of a TensorFlow checkpoint's index.
+
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "src/formats/bundle_index.h"
+#include "src/formats/tensor.h"
+
+namespace embank::formats {
+
+// The index of a checkpoint with that many data files and no tensors yet.
+BundleIndex NewBundleIndex(int shards);
+
+// Adds a scalar string, and appends its bytes to `data`, which is how the first data file starts.
+void AddString(BundleIndex& index, const std::string& key, const std::string& value,
+               std::string& data);
+
+// Consecutive rows of a column in one file.
+struct StoredRows {
+  int64_t rows = 0;
+  uint64_t offset = 0;
+  uint32_t crc32c = 0;
+};
+
+// Adds a tensor whose rows are in the data files in turn, with one entry of `parts` for each.
+void AddTensor(BundleIndex& index, const Column& column, std::span<const StoredRows> parts);
+
+inline constexpr char kObjectGraphKey[] = "_CHECKPOINTABLE_OBJECT_GRAPH";
+
+// The serialized graph through which `tf.train.Checkpoint` restores those of the columns that have
+// TF2 keys. Empty if there is none.
+std::string ObjectGraphOf(std::span<const Column> columns);
+
+}  // namespace embank::formats

@@ -1,0 +1,47 @@
+// Decides which tensors an export has, under which keys, and what its format cannot hold.
+
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "src/formats/paths.h"
+#include "src/formats/tensor.h"
+#include "src/formats/variable_names.h"
+
+namespace embank::formats {
+
+struct ExportRequest {
+  // The table.
+  std::string name;
+  int64_t dim = 0;
+  bool dynamic = false;
+  std::vector<std::string> slots;  // In the optimizer's order.
+  int64_t slot_dim = 0;
+  std::string definition;  // As JSON.
+
+  // The user's choices.
+  Output output;
+  std::optional<int> shards;
+  DType dtype = DType::kFloat32;  // Of the weights.
+  Roles keys;                     // Instead of the format's own.
+  bool weights_only = false;
+  bool has_tokens = false;
+};
+
+struct ExportPlan {
+  Output output;
+  std::optional<int> shards;
+  int64_t dim = 0;
+  std::vector<Column> columns;     // The widest type first, which keeps each aligned.
+  std::vector<std::string> roles;  // One for each column.
+  Metadata metadata;
+  std::vector<std::string> notes;  // What is left out, for the user.
+};
+
+// InvalidArgument: the choices do not go together, or the rows would be of no use in this format.
+absl::StatusOr<ExportPlan> PlanExport(const ExportRequest& request);
+
+}  // namespace embank::formats

@@ -1,0 +1,25 @@
+// Opens the local files that FindInput has found, whatever their format.
+
+#pragma once
+
+#include <memory>
+
+#include "src/formats/paths.h"
+#include "src/formats/row_source.h"
+#include "src/formats/tensor_source.h"
+
+namespace embank::formats {
+
+// For any format but text. The tensors of shards are joined, row after row.
+absl::StatusOr<TensorFile> OpenTensors(const Input& input);
+
+struct OpenedTable {
+  std::unique_ptr<RowSource> rows;
+  Roles roles;  // Empty for the formats whose arrays have no names.
+};
+
+// `integer_tokens` is for text alone. InvalidArgument: a choice has no meaning in this format.
+absl::StatusOr<OpenedTable> OpenTable(const Input& input, const Selection& selection,
+                                      bool integer_tokens);
+
+}  // namespace embank::formats

@@ -1,0 +1,199 @@
+#include "src/formats/paths.h"
+
+#include <fnmatch.h>
+#include <google/protobuf/text_format.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
+#include "src/formats/bundle.h"
+#include "src/formats/errors.h"
+#include "src/formats/tensorflow.pb.h"
+#include "src/table/partition.h"
+#include "storage/bytes.h"
+#include "storage/local_file.h"
+#include "storage/status.h"
+
+namespace embank::formats {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr char kStateFile[] = "checkpoint";
+constexpr uint64_t kMaxStateBytes = 16 * kMiB;
+constexpr size_t kCountDigits = 5;
+constexpr size_t kShardSuffixBytes = sizeof("-00000-of-00000") - 1;
+
+// Formats that people will try, and that must not pass for text or for a checkpoint's prefix.
+constexpr absl::string_view kForeignExtensions[] = {
+    ".bin", ".csv",     ".gz",     ".h5",  ".hdf5", ".json", ".keras",
+    ".npz", ".parquet", ".pickle", ".pkl", ".pt",   ".pth",  ".zip"};
+constexpr absl::string_view kFormats =
+    "a TensorFlow checkpoint, .npy, .safetensors, or word vectors as plain text";
+
+std::string ExtensionOf(const fs::path& path) {
+  return absl::AsciiStrToLower(path.extension().string());
+}
+
+bool IsForeign(const std::string& extension) {
+  return std::ranges::count(kForeignExtensions, extension) > 0;
+}
+
+fs::file_status StatusOf(const fs::path& path) {
+  std::error_code unknown;
+  return fs::status(path, unknown);
+}
+
+bool IsPrefix(const std::string& path) { return fs::exists(StatusOf(BundleIndexPath(path))); }
+
+bool Matches(const char* pattern, const std::string& text) {
+  return fnmatch(pattern, text.c_str(), 0) == 0;
+}
+
+// The N of a name that ends in -NNNNN-of-NNNNN before its extension, or zero.
+int ShardCountOf(const fs::path& path) {
+  const std::string stem = path.stem();
+  int shards = 0;
+  return Matches("*-????\?-of-?????", stem) &&
+                 absl::SimpleAtoi(stem.substr(stem.size() - kCountDigits), &shards)
+             ? std::max(shards, 0)
+             : 0;
+}
+
+std::string WithoutShardSuffix(const fs::path& path) {
+  const std::string extension = path.extension();
+  std::string whole = path;
+  return whole.erase(whole.size() - extension.size() - kShardSuffixBytes, kShardSuffixBytes);
+}
+
+absl::StatusOr<std::string> NewestPrefix(const fs::path& state_path) {
+  ASSIGN_OR_RETURN(const std::unique_ptr<FileReader> file, OpenLocalFile(state_path));
+  ASSIGN_OR_RETURN(const std::string text,
+                   ReadBytes(*file, 0, std::min(file->size(), kMaxStateBytes)));
+  google::protobuf::TextFormat::Parser parser;
+  parser.AllowUnknownField(true);
+  const google::protobuf::LogSilencer silence;
+  tf::CheckpointState state;
+  if (!parser.ParseFromString(text, &state) || state.model_checkpoint_path().empty()) {
+    return Unusable(state_path.string(), "it names no checkpoint; give the .index file instead");
+  }
+  // In a folder that was copied, an absolute path still leads to the original.
+  const fs::path named = state.model_checkpoint_path();
+  const fs::path here = state_path.parent_path() / named.filename();
+  return std::string(named.is_absolute() && IsPrefix(here) ? here
+                                                           : state_path.parent_path() / named);
+}
+
+absl::StatusOr<std::string> PrefixInFolder(const fs::path& folder) {
+  if (fs::is_regular_file(StatusOf(folder / kStateFile))) return NewestPrefix(folder / kStateFile);
+  if (const std::string saved_model = folder / "variables/variables"; IsPrefix(saved_model)) {
+    return saved_model;
+  }
+  ASSIGN_OR_RETURN(std::vector<std::string> names, ListLocalFolder(folder));
+  std::erase_if(names, [](const std::string& name) { return !name.ends_with(".index"); });
+  if (names.size() == 1) return std::string((folder / names.front()).replace_extension());
+  return Unusable(folder.string(),
+                  absl::StrFormat("the folder has %d .index files and no file '%s'; give the file "
+                                  "to import",
+                                  names.size(), kStateFile));
+}
+
+// The shards that `given`, which is no file, stands for. None if there is no such set.
+absl::StatusOr<std::vector<std::string>> FindShards(const fs::path& given) {
+  const bool is_spec = Matches("*-[?][?][?][?][?]-of-?????", given.stem());
+  int shards = is_spec ? ShardCountOf(given) : 0;
+  const std::string whole = is_spec ? WithoutShardSuffix(given) : given.string();
+  if (!is_spec) {
+    ASSIGN_OR_RETURN(const std::vector<std::string> names, ListLocalFolder(ParentOf(given)));
+    for (const std::string& name : names) {
+      const int count = ShardCountOf(name);
+      if (count == 0 || count == shards || WithoutShardSuffix(name) != given.filename()) continue;
+      if (shards != 0) {
+        return Unusable(whole, absl::StrFormat("there are sets of %d and of %d shards; give one as "
+                                               "'%s-????\?-of-%05d%s'",
+                                               shards, count, given.stem().string(), count,
+                                               given.extension().string()));
+      }
+      shards = count;
+    }
+  }
+  std::vector<std::string> paths;
+  paths.reserve(shards);
+  for (int shard = 0; shard < shards; ++shard) paths.push_back(ShardPath(whole, shard, shards));
+  return paths;
+}
+
+// The checkpoint that `given` is, or is part of; empty if it is none.
+absl::StatusOr<std::string> FindPrefix(const fs::path& given) {
+  const fs::file_status status = StatusOf(given);
+  const std::string extension = given.extension();
+  if (!fs::is_regular_file(status) && IsPrefix(given)) return given.string();
+  if (fs::is_directory(status)) return PrefixInFolder(given);
+  if (given.filename() == kStateFile) return NewestPrefix(given);
+  if (extension == ".index" || extension == ".meta" || Matches(".data-*-of-*", extension)) {
+    return fs::path(given).replace_extension().string();
+  }
+  return std::string();
+}
+
+}  // namespace
+
+absl::StatusOr<Input> FindInput(const std::string& given) {
+  ASSIGN_OR_RETURN(const std::string prefix, FindPrefix(given));
+  if (!prefix.empty()) return Input{Format::kTensorFlow, {prefix}};
+  const std::string extension = ExtensionOf(given);
+  if (IsForeign(extension)) {
+    return Unusable(given, absl::StrCat("a ", extension, " file cannot be read; give ", kFormats));
+  }
+  Input input{extension == ".npy"           ? Format::kNpy
+              : extension == ".safetensors" ? Format::kSafetensors
+                                            : Format::kText};
+  const fs::file_status status = StatusOf(given);
+  if (given == "-" || (fs::exists(status) && !fs::is_regular_file(status))) {
+    return Unusable(given, "a pipe or device cannot be read twice; save its contents to a file");
+  }
+  if (status.type() == fs::file_type::not_found) {
+    ASSIGN_OR_RETURN(input.paths, FindShards(given));
+  }
+  if (input.paths.empty()) input.paths = {given};
+  return input;
+}
+
+absl::StatusOr<Output> PlanOutput(const std::string& given) {
+  const fs::path path = given;
+  const fs::file_status status = StatusOf(path);
+  if (given == "-" || !path.has_filename() ||
+      (fs::exists(status) && !fs::is_regular_file(status))) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("'%s' is a folder, pipe or device; name a file, or the prefix of a "
+                        "checkpoint such as out/ckpt",
+                        given));
+  }
+  const std::string extension = ExtensionOf(path);
+  if (IsForeign(extension) || extension == ".tsv") {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "%s: a %s file cannot be written; use .safetensors, .npy, .vec or .txt, or the prefix of "
+        "a TensorFlow checkpoint",
+        given, extension));
+  }
+  if (extension == ".npy") return Output{Format::kNpy, given};
+  if (extension == ".safetensors") return Output{Format::kSafetensors, given};
+  if (extension == ".vec" || extension == ".txt") return Output{Format::kText, given};
+  return Output{Format::kTensorFlow, std::string(absl::StripSuffix(given, ".index"))};
+}
+
+std::string ShardPath(const std::string& path, int shard, int shards) {
+  const std::string extension = fs::path(path).extension();
+  return ShardedName(absl::StripSuffix(path, extension), shard, shards) + extension;
+}
+
+bool IsOneOfShards(const std::string& path) {
+  const int shards = ShardCountOf(path);
+  return shards > 1 && fs::exists(StatusOf(ShardPath(WithoutShardSuffix(path), 0, shards)));
+}
+
+}  // namespace embank::formats

@@ -1,0 +1,39 @@
+// From the FILE that a user gives to a format and its files.
+
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace embank::formats {
+
+enum class Format : uint8_t { kTensorFlow, kNpy, kSafetensors, kText };
+
+struct Input {
+  Format format = Format::kText;
+  std::vector<std::string> paths;  // The shards in order, or one file, or one checkpoint's prefix.
+};
+
+// A checkpoint may be given as its prefix, one of its files, its folder or a SavedModel. Shards may
+// be given as their export was, or with '?' for each digit of their numbers. Other files are taken
+// for text.
+absl::StatusOr<Input> FindInput(const std::string& given);
+
+struct Output {
+  Format format = Format::kTensorFlow;
+  std::string path;  // For a checkpoint, its prefix.
+};
+
+// Goes by the extension. A name with none that is known is a checkpoint's prefix.
+absl::StatusOr<Output> PlanOutput(const std::string& given);
+
+// NAME-00001-of-00004.EXTENSION, for NAME.EXTENSION.
+std::string ShardPath(const std::string& path, int shard, int shards);
+
+// Whether `path` is named like one of several shards that count from 0, and the first exists.
+bool IsOneOfShards(const std::string& path);
+
+}  // namespace embank::formats

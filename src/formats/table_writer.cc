@@ -1,0 +1,168 @@
+#include "src/formats/table_writer.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_format.h"
+#include "src/formats/bundle.h"
+#include "src/formats/errors.h"
+#include "src/formats/npy.h"
+#include "src/formats/safetensors.h"
+#include "src/formats/word_vectors.h"
+#include "src/table/quantization.h"
+#include "storage/bytes.h"
+#include "storage/status.h"
+
+namespace embank::formats {
+namespace {
+
+void Quantize(std::span<const float> weights, size_t dim,
+              std::map<std::string, std::string>& encoded) {
+  const size_t rows = weights.size() / dim;
+  const auto quantized = ResizeToNumbers<int8_t>(encoded[kParameters], weights.size());
+  const auto scales = ResizeToNumbers<float>(encoded[kScales], rows);
+  const auto zero_points = ResizeToNumbers<int8_t>(encoded[kZeroPoints], rows);
+  for (size_t i = 0; i < rows; ++i) {
+    const std::span<const float> row = weights.subspan(i * dim, dim);
+    const AffineInt8 fit = AffineInt8::Fit(row);
+    fit.Quantize(row, quantized.subspan(i * dim, dim));
+    scales[i] = fit.scale;
+    zero_points[i] = fit.zero_point;
+  }
+}
+
+// Returns the index of the first weight that has become infinite, if there is one.
+std::optional<size_t> Halve(DType dtype, std::span<const float> weights, std::string& bytes) {
+  const std::span<uint16_t> bits = ResizeToNumbers<uint16_t>(bytes, weights.size());
+  (dtype == DType::kFloat16 ? ToFloat16 : ToBfloat16)(weights, bits);
+  const int infinity = dtype == DType::kFloat16 ? 0x7c00 : 0x7f80;
+  const auto found =
+      std::ranges::find(bits, infinity, [](uint16_t value) { return value & 0x7fff; });
+  return found != bits.end() ? std::optional<size_t>(found - bits.begin()) : std::nullopt;
+}
+
+}  // namespace
+
+TableWriter::TableWriter(ExportPlan plan, int64_t expected_rows)
+    : plan_(std::move(plan)),
+      expected_rows_(expected_rows),
+      places_(plan_.columns.size()),
+      index_(NewBundleIndex(shards())) {}
+
+int64_t TableWriter::ExpectedInShard() const {
+  return expected_rows_ / shards() + (std::ssize(closed_) < expected_rows_ % shards() ? 1 : 0);
+}
+
+absl::Status TableWriter::OpenShard() {
+  const auto& [format, whole] = plan_.output;
+  const auto shard = static_cast<int>(closed_.size());
+  std::string strings;  // A checkpoint has its metadata at the start of its first data file.
+  if (shard == 0) RETURN_IF_ERROR(MakeLocalFolder(ParentOf(whole)));
+  if (shard == 0 && format == Format::kTensorFlow) {
+    for (const auto& [key, value] : plan_.metadata) AddString(index_, key, value, strings);
+    const std::string graph = ObjectGraphOf(plan_.columns);
+    if (!graph.empty()) AddString(index_, kObjectGraphKey, graph, strings);
+  }
+  const auto header = [&plan = plan_, strings](int64_t rows) {
+    switch (plan.output.format) {
+      case Format::kNpy:
+        return NpyHeader(plan.columns.front(), rows);
+      case Format::kSafetensors:
+        return SafetensorsHeader(plan.columns, rows, plan.metadata);
+      case Format::kText:
+        return WordVectorsHeader(rows, plan.dim);
+      default:
+        return std::string(strings);
+    }
+  };
+  const std::string path = format == Format::kTensorFlow ? BundleDataPath(whole, shard, shards())
+                           : plan_.shards                ? ShardPath(whole, shard, shards())
+                                                         : whole;
+  ASSIGN_OR_RETURN(shard_, PackedFile::Create(path, header, plan_.columns, ExpectedInShard()));
+  return absl::OkStatus();
+}
+
+absl::Status TableWriter::CloseShard() {
+  if (!shard_) RETURN_IF_ERROR(OpenShard());
+  ASSIGN_OR_RETURN(closed_.emplace_back(), shard_->Finish(std::exchange(rows_in_shard_, 0)));
+  for (size_t i = 0; i < places_.size(); ++i) places_[i].push_back(shard_->Place(i));
+  shard_.reset();
+  return absl::OkStatus();
+}
+
+absl::Status TableWriter::Append(const Rows& rows) {
+  for (size_t done = 0; done < rows.ids.size();) {
+    if (!shard_) RETURN_IF_ERROR(OpenShard());
+    const bool is_last = std::ssize(closed_) == shards() - 1;
+    const size_t left = rows.ids.size() - done;
+    const size_t count =
+        is_last ? left : std::min<size_t>(left, ExpectedInShard() - rows_in_shard_);
+    RETURN_IF_ERROR(count > 0 ? AppendToShard(rows, done, count) : CloseShard());
+    done += count;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status TableWriter::AppendToShard(const Rows& rows, size_t first, size_t count) {
+  const auto run_of = [&](auto values) {
+    const size_t width = values.size() / rows.ids.size();
+    return values.subspan(first * width, count * width);
+  };
+  RETURN_IF_ERROR(Encode(run_of(rows.ids), run_of(rows.parameters), run_of(rows.tokens)));
+  for (size_t i = 0; i < plan_.roles.size(); ++i) {
+    const std::string& role = plan_.roles[i];
+    RETURN_IF_ERROR(shard_->Append(i, encoded_.contains(role) ? encoded_.at(role)
+                                      : role == kIds          ? AsBytes(run_of(rows.ids))
+                                      : role == kParameters
+                                          ? AsBytes(run_of(rows.parameters))
+                                          : AsBytes(run_of(rows.slots.at(role)))));
+  }
+  rows_in_shard_ += static_cast<int64_t>(count);
+  return absl::OkStatus();
+}
+
+absl::Status TableWriter::Encode(std::span<const int64_t> ids, std::span<const float> weights,
+                                 std::span<const std::string> tokens) {
+  const size_t dim = plan_.dim;
+  const DType dtype =
+      plan_.columns[std::ranges::find(plan_.roles, kParameters) - plan_.roles.begin()].dtype;
+  if (plan_.output.format == Format::kText) {
+    std::string& text = encoded_[kParameters];
+    text.clear();
+    for (size_t i = 0; i < ids.size(); ++i) {
+      AppendWordVector(tokens.empty() ? absl::StrCat(ids[i]) : tokens[i],
+                       weights.subspan(i * dim, dim), text);
+    }
+  } else if (dtype == DType::kInt8) {
+    Quantize(weights, dim, encoded_);
+  } else if (dtype != DType::kFloat32) {
+    if (const std::optional<size_t> index = Halve(dtype, weights, encoded_[kParameters])) {
+      return Unusable(
+          plan_.output.path,
+          absl::StrFormat("%s cannot hold the weight %g of id %d, column %d; use "
+                          "--dtype float32",
+                          NamesOf(dtype).name, weights[*index], ids[*index / dim], *index % dim));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status TableWriter::WriteIndex() {
+  for (size_t i = 0; i < places_.size(); ++i) AddTensor(index_, plan_.columns[i], places_[i]);
+  ASSIGN_OR_RETURN(closed_.emplace_back(), OutputFile::Create(BundleIndexPath(plan_.output.path)));
+  RETURN_IF_ERROR(closed_.back()->Write(0, WriteBundleIndex(index_)));
+  return closed_.back()->Close();
+}
+
+absl::StatusOr<std::vector<std::string>> TableWriter::Finish() {
+  while (std::ssize(closed_) < shards()) RETURN_IF_ERROR(CloseShard());
+  if (plan_.output.format == Format::kTensorFlow) RETURN_IF_ERROR(WriteIndex());
+  std::vector<std::string> paths;
+  for (const std::unique_ptr<OutputFile>& file : closed_) {
+    RETURN_IF_ERROR(file->Commit());
+    paths.push_back(file->path());
+  }
+  RETURN_IF_ERROR(SyncLocal(ParentOf(plan_.output.path)));
+  return paths;
+}
+
+}  // namespace embank::formats

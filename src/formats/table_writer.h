@@ -1,0 +1,58 @@
+// Writes a stream of rows as the files that an ExportPlan describes.
+
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "src/formats/export_plan.h"
+#include "src/formats/packed_file.h"
+
+namespace embank::formats {
+
+// No file takes its name before all are whole and on the disk. Not thread-safe.
+class TableWriter {
+ public:
+  struct Rows {
+    std::span<const int64_t> ids;
+    std::span<const float> parameters;
+    std::map<std::string, std::span<const float>> slots;
+    std::span<const std::string> tokens;  // For text: one for each row, or none.
+  };
+
+  // Shards divide `expected_rows` as the div layout does. The last takes any rows beyond those.
+  TableWriter(ExportPlan plan, int64_t expected_rows);
+
+  // FailedPrecondition: a weight is too large for the plan's type.
+  absl::Status Append(const Rows& rows);
+
+  // Returns the paths of the files.
+  absl::StatusOr<std::vector<std::string>> Finish();
+
+ private:
+  int shards() const { return plan_.shards.value_or(1); }
+  int64_t ExpectedInShard() const;
+  absl::Status OpenShard();
+  absl::Status CloseShard();
+  absl::Status AppendToShard(const Rows& rows, size_t first, size_t count);
+  // Fills encoded_ with what goes into the files for these weights, unless that is their own bytes.
+  absl::Status Encode(std::span<const int64_t> ids, std::span<const float> weights,
+                      std::span<const std::string> tokens);
+  absl::Status WriteIndex();
+
+  const ExportPlan plan_;
+  const int64_t expected_rows_;
+  std::optional<PackedFile> shard_;
+  int64_t rows_in_shard_ = 0;
+  std::vector<std::unique_ptr<OutputFile>> closed_;
+  std::vector<std::vector<StoredRows>> places_;  // By column and shard.
+  std::map<std::string, std::string> encoded_;   // By role.
+  BundleIndex index_;
+};
+
+}  // namespace embank::formats
