@@ -5,6 +5,7 @@
 #include <iostream>
 
 #include "src/cli/commands.h"
+#include "src/cli/transfer.h"
 
 namespace embank::cli {
 namespace {
@@ -19,6 +20,7 @@ struct Arguments {
   ServerOptions server;
   TableFlags table;
   CheckpointFlags checkpoint;
+  TransferFlags transfer;
   std::string name;
   bool check = false;
   bool wait = false;
@@ -195,6 +197,41 @@ void AddCheckpointVerbs(CLI::App& app, Arguments& args) {
     verb->add_flag("--yes", args.common.yes, "Do not ask first");
 }
 
+void AddTransferVerbs(CLI::App& app, Arguments& args) {
+  TransferFlags& flags = args.transfer;
+  CLI::App& in = AddVerb(app, args, "import", "Load a table from a file",
+                         [&] { return (flags.list ? ListFile : Import)(args.common, flags); });
+  CLI::App& out = AddVerb(app, args, "export", "Write a table to a file",
+                          [&] { return Export(args.common, flags); });
+  in.add_option("--table", flags.table, "The table; created if it is missing")->type_name("NAME");
+  out.add_option("--table", flags.table, "The table")->type_name("NAME")->required();
+  for (CLI::App* verb : {&in, &out}) {
+    verb->add_option("FILE", flags.file,
+                     "A TensorFlow checkpoint, .safetensors, .npy, or word vectors as .vec or .txt")
+        ->required();
+    verb->add_option("--tensor", flags.tensor, "The key of the weights")->type_name("KEY");
+    verb->add_option("--slot", flags.slots, "The key of a slot; may be repeated")
+        ->type_name("NAME=KEY")
+        ->allow_extra_args(false);
+    verb->add_option("--ids", flags.ids, "The key of the rows' ids")->type_name("KEY");
+    verb->add_flag("--weights-only", flags.weights_only, "Leave the optimizer's slots out")
+        ->excludes("--slot");
+  }
+  in.add_flag("--list", flags.list, "Only list the file's tensors")->excludes("--table");
+  in.add_flag("--merge", flags.merge, "Keep the table's rows that the file lacks");
+  in.add_flag("--replace", flags.replace, "Discard the table's rows")->excludes("--merge");
+  in.add_flag("--yes", args.common.yes, "Do not ask first");
+  in.add_flag("--integer-tokens", flags.integer_tokens, "Text: take tokens as ids, unhashed");
+  out.add_option("--dtype", flags.dtype, "The type of the weights; only float32 keeps the slots")
+      ->check(CLI::IsMember({"float32", "bfloat16", "float16", "int8"}))
+      ->capture_default_str();
+  out.add_option("--shards", flags.shards, "Split the rows over this many files")
+      ->type_name("N")
+      ->check(CLI::Range(1, 4096).description(""));
+  out.add_option("--tokens", flags.tokens, "Text: write the rows of these tokens, one on a line")
+      ->type_name("FILE");
+}
+
 void AddClientVerbs(CLI::App& app, Arguments& args) {
   AddVerb(app, args, "status", "Show a server's memory, drives and shards", [&] {
     return ShowStatus(args.common, args.check);
@@ -227,6 +264,7 @@ int Main(int argc, char** argv) {
   AddServe(app, args);
   AddClientVerbs(app, args);
   AddCheckpointVerbs(app, args);
+  AddTransferVerbs(app, args);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

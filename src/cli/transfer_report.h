@@ -1,0 +1,35 @@
+// What import and export print.
+
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace embank::cli {
+
+struct TransferReport {
+  std::string summary;  // One line, for people.
+  std::string table;
+  int64_t rows = 0;
+  std::vector<std::string> files;
+  std::map<std::string, std::string> keys;  // By role.
+  std::vector<std::string> notes;
+};
+
+// The summary and the notes go to standard error in either case.
+void PrintReport(const TransferReport& report, bool json);
+
+struct ListedTensor {
+  std::string key;
+  std::string dtype;
+  std::vector<int64_t> shape;
+  std::string role;   // Empty if it is no part of a table.
+  std::string table;  // The key of that table's weights.
+  bool sparse_core = false;
+};
+
+void PrintTensors(const std::vector<ListedTensor>& tensors, bool json);
+
+}  // namespace embank::cli

@@ -1,0 +1,45 @@
+"""What the tests of `embank import` and `export` share."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import numpy as np
+
+from support import run
+
+CHECKPOINTS = Path(__file__).parents[1] / "golden" / "checkpoints"
+VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"
+
+
+class Command:
+    """Runs `embank` against one client's server and namespace."""
+
+    def __init__(self, address: str, namespace: str) -> None:
+        self.flags = ["--server", address, "--namespace", namespace]
+
+    def run(self, *arguments: object) -> subprocess.CompletedProcess[str]:
+        return run(*map(str, arguments), *self.flags)
+
+    def __call__(self, *arguments: object) -> str:
+        """What a command that succeeds has told the user."""
+        result = self.run(*arguments)
+        assert result.returncode == 0, result.stderr
+        return result.stderr
+
+    def fails(self, *arguments: object, status: int = 1) -> str:
+        result = self.run(*arguments)
+        assert (result.returncode, result.stdout) == (status, ""), result.stderr
+        return result.stderr
+
+    def json(self, *arguments: object) -> dict:
+        result = self.run(*arguments, "--json")
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)
+
+    def table_names(self) -> list[str]:
+        return [table["definition"]["name"] for table in self.json("table", "list")["tables"]]
+
+
+def random_rows(rows: int, dim: int, seed: int = 0) -> np.ndarray:
+    return np.random.default_rng(seed).normal(size=(rows, dim)).astype(np.float32)

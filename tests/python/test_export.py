@@ -1,0 +1,165 @@
+"""`embank export`, read back by NumPy, by the safetensors library and by `embank import`."""
+
+import json
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+from safetensors import deserialize, safe_open
+from safetensors.numpy import load_file
+
+import embank
+from support import assert_same_state
+from table_files import Command, random_rows
+
+OPTIMIZERS = [
+    embank.SGD(0.1),
+    embank.Adagrad(0.1, epsilon=1e-3),
+    embank.FTRL(0.1, l1_regularization_strength=0.01),
+    embank.Adam(0.1),
+    embank.Momentum(0.1),
+    embank.AdagradMomentum(0.1),
+    embank.RowwiseAdagrad(0.1),
+]
+
+
+@pytest.fixture
+def command(server: embank.Server, client: embank.Client) -> Command:
+    return Command(server.address, client.namespace)
+
+
+def trained(
+    client: embank.Client, size: int | None, optimizer: object = OPTIMIZERS[1]
+) -> embank.Table:
+    table = client.create_table(
+        "t/ü", 5, vocabulary_size=size, optimizer=optimizer, initializer=embank.Uniform(-1, 1)
+    )
+    ids = np.arange(0, 20, 2) if size else np.arange(-5, 5) * 2**59
+    table.update(ids, random_rows(10, 5))
+    return table
+
+
+@pytest.mark.parametrize("size", [23, None])
+@pytest.mark.parametrize("optimizer", OPTIMIZERS, ids=lambda optimizer: type(optimizer).__name__)
+def test_a_round_trip_loses_nothing(
+    optimizer: object, size: int | None, command: Command, client: embank.Client, tmp_path: Path
+) -> None:
+    table = trained(client, size, optimizer)
+    definition = command.json("table", "show", table.name)["definition"]
+    shards = ["--shards", 3]
+    for name, flags in {
+        "a": [],
+        "b.index": shards,
+        "c.safetensors": [],
+        "d.safetensors": shards,
+    }.items():
+        command("export", tmp_path / "new" / name, "--table", table.name, *flags)
+        assert "note" not in command("import", tmp_path / "new" / name, "--table", name)
+        assert_same_state(client.table(name).retrieve(), table.retrieve())
+        assert command.json("table", "show", name)["definition"] == definition | {"name": name}
+        assert np.array_equal(client.table(name).lookup([21]), table.lookup([21]))
+
+
+def test_the_safetensors_library_reads_a_dynamic_table(
+    command: Command, client: embank.Client, tmp_path: Path
+) -> None:
+    table, path = trained(client, None), tmp_path / "t.safetensors"
+    command("export", path, "--table", table.name)
+    tensors = load_file(path)
+    assert_same_state({name: tensors.pop(name) for name in table.retrieve()}, table.retrieve())
+    assert tensors == {}
+    with safe_open(path, "numpy") as file:
+        initializer = json.loads(file.metadata()["embank.definition"])["initializer"]
+    assert initializer["uniform"] == {"low": -1, "high": 1}
+    assert int(initializer["seed"]) != 0
+
+    command("export", path, "--table", table.name, "--tensor", "weight", "--weights-only")
+    assert load_file(path).keys() == {"ids", "weight"}
+
+
+def test_numpy_reads_whole_and_sharded_tables(
+    command: Command, client: embank.Client, tmp_path: Path
+) -> None:
+    table = trained(client, 23)
+    weights = table.retrieve()["parameters"]
+    told = command("export", tmp_path / "whole.npy", "--table", table.name)
+    assert "cannot hold the accumulators" in told
+    assert np.array_equal(np.load(tmp_path / "whole.npy", mmap_mode="r"), weights)
+
+    flags = ["--table", table.name, "--shards", 4, "--dtype", "float16"]
+    files = command.json("export", tmp_path / "t.npy", *flags)["files"]
+    assert files == [str(tmp_path / f"t-0000{shard}-of-00004.npy") for shard in range(4)]
+    for shard, file in enumerate(files):
+        part = table.retrieve(num_shards=4, shard_id=shard, layout="div")["parameters"]
+        assert np.load(file).tobytes() == part.astype(np.float16).tobytes()
+
+    assert "is one shard" in command("import", files[1], "--table", "one")
+    command("export", tmp_path / "t.npy", "--table", table.name, "--shards", 2)
+    assert "of 2 and of 4 shards" in command.fails("import", tmp_path / "t.npy", "--table", "u")
+    command("import", tmp_path / "t-?????-of-00002.npy", "--table", "two")
+    assert np.array_equal(client.table("two").retrieve()["parameters"], weights)
+    Path(files[2]).unlink()
+    assert files[2] in command.fails("import", tmp_path / "t-?????-of-00004.npy", "--table", "u")
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.int8])
+def test_narrow_weights(
+    dtype: type, command: Command, client: embank.Client, tmp_path: Path
+) -> None:
+    table, path = trained(client, None), tmp_path / "t.safetensors"
+    weights = table.retrieve()["parameters"]
+    flags = ["--table", table.name, "--dtype", np.dtype(dtype).name]
+    assert "accumulators are left out" in command("export", path, *flags)
+    stored = {name: tensor["data"] for name, tensor in deserialize(path.read_bytes())}
+    values = np.frombuffer(stored["parameters"], dtype).reshape(weights.shape).astype(np.float32)
+    if dtype is np.int8:
+        scales = np.frombuffer(stored["scales"], np.float32)[:, None]
+        values = scales * (values - np.frombuffer(stored["zero_points"], np.int8)[:, None])
+        assert np.all(np.abs(values - weights) <= 0.501 * scales)
+        assert np.all(scales < 2 * np.abs(weights).max(axis=1, keepdims=True) / 250)
+    else:
+        assert np.array_equal(values, weights.astype(dtype).astype(np.float32))
+    command("export", tmp_path / "ckpt", *flags, "--shards", 2)
+    for file in (path, tmp_path / "ckpt"):
+        command("import", file, "--table", file.name)
+        assert np.array_equal(client.table(file.name).retrieve()["parameters"], values)
+
+
+def test_text_with_ids_or_tokens(command: Command, client: embank.Client, tmp_path: Path) -> None:
+    table, path = trained(client, None), tmp_path / "t.vec"
+    assert "--integer-tokens" in command("export", path, "--table", table.name)
+    command("import", path, "--table", "by id", "--integer-tokens")
+    state = table.retrieve()
+    del state["accumulators"]
+    assert_same_state(client.table("by id").retrieve(), state)
+
+    tokens = [f"naïve{number}" for number in range(40_000)]  # More than one batch.
+    table.update(tokens[::7], random_rows(len(tokens[::7]), 5))
+    (tmp_path / "tokens").write_bytes("\r\n".join(tokens).encode("utf-8-sig"))
+    command("export", path, "--table", table.name, "--tokens", tmp_path / "tokens")
+    header, *lines = (line.split(" ") for line in path.read_text("utf-8").splitlines())
+    assert header == ["40000", "5"]
+    assert [line[0] for line in lines] == tokens
+    assert np.array_equal(np.float32([line[1:] for line in lines]), table.lookup(tokens))
+
+
+def test_what_a_format_cannot_hold_is_refused(
+    command: Command, client: embank.Client, tmp_path: Path
+) -> None:
+    client.create_table("fixed", 2, vocabulary_size=3).load(parameters=np.full((3, 2), 7e4))
+    client.create_table("dynamic", 2)
+    for words, name, *flags in [
+        ("the ids of a dynamic table", "t.npy", "dynamic"),
+        ("cannot hold bfloat16", "t.npy", "fixed", "--dtype", "bfloat16"),
+        ("the scales", "t.vec", "fixed", "--dtype", "int8"),
+        ("a .csv file cannot be written", "t.csv", "fixed"),
+        ("is a folder", "", "fixed"),
+        ("has no linears", "ckpt", "fixed", "--slot", "linears=z"),
+        ("is taken", "t.safetensors", "dynamic", "--tensor", "ids"),
+    ]:
+        assert words in command.fails("export", tmp_path / name, "--table", *flags, status=2)
+    assert "'missing'" in command.fails("export", tmp_path / "t.npy", "--table", "missing")
+    message = command.fails("export", tmp_path / "t.npy", "--table", "fixed", "--dtype", "float16")
+    assert "float16 cannot hold the weight 70000 of id 0" in message
+    assert list(tmp_path.iterdir()) == []
