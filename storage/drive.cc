@@ -10,16 +10,22 @@ namespace embank {
 namespace {
 
 absl::Status Copy(const FileReader& from, FileWriter& to) {
-  std::string buffer;
-  for (uint64_t offset = 0; offset < from.size(); offset += buffer.size()) {
-    buffer.resize(std::min(kMiB, from.size() - offset));
-    RETURN_IF_ERROR(from.Read(offset, buffer));
-    RETURN_IF_ERROR(to.Append({{buffer}}));
-  }
+  RETURN_IF_ERROR(ReadInParts(from, [&](absl::string_view part) { return to.Append({{part}}); }));
   return to.Sync();
 }
 
 }  // namespace
+
+absl::Status ReadInParts(const FileReader& file,
+                         absl::FunctionRef<absl::Status(absl::string_view)> visit) {
+  std::string part;
+  for (uint64_t offset = 0; offset < file.size(); offset += part.size()) {
+    part.resize(std::min(kMiB, file.size() - offset));
+    RETURN_IF_ERROR(file.Read(offset, part));
+    RETURN_IF_ERROR(visit(part));
+  }
+  return absl::OkStatus();
+}
 
 absl::Status Drive::Upload(const std::string& local_path, const std::string& path) {
   ASSIGN_OR_RETURN(const auto from, OpenLocalFile(local_path));
@@ -31,6 +37,10 @@ absl::Status FileStore::Download(const std::string& path, const std::string& loc
   ASSIGN_OR_RETURN(const auto from, Open(path));
   ASSIGN_OR_RETURN(const auto to, CreateBulkFile(local_path));
   return Copy(*from, *to);
+}
+
+absl::Status FileStore::Link(const std::string& from, const std::string& /*to*/) {
+  return absl::UnimplementedError(absl::StrCat(Describe(from), " cannot be linked"));
 }
 
 absl::StatusOr<std::string> FileStore::Get(const std::string& path) {

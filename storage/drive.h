@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 
@@ -37,6 +38,10 @@ class FileReader {
   // Fills `out` from `offset`. OutOfRange: the file ends before that.
   virtual absl::Status Read(uint64_t offset, std::span<char> out) const = 0;
 };
+
+// Passes a whole file to `visit`, a MiB at a time, until that fails.
+absl::Status ReadInParts(const FileReader& file,
+                         absl::FunctionRef<absl::Status(absl::string_view)> visit);
 
 // Whole files, on one drive or spread over several.
 // Paths are relative, with '/' between their parts; folders appear as files need them.
@@ -72,6 +77,11 @@ class FileStore {
 
   // Makes a local file, which must not be changed, with the contents of `path`.
   virtual absl::Status Download(const std::string& path, const std::string& local_path);
+
+  // Durably gives a file that will never change a second path, with the same name in another
+  // folder, and copies nothing. After a failure, which some stores always report, upload it
+  // instead.
+  virtual absl::Status Link(const std::string& from, const std::string& to);
 
   // The whole contents of a small file.
   absl::StatusOr<std::string> Get(const std::string& path);

@@ -174,7 +174,7 @@ absl::Status DriveSet::Admit(Holder holder, Access access) const {
   const auto& [report, tenure] = standings_[holder.index];
   const absl::Status& problem = report.problem;
   const bool gone = absl::IsNotFound(problem) || absl::IsFailedPrecondition(problem) ||
-                    absl::IsDeadlineExceeded(problem);
+                    absl::IsAlreadyExists(problem) || absl::IsDeadlineExceeded(problem);
   // A call from an earlier tenure must never land after those of the next.
   const bool idle = drives_[holder.index]->running == 0;
   if (access == Access::kWrite  ? problem.ok() && tenure == holder.tenure

@@ -34,6 +34,8 @@ struct Piece {
   std::shared_ptr<const FileReader> file;
 };
 
+std::string NameOf(const std::string& path) { return path.substr(path.rfind('/') + 1); }
+
 absl::Status Interrupted(const std::string& path) {
   return absl::CancelledError(absl::StrCat("the work on ", path, " was interrupted"));
 }
@@ -42,8 +44,11 @@ absl::Status Interrupted(const std::string& path) {
 
 // Where a file's pieces are.
 struct ErasureSet::Located {
-  explicit Located(ErasureObject found)
-      : object(std::move(found)), files(object.layout.pieces()), holders(files.size()) {
+  Located(std::string path, ErasureObject found)
+      : path(std::move(path)),
+        object(std::move(found)),
+        files(object.layout.pieces()),
+        holders(files.size()) {
     for (int piece = 0; piece < object.layout.pieces(); ++piece) lacking.insert(piece);
   }
 
@@ -60,7 +65,7 @@ struct ErasureSet::Located {
       const bool at_home = files[piece] && std::erase(in_use, holders[piece]) > 0;
       if (!lacking.contains(piece)) continue;
       if (at_home) {
-        parts.push_back({holders[piece], piece, object.id});
+        parts.push_back({holders[piece], piece, path});
       } else {
         homeless.push_back(piece);
       }
@@ -73,11 +78,12 @@ struct ErasureSet::Located {
       return false;
     });
     for (size_t i = 0; i < std::min(homeless.size(), in_use.size()); ++i) {
-      parts.push_back({in_use[i], homeless[i], object.id});
+      parts.push_back({in_use[i], homeless[i], path});
     }
     return parts;
   }
 
+  std::string path;
   ErasureObject object;
   ErasureReader::Files files;  // By piece, as are the holders.
   DriveSet::Holders holders;
@@ -90,7 +96,7 @@ absl::StatusOr<ErasureSet::Located> ErasureSet::Locate(const std::string& path) 
   const auto pieces =
       drives_.Gather<Piece>(holders, kRead, [path](Drive& drive, size_t) -> absl::StatusOr<Piece> {
         ASSIGN_OR_RETURN(auto file, drive.Open(path));
-        ASSIGN_OR_RETURN(PieceLabel label, PieceLabel::Read(*file, path));
+        ASSIGN_OR_RETURN(PieceLabel label, PieceLabel::Read(*file, NameOf(path)));
         return Piece{std::move(label), DriveSet::Own(std::move(file))};
       });
   // A write that was interrupted may have left pieces of another layout.
@@ -107,7 +113,7 @@ absl::StatusOr<ErasureSet::Located> ErasureSet::Locate(const std::string& path) 
     }
     const auto& [object, piece] = found->label;
     auto file = std::ranges::find(layouts, object, &Located::object);
-    if (file == layouts.end()) file = layouts.emplace(file, object);
+    if (file == layouts.end()) file = layouts.emplace(file, path, object);
     if (!file->lacking.contains(piece)) continue;
     file->files[piece] = drives_.Guard(holder, found->file);
     file->holders[piece] = holder;
@@ -120,20 +126,24 @@ absl::StatusOr<ErasureSet::Located> ErasureSet::Locate(const std::string& path) 
     return std::pair(file.readable() >= file.object.layout.k, file.spare());
   });
   if (best != layouts.end() && best->readable() >= best->object.layout.k) return std::move(*best);
-  return absl::DataLossError(absl::StrFormat(
-      "%s has too few pieces left, as these drives lack theirs:%s; bring them back, or restore the "
-      "store from a backup",
-      path, absences));
+  return absl::DataLossError(
+      absl::StrFormat("%s has too few pieces left, as these drives lack theirs:%s; bring them "
+                      "back, or restore from "
+                      "a backup",
+                      path, absences));
 }
 
 ErasureReader ErasureSet::ReaderOf(const Located& file) {
-  return {file.object, file.files,
-          [this, path = file.object.id](int piece) { Suspect(path, piece); }};
+  return {file.object, file.files, [this, path = file.path, lacking = file.lacking](int piece) {
+            std::set<int> pieces = lacking;
+            pieces.insert(piece);
+            Suspect(path, pieces);
+          }};
 }
 
 absl::StatusOr<std::unique_ptr<FileReader>> ErasureSet::Open(const std::string& path) {
   ASSIGN_OR_RETURN(const Located file, Locate(path));
-  for (const FileGroup::Part& part : file.Vacancies(drives_.InUse())) Suspect(path, part.piece);
+  NoteVacancies(file);
   return std::make_unique<ErasureReader>(ReaderOf(file));
 }
 
@@ -156,28 +166,38 @@ absl::Status ErasureSet::Store(const FileReader& from, const std::string& path) 
     for (int piece = 0; piece < count; ++piece) {
       parts[piece] = {holders[(piece + turn) % count], piece, path};
     }
-    return WritePieces(from, {path, from.size(), {count - parity, parity}}, std::move(parts),
-                       [](uint64_t) { return true; });
+    return WritePieces(from, {NameOf(path), from.size(), {count - parity, parity}},
+                       std::move(parts), FileGroup::Kind::kDraft, [](uint64_t) { return true; });
   });
 }
 
 absl::Status ErasureSet::WritePieces(const FileReader& from, const ErasureObject& object,
-                                     std::vector<FileGroup::Part> parts, ErasureReader::Pace pace) {
-  absl::Cleanup remove_drafts = [&] { drives_.Remove({object.id + kDraftSuffix}).IgnoreError(); };
-  ASSIGN_OR_RETURN(const FileGroup files,
-                   FileGroup::Start(drives_, std::move(parts), FileGroup::Kind::kDraft));
+                                     std::vector<FileGroup::Part> parts, FileGroup::Kind kind,
+                                     ErasureReader::Pace pace) {
+  const std::string path = parts.front().path;
+  absl::Cleanup remove_drafts = [&] { drives_.Remove({path + kDraftSuffix}).IgnoreError(); };
+  ASSIGN_OR_RETURN(const FileGroup files, FileGroup::Start(drives_, std::move(parts), kind));
   ErasureWriter writer(object, [&](Stripe stripe) { return files.Append(std::move(stripe)); });
-  std::string block;
-  for (uint64_t offset = 0; offset < object.length; offset += block.size()) {
-    block.resize(std::min(object.layout.block_bytes, object.length - offset));
-    if (!pace(block.size())) return Interrupted(object.id);
-    RETURN_IF_ERROR(from.Read(offset, block));
-    RETURN_IF_ERROR(writer.Append(block));
-  }
+  RETURN_IF_ERROR(ReadInParts(from, [&](absl::string_view part) {
+    return pace(part.size()) ? writer.Append(part) : Interrupted(path);
+  }));
   RETURN_IF_ERROR(writer.Finish());
   RETURN_IF_ERROR(AllOf(files.Sync()));
   std::move(remove_drafts).Cancel();
   return absl::OkStatus();
+}
+
+absl::Status ErasureSet::Link(const std::string& from, const std::string& to) {
+  ASSIGN_OR_RETURN(const Located file, Locate(from));
+  if (!file.lacking.empty() || suspects().contains(from)) {
+    return absl::FailedPreconditionError(absl::StrCat(from, " has yet to be healed"));
+  }
+  // A filesystem that has no links is sound all the same.
+  return AllOf(
+      drives_.Run(file.holders, DriveSet::Access::kWrite, [from, to](Drive& drive, size_t) {
+        const absl::Status linked = drive.Link(from, to);
+        return linked.ok() ? linked : absl::AbortedError(linked.message());
+      }));
 }
 
 absl::Status ErasureSet::Sync(const std::string& path) {
@@ -220,23 +240,23 @@ absl::StatusOr<int> ErasureSet::SparePieces(const std::string& path) {
 }
 
 absl::Status ErasureSet::FindRot(Located& file, ErasureReader::Pace pace) {
-  const std::string& path = file.object.id;
+  const std::string& path = file.path;
   RETURN_IF_ERROR(Sync(path));
   bool whole = true;
   const ErasureReader::Damage damage =
       ReaderOf(file).Scrub([&](uint64_t bytes) { return whole = pace(bytes); });
-  for (const int piece : damage.pieces) {
-    if (file.lacking.insert(piece).second) Suspect(path, piece);
-  }
+  const size_t lacked = file.lacking.size();
+  file.lacking.insert(damage.pieces.begin(), damage.pieces.end());
+  if (file.lacking.size() > lacked) Suspect(path, file.lacking);
   if (!whole) return Interrupted(path);
   if (damage.readable) return absl::OkStatus();
-  return absl::DataLossError(absl::StrFormat(
-      "a block of %s is damaged in too many pieces; restore the store from a backup", path));
+  return absl::DataLossError(
+      absl::StrFormat("a block of %s is damaged in too many pieces; restore from a backup", path));
 }
 
 absl::Status ErasureSet::Scrub(const std::string& path, ErasureReader::Pace pace) {
   ASSIGN_OR_RETURN(Located file, Locate(path));
-  for (const FileGroup::Part& part : file.Vacancies(drives_.InUse())) Suspect(path, part.piece);
+  NoteVacancies(file);
   return FindRot(file, pace);
 }
 
@@ -249,7 +269,10 @@ absl::StatusOr<int> ErasureSet::Mend(const std::string& path, bool thorough,
   }
   if (thorough) RETURN_IF_ERROR(FindRot(file, pace));
   const std::vector<FileGroup::Part> parts = file.Vacancies(drives_.InUse());
-  if (!parts.empty()) RETURN_IF_ERROR(WritePieces(ReaderOf(file), file.object, parts, pace));
+  if (!parts.empty()) {
+    RETURN_IF_ERROR(
+        WritePieces(ReaderOf(file), file.object, parts, FileGroup::Kind::kRepair, pace));
+  }
   rebuilt_pieces_ += parts.size();
   if (thorough) Acquit(path);
   return file.spare() + static_cast<int>(parts.size());
@@ -260,9 +283,13 @@ std::map<std::string, std::set<int>> ErasureSet::suspects() const {
   return suspects_;
 }
 
-void ErasureSet::Suspect(const std::string& path, int piece) {
+void ErasureSet::NoteVacancies(const Located& file) {
+  if (!file.Vacancies(drives_.InUse()).empty()) Suspect(file.path, file.lacking);
+}
+
+void ErasureSet::Suspect(const std::string& path, const std::set<int>& pieces) {
   const absl::MutexLock lock(&mu_);
-  suspects_[path].insert(piece);
+  suspects_[path].insert(pieces.begin(), pieces.end());
 }
 
 void ErasureSet::Acquit(const std::string& path) {

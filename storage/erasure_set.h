@@ -17,7 +17,8 @@ namespace embank {
 
 // A file is one piece at its own path on each drive that was in use when it was written. It always
 // has m pieces of parity, so it has fewer of data while drives are left out. Pieces describe
-// themselves, and it does not matter which drive has which.
+// themselves, and it does not matter which drive has which. They are bound to the file's name,
+// which is unique even without its folder.
 //
 // A drive that was away may come back with pieces of what was removed or written again, so a path
 // must never be given other contents. DataLoss: a file has too few pieces left.
@@ -34,6 +35,8 @@ class ErasureSet final : public FileStore {
   // As of the last probe, and as if each drive had a filesystem to itself.
   absl::StatusOr<uint64_t> FreeBytes() override;
   absl::Status Upload(const std::string& local_path, const std::string& path) override;
+  // Takes only a file that has all its pieces, and is no suspect.
+  absl::Status Link(const std::string& from, const std::string& to) override;
 
   // How many more of a file's pieces may be lost, going by their headers and sizes. Only drives in
   // use count, so it may be negative.
@@ -47,7 +50,8 @@ class ErasureSet final : public FileStore {
   // atomically. Cancelled: `pace` said so.
   absl::StatusOr<int> Mend(const std::string& path, bool thorough, ErasureReader::Pace pace);
 
-  // The files in which reads have met damage since they were last mended, with those pieces.
+  // The files in which reads have met damage since they were last mended, with all the pieces
+  // that they are known to lack.
   std::map<std::string, std::set<int>> suspects() const ABSL_LOCKS_EXCLUDED(mu_);
   void Acquit(const std::string& path) ABSL_LOCKS_EXCLUDED(mu_);
 
@@ -62,8 +66,11 @@ class ErasureSet final : public FileStore {
   absl::Status FindRot(Located& file, ErasureReader::Pace pace);
   absl::Status Store(const FileReader& from, const std::string& path);
   absl::Status WritePieces(const FileReader& from, const ErasureObject& object,
-                           std::vector<FileGroup::Part> parts, ErasureReader::Pace pace);
-  void Suspect(const std::string& path, int piece) ABSL_LOCKS_EXCLUDED(mu_);
+                           std::vector<FileGroup::Part> parts, FileGroup::Kind kind,
+                           ErasureReader::Pace pace);
+  // Makes the file a suspect if a drive is free to take a piece that it lacks.
+  void NoteVacancies(const Located& file);
+  void Suspect(const std::string& path, const std::set<int>& pieces) ABSL_LOCKS_EXCLUDED(mu_);
 
   DriveSet& drives_;
   std::atomic<uint64_t> rebuilt_pieces_ = 0;

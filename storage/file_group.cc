@@ -5,6 +5,11 @@ namespace {
 
 constexpr DriveSet::Access kWrite = DriveSet::Access::kWrite;
 
+absl::Status Excuse(FileGroup::Kind kind, const absl::Status& outcome) {
+  const bool removed = kind == FileGroup::Kind::kRepair && absl::IsNotFound(outcome);
+  return removed ? absl::AbortedError(outcome.message()) : outcome;
+}
+
 }  // namespace
 
 absl::Status AllOf(std::span<const absl::Status> outcomes) {
@@ -19,8 +24,9 @@ absl::StatusOr<FileGroup> FileGroup::Start(DriveSet& drives, std::vector<Part> p
   const auto start = [parts = std::move(parts), kind](Drive& drive,
                                                       size_t place) -> absl::StatusOr<File> {
     const std::string& path = parts[place].path;
-    ASSIGN_OR_RETURN(auto writer, kind == Kind::kLog ? drive.Create(path) : drive.Draft(path));
-    return File{parts[place].piece, DriveSet::Own(std::move(writer))};
+    auto writer = kind == Kind::kLog ? drive.Create(path) : drive.Draft(path);
+    RETURN_IF_ERROR(Excuse(kind, writer.status()));
+    return File{parts[place].piece, DriveSet::Own(*std::move(writer))};
   };
   for (absl::StatusOr<File>& file : drives.Gather<File>(group.holders_, kWrite, start)) {
     ASSIGN_OR_RETURN(group.files_->emplace_back(), std::move(file));
@@ -42,9 +48,7 @@ absl::Status FileGroup::AppendToLone(std::span<const absl::string_view> bytes) c
 
 std::vector<absl::Status> FileGroup::Sync() const {
   return drives_->Run(holders_, kWrite, [files = files_, kind = kind_](Drive&, size_t place) {
-    const absl::Status synced = (*files)[place].writer->Sync();
-    return kind == Kind::kDraft && absl::IsNotFound(synced) ? absl::AbortedError(synced.message())
-                                                            : synced;
+    return Excuse(kind, (*files)[place].writer->Sync());
   });
 }
 

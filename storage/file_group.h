@@ -22,9 +22,11 @@ class FileGroup {
   };
 
   enum class Kind : uint8_t {
-    kLog,  // See Drive::Create.
-    // See Drive::Draft. Aborted: the file was removed meanwhile, which is no fault of the drive.
-    kDraft,
+    kLog,    // See Drive::Create.
+    kDraft,  // See Drive::Draft.
+    // A draft for a file that its owner may remove meanwhile. That is Aborted, and no fault of the
+    // drive.
+    kRepair,
   };
 
   // Fails unless every file could be started. `drives` outlives the group's use.

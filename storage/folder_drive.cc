@@ -110,6 +110,12 @@ class FolderDrive final : public Drive {
     return Drive::Download(path, local_path);
   }
 
+  absl::Status Link(const std::string& from, const std::string& to) override {
+    RETURN_IF_ERROR(MakeRoomFor(to));
+    if (link(Local(from).c_str(), Local(to).c_str()) == 0) return SyncName(to);
+    return FileError("link", Local(from), errno);
+  }
+
   absl::Status Lock(bool create) override {
     Unlock();
     if (create) RETURN_IF_ERROR(MakeLocalFolder(root_));

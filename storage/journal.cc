@@ -30,7 +30,7 @@ absl::Status Journal::Append(std::span<const absl::string_view> parts) {
   append_problem_ = WriteFrame(position_ + 1, parts);
   RETURN_IF_ERROR(append_problem_);
   if (position_ == synced_position_) unsynced_since_ = absl::Now();
-  ++position_;
+  segments_.back().last_position = ++position_;
   return absl::OkStatus();
 }
 
@@ -89,9 +89,8 @@ absl::Status Journal::Sync() {
     target = position_;
     started = absl::Now();
     for (Segment& segment : segments_) {
-      if (!segment.file) continue;
-      const bool open = last_segment_open_ && &segment == &segments_.back();
-      files.push_back(open ? segment.file : std::move(segment.file));
+      if (segment.last_position > synced_position_) files.push_back(segment.file);
+      if (!last_segment_open_ || &segment != &segments_.back()) segment.file = nullptr;
     }
   }
   absl::Status synced;
@@ -138,12 +137,17 @@ absl::Status Journal::Anchor() {
 }
 
 absl::Status Journal::Trim(uint64_t position) {
+  SegmentName anchor;
+  // An idle journal gets a new anchor at the same position whenever the drives change.
+  const auto is_spent = [&](const SegmentName& name) {
+    return name.first_position <= position ||
+           (name < anchor && anchor.first_position == position + 1);
+  };
   {
     const absl::MutexLock sync_lock(&sync_mu_);
     const absl::MutexLock lock(&mu_);
-    while (!segments_.empty() && segments_.front().name.first_position <= position) {
-      segments_.pop_front();
-    }
+    anchor = anchor_.name;
+    std::erase_if(segments_, [&](const Segment& segment) { return is_spent(segment.name); });
     synced_position_ = std::max(synced_position_, position);
     marked_position_ = std::max(marked_position_, position);
     if (position == position_ && !sync_problem_.ok()) {
@@ -154,9 +158,17 @@ absl::Status Journal::Trim(uint64_t position) {
   ASSIGN_OR_RETURN(const SegmentPlaces found, ListSegments(drives_, folder_));
   std::vector<SegmentName> spent;
   for (const auto& [name, places] : found) {
-    if (name.first_position <= position) spent.push_back(name);
+    if (is_spent(name)) spent.push_back(name);
   }
   return RemoveSegments(drives_, folder_, spent);
+}
+
+void Journal::Close(absl::Status reason) {
+  const absl::MutexLock sync_lock(&sync_mu_);
+  const absl::MutexLock lock(&mu_);
+  sync_problem_ = std::move(reason);
+  last_segment_open_ = false;
+  segments_.clear();
 }
 
 Journal::State Journal::state() const {

@@ -63,6 +63,10 @@ class Journal {
   // now covers. After a failure the next Trim removes what is left.
   absl::Status Trim(uint64_t position) ABSL_LOCKS_EXCLUDED(sync_mu_, mu_);
 
+  // Lets go of the files, so that they can be removed. Whatever would write or sync them fails with
+  // `reason` from now on.
+  void Close(absl::Status reason) ABSL_LOCKS_EXCLUDED(sync_mu_, mu_);
+
   State state() const ABSL_LOCKS_EXCLUDED(mu_);
 
  private:
@@ -70,6 +74,7 @@ class Journal {
     SegmentName name;
     uint64_t bytes = 0;
     bool is_anchor = false;
+    uint64_t last_position = 0;  // Of the last record that was appended to it, if any.
     DriveSet::Holders holders;
     std::shared_ptr<const SegmentWriter> file;  // Null once the segment has ended and is synced.
   };

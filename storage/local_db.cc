@@ -319,6 +319,15 @@ absl::Status LocalDb::WithFiles(absl::FunctionRef<absl::Status(const Files&)> us
   return use(files);
 }
 
+std::map<std::string, uint64_t> LocalDb::TableSizes() const {
+  std::vector<rocksdb::LiveFileMetaData> live;
+  const absl::ReaderMutexLock lock(&mu_);
+  if (db_) db_->GetLiveFilesMetaData(&live);
+  std::map<std::string, uint64_t> sizes;
+  for (const rocksdb::LiveFileMetaData& file : live) sizes[file.relative_filename] = file.size;
+  return sizes;
+}
+
 uint64_t LocalDb::version() const {
   const absl::ReaderMutexLock lock(&mu_);
   uint64_t version = 0;

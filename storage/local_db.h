@@ -89,6 +89,9 @@ class LocalDb {
   // Calls `use`, and keeps the table files in place until it returns.
   absl::Status WithFiles(absl::FunctionRef<absl::Status(const Files&)> use);
 
+  // The table files as they are now: name and length.
+  std::map<std::string, uint64_t> TableSizes() const;
+
   // Changes whenever the set of files does.
   uint64_t version() const;
 

@@ -18,6 +18,9 @@
 namespace embank {
 namespace {
 
+constexpr size_t kLargeReadBytes = 64 << 10;
+constexpr size_t kReadsAhead = 4;
+
 class LocalWriter final : public FileWriter {
  public:
   LocalWriter(std::string path, Descriptor fd, bool eager)
@@ -70,6 +73,12 @@ class LocalReader final : public FileReader {
   uint64_t size() const override { return size_; }
 
   absl::Status Read(uint64_t offset, std::span<char> out) const override {
+    // A large read is part of a pass, often over several files in turn or with this one reopened
+    // for each part, and the kernel would not see that.
+    if (out.size() >= kLargeReadBytes) {
+      posix_fadvise(fd_.get(), static_cast<off_t>(offset),
+                    static_cast<off_t>(kReadsAhead * out.size()), POSIX_FADV_WILLNEED);
+    }
     while (!out.empty()) {
       const ssize_t count =
           TEMP_FAILURE_RETRY(pread(fd_.get(), out.data(), out.size(), static_cast<off_t>(offset)));

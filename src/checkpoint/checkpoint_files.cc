@@ -59,10 +59,16 @@ CheckpointFiles::~CheckpointFiles() { RemoveLocal(temporary_folder_).IgnoreError
 
 absl::StatusOr<Manifest> CheckpointFiles::CheckOut(int shard, const std::string& folder) const {
   const auto check_out = [&]() -> absl::StatusOr<Manifest> {
+    if (staged_ &&
+        ListLocalFolder(temporary_folder_).value_or(std::vector<std::string>()).empty()) {
+      return absl::FailedPreconditionError(
+          "the files that were sent are gone, as after a restart of the server; restore again");
+    }
     RETURN_IF_ERROR(
         CheckPathName("manifest", checkpoint_.manifests(shard), kMaxCheckpointNameBytes));
     ASSIGN_OR_RETURN(Manifest manifest, snapshots_[shard].Read(checkpoint_.manifests(shard)));
     RETURN_IF_ERROR(CheckWidths(checkpoint_, manifest));
+    if (!staged_) RETURN_IF_ERROR(snapshots_[shard].DropCaches(manifest));
     RETURN_IF_ERROR(snapshots_[shard].CheckOutVerified(manifest, folder));
     return manifest;
   };
@@ -92,7 +98,9 @@ absl::Status CheckpointFiles::Rebuild(const ShardContext& context,
       Manifest manifest;
       *manifest.mutable_tables() = saved.tables();
       manifest.set_needs_reclaiming(saved.needs_reclaiming());
-      RETURN_IF_ERROR(Shard::Seed(context, addresses[shard], std::move(manifest), *db));
+      const Shard::Origin origin{snapshots_[shard], saved};
+      RETURN_IF_ERROR(Shard::Seed(context, addresses[shard], std::move(manifest), *db,
+                                  staged_ ? nullptr : &origin));
       advance();
     }
     return absl::OkStatus();

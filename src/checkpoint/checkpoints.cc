@@ -16,7 +16,7 @@ namespace {
 
 using Record = stored::CheckpointRecord;
 
-constexpr size_t kRememberedRestores = 16;
+constexpr int kRememberedRestores = 16;
 
 absl::Status Erase(Store& store, const Shelf& shelf, const v1::CheckpointList& doomed) {
   if (doomed.checkpoints().empty()) return absl::OkStatus();
@@ -108,6 +108,37 @@ absl::Status CheckCreation(const Shelf& shelf, const v1::CreateCheckpointRequest
   return absl::OkStatus();
 }
 
+// The generation that an earlier attempt with this token has made, if one has.
+std::optional<uint64_t> RestoredBefore(const Namespace* target, uint64_t token) {
+  if (target == nullptr || token == 0) return std::nullopt;
+  const stored::NamespaceRecord record = target->record();
+  const auto earlier = std::ranges::find(record.restore_tokens(), token);
+  if (earlier == record.restore_tokens().end()) return std::nullopt;
+  return record.generation() - (earlier - record.restore_tokens().begin());
+}
+
+// What a restore makes of the namespace `into`, which is `target` unless it is new.
+absl::StatusOr<stored::NamespaceRecord> Successor(const std::string& into, const Namespace* target,
+                                                  const v1::RestoreCheckpointRequest& request,
+                                                  const Record& checkpoint) {
+  const int shards = request.has_shards() ? request.shards() : checkpoint.manifests_size();
+  if (shards < 1 || std::cmp_greater(shards, kMaxShards)) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("cannot restore checkpoint '%s' onto %d shards; give a number from 1 to %d",
+                        checkpoint.info().name(), shards, kMaxShards));
+  }
+  stored::NamespaceRecord next;
+  next.set_name(into);
+  next.set_shards(shards);
+  next.set_last_table_number(checkpoint.last_table_number());
+  next.add_restore_tokens(request.token());
+  if (target != nullptr)
+    next.mutable_restore_tokens()->MergeFrom(target->record().restore_tokens());
+  next.mutable_restore_tokens()->Truncate(
+      std::min(next.restore_tokens_size(), kRememberedRestores));
+  return next;
+}
+
 }  // namespace
 
 // Has the checkpoints of some namespaces to itself. Taking them all at once rules out deadlock.
@@ -184,13 +215,7 @@ absl::Status Checkpoints::Restore(Store& store, const v1::RestoreCheckpointReque
       NamespaceOrDefault(request.into().empty() ? request.namespace_() : request.into());
   const Turn turn(*this, {request.namespace_(), into});
   ASSIGN_OR_RETURN(const auto target, store.Find(into, 0));
-  // The tokens of the latest generations, the newest first.
-  std::vector<uint64_t> tokens;
-  if (target)
-    tokens.assign(target->record().restore_tokens().begin(),
-                  target->record().restore_tokens().end());
-  const auto earlier = std::ranges::find(tokens, request.token());
-  const bool done = request.token() != 0 && earlier != tokens.end();
+  const std::optional<uint64_t> done = RestoredBefore(target.get(), request.token());
   ASSIGN_OR_RETURN(const Shelf shelf,
                    Shelf::Of(store, request.namespace_(), done ? 0 : request.generation()));
   const bool is_copy = !request.copy().empty();
@@ -199,26 +224,14 @@ absl::Status Checkpoints::Restore(Store& store, const v1::RestoreCheckpointReque
   if (done && !found.ok()) found.emplace().mutable_info()->set_name(request.name());
   ASSIGN_OR_RETURN(const Record record, std::move(found));
   Progress progress(report, record.manifests_size());
-  if (done) return progress.Succeed(record, target->generation() - (earlier - tokens.begin()));
+  if (done) return progress.Succeed(record, *done);
   const CheckpointFiles files = is_copy ? CheckpointFiles(store, request.token(), record)
                                         : CheckpointFiles(store, shelf.space->record(), record);
 
-  const int shards = request.has_shards() ? request.shards() : record.manifests_size();
-  if (shards < 1 || std::cmp_greater(shards, kMaxShards)) {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("cannot restore checkpoint '%s' onto %d shards; give a number from 1 to %d",
-                        record.info().name(), shards, kMaxShards));
-  }
+  ASSIGN_OR_RETURN(stored::NamespaceRecord next, Successor(into, target.get(), request, record));
   // Other shards are written anew, and may be compacted at once.
-  RETURN_IF_ERROR(
-      store.CheckSpace(shards == record.manifests_size() ? 0 : 2 * record.info().bytes()));
-  stored::NamespaceRecord next;
-  next.set_name(into);
-  next.set_shards(shards);
-  next.set_last_table_number(record.last_table_number());
-  next.add_restore_tokens(request.token());
-  tokens.resize(std::min(tokens.size(), kRememberedRestores - 1));
-  next.mutable_restore_tokens()->Add(tokens.begin(), tokens.end());
+  const bool same_shards = std::cmp_equal(next.shards(), record.manifests_size());
+  RETURN_IF_ERROR(store.CheckSpace(same_shards ? 0 : 2 * record.info().bytes()));
   progress.Begin();
   ASSIGN_OR_RETURN(
       const auto restored,

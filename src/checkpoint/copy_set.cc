@@ -59,6 +59,20 @@ absl::StatusOr<Index> ReadIndex(Drive& location, const std::string& path) {
   return index;
 }
 
+// The pieces' checksums would vouch for whatever rot the source has.
+absl::Status ReadChecked(CopySet::Source source, int shard,
+                         const stored::SnapshotManifest::File& file, CopySet::Visitor visit) {
+  uint32_t checksum = 0;
+  RETURN_IF_ERROR(source(shard, file.stored_name(), [&](absl::string_view bytes) {
+    checksum = Crc32c(bytes, checksum);
+    return visit(bytes);
+  }));
+  if (checksum == file.checksum()) return absl::OkStatus();
+  return absl::DataLossError(
+      absl::StrFormat("the server's file %s of shard %d is damaged; copy another checkpoint",
+                      file.stored_name(), shard));
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<Index>> CopySet::ReadIndexes(bool strict) {
@@ -193,14 +207,15 @@ absl::StatusOr<uint64_t> CopySet::Write(const stored::CheckpointRecord& checkpoi
   uint64_t fetched = 0;
   for (int shard = 0; shard < ShardsOf(index); ++shard) {
     std::string sealed;
-    for (std::string more = "-"; !more.empty(); sealed += more) {
-      ASSIGN_OR_RETURN(more, source(shard, checkpoint.manifests(shard), sealed.size()));
-    }
+    RETURN_IF_ERROR(source(shard, checkpoint.manifests(shard), [&](absl::string_view bytes) {
+      absl::StrAppend(&sealed, bytes);
+      return absl::OkStatus();
+    }));
     ASSIGN_OR_RETURN(const auto manifest, ParseManifest(sealed, checkpoint.manifests(shard)));
     for (const auto& file : manifest.files()) {
       ASSIGN_OR_RETURN(const bool written,
-                       WriteFile(ObjectOf(index, file), trusted, [&](uint64_t offset) {
-                         return source(shard, file.stored_name(), offset);
+                       WriteFile(ObjectOf(index, file), trusted, [&](Visitor visit) {
+                         return ReadChecked(source, shard, file, visit);
                        }));
       fetched += written ? file.bytes() : 0;
     }
@@ -213,9 +228,9 @@ absl::StatusOr<uint64_t> CopySet::Write(const stored::CheckpointRecord& checkpoi
   return fetched;
 }
 
-absl::StatusOr<bool> CopySet::WriteFile(
-    const ErasureObject& object, const std::set<std::string>& trusted,
-    absl::FunctionRef<absl::StatusOr<std::string>(uint64_t)> read) {
+absl::StatusOr<bool> CopySet::WriteFile(const ErasureObject& object,
+                                        const std::set<std::string>& trusted,
+                                        absl::FunctionRef<absl::Status(Visitor)> read) {
   // Piece i belongs in location i, wherever else an earlier order may have put it.
   ErasureReader::Files present(locations_.size());
   bool all_trusted = true;
@@ -244,13 +259,10 @@ absl::StatusOr<bool> CopySet::WriteFile(
     }
     return absl::OkStatus();
   });
-  for (uint64_t offset = 0; offset < object.length;) {
-    ASSIGN_OR_RETURN(const std::string bytes, read(offset));
-    if (bytes.empty()) break;
-    RETURN_IF_ERROR(writer.Append(bytes));
-    offset += bytes.size();
+  RETURN_IF_ERROR(read([&](absl::string_view bytes) {
     Advance(bytes.size());
-  }
+    return writer.Append(bytes);
+  }));
   RETURN_IF_ERROR(writer.Finish());
   for (const int piece : wanted) RETURN_IF_ERROR(files[piece]->Sync());
   return true;

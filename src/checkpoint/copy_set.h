@@ -26,9 +26,9 @@ class CopySet {
  public:
   // Row files' bytes that are dealt with, and in all.
   using Progress = std::function<void(uint64_t done, uint64_t total)>;
-  // Gives some bytes of one of a shard's files from `offset` on, and none at its end.
-  using Source = absl::FunctionRef<absl::StatusOr<std::string>(int shard, const std::string& file,
-                                                               uint64_t offset)>;
+  // Passes the bytes of one of a shard's files to `visit`, in order, until that fails.
+  using Visitor = absl::FunctionRef<absl::Status(absl::string_view bytes)>;
+  using Source = absl::FunctionRef<absl::Status(int shard, const std::string& file, Visitor visit)>;
   using Sink = absl::FunctionRef<absl::Status(int shard, const std::string& file, uint64_t offset,
                                               absl::string_view bytes)>;
 
@@ -47,6 +47,7 @@ class CopySet {
   // Copies a checkpoint, and returns the bytes of row files that it had to fetch. Pieces that other
   // copies use are taken as they are. Any others that are there already are checked, so repeating
   // a copy resumes or repairs it. AlreadyExists: another checkpoint or layout has that name.
+  // DataLoss: a file from `source` is damaged.
   absl::StatusOr<uint64_t> Write(const stored::CheckpointRecord& checkpoint, int parity,
                                  Source source);
 
@@ -70,9 +71,8 @@ class CopySet {
   absl::StatusOr<Manifest> ReadManifest(const stored::CopyIndex& index, int shard);
   // The pieces that these copies use.
   absl::StatusOr<std::set<std::string>> PiecesOf(const std::vector<stored::CopyIndex>& indexes);
-  absl::StatusOr<bool> WriteFile(
-      const ErasureObject& object, const std::set<std::string>& trusted,
-      absl::FunctionRef<absl::StatusOr<std::string>(uint64_t offset)> read);
+  absl::StatusOr<bool> WriteFile(const ErasureObject& object, const std::set<std::string>& trusted,
+                                 absl::FunctionRef<absl::Status(Visitor)> read);
   ErasureReader OpenFile(const ErasureObject& object);
   void Advance(uint64_t bytes) { progress_(done_ += bytes, total_); }
   void Begin(const stored::CheckpointRecord& checkpoint);

@@ -16,8 +16,6 @@
 namespace embank {
 namespace {
 
-constexpr uint64_t kChunkBytes = 2 * kMiB;
-
 absl::Status CheckFile(int shard, int shards, const std::string& file) {
   if (shard < 0 || shard >= shards) {
     return absl::InvalidArgumentError(
@@ -43,8 +41,8 @@ absl::StatusOr<v1::FileChunk> ReadCheckpoint(const Store& store,
       layout::AddressOf(layout::HomeOf(shelf.space->record(), record), request.shard(), "");
   ASSIGN_OR_RETURN(const auto file, store.storage().files().Open(
                                         absl::StrCat(address.files_folder(), "/", request.file())));
-  chunk.mutable_data()->resize(
-      std::min(kChunkBytes, file->size() - std::min(request.offset(), file->size())));
+  if (request.offset() >= file->size()) return chunk;
+  chunk.mutable_data()->resize(std::min(kFileChunkBytes, file->size() - request.offset()));
   RETURN_IF_ERROR(file->Read(request.offset(), *chunk.mutable_data()));
   return chunk;
 }
@@ -71,6 +69,7 @@ absl::Status StageCheckpoint(const Store& store, const v1::StageCheckpointReques
     rest.remove_prefix(written);
     at += written;
   }
+  sync_file_range(fd.get(), 0, 0, SYNC_FILE_RANGE_WRITE);
   return absl::OkStatus();
 }
 

@@ -51,19 +51,17 @@ v1::CheckpointList ListOf(const std::vector<stored::CopyIndex>& indexes) {
 absl::StatusOr<v1::CheckpointInfo> WriteCopy(const Client& client, const CheckpointFlags& flags,
                                              ProgressLine& line, uint64_t& fetched) {
   ASSIGN_OR_RETURN(CopySet copies, Open(flags, line.Bytes("copying")));
-  // The pieces' checksums would vouch for whatever rot the server's files have.
-  ASSIGN_OR_RETURN(v1::CheckpointInfo info,
-                   client.VerifyCheckpoint(flags.name, line.Shards("verifying")));
-  const auto read = [&](int shard, const std::string& file, uint64_t offset) {
-    return client.ReadCheckpoint(info, shard, file, offset);
-  };
-  ASSIGN_OR_RETURN(const std::string bytes, read(0, "", 0));
+  ASSIGN_OR_RETURN(const std::string bytes, client.ReadCheckpoint(flags.name));
   stored::CheckpointRecord record;
   if (!record.ParseFromString(bytes))
     return absl::InternalError("the server's record does not parse");
   const int parity = flags.parity.value_or(ErasureLayout::DefaultParity(flags.locations.size()));
-  ASSIGN_OR_RETURN(fetched, copies.Write(record, parity, read));
-  return info;
+  ASSIGN_OR_RETURN(
+      fetched,
+      copies.Write(record, parity, [&](int shard, const std::string& file, CopySet::Visitor visit) {
+        return client.ReadCheckpointFile(record.info(), shard, file, visit);
+      }));
+  return record.info();
 }
 
 absl::StatusOr<v1::CheckpointInfo> RestoreCopy(const Client& client, const CheckpointFlags& flags,

@@ -1,12 +1,18 @@
 // The Client's checkpoint calls.
 
+#include <deque>
+#include <future>
+
 #include "absl/random/random.h"
 #include "src/client/client.h"
 #include "src/client/connection.h"
+#include "src/table/limits.h"
 #include "storage/status.h"
 
 namespace embank {
 namespace {
+
+constexpr size_t kChunksAhead = 3;
 
 uint64_t NewToken() { return absl::Uniform<uint64_t>(absl::BitGen()) | 1; }
 
@@ -33,6 +39,16 @@ absl::StatusOr<v1::CheckpointInfo> RunRestore(Connection& connection,
     connection.NoteGeneration(connection.generation(), last.generation());
   }
   return last.checkpoint();
+}
+
+absl::StatusOr<std::string> Fetch(Connection& connection, v1::ReadCheckpointRequest request,
+                                  uint64_t offset) {
+  // No generation: a checkpoint is the same after a restore, so a copy may go on through one.
+  request.mutable_checkpoint()->set_namespace_(connection.namespace_name());
+  request.set_offset(offset);
+  v1::FileChunk chunk;
+  RETURN_IF_ERROR(connection.Call("ReadCheckpoint", request, chunk));
+  return std::move(*chunk.mutable_data());
 }
 
 }  // namespace
@@ -98,19 +114,32 @@ absl::StatusOr<v1::CheckpointInfo> Client::Restore(const std::string& name,
   return RunRestore(*connection_, request, options);
 }
 
-absl::StatusOr<std::string> Client::ReadCheckpoint(const v1::CheckpointInfo& checkpoint, int shard,
-                                                   const std::string& file, uint64_t offset) const {
+absl::StatusOr<std::string> Client::ReadCheckpoint(const std::string& name) const {
   v1::ReadCheckpointRequest request;
-  // No generation: a checkpoint is the same after a restore, so a copy may go on through one.
-  request.mutable_checkpoint()->set_namespace_(connection_->namespace_name());
+  request.mutable_checkpoint()->set_name(name);
+  return Fetch(*connection_, request, 0);
+}
+
+absl::Status Client::ReadCheckpointFile(
+    const v1::CheckpointInfo& checkpoint, int shard, const std::string& file,
+    absl::FunctionRef<absl::Status(absl::string_view)> visit) const {
+  v1::ReadCheckpointRequest request;
   request.mutable_checkpoint()->set_name(checkpoint.name());
   request.mutable_checkpoint()->set_uid(checkpoint.uid());
   request.set_shard(shard);
   request.set_file(file);
-  request.set_offset(offset);
-  v1::FileChunk chunk;
-  RETURN_IF_ERROR(connection_->Call("ReadCheckpoint", request, chunk));
-  return std::move(*chunk.mutable_data());
+  std::deque<std::future<absl::StatusOr<std::string>>> chunks;
+  for (uint64_t asked = 0;; chunks.pop_front()) {
+    // Most files are small, so it asks ahead only after a first full chunk.
+    for (const size_t ahead = asked == 0 ? 1 : kChunksAhead; chunks.size() < ahead;
+         asked += kFileChunkBytes) {
+      chunks.push_back(
+          std::async(std::launch::async, Fetch, std::ref(*connection_), request, asked));
+    }
+    ASSIGN_OR_RETURN(const std::string bytes, chunks.front().get());
+    RETURN_IF_ERROR(visit(bytes));
+    if (bytes.size() < kFileChunkBytes) return absl::OkStatus();
+  }
 }
 
 absl::StatusOr<v1::CheckpointInfo> Client::RestoreCopy(const std::string& record,
@@ -118,6 +147,8 @@ absl::StatusOr<v1::CheckpointInfo> Client::RestoreCopy(const std::string& record
                                                        const RestoreOptions& options) const {
   auto request = RestoreRequest(*connection_, options);
   request.set_copy(record);
+  // Each part travels while the next one is read.
+  std::future<absl::Status> staging = std::async(std::launch::deferred, absl::OkStatus);
   RETURN_IF_ERROR(
       send([&](int shard, const std::string& file, uint64_t offset, absl::string_view bytes) {
         v1::StageCheckpointRequest part;
@@ -126,9 +157,14 @@ absl::StatusOr<v1::CheckpointInfo> Client::RestoreCopy(const std::string& record
         part.set_file(file);
         part.set_offset(offset);
         part.set_data(bytes.data(), bytes.size());
-        v1::StageCheckpointResponse response;
-        return connection_->Call("StageCheckpoint", part, response);
+        RETURN_IF_ERROR(staging.get());
+        staging = std::async(std::launch::async, [this, part = std::move(part)] {
+          v1::StageCheckpointResponse response;
+          return connection_->Call("StageCheckpoint", part, response);
+        });
+        return absl::OkStatus();
       }));
+  RETURN_IF_ERROR(staging.get());
   return RunRestore(*connection_, request, options);
 }
 

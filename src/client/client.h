@@ -144,9 +144,11 @@ class Client {
   absl::StatusOr<v1::CheckpointInfo> Restore(const std::string& name,
                                              const RestoreOptions& options = {}) const;
 
-  // For copies; see the RPCs ReadCheckpoint and StageCheckpoint. An empty `file` is the record.
-  absl::StatusOr<std::string> ReadCheckpoint(const v1::CheckpointInfo& checkpoint, int shard,
-                                             const std::string& file, uint64_t offset) const;
+  // For copies; see the RPCs ReadCheckpoint and StageCheckpoint. The first gives the record.
+  absl::StatusOr<std::string> ReadCheckpoint(const std::string& name) const;
+  absl::Status ReadCheckpointFile(const v1::CheckpointInfo& checkpoint, int shard,
+                                  const std::string& file,
+                                  absl::FunctionRef<absl::Status(absl::string_view)> visit) const;
   using Stager = absl::FunctionRef<absl::Status(int shard, const std::string& file, uint64_t offset,
                                                 absl::string_view bytes)>;
   // Restores the copy with that record, whose files `send` passes to its argument.

@@ -14,12 +14,10 @@ namespace {
 constexpr char kDrive[] = "drive";
 constexpr size_t kMostDrives = 32;
 
-// An absolute path that ends in '/', with links followed as far as the disks allow.
+// An absolute path that ends in '/'. Following links could hang on a drive, so a folder that is
+// given twice through one is left to the drives' locks.
 std::string Resolved(const std::string& path) {
-  const std::filesystem::path absolute = std::filesystem::absolute(path);
-  std::error_code error;
-  const std::filesystem::path canonical = std::filesystem::weakly_canonical(absolute, error);
-  return ((error ? absolute.lexically_normal() : canonical) / "").string();
+  return (std::filesystem::absolute(path) / "").lexically_normal().string();
 }
 
 absl::Status CheckApart(const std::vector<std::string>& folders) {

@@ -28,9 +28,7 @@ absl::Status TrimGeneration(const stored::NamespaceRecord& home,
 }  // namespace
 
 absl::Status RemoveUnusedFiles(Namespace& space, FileStore& files, const std::string& work_root) {
-  stored::NamespaceRecord next = space.record();
-  next.set_generation(space.generation() + 1);
-  RETURN_IF_ERROR(space.CommitIfCurrent({.erased_prefixes = {layout::ShardKeys(next)}}));
+  RETURN_IF_ERROR(space.CommitIfCurrent({}));
   ASSIGN_OR_RETURN(const auto checkpoints, space.checkpoints());
   for (uint32_t index = 0; index < space.shards().size(); ++index) {
     RETURN_IF_ERROR(
@@ -67,7 +65,7 @@ absl::Status RemoveDroppedNamespaces(Storage& storage, const std::string& work_r
     RETURN_IF_ERROR(RemoveLocal(absl::StrCat(work_root, "/", folder)));
     const DriveSet::Holders in_use = storage.drives().InUse();
     RETURN_IF_ERROR(storage.files().Remove(folder));
-    if (in_use != storage.drives().All()) continue;
+    if (in_use != storage.drives().All() || !storage.roll().absentees().empty()) continue;
     RETURN_IF_ERROR(catalog.Commit({.erased_keys = {entry.key}}).status());
   }
   return absl::OkStatus();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/random/random.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "storage/log.h"
@@ -101,6 +102,7 @@ bool Healer::IsDue() const {
 }
 
 void Healer::KeepHealing() {
+  uint64_t insisted = 0;
   for (absl::Time retry_at; RestUntil(absl::Now() + kIdlePause);) {
     uint64_t ticket = 0;
     bool asked = false;
@@ -110,6 +112,8 @@ void Healer::KeepHealing() {
       asked = ticket > last_ticket_served_;
       if (!asked && (absl::Now() < retry_at || !IsDue())) continue;
     }
+    // Once, or a drive that fails each time would be taken back for ever.
+    if (asked && std::exchange(insisted, ticket) != ticket) storage_.roll().Probe(/*insist=*/true);
     const absl::Status healed = Heal(/*thorough=*/asked);
     if (absl::IsCancelled(healed)) continue;
     if (!healed.ok()) retry_at = absl::Now() + kFailurePause;
@@ -136,14 +140,19 @@ absl::Status Healer::Heal(bool thorough) {
   report_.healing = false;
   report_.done_bytes = report_.total_bytes = 0;
   if (absl::IsCancelled(findings.status())) return findings.status();
+  read_through_.clear();
   absl::Status problem = Annotate(findings.status(), "healing has failed");
+  if (!findings.ok()) ++doubts_;
   if (findings.ok()) {
     findings_ = *std::move(findings);
     doubts_cleared_ = doubts;
     if (doubts_cleared_ == doubts_) unseen_departures_ = 0;
     if (!findings_.lost.empty()) {
-      problem = Annotate(findings_.lost.begin()->second,
-                         absl::StrFormat("%d files are lost, among them", findings_.lost.size()));
+      problem =
+          Annotate(findings_.lost.begin()->second,
+                   absl::StrFormat("%d files are lost; if only checkpoints need them, as `embank "
+                                   "checkpoint verify` tells, delete those. The first",
+                                   findings_.lost.size()));
     }
   }
   if (!problem.ok() && problem != report_.problem) LogWarning(problem.message());
@@ -152,15 +161,15 @@ absl::Status Healer::Heal(bool thorough) {
 
 absl::StatusOr<Healer::Findings> Healer::Examine(bool thorough) {
   DriveSet& drives = storage_.drives();
-  if (thorough) storage_.roll().Probe(/*insist=*/true);
   Findings findings{.as_of = drives.changes()};
   findings.spare_pieces = static_cast<int>(drives.InUse().size()) - drives.layout().k;
   const auto is_renewed = [&] {
     const absl::MutexLock lock(&mu_);
     return renewed_ == findings.as_of && unseen_departures_ == 0;
   };
-  if (thorough || !is_renewed()) {
-    RETURN_IF_ERROR(hooks_.renew());
+  // Files are mended even if some shard cannot take its snapshot.
+  const absl::Status renewal = thorough || !is_renewed() ? hooks_.renew() : absl::OkStatus();
+  if (renewal.ok()) {
     const absl::MutexLock lock(&mu_);
     renewed_ = findings.as_of;
   }
@@ -171,9 +180,12 @@ absl::StatusOr<Healer::Findings> Healer::Examine(bool thorough) {
     if (!files.contains(path)) storage_.pieces().Acquit(path);
   }
   RETURN_IF_ERROR(MendFiles(files, thorough, findings));
-  if (findings.lost.empty()) return findings;
+  if (!findings.lost.empty()) RETURN_IF_ERROR(Salvage(findings));
+  RETURN_IF_ERROR(renewal);
+  return findings;
+}
 
-  // Most were merely removed in the meantime. Of the rest, the working copies may have some.
+absl::Status Healer::Salvage(Findings& findings) {
   std::set<std::string> paths;
   for (const auto& [path, reason] : std::exchange(findings.lost, {})) paths.insert(path);
   for (const auto& space : hooks_.namespaces()) {
@@ -182,10 +194,26 @@ absl::StatusOr<Healer::Findings> Healer::Examine(bool thorough) {
         LogWarning(stocked.message());
     }
   }
-  ASSIGN_OR_RETURN(Inventory needed, ListFiles());
-  std::erase_if(needed, [&](const auto& file) { return !paths.contains(file.first); });
+  // Most were merely removed in the meantime.
+  ASSIGN_OR_RETURN(const Inventory files, ListFiles());
+  Inventory needed;
+  for (const std::string& path : paths) {
+    if (files.contains(path)) {
+      needed[path] = files.at(path);
+    } else {
+      storage_.pieces().Acquit(path);
+    }
+  }
   RETURN_IF_ERROR(MendFiles(needed, /*thorough=*/true, findings));
-  return findings;
+  for (const auto& [path, reason] : findings.lost) {
+    if (!absl::IsDataLoss(reason) && !absl::IsNotFound(reason)) return reason;
+  }
+  return absl::OkStatus();
+}
+
+void Healer::NoteRemoval() {
+  const absl::MutexLock lock(&mu_);
+  if (!findings_.lost.empty()) ++doubts_;
 }
 
 absl::Status Healer::MendFiles(const Inventory& files, bool thorough, Findings& findings) {
@@ -200,14 +228,14 @@ absl::Status Healer::MendFiles(const Inventory& files, bool thorough, Findings& 
     return !stopping_ && storage_.drives().changes() == findings.as_of;
   };
   for (const auto& [path, bytes] : files) {
-    const absl::StatusOr<int> spare =
-        storage_.pieces().Mend(path, thorough, [&](uint64_t) { return advance(done); });
+    const absl::StatusOr<int> spare = storage_.pieces().Mend(
+        path, thorough && !read_through_.contains(path), [&](uint64_t) { return advance(done); });
     if (!advance(done += bytes)) return absl::CancelledError("the healing was interrupted");
     if (spare.ok()) {
       findings.spare_pieces = std::min(findings.spare_pieces, *spare);
+      if (thorough) read_through_.insert(path);
     } else {
       findings.lost[path] = spare.status();
-      storage_.pieces().Acquit(path);
     }
   }
   return absl::OkStatus();
@@ -224,7 +252,11 @@ void Healer::KeepScrubbing() {
     };
     // The catalog is small, so it is written again instead of read.
     storage_.catalog().Commit({}).IgnoreError();
-    for (const auto& [path, bytes] : ListFiles().value_or(Inventory())) {
+    // In a new order each time, so that restarts spare no file for good.
+    const Inventory inventory = ListFiles().value_or(Inventory());
+    std::vector<std::pair<std::string, uint64_t>> files(inventory.begin(), inventory.end());
+    std::ranges::shuffle(files, absl::BitGen());
+    for (const auto& [path, bytes] : files) {
       const absl::Status scrubbed = storage_.pieces().Scrub(path, pace);
       const absl::MutexLock lock(&mu_);
       if (stopping_) return;

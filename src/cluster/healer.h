@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <thread>
 #include <vector>
@@ -74,12 +75,16 @@ class Healer {
   // Ends the threads, interrupting their work.
   void Stop() ABSL_LOCKS_EXCLUDED(mu_);
 
-  // Asks for a thorough healing, unless `earlier` is the number of a ticket that this has issued.
+  // Asks that every drive which is left out be tried and for a thorough healing, unless `earlier`
+  // is the number of a ticket that this has issued.
   Ticket Request(uint64_t earlier) ABSL_LOCKS_EXCLUDED(mu_);
 
-  // One healing, for when none runs in the background. A thorough one first tries every drive that
-  // is left out, and reads every byte. Cancelled: a drive came or went, so another is due.
+  // One healing, for when none runs in the background. A thorough one reads every byte.
+  // Cancelled: a drive came or went; the next one goes on from there.
   absl::Status Heal(bool thorough) ABSL_LOCKS_EXCLUDED(mu_);
+
+  // Says that a checkpoint or a namespace is gone, and so perhaps the need for a lost file.
+  void NoteRemoval() ABSL_LOCKS_EXCLUDED(mu_);
 
   Report report() const ABSL_LOCKS_EXCLUDED(mu_);
 
@@ -95,6 +100,8 @@ class Healer {
   void Survey() ABSL_LOCKS_EXCLUDED(mu_);
   absl::Status MendFiles(const Inventory& files, bool thorough, Findings& findings)
       ABSL_LOCKS_EXCLUDED(mu_);
+  // Stores again what the working copies have of the lost files, and forgets those not needed.
+  absl::Status Salvage(Findings& findings) ABSL_LOCKS_EXCLUDED(mu_);
   absl::StatusOr<Findings> Examine(bool thorough) ABSL_LOCKS_EXCLUDED(mu_);
   // The most pieces that reads have found bad in one file that is not known to be lost.
   int WorstDamage() const ABSL_SHARED_LOCKS_REQUIRED(mu_);
@@ -108,6 +115,9 @@ class Healer {
   const HealerOptions options_;
   const Hooks hooks_;
   const uint64_t first_ticket_;
+
+  // What thorough healings have read since the last one ended. Only Heal uses it.
+  std::set<std::string> read_through_;
 
   mutable absl::Mutex mu_;
   bool stopping_ ABSL_GUARDED_BY(mu_) = false;

@@ -43,6 +43,20 @@ absl::Status CheckRoom(FileStore& place, uint64_t needed) {
       place.Describe(""), HumanBytes(free), HumanBytes(needed)));
 }
 
+// Adds to a loss which drives may have to do with it.
+absl::Status NameSuspects(const absl::Status& outcome, Storage& storage) {
+  if (!absl::IsDataLoss(outcome) || storage.drives().lone() != nullptr) return outcome;
+  std::string message(outcome.message());
+  const std::vector<std::string> arrivals = storage.roll().arrivals();
+  for (size_t index = 0; const DriveSet::Report& drive : storage.drives().reports()) {
+    const std::string why =
+        drive.problem.ok() ? arrivals[index] : std::string(drive.problem.message());
+    if (!why.empty()) absl::StrAppend(&message, "\n  drive ", drive.path, ": ", why);
+    ++index;
+  }
+  return absl::DataLossError(message);
+}
+
 void LogLeftovers(const absl::Status& removal) {
   if (!removal.ok()) LogWarning(absl::StrCat("unused files stay for now: ", removal.message()));
 }
@@ -73,7 +87,7 @@ Store::Store(Storage& storage, StoreOptions options)
 
 absl::StatusOr<std::unique_ptr<Store>> Store::Open(Storage& storage, StoreOptions options) {
   std::unique_ptr<Store> store(new Store(storage, std::move(options)));
-  RETURN_IF_ERROR(store->Recover());
+  RETURN_IF_ERROR(NameSuspects(store->Recover(), storage));
   return store;
 }
 
@@ -92,12 +106,19 @@ absl::Status Store::Recover() {
                                      Healer::Hooks{.namespaces = [this] { return namespaces(); },
                                                    .renew = [this] { return Renew(); }});
   maintenance_ = std::make_unique<Maintenance>(
-      cache_,
-      Maintenance::Hooks{
-          .shards = [this] { return shards(); },
-          .disk_low =
-              [this] { return !CheckSpace(cache_.unwritten_bytes() + kSpareDiskBytes).ok(); }});
+      cache_, Maintenance::Hooks{.shards = [this] { return shards(); },
+                                 .disk_low = [this] { return MeasureSpace(); }});
   return absl::OkStatus();
+}
+
+bool Store::MeasureSpace() {
+  uint64_t unstored = 0;
+  // A lone drive usually links them.
+  if (storage_.drives().lone() == nullptr) {
+    for (const auto& shard : shards()) unstored += shard->unstored_bytes();
+  }
+  unstored_bytes_ = unstored;
+  return !CheckSpace(cache_.unwritten_bytes() + unstored + kSpareDiskBytes).ok();
 }
 
 absl::Status Store::CountOpening() {
@@ -115,15 +136,16 @@ absl::Status Store::CountOpening() {
 
 absl::Status Store::Renew() {
   RETURN_IF_ERROR(catalog_.Commit({}).status());
+  absl::Status renewed;
   for (const auto& shard : shards()) {
-    RETURN_IF_ERROR(Annotate(shard->Snapshot(), "shard " + shard->name()));
+    renewed.Update(Annotate(shard->Snapshot(), "shard " + shard->name()));
   }
   // Whoever has the lock may keep it for long, and a later drop or start does the same.
   if (edit_mu_.TryLock()) {
     LogLeftovers(RemoveDroppedFiles());
     edit_mu_.Unlock();
   }
-  return absl::OkStatus();
+  return renewed;
 }
 
 absl::Status Store::Shutdown() {
@@ -258,6 +280,7 @@ absl::StatusOr<std::shared_ptr<Namespace>> Store::Replace(stored::NamespaceRecor
 
 void Store::CollectGarbage(Namespace& space) {
   LogLeftovers(RemoveUnusedFiles(space, storage_.files(), options_.work_folder));
+  if (healer_) healer_->NoteRemoval();
 }
 
 absl::Status Store::DropNamespace(const std::string& name, uint64_t uid) {
@@ -274,6 +297,7 @@ absl::Status Store::DropNamespace(const std::string& name, uint64_t uid) {
     const absl::MutexLock lock(&mu_);
     namespaces_.erase(name);
   }
+  healer_->NoteRemoval();
   LogLeftovers(RemoveDroppedFiles());
   return absl::OkStatus();
 }
@@ -327,7 +351,7 @@ absl::Status Store::CheckWritable(uint64_t bytes) const {
 
 absl::Status Store::CheckSpace(uint64_t bytes) const {
   const uint64_t needed = bytes + cache_.unwritten_bytes() + kSpareDiskBytes;
-  RETURN_IF_ERROR(CheckRoom(storage_.files(), needed));
+  RETURN_IF_ERROR(CheckRoom(storage_.files(), needed + unstored_bytes_));
   return CheckRoom(*work_, needed);
 }
 

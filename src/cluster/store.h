@@ -104,6 +104,8 @@ class Store {
 
   absl::Status Recover();
   absl::Status CountOpening();
+  // Notes how much the next snapshots have to store, and tells whether space is low.
+  bool MeasureSpace();
   absl::StatusOr<std::shared_ptr<Namespace>> FindOrCreate(const std::string& name);
   absl::StatusOr<std::shared_ptr<Namespace>> OpenNamespace(const Catalog::Entry& entry);
   std::shared_ptr<Namespace> Loaded(const std::string& name) const ABSL_LOCKS_EXCLUDED(mu_);
@@ -120,6 +122,7 @@ class Store {
   const BlockCache blocks_;
   uint64_t id_ = 0;  // Set once, by Open.
   std::atomic<uint64_t> last_writer_ = 0;
+  std::atomic<uint64_t> unstored_bytes_ = 0;
 
   absl::Mutex edit_mu_ ABSL_ACQUIRED_BEFORE(mu_);  // Held while a namespace is created or dropped.
   mutable absl::Mutex mu_;

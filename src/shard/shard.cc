@@ -72,10 +72,16 @@ absl::StatusOr<std::shared_ptr<Shard>> Shard::Open(const ShardContext& context,
 }
 
 absl::Status Shard::Seed(const ShardContext& context, const ShardAddress& address,
-                         stored::SnapshotManifest manifest, LocalDb& db) {
+                         stored::SnapshotManifest manifest, LocalDb& db, const Origin* origin) {
+  // Shared files keep their names, and a shard collects only those of epochs up to its own.
+  uint64_t epoch = 0;
+  for (const auto& file : (origin != nullptr ? origin->manifest : manifest).files()) {
+    epoch = std::max(epoch, EpochOf(file.stored_name()).value_or(0));
+  }
   ASSIGN_OR_RETURN(const auto snapshots,
-                   SnapshotStore::Claim(context.catalog, address.catalog_key,
-                                        {context.files, address.files_folder()}));
+                   SnapshotStore::ClaimAfresh(context.catalog, address.catalog_key,
+                                              {context.files, address.files_folder()}, epoch));
+  if (origin != nullptr) snapshots->Adopt(origin->folder, origin->manifest);
   const auto refuse = [](absl::string_view) { return absl::InternalError("the shard is not new"); };
   ASSIGN_OR_RETURN(const auto journal, Journal::Open(context.drives, address.journal_folder(),
                                                      snapshots->epoch(), {}, refuse));
@@ -342,6 +348,7 @@ void Shard::Close(absl::Status reason) {
   const absl::MutexLock change_lock(&change_mu_);
   for (const RowStore::TableState& state : rows_.states()) rows_.Drop(state.table->number());
   db_->Close();
+  journal_->Close(close_reason_);
 }
 
 Shard::Report Shard::report() const {
@@ -363,7 +370,20 @@ void Shard::NoteNewestSnapshot() {
   report_.snapshot_position = newest.position();
   report_.snapshot_time = absl::Now();
   report_.snapshot_bytes = 0;
-  for (const auto& file : newest.files()) report_.snapshot_bytes += file.bytes();
+  stored_tables_.clear();
+  for (const auto& file : newest.files()) {
+    report_.snapshot_bytes += file.bytes();
+    stored_tables_.insert(file.local_name());
+  }
+}
+
+uint64_t Shard::unstored_bytes() const {
+  if (db_->version() == snapshot_db_version_) return 0;
+  const std::map<std::string, uint64_t> tables = db_->TableSizes();
+  const absl::MutexLock lock(&report_mu_);
+  uint64_t total = 0;
+  for (const auto& [name, bytes] : tables) total += stored_tables_.contains(name) ? 0 : bytes;
+  return total;
 }
 
 absl::Status Shard::NoteOutcome(const absl::Status& outcome) {

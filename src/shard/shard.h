@@ -79,9 +79,16 @@ class Shard final : public CacheBudget::Member {
       std::span<const std::shared_ptr<Shard>> shards, absl::FunctionRef<void()> cut,
       absl::FunctionRef<void()> stored);
 
+  // A snapshot in the same store that `db` was checked out from, and whose files it can share.
+  struct Origin {
+    const SnapshotFolder& folder;
+    const stored::SnapshotManifest& manifest;
+  };
+
   // Brings a shard into being whose first snapshot is `db`, which holds what `manifest` says.
   static absl::Status Seed(const ShardContext& context, const ShardAddress& address,
-                           stored::SnapshotManifest manifest, LocalDb& db);
+                           stored::SnapshotManifest manifest, LocalDb& db,
+                           const Origin* origin = nullptr);
 
   // Claims the shard, checks out its newest snapshot and replays the journal. Tables whose
   // numbers are not in `live_tables` have been dropped. `pinned` is as for Pin.
@@ -141,6 +148,9 @@ class Shard final : public CacheBudget::Member {
   // fail with `reason`.
   void Close(absl::Status reason) ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
 
+  // Bytes of RocksDB's files that the next snapshot has to store.
+  uint64_t unstored_bytes() const ABSL_LOCKS_EXCLUDED(report_mu_);
+
   TableFacts facts(uint32_t table) const { return rows_.state(table).facts; }
   Report report() const ABSL_LOCKS_EXCLUDED(report_mu_);
 
@@ -190,6 +200,7 @@ class Shard final : public CacheBudget::Member {
 
   mutable absl::Mutex report_mu_;
   Report report_ ABSL_GUARDED_BY(report_mu_);
+  std::set<std::string> stored_tables_ ABSL_GUARDED_BY(report_mu_);  // By their local names.
 };
 
 }  // namespace embank

@@ -51,6 +51,12 @@ absl::StatusOr<Manifest> ParseManifest(absl::string_view sealed, absl::string_vi
   return manifest;
 }
 
+std::optional<uint64_t> EpochOf(absl::string_view name) {
+  uint64_t epoch = 0;
+  if (absl::SimpleAtoi(name.substr(0, name.find('-')), &epoch)) return epoch;
+  return std::nullopt;
+}
+
 absl::StatusOr<Manifest> SnapshotFolder::Read(const std::string& name) const {
   const absl::StatusOr<std::string> sealed = files_.Get(PathOf(name));
   RETURN_IF_ERROR(MissingIsLoss(sealed.status()));
@@ -63,6 +69,10 @@ absl::Status SnapshotFolder::Write(const std::string& name, const Manifest& mani
 
 absl::Status SnapshotFolder::Upload(const std::string& local_path, const std::string& name) const {
   return files_.Upload(local_path, PathOf(name));
+}
+
+absl::Status SnapshotFolder::Link(const SnapshotFolder& from, const std::string& name) const {
+  return files_.Link(from.PathOf(name), PathOf(name));
 }
 
 absl::Status SnapshotFolder::CheckOut(const Manifest& manifest,
@@ -90,12 +100,16 @@ absl::Status SnapshotFolder::CheckOut(const Manifest& manifest,
   return absl::OkStatus();
 }
 
-absl::Status SnapshotFolder::CheckOutVerified(const Manifest& manifest,
-                                              const std::string& local_folder) const {
-  RETURN_IF_ERROR(RemoveLocal(local_folder));
+absl::Status SnapshotFolder::DropCaches(const Manifest& manifest) const {
   for (const Manifest::File& file : manifest.files()) {
     RETURN_IF_ERROR(MissingIsLoss(files_.Sync(PathOf(file.stored_name()))));
   }
+  return absl::OkStatus();
+}
+
+absl::Status SnapshotFolder::CheckOutVerified(const Manifest& manifest,
+                                              const std::string& local_folder) const {
+  RETURN_IF_ERROR(RemoveLocal(local_folder));
   RETURN_IF_ERROR(CheckOut(manifest, local_folder));
   for (const Manifest::File& file : manifest.files()) {
     const absl::Status verified =
@@ -125,9 +139,8 @@ absl::Status SnapshotFolder::KeepOnly(const std::set<std::string>& manifests, ui
   }
   ASSIGN_OR_RETURN(const std::vector<std::string> names, files_.List(folder_));
   for (const std::string& name : names) {
-    uint64_t written_in = 0;
-    if (!needed.contains(name) && absl::SimpleAtoi(name.substr(0, name.find('-')), &written_in) &&
-        written_in <= epoch) {
+    const std::optional<uint64_t> written_in = EpochOf(name);
+    if (!needed.contains(name) && written_in && *written_in <= epoch) {
       RETURN_IF_ERROR(files_.Remove(PathOf(name)));
     }
   }

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -20,6 +21,9 @@ class SnapshotManifest;
 absl::StatusOr<stored::SnapshotManifest> ParseManifest(absl::string_view sealed,
                                                        absl::string_view name);
 
+// The epoch in which a manifest or a table file was first stored; nothing for another name.
+std::optional<uint64_t> EpochOf(absl::string_view name);
+
 // Const methods are thread-safe. DataLoss: a file that a snapshot needs is missing or damaged.
 class SnapshotFolder {
  public:
@@ -29,13 +33,18 @@ class SnapshotFolder {
   absl::StatusOr<stored::SnapshotManifest> Read(const std::string& name) const;
   absl::Status Write(const std::string& name, const stored::SnapshotManifest& manifest) const;
   absl::Status Upload(const std::string& local_path, const std::string& name) const;
+  // See FileStore::Link. `from` is in the same store.
+  absl::Status Link(const SnapshotFolder& from, const std::string& name) const;
 
   // Makes a local folder hold the snapshot and nothing else: keeps the files that it names,
   // removes the rest and fetches what is missing.
   absl::Status CheckOut(const stored::SnapshotManifest& manifest,
                         const std::string& local_folder) const;
 
-  // Checks the snapshot out afresh, and reads every block of it from the disk.
+  // Makes the next reads of the snapshot's files come from the disks.
+  absl::Status DropCaches(const stored::SnapshotManifest& manifest) const;
+
+  // Checks the snapshot out afresh, and checks every block of it.
   absl::Status CheckOutVerified(const stored::SnapshotManifest& manifest,
                                 const std::string& local_folder) const;
 

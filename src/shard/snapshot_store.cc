@@ -4,11 +4,26 @@
 #include "absl/strings/str_format.h"
 #include "embank/stored/catalog.pb.h"
 #include "embank/stored/shard.pb.h"
+#include "storage/checksum.h"
+#include "storage/local_file.h"
 #include "storage/status.h"
 
 namespace embank {
+namespace {
 
 using Manifest = stored::SnapshotManifest;
+
+absl::StatusOr<uint32_t> ChecksumOf(const std::string& local_path) {
+  ASSIGN_OR_RETURN(const auto file, OpenLocalFile(local_path));
+  uint32_t checksum = 0;
+  RETURN_IF_ERROR(ReadInParts(*file, [&](absl::string_view part) {
+    checksum = Crc32c(part, checksum);
+    return absl::OkStatus();
+  }));
+  return checksum;
+}
+
+}  // namespace
 
 SnapshotStore::SnapshotStore(Catalog& catalog, std::string key, SnapshotFolder folder)
     : catalog_(catalog),
@@ -21,17 +36,42 @@ SnapshotStore::~SnapshotStore() = default;
 absl::StatusOr<std::unique_ptr<SnapshotStore>> SnapshotStore::Claim(Catalog& catalog,
                                                                     std::string key,
                                                                     SnapshotFolder folder) {
-  ASSIGN_OR_RETURN(const Catalog::Entry entry, catalog.Get(key));
-  ASSIGN_OR_RETURN(const auto record, ParseEntry<stored::ShardRecord>(entry));
   std::unique_ptr<SnapshotStore> store(
       new SnapshotStore(catalog, std::move(key), std::move(folder)));
-  store->revision_ = entry.revision;
-  store->epoch_ = record.epoch() + 1;
-  RETURN_IF_ERROR(store->Point(record.snapshot()));
-  if (!record.snapshot().empty()) {
-    ASSIGN_OR_RETURN(*store->newest_, store->folder_.Read(record.snapshot()));
+  ASSIGN_OR_RETURN(const std::string newest, store->ReadEntry());
+  RETURN_IF_ERROR(store->Point(newest));
+  if (!newest.empty()) {
+    ASSIGN_OR_RETURN(*store->newest_, store->folder_.Read(newest));
   }
   return store;
+}
+
+absl::StatusOr<std::unique_ptr<SnapshotStore>> SnapshotStore::ClaimAfresh(Catalog& catalog,
+                                                                          std::string key,
+                                                                          SnapshotFolder folder,
+                                                                          uint64_t least_epoch) {
+  std::unique_ptr<SnapshotStore> store(
+      new SnapshotStore(catalog, std::move(key), std::move(folder)));
+  RETURN_IF_ERROR(store->ReadEntry().status());
+  store->epoch_ = std::max(store->epoch_, least_epoch + 1);
+  RETURN_IF_ERROR(store->Point(""));
+  return store;
+}
+
+absl::StatusOr<std::string> SnapshotStore::ReadEntry() {
+  ASSIGN_OR_RETURN(const Catalog::Entry entry, catalog_.Get(key_));
+  ASSIGN_OR_RETURN(const auto record, ParseEntry<stored::ShardRecord>(entry));
+  revision_ = entry.revision;
+  epoch_ = record.epoch() + 1;
+  return record.snapshot();
+}
+
+void SnapshotStore::Adopt(const SnapshotFolder& from, const Manifest& manifest) {
+  for (const Manifest::File& file : manifest.files()) {
+    if (folder_.Link(from, file.stored_name()).ok()) {
+      stored_[file.identity()] = {file.stored_name(), file.checksum()};
+    }
+  }
 }
 
 absl::Status SnapshotStore::Point(const std::string& manifest_name) {
@@ -60,18 +100,22 @@ absl::Status SnapshotStore::Commit(Manifest manifest, LocalDb& db) {
 
 absl::Status SnapshotStore::StoreFiles(const std::string& local_folder, const LocalDb::Files& files,
                                        Manifest& manifest) {
-  for (const Manifest::File& file : newest_->files()) stored_[file.identity()] = file.stored_name();
+  for (const Manifest::File& file : newest_->files()) {
+    stored_[file.identity()] = {file.stored_name(), file.checksum()};
+  }
   for (const auto& [name, bytes] : files.tables) {
     const std::string local_path = absl::StrCat(local_folder, "/", name);
     ASSIGN_OR_RETURN(const std::string identity, LocalDb::IdentityOf(local_path));
     if (!stored_.contains(identity)) {
       const std::string stored_name = absl::StrFormat("%06d-%s.sst", epoch_, identity);
+      ASSIGN_OR_RETURN(const uint32_t checksum, ChecksumOf(local_path));
       RETURN_IF_ERROR(folder_.Upload(local_path, stored_name));
-      stored_[identity] = stored_name;
+      stored_[identity] = {stored_name, checksum};
     }
     Manifest::File& file = *manifest.add_files();
     file.set_local_name(name);
-    file.set_stored_name(stored_[identity]);
+    file.set_stored_name(stored_[identity].name);
+    file.set_checksum(stored_[identity].checksum);
     file.set_identity(identity);
     file.set_bytes(bytes);
   }

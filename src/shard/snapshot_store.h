@@ -22,6 +22,13 @@ class SnapshotStore {
   // Takes the shard over by raising its epoch, and reads its newest snapshot.
   static absl::StatusOr<std::unique_ptr<SnapshotStore>> Claim(Catalog& catalog, std::string key,
                                                               SnapshotFolder folder);
+  // The same for a shard that starts afresh, whatever an earlier attempt has left. Its epoch is
+  // above that attempt's, so that none of those files can pass for its own, and above
+  // `least_epoch`.
+  static absl::StatusOr<std::unique_ptr<SnapshotStore>> ClaimAfresh(Catalog& catalog,
+                                                                    std::string key,
+                                                                    SnapshotFolder folder,
+                                                                    uint64_t least_epoch);
   ~SnapshotStore();
 
   uint64_t epoch() const { return epoch_; }
@@ -33,6 +40,10 @@ class SnapshotStore {
 
   const std::string& newest_name() const { return newest_name_; }
   const SnapshotFolder& folder() const { return folder_; }
+
+  // Links the files of a snapshot from an earlier epoch, where that can be done, so that the next
+  // Commit need not store them.
+  void Adopt(const SnapshotFolder& from, const stored::SnapshotManifest& manifest);
 
   // Stores the files of `db`, adds them to `manifest` and makes that the newest snapshot. After a
   // failure, a restart finds either snapshot, so the journal must go on covering both.
@@ -50,7 +61,15 @@ class SnapshotStore {
   absl::Status CollectGarbage();
 
  private:
+  struct Stored {
+    std::string name;
+    uint32_t checksum = 0;
+  };
+
   SnapshotStore(Catalog& catalog, std::string key, SnapshotFolder folder);
+
+  // Takes the next epoch from the catalog's entry, and returns the manifest that this names.
+  absl::StatusOr<std::string> ReadEntry();
 
   // Writes the catalog's entry, unless someone else has since.
   absl::Status Point(const std::string& manifest_name);
@@ -64,9 +83,9 @@ class SnapshotStore {
   bool in_doubt_ = false;
   uint64_t revision_ = 0;
   uint64_t epoch_ = 0;
-  // Stored names by identity. A failed Commit may have taken effect, so what it stored is kept
+  // By identity. A failed Commit may have taken effect, so what it stored is kept
   // and never written again.
-  std::map<std::string, std::string> stored_;
+  std::map<std::string, Stored> stored_;
   std::string newest_name_;
   std::unique_ptr<stored::SnapshotManifest> newest_;
 };

@@ -32,4 +32,7 @@ inline constexpr size_t kPayloadBytesPerMessage = (size_t{4} << 20) - (size_t{64
 // The metadata key under which a caller announces the size of its messages.
 inline constexpr char kMessageBytesKey[] = "embank-bytes";
 
+// What ReadCheckpoint gives of a file, unless that ends first.
+inline constexpr uint64_t kFileChunkBytes = 2 << 20;
+
 }  // namespace embank

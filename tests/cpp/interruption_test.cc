@@ -151,8 +151,8 @@ class CopyInterruptionTest : public InterruptionTest {
     record.ParseFromString(Must(Fetch(name, 0, "", 0)));
     return Copies()
         .Write(record, 1,
-               [&](int shard, const std::string& file, uint64_t offset) {
-                 return Fetch(name, shard, file, offset);
+               [&](int shard, const std::string& file, CopySet::Visitor visit) {
+                 return visit(Must(Fetch(name, shard, file, 0)));
                })
         .status();
   }

@@ -1,5 +1,9 @@
 // A store on several drives, as they fail, hang, are swapped and heal.
 
+#include <filesystem>
+#include <fstream>
+
+#include "absl/strings/match.h"
 #include "src/checkpoint/checkpoints.h"
 #include "storage/local_file.h"
 #include "tests/support/status_matchers.h"
@@ -180,6 +184,68 @@ TEST_F(RedundancyTest, ADriveThatMissedADropLosesThoseFilesWhenItIsBack) {
   EXPECT_EQ(Must(store_.drive(2).List("")).size(), 3);
   ASSERT_OK(store_.Heal());
   EXPECT_EQ(Must(store_.drive(2).List("")).size(), 2);
+}
+
+TEST_F(RedundancyTest, AClosedShardNeverBlamesTheDrivesForItsRemovedJournal) {
+  const std::shared_ptr<Shard> shard = store_->shards()[0];
+  ASSERT_OK(store_->DropNamespace("default", 0));
+  EXPECT_THAT(shard->Sync(), FailsWith(StatusCode::kNotFound, "default"));
+  EXPECT_EQ(LossesSurvived(), 2);
+}
+
+TEST_F(RedundancyTest, AnIdleJournalStaysOneSegmentAsDrivesComeAndGo) {
+  for (size_t index = 0; index < 6; ++index) {
+    Wipe({index});
+    ASSERT_OK(store_.Heal());
+  }
+  EXPECT_EQ(std::ranges::count_if(
+                store_.drive().contents(),
+                [](const auto& file) { return absl::StrContains(file.first, "/journal/"); }),
+            1);
+  Train();
+  EXPECT_OK(store_->shards()[0]->Sync());
+}
+
+TEST_F(RedundancyTest, RotAddsToADriveThatIsLeftOut) {
+  const std::string path = RowFile();
+  store_.drive(0).SetFaults({.writes = 1});
+  ASSERT_OK(store_.Heal());
+  EXPECT_EQ(LossesSurvived(), 1);
+  store_.drive(1).Flip(path, 200);
+  ASSERT_OK(store_->storage().pieces().Scrub(path, [](uint64_t) { return true; }));
+  EXPECT_EQ(LossesSurvived(), 0);
+}
+
+TEST_F(RedundancyTest, AFileThatRotHasTakenStaysLost) {
+  const std::string path = RowFile();
+  for (const size_t index : {0, 1, 2}) store_.drive(index).Flip(path, 200);
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(store_.work_folder())) {
+    if (entry.path().extension() == ".sst") std::fstream(entry.path()) << "rot";
+  }
+  EXPECT_THAT(store_.Heal(), FailsWith(StatusCode::kDataLoss, "too many pieces"));
+  EXPECT_THAT(store_->healer().Heal(/*thorough=*/false), FailsWith(StatusCode::kDataLoss, path));
+  EXPECT_EQ(LossesSurvived(), 0);
+}
+
+TEST_F(RedundancyTest, ARestoreThatIsRepeatedOutranksTheJournalsOfItsFailedAttempts) {
+  Checkpoints checkpoints;
+  const auto listen = [](const auto&) { return true; };
+  v1::CreateCheckpointRequest create;
+  create.set_name("c");
+  ASSERT_OK(checkpoints.Create(*store_, create, listen));
+  v1::RestoreCheckpointRequest restore;
+  restore.set_name("c");
+  FaultyDrive::Contents leftovers;
+  for (int writes = 0; store_.space()->generation() == 1; writes += 10) {
+    store_.drive().DieAfter(writes);
+    checkpoints.Restore(*store_, restore, listen).IgnoreError();
+    leftovers.merge(store_.drive().contents());
+    ASSERT_OK(Reopen());
+  }
+  Train();
+  store_.Kill();
+  store_.drive().Become(leftovers);
+  ASSERT_OK(Reopen());
 }
 
 TEST(DriveCatalogTest, FailedCommitsOnADriveThatWasAwayNeverOutrankLaterOnes) {

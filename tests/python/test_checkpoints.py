@@ -12,7 +12,15 @@ import pytest
 import embank
 from support import assert_same_state, counter, eventually, increment, metric, run
 
-OPTIMIZERS = [embank.SGD(0.1), embank.Adagrad(0.1), embank.FTRL(0.1, beta=1)]
+OPTIMIZERS = [
+    embank.SGD(0.1),
+    embank.Adagrad(0.1),
+    embank.FTRL(0.1, beta=1),
+    embank.Adam(0.1),
+    embank.Momentum(0.1),
+    embank.AdagradMomentum(0.1, momentum=0.9),
+    embank.RowwiseAdagrad(0.1),
+]
 
 
 def create_tables(client):

@@ -10,7 +10,7 @@ import pytest
 
 import embank
 from s3_server import s3_server
-from support import BINARY, assert_same_state, eventually, run
+from support import BINARY, assert_same_state, counter, eventually, increment, run
 
 
 @pytest.fixture
@@ -80,6 +80,19 @@ def test_a_copy_stands_alone_and_survives_the_loss_of_two_of_six(
     assert (result.returncode, "can still be restored" in result.stderr) == (1, True)
     restored = restored_from(tmp_path / "new", "one", places[::-1], f"--shards={shards}")
     assert_same_state(restored, state)
+
+
+def test_rot_on_the_server_does_not_get_into_a_copy(tmp_path):
+    with embank.serve(tmp_path / "store") as server, embank.connect(server.address) as client:
+        increment(counter(client, dim=64), range(5000))
+        client.checkpoint("c")
+        rot(next(tmp_path.glob("store/drive/*/*/*/files/*.sst")))
+        copying = run(
+            "checkpoint", "copy", "c", f"--server={server.address}", "--to", tmp_path / "to"
+        )
+    assert copying.returncode == 1
+    assert "is damaged" in copying.stderr
+    assert not (tmp_path / "to" / "c.checkpoint").exists()
 
 
 def test_with_three_of_six_gone_it_says_so_and_changes_nothing(client, table, places):

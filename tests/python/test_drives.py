@@ -247,6 +247,38 @@ def test_replaced_drives_heal_by_themselves_while_training_goes_on(tmp_path, dri
         assert_survives_without(drives[2:4], tmp_path, server, client)
 
 
+def test_healing_gives_up_on_a_drive_that_fails_each_time_it_is_taken_back(tmp_path, drives):
+    with serving(tmp_path, drives) as (server, _, _):
+        with frozen(server):
+            (folder,) = [path for path in drives[3].iterdir() if path.is_dir()]
+            shutil.rmtree(folder)
+            folder.touch()
+        healing = ask(server, "heal", "--wait")
+        assert healing.returncode == 1
+        assert "drive3 is left out" in healing.stderr
+
+
+def test_a_lost_checkpoint_is_reported_until_it_is_deleted(tmp_path, drives):
+    with serving(tmp_path, drives) as (server, client, _):
+        names = [path.relative_to(drives[0]) for path in drives[0].rglob("*.snapshot")]
+        client.checkpoint("second")
+        for drive in drives[:3]:
+            (drive / names[0]).unlink()
+        assert "1 files are lost" in ask(server, "heal", "--wait").stderr
+        assert metric(server, "embank_lost_files") == 1
+        client.delete_checkpoint("first")
+        await_full_redundancy(server)
+
+
+def test_a_restore_shares_the_checkpoints_pieces(tmp_path, drives):
+    with serving(tmp_path, drives) as (server, client, _):
+        pieces = {path.stat().st_ino for path in drives[0].rglob("*.sst")}
+        client.restore("first")
+        assert {path.stat().st_ino for path in drives[0].rglob("*.sst")} == pieces
+        client.checkpoint("first", overwrite=True)
+        assert_survives_without(drives[:2], tmp_path, server, client)
+
+
 @pytest.mark.parametrize("finder", ["scrub", "read"])
 def test_rot_is_found_and_healed(tmp_path, drives, finder):
     flags = ["--scrub-interval=0.2", "--scrub-rate=1GiB"] if finder == "scrub" else []

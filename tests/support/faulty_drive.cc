@@ -242,6 +242,14 @@ absl::Status FaultyDrive::Remove(const std::string& path) {
   return fate.status;
 }
 
+absl::Status FaultyDrive::Link(const std::string& from, const std::string& to) {
+  const absl::MutexLock lock(&mu_);
+  const Fate fate = Decide(faults_.writes);
+  if (!files_.contains(from)) return FileError("link", from, ENOENT);
+  if (Acts(fate)) files_[to] = files_[from];
+  return fate.status;
+}
+
 absl::Status FaultyDrive::Lock(bool /*create*/) {
   const absl::MutexLock lock(&mu_);
   locked_ = true;

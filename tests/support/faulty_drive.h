@@ -62,6 +62,7 @@ class FaultyDrive final : public Drive {
   absl::StatusOr<std::vector<std::string>> List(const std::string& folder) override;
   absl::Status Remove(const std::string& path) override;
   absl::StatusOr<uint64_t> FreeBytes() override;
+  absl::Status Link(const std::string& from, const std::string& to) override;
   absl::Status Lock(bool create) override;
   absl::Status CheckLock() override;
 

@@ -59,6 +59,7 @@ absl::Status TestStore::Open() {
 }
 
 absl::Status TestStore::Heal() {
+  storage_->roll().Probe(/*insist=*/true);
   absl::Status healed = absl::CancelledError("");
   for (int attempt = 0; attempt < 5 && absl::IsCancelled(healed); ++attempt) {
     healed = store_->healer().Heal(/*thorough=*/true);
