@@ -5,4 +5,4 @@ target_link_libraries(embank_bench PRIVATE
 add_executable(embank_transfer_bench transfer.cc)
 target_compile_definitions(embank_transfer_bench PRIVATE EMBANK_BINARY="$<TARGET_FILE:embank>")
 target_link_libraries(embank_transfer_bench PRIVATE
-  embank_allocator embank_client embank_server_process)
+  embank_allocator embank_client embank_server_process embank_storage)

@@ -15,6 +15,7 @@
 #include "absl/time/clock.h"
 #include "src/client/client.h"
 #include "storage/bytes.h"
+#include "storage/local_file.h"
 #include "storage/status.h"
 #include "tests/support/scratch_folder.h"
 #include "tests/support/server_process.h"
@@ -62,6 +63,9 @@ class Benchmark {
                              table, std::nullopt, [](const RowsView&) { return absl::OkStatus(); });
                        }));
       Print("bare Retrieve", retrieve_seconds, retrieve_seconds);
+      ASSIGN_OR_RETURN(const double disk_seconds, Time([&] { return BareWrite(files / "bare"); }));
+      Print("bare write and sync", disk_seconds, retrieve_seconds);
+      RETURN_IF_ERROR(RemoveLocal(files / "bare"));
       for (const std::string& extension : extensions) {
         RETURN_IF_ERROR(
             Command(store, {"export", files / ("table" + extension)}, retrieve_seconds));
@@ -99,6 +103,16 @@ class Benchmark {
           sent.set_parameters(std::string(AsBytes(RowsFrom(first, rows))));
           return absl::OkStatus();
         });
+  }
+
+  // What the disk alone allows an export.
+  absl::Status BareWrite(const std::string& path) const {
+    constexpr int64_t kRowsAtATime = kMiB / kRowBytes;
+    ASSIGN_OR_RETURN(const std::unique_ptr<FileWriter> file, CreateBulkFile(path));
+    for (int64_t first = 0; first < rows_; first += kRowsAtATime) {
+      RETURN_IF_ERROR(file->Append({{AsBytes(RowsFrom(first, kRowsAtATime))}}));
+    }
+    return file->Sync();
   }
 
   // Compares one row in `every` with what was loaded.

@@ -174,6 +174,7 @@ class WordVectorSource final : public RowSource {
     index_ = 0;
     file_.reset();
     notes_.clear();
+    noted_gap_ = false;
   }
 
   absl::Status Next(size_t rows, RowBatch& batch) override {
@@ -198,7 +199,15 @@ class WordVectorSource final : public RowSource {
         file_.emplace(std::move(lines));
       }
       ASSIGN_OR_RETURN(const bool found, file_->Next(facts_.dim));
-      if (found) return true;
+      if (found) {
+        if (!noted_gap_ && std::ranges::any_of(file_->token(), IsGap)) {
+          noted_gap_ = true;
+          notes_.push_back(absl::StrFormat(
+              "tokens have spaces in them, the first being %s in %s, line %d",
+              Quoted(file_->token()), paths_[index_], file_->lines().line_number()));
+        }
+        return true;
+      }
       if (file_->lines().ended_abruptly()) {
         notes_.push_back(
             absl::StrFormat("%s has no line break after line %d; check that it is not cut short",
@@ -223,6 +232,7 @@ class WordVectorSource final : public RowSource {
   size_t index_ = 0;
   std::optional<VectorFile> file_;
   std::vector<std::string> notes_;
+  bool noted_gap_ = false;
 };
 
 }  // namespace

@@ -134,6 +134,7 @@ TEXTS = {
 def test_word_vectors(text: str, command: Command, client: embank.Client, tmp_path: Path) -> None:
     (tmp_path / "w.txt").write_bytes(text.encode())
     told = command("import", tmp_path / "w.txt", "--table", "t")
+    assert "the first being 'new york'" in told
     assert ("cut short" in told) == (not text.endswith("\n"))
     assert client.table("t").size() == len(TOKENS)
     assert np.array_equal(client.table("t").lookup(TOKENS), WEIGHTS)
