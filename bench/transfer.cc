@@ -35,6 +35,12 @@ struct Store {
   Client client = Client::Connect(server.address());
 };
 
+struct Timing {
+  std::string name;
+  double seconds = 0;
+  std::string peak_memory;
+};
+
 class Benchmark {
  public:
   explicit Benchmark(uint64_t bytes) : rows_(static_cast<int64_t>(bytes / kRowBytes)) {
@@ -50,34 +56,37 @@ class Benchmark {
     std::cout << absl::StrFormat("%d rows of width %d under SGD: %s.\n\n%-22s %8s %8s %8s %10s\n",
                                  rows_, kDim, HumanBytes(rows_ * kRowBytes), "", "seconds", "MiB/s",
                                  "of bare", "peak RSS");
-    double load_seconds = 0;
+    Timing load;
     {
       const Store store;
       ASSIGN_OR_RETURN(const v1::TableInfo table, CreateTable(store));
-      ASSIGN_OR_RETURN(load_seconds, Time([&] { return BareLoad(store, table); }));
-      Print("bare Load", load_seconds, load_seconds);
-      // This one also lets the server finish its snapshots, and warms its caches.
-      RETURN_IF_ERROR(Check(store, 1));
-      ASSIGN_OR_RETURN(const double retrieve_seconds, Time([&] {
-                         return store.client.Retrieve(
-                             table, std::nullopt, [](const RowsView&) { return absl::OkStatus(); });
-                       }));
-      Print("bare Retrieve", retrieve_seconds, retrieve_seconds);
-      ASSIGN_OR_RETURN(const double disk_seconds, Time([&] { return BareWrite(files / "bare"); }));
-      Print("bare write and sync", disk_seconds, retrieve_seconds);
-      RETURN_IF_ERROR(RemoveLocal(files / "bare"));
+      ASSIGN_OR_RETURN(load, Time("bare Load", [&] { return BareLoad(store, table); }));
+      Print(load, load);
+      std::vector<Timing> exports;
       for (const std::string& extension : extensions) {
-        RETURN_IF_ERROR(
-            Command(store, {"export", files / ("table" + extension)}, retrieve_seconds));
+        ASSIGN_OR_RETURN(exports.emplace_back(),
+                         Command(store, {"export", files / ("table" + extension)}));
       }
+      // This comes last, so that the compactions after the load cannot flatter the exports.
+      const auto discard = [](const RowsView&) { return absl::OkStatus(); };
+      ASSIGN_OR_RETURN(const Timing retrieve, Time("bare Retrieve", [&] {
+                         return store.client.Retrieve(table, std::nullopt, discard);
+                       }));
+      Print(retrieve, retrieve);
+      for (const Timing& timing : exports) Print(timing, retrieve);
     }
+    ASSIGN_OR_RETURN(const Timing disk,
+                     Time("bare write and sync", [&] { return BareWrite(files / "bare"); }));
+    Print(disk, disk);
+    RETURN_IF_ERROR(RemoveLocal(files / "bare"));
     for (const std::string& extension : extensions) {
       const Store store;
       RETURN_IF_ERROR(CreateTable(store).status());
       std::vector<std::string> arguments = {"import", files / ("table" + extension)};
       if (extension == ".vec") arguments.emplace_back("--integer-tokens");
-      RETURN_IF_ERROR(Command(store, arguments, load_seconds));
-      RETURN_IF_ERROR(Check(store, 1009));
+      ASSIGN_OR_RETURN(const Timing timing, Command(store, arguments));
+      RETURN_IF_ERROR(CheckSample(store));
+      Print(timing, load);
     }
     return absl::OkStatus();
   }
@@ -115,11 +124,11 @@ class Benchmark {
     return file->Sync();
   }
 
-  // Compares one row in `every` with what was loaded.
-  absl::Status Check(const Store& store, int64_t every) const {
+  // Compares about one row in a thousand with what was first loaded.
+  absl::Status CheckSample(const Store& store) const {
     ASSIGN_OR_RETURN(const v1::TableInfo table, store.client.OpenTable(kTable));
     v1::Partition sample;
-    sample.set_num_shards(every);
+    sample.set_num_shards(1009);
     sample.set_layout(v1::Partition::MOD);
     return store.client.Retrieve(table, sample, [&](const RowsView& rows) {
       for (size_t i = 0; i < rows.ids.size(); ++i) {
@@ -132,16 +141,16 @@ class Benchmark {
     });
   }
 
-  static absl::StatusOr<double> Time(absl::FunctionRef<absl::Status()> work) {
+  static absl::StatusOr<Timing> Time(const std::string& name,
+                                     absl::FunctionRef<absl::Status()> work) {
     sync();
     const absl::Time start = absl::Now();
     RETURN_IF_ERROR(work());
-    return absl::ToDoubleSeconds(absl::Now() - start);
+    return Timing{name, absl::ToDoubleSeconds(absl::Now() - start)};
   }
 
   // Runs the verb and the file that `arguments` start with.
-  absl::Status Command(const Store& store, std::vector<std::string> arguments,
-                       double bare_seconds) const {
+  static absl::StatusOr<Timing> Command(const Store& store, std::vector<std::string> arguments) {
     const std::string name =
         arguments[0] + " " + std::filesystem::path(arguments[1]).extension().string();
     arguments.insert(arguments.begin(), EMBANK_BINARY);
@@ -149,23 +158,23 @@ class Benchmark {
     std::vector<char*> argv(arguments.size() + 1);
     std::ranges::transform(arguments, argv.begin(), [](std::string& text) { return text.data(); });
     rusage usage = {};
-    ASSIGN_OR_RETURN(const double seconds, Time([&] {
-                       pid_t pid = 0;
-                       int status = 0;
-                       const bool done = posix_spawn(&pid, argv[0], nullptr, nullptr, argv.data(),
-                                                     environ) == 0 &&
-                                         wait4(pid, &status, 0, &usage) == pid && status == 0;
-                       return done ? absl::OkStatus() : absl::InternalError(name + " failed");
-                     }));
-    Print(name, seconds, bare_seconds, HumanBytes(usage.ru_maxrss * kKiB));
-    return absl::OkStatus();
+    const auto run = [&] {
+      pid_t pid = 0;
+      int status = 0;
+      const bool done = posix_spawn(&pid, argv[0], nullptr, nullptr, argv.data(), environ) == 0 &&
+                        wait4(pid, &status, 0, &usage) == pid && status == 0;
+      return done ? absl::OkStatus() : absl::InternalError(name + " failed");
+    };
+    ASSIGN_OR_RETURN(Timing timing, Time(name, run));
+    // Linux starts a child's peak at its parent's, so this is an upper bound.
+    timing.peak_memory = HumanBytes(usage.ru_maxrss * kKiB);
+    return timing;
   }
 
-  void Print(const std::string& name, double seconds, double bare_seconds,
-             const std::string& memory = "") const {
-    std::cout << absl::StrFormat("%-22s %8.1f %8.0f %8.2f %10s\n", name, seconds,
-                                 static_cast<double>(rows_ * kRowBytes) / kMiB / seconds,
-                                 bare_seconds / seconds, memory)
+  void Print(const Timing& timing, const Timing& bare) const {
+    std::cout << absl::StrFormat("%-22s %8.1f %8.0f %8.2f %10s\n", timing.name, timing.seconds,
+                                 static_cast<double>(rows_ * kRowBytes) / kMiB / timing.seconds,
+                                 bare.seconds / timing.seconds, timing.peak_memory)
               << std::flush;
   }
 
@@ -177,7 +186,7 @@ class Benchmark {
 }  // namespace embank::bench
 
 int main(int argc, char** argv) try {
-  std::vector<std::string> extensions = {".index", ".safetensors", ".npy", ".vec"};
+  std::vector<std::string> extensions = {".index", ".safetensors"};
   if (argc > 2) extensions.assign(argv + 2, argv + argc);
   const absl::Status status =
       embank::bench::Benchmark((argc > 1 ? std::stoul(argv[1]) : 4096) * embank::kMiB)

@@ -7,12 +7,12 @@
 #include <leveldb/table.h>
 #include <leveldb/table_builder.h>
 
+#include <algorithm>
 #include <bit>
 #include <memory>
 
 #include "absl/strings/str_format.h"
 #include "src/formats/errors.h"
-#include "src/formats/tensor.h"
 #include "storage/bytes.h"
 #include "storage/status.h"
 
@@ -54,13 +54,12 @@ struct Sink final : leveldb::WritableFile {
 
 // No checksum covers the footer, and LevelDB allocates whatever size it finds there.
 absl::Status CheckFooter(const std::string& path, const FileReader& file) {
-  const absl::Status damaged = Damaged(
+  absl::Status damaged = Damaged(
       path, absl::StrFormat("the bytes before its end at %d are not an index's", file.size()));
   if (file.size() < kFooterBytes) return damaged;
-  ASSIGN_OR_RETURN(const std::string footer,
-                   ReadBytes(file, file.size() - kFooterBytes, kFooterBytes));
-  google::protobuf::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(footer.data()),
-                                               kFooterBytes);
+  char footer[kFooterBytes];
+  RETURN_IF_ERROR(file.Read(file.size() - kFooterBytes, footer));
+  google::protobuf::io::CodedInputStream input(reinterpret_cast<uint8_t*>(footer), kFooterBytes);
   for (int i = 0; i < 4; ++i) {  // The offsets and sizes of two blocks.
     if (uint64_t number = 0; !input.ReadVarint64(&number) || number > file.size()) return damaged;
   }
@@ -80,7 +79,7 @@ void AppendOrderedNumber(std::string& key, int64_t number) {
 }  // namespace
 
 absl::StatusOr<BundleIndex> ReadBundleIndex(const std::string& path, const FileReader& file) {
-  const absl::Status too_large =
+  absl::Status too_large =
       Unusable(path, absl::StrCat("its entries would take more than ", HumanBytes(kMaxIndexBytes),
                                   " of memory; save the table in a checkpoint of its own"));
   if (file.size() > kMaxIndexBytes) return too_large;

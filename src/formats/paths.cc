@@ -90,7 +90,7 @@ absl::StatusOr<std::string> NewestPrefix(const fs::path& state_path) {
 
 absl::StatusOr<std::string> PrefixInFolder(const fs::path& folder) {
   if (fs::is_regular_file(StatusOf(folder / kStateFile))) return NewestPrefix(folder / kStateFile);
-  if (const std::string saved_model = folder / "variables/variables"; IsPrefix(saved_model)) {
+  if (std::string saved_model = folder / "variables/variables"; IsPrefix(saved_model)) {
     return saved_model;
   }
   ASSIGN_OR_RETURN(std::vector<std::string> names, ListLocalFolder(folder));

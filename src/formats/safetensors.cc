@@ -14,7 +14,7 @@ namespace {
 using nlohmann::json;
 
 constexpr size_t kLengthBytes = sizeof(uint64_t);
-// About 40,000 tensors. Parsed, the worst JSON of this size takes some 150 MiB.
+// About 40,000 tensors. Parsed, JSON can take forty times its size.
 constexpr uint64_t kMaxHeaderBytes = 4 * kMiB;
 constexpr char kMetadataKey[] = "__metadata__";
 

@@ -115,7 +115,11 @@ class TensorSource final : public RowSource {
     }
     next_row_ += std::ssize(ids);
     if (next_row_ < rows_) return absl::OkStatus();
-    for (auto& [role, reader] : readers_) RETURN_IF_ERROR(reader.Verify());
+    for (auto& [role, reader] : readers_) {
+      // A stack's checksums cover its other tables too. Reading those again would stall a load.
+      if (!verified_ || !reader.tensor().shuffle) RETURN_IF_ERROR(reader.Verify());
+    }
+    verified_ = true;
     return absl::OkStatus();
   }
 
@@ -160,6 +164,7 @@ class TensorSource final : public RowSource {
   int64_t rows_ = 0;
   uint64_t bytes_per_row_ = 0;
   int64_t next_row_ = 0;
+  bool verified_ = false;
 };
 
 }  // namespace

@@ -182,6 +182,8 @@ def write_bad_files(folder: Path) -> dict[str, str]:
     add("short.safetensors", whole[:-4], "tensor 'w' goes on to byte")
     add("json.safetensors", whole.replace(b":", b";"), "is not JSON")
     add("shape.safetensors", whole.replace(b"[7,3]", b"[7,4]"), "tensor 'w' do not go together")
+    header = b"{" + b" " * 2**22 + b"}"
+    add("huge.safetensors", len(header).to_bytes(8, "little") + header, "the limit is 4.0 MiB")
     add("lfs.safetensors", "version https://git-lfs.github.com/spec/v1\n", "Git LFS")
     add("int8.safetensors", {"w": WEIGHTS.astype("i1")}, "'scales'")
     add("minus.safetensors", {"parameters": WEIGHTS, "accumulators": WEIGHTS}, "id 0, column 0")
