@@ -75,7 +75,7 @@ class FileStore {
   // part of it.
   virtual absl::Status Upload(const std::string& local_path, const std::string& path) = 0;
 
-  // Makes a local file, which must not be changed, with the contents of `path`.
+  // Makes a synced local file, which must not be changed, with the contents of `path`.
   virtual absl::Status Download(const std::string& path, const std::string& local_path);
 
   // Durably gives a file that will never change a second path, with the same name in another

@@ -216,7 +216,7 @@ absl::Status DriveRoll::Admit(DriveSet::Holder holder, const absl::StatusOr<Sigh
   const absl::Status fit = sighting.ok() ? sighting->CheckFits(label.set, path) : sighting.status();
   const absl::StatusOr<uint64_t> free = drives_.Gather<uint64_t>(
       {&holder, 1}, kProbe, [label, fit](Drive& drive, size_t) -> absl::StatusOr<uint64_t> {
-        const absl::Status labelled = fit.ok() ? label.WriteTo(drive) : fit;
+        absl::Status labelled = fit.ok() ? label.WriteTo(drive) : fit;
         if (labelled.ok()) return drive.FreeBytes();
         drive.Unlock();  // So that the disk can be unmounted.
         return labelled;

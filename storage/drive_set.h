@@ -108,6 +108,7 @@ class DriveSet {
           return absl::OkStatus();
         });
     std::vector<absl::StatusOr<T>> results;
+    results.reserve(outcomes.size());
     for (size_t place = 0; place < outcomes.size(); ++place) {
       results.push_back(outcomes[place].ok() ? absl::StatusOr<T>(std::move((*values)[place]))
                                              : outcomes[place]);

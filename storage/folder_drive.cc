@@ -106,7 +106,7 @@ class FolderDrive final : public Drive {
   }
 
   absl::Status Download(const std::string& path, const std::string& local_path) override {
-    if (link(Local(path).c_str(), local_path.c_str()) == 0) return absl::OkStatus();
+    if (link(Local(path).c_str(), local_path.c_str()) == 0) return SyncLocal(local_path);
     return Drive::Download(path, local_path);
   }
 

@@ -230,7 +230,8 @@ absl::Status Healer::MendFiles(const Inventory& files, bool thorough, Findings& 
   for (const auto& [path, bytes] : files) {
     const absl::StatusOr<int> spare = storage_.pieces().Mend(
         path, thorough && !read_through_.contains(path), [&](uint64_t) { return advance(done); });
-    if (!advance(done += bytes)) return absl::CancelledError("the healing was interrupted");
+    done += bytes;
+    if (!advance(done)) return absl::CancelledError("the healing was interrupted");
     if (spare.ok()) {
       findings.spare_pieces = std::min(findings.spare_pieces, *spare);
       if (thorough) read_through_.insert(path);

@@ -93,7 +93,7 @@ class InterruptionTest : public testing::TestWithParam<int> {
   }
 
   const ErasureLayout layout_{1 + GetParam(), GetParam()};
-  TestStore store_{{.shards = 2}, 1, layout_};
+  TestStore store_{{.shards = GetParam() == 0 ? 2U : 1U}, 1, layout_};  // Parity adds many writes.
   Checkpoints checkpoints_;
 };
 
@@ -108,7 +108,7 @@ TEST_P(InterruptionTest, Restore) {
 }
 
 TEST_P(InterruptionTest, RestoreOntoOtherShards) {
-  Interrupt([&] { return Restore("b", 1); }, "2 a1 b2");
+  Interrupt([&] { return Restore("b", 1 + GetParam()); }, "2 a1 b2");
 }
 
 TEST_P(InterruptionTest, Prune) {
