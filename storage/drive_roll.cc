@@ -173,7 +173,7 @@ absl::Status DriveRoll::Assemble(const Sightings& sightings, const RollOptions& 
     const bool current = sighting.ok() && sighting->catalog &&
                          sighting->catalog->revision() == catalog.revision() &&
                          sighting->label == labels_[holder.index];
-    const absl::Status admitted = Admit(holder, sighting, current ? "" : "it was stale or damaged");
+    absl::Status admitted = Admit(holder, sighting, current ? "" : "it was stale or damaged");
     if (admitted.ok()) continue;
     if (drives_.lone() != nullptr) return admitted;
     LogWarning(absl::StrCat("a drive is left out: ", admitted.message()));

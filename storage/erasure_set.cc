@@ -195,7 +195,7 @@ absl::Status ErasureSet::Link(const std::string& from, const std::string& to) {
   // A filesystem that has no links is sound all the same.
   return AllOf(
       drives_.Run(file.holders, DriveSet::Access::kWrite, [from, to](Drive& drive, size_t) {
-        const absl::Status linked = drive.Link(from, to);
+        absl::Status linked = drive.Link(from, to);
         return linked.ok() ? linked : absl::AbortedError(linked.message());
       }));
 }
