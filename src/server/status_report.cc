@@ -66,7 +66,7 @@ v1::Redundancy ReportRedundancy(const Store& store) {
   if (!report.problem.ok()) redundancy.add_problems(std::string(report.problem.message()));
   if (report.losses_survived < layout.m) {
     redundancy.add_problems(
-        absl::StrFormat("the store survives the loss of %d more drives, and should survive %d; %s",
+        absl::StrFormat("the number of drives that may be lost is %d, and should be %d; %s",
                         report.losses_survived, layout.m,
                         redundancy.problems().empty() ? "see `embank heal --wait`"
                                                       : "mend or replace those named"));
