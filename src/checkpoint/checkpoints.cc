@@ -111,7 +111,7 @@ absl::Status CheckCreation(const Shelf& shelf, const v1::CreateCheckpointRequest
 // The generation that an earlier attempt with this token has made, if one has.
 std::optional<uint64_t> RestoredBefore(const Namespace* target, uint64_t token) {
   if (target == nullptr || token == 0) return std::nullopt;
-  const stored::NamespaceRecord record = target->record();
+  const stored::NamespaceRecord& record = target->record();
   const auto earlier = std::ranges::find(record.restore_tokens(), token);
   if (earlier == record.restore_tokens().end()) return std::nullopt;
   return record.generation() - (earlier - record.restore_tokens().begin());
