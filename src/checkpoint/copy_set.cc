@@ -1,9 +1,13 @@
 #include "src/checkpoint/copy_set.h"
 
 #include <algorithm>
+#include <array>
+#include <atomic>
+#include <future>
 #include <regex>
 
 #include "absl/strings/str_format.h"
+#include "absl/synchronization/mutex.h"
 #include "src/shard/snapshot.h"
 #include "src/table/partition.h"
 #include "storage/checksum.h"
@@ -18,6 +22,8 @@ using Index = stored::CopyIndex;
 constexpr absl::string_view kMagic = "EMBKCOPY";
 constexpr char kIndexSuffix[] = ".checkpoint";
 constexpr char kPieceFolder[] = "files";
+// Keeps the disks, the network and the server busy at the same time.
+constexpr size_t kShardsAtOnce = 4;
 
 const std::string& NameOf(const Index& index) { return index.checkpoint().info().name(); }
 int ShardsOf(const Index& index) { return index.checkpoint().manifests_size(); }
@@ -270,23 +276,45 @@ absl::StatusOr<bool> CopySet::WriteFile(const ErasureObject& object,
 
 absl::Status CopySet::Read(const Index& index, Sink sink) {
   Begin(index.checkpoint());
-  for (int shard = 0; shard < ShardsOf(index); ++shard) {
-    ASSIGN_OR_RETURN(const Manifest manifest, ReadManifest(index, shard));
-    RETURN_IF_ERROR(sink(shard, index.checkpoint().manifests(shard), 0, manifest.sealed));
-    for (const auto& file : manifest.parsed.files()) {
-      const ErasureReader reader = OpenFile(ObjectOf(index, file));
-      std::string bytes;
-      for (uint64_t offset = 0; offset < reader.size(); offset += bytes.size()) {
-        bytes.resize(std::min(2 * kMiB, reader.size() - offset));
-        if (const absl::Status read = reader.Read(offset, bytes); !read.ok()) {
-          return absl::DataLossError(
-              absl::StrFormat("the copy of '%s' cannot be read: %s; give more of its locations, or "
-                              "use another copy",
-                              NameOf(index), read.message()));
-        }
-        RETURN_IF_ERROR(sink(shard, file.stored_name(), offset, bytes));
-        Advance(bytes.size());
-      }
+  absl::Mutex progress_mu;
+  std::atomic<int> next = 0;
+  const auto read_shards = [&] {
+    absl::Status read;
+    for (int shard = next++; shard < ShardsOf(index); shard = next++) {
+      read = ReadShard(index, shard, sink, [&](uint64_t bytes) {
+        const absl::MutexLock lock(&progress_mu);
+        Advance(bytes);
+      });
+      if (!read.ok()) next = ShardsOf(index);
+    }
+    return read;
+  };
+  std::array<std::future<absl::Status>, kShardsAtOnce> readers;
+  for (auto& reader : readers) reader = std::async(std::launch::async, read_shards);
+  absl::Status outcome;
+  for (auto& reader : readers) outcome.Update(reader.get());
+  return outcome;
+}
+
+absl::Status CopySet::ReadShard(const Index& index, int shard, Sink sink,
+                                absl::FunctionRef<void(uint64_t)> advance) {
+  ASSIGN_OR_RETURN(const Manifest manifest, ReadManifest(index, shard));
+  RETURN_IF_ERROR(sink(shard, index.checkpoint().manifests(shard), 0, manifest.sealed));
+  for (const auto& file : manifest.parsed.files()) {
+    uint64_t offset = 0;
+    absl::Status sent;
+    const absl::Status read =
+        ReadInParts(OpenFile(ObjectOf(index, file)), [&](absl::string_view bytes) {
+          sent = sink(shard, file.stored_name(), offset, bytes);
+          offset += bytes.size();
+          advance(bytes.size());
+          return sent;
+        });
+    RETURN_IF_ERROR(sent);
+    if (!read.ok()) {
+      return absl::DataLossError(absl::StrFormat(
+          "the copy of '%s' cannot be read: %s; give more of its locations, or use another copy",
+          NameOf(index), read.message()));
     }
   }
   return absl::OkStatus();

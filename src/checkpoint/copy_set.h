@@ -52,6 +52,7 @@ class CopySet {
                                  Source source);
 
   // Passes the manifests and row files to `sink`, as Source gave them, decoding around damage.
+  // It is called for several shards at once, each on one thread.
   absl::Status Read(const stored::CopyIndex& index, Sink sink);
 
   // Reads every byte in every location.
@@ -73,6 +74,8 @@ class CopySet {
   absl::StatusOr<std::set<std::string>> PiecesOf(const std::vector<stored::CopyIndex>& indexes);
   absl::StatusOr<bool> WriteFile(const ErasureObject& object, const std::set<std::string>& trusted,
                                  absl::FunctionRef<absl::Status(Visitor)> read);
+  absl::Status ReadShard(const stored::CopyIndex& index, int shard, Sink sink,
+                         absl::FunctionRef<void(uint64_t)> advance);
   ErasureReader OpenFile(const ErasureObject& object);
   void Advance(uint64_t bytes) { progress_(done_ += bytes, total_); }
   void Begin(const stored::CheckpointRecord& checkpoint);

@@ -147,8 +147,6 @@ absl::StatusOr<v1::CheckpointInfo> Client::RestoreCopy(const std::string& record
                                                        const RestoreOptions& options) const {
   auto request = RestoreRequest(*connection_, options);
   request.set_copy(record);
-  // Each part travels while the next one is read.
-  std::future<absl::Status> staging = std::async(std::launch::deferred, absl::OkStatus);
   RETURN_IF_ERROR(
       send([&](int shard, const std::string& file, uint64_t offset, absl::string_view bytes) {
         v1::StageCheckpointRequest part;
@@ -157,14 +155,9 @@ absl::StatusOr<v1::CheckpointInfo> Client::RestoreCopy(const std::string& record
         part.set_file(file);
         part.set_offset(offset);
         part.set_data(bytes.data(), bytes.size());
-        RETURN_IF_ERROR(staging.get());
-        staging = std::async(std::launch::async, [this, part = std::move(part)] {
-          v1::StageCheckpointResponse response;
-          return connection_->Call("StageCheckpoint", part, response);
-        });
-        return absl::OkStatus();
+        v1::StageCheckpointResponse response;
+        return connection_->Call("StageCheckpoint", part, response);
       }));
-  RETURN_IF_ERROR(staging.get());
   return RunRestore(*connection_, request, options);
 }
 
