@@ -5,11 +5,10 @@ EMBANK_TEST_BUCKET. The C++ tests start that way.
 """
 
 import contextlib
-import ctypes
 import http.client
 import json
 import os
-import signal
+import shutil
 import socket
 import subprocess
 import sys
@@ -23,7 +22,6 @@ _KEY_ID = "embank-test-key"
 _SECRET = "embank/test+secret"
 _NO_WEED = "no S3 server: set EMBANK_WEED to SeaweedFS's `weed` program, as .ci/run does"
 _SKIPPED = 77
-_PR_SET_PDEATHSIG = 1
 
 
 @contextlib.contextmanager
@@ -107,7 +105,9 @@ def _weed(folder, ports):
         "-s3.port.iceberg=0",
     ]
     environment = {"HOME": str(folder), "AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true"}
-    prctl = ctypes.CDLL(None).prctl
+    # The server dies with us, should we be killed. Python code between fork and exec would run
+    # gRPC's fork handlers, which may abort the child.
+    command = [shutil.which("setpriv"), "--pdeathsig=KILL", *command]
     with (folder / "weed.log").open("w") as log:
         server = subprocess.Popen(
             command,
@@ -115,8 +115,6 @@ def _weed(folder, ports):
             env=environment,
             stdout=log,
             stderr=log,
-            # The server dies with us, should we be killed.
-            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
         )
     try:
         yield server
