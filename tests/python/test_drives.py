@@ -313,7 +313,7 @@ def test_a_drive_that_fills_is_left_out_and_taken_back(tmp_path, drives):
 
 def test_a_drive_that_hangs_is_left_out_and_taken_back(tmp_path, drives):
     image = tmp_path / "image"
-    subprocess.run(["mkfs.ext4", "-q", image, "512M"], check=True, capture_output=True)
+    subprocess.run(["/sbin/mkfs.ext4", "-q", image, "512M"], check=True, capture_output=True)
     with (
         mounted(drives[0], "-o", "loop", image),
         serving(tmp_path, drives, flags=["--drive-timeout=2"]) as (server, client, table),
