@@ -3,13 +3,14 @@ add_subdirectory(table)
 add_library(embank_shard STATIC
   shard/apply.cc shard/cache_budget.cc shard/change.cc shard/page_pool.cc shard/row_cache.cc
   shard/row_map.cc shard/row_store.cc shard/shard.cc shard/snapshot.cc shard/snapshot_policy.cc
-  shard/snapshot_store.cc shard/writer_set.cc)
+  shard/snapshot_store.cc shard/table_facts.cc shard/writer_set.cc)
 target_link_libraries(embank_shard PUBLIC embank_storage embank_table)
 
 add_library(embank_cluster STATIC
-  cluster/data_folder.cc cluster/garbage.cc cluster/healer.cc cluster/inventory.cc
-  cluster/layout.cc cluster/load.cc cluster/lookup.cc cluster/maintenance.cc
-  cluster/namespace.cc cluster/retrieve.cc cluster/routing.cc cluster/store.cc
+  cluster/data_folder.cc cluster/evict.cc cluster/garbage.cc cluster/healer.cc cluster/inventory.cc
+  cluster/layout.cc cluster/load.cc cluster/local_shards.cc cluster/lookup.cc
+  cluster/maintenance.cc cluster/namespace.cc cluster/retrieve.cc cluster/rounds.cc
+  cluster/routing.cc cluster/sample.cc cluster/step_builder.cc cluster/store.cc
   cluster/table_set.cc cluster/update.cc)
 target_link_libraries(embank_cluster PUBLIC embank_shard)
 

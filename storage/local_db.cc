@@ -30,6 +30,8 @@ namespace {
 
 // Every key of a MultiGet pins a block until the call's results are released.
 constexpr size_t kKeysPerRead = 128;
+// A seek costs about as much as this many steps to the next key.
+constexpr int kStepsPerSeek = 16;
 // Ingestion bypasses RocksDB's own write stalls, so AwaitCompaction keeps this bound.
 constexpr int kMostUncompactedFiles = 16;
 
@@ -84,6 +86,7 @@ std::unique_ptr<rocksdb::Options> MakeOptions(const std::shared_ptr<rocksdb::Cac
   // The memtable is unused, but its size is the free space that recovery from ENOSPC waits for.
   options->write_buffer_size = kMiB;
   options->max_manifest_file_size = 256 * kKiB;  // Every snapshot holds a copy.
+  options->advise_random_on_open = false;        // Lets the kernel read ahead of a retrieve.
   options->allow_fallocate = false;
   options->max_file_opening_threads = 1;
   options->stats_dump_period_sec = 0;
@@ -108,6 +111,10 @@ class FileBatch final : public LocalDb::Batch {
   absl::Status Put(absl::string_view key, absl::string_view value) override {
     empty_ = false;
     return ToStatus(writer_.Put(ToSlice(key), ToSlice(value)), folder_);
+  }
+  absl::Status Erase(absl::string_view key) override {
+    empty_ = false;
+    return ToStatus(writer_.Delete(ToSlice(key)), folder_);
   }
   absl::Status EraseRange(absl::string_view begin, absl::string_view end) override {
     empty_ = false;
@@ -198,8 +205,7 @@ absl::Status LocalDb::CheckOpen() const {
              : absl::UnavailableError(absl::StrCat("RocksDB in ", folder_, " is not open"));
 }
 
-absl::Status LocalDb::Get(std::span<const absl::string_view> keys,
-                          absl::FunctionRef<void(size_t, absl::string_view)> found) const {
+absl::Status LocalDb::Get(std::span<const absl::string_view> keys, Found found) const {
   const absl::ReaderMutexLock lock(&mu_);
   RETURN_IF_ERROR(CheckOpen());
   std::array<rocksdb::Slice, kKeysPerRead> slices;
@@ -218,6 +224,23 @@ absl::Status LocalDb::Get(std::span<const absl::string_view> keys,
     }
   }
   return absl::OkStatus();
+}
+
+absl::Status LocalDb::GetRun(std::span<const absl::string_view> keys, Found found) const {
+  const absl::ReaderMutexLock lock(&mu_);
+  RETURN_IF_ERROR(CheckOpen());
+  rocksdb::ReadOptions options;
+  options.fill_cache = false;
+  const std::unique_ptr<rocksdb::Iterator> it(db_->NewIterator(options));
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const rocksdb::Slice key = ToSlice(keys[i]);
+    const auto behind = [&] { return it->Valid() && it->key().compare(key) < 0; };
+    for (int steps = 0; steps < kStepsPerSeek && behind(); ++steps) it->Next();
+    if (i == 0 || behind()) it->Seek(key);
+    if (!it->Valid()) break;
+    if (it->key() == key) found(i, ToView(it->value()));
+  }
+  return ToStatus(it->status(), folder_);
 }
 
 absl::Status LocalDb::Scan(

@@ -43,6 +43,7 @@ class LocalDb {
    public:
     // Keys ascend strictly.
     virtual absl::Status Put(absl::string_view key, absl::string_view value) = 0;
+    virtual absl::Status Erase(absl::string_view key) = 0;
     // Erases the keys in [begin, end) that were there before this batch.
     virtual absl::Status EraseRange(absl::string_view begin, absl::string_view end) = 0;
 
@@ -68,8 +69,11 @@ class LocalDb {
   ~LocalDb();
 
   // Calls `found` with the index and value of each key that exists. Keys ascend and may repeat.
-  absl::Status Get(std::span<const absl::string_view> keys,
-                   absl::FunctionRef<void(size_t index, absl::string_view value)> found) const;
+  using Found = absl::FunctionRef<void(size_t index, absl::string_view value)>;
+  absl::Status Get(std::span<const absl::string_view> keys, Found found) const;
+
+  // The same, faster for keys that mostly follow each other, and without filling the block cache.
+  absl::Status GetRun(std::span<const absl::string_view> keys, Found found) const;
 
   // Calls `visit` with the first `limit` entries in [begin, end), in order, until it fails.
   absl::Status Scan(

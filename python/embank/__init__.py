@@ -7,6 +7,7 @@ with embank.serve("store/") as server, embank.connect(server.address) as client:
 """
 
 from embank import tpu
+from embank.bags import Bags
 from embank.checkpoint import Checkpoint
 from embank.client import Client, connect
 from embank.errors import (
@@ -43,6 +44,7 @@ __all__ = [
     "AdagradMomentum",
     "Adam",
     "AlreadyExists",
+    "Bags",
     "Checkpoint",
     "Client",
     "Constant",

@@ -2,61 +2,82 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from embank._batching import plan_messages
+from embank._batching import Extent, plan_messages
 from embank._connection import Connection
 from embank._op_sharding import Tile
 from embank._selection import Selection, ids_of
-from embank._values import FLOAT, ID, Floats, Ids, Schema
+from embank._values import COUNT, FLOAT, ID, Floats, Ids, Schema, checking
 from embank.v1 import embank_pb2
 
 # The values are arrays. A closer type would keep `load(**state)` from passing a type checker.
 State = dict[str, Any]
 
 
-def retrieve(connection: Connection, table: Schema, selection: Selection) -> Iterator[State]:
+def retrieve(
+    connection: Connection,
+    table: Schema,
+    selection: Selection,
+    since_step: int | None = None,
+    counts: bool = False,
+) -> Iterator[State]:
     """Yields read-only arrays, a message at a time."""
+    connection.flush()
     ids, partition, tile = selection
     if ids is not None and (partition is not None or tile is not None):
         other = "num_shards" if tile is None else "a sharding"
         raise table.invalid(f"both ids and {other} are given; give one of them")
     if tile is not None:
+        if since_step is not None:
+            raise table.invalid("both since_step and a sharding are given; give one of them")
         ids = ids_of(table, tile)
     runs: list[Ids | None] = [None]
     if ids is not None:
-        runs = [ids.reshape(-1)[p[0][1]] for p in plan_messages([(ids.size, ID.itemsize)])]
+        runs = [ids.reshape(-1)[p[0][1]] for p in plan_messages([Extent(ids.size, ID.itemsize)])]
     for run in runs:
-        request = embank_pb2.RetrieveRequest(
-            **connection.scope,
-            table=table.ref,
-            partition=partition,
-            ids=None if run is None else run.tobytes(),
-        )
-        for rows in connection.retrieve(request):
+        with checking(table.name, f"since_step {since_step!r}"):
+            request = embank_pb2.RetrieveRequest(
+                **connection.scope,
+                table=table.ref,
+                partition=partition,
+                ids=None if run is None else run.tobytes(),
+                since_step=None if since_step is None else operator.index(since_step),
+                with_counts=counts,
+            )
+        for response in connection.retrieve(request):
+            rows = response.rows
             state: State = {"ids": np.frombuffer(rows.ids, ID)}
             for name in table.tensors:
                 values = rows.parameters if name == "parameters" else rows.slots[name]
                 state[name] = np.frombuffer(values, FLOAT).reshape(-1, table.width(name))
                 if tile is not None and not table.is_rowwise(name):
                     state[name] = state[name][:, tile.columns.start : tile.columns.stop]
+            if counts:
+                state["counts"] = np.frombuffer(rows.counts, COUNT)
+            if since_step is not None:
+                state["evicted_ids"] = np.frombuffer(response.evicted_ids, ID)
             yield state
 
 
-def join(table: Schema, chunks: Iterator[State], tile: Tile | None) -> State:
+def join(table: Schema, chunks: Iterator[State], tile: Tile | None, extras: list[str]) -> State:
     """Gathers chunks into writable arrays, without ever holding them twice."""
-    joined = {name: bytearray() for name in ("ids", *table.tensors)}
+    joined = {name: bytearray() for name in ("ids", *table.tensors, *extras)}
     for chunk in chunks:
         for name, values in chunk.items():
-            joined[name] += np.ascontiguousarray(values).data
-    state: State = {"ids": np.frombuffer(joined.pop("ids"), ID)}
+            joined[name] += np.ascontiguousarray(values).reshape(-1).data
+    state: State = {}
     for name, buffer in joined.items():
-        width = table.width(name, None if tile is None else len(tile.columns))
-        state[name] = np.frombuffer(buffer, FLOAT).reshape(len(state["ids"]), width)
+        if name in table.tensors:
+            width = table.width(name, None if tile is None else len(tile.columns))
+            state[name] = np.frombuffer(buffer, FLOAT).reshape(len(state["ids"]), width)
+        else:
+            state[name] = np.frombuffer(buffer, COUNT if name == "counts" else ID)
     return state
 
 
@@ -79,6 +100,7 @@ class Load:
         tensors: Mapping[str, ArrayLike],
         *,
         padded: bool = False,
+        counts: ArrayLike | None = None,
     ) -> None:
         """`tensors` has the parameters first, and then any slots."""
         self._connection = connection
@@ -101,14 +123,17 @@ class Load:
         self._settle_rows()
         for name, rows in self._values.items():
             table.check_values(name, rows, self._ids)
+        self._counts = None if counts is None else self._checked_counts(counts)
 
     def send(self) -> None:
         ids, count = self._ids, len(self._values["parameters"])
         if not self._columns:
             return
+        self._connection.flush()
         # Sized by what the server makes of a row, which has every slot.
         row_bytes = ID.itemsize + FLOAT.itemsize * sum(map(self._table.width, self._table.tensors))
-        runs = [pieces[0][1] for pieces in plan_messages([(count, row_bytes)])]
+        row_bytes += 0 if self._counts is None else COUNT.itemsize
+        runs = [pieces[0][1] for pieces in plan_messages([Extent(count, row_bytes)])]
 
         def message(index: int) -> embank_pb2.Rows:
             slots = {name: rows[runs[index]].tobytes() for name, rows in self._values.items()}
@@ -116,6 +141,7 @@ class Load:
                 ids=None if ids is None else ids[runs[index]].tobytes(),
                 parameters=slots.pop("parameters"),
                 slots=slots,
+                counts=None if self._counts is None else self._counts[runs[index]].tobytes(),
             )
 
         header = embank_pb2.LoadRequest.Header(
@@ -124,6 +150,17 @@ class Load:
         if len(self._columns) < self._table.dim:
             header.columns.start, header.columns.end = self._columns.start, self._columns.stop
         self._connection.load(header, len(runs), message)
+
+    def _checked_counts(self, given: ArrayLike) -> NDArray[np.uint32]:
+        rows = len(self._values["parameters"])
+        with checking(self._table.name, "the counts"):
+            counts = np.asarray(given).reshape(-1)
+        if len(counts) != rows or (rows and (counts.dtype.kind not in "iu" or counts.min() < 0)):
+            raise self._table.invalid(
+                f"there are {len(counts)} counts of type {counts.dtype} for {rows} rows; give "
+                "each an integer of zero or more"
+            )
+        return np.minimum(counts.astype(np.uint64), np.iinfo(COUNT).max).astype(COUNT)
 
     def _whole_rows(self, tensors: Mapping[str, ArrayLike]) -> dict[str, Floats]:
         shape = None if self._ids is None else self._ids.shape

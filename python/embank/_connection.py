@@ -1,10 +1,10 @@
-"""Single messages and streams to one server, with retries. It keeps gRPC to itself."""
+"""Single messages and streams to a server or a cluster, with retries."""
 
 from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import grpc
@@ -12,27 +12,18 @@ from google.protobuf.message import Message
 
 from embank import errors
 from embank._batching import PAYLOAD_BYTES
-from embank._values import ID
-from embank.v1 import checkpoint_pb2, embank_pb2
+from embank._pipeline import Pipeline
+from embank._servers import SERVICE, Link, Routes, Servers
+from embank.v1 import checkpoint_pb2, cluster_pb2, embank_pb2
 
 _Response = TypeVar("_Response", bound=Message)
 
-_SERVICE = "/embank.v1.Embank/"
-_CHANNEL_OPTIONS = [
-    ("grpc.max_receive_message_length", 16 * 2**20),
-    ("grpc.enable_http_proxy", 0),
-    ("grpc.enable_retries", 0),
-    ("grpc.use_local_subchannel_pool", 1),
-    # A restarted server is found within a fraction of a second, not gRPC's two minutes.
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 500),
-    ("grpc.keepalive_time_ms", 10_000),
-    ("grpc.http2.max_pings_without_data", 0),
-]
 _FIRST_PAUSE = 0.005
 _LONGEST_PAUSE = 0.25
 # gRPC overflows on deadlines that are much further off.
 _LONGEST_ATTEMPT = 30 * 86_400.0
+# Lets the server be the one that ends a round, since it knows who is missing.
+_ROUND_GRACE = 5.0
 
 # A server that shuts down cancels the calls that it does not finish.
 _PASSING = {
@@ -81,10 +72,13 @@ def _announce(message_bytes: int) -> tuple[tuple[str, str], ...]:
 class _Attempts:
     """The attempts of one call."""
 
-    def __init__(self, connection: Connection, doubt: str = "", landed: bool = False) -> None:
+    def __init__(
+        self, connection: Connection, doubt: str = "", landed: bool = False, to: str | None = None
+    ) -> None:
         self._connection = connection
         self._doubt = doubt
         self._landed = landed  # An earlier message of the call has taken effect.
+        self._to = to
         self.in_doubt = False  # An earlier attempt may have taken effect.
         self.note_progress()
 
@@ -93,8 +87,9 @@ class _Attempts:
         self._pause = _FIRST_PAUSE
 
     def start(self, extra_seconds: float = 0) -> float:
-        """The time that the next attempt has."""
+        """Chooses the `link` for the next attempt, and returns the time that this has."""
         self._connection.check_usable()
+        self.link: Link = self._connection.servers.link(self._to)
         return min(self._deadline - time.monotonic() + extra_seconds, _LONGEST_ATTEMPT)
 
     def recover(self, error: grpc.RpcError) -> None:
@@ -104,9 +99,10 @@ class _Attempts:
             doubt = self._doubt if self.in_doubt or self._landed else ""
             raise _ERRORS.get(error.code(), errors.Error)(details + doubt) from None
         self.in_doubt = True
+        self._connection.servers.note_failure(self.link)
         if time.monotonic() + self._pause >= self._deadline:
             raise errors.Unavailable(
-                f"the server at {self._connection.address} did not take the call within "
+                f"the server at {self.link.address} did not take the call within "
                 f"{self._connection.timeout:g} s ({details}); check that it is running, or raise "
                 f"the timeout{self._doubt}"
             ) from None
@@ -117,18 +113,23 @@ class _Attempts:
 class Connection:
     """Thread-safe."""
 
-    def __init__(self, address: str, namespace: str, timeout: float) -> None:
+    def __init__(
+        self,
+        addresses: Sequence[str],
+        namespace: str,
+        timeout: float,
+        replica: embank_pb2.Replica | None,
+    ) -> None:
         _refuse_fork()
-        self.address = address
+        self.address = ",".join(addresses)
         self.namespace = namespace
         self.timeout = timeout
+        self.replica = replica
         self.generation = 0  # Of the namespace, from the first answer that had one.
+        self.servers = Servers(addresses)
+        self.pipeline = Pipeline()
         self._closed = False
-        self._channel = grpc.insecure_channel(address, options=_CHANNEL_OPTIONS)
-        self._methods: dict[str, grpc.UnaryUnaryMultiCallable[bytes, bytes]] = {
-            method.name: self._channel.unary_unary(_SERVICE + method.name)
-            for method in embank_pb2.DESCRIPTOR.services_by_name["Embank"].methods
-        }
+        self._has_met = False
         # Each thread takes one for the length of a call; a list's pop and append are atomic.
         self._idle_writers: list[embank_pb2.Writer] = []
 
@@ -138,18 +139,43 @@ class Connection:
         return {"namespace": self.namespace, "generation": self.generation}
 
     def close(self) -> None:
-        self._closed = True
-        if _grpc_process == os.getpid():
-            self._channel.close()
+        if _grpc_process != os.getpid():
+            return
+        try:
+            self.pipeline.flush()
+        finally:
+            self._closed = True
+            self.pipeline.close()
+            self.servers.close()
+
+    def flush(self) -> None:
+        """Waits for the update that runs in the background, if any."""
+        self.check_usable()
+        self.pipeline.flush()
+
+    def routes(self) -> Routes:
+        routes = self.servers.routes
+        if routes is not None and not self.servers.needs_map():
+            return routes
+        request = cluster_pb2.GetShardMapRequest(**self.scope)
+        answer = self._call("GetShardMap", request, _Attempts(self))
+        self._has_met = True
+        return self.servers.take_map(cluster_pb2.ShardMap.FromString(answer))
 
     def check_usable(self) -> None:
         _refuse_fork()
         if self._closed:
             raise errors.FailedPrecondition("the client is closed; connect again")
 
-    def call(self, method: str, request: Message, response: type[_Response]) -> _Response:
+    def call(
+        self, method: str, request: Message, response: type[_Response], to: str | None = None
+    ) -> _Response:
         """Calls a unary method that is safe to repeat."""
-        answer = response.FromString(self._call(method, request, _Attempts(self)))
+        if not self._has_met:
+            self.routes()  # Learns of the other servers, while the first still answers.
+        answer = response.FromString(self._call(method, request, _Attempts(self, to=to)))
+        if getattr(answer, "forwarded", False):
+            self.servers.doubt_map()
         # An answer from before this client's own restore must not take it back.
         if getattr(request, "generation", None) == self.generation:
             self.generation = getattr(answer, "generation", self.generation)
@@ -164,16 +190,24 @@ class Connection:
             if not attempts.in_doubt:
                 raise
 
-    def update(self, request: embank_pb2.UpdateRequest, *, first: bool) -> None:
-        """Sets the request's writer, and has it applied once. It may not be its call's `first`."""
+    def update(
+        self, messages: Sequence[embank_pb2.UpdateRequest], to: str | None, *, first: bool
+    ) -> None:
+        """Sets the writer, and has the update applied once. It may not be its call's `first`.
+
+        Only a replica's part in a round may have several messages.
+        """
 
         def send(writer: embank_pb2.Writer) -> None:
-            request.writer.CopyFrom(writer)
-            attempts = _Attempts(
-                self, "; the update may have reached some shards", landed=not first
-            )
+            messages[0].writer.CopyFrom(writer)
+            attempts = _Attempts(self, "; the update may have reached some shards", not first, to)
             try:
-                self._call("Update", request, attempts)
+                if self.replica is None:
+                    answer = self._call("Update", messages[0], attempts)
+                else:
+                    answer = self._join_round(self.replica, messages, attempts)
+                if embank_pb2.UpdateResponse.FromString(answer).forwarded:
+                    self.servers.doubt_map()
             except _WriterExpired as error:
                 if not attempts.in_doubt:
                     raise
@@ -209,7 +243,7 @@ class Connection:
             while True:
                 timeout = attempts.start((messages - 1) * min(self.timeout, _LONGEST_ATTEMPT))
                 method: grpc.StreamUnaryMultiCallable[bytes, bytes]
-                method = self._channel.stream_unary(_SERVICE + "Load")
+                method = attempts.link.channel.stream_unary(SERVICE + "Load")
                 try:
                     method(requests(), timeout, _announce(PAYLOAD_BYTES))
                     return
@@ -218,35 +252,31 @@ class Connection:
 
         self._with_writer(messages, send)
 
-    def retrieve(self, request: embank_pb2.RetrieveRequest) -> Iterator[embank_pb2.Rows]:
-        """Yields each message that has rows once. A broken or overdue stream is resumed."""
+    def retrieve(
+        self, request: embank_pb2.RetrieveRequest
+    ) -> Iterator[embank_pb2.RetrieveResponse]:
+        """Yields each message that has ids once. A broken or overdue stream is resumed."""
         attempts = _Attempts(self)
-        while True:
-            timeout = attempts.start()
-            method: grpc.UnaryStreamMultiCallable[bytes, bytes]
-            method = self._channel.unary_stream(_SERVICE + "Retrieve")
-            payload = request.SerializeToString()
-            stream = method(payload, timeout, _announce(len(payload)))
-            try:
-                for message in stream:
-                    rows = embank_pb2.RetrieveResponse.FromString(message).rows
-                    if not (ids := rows.ids):
-                        continue
-                    if request.HasField("ids"):
-                        request.ids = request.ids[len(ids) :]
-                    else:
-                        request.after_id = int.from_bytes(
-                            ids[-ID.itemsize :], "little", signed=True
-                        )
-                    yield rows
-                    self.check_usable()
-                    attempts.note_progress()
-                return
-            except grpc.RpcError as error:
-                attempts.recover(error)
-            finally:
-                if _grpc_process == os.getpid():
-                    stream.cancel()
+        for message in self._resume("Retrieve", request, attempts, 0):
+            response = embank_pb2.RetrieveResponse.FromString(message)
+            if request.HasField("ids"):
+                request.ids = request.ids[len(response.rows.ids) :]
+            elif response.HasField("reached_id"):
+                request.after_id = response.reached_id
+            if response.rows.ids or response.evicted_ids:
+                yield response
+                self.check_usable()
+            attempts.note_progress()
+
+    def evict(self, request: embank_pb2.EvictRequest) -> int:
+        """The number of rows that went. There is no deadline while the server lives."""
+        attempts = _Attempts(self, "; some rows may be gone already")
+        evicted = 0
+        for message in self._resume("Evict", request, attempts, _LONGEST_ATTEMPT):
+            if rows := embank_pb2.EvictResponse.FromString(message).rows:
+                evicted += rows
+                attempts.note_progress()
+        return evicted
 
     def follow(self, name: str, request: Message) -> Iterator[checkpoint_pb2.CheckpointProgress]:
         """Yields the messages of a long call, which has no deadline while the server lives.
@@ -259,7 +289,7 @@ class Connection:
             before = furthest
             timeout = attempts.start(_LONGEST_ATTEMPT)
             method: grpc.UnaryStreamMultiCallable[bytes, bytes]
-            method = self._channel.unary_stream(_SERVICE + name)
+            method = attempts.link.channel.unary_stream(SERVICE + name)
             try:
                 for message in method(request.SerializeToString(), timeout):
                     progress = checkpoint_pb2.CheckpointProgress.FromString(message)
@@ -271,11 +301,50 @@ class Connection:
                     attempts.note_progress()
                 attempts.recover(error)
 
+    def _resume(
+        self, name: str, request: Message, attempts: _Attempts, extra_seconds: float
+    ) -> Iterator[bytes]:
+        """Yields a stream's messages. A retry sends the request as it is then."""
+        while True:
+            timeout = attempts.start(extra_seconds)
+            method: grpc.UnaryStreamMultiCallable[bytes, bytes]
+            method = attempts.link.channel.unary_stream(SERVICE + name)
+            payload = request.SerializeToString()
+            stream = method(payload, timeout, _announce(len(payload)))
+            try:
+                yield from stream
+                return
+            except grpc.RpcError as error:
+                attempts.recover(error)
+            finally:
+                if _grpc_process == os.getpid():
+                    stream.cancel()
+
+    def _join_round(
+        self,
+        replica: embank_pb2.Replica,
+        messages: Sequence[embank_pb2.UpdateRequest],
+        attempts: _Attempts,
+    ) -> bytes:
+        first = embank_pb2.RoundRequest(replica=replica, update=messages[0], messages=len(messages))
+        rest = [embank_pb2.RoundRequest(update=part).SerializeToString() for part in messages[1:]]
+        while True:
+            first.replica.patience_seconds = patience = max(attempts.start(), _FIRST_PAUSE)
+            payloads = [first.SerializeToString(), *rest]
+            method: grpc.StreamUnaryMultiCallable[bytes, bytes]
+            method = attempts.link.channel.stream_unary(SERVICE + "UpdateInRound")
+            try:
+                largest = max(map(len, payloads))
+                return method(iter(payloads), patience + _ROUND_GRACE, _announce(largest))
+            except grpc.RpcError as error:
+                attempts.recover(error)
+
     def _call(self, method: str, request: Message, attempts: _Attempts) -> bytes:
         payload = request.SerializeToString()
         while True:
+            timeout = attempts.start()
             try:
-                return self._methods[method](payload, attempts.start(), _announce(len(payload)))
+                return attempts.link.unary[method](payload, timeout, _announce(len(payload)))
             except grpc.RpcError as error:
                 attempts.recover(error)
 

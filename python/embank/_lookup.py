@@ -2,35 +2,56 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import copy
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from embank._batching import plan_messages
+from embank._batching import Extent, Piece, plan_messages
 from embank._connection import Connection
+from embank._servers import Places, Routes, busy_routes
 from embank._values import ENCODINGS, FLOAT, INT8, Keys, Schema, checking
+from embank.bags import Bags, CheckedBags
 from embank.quantization import Quantized
 from embank.v1 import embank_pb2
+
+_Result = TypeVar("_Result")
 
 Found = NDArray[np.bool_]
 
 
 class Feature:
-    """Ids of one table, and once `run` has returned, what they yield."""
+    """Ids or bags of one table, and once `run` has returned, what they yield."""
 
     def __init__(
-        self, table: Schema, ids: Keys, default: ArrayLike | None, dtype: DTypeLike, *, find: bool
+        self,
+        table: Schema,
+        ids: Keys | Bags,
+        default: ArrayLike | None = None,
+        dtype: DTypeLike = FLOAT,
+        *,
+        find: bool = False,
     ) -> None:
         self.table = table
-        array = table.ids(ids)
-        self.ids = array.reshape(-1)
-        self._shape = array.shape
+        self._bags: CheckedBags | None = None
+        self._shape: tuple[int, ...]
+        if isinstance(ids, Bags):
+            self._bags = CheckedBags.of(table, ids)
+            self.ids, self._shape = self._bags.ids, (len(self._bags.offsets) - 1,)
+        else:
+            array = table.ids(ids)
+            self.ids, self._shape = array.reshape(-1), array.shape
+        count = math.prod(self._shape)
         with checking(table.name, f"the dtype {dtype!r}"):
             dtype = np.dtype(dtype)
         if dtype not in ENCODINGS:
             raise table.invalid(f"dtype is {dtype}; use float32, bfloat16, float16 or int8")
+        if self._bags is not None and dtype == INT8:
+            raise table.invalid("bags cannot be int8; use float32, bfloat16 or float16")
         self._options: dict[str, Any] = {"encoding": ENCODINGS[dtype], "report_found": find}
         if default is not None:
             values = table.floats("default values", default)
@@ -39,13 +60,13 @@ class Feature:
                     f"the default has shape {values.shape}; pass a number, or {table.dim} of them"
                 )
             self._options["default_value"] = values.reshape(-1).tolist()
-        self._rows: NDArray[Any] = np.empty((array.size, table.dim), dtype)
+        self._rows: NDArray[Any] = np.empty((count, table.dim), dtype)
         self._extras: dict[str, NDArray[Any]] = {}
         if find:
-            self._extras["found"] = np.empty(array.size, bool)
+            self._extras["found"] = np.empty(count, bool)
         if dtype == INT8:
-            self._extras["scales"] = np.empty(array.size, FLOAT)
-            self._extras["zero_points"] = np.empty(array.size, INT8)
+            self._extras["scales"] = np.empty(count, FLOAT)
+            self._extras["zero_points"] = np.empty(count, INT8)
 
     @property
     def rows(self) -> Any:
@@ -59,24 +80,84 @@ class Feature:
     def found(self) -> Found:
         return self._extra("found")
 
-    def ask(self, request: embank_pb2.LookupRequest, run: slice) -> None:
-        request.features.add(table=self.table.ref, ids=self.ids[run].tobytes(), **self._options)
+    @property
+    def extent(self) -> Extent:
+        offsets = None if self._bags is None else self._bags.offsets
+        return Extent(len(self._rows), self.table.row_bytes(), offsets)
 
-    def take(self, response: embank_pb2.LookupResponse, index: int, run: slice) -> None:
-        values = np.frombuffer(response.rows[index], self._rows.dtype)
-        self._rows[run] = values.reshape(-1, self.table.dim)
-        for name, array in self._extras.items():
-            array[run] = np.frombuffer(getattr(response.extras[index], name), array.dtype)
+    def detach(self) -> None:
+        """Stops sharing memory with the caller."""
+        self.ids, self._bags = copy.deepcopy((self.ids, self._bags))
+
+    def deal(self, run: slice, routes: Routes) -> Sequence[Places]:
+        """For each route, its rows of a run. Each has a part in every bag."""
+        if self._bags is not None:
+            return [run] * len(routes.routes)
+        return routes.share(self.ids, run)
+
+    def ask(self, request: embank_pb2.LookupRequest, places: Places, shared: bool) -> None:
+        if self._bags is None or not isinstance(places, slice):
+            fields = {**self._options, "ids": self.ids[places].tobytes()}
+        else:
+            fields = {**self._options, **self._bags.fields(places)}
+            if shared:
+                fields["encoding"] = embank_pb2.FLOAT32  # Only the whole sum is rounded.
+        request.features.add(table=self.table.ref, **fields)
+
+    def take(self, index: int, answers: Sequence[tuple[Places, embank_pb2.LookupResponse]]) -> None:
+        if self._bags is not None and len(answers) > 1:
+            parts = [np.frombuffer(response.rows[index], FLOAT) for _, response in answers]
+            self._rows[answers[0][0]] = np.sum(parts, axis=0).reshape(-1, self.table.dim)
+            return
+        for places, response in answers:
+            values = np.frombuffer(response.rows[index], self._rows.dtype)
+            self._rows[places] = values.reshape(-1, self.table.dim)
+            for name, array in self._extras.items():
+                array[places] = np.frombuffer(getattr(response.extras[index], name), array.dtype)
 
     def _extra(self, name: str) -> NDArray[Any]:
         return self._extras[name].reshape(self._shape)
 
 
-def run(connection: Connection, features: Sequence[Feature]) -> None:
-    for pieces in plan_messages((len(f.ids), f.table.row_bytes()) for f in features):
-        request = embank_pb2.LookupRequest(**connection.scope)
-        for feature, rows in pieces:
-            features[feature].ask(request, rows)
-        response = connection.call("Lookup", request, embank_pb2.LookupResponse)
-        for index, (feature, rows) in enumerate(pieces):
-            features[feature].take(response, index, rows)
+def run(connection: Connection, features: Sequence[Feature], method: str = "Lookup") -> None:
+    for pieces in plan_messages(feature.extent for feature in features):
+        _run_message(connection, features, pieces, method)
+
+
+def start(
+    connection: Connection,
+    features: Sequence[Feature],
+    result: Callable[[], _Result],
+    method: str = "Lookup",
+) -> Future[_Result]:
+    """`run` in the background."""
+    connection.check_usable()
+    for feature in features:
+        feature.detach()
+
+    def work() -> _Result:
+        run(connection, features, method)
+        return result()
+
+    return connection.pipeline.read(work)
+
+
+def _run_message(
+    connection: Connection, features: Sequence[Feature], pieces: list[Piece], method: str
+) -> None:
+    routes = connection.routes()
+    dealt = [features[index].deal(rows, routes) for index, rows in pieces]
+    asked = busy_routes(dealt)
+
+    def ask(number: int) -> embank_pb2.LookupResponse:
+        route = routes.routes[number]
+        request = embank_pb2.LookupRequest(**connection.scope, only=route.only)
+        for (index, _), by_route in zip(pieces, dealt, strict=True):
+            features[index].ask(request, by_route[number], shared=len(asked) > 1)
+        return connection.call(method, request, embank_pb2.LookupResponse, route.address)
+
+    responses = connection.pipeline.each(ask, asked)
+    if method == "Lookup":
+        for place, ((index, _), by_route) in enumerate(zip(pieces, dealt, strict=True)):
+            answers = zip((by_route[number] for number in asked), responses, strict=True)
+            features[index].take(place, list(answers))

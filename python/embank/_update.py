@@ -2,114 +2,200 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 from collections.abc import Sequence
+from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from embank._batching import Piece, plan_messages
+from embank._batching import Extent, Piece, plan_messages
 from embank._connection import Connection
-from embank._values import ENCODINGS, FLOAT, Ids, Keys, Schema, checking
+from embank._servers import Places, Routes, busy_routes
+from embank._values import COUNT, ENCODINGS, FLOAT, Ids, Keys, Schema, checking
+from embank.bags import Bags, CheckedBags
+from embank.errors import DataLoss, InvalidArgument, ResourceExhausted
 from embank.v1 import embank_pb2
 
 
 class Feature(NamedTuple):
-    """Gradients for one table, in the type in which they travel."""
+    """Gradients for one table's ids or bags, in the type in which they travel."""
 
     table: Schema
     ids: Ids
     gradients: NDArray[Any]
     learning_rate: float | None
+    bags: CheckedBags | None = None
+    counts: NDArray[np.uint32] | None = None  # If repeated ids have been summed.
 
     @staticmethod
-    def of(table: Schema, ids: Keys, gradients: ArrayLike, rate: float | None) -> Feature:
-        array = table.ids(ids)
+    def of(table: Schema, ids: Keys | Bags, gradients: ArrayLike, rate: float | None) -> Feature:
+        bags = None
+        shape: tuple[int, ...]
+        if isinstance(ids, Bags):
+            bags = CheckedBags.of(table, ids)
+            array, shape = bags.ids, (len(bags.offsets) - 1,)
+        else:
+            array = table.ids(ids)
+            shape = array.shape
         with checking(table.name, f"the learning_rate {rate!r}"):
             rate = None if rate is None else float(rate)
-        values = table.floats("gradients", gradients, narrow=True)
-        return Feature(table, array.reshape(-1), table.rows("gradients", values, array.shape), rate)
+        values = table.rows("gradients", table.floats("gradients", gradients, narrow=True), shape)
+        return Feature(table, array.reshape(-1), values, rate, bags)
 
+    @property
+    def extent(self) -> Extent:
+        offsets = None if self.bags is None else self.bags.offsets
+        return Extent(len(self.gradients), self.table.row_bytes(), offsets)
 
-def run(
-    connection: Connection,
-    features: Sequence[Feature],
-    step: int | None,
-    rates_by_tag: ArrayLike | None = None,
-) -> None:
-    def send(features: Sequence[Feature], pieces: list[Piece], *, first: bool) -> None:
-        request = _request(connection, features[0].table, step, rates_by_tag)
-        for index, rows in pieces:
-            table, ids, gradients, learning_rate = features[index]
-            request.features.add(
-                table=table.ref,
-                ids=ids[rows].tobytes(),
-                gradients=gradients[rows].tobytes(),
-                encoding=ENCODINGS[gradients.dtype],
-                learning_rate=learning_rate,
-            )
-        connection.update(request, first=first)
+    def check(self) -> None:
+        """What the server checks, for a call whose messages it does not all see at once."""
+        self.table.check_range(self.ids)
+        self.table.check_values("gradients", self.gradients, None if self.bags else self.ids)
+        if self.bags is not None and self.bags.weights is not None:
+            self.table.check_values("weights", self.bags.weights[:, None], self.ids)
 
-    messages = _plan(features)
-    if len(messages) > 1:
-        features = _join_by_table(connection, features)
-        # An update without ids has every table, its rate and the step checked before a row changes.
-        send(features, [(index, slice(0)) for index in range(len(features))], first=True)
-        messages = _plan(features)
-    for pieces in messages:
-        send(features, pieces, first=pieces is messages[0])
+    def deal(self, run: slice, routes: Routes) -> Sequence[Places]:
+        """For each route, its rows of a run. Each has a part in every bag."""
+        return routes.share(self.ids, run) if self.bags is None else [run] * len(routes.routes)
 
-
-def _plan(features: Sequence[Feature]) -> list[list[Piece]]:
-    return plan_messages((len(feature.ids), feature.table.row_bytes()) for feature in features)
-
-
-def _request(
-    connection: Connection, blamed: Schema, step: int | None, rates_by_tag: ArrayLike | None
-) -> embank_pb2.UpdateRequest:
-    request = embank_pb2.UpdateRequest(**connection.scope)
-    if step is not None:
-        with checking(blamed.name, f"the step {step!r}"):
-            request.step = operator.index(step)
-    if rates_by_tag is not None:
-        request.learning_rates.extend(
-            blamed.floats("learning_rates", rates_by_tag).ravel().tolist()
+    def add_to(self, request: embank_pb2.UpdateRequest, places: Places) -> None:
+        fields: dict[str, Any]
+        if self.bags is not None and isinstance(places, slice):
+            fields = self.bags.fields(places)
+        else:
+            fields = {"ids": self.ids[places].tobytes()}
+        request.features.add(
+            table=self.table.ref,
+            gradients=self.gradients[places].tobytes(),
+            encoding=ENCODINGS[self.gradients.dtype],
+            learning_rate=self.learning_rate,
+            counts=None if self.counts is None else self.counts[places].tobytes(),
+            **fields,
         )
-    return request
+
+
+class Update:
+    """One call."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        features: Sequence[Feature],
+        step: int | None,
+        rates_by_tag: ArrayLike | None = None,
+    ) -> None:
+        self._connection = connection
+        self._features = features
+        self._common = embank_pb2.UpdateRequest()
+        name = features[0].table.name if features else ""
+        if step is not None:
+            with checking(name, f"the step {step!r}"):
+                self._common.step = operator.index(step)
+        elif connection.replica is not None:
+            raise InvalidArgument(
+                f"replica {connection.replica.index} sent an update with no step; give every "
+                "synchronous update its step"
+            )
+        if rates_by_tag is not None and features:
+            rates = features[0].table.floats("learning_rates", rates_by_tag)
+            self._common.learning_rates.extend(rates.ravel().tolist())
+
+    def run(self) -> None:
+        self._connection.flush()
+        self._run()
+
+    def start(self) -> Future[None]:
+        self._connection.check_usable()
+        self._features = [
+            Feature(f.table, *copy.deepcopy((f.ids, f.gradients, f.learning_rate, f.bags)))
+            for f in self._features
+        ]
+        return self._connection.pipeline.write(self._run)
+
+    def _run(self) -> None:
+        messages = self._plan()
+        if self._connection.replica is not None:
+            self._send(messages or [[]], first=True)
+            return
+        if len(messages) > 1:
+            # An update without rows has every table, its rate and the step checked beforehand.
+            for feature in self._features:
+                feature.check()
+            self._send([[(index, slice(0, 0)) for index in range(len(self._features))]], first=True)
+            self._features = _join_by_table(self._connection, self._features)
+            messages = self._plan()
+        for pieces in messages:
+            self._send([pieces], first=pieces is messages[0])
+
+    def _plan(self) -> list[list[Piece]]:
+        return plan_messages(feature.extent for feature in self._features)
+
+    def _send(self, messages: list[list[Piece]], *, first: bool) -> None:
+        """Sends each server its share of these messages."""
+        connection = self._connection
+        routes = connection.routes()
+        dealt = [[self._features[i].deal(run, routes) for i, run in pieces] for pieces in messages]
+        # Every replica sends every round to every shard.
+        asked = busy_routes(dealt[0]) if connection.replica is None else range(len(routes.routes))
+        if len(asked) > 1 and first:
+            for feature in self._features:
+                feature.check()
+
+        def send(number: int) -> None:
+            route = routes.routes[number]
+            requests = [embank_pb2.UpdateRequest(**connection.scope, only=route.only)]
+            requests[0].MergeFrom(self._common)
+            requests += [embank_pb2.UpdateRequest() for _ in messages[1:]]
+            for request, pieces, shares in zip(requests, messages, dealt, strict=True):
+                for (index, _), by_route in zip(pieces, shares, strict=True):
+                    self._features[index].add_to(request, by_route[number])
+            connection.update(requests, route.address, first=first)
+
+        try:
+            connection.pipeline.each(send, asked)
+        except (DataLoss, ResourceExhausted) as error:
+            # Each server has its own disk, whereas all judge the input and the replicas alike.
+            if len(asked) > 1 and "some shards" not in str(error):
+                error.args = (f"{error}; the update may have reached some shards",)
+            raise
 
 
 def _join_by_table(connection: Connection, features: Sequence[Feature]) -> list[Feature]:
-    """One checked feature for each table, which can be cut anywhere and still make one step."""
+    """One feature for each table, which can be cut anywhere and still make one step."""
     groups: dict[str, list[Feature]] = {}
     for feature in features:
-        feature.table.check_range(feature.ids)
-        feature.table.check_values("gradients", feature.gradients, feature.ids)
         groups.setdefault(feature.table.name, []).append(feature)
     joined = []
     for group in groups.values():
-        table, _, first, rate = group[0]
-        alike = all(feature.gradients.dtype == first.dtype for feature in group)
+        table, rate = group[0].table, group[0].learning_rate
+        parts = [f.gradients if f.bags is None else f.bags.spread(f.gradients) for f in group]
+        alike = all(part.dtype == parts[0].dtype for part in parts)
         ids = np.concatenate([feature.ids for feature in group])
-        gradients = np.concatenate([f.gradients for f in group], dtype=None if alike else FLOAT)
+        feature = Feature(table, ids, np.concatenate(parts, dtype=None if alike else FLOAT), rate)
+        feature.check()
         request = embank_pb2.DescribeTableRequest(**connection.scope, table=table.ref)
         info = connection.call("DescribeTable", request, embank_pb2.TableInfo)
-        if info.definition.optimizer.sum_duplicates:
-            ids, gradients = _sum_duplicates(ids, gradients)
-        joined.append(Feature(table, ids, gradients, rate))
+        joined.append(_summed(feature) if info.definition.optimizer.sum_duplicates else feature)
     return joined
 
 
-def _sum_duplicates(ids: Ids, gradients: NDArray[Any]) -> tuple[Ids, NDArray[Any]]:
+def _summed(feature: Feature) -> Feature:
     """Sums in float32 and in order, as the server does, so the bits are the same."""
-    distinct, first, places = np.unique(ids, return_index=True, return_inverse=True)
+    ids = feature.ids
+    distinct, first, places, counts = np.unique(
+        ids, return_index=True, return_inverse=True, return_counts=True
+    )
     if len(distinct) == len(ids):
-        return ids, gradients
-    gradients = gradients.astype(FLOAT, copy=False)
+        return feature
+    gradients = feature.gradients.astype(FLOAT, copy=False)
     sums = gradients[first]
     repeats = np.ones(len(ids), bool)
     repeats[first] = False
     with np.errstate(over="ignore"):
         np.add.at(sums, places[repeats], gradients[repeats])
     largest = np.finfo(np.float32).max
-    return distinct, np.clip(sums, -largest, largest, out=sums)
+    np.clip(sums, -largest, largest, out=sums)
+    return feature._replace(ids=distinct, gradients=sums, counts=counts.astype(COUNT))

@@ -22,6 +22,7 @@ Floats = NDArray[np.float32]
 ID = np.dtype("<i8")
 FLOAT = np.dtype("<f4")
 INT8 = np.dtype("i1")
+COUNT = np.dtype("<u4")
 
 # The types in which values can travel.
 ENCODINGS: dict[np.dtype[Any], embank_pb2.Encoding] = {
@@ -65,6 +66,7 @@ class Schema:
         fixed = definition.HasField("vocabulary_size")
         self.vocabulary_size = definition.vocabulary_size if fixed else None
         self.layout: Literal["div", "mod"] = "mod" if definition.mod_sharding else "div"
+        self.admit_after = max(definition.admit_after, 1)
         self.optimizer_kind = definition.optimizer.WhichOneof("kind")
         self.slots = tuple(info.slots)
         self.tensors = ("parameters", *self.slots)

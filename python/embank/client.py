@@ -1,4 +1,4 @@
-"""A connection to one namespace of a server."""
+"""A connection to one namespace of a server or a cluster."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import contextlib
 import dataclasses
 import operator
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any, Literal, overload
+from typing import Any, Literal, cast, overload
 
 from numpy.typing import ArrayLike, DTypeLike
 
@@ -16,30 +16,71 @@ from embank import _lookup, _tpu_config, _update, checkpoint, initializers, opti
 from embank._connection import Connection
 from embank._selection import Layout, check_layout
 from embank._values import FLOAT, Floats, Keys, Schema, checking
+from embank.bags import Bags
 from embank.checkpoint import Checkpoint
 from embank.errors import AlreadyExists, InvalidArgument, NotFound, ResourceExhausted
 from embank.quantization import SimulatedQuantization
 from embank.table import Table
 from embank.v1 import embank_pb2, table_pb2
 
-_Gradients = tuple[Keys, ArrayLike]
+Reduction = Literal["sum", "mean"]
+
+_Gradients = tuple[Keys | Bags, ArrayLike]
+_Features = Mapping[str, Keys | Bags | list[Bags]]
+
+_REDUCTIONS = {"sum": embank_pb2.Replica.SUM, "mean": embank_pb2.Replica.MEAN}
 
 
 def connect(
-    address: str | None = None, *, namespace: str = "default", timeout: float = 60
+    address: str | Sequence[str] | None = None,
+    *,
+    namespace: str = "default",
+    timeout: float = 60,
+    replica: int | None = None,
+    replicas: int | None = None,
+    reduction: Reduction | None = None,
 ) -> Client:
     """Returns a client at once; its first call connects.
 
     Args:
-        address: HOST:PORT. By default EMBANK_SERVER, and then 127.0.0.1:7421.
+        address: HOST:PORT, or for a cluster any number of them, as a list or with commas. By
+            default EMBANK_SERVER, and then 127.0.0.1:7421.
         namespace: Keeps one job's tables apart from another's.
         timeout: For how many seconds a call is retried before it raises Unavailable. A call that
-            is split has this long for each message.
+            is split has this long for each message. A replica waits this long for the others.
+        replica: This worker's number, from 0. With the next two, it makes updates synchronous:
+            one from each replica, all with the same step, are applied as one.
+        replicas: How many workers there are.
+        reduction: Whether their gradients are added, or averaged.
     """
     if not timeout > 0:
         raise InvalidArgument(f"timeout is {timeout}; give a positive number of seconds")
     address = address or os.environ.get("EMBANK_SERVER") or "127.0.0.1:7421"
-    return Client(Connection(address, namespace, timeout))
+    addresses = [
+        one.strip() for one in (address.split(",") if isinstance(address, str) else address)
+    ]
+    if not all(addresses):
+        raise InvalidArgument(f"address is {address!r}; give HOST:PORT, or several with commas")
+    return Client(Connection(addresses, namespace, timeout, _seat(replica, replicas, reduction)))
+
+
+def _seat(index: int | None, count: int | None, reduction: object) -> embank_pb2.Replica | None:
+    if index is None and count is None and reduction is None:
+        return None
+    if reduction not in tuple(_REDUCTIONS):
+        raise InvalidArgument(
+            f"reduction is {reduction!r}; synchronous replicas need 'sum' or 'mean'"
+        )
+    with checking(index, f"replicas={count!r}", "replica"):
+        if index is None or count is None or not 0 <= index < count:
+            raise InvalidArgument(
+                f"replica is {index} and replicas is {count}; give both, and count from 0"
+            )
+        return embank_pb2.Replica(index=index, count=count, reduction=_REDUCTIONS[str(reduction)])
+
+
+def _is_list_of_bags(given: object) -> bool:
+    return isinstance(given, list) and bool(given) and isinstance(given[0], Bags)
 
 
 class Client:
@@ -70,7 +111,28 @@ class Client:
     def namespace(self) -> str:
         return self._connection.namespace
 
+    @property
+    def replica(self) -> int | None:
+        """This worker's number; None unless updates are synchronous. So too the next two."""
+        seat = self._connection.replica
+        return None if seat is None else seat.index
+
+    @property
+    def replicas(self) -> int | None:
+        seat = self._connection.replica
+        return None if seat is None else seat.count
+
+    @property
+    def reduction(self) -> Reduction | None:
+        seat = self._connection.replica
+        return None if seat is None else "mean" if seat.reduction == seat.MEAN else "sum"
+
+    def flush(self) -> None:
+        """Waits for the last `update_async`, and raises its error unless that has been seen."""
+        self._connection.flush()
+
     def close(self) -> None:
+        """Flushes, and lets go of the connections."""
         self._connection.close()
 
     def create_table(
@@ -83,6 +145,7 @@ class Client:
         initializer: initializers.Initializer | None = None,
         layout: Layout = "div",
         simulated_quantization: SimulatedQuantization | None = None,
+        admit_after: int = 1,
     ) -> Table:
         """Creates a table, or returns the one that exists with the same definition.
 
@@ -94,7 +157,12 @@ class Client:
             initializer: By default TruncatedNormal().
             layout: How `num_shards` deals out the rows in loads and retrieves that name no layout.
             simulated_quantization: A grid that lookups round to.
+            admit_after: An id gets a row at this occurrence in updates. Until then it is only
+                counted: its gradients are dropped, and it reads as its initial value.
         """
+        with checking(name, f"admit_after={admit_after!r}"):
+            if not 1 <= operator.index(admit_after) < 2**32:
+                raise ValueError("give a number from 1 to 4,294,967,295")
         check_layout(name, layout)
         grid = simulated_quantization
         with checking(name, f"this definition (dim={dim!r}, vocabulary_size={vocabulary_size!r})"):
@@ -104,6 +172,7 @@ class Client:
                 vocabulary_size=vocabulary_size,
                 optimizer=None if optimizer is None else optimizers.to_proto(optimizer),
                 initializer=None if initializer is None else initializers.to_proto(initializer),
+                admit_after=admit_after,
                 mod_sharding=layout == "mod",
                 simulated_quantization=None if grid is None else dataclasses.asdict(grid),
             )
@@ -163,29 +232,50 @@ class Client:
         uid = self._namespace_uids().get(name)
         request = embank_pb2.DropNamespaceRequest(namespace=name, uid=uid)
         self._connection.call_drop("DropNamespace", request)
+        self._connection.servers.forget_map()
 
     @overload
     def lookup(
-        self, ids: Mapping[str, Keys], *, default: ArrayLike | None = None
+        self, ids: Mapping[str, Keys | Bags], *, default: ArrayLike | None = None
     ) -> dict[str, Floats]: ...
 
     @overload
     def lookup(
-        self, ids: Mapping[str, Keys], *, default: ArrayLike | None = None, dtype: DTypeLike
+        self, ids: _Features, *, default: ArrayLike | None = None, dtype: DTypeLike = FLOAT
     ) -> dict[str, Any]: ...
 
     def lookup(
-        self, ids: Mapping[str, Keys], *, default: ArrayLike | None = None, dtype: DTypeLike = FLOAT
+        self, ids: _Features, *, default: ArrayLike | None = None, dtype: DTypeLike = FLOAT
     ) -> dict[str, Any]:
-        """Table.lookup for several tables in one call."""
-        features = self._look_up(ids, default, dtype, find=False)
-        return {name: feature.rows for name, feature in features.items()}
+        """Table.lookup for several tables in one call. A list of `Bags` yields a list."""
+        with self._forgetting_on_error():
+            features, result = self._plan_lookup(ids, default, dtype)
+            _lookup.run(self._connection, features)
+        return result()
+
+    def lookup_async(
+        self, ids: _Features, *, default: ArrayLike | None = None, dtype: DTypeLike = FLOAT
+    ) -> Future[dict[str, Any]]:
+        """`lookup` in the background. It sees every update that has finished by now."""
+        with self._forgetting_on_error():
+            return _lookup.start(self._connection, *self._plan_lookup(ids, default, dtype))
+
+    def prefetch(self, ids: _Features) -> Future[None]:
+        """Table.prefetch for several tables in one call."""
+        with self._forgetting_on_error():
+            features, _ = self._plan_lookup(ids, None, FLOAT)
+        return _lookup.start(self._connection, features, lambda: None, "Prefetch")
 
     def find(
         self, ids: Mapping[str, Keys], *, default: ArrayLike | None = 0.0, dtype: DTypeLike = FLOAT
     ) -> dict[str, tuple[Any, _lookup.Found]]:
         """Table.find for several tables in one call."""
-        features = self._look_up(ids, default, dtype, find=True)
+        with self._forgetting_on_error():
+            features = {
+                name: _lookup.Feature(self._schema(name), given, default, dtype, find=True)
+                for name, given in ids.items()
+            }
+            _lookup.run(self._connection, list(features.values()))
         return {name: (feature.rows, feature.found) for name, feature in features.items()}
 
     def update(
@@ -200,29 +290,33 @@ class Client:
 
         Args:
             gradients: For each table a tuple (ids, gradients), or a list of such tuples, which
-                together make one step.
+                together make one step. The ids may be `Bags`. A replica that has nothing for a
+                step passes an empty mapping.
             learning_rate: For this call only: one rate for all, or rates by table.
             learning_rates: For the tables with a `learning_rate_tag`: the rates, by tag.
             step: The training step.
         """
-        if isinstance(learning_rate, Mapping):
-            rates: Mapping[str, float | None] = learning_rate
-        else:
-            rates = dict.fromkeys(gradients, learning_rate)
-        for name in rates.keys() - gradients.keys():
-            raise InvalidArgument(f"table {name!r} has a learning_rate but no gradients; add them")
-        features = []
         with self._forgetting_on_error():
-            for name, given in gradients.items():
-                table = self._schema(name)
-                for pair in given if isinstance(given, list) else [given]:
-                    if not isinstance(pair, tuple) or len(pair) != 2:
-                        raise table.invalid(
-                            f"got a {type(pair).__name__}; pass a tuple (ids, gradients), or a "
-                            "list of such tuples"
-                        )
-                    features.append(_update.Feature.of(table, pair[0], pair[1], rates.get(name)))
-            _update.run(self._connection, features, step, learning_rates)
+            features = self._plan_update(gradients, learning_rate)
+            _update.Update(self._connection, features, step, learning_rates).run()
+
+    def update_async(
+        self,
+        gradients: Mapping[str, _Gradients | list[_Gradients]],
+        *,
+        learning_rate: float | Mapping[str, float] | None = None,
+        learning_rates: ArrayLike | None = None,
+        step: int | None = None,
+    ) -> Future[None]:
+        """`update` in the background, on copies of the arguments.
+
+        One runs at a time: this waits for the last, so a lookup lacks one update at most. All calls
+        on tables but lookups and prefetches wait likewise, as do checkpoints. If nobody has asked
+        the future, the first of them raises its error.
+        """
+        with self._forgetting_on_error():
+            features = self._plan_update(gradients, learning_rate)
+            return _update.Update(self._connection, features, step, learning_rates).start()
 
     @overload
     def checkpoint(
@@ -258,6 +352,7 @@ class Client:
         returns as soon as the state is fixed, so that training goes on while it is stored; the
         checkpoint exists once the future succeeds.
         """
+        self.flush()
         create = checkpoint.create if wait else checkpoint.create_in_background
         return create(self._connection, name, metadata, overwrite)
 
@@ -286,7 +381,9 @@ class Client:
         This client and its tables carry on. Other clients that have used the restored namespace
         get FailedPrecondition, and have to connect again.
         """
+        self.flush()
         restored = checkpoint.restore(self._connection, name, into, shards)
+        self._connection.servers.forget_map()
         self._schemas.clear()
         return restored
 
@@ -299,19 +396,52 @@ class Client:
         request = embank_pb2.CreateTableRequest(**self._connection.scope, definition=definition)
         return self._handle(self._connection.call("CreateTable", request, embank_pb2.TableInfo))
 
-    def _look_up(
-        self, ids: Mapping[str, Keys], default: ArrayLike | None, dtype: DTypeLike, *, find: bool
-    ) -> dict[str, _lookup.Feature]:
-        with self._forgetting_on_error():
-            features = {
-                name: _lookup.Feature(self._schema(name), given, default, dtype, find=find)
-                for name, given in ids.items()
-            }
-            _lookup.run(self._connection, list(features.values()))
+    def _plan_lookup(
+        self, ids: _Features, default: ArrayLike | None, dtype: DTypeLike
+    ) -> tuple[list[_lookup.Feature], Callable[[], dict[str, Any]]]:
+        """The features, and what gives the result once they have run."""
+        listed = {name for name, given in ids.items() if _is_list_of_bags(given)}
+        by_table = {
+            name: [
+                _lookup.Feature(self._schema(name), one, default, dtype)
+                for one in cast(list[Keys | Bags], given if name in listed else [given])
+            ]
+            for name, given in ids.items()
+        }
+        return [feature for features in by_table.values() for feature in features], lambda: {
+            name: [feature.rows for feature in features] if name in listed else features[0].rows
+            for name, features in by_table.items()
+        }
+
+    def _plan_update(
+        self,
+        gradients: Mapping[str, _Gradients | list[_Gradients]],
+        learning_rate: float | Mapping[str, float] | None,
+    ) -> list[_update.Feature]:
+        if isinstance(learning_rate, Mapping):
+            rates: Mapping[str, float | None] = learning_rate
+        else:
+            rates = dict.fromkeys(gradients, learning_rate)
+        for name in rates.keys() - gradients.keys():
+            raise InvalidArgument(f"table {name!r} has a learning_rate but no gradients; add them")
+        features = []
+        for name, given in gradients.items():
+            table = self._schema(name)
+            for pair in given if isinstance(given, list) else [given]:
+                if not isinstance(pair, tuple) or len(pair) != 2:
+                    raise table.invalid(
+                        f"got a {type(pair).__name__}; pass a tuple (ids, gradients), or a "
+                        "list of such tuples"
+                    )
+                features.append(_update.Feature.of(table, pair[0], pair[1], rates.get(name)))
         return features
 
     def _handle(self, info: embank_pb2.TableInfo) -> Table:
-        table = Table(self._connection, info)
+        table = Table(self, info)
+        known = self._schemas.get(table.name)
+        # It may be of a namespace that was dropped, and has come back with other shards.
+        if known is None or known.ref.uid != info.uid:
+            self._connection.servers.forget_map()
         self._schemas[table.name] = table._schema
         return table
 

@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
+import operator
 from collections.abc import Iterator
-from typing import Any, overload
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any, overload
 
+import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from embank import _bulk, _lookup, _update, initializers, optimizers
-from embank._connection import Connection
+from embank._batching import MAX_IDS
 from embank._op_sharding import Sharding
 from embank._selection import Layout, select
-from embank._values import FLOAT, Floats, Keys, Schema, checking, shortest
+from embank._values import FLOAT, ID, Floats, Ids, Keys, Schema, checking, shortest
+from embank.bags import Bags, Combiner
 from embank.quantization import SimulatedQuantization
 from embank.v1 import embank_pb2
+
+if TYPE_CHECKING:
+    from embank.client import Client
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +35,8 @@ class TableState:
         step: The highest step that an update carried.
         skipped_steps: Steps left out because they would have made a row NaN or infinite.
         partial_loads: Loads that began and did not finish. Repeating one removes it.
+        candidates: Ids that have been counted, and have yet to reach `admit_after`.
+        changes_from: The lowest `since_step` for which all evictions are still known.
     """
 
     table_id: int
@@ -36,6 +45,8 @@ class TableState:
     step: int | None
     skipped_steps: int
     partial_loads: tuple[str, ...]
+    candidates: int
+    changes_from: int
 
 
 class Table:
@@ -45,8 +56,9 @@ class Table:
     may be of any float type, and are stored as float32.
     """
 
-    def __init__(self, connection: Connection, info: embank_pb2.TableInfo) -> None:
-        self._connection = connection
+    def __init__(self, client: Client, info: embank_pb2.TableInfo) -> None:
+        self._client = client
+        self._connection = client._connection
         self._schema = Schema(info)
         self._initializer = initializers.from_proto(info.definition.initializer)
         self._quantization = None
@@ -60,6 +72,11 @@ class Table:
         return f"<embank.Table {self.name!r} dim={self.dim} vocabulary_size={self.vocabulary_size}>"
 
     @property
+    def client(self) -> Client:
+        """The one that this table came from."""
+        return self._client
+
+    @property
     def name(self) -> str:
         return self._schema.name
 
@@ -71,6 +88,11 @@ class Table:
     def vocabulary_size(self) -> int | None:
         """None if every int64 is an id."""
         return self._schema.vocabulary_size
+
+    @property
+    def admit_after(self) -> int:
+        """The occurrence in updates at which an id gets a row."""
+        return self._schema.admit_after
 
     @property
     def slots(self) -> tuple[str, ...]:
@@ -114,18 +136,22 @@ class Table:
             step=info.step if info.HasField("step") else None,
             skipped_steps=info.skipped_steps,
             partial_loads=tuple(info.partial_loads),
+            candidates=info.candidates,
+            changes_from=info.changes_from,
         )
 
     @overload
-    def lookup(self, ids: Keys, *, default: ArrayLike | None = None) -> Floats: ...
+    def lookup(self, ids: Keys | Bags, *, default: ArrayLike | None = None) -> Floats: ...
 
     @overload
-    def lookup(self, ids: Keys, *, default: ArrayLike | None = None, dtype: DTypeLike) -> Any: ...
+    def lookup(
+        self, ids: Keys | Bags, *, default: ArrayLike | None = None, dtype: DTypeLike
+    ) -> Any: ...
 
     def lookup(
-        self, ids: Keys, *, default: ArrayLike | None = None, dtype: DTypeLike = FLOAT
+        self, ids: Keys | Bags, *, default: ArrayLike | None = None, dtype: DTypeLike = FLOAT
     ) -> Any:
-        """The weights, with shape ids.shape + (dim,).
+        """The weights, with shape ids.shape + (dim,), or for `Bags` one vector each.
 
         Args:
             ids: They may repeat.
@@ -138,6 +164,32 @@ class Table:
         _lookup.run(self._connection, [feature])
         return feature.rows
 
+    def lookup_bags(
+        self,
+        ids: Keys,
+        offsets: ArrayLike,
+        *,
+        combiner: Combiner,
+        weights: ArrayLike | None = None,
+        padding_id: int | str | bytes | None = None,
+    ) -> Floats:
+        """One vector for each bag, pooled by the server. `Bags` describes the arguments."""
+        return self.lookup(
+            Bags(ids, offsets, combiner=combiner, weights=weights, padding_id=padding_id)
+        )
+
+    def lookup_async(
+        self, ids: Keys | Bags, *, default: ArrayLike | None = None, dtype: DTypeLike = FLOAT
+    ) -> Future[Any]:
+        """`lookup` in the background. It sees every update that has finished by now."""
+        feature = _lookup.Feature(self._schema, ids, default, dtype)
+        return _lookup.start(self._connection, [feature], lambda: feature.rows)
+
+    def prefetch(self, ids: Keys | Bags) -> Future[None]:
+        """Has the server bring these rows into memory, in the background. It changes no result."""
+        feature = _lookup.Feature(self._schema, ids)
+        return _lookup.start(self._connection, [feature], lambda: None, "Prefetch")
+
     def find(
         self, ids: Keys, *, default: ArrayLike | None = 0.0, dtype: DTypeLike = FLOAT
     ) -> tuple[Any, _lookup.Found]:
@@ -148,7 +200,7 @@ class Table:
 
     def update(
         self,
-        ids: Keys,
+        ids: Keys | Bags,
         gradients: ArrayLike,
         *,
         learning_rate: float | None = None,
@@ -160,7 +212,83 @@ class Table:
         `learning_rate` holds for this call only.
         """
         feature = _update.Feature.of(self._schema, ids, gradients, learning_rate)
-        _update.run(self._connection, [feature], step)
+        _update.Update(self._connection, [feature], step).run()
+
+    def update_bags(
+        self,
+        ids: Keys,
+        offsets: ArrayLike,
+        gradients: ArrayLike,
+        *,
+        combiner: Combiner,
+        weights: ArrayLike | None = None,
+        padding_id: int | str | bytes | None = None,
+        learning_rate: float | None = None,
+        step: int | None = None,
+    ) -> None:
+        """`update` with the gradients of what `lookup_bags` returned."""
+        bags = Bags(ids, offsets, combiner=combiner, weights=weights, padding_id=padding_id)
+        self.update(bags, gradients, learning_rate=learning_rate, step=step)
+
+    def update_async(
+        self,
+        ids: Keys | Bags,
+        gradients: ArrayLike,
+        *,
+        learning_rate: float | None = None,
+        step: int | None = None,
+    ) -> Future[None]:
+        """`update` in the background. Client.update_async has the rules."""
+        feature = _update.Feature.of(self._schema, ids, gradients, learning_rate)
+        return _update.Update(self._connection, [feature], step).start()
+
+    def evict(
+        self,
+        *,
+        before_step: int | None = None,
+        ids: Keys | None = None,
+        history_steps: int | None = None,
+    ) -> int:
+        """Removes rows, and the counts of ids never admitted. Returns how many rows went.
+
+        An id that comes back starts afresh. Training may go on meanwhile.
+
+        Args:
+            before_step: Those last updated before this step. A row whose last update had no step
+                stays, and a loaded row counts as updated when it was loaded.
+            ids: Or else these.
+            history_steps: For how many steps `retrieve(since_step=)` can tell what was evicted.
+                By default 100,000.
+        """
+        table = self._schema
+        if (before_step is None) == (ids is None):
+            raise table.invalid("evict takes either before_step or ids; give one of them")
+        with checking(self.name, f"before_step {before_step!r} and history {history_steps!r}"):
+            request = embank_pb2.EvictRequest(
+                **self._address(), before_step=before_step, history_steps=history_steps
+            )
+        if ids is None:
+            return self._connection.evict(request)
+        listed = table.ids(ids).reshape(-1)
+        table.check_range(listed)
+        evicted = 0
+        for start in range(0, len(listed), MAX_IDS):
+            request.ids = listed[start : start + MAX_IDS].tobytes()
+            evicted += self._connection.evict(request)
+        return evicted
+
+    def sample(self, count: int, *, seed: int, power: float = 1.0) -> tuple[Ids, Floats]:
+        """Draws ids with replacement, in proportion to how often updates named them ** power.
+
+        Returns the ids, and for each the chance that one draw yields it. The same seed and counts
+        give the same draws. A call reads the whole table, so draw for many steps at once.
+        """
+        with checking(self.name, f"count {count!r} with seed {seed!r} and power {power!r}"):
+            request = embank_pb2.SampleRequest(
+                **self._address(), draws=count, seed=operator.index(seed) % 2**64, power=power
+            )
+        drawn = self._connection.call("Sample", request, embank_pb2.SampleResponse)
+        return np.frombuffer(drawn.ids, ID).copy(), np.frombuffer(drawn.probabilities, FLOAT).copy()
 
     def retrieve(
         self,
@@ -172,6 +300,8 @@ class Table:
         sharding: Sharding | None = None,
         device: int | None = None,
         pad: bool = False,
+        since_step: int | None = None,
+        counts: bool = False,
     ) -> _bulk.State:
         """Returns "ids", "parameters" and each slot, which `load` takes back.
 
@@ -184,12 +314,14 @@ class Table:
             layout: How hosts share the rows: "div" or "mod". By default the table's own.
             sharding: With `device`, one tile of an xla.OpSharding, given as text or bytes.
             pad: Fills an uneven tile up with zeros, to the shape that it has on every device.
+            since_step: Only what changed in or after this step, with "evicted_ids" besides.
+            counts: Adds "counts": how often updates have named each id.
         """
         table = self._schema
         selection = select(table, ids, num_shards, shard_id, layout, sharding, device, pad)
-        state = _bulk.join(
-            table, _bulk.retrieve(self._connection, table, selection), selection.tile
-        )
+        chunks = _bulk.retrieve(self._connection, table, selection, since_step, counts)
+        extras = ["counts"] * counts + ["evicted_ids"] * (since_step is not None)
+        state = _bulk.join(table, chunks, selection.tile, extras)
         if pad and selection.tile is not None:
             _bulk.pad(table, state, selection.tile)
         return state
@@ -203,10 +335,12 @@ class Table:
         layout: Layout | None = None,
         sharding: Sharding | None = None,
         device: int | None = None,
+        since_step: int | None = None,
+        counts: bool = False,
     ) -> Iterator[_bulk.State]:
         """`retrieve` for tables larger than this machine: yields read-only parts of about 1 MiB."""
         selection = select(self._schema, ids, num_shards, shard_id, layout, sharding, device)
-        return _bulk.retrieve(self._connection, self._schema, selection)
+        return _bulk.retrieve(self._connection, self._schema, selection, since_step, counts)
 
     def load(
         self,
@@ -219,6 +353,8 @@ class Table:
         sharding: Sharding | None = None,
         device: int | None = None,
         pad: bool = False,
+        counts: ArrayLike | None = None,
+        evicted_ids: Keys | None = None,
         **slots: ArrayLike | None,
     ) -> None:
         """Overwrites or adds the rows that `retrieve` names so, or else a whole vocabulary.
@@ -226,6 +362,7 @@ class Table:
         Slots go by name, as in `accumulators=`. One that is left out gets its initial value,
         except FTRL's `linears`, which are derived so that the weights survive their next step.
         An interrupted load is listed in `describe().partial_loads` until it is repeated.
+        Without `counts`, rows keep theirs. `evicted_ids` are evicted first.
 
         A tile may come with its padding, which is not read; `pad` insists on that. Columns outside
         the tile stay as they are, slots included, so all devices can load at the same time.
@@ -233,7 +370,12 @@ class Table:
         selection = select(self._schema, ids, num_shards, shard_id, layout, sharding, device, pad)
         given = {name: values for name, values in slots.items() if values is not None}
         tensors = {"parameters": parameters, **given}
-        _bulk.Load(self._connection, self._schema, selection, tensors, padded=pad).send()
+        load = _bulk.Load(
+            self._connection, self._schema, selection, tensors, padded=pad, counts=counts
+        )
+        if evicted_ids is not None:
+            self.evict(ids=evicted_ids)
+        load.send()
 
     def set_optimizer(self, optimizer: optimizers.Optimizer | None = None, **settings: Any) -> None:
         """Replaces the optimizer with one of the same kind, or changes just the named settings."""
@@ -248,4 +390,6 @@ class Table:
         self._connection.call_drop("DropTable", embank_pb2.DropTableRequest(**self._address()))
 
     def _address(self) -> dict[str, Any]:
+        """For a call that comes after the update in the background, if there is one."""
+        self._connection.flush()
         return {**self._connection.scope, "table": self._schema.ref}

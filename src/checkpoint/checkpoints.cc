@@ -1,7 +1,6 @@
 #include "src/checkpoint/checkpoints.h"
 
 #include <algorithm>
-#include <limits>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
@@ -35,7 +34,7 @@ absl::StatusOr<Record> ParseCopy(const std::string& bytes) {
   bool valid = record.ParseFromString(bytes) && !record.manifests().empty() &&
                std::cmp_less_equal(record.manifests_size(), kMaxShards) &&
                std::cmp_less_equal(record.tables_size(), kMaxTablesPerNamespace) &&
-               record.last_table_number() < std::numeric_limits<int32_t>::max();
+               record.last_table_number() < kMaxTableNumber;
   std::set<std::string> names;
   uint32_t previous = 0;
   for (const stored::TableRecord& table : record.tables()) {
@@ -111,10 +110,10 @@ absl::Status CheckCreation(const Shelf& shelf, const v1::CreateCheckpointRequest
 // The generation that an earlier attempt with this token has made, if one has.
 std::optional<uint64_t> RestoredBefore(const Namespace* target, uint64_t token) {
   if (target == nullptr || token == 0) return std::nullopt;
-  const stored::NamespaceRecord& record = target->record();
-  const auto earlier = std::ranges::find(record.restore_tokens(), token);
-  if (earlier == record.restore_tokens().end()) return std::nullopt;
-  return record.generation() - (earlier - record.restore_tokens().begin());
+  for (const auto& restore : target->record().restores()) {
+    if (restore.token() == token) return restore.generation();
+  }
+  return std::nullopt;
 }
 
 // What a restore makes of the namespace `into`, which is `target` unless it is new.
@@ -131,11 +130,9 @@ absl::StatusOr<stored::NamespaceRecord> Successor(const std::string& into, const
   next.set_name(into);
   next.set_shards(shards);
   next.set_last_table_number(checkpoint.last_table_number());
-  next.add_restore_tokens(request.token());
-  if (target != nullptr)
-    next.mutable_restore_tokens()->MergeFrom(target->record().restore_tokens());
-  next.mutable_restore_tokens()->Truncate(
-      std::min(next.restore_tokens_size(), kRememberedRestores));
+  next.add_restores()->set_token(request.token());
+  if (target != nullptr) next.mutable_restores()->MergeFrom(target->record().restores());
+  if (next.restores_size() > kRememberedRestores) next.mutable_restores()->RemoveLast();
   return next;
 }
 
@@ -181,7 +178,7 @@ absl::Status Checkpoints::Create(Store& store, const v1::CreateCheckpointRequest
 
   // Lets go of a checkpoint that was overwritten, or of this one if it fails.
   const absl::Cleanup collect = [&] { store.CollectGarbage(*shelf.space); };
-  Progress progress(report, shelf.space->shards().size());
+  Progress progress(report, shelf.space->shard_count());
   bool awaited = false;
   ASSIGN_OR_RETURN(Record record, shelf.space->Capture([&] { awaited = progress.Begin(); },
                                                        [&] { progress.Advance(); }));

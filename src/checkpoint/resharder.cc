@@ -44,31 +44,33 @@ absl::Status Resharder::WithBatches(std::vector<LocalDb::Batch*>& batches,
 
 absl::Status Resharder::Deal(const stored::TableState& table, const LocalDb& db,
                              const std::vector<LocalDb::Batch*>& batches) {
-  std::vector<int64_t> rows(targets_.size());
-  RETURN_IF_ERROR(db.Scan(
-      RowKey::FirstOf(table.table()).view(), RowKey::FirstOf(table.table() + 1).view(),
-      std::numeric_limits<size_t>::max(), [&](absl::string_view key, absl::string_view value) {
-        const uint32_t owner = ShardOf(RowKey::IdOf(key), batches.size());
-        ++rows[owner];
-        return batches[owner]->Put(key, value);
-      }));
-  int64_t total = 0;
+  // All but the entries is gathered from all of a table's shards, so one can carry it.
+  std::vector<TableFacts> dealt(targets_.size());
+  dealt[0] = TableFacts::Of(table);
+  for (const RowKind kind : kRowKinds) {
+    const int64_t expected = std::exchange(dealt[0].entries(kind), 0);
+    int64_t total = 0;
+    RETURN_IF_ERROR(db.Scan(
+        RowKey::FirstOf(table.table(), kind).view(), RowKey::EndOf(table.table(), kind).view(),
+        std::numeric_limits<size_t>::max(), [&](absl::string_view key, absl::string_view value) {
+          const uint32_t owner = ShardOf(RowKey::IdOf(key), batches.size());
+          ++dealt[owner].entries(kind);
+          ++total;
+          return batches[owner]->Put(key, value);
+        }));
+    if (total != expected) {
+      return absl::DataLossError(absl::StrFormat(
+          "a snapshot holds %d rows of table number %d, and should hold %d; use another checkpoint",
+          total, table.table(), expected));
+    }
+  }
   for (size_t owner = 0; owner < targets_.size(); ++owner) {
     stored::TableState& state = targets_[owner].tables[table.table()];
     state.set_table(table.table());
     state.set_definition(table.definition());
-    state.set_rows(state.rows() + rows[owner]);
-    total += rows[owner];
+    dealt[owner].Add(TableFacts::Of(state));
+    dealt[owner].Save(state);
   }
-  if (total != table.rows()) {
-    return absl::DataLossError(absl::StrFormat(
-        "a snapshot holds %d rows of table number %d, and should hold %d; use another checkpoint",
-        total, table.table(), table.rows()));
-  }
-  // A table's step and skipped steps are gathered from all its shards, so one can carry them.
-  stored::TableState& first = targets_[0].tables[table.table()];
-  first.set_skipped_steps(first.skipped_steps() + table.skipped_steps());
-  if (table.has_step()) first.set_step(std::max(first.step(), table.step()));
   return absl::OkStatus();
 }
 

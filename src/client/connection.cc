@@ -143,14 +143,10 @@ class GrpcConnection final : public Connection {
       v1::RetrieveResponse response;
       while (visited.ok() && stream->Read(&response)) {
         const std::span<const int64_t> ids = AsNumbers<int64_t>(response.rows().ids());
-        if (ids.empty()) continue;
-        visited = visit(response.rows());
+        if (!ids.empty()) visited = visit(response.rows());
         attempts.NoteProgress();
-        if (request.has_ids()) {
-          request.mutable_ids()->erase(0, ids.size_bytes());
-        } else {
-          request.set_after_id(ids.back());
-        }
+        if (request.has_ids()) request.mutable_ids()->erase(0, ids.size_bytes());
+        if (response.has_reached_id()) request.set_after_id(response.reached_id());
       }
       if (!visited.ok()) context.TryCancel();
       const absl::Status finished = FromGrpc(stream->Finish());

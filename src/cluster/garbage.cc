@@ -30,9 +30,9 @@ absl::Status TrimGeneration(const stored::NamespaceRecord& home,
 absl::Status RemoveUnusedFiles(Namespace& space, FileStore& files, const std::string& work_root) {
   RETURN_IF_ERROR(space.CommitIfCurrent({}));
   ASSIGN_OR_RETURN(const auto checkpoints, space.checkpoints());
-  for (uint32_t index = 0; index < space.shards().size(); ++index) {
-    RETURN_IF_ERROR(
-        space.shards()[index]->Pin(layout::ManifestsIn(checkpoints, space.generation(), index)));
+  for (uint32_t index = 0; index < space.shard_count(); ++index) {
+    RETURN_IF_ERROR(space.local().at(index)->Pin(
+        layout::ManifestsIn(checkpoints, space.generation(), index), 1));
   }
 
   const std::string folder = layout::Folder(space.uid());

@@ -189,7 +189,7 @@ absl::Status Healer::Salvage(Findings& findings) {
   std::set<std::string> paths;
   for (const auto& [path, reason] : std::exchange(findings.lost, {})) paths.insert(path);
   for (const auto& space : hooks_.namespaces()) {
-    for (const auto& shard : space->shards()) {
+    for (const auto& shard : space->local().all()) {
       if (absl::Status stocked = shard->Restock(paths); !stocked.ok())
         LogWarning(stocked.message());
     }

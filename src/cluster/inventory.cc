@@ -13,7 +13,7 @@ absl::StatusOr<Inventory> TakeInventory(const std::vector<std::shared_ptr<Namesp
   std::set<std::string> manifests;
   for (const auto& space : spaces) {
     // Shards go first, since a checkpoint is pinned in them before it is in the catalog.
-    for (const auto& shard : space->shards()) {
+    for (const auto& shard : space->local().all()) {
       Shard::Holdings holdings = shard->holdings();
       inventory.merge(holdings.files);
       manifests.merge(holdings.pinned);

@@ -79,8 +79,9 @@ absl::StatusOr<std::vector<const float*>> Load::ValuesOf(const v1::Rows& rows,
 absl::Status Load::Add(const v1::Rows& rows) {
   ASSIGN_OR_RETURN(const std::vector<int64_t> ids, IdsOf(rows));
   ASSIGN_OR_RETURN(const std::vector<const float*> values, ValuesOf(rows, ids));
+  ASSIGN_OR_RETURN(const auto counts, table_->CheckCounts(rows.counts(), ids.size()));
   ChangeSet changes(*space_, next_request_, std::nullopt);
-  ++next_request_.sequence;
+  if (next_request_) ++next_request_->sequence;
   if (ids.empty()) return absl::OkStatus();
 
   const StandardArithmetic arithmetic;
@@ -88,7 +89,12 @@ absl::Status Load::Add(const v1::Rows& rows) {
   const size_t dim = this->dim();
   const size_t slot_dim = rule.SlotDim(dim);
   const bool derive_linears = rule.kind == OptimizerRule::Kind::kFtrl && values.back() == nullptr;
-  changes.StartPart({.table = table_, .is_load = true, .columns = columns_}, {{ids}});
+  ASSIGN_OR_RETURN(const TableFacts facts, space_->FactsOf(*table_));
+  changes.StartPart({.table = table_,
+                     .action = Change::Action::kLoad,
+                     .columns = columns_,
+                     .stamp = facts.next_step()},
+                    ids);
   std::vector<float> row(rule.FloatsPerRow(dim));
   InitializeSlots(rule, dim, row.data());
   for (size_t i = 0; i < ids.size(); ++i) {
@@ -105,11 +111,12 @@ absl::Status Load::Add(const v1::Rows& rows) {
     }
     Change::Part& part = changes.PartFor(ids[i]);
     part.ids.push_back(ids[i]);
+    if (!counts.empty()) part.counts.push_back(counts[i]);
     part.values.insert(part.values.end(), row.begin(), row.end());
   }
   RETURN_IF_ERROR(store_->CheckWritable(MemoryBytesFor(rows)));
   if (!marked_) RETURN_IF_ERROR(MarkPartial(ids.front()));
-  RETURN_IF_ERROR(std::move(changes).Commit());
+  RETURN_IF_ERROR(std::move(changes).Commit().status());
   rows_added_ += std::ssize(ids);
   return absl::OkStatus();
 }
@@ -141,7 +148,7 @@ absl::Status Load::Finish() {
   }
   if (!marked_) return absl::OkStatus();
   // A loss of power must not keep the word that the load is whole and take some of its rows.
-  for (const auto& shard : space_->shards()) RETURN_IF_ERROR(shard->Sync());
+  RETURN_IF_ERROR(space_->VisitOwners(space_->all_shards(), std::mem_fn(&Owner::Sync)).status());
   const bool whole_table = !columns_ && partition_ && partition_->rows == table_->vocabulary_size();
   return space_->EditTable(ref_, [&](stored::TableRecord& record) {
     auto& partial = *record.mutable_partial_loads();

@@ -48,7 +48,7 @@ class Load {
   std::optional<Partition> partition_;
   std::optional<Columns> columns_;  // Unset if the load has them all.
   std::string description_;         // How the catalog lists the load.
-  RequestId next_request_;
+  std::optional<RequestId> next_request_;
   int64_t rows_expected_ = 0;
   int64_t rows_added_ = 0;
   bool marked_ = false;

@@ -12,6 +12,9 @@
 namespace embank {
 namespace {
 
+// Bags are pooled from this many bytes of rows at a time, which the processor can keep at hand.
+constexpr size_t kPoolingBytes = 512 * kKiB;
+
 std::span<const float> DefaultOf(const v1::LookupRequest::Feature& feature) {
   return {feature.default_value().data(), static_cast<size_t>(feature.default_value_size())};
 }
@@ -22,6 +25,10 @@ absl::Status CheckOptions(const Table& table, const v1::LookupRequest::Feature& 
         "encoding %d is unknown; use FLOAT32, BFLOAT16, FLOAT16 or INT8", feature.encoding()));
   }
   const std::span<const float> values = DefaultOf(feature);
+  if (feature.has_bags() && (!values.empty() || feature.report_found())) {
+    return table.Invalid(
+        "bags go with neither a default nor report_found; look the ids up instead");
+  }
   if (values.size() > 1 && values.size() != table.dim()) {
     return table.Invalid(
         absl::StrFormat("the default has %d values, but the table has dim %d; give 1 or %d",
@@ -34,47 +41,12 @@ absl::Status CheckOptions(const Table& table, const v1::LookupRequest::Feature& 
   return absl::OkStatus();
 }
 
-}  // namespace
-
-absl::StatusOr<Lookup> Lookup::Plan(const Store& store, const v1::LookupRequest& request) {
-  Lookup lookup;
-  if (request.features().empty()) return lookup;
-  RETURN_IF_ERROR(CheckFeatureCount(request.features_size()));
-  ASSIGN_OR_RETURN(lookup.space_, store.Find(request, request.features(0).table()));
-  const std::shared_ptr<const TableSet> tables = lookup.space_->tables();
-  uint64_t response_bytes = 0;
-  for (const v1::LookupRequest::Feature& feature : request.features()) {
-    ASSIGN_OR_RETURN(const auto entry, tables->Resolve(feature.table()));
-    const Table& table = *entry->table;
-    ASSIGN_OR_RETURN(const auto ids, table.CheckIds(feature.ids()));
-    RETURN_IF_ERROR(CheckOptions(table, feature));
-    lookup.features_.push_back({entry->table, ids, &feature});
-    lookup.ids_ += ids.size();
-    lookup.memory_bytes_ += WorkingBytes(*lookup.space_, table, ids.size());
-    response_bytes += ids.size() * table.dim() * sizeof(float);
-    if (response_bytes > kMaxMessageBytes) {
-      return table.Invalid(
-          absl::StrFormat("with these %d ids the rows would take %s as float32, and the limit is "
-                          "%s; split the call",
-                          ids.size(), HumanBytes(response_bytes), HumanBytes(kMaxMessageBytes)));
-    }
-  }
-  RETURN_IF_ERROR(CheckIdCount(lookup.ids_));
-  lookup.memory_bytes_ += 2 * response_bytes;
-  return lookup;
-}
-
-absl::Status Lookup::Read(const Feature& feature, std::span<float> rows,
-                          v1::LookupResponse::Extras& extras) const {
-  const Table& table = *feature.table;
-  const std::span<const float> fallback = DefaultOf(*feature.asked);
-  const bool report_found = feature.asked->report_found();
-  std::vector<uint8_t> found(report_found || !fallback.empty() ? feature.ids.size() : 0);
-  RETURN_IF_ERROR(ReadRows(*space_, table, RowRead::Kind::kLookup, feature.ids, rows, found));
+// Makes a feature's rows what the caller is to see.
+void Present(const Table& table, const v1::LookupRequest::Feature& asked,
+             std::span<const uint8_t> found, std::span<float> rows) {
   if (const std::optional<Grid>& grid = table.grid()) grid->Round(rows);
-  if (report_found) extras.set_found(std::string(AsBytes(found)));
-  if (fallback.empty()) return absl::OkStatus();
-  for (size_t i = 0; i < found.size(); ++i) {
+  const std::span<const float> fallback = DefaultOf(asked);
+  for (size_t i = 0; !fallback.empty() && i < found.size(); ++i) {
     if (found[i] != 0) continue;
     const std::span<float> row = rows.subspan(i * table.dim(), table.dim());
     if (fallback.size() == 1) {
@@ -83,23 +55,131 @@ absl::Status Lookup::Read(const Feature& feature, std::span<float> rows,
       std::ranges::copy(fallback, row.begin());
     }
   }
-  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Lookup> Lookup::Plan(const Store& store, const v1::LookupRequest& request) {
+  Lookup lookup;
+  if (request.features().empty()) return lookup;
+  RETURN_IF_ERROR(CheckFeatureCount(request.features_size()));
+  ASSIGN_OR_RETURN(lookup.space_, store.Find(request, request.features(0).table()));
+  ASSIGN_OR_RETURN(lookup.shards_, ShardsIn(*lookup.space_, request.only()));
+  const std::shared_ptr<const TableSet> tables = lookup.space_->tables();
+  uint64_t response_bytes = 0;
+  for (const v1::LookupRequest::Feature& asked : request.features()) {
+    ASSIGN_OR_RETURN(const auto entry, tables->Resolve(asked.table()));
+    const Table& table = *entry->table;
+    Feature& feature =
+        lookup.features_.emplace_back(entry->table, AsNumbers<int64_t>(asked.ids()), &asked);
+    size_t at_once = feature.ids.size();
+    if (asked.has_bags()) {
+      ASSIGN_OR_RETURN(feature.bags, Bags::Check(table, asked.bags(), asked.ids()));
+      at_once = std::min(at_once, kPoolingBytes / sizeof(float) / table.dim());
+      lookup.memory_bytes_ += at_once * table.dim() * sizeof(float);
+    } else {
+      RETURN_IF_ERROR(table.CheckIds(asked.ids()).status());
+    }
+    RETURN_IF_ERROR(CheckOptions(table, asked));
+    lookup.ids_ += feature.ids.size();
+    lookup.memory_bytes_ += asked.ids().size() + WorkingBytes(*lookup.space_, table, at_once);
+    response_bytes += feature.vectors() * table.dim() * sizeof(float);
+    if (response_bytes > kMaxMessageBytes) {
+      return table.Invalid(absl::StrFormat(
+          "with these %d %s the rows would take %s as float32, and the limit is %s; split the call",
+          feature.vectors(), asked.has_bags() ? "bags" : "ids", HumanBytes(response_bytes),
+          HumanBytes(kMaxMessageBytes)));
+    }
+  }
+  RETURN_IF_ERROR(CheckIdCount(lookup.ids_));
+  lookup.memory_bytes_ += 2 * response_bytes;
+  return lookup;
+}
+
+absl::StatusOr<bool> Lookup::Pool(const Table& table, const Bags& bags,
+                                  std::span<float> sums) const {
+  const size_t dim = table.dim();
+  const size_t run = std::min(bags.ids().size(), kPoolingBytes / sizeof(float) / dim);
+  const bool all_shards = std::ranges::count(shards_, false) == 0;
+  std::vector<float> rows(run * dim);
+  std::vector<int64_t> ids;
+  std::vector<std::pair<size_t, float>> shares;
+  absl::Status outcome;
+  bool forwarded = false;
+  const auto add_run = [&] {
+    ReadSet reads(*space_);
+    reads.Add(table, {.ids = ids, .out = rows});
+    const absl::StatusOr<bool> read = reads.Run();
+    outcome = read.status();
+    forwarded = forwarded || read.value_or(false);
+    if (const std::optional<Grid>& grid = table.grid()) grid->Round(rows);
+    for (size_t i = 0; i < ids.size(); ++i)
+      AddShare(shares[i].second, &rows[i * dim], dim, &sums[shares[i].first * dim]);
+    ids.clear();
+    shares.clear();
+  };
+  bags.ForEach([&](size_t bag, int64_t id, float share) {
+    if (!outcome.ok() || !(all_shards || shards_[ShardOf(id, space_->shard_count())])) return;
+    ids.push_back(id);
+    shares.emplace_back(bag, share);
+    if (ids.size() == run) add_run();
+  });
+  if (!ids.empty()) add_run();
+  RETURN_IF_ERROR(outcome);
+  return forwarded;
 }
 
 absl::Status Lookup::Run(v1::LookupResponse& response) const {
+  if (features_.empty()) return absl::OkStatus();
   const StandardArithmetic arithmetic;
+  std::vector<RowRead> outputs;
+  ReadSet reads(*space_);
   for (const Feature& feature : features_) {
-    const size_t dim = feature.table->dim();
-    std::string& bytes = *response.add_rows();
-    v1::LookupResponse::Extras& extras = *response.add_extras();
-    const std::span<float> rows = ResizeToNumbers<float>(bytes, feature.ids.size() * dim);
-    RETURN_IF_ERROR(Read(feature, rows, extras));
-    if (const v1::Encoding encoding = feature.asked->encoding(); encoding == v1::INT8) {
-      bytes = EncodeInt8(rows, dim, extras);
-    } else if (encoding != v1::FLOAT32) {
-      bytes = EncodeFloats(encoding, rows);
-    }
+    const bool needs_found = feature.asked->report_found() || !DefaultOf(*feature.asked).empty();
+    std::string& found = *response.add_extras()->mutable_found();
+    outputs.push_back(
+        {.ids = feature.ids,
+         .out =
+             ResizeToNumbers<float>(*response.add_rows(), feature.vectors() * feature.table->dim()),
+         .found = ResizeToNumbers<uint8_t>(found, needs_found ? feature.ids.size() : 0)});
+    if (!feature.bags) reads.Add(*feature.table, outputs.back());
   }
+  ASSIGN_OR_RETURN(bool forwarded, reads.Run());
+  for (int i = 0; const Feature& feature : features_) {
+    const std::span<float> rows = outputs[i].out;
+    if (feature.bags) {
+      ASSIGN_OR_RETURN(const bool asked_others, Pool(*feature.table, *feature.bags, rows));
+      forwarded = forwarded || asked_others;
+    } else {
+      Present(*feature.table, *feature.asked, outputs[i].found, rows);
+    }
+    v1::LookupResponse::Extras& extras = *response.mutable_extras(i);
+    if (!feature.asked->report_found()) extras.clear_found();
+    if (const v1::Encoding encoding = feature.asked->encoding(); encoding == v1::INT8) {
+      if (FindNonFinite(rows))
+        return feature.table->Invalid(
+            "a bag's vector is not finite, and has no INT8 form; use FLOAT32");
+      response.set_rows(i, EncodeInt8(rows, feature.table->dim(), extras));
+    } else if (encoding != v1::FLOAT32) {
+      response.set_rows(i, EncodeFloats(encoding, rows));
+    }
+    ++i;
+  }
+  response.set_forwarded(forwarded);
+  return absl::OkStatus();
+}
+
+absl::Status Lookup::Prefetch(v1::LookupResponse& response) const {
+  if (features_.empty()) return absl::OkStatus();
+  ReadSet reads(*space_);
+  for (const Feature& feature : features_) {
+    std::vector<int64_t> ids;
+    std::ranges::copy_if(feature.ids, std::back_inserter(ids),
+                         [&](int64_t id) { return shards_[ShardOf(id, space_->shard_count())]; });
+    reads.Add(*feature.table, {.kind = RowRead::Kind::kPrefetch, .ids = ids});
+  }
+  ASSIGN_OR_RETURN(const bool forwarded, reads.Run());
+  response.set_forwarded(forwarded);
   return absl::OkStatus();
 }
 

@@ -1,12 +1,14 @@
-// The Lookup call, apart from how it travels.
+// The Lookup and Prefetch calls, apart from how they travel.
 
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "src/cluster/store.h"
+#include "src/table/bags.h"
 
 namespace embank {
 
@@ -20,19 +22,23 @@ class Lookup {
   size_t ids() const { return ids_; }
 
   absl::Status Run(v1::LookupResponse& response) const;
+  absl::Status Prefetch(v1::LookupResponse& response) const;
 
  private:
   struct Feature {
     std::shared_ptr<const Table> table;
     std::span<const int64_t> ids;
     const v1::LookupRequest::Feature* asked;
+    std::optional<Bags> bags;
+
+    size_t vectors() const { return bags ? bags->size() : ids.size(); }
   };
 
-  // Fills `rows` with the values that the caller is to see, and `extras` with what was found.
-  absl::Status Read(const Feature& feature, std::span<float> rows,
-                    v1::LookupResponse::Extras& extras) const;
+  // Adds each bag's vector to its place in `sums`, and returns whether other servers were asked.
+  absl::StatusOr<bool> Pool(const Table& table, const Bags& bags, std::span<float> sums) const;
 
   std::shared_ptr<Namespace> space_;
+  std::vector<bool> shards_;
   std::vector<Feature> features_;
   size_t ids_ = 0;
   uint64_t memory_bytes_ = 0;

@@ -3,6 +3,7 @@
 #include <google/protobuf/util/message_differencer.h>
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "absl/random/random.h"
@@ -91,7 +92,13 @@ absl::StatusOr<std::shared_ptr<Namespace>> Namespace::Prepare(
 
 Namespace::Namespace(Catalog& catalog, const stored::NamespaceRecord& record,
                      std::vector<std::shared_ptr<Shard>> shards, TableSet::Entries tables)
-    : catalog_(catalog), fixed_(record), shards_(std::move(shards)), record_(record) {
+    : catalog_(catalog),
+      fixed_(record),
+      all_shards_(record.shards()),
+      local_(record.name(), record.shards()),
+      record_(record) {
+  std::iota(all_shards_.begin(), all_shards_.end(), 0);
+  for (const uint32_t index : all_shards_) local_.Exchange(index, std::move(shards[index]));
   Publish(std::move(tables));
 }
 
@@ -125,7 +132,8 @@ absl::StatusOr<v1::TableInfo> Namespace::CreateTable(v1::TableDefinition definit
   TableSet::Entries entries = current->entries();
   if (const int position = current->PositionOf(definition.name()); position >= 0) {
     RETURN_IF_ERROR(CheckSameDefinition(entries[position]->record, definition));
-    return Describe(*current, *entries[position]);
+    ASSIGN_OR_RETURN(const TableFacts facts, FactsOf(*entries[position]->table));
+    return Describe(*current, *entries[position], facts);
   }
   if (entries.size() >= kMaxTablesPerNamespace) {
     return absl::ResourceExhaustedError(absl::StrFormat(
@@ -141,7 +149,7 @@ absl::StatusOr<v1::TableInfo> Namespace::CreateTable(v1::TableDefinition definit
   RETURN_IF_ERROR(
       Commit({.puts = {{layout::TableKey(fixed_, record.number()), record.SerializeAsString()}}},
              std::move(entries)));
-  return Describe(*tables(), *entry);
+  return Describe(*tables(), *entry, {});
 }
 
 absl::Status Namespace::EditTable(const v1::TableRef& ref,
@@ -188,7 +196,7 @@ absl::Status Namespace::DropTable(const v1::TableRef& ref) {
     RETURN_IF_ERROR(
         Commit({.erased_keys = {layout::TableKey(fixed_, number)}}, std::move(entries)));
   }
-  for (const auto& shard : shards_) shard->DropTable(number);
+  for (const auto& shard : local_.all()) shard->DropTable(number);
   return absl::OkStatus();
 }
 
@@ -213,9 +221,9 @@ absl::StatusOr<stored::CheckpointRecord> Namespace::Capture(absl::FunctionRef<vo
     lock.reset();
     cut();
   };
-  ASSIGN_OR_RETURN(const auto snapshots, Shard::SnapshotTogether(shards_, note_tables, stored));
+  ASSIGN_OR_RETURN(const auto snapshots, local_.Capture(all_shards_, 0, note_tables, stored));
   checkpoint.set_generation(generation());
-  info.set_shards(static_cast<int>(shards_.size()));
+  info.set_shards(static_cast<int>(shard_count()));
   for (const Shard::Pinned& snapshot : snapshots) {
     checkpoint.add_manifests(snapshot.manifest);
     info.set_rows(info.rows() + snapshot.rows);
@@ -269,25 +277,51 @@ absl::Status Namespace::Drop() {
 
 void Namespace::Retire(const absl::Status& reason) {
   Publish({}, reason);
-  for (const auto& shard : shards_) shard->Close(reason);
+  for (const auto& shard : local_.all()) shard->Close(reason);
 }
 
 absl::StatusOr<v1::TableInfo> Namespace::DescribeTable(const v1::TableRef& ref) const {
   const std::shared_ptr<const TableSet> current = tables();
   ASSIGN_OR_RETURN(const auto entry, current->Resolve(ref));
-  return Describe(*current, *entry);
+  ASSIGN_OR_RETURN(const TableFacts facts, FactsOf(*entry->table));
+  return Describe(*current, *entry, facts);
 }
 
-std::vector<v1::TableInfo> Namespace::ListTables() const {
+absl::StatusOr<std::vector<v1::TableInfo>> Namespace::ListTables() const {
   const std::shared_ptr<const TableSet> current = tables();
+  RETURN_IF_ERROR(current->gone());
+  ASSIGN_OR_RETURN(Owner::FactsByTable facts, Facts());
   std::vector<v1::TableInfo> infos;
-  for (const auto& entry : current->entries()) infos.push_back(Describe(*current, *entry));
+  for (const auto& entry : current->entries()) {
+    infos.push_back(Describe(*current, *entry, facts[entry->table->number()]));
+  }
   return infos;
 }
 
-v1::TableInfo Namespace::Describe(const TableSet& tables, const TableEntry& entry) const {
-  TableFacts facts;
-  for (const auto& shard : shards_) facts.Add(shard->facts(entry.record.number()));
+absl::StatusOr<bool> Namespace::VisitOwners(Owner::Shards shards, Visitor visit) const {
+  RETURN_IF_ERROR(visit(local_, shards));
+  return false;
+}
+
+absl::StatusOr<Owner::FactsByTable> Namespace::Facts() const {
+  absl::Mutex mu;
+  Owner::FactsByTable all;
+  RETURN_IF_ERROR(VisitOwners(all_shards_, [&](Owner& owner, Owner::Shards own) {
+                    ASSIGN_OR_RETURN(const Owner::FactsByTable some, owner.Facts(own));
+                    const absl::MutexLock lock(&mu);
+                    for (const auto& [number, facts] : some) all[number].Add(facts);
+                    return absl::OkStatus();
+                  }).status());
+  return all;
+}
+
+absl::StatusOr<TableFacts> Namespace::FactsOf(const Table& table) const {
+  ASSIGN_OR_RETURN(Owner::FactsByTable all, Facts());
+  return all[table.number()];
+}
+
+v1::TableInfo Namespace::Describe(const TableSet& tables, const TableEntry& entry,
+                                  const TableFacts& facts) const {
   v1::TableInfo info;
   *info.mutable_definition() = entry.record.definition();
   info.set_table_id(tables.PositionOf(entry.table->name()));
@@ -295,6 +329,8 @@ v1::TableInfo Namespace::Describe(const TableSet& tables, const TableEntry& entr
   info.set_generation(generation());
   for (const char* slot : entry.table->rule().slots()) info.add_slots(slot);
   info.set_rows(facts.rows);
+  info.set_candidates(facts.candidates);
+  info.set_changes_from(facts.changes_from);
   if (facts.step) info.set_step(*facts.step);
   info.set_skipped_steps(facts.skipped_steps);
   *info.mutable_partial_loads() = entry.record.partial_loads();

@@ -8,8 +8,8 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/synchronization/mutex.h"
+#include "src/cluster/local_shards.h"
 #include "src/cluster/table_set.h"
-#include "src/shard/shard.h"
 
 namespace embank {
 
@@ -34,16 +34,28 @@ class Namespace {
   uint64_t generation() const { return fixed_.generation(); }
   // As it was at the opening. Only its last table number can have changed since.
   const stored::NamespaceRecord& record() const { return fixed_; }
-  const std::vector<std::shared_ptr<Shard>>& shards() const { return shards_; }
+  uint32_t shard_count() const { return fixed_.shards(); }
+  // 0 to shard_count() - 1.
+  Owner::Shards all_shards() const { return all_shards_; }
+  LocalShards& local() const { return local_; }
   std::shared_ptr<const TableSet> tables() const ABSL_LOCKS_EXCLUDED(tables_mu_);
 
-  // These four follow the RPCs of the same names.
+  // Calls `visit` for each server that has some of these shards, all at once, and returns whether
+  // any was another server.
+  using Visitor = absl::FunctionRef<absl::Status(Owner&, Owner::Shards own)>;
+  absl::StatusOr<bool> VisitOwners(Owner::Shards shards, Visitor visit) const;
+
+  // Gathered from all shards.
+  absl::StatusOr<Owner::FactsByTable> Facts() const;
+  absl::StatusOr<TableFacts> FactsOf(const Table& table) const;
+
+  // These five follow the RPCs of the same names.
   absl::StatusOr<v1::TableInfo> CreateTable(v1::TableDefinition definition);
   absl::StatusOr<v1::TableInfo> DescribeTable(const v1::TableRef& ref) const;
   absl::StatusOr<v1::TableInfo> SetOptimizer(const v1::TableRef& ref,
                                              const v1::Optimizer& optimizer);
   absl::Status DropTable(const v1::TableRef& ref);
-  std::vector<v1::TableInfo> ListTables() const;
+  absl::StatusOr<std::vector<v1::TableInfo>> ListTables() const;
 
   // Changes a table's record. An error from `edit` leaves it as it was.
   absl::Status EditTable(const v1::TableRef& ref,
@@ -79,11 +91,13 @@ class Namespace {
   void Retire(const absl::Status& reason) ABSL_EXCLUSIVE_LOCKS_REQUIRED(edit_mu_);
   void Publish(TableSet::Entries tables, const absl::Status& gone = {})
       ABSL_LOCKS_EXCLUDED(tables_mu_);
-  v1::TableInfo Describe(const TableSet& tables, const TableEntry& entry) const;
+  v1::TableInfo Describe(const TableSet& tables, const TableEntry& entry,
+                         const TableFacts& facts) const;
 
   Catalog& catalog_;
   const stored::NamespaceRecord fixed_;
-  const std::vector<std::shared_ptr<Shard>> shards_;
+  std::vector<uint32_t> all_shards_;
+  mutable LocalShards local_;
 
   absl::Mutex edit_mu_ ABSL_ACQUIRED_BEFORE(tables_mu_);
   stored::NamespaceRecord record_ ABSL_GUARDED_BY(edit_mu_);

@@ -25,19 +25,24 @@ class Retrieve {
   // What one Next takes besides its message, at most.
   uint64_t memory_bytes() const;
 
-  // Replaces `rows` with the next ones. There may be none, even before done().
-  absl::Status Next(v1::Rows& rows);
+  // Fills in the next message. It may have no rows, even before done().
+  absl::Status Next(v1::RetrieveResponse& response);
 
   bool done() const { return next_listed_ == listed_.size() && !scan_from_ && rest_.rows == 0; }
 
  private:
-  // Lists the next ids that a dynamic table has rows for.
+  // Lists the next ids that have rows, or that have changed.
   absl::Status Scan(int64_t first);
   void ListFromPartition();
+  absl::Status CheckHistory(int64_t since_step) const;
 
   std::shared_ptr<Namespace> space_;
   std::shared_ptr<const Table> table_;
   size_t rows_per_message_ = 0;
+  std::optional<int64_t> since_step_;
+  bool with_counts_ = false;
+  bool scans_ = false;  // Whether the ids come from scans, and are sent only if they have rows.
+  bool ascends_ = true;
 
   // The ids still to send: those listed, and then those of a scan or of a partition.
   std::vector<int64_t> listed_;

@@ -1,6 +1,7 @@
 #include "src/cluster/routing.h"
 
 #include <algorithm>
+#include <atomic>
 #include <numeric>
 
 #include "absl/strings/str_format.h"
@@ -20,17 +21,10 @@ absl::Status CheckCount(absl::string_view things, size_t count, size_t limit) {
       "the message has %d %s, and the limit is %d; split the call", count, things, limit));
 }
 
-absl::Status PartlyApplied(const Shard& shard, const absl::Status& status) {
-  if (status.ok()) return status;
-  return {status.code(), absl::StrFormat("shard %s: %s (the call may have reached some shards and "
-                                         "not others)",
-                                         shard.name(), status.message())};
-}
-
 }  // namespace
 
 uint64_t WorkingBytes(const Namespace& space, const Table& table, size_t ids) {
-  const uint64_t in_one_shard = std::min(ids, 2 * ids / space.shards().size() + 1);
+  const uint64_t in_one_shard = std::min(ids, 2 * ids / space.shard_count() + 1);
   const uint64_t row_bytes = 2 * sizeof(Row) + table.floats_per_row() * sizeof(float);
   // A table that a shard has not cached yet starts with a page of rows and one of index.
   return 2 * PagePool::kPageBytes + ids * kRoutingBytesPerId +
@@ -43,77 +37,137 @@ absl::Status CheckFeatureCount(size_t features) {
   return CheckCount("features", features, kMaxFeaturesPerMessage);
 }
 
-absl::Status ReadRows(const Namespace& space, const Table& table, RowRead::Kind kind,
-                      std::span<const int64_t> ids, std::span<float> out,
-                      std::span<uint8_t> found) {
-  std::ranges::fill(found, 1);
+absl::StatusOr<std::vector<bool>> ShardsIn(const Namespace& space, const v1::ShardSet& set) {
+  const uint32_t count = space.shard_count();
+  std::vector<bool> chosen(count, set.indexes().empty());
+  if (set.shards() == 0 && set.indexes().empty()) return chosen;
+  if (set.shards() != count || set.indexes().empty() || std::ranges::max(set.indexes()) >= count) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("the call is for %d of %d shards, and namespace '%s' has the shards 0 to "
+                        "%d; get its map again",
+                        set.indexes_size(), set.shards(), space.name(), count - 1));
+  }
+  for (const uint32_t index : set.indexes()) chosen[index] = true;
+  return chosen;
+}
+
+void ReadSet::Add(const Table& table, const RowRead& read) {
+  std::ranges::fill(read.found, 1);
   // A counting sort by shard.
-  const auto shards = static_cast<uint32_t>(space.shards().size());
+  const std::span<const int64_t> ids = read.ids;
+  const uint32_t shards = space_.shard_count();
   std::vector<uint32_t> owners(ids.size());
   std::vector<uint32_t> starts(shards + 1);
   for (size_t i = 0; i < ids.size(); ++i) ++starts[(owners[i] = ShardOf(ids[i], shards)) + 1];
   std::partial_sum(starts.begin(), starts.end(), starts.begin());
-  std::vector<int64_t> sorted(ids.size());
-  std::vector<uint32_t> places(ids.size());
+  Sorted& sorted = sorted_.emplace_back(&table, std::vector<int64_t>(ids.size()),
+                                        std::vector<uint32_t>(ids.size()));
   std::vector<uint32_t> next = starts;
   for (uint32_t i = 0; i < ids.size(); ++i) {
-    sorted[next[owners[i]]] = ids[i];
-    places[next[owners[i]]++] = i;
+    sorted.ids[next[owners[i]]] = ids[i];
+    sorted.places[next[owners[i]]++] = i;
   }
-  for (uint32_t owner = 0; owner < shards; ++owner) {
-    const size_t count = starts[owner + 1] - starts[owner];
+  for (uint32_t shard = 0; shard < shards; ++shard) {
+    const size_t count = starts[shard + 1] - starts[shard];
     if (count == 0) continue;
-    RETURN_IF_ERROR(space.shards()[owner]->Read(
-        table, {kind, std::span(sorted).subspan(starts[owner], count),
-                std::span(places).subspan(starts[owner], count), out, found}));
+    RowRead& share = reads_.emplace_back(shard, &table, read).rows;
+    share.ids = std::span(sorted.ids).subspan(starts[shard], count);
+    share.places = std::span(sorted.places).subspan(starts[shard], count);
   }
-  // A shard that has just dropped the table answers with initial values.
-  const std::shared_ptr<const TableSet> tables = space.tables();
-  RETURN_IF_ERROR(tables->gone());
-  const int position = tables->PositionOf(table.name());
-  if (position < 0 || tables->entries()[position]->table->number() != table.number()) {
-    return absl::NotFoundError(TableLabel(table.name()) + " was dropped during the call");
-  }
-  return absl::OkStatus();
 }
 
-ChangeSet::ChangeSet(const Namespace& space, RequestId request, std::optional<int64_t> step)
-    : space_(space), changes_(space.shards().size(), {.request = request, .step = step}) {}
+absl::StatusOr<bool> ReadSet::Run() {
+  std::ranges::stable_sort(reads_, {}, &Owner::Read::shard);
+  std::vector<uint32_t> shards;
+  for (const Owner::Read& read : reads_) {
+    if (shards.empty() || shards.back() != read.shard) shards.push_back(read.shard);
+  }
+  const absl::StatusOr<bool> forwarded =
+      space_.VisitOwners(shards, [&](Owner& owner, Owner::Shards own) {
+        if (own.size() == shards.size()) return owner.ReadRows(reads_);
+        std::vector<Owner::Read> some;
+        std::ranges::copy_if(reads_, std::back_inserter(some), [&](const Owner::Read& read) {
+          return std::ranges::binary_search(own, read.shard);
+        });
+        return owner.ReadRows(some);
+      });
+  // A shard that has just dropped a table answers with initial values.
+  const std::shared_ptr<const TableSet> tables = space_.tables();
+  RETURN_IF_ERROR(tables->gone());
+  for (const Sorted& sorted : sorted_) {
+    const int position = tables->PositionOf(sorted.table->name());
+    if (position < 0 || tables->entries()[position]->table->number() != sorted.table->number()) {
+      return absl::NotFoundError(TableLabel(sorted.table->name()) + " was dropped during the call");
+    }
+  }
+  RETURN_IF_ERROR(forwarded.status());
+  return *forwarded;
+}
 
-void ChangeSet::StartPart(const Change::Part& model,
-                          std::span<const std::span<const int64_t>> ids) {
-  const auto shards = static_cast<uint32_t>(changes_.size());
+ChangeSet::ChangeSet(const Namespace& space, std::optional<RequestId> request,
+                     std::optional<int64_t> step)
+    : space_(space), changes_(space.shard_count(), {.step = step}) {
+  if (!request) return;
+  for (Change& change : changes_) change.requests = {*request};
+}
+
+std::vector<size_t> ChangeSet::Count(std::span<const std::span<const int64_t>> ids) const {
+  const uint32_t shards = space_.shard_count();
   std::vector<size_t> counts(shards);
   for (const std::span<const int64_t> run : ids) {
     for (const int64_t id : run) ++counts[ShardOf(id, shards)];
   }
-  // A step counts for the table even if it names no row, so the first shard hears of it.
-  const bool step_alone = changes_[0].step && std::ranges::max(counts) == 0;
-  for (uint32_t owner = 0; owner < shards; ++owner) {
-    if (counts[owner] == 0 && !(step_alone && owner == 0)) continue;
-    Change::Part& part = changes_[owner].parts.emplace_back(model);
-    part.ids.reserve(counts[owner]);
-    part.values.reserve(counts[owner] * part.floats_per_id());
+  return counts;
+}
+
+void ChangeSet::StartPart(const Change::Part& model, std::span<const int64_t> ids) {
+  const std::vector<size_t> counts = Count({&ids, 1});
+  for (uint32_t shard = 0; shard < counts.size(); ++shard) {
+    if (counts[shard] == 0) continue;
+    Change::Part& part = changes_[shard].parts.emplace_back(model);
+    part.ids.reserve(counts[shard]);
+    part.values.reserve(counts[shard] * part.floats_per_id());
   }
 }
 
-absl::Status ChangeSet::Commit() && {
-  std::vector<std::pair<Shard*, Change*>> work;
-  for (size_t owner = 0; owner < changes_.size(); ++owner) {
-    if (changes_[owner].parts.empty()) continue;
-    Shard& shard = *space_.shards()[owner];
-    if (shard.HasForgotten(changes_[owner].request)) {
-      return absl::AbortedError(
-          absl::StrFormat("writer %d has been idle for too long; open a new writer",
-                          changes_[owner].request.writer));
-    }
-    work.emplace_back(&shard, &changes_[owner]);
+absl::StatusOr<ChangeSet::Outcome> ChangeSet::Commit() && {
+  std::vector<uint32_t> shards;
+  std::ranges::copy_if(space_.all_shards(), std::back_inserter(shards),
+                       [&](uint32_t shard) { return !changes_[shard].parts.empty(); });
+  return Send(shards, [](Owner& owner, auto writes) { return owner.Apply(std::move(writes)); });
+}
+
+absl::StatusOr<ChangeSet::Outcome> ChangeSet::CommitInRound(const Seat& seat,
+                                                            const std::vector<bool>& shards) && {
+  std::vector<uint32_t> chosen;
+  std::ranges::copy_if(space_.all_shards(), std::back_inserter(chosen),
+                       [&](uint32_t shard) { return shards[shard]; });
+  return Send(chosen, [&](Owner& owner, auto writes) -> absl::StatusOr<int64_t> {
+    RETURN_IF_ERROR(owner.ApplyInRound(seat, std::move(writes)));
+    return 0;
+  });
+}
+
+absl::StatusOr<ChangeSet::Outcome> ChangeSet::Send(const std::vector<uint32_t>& shards,
+                                                   Applier apply) {
+  std::atomic<int64_t> evicted = 0;
+  std::atomic<bool> reached = false;
+  const absl::StatusOr<bool> forwarded =
+      space_.VisitOwners(shards, [&](Owner& owner, Owner::Shards own) {
+        std::vector<Owner::Write> writes;
+        for (const uint32_t shard : own) writes.push_back({shard, std::move(changes_[shard])});
+        const absl::StatusOr<int64_t> applied = apply(owner, std::move(writes));
+        if (!absl::IsAborted(applied.status())) reached = true;
+        evicted += applied.value_or(0);
+        return applied.status();
+      });
+  // Aborted would have the caller send the whole update again under another writer.
+  if (absl::IsAborted(forwarded.status()) && reached) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        forwarded.status().message(), " (the call may have reached some shards and not others)"));
   }
-  for (const auto& [shard, change] : work) {
-    RETURN_IF_ERROR(PartlyApplied(*shard, shard->Apply(std::move(*change))));
-  }
-  for (const auto& [shard, change] : work) RETURN_IF_ERROR(PartlyApplied(*shard, shard->Settle()));
-  return absl::OkStatus();
+  RETURN_IF_ERROR(forwarded.status());
+  return Outcome{evicted, *forwarded};
 }
 
 }  // namespace embank

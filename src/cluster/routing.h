@@ -3,6 +3,8 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -19,30 +21,66 @@ uint64_t WorkingBytes(const Namespace& space, const Table& table, size_t ids);
 absl::Status CheckIdCount(size_t ids);
 absl::Status CheckFeatureCount(size_t features);
 
-// Fills `out` with one row for each id, in order. Unless `found` is empty, it gets a 1 for each id
-// that has a stored row, and a 0 for the others.
-absl::Status ReadRows(const Namespace& space, const Table& table, RowRead::Kind kind,
-                      std::span<const int64_t> ids, std::span<float> out,
-                      std::span<uint8_t> found = {});
+// For each shard, whether a caller's set has it. An empty message has them all.
+absl::StatusOr<std::vector<bool>> ShardsIn(const Namespace& space, const v1::ShardSet& set);
+
+// One call's reads, of any number of tables.
+class ReadSet {
+ public:
+  explicit ReadSet(const Namespace& space) : space_(space) {}
+
+  // Asks for one row for each id, in order, so `read` has no places. Its `found` is set to 1 for
+  // the ids that have a stored row. What it is to fill outlives Run.
+  void Add(const Table& table, const RowRead& read);
+
+  // Returns whether other servers were asked.
+  absl::StatusOr<bool> Run();
+
+ private:
+  // One table's ids in order of shard, and where each was.
+  struct Sorted {
+    const Table* table;
+    std::vector<int64_t> ids;
+    std::vector<uint32_t> places;
+  };
+
+  const Namespace& space_;
+  std::deque<Sorted> sorted_;
+  std::vector<Owner::Read> reads_;
+};
 
 // One call's changes: one for each shard of a namespace.
 class ChangeSet {
  public:
-  ChangeSet(const Namespace& space, RequestId request, std::optional<int64_t> step);
+  struct Outcome {
+    int64_t evicted_rows = 0;
+    bool forwarded = false;
+  };
+
+  ChangeSet(const Namespace& space, std::optional<RequestId> request, std::optional<int64_t> step);
+
+  // How many of these ids each shard owns.
+  std::vector<size_t> Count(std::span<const std::span<const int64_t>> ids) const;
+
+  void Add(uint32_t shard, Change::Part part) { changes_[shard].parts.push_back(std::move(part)); }
 
   // Starts a part like `model` in every shard that owns one of the `ids` expected for it.
-  void StartPart(const Change::Part& model, std::span<const std::span<const int64_t>> ids);
-
+  void StartPart(const Change::Part& model, std::span<const int64_t> ids);
   // The part that StartPart began in the shard that owns `id`, one of those expected.
   Change::Part& PartFor(int64_t id) {
-    return changes_[ShardOf(id, static_cast<uint32_t>(changes_.size()))].parts.back();
+    return changes_[ShardOf(id, space_.shard_count())].parts.back();
   }
 
-  // Applies the changes, and returns when they may be acknowledged. Aborted: the writer has
-  // expired, and nothing was applied. Any other error says that some shards may have theirs.
-  absl::Status Commit() &&;
+  // Applies the changes that have parts. Errors are those of Owner::Apply.
+  absl::StatusOr<Outcome> Commit() &&;
+  // Takes the changes of these shards to their round, with or without parts.
+  absl::StatusOr<Outcome> CommitInRound(const Seat& seat, const std::vector<bool>& shards) &&;
 
  private:
+  using Applier = absl::FunctionRef<absl::StatusOr<int64_t>(Owner&, std::vector<Owner::Write>)>;
+
+  absl::StatusOr<Outcome> Send(const std::vector<uint32_t>& shards, Applier apply);
+
   const Namespace& space_;
   std::vector<Change> changes_;
 };

@@ -255,6 +255,7 @@ absl::StatusOr<std::shared_ptr<Namespace>> Store::Replace(stored::NamespaceRecor
     // Until it is installed the namespace counts as dropped, so a crash leaves nothing of it.
     RETURN_IF_ERROR(catalog_.Commit({.puts = {{layout::DroppedKey(next.uid()), ""}}}).status());
   }
+  next.mutable_restores(0)->set_generation(next.generation());
   const auto build = [&]() -> absl::StatusOr<std::shared_ptr<Namespace>> {
     std::vector<ShardAddress> addresses(next.shards());
     for (uint32_t index = 0; index < next.shards(); ++index) {
@@ -263,7 +264,7 @@ absl::StatusOr<std::shared_ptr<Namespace>> Store::Replace(stored::NamespaceRecor
     RETURN_IF_ERROR(seed(context(), addresses));
     ASSIGN_OR_RETURN(auto space, Namespace::Prepare(context(), next, tables, options_.work_folder));
     if (absl::Status installed = space->Install(previous.get()); !installed.ok()) {
-      for (const auto& shard : space->shards()) shard->Close(installed);
+      for (const auto& shard : space->local().all()) shard->Close(installed);
       return installed;
     }
     return space;
@@ -317,7 +318,7 @@ std::vector<std::shared_ptr<Namespace>> Store::namespaces() const {
 std::vector<std::shared_ptr<Shard>> Store::shards() const {
   std::vector<std::shared_ptr<Shard>> all;
   for (const auto& space : namespaces()) {
-    all.insert(all.end(), space->shards().begin(), space->shards().end());
+    std::ranges::move(space->local().all(), std::back_inserter(all));
   }
   return all;
 }
@@ -329,8 +330,8 @@ v1::Writer Store::OpenWriter() {
   return writer;
 }
 
-absl::StatusOr<RequestId> Store::CheckWriter(const v1::Writer& writer) const {
-  if (writer.number() == 0 && writer.store() == 0 && writer.sequence() == 0) return RequestId{};
+absl::StatusOr<std::optional<RequestId>> Store::CheckWriter(const v1::Writer& writer) const {
+  if (writer.number() == 0 && writer.store() == 0 && writer.sequence() == 0) return std::nullopt;
   if (writer.number() == 0 || writer.sequence() == 0) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "the writer has number %d and sequence %d; take a writer from OpenWriter, and count its "

@@ -83,8 +83,8 @@ class Store {
   // leaves them for the next time. The same condition holds as for Replace.
   void CollectGarbage(Namespace& space);
 
-  // Checks a caller's writer. Aborted: this store did not issue it.
-  absl::StatusOr<RequestId> CheckWriter(const v1::Writer& writer) const;
+  // Checks a caller's writer, if it has one. Aborted: this store did not issue it.
+  absl::StatusOr<std::optional<RequestId>> CheckWriter(const v1::Writer& writer) const;
 
   // ResourceExhausted: writing this much more would use the space that snapshots need in order
   // to trim the journals. Also fails if too few drives are in use.
@@ -96,7 +96,7 @@ class Store {
   const StoreOptions& options() const { return options_; }
   Storage& storage() const { return storage_; }
   Healer& healer() const { return *healer_; }
-  const CacheBudget& cache() const { return cache_; }
+  CacheBudget& cache() const { return cache_; }
   const BlockCache& blocks() const { return blocks_; }
 
  private:
@@ -118,7 +118,7 @@ class Store {
   const StoreOptions options_;
   Catalog& catalog_;
   const std::unique_ptr<Drive> work_;  // Only asked for its free space.
-  CacheBudget cache_;
+  mutable CacheBudget cache_;
   const BlockCache blocks_;
   uint64_t id_ = 0;  // Set once, by Open.
   std::atomic<uint64_t> last_writer_ = 0;

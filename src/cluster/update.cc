@@ -1,52 +1,96 @@
 #include "src/cluster/update.h"
 
 #include <algorithm>
+#include <limits>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_format.h"
 #include "src/cluster/routing.h"
+#include "src/cluster/step_builder.h"
 #include "src/table/encoding.h"
 #include "src/table/exact_math.h"
+#include "src/table/limits.h"
 #include "storage/status.h"
 
 namespace embank {
 namespace {
 
-constexpr size_t kFloatsPerRun = 4096;
+constexpr absl::Duration kDefaultPatience = absl::Seconds(60);
 
-// Shows `visit` a feature's ids with their gradients as float32. Narrow ones are widened a few rows
-// at a time, so that they take no more memory than their message.
-template <typename Visitor>
-absl::Status VisitGradients(const v1::UpdateRequest::Feature& feature, size_t dim, Visitor visit) {
+// A feature's vectors as float32. Narrow ones are widened one at a time, so that they take no more
+// memory than their message.
+class Vectors {
+ public:
+  Vectors(const v1::UpdateRequest::Feature& feature, size_t dim)
+      : feature_(feature), dim_(dim), wide_(feature.encoding() == v1::FLOAT32 ? 0 : dim) {}
+
+  // Valid until the next call.
+  std::span<const float> At(size_t index) {
+    if (wide_.empty()) return AsNumbers<float>(feature_.gradients()).subspan(index * dim_, dim_);
+    Widen(feature_.encoding(),
+          AsNumbers<uint16_t>(feature_.gradients()).subspan(index * dim_, dim_), wide_);
+    return wide_;
+  }
+
+ private:
+  const v1::UpdateRequest::Feature& feature_;
+  size_t dim_;
+  std::vector<float> wide_;
+};
+
+// `count` is that of the bags if the feature has any, and otherwise that of its ids.
+absl::Status CheckGradients(const Table& table, const v1::UpdateRequest::Feature& feature,
+                            size_t count) {
+  const v1::Encoding encoding = feature.encoding();
+  RETURN_IF_ERROR(CheckGradientEncoding(table, encoding));
   const std::span<const int64_t> ids = AsNumbers<int64_t>(feature.ids());
-  if (feature.encoding() == v1::FLOAT32) return visit(ids, AsNumbers<float>(feature.gradients()));
-  const std::span<const uint16_t> bits = AsNumbers<uint16_t>(feature.gradients());
-  const size_t rows_per_run = std::max<size_t>(1, kFloatsPerRun / dim);
-  std::vector<float> wide;
-  for (size_t first = 0; first < ids.size(); first += rows_per_run) {
-    const size_t rows = std::min(rows_per_run, ids.size() - first);
-    wide.resize(rows * dim);
-    Widen(feature.encoding(), bits.subspan(first * dim, rows * dim), wide);
-    RETURN_IF_ERROR(visit(ids.subspan(first, rows), wide));
+  if (encoding == v1::FLOAT32 && !feature.has_bags())
+    return table.CheckValues("the gradients", ids, feature.gradients());
+  const size_t values = count * table.dim();
+  if (feature.gradients().size() !=
+      values * (encoding == v1::FLOAT32 ? sizeof(float) : sizeof(uint16_t))) {
+    return table.Invalid(absl::StrFormat(
+        "the gradients take %d bytes for %d %s, but the table has dim %d; send %d %s values",
+        feature.gradients().size(), count, feature.has_bags() ? "bags" : "ids", table.dim(), values,
+        v1::Encoding_Name(encoding)));
+  }
+  Vectors vectors(feature, table.dim());
+  for (size_t i = 0; i < count; ++i) {
+    const std::span<const float> vector = vectors.At(i);
+    const std::optional<size_t> column = FindNonFinite(vector);
+    if (!column) continue;
+    if (!feature.has_bags())
+      return table.CheckValues("the gradients", ids.subspan(i, 1), AsBytes(vector));
+    return table.Invalid(absl::StrFormat(
+        "the gradients hold %g for bag %d, column %d; send only finite values, not NaN or infinity",
+        vector[*column], i, *column));
   }
   return absl::OkStatus();
 }
 
-absl::Status CheckGradients(const Table& table, std::span<const int64_t> ids,
-                            const v1::UpdateRequest::Feature& feature) {
-  const v1::Encoding encoding = feature.encoding();
-  RETURN_IF_ERROR(CheckGradientEncoding(table, encoding));
-  if (encoding == v1::FLOAT32) return table.CheckValues("the gradients", ids, feature.gradients());
-  if (const size_t values = ids.size() * table.dim();
-      feature.gradients().size() != values * sizeof(uint16_t)) {
-    return table.Invalid(absl::StrFormat(
-        "the gradients take %d bytes for %d ids, but the table has dim %d; send %d %s values",
-        feature.gradients().size(), ids.size(), table.dim(), values, v1::Encoding_Name(encoding)));
+absl::StatusOr<Seat> SeatOf(const v1::RoundRequest& request) {
+  const v1::Replica& replica = request.replica();
+  if (replica.count() > kMaxReplicas || replica.index() < 0 || replica.index() >= replica.count()) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "the caller is replica %d of %d; have 1 to %d replicas, and number them from 0",
+        replica.index(), replica.count(), kMaxReplicas));
   }
-  return VisitGradients(feature, table.dim(),
-                        [&](std::span<const int64_t> run, std::span<const float> gradients) {
-                          return table.CheckValues("the gradients", run, AsBytes(gradients));
-                        });
+  if (replica.reduction() != v1::Replica::SUM && replica.reduction() != v1::Replica::MEAN) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("the reduction is %d; use SUM or MEAN", replica.reduction()));
+  }
+  if (replica.has_patience_seconds() && !(replica.patience_seconds() > 0)) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("patience_seconds is %g; use more than zero", replica.patience_seconds()));
+  }
+  const v1::UpdateRequest& update = request.update();
+  if (!update.has_step() || update.step() < 0 || update.writer().number() == 0) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "the update of replica %d lacks a %s; give one with every synchronous update",
+        replica.index(), update.writer().number() == 0 ? "writer" : "step of zero or more"));
+  }
+  return Seat{replica.index(), replica.count(), replica.reduction() == v1::Replica::MEAN,
+              replica.has_patience_seconds() ? absl::Seconds(replica.patience_seconds())
+                                             : kDefaultPatience};
 }
 
 }  // namespace
@@ -54,76 +98,152 @@ absl::Status CheckGradients(const Table& table, std::span<const int64_t> ids,
 absl::StatusOr<Update> Update::Plan(const Store& store, const v1::UpdateRequest& request) {
   Update update;
   if (request.features().empty()) return update;
-  RETURN_IF_ERROR(CheckFeatureCount(request.features_size()));
-  ASSIGN_OR_RETURN(update.space_, store.Find(request, request.features(0).table()));
-  const std::shared_ptr<const TableSet> tables = update.space_->tables();
-  if (request.has_step()) update.step_ = request.step();
-  const std::span rates_by_tag(request.learning_rates().data(), request.learning_rates_size());
-  for (const v1::UpdateRequest::Feature& feature : request.features()) {
-    ASSIGN_OR_RETURN(const auto entry, tables->Resolve(feature.table()));
-    RETURN_IF_ERROR(entry->table->CheckStep(update.step_));
-    RETURN_IF_ERROR(update.Add(entry->table, feature, rates_by_tag));
-  }
-  RETURN_IF_ERROR(CheckIdCount(update.ids_));
-  ASSIGN_OR_RETURN(update.request_, store.CheckWriter(request.writer()));
+  RETURN_IF_ERROR(update.Begin(store, request));
+  RETURN_IF_ERROR(update.AddFeatures(request));
   RETURN_IF_ERROR(store.CheckWritable(update.memory_bytes_));
   return update;
 }
 
+absl::StatusOr<Update> Update::PlanRound(const Store& store,
+                                         const std::deque<v1::RoundRequest>& messages,
+                                         std::function<bool()> abandoned) {
+  Update update;
+  ASSIGN_OR_RETURN(Seat seat, SeatOf(messages.front()));
+  seat.abandoned = std::move(abandoned);
+  update.seat_ = std::move(seat);
+  RETURN_IF_ERROR(update.Begin(store, messages.front().update()));
+  for (const v1::RoundRequest& message : messages)
+    RETURN_IF_ERROR(update.AddFeatures(message.update()));
+  RETURN_IF_ERROR(store.CheckWritable(update.memory_bytes_));
+  return update;
+}
+
+absl::Status Update::Begin(const Store& store, const v1::UpdateRequest& request) {
+  if (request.features().empty()) {
+    ASSIGN_OR_RETURN(space_, store.Find(request.namespace_(), request.generation()));
+    if (!space_) {
+      return absl::NotFoundError(absl::StrFormat("there is no namespace '%s'; create a table first",
+                                                 NamespaceOrDefault(request.namespace_())));
+    }
+  } else {
+    ASSIGN_OR_RETURN(space_, store.Find(request, request.features(0).table()));
+  }
+  ASSIGN_OR_RETURN(shards_, ShardsIn(*space_, request.only()));
+  ASSIGN_OR_RETURN(request_, store.CheckWriter(request.writer()));
+  if (request.has_step()) step_ = request.step();
+  rates_by_tag_ = {request.learning_rates().data(),
+                   static_cast<size_t>(request.learning_rates_size())};
+  return absl::OkStatus();
+}
+
+absl::Status Update::AddFeatures(const v1::UpdateRequest& request) {
+  RETURN_IF_ERROR(CheckFeatureCount(request.features_size()));
+  const std::shared_ptr<const TableSet> tables = space_->tables();
+  const size_t ids_before = ids_;
+  uint64_t pooled_bytes = 0;
+  for (const v1::UpdateRequest::Feature& feature : request.features()) {
+    ASSIGN_OR_RETURN(const auto entry, tables->Resolve(feature.table()));
+    const Table& table = *entry->table;
+    RETURN_IF_ERROR(table.CheckStep(step_));
+    RETURN_IF_ERROR(Add(entry->table, feature));
+    if (feature.has_bags())
+      pooled_bytes += feature.ids().size() / sizeof(int64_t) * table.dim() * sizeof(float);
+    if (pooled_bytes > kMaxPooledBytes) {
+      return table.Invalid(
+          absl::StrFormat("the ids in the message's bags have %s of weights, and the limit is %s; "
+                          "send each id's gradient instead",
+                          HumanBytes(pooled_bytes), HumanBytes(kMaxPooledBytes)));
+    }
+  }
+  return CheckIdCount(ids_ - ids_before);
+}
+
 absl::Status Update::Add(const std::shared_ptr<const Table>& table,
-                         const v1::UpdateRequest::Feature& feature,
-                         std::span<const float> rates_by_tag) {
-  ASSIGN_OR_RETURN(const auto ids, table->CheckIds(feature.ids()));
-  RETURN_IF_ERROR(CheckGradients(*table, ids, feature));
+                         const v1::UpdateRequest::Feature& message) {
+  Feature feature{&message};
+  if (message.has_bags()) {
+    if (!message.counts().empty())
+      return table->Invalid("the feature has both bags and counts; give one");
+    ASSIGN_OR_RETURN(const Bags bags, Bags::Check(*table, message.bags(), message.ids()));
+    feature.bags = bags;
+    feature.ids = bags.ids();
+  } else {
+    ASSIGN_OR_RETURN(feature.ids, table->CheckIds(message.ids()));
+    ASSIGN_OR_RETURN(feature.counts, table->CheckCounts(message.counts(), feature.ids.size()));
+  }
+  const size_t ids = feature.ids.size();
+  const size_t vectors = feature.bags ? feature.bags->size() : ids;
+  RETURN_IF_ERROR(CheckGradients(*table, message, vectors));
   const auto own =
-      feature.has_learning_rate() ? std::optional(feature.learning_rate()) : std::nullopt;
-  ASSIGN_OR_RETURN(const float rate, table->RateOf(own, rates_by_tag));
+      message.has_learning_rate() ? std::optional(message.learning_rate()) : std::nullopt;
+  ASSIGN_OR_RETURN(const float rate, table->RateOf(own, rates_by_tag_));
   Group& group = groups_.try_emplace(table->number(), table, rate).first->second;
   RETURN_IF_ERROR(table->CheckRate(rate, group.learning_rate));
-  group.ids.push_back(ids);
-  group.features.push_back(&feature);
-  ids_ += ids.size();
-  memory_bytes_ += 2 * ids.size() * (sizeof(int64_t) + table->dim() * sizeof(float)) +
-                   WorkingBytes(*space_, *table, ids.size());
+  group.features.push_back(feature);
+  ids_ += ids;
+  // A vector is in the message, and in each shard that has an id for it.
+  const size_t copies = vectors + std::min(ids, vectors * space_->shard_count());
+  memory_bytes_ += 2 * ids * sizeof(int64_t) + copies * table->dim() * sizeof(float) +
+                   WorkingBytes(*space_, *table, ids);
   return absl::OkStatus();
 }
 
-absl::Status Update::Route(const Group& group, ChangeSet& changes) {
-  changes.StartPart({.table = group.table, .learning_rate = group.learning_rate}, group.ids);
-  const size_t dim = group.table->dim();
-  const bool sum_duplicates = group.table->rule().sum_duplicates;
-  // Where each id's sum is in its shard's part. Sums run in the order of the request.
-  absl::flat_hash_map<int64_t, uint32_t> places;
-  const auto deal = [&](std::span<const int64_t> ids, std::span<const float> gradients) {
-    const float* gradient = gradients.data();
-    for (const int64_t id : ids) {
-      Change::Part& part = changes.PartFor(id);
-      const auto next = static_cast<uint32_t>(part.ids.size());
-      const uint32_t place = sum_duplicates ? places.try_emplace(id, next).first->second : next;
-      if (place == next) {
-        part.ids.push_back(id);
-        part.values.insert(part.values.end(), gradient, gradient + dim);
-      } else {
-        float* sum = &part.values[place * dim];
-        for (size_t column = 0; column < dim; ++column) sum[column] += gradient[column];
-      }
-      gradient += dim;
+void Update::Deal(const Feature& feature, size_t dim, std::vector<StepBuilder>& builders) const {
+  const uint32_t shards = space_->shard_count();
+  Vectors vectors(*feature.message, dim);
+  if (!feature.bags) {
+    for (size_t i = 0; i < feature.ids.size(); ++i) {
+      const uint32_t shard = ShardOf(feature.ids[i], shards);
+      if (shards_[shard])
+        builders[shard].Add(feature.ids[i], vectors.At(i).data(),
+                            feature.counts.empty() ? 1 : feature.counts[i]);
     }
-    return absl::OkStatus();
-  };
-  for (size_t feature = 0; feature < group.ids.size(); ++feature) {
-    if (sum_duplicates) places.reserve(places.size() + group.ids[feature].size());
-    RETURN_IF_ERROR(VisitGradients(*group.features[feature], dim, deal));
+    return;
   }
-  return absl::OkStatus();
+  // For each shard, the last bag that it has, and where it has that.
+  std::vector<std::pair<size_t, uint32_t>> latest(shards, {std::numeric_limits<size_t>::max(), 0});
+  feature.bags->ForEach([&](size_t bag, int64_t id, float share) {
+    const uint32_t shard = ShardOf(id, shards);
+    if (!shards_[shard]) return;
+    if (latest[shard].first != bag)
+      latest[shard] = {bag, builders[shard].AddVector(vectors.At(bag).data())};
+    builders[shard].AddTerm(id, latest[shard].second, share, 1);
+  });
 }
 
-absl::Status Update::Run() const {
-  if (groups_.empty()) return absl::OkStatus();
+void Update::Route(const Group& group, ChangeSet& changes) const {
+  std::vector<std::span<const int64_t>> ids(group.features.size());
+  std::ranges::transform(group.features, ids.begin(), &Feature::ids);
+  const bool pooled = std::ranges::any_of(
+      group.features, [](const Feature& feature) { return feature.bags.has_value(); });
+  std::vector<StepBuilder> builders;
+  builders.reserve(space_->shard_count());
+  for (const size_t count : changes.Count(ids)) {
+    builders.emplace_back(Change::Part{.table = group.table, .learning_rate = group.learning_rate},
+                          pooled, shards_[builders.size()] ? count : 0);
+  }
+  for (const Feature& feature : group.features) Deal(feature, group.table->dim(), builders);
+  // A step counts for the table even if it names no row, so one shard hears of it. In a round all
+  // do, so that each can compare the replicas' rates.
+  bool unheard = step_ && std::ranges::all_of(builders, &StepBuilder::empty);
+  for (uint32_t shard = 0; shard < builders.size(); ++shard) {
+    if (shards_[shard] && (std::exchange(unheard, false) || seat_ || !builders[shard].empty())) {
+      changes.Add(shard, std::move(builders[shard]).Finish());
+    }
+  }
+}
+
+absl::StatusOr<v1::UpdateResponse> Update::Run() const {
+  v1::UpdateResponse response;
+  if (!space_) return response;
   const StandardArithmetic arithmetic;
   ChangeSet changes(*space_, request_, step_);
-  for (const auto& [number, group] : groups_) RETURN_IF_ERROR(Route(group, changes));
-  return std::move(changes).Commit();
+  for (const auto& [number, group] : groups_) Route(group, changes);
+  ASSIGN_OR_RETURN(
+      const ChangeSet::Outcome outcome,
+      seat_ ? std::move(changes).CommitInRound(*seat_, shards_) : std::move(changes).Commit());
+  response.set_forwarded(outcome.forwarded);
+  return response;
 }
 
 }  // namespace embank

@@ -1,7 +1,9 @@
-// The Update call, apart from how it travels.
+// The Update and UpdateInRound calls, apart from how they travel.
 
 #pragma once
 
+#include <deque>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -9,38 +11,58 @@
 #include <vector>
 
 #include "src/cluster/store.h"
+#include "src/table/bags.h"
 
 namespace embank {
 
 class ChangeSet;
+class StepBuilder;
 
 class Update {
  public:
   // Checks all of `request`, which must outlive the result. Changes nothing.
   static absl::StatusOr<Update> Plan(const Store& store, const v1::UpdateRequest& request);
 
+  // The same for a replica's part in a round. It is the first of `messages`, with the features of
+  // the others added. `abandoned` tells whether the caller has stopped waiting.
+  static absl::StatusOr<Update> PlanRound(const Store& store,
+                                          const std::deque<v1::RoundRequest>& messages,
+                                          std::function<bool()> abandoned);
+
   // What the request and Run take, at most.
   uint64_t memory_bytes() const { return memory_bytes_; }
   size_t ids() const { return ids_; }
 
-  // Returns when the update may be acknowledged. Errors are those of ChangeSet::Commit.
-  absl::Status Run() const;
+  // Returns when the update may be acknowledged. Errors are those of Owner::Apply and ApplyInRound.
+  absl::StatusOr<v1::UpdateResponse> Run() const;
 
  private:
+  struct Feature {
+    const v1::UpdateRequest::Feature* message;
+    std::span<const int64_t> ids;
+    std::span<const uint32_t> counts;
+    std::optional<Bags> bags;
+  };
   // The features that name one table.
   struct Group {
     std::shared_ptr<const Table> table;
     float learning_rate = 0;
-    std::vector<std::span<const int64_t>> ids;
-    std::vector<const v1::UpdateRequest::Feature*> features;
+    std::vector<Feature> features;
   };
 
+  // Takes all but the features from a call's first message, and then the features of each.
+  absl::Status Begin(const Store& store, const v1::UpdateRequest& request);
+  absl::Status AddFeatures(const v1::UpdateRequest& request);
   absl::Status Add(const std::shared_ptr<const Table>& table,
-                   const v1::UpdateRequest::Feature& feature, std::span<const float> rates_by_tag);
-  static absl::Status Route(const Group& group, ChangeSet& changes);
+                   const v1::UpdateRequest::Feature& message);
+  void Route(const Group& group, ChangeSet& changes) const;
+  void Deal(const Feature& feature, size_t dim, std::vector<StepBuilder>& builders) const;
 
   std::shared_ptr<Namespace> space_;
-  RequestId request_;
+  std::vector<bool> shards_;
+  std::optional<RequestId> request_;
+  std::optional<Seat> seat_;
+  std::span<const float> rates_by_tag_;
   std::optional<int64_t> step_;
   std::map<uint32_t, Group> groups_;  // By table number.
   size_t ids_ = 0;

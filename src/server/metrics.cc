@@ -127,9 +127,10 @@ void AddStore(Scrape& scrape, const ServerState& state, const Store& store) {
   scrape.Gauge("embank_scrub_timestamp_seconds", "When the last scrub ended; 0 if none has.", {},
                absl::ToUnixSeconds(store.healer().report().last_scrub));
   for (const auto& space : store.namespaces()) {
-    for (const v1::TableInfo& table : space->ListTables()) AddTable(scrape, *space, table);
+    for (const v1::TableInfo& table : space->ListTables().value_or(std::vector<v1::TableInfo>()))
+      AddTable(scrape, *space, table);
     AddCheckpoints(scrape, *space);
-    for (const auto& shard : space->shards()) AddShard(scrape, *space, *shard);
+    for (const auto& shard : space->local().all()) AddShard(scrape, *space, *shard);
   }
 }
 

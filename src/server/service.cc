@@ -7,9 +7,11 @@
 #include "embank/v1/embank.grpc.pb.h"
 #include "src/checkpoint/checkpoints.h"
 #include "src/checkpoint/transfers.h"
+#include "src/cluster/evict.h"
 #include "src/cluster/load.h"
 #include "src/cluster/lookup.h"
 #include "src/cluster/retrieve.h"
+#include "src/cluster/sample.h"
 #include "src/cluster/update.h"
 #include "src/server/metrics.h"
 #include "src/server/server_state.h"
@@ -23,6 +25,7 @@ namespace {
 
 using grpc::ServerContext;
 using ProgressStream = grpc::ServerWriter<v1::CheckpointProgress>;
+using LookupStream = grpc::ServerUnaryStreamer<v1::LookupRequest, v1::LookupResponse>;
 using Reservation = MemoryGate::Reservation;
 
 // A caller that waits longer than this for memory is told to try again.
@@ -90,10 +93,25 @@ absl::Status Respond(absl::StatusOr<T> result, T* response) {
   return absl::OkStatus();
 }
 
+absl::Status LookUp(Call& call, LookupStream& stream,
+                    absl::Status (Lookup::*run)(v1::LookupResponse&) const) {
+  ASSIGN_OR_RETURN(Reservation intake, call.ReserveIntake(call.state.intake));
+  v1::LookupRequest request;
+  if (!call.Read(stream, request)) return Unreadable();
+  ASSIGN_OR_RETURN(const auto lookup, Lookup::Plan(call.store, request));
+  ASSIGN_OR_RETURN(const Reservation memory, call.Admit(intake, lookup.memory_bytes()));
+  v1::LookupResponse response;
+  RETURN_IF_ERROR((lookup.*run)(response));
+  call.rows = lookup.ids();
+  call.Write(stream, response);
+  return absl::OkStatus();
+}
+
 // The handlers of large messages read them themselves, once they have memory for them.
 using ServiceBase =
     v1::Embank::WithStreamedUnaryMethod_Lookup<v1::Embank::WithStreamedUnaryMethod_Update<
-        v1::Embank::WithSplitStreamingMethod_Retrieve<v1::Embank::Service>>>;
+        v1::Embank::WithStreamedUnaryMethod_Prefetch<v1::Embank::WithSplitStreamingMethod_Evict<
+            v1::Embank::WithSplitStreamingMethod_Retrieve<v1::Embank::Service>>>>>;
 
 class Service final : public ServiceBase {
  public:
@@ -115,6 +133,19 @@ class Service final : public ServiceBase {
       response->set_done(ticket.done);
       *response->mutable_redundancy() = ReportRedundancy(call.store);
       return absl::OkStatus();
+    });
+  }
+
+  grpc::Status GetShardMap(ServerContext* context, const v1::GetShardMapRequest* /*request*/,
+                           v1::ShardMap* /*response*/) override {
+    return Serve("GetShardMap", context, [&](Call& /*call*/) { return absl::OkStatus(); });
+  }
+
+  grpc::Status Drain(ServerContext* context, const v1::DrainRequest* /*request*/,
+                     v1::DrainResponse* /*response*/) override {
+    return Serve("Drain", context, [&](Call& /*call*/) {
+      return absl::FailedPreconditionError(
+          "this server is no part of a cluster; there is nowhere to drain it to");
     });
   }
 
@@ -155,9 +186,10 @@ class Service final : public ServiceBase {
       ASSIGN_OR_RETURN(const auto space,
                        call.store.Find(request->namespace_(), request->generation()));
       if (!space) return absl::OkStatus();
-      for (v1::TableInfo& table : space->ListTables()) *response->add_tables() = std::move(table);
+      ASSIGN_OR_RETURN(auto tables, space->ListTables());
+      for (v1::TableInfo& table : tables) *response->add_tables() = std::move(table);
       response->set_generation(space->generation());
-      return space->tables()->gone();
+      return absl::OkStatus();
     });
   }
 
@@ -185,19 +217,23 @@ class Service final : public ServiceBase {
     });
   }
 
-  grpc::Status StreamedLookup(
-      ServerContext* context,
-      grpc::ServerUnaryStreamer<v1::LookupRequest, v1::LookupResponse>* stream) override {
-    return Serve("Lookup", context, [&](Call& call) {
-      ASSIGN_OR_RETURN(Reservation intake, call.ReserveIntake(state_.intake));
-      v1::LookupRequest request;
-      if (!call.Read(*stream, request)) return Unreadable();
-      ASSIGN_OR_RETURN(const auto lookup, embank::Lookup::Plan(call.store, request));
-      ASSIGN_OR_RETURN(const Reservation memory, call.Admit(intake, lookup.memory_bytes()));
-      v1::LookupResponse response;
-      RETURN_IF_ERROR(lookup.Run(response));
-      call.rows = lookup.ids();
-      call.Write(*stream, response);
+  grpc::Status StreamedLookup(ServerContext* context, LookupStream* stream) override {
+    return Serve("Lookup", context,
+                 [&](Call& call) { return LookUp(call, *stream, &embank::Lookup::Run); });
+  }
+
+  grpc::Status StreamedPrefetch(ServerContext* context, LookupStream* stream) override {
+    return Serve("Prefetch", context,
+                 [&](Call& call) { return LookUp(call, *stream, &embank::Lookup::Prefetch); });
+  }
+
+  grpc::Status Sample(ServerContext* context, const v1::SampleRequest* request,
+                      v1::SampleResponse* response) override {
+    return Serve("Sample", context, [&](Call& call) {
+      ASSIGN_OR_RETURN(const auto sample, embank::Sample::Plan(call.store, *request));
+      ASSIGN_OR_RETURN(const Reservation memory, call.Reserve(state_.calls, sample.memory_bytes()));
+      RETURN_IF_ERROR(Respond(sample.Run(), response));
+      call.rows = request->draws();
       return absl::OkStatus();
     });
   }
@@ -211,9 +247,57 @@ class Service final : public ServiceBase {
       if (!call.Read(*stream, request)) return Unreadable();
       ASSIGN_OR_RETURN(const auto update, embank::Update::Plan(call.store, request));
       ASSIGN_OR_RETURN(const Reservation memory, call.Admit(intake, update.memory_bytes()));
-      RETURN_IF_ERROR(update.Run());
+      ASSIGN_OR_RETURN(const v1::UpdateResponse response, update.Run());
       call.rows = update.ids();
-      call.Write(*stream, v1::UpdateResponse());
+      call.Write(*stream, response);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status UpdateInRound(ServerContext* context, grpc::ServerReader<v1::RoundRequest>* stream,
+                             v1::UpdateResponse* response) override {
+    return Serve("UpdateInRound", context, [&](Call& call) {
+      // A replica that waits at a gate could be the one that those inside are waiting for.
+      std::vector<CacheBudget::Loan> loans;
+      std::deque<v1::RoundRequest> messages;
+      while (true) {
+        ASSIGN_OR_RETURN(const Reservation intake, call.ReserveIntake(state_.intake));
+        v1::RoundRequest message;
+        if (!call.Read(*stream, message)) break;
+        ASSIGN_OR_RETURN(loans.emplace_back(), call.store.cache().Lend(message.SpaceUsedLong()));
+        messages.push_back(std::move(message));
+      }
+      if (messages.empty() ||
+          std::cmp_not_equal(messages.size(), std::max(messages[0].messages(), 1))) {
+        return Unreadable();
+      }
+      ASSIGN_OR_RETURN(const auto update, embank::Update::PlanRound(call.store, messages, [&] {
+                         return context->IsCancelled() || state_.stopping;
+                       }));
+      ASSIGN_OR_RETURN(loans.emplace_back(), call.store.cache().Lend(update.memory_bytes()));
+      RETURN_IF_ERROR(Respond(update.Run(), response));
+      call.rows = update.ids();
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status StreamedEvict(
+      ServerContext* context,
+      grpc::ServerSplitStreamer<v1::EvictRequest, v1::EvictResponse>* stream) override {
+    return Serve("Evict", context, [&](Call& call) {
+      ASSIGN_OR_RETURN(Reservation intake, call.ReserveIntake(state_.intake));
+      v1::EvictRequest request;
+      if (!call.Read(*stream, request)) return Unreadable();
+      ASSIGN_OR_RETURN(auto evict, embank::Evict::Begin(call.store, request));
+      request = {};
+      while (!evict.done()) {
+        ASSIGN_OR_RETURN(const Reservation memory, call.Admit(intake, evict.memory_bytes()));
+        ASSIGN_OR_RETURN(const int64_t rows, evict.Next());
+        call.rows += rows;
+        v1::EvictResponse response;
+        response.set_rows(rows);
+        if (!call.Write(*stream, response)) return absl::CancelledError("the caller has gone");
+      }
       return absl::OkStatus();
     });
   }
@@ -259,7 +343,7 @@ class Service final : public ServiceBase {
         {
           ASSIGN_OR_RETURN(const Reservation memory,
                            call.Reserve(state_.calls, retrieve.memory_bytes()));
-          RETURN_IF_ERROR(retrieve.Next(*response.mutable_rows()));
+          RETURN_IF_ERROR(retrieve.Next(response));
         }
         if (!call.Write(*stream, response)) return absl::CancelledError("the caller has gone");
         call.rows += response.rows().ids().size() / sizeof(int64_t);

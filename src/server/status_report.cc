@@ -88,7 +88,7 @@ v1::GetStatusResponse ReportStatus(const Store& store, absl::Time started) {
     status.add_problems(std::string(space.message()));
   }
   for (const auto& space : store.namespaces()) {
-    for (const auto& shard : space->shards()) {
+    for (const auto& shard : space->local().all()) {
       const Shard::Report report = shard->report();
       v1::GetStatusResponse::Shard& row = *status.add_shards();
       row.set_name(shard->name());
@@ -115,8 +115,8 @@ v1::ListNamespacesResponse ReportNamespaces(const Store& store) {
     v1::ListNamespacesResponse::Namespace& row = *response.add_namespaces();
     row.set_name(space->name());
     row.set_uid(space->uid());
-    row.set_shards(static_cast<int>(space->shards().size()));
-    for (const v1::TableInfo& table : space->ListTables()) {
+    row.set_shards(static_cast<int>(space->shard_count()));
+    for (const v1::TableInfo& table : space->ListTables().value_or(std::vector<v1::TableInfo>())) {
       row.set_tables(row.tables() + 1);
       row.set_rows(row.rows() + table.rows());
     }

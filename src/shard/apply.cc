@@ -1,8 +1,9 @@
 #include "src/shard/apply.h"
 
 #include <algorithm>
-#include <limits>
 #include <vector>
+
+#include "src/table/bags.h"
 
 namespace embank {
 namespace {
@@ -19,68 +20,154 @@ void CopyColumns(const Table& table, Columns columns, const float* values, float
   }
 }
 
-TableFacts Load(const Change::Part& part, std::span<Row* const> rows, RowCache& cache) {
-  const Table& table = *part.table;
-  const size_t floats = part.floats_per_id();
-  const Columns columns = part.columns.value_or(Columns{0, table.dim()});
-  TableFacts added;
-  for (size_t i = 0; i < rows.size(); ++i) {
-    Row* row = rows[i] != nullptr ? rows[i] : cache.rows().Find(part.ids[i]);
-    if (row == nullptr) {
-      row = cache.Insert(part.ids[i]);
-      if (part.columns) table.Initialize(part.ids[i], {row->values(), table.floats_per_row()});
-      ++added.rows;
-    }
-    cache.MarkDirty(*row);
-    row->updates = 0;
-    row->last_step = Row::kNoStep;
-    CopyColumns(table, columns, &part.values[i * floats], row->values());
-  }
-  return added;
-}
+// One part on its way into the caches.
+class Applier {
+ public:
+  Applier(const Change::Part& part, const PreparedPart& prepared, TableCaches& caches)
+      : part_(part),
+        table_(*part.table),
+        prepared_(prepared),
+        caches_(caches),
+        own_(caches[part.kind]) {}
 
-TableFacts Step(const Change::Part& part, std::optional<int64_t> step, std::span<Row* const> rows,
-                RowCache& cache) {
-  const Table& table = *part.table;
-  Stepper stepper(table.rule(), table.dim(), part.learning_rate, step);
-  std::vector<float> initial(table.floats_per_row());
-  TableFacts added{.step = step};
-  for (size_t i = 0; i < rows.size(); ++i) {
-    if (i + kRowsAhead < rows.size() && rows[i + kRowsAhead] != nullptr) {
-      cache.rows().Prefetch(rows[i + kRowsAhead], initial.size());
+  TableFacts Step(std::optional<int64_t> step) {
+    Stepper stepper(table_.rule(), table_.dim(), part_.learning_rate, step);
+    std::vector<float> initial(table_.floats_per_row());
+    const bool derived = !prepared_.gradients.empty();
+    const std::span<const float> gradients = derived ? prepared_.gradients : part_.values;
+    const auto note_use = [&](Row& row, uint32_t occurrences) {
+      row.count = SumOfCounts(row.count, occurrences);
+      row.last_step = step ? std::max(row.last_step, *step) : Row::kNoStep;
+    };
+    added_.first_step = added_.step = step;
+    for (size_t i = 0; i < part_.ids.size(); ++i) {
+      const int64_t id = part_.ids[i];
+      const uint32_t occurrences = part_.counts.empty() ? 1 : part_.counts[i];
+      Row* row = Own(i);
+      if (row == nullptr) {
+        Row* candidate = caches_[RowKind::kCandidate].Find(id);
+        if (SumOfCounts(candidate != nullptr ? candidate->count : 0, occurrences) <
+            table_.admit_after()) {
+          note_use(Write(RowKind::kCandidate, id, candidate), occurrences);
+          continue;
+        }
+        table_.Initialize(id, initial);
+      }
+      const std::span<const float> gradient = gradients.subspan(i * table_.dim(), table_.dim());
+      std::span<const float> result;
+      // Sums of shares can overflow to NaN, which vector units do not all clip alike.
+      if (!derived || !FindNonFinite(gradient)) {
+        result = stepper.Step(gradient.data(), row != nullptr ? row->values() : initial.data());
+      }
+      if (result.empty()) {
+        ++added_.skipped_steps;
+        continue;
+      }
+      Row& stepped = Admit(id, row);
+      std::ranges::copy(result, stepped.values());
+      note_use(stepped, occurrences);
     }
-    // An id without a row may have got one earlier in this very part.
-    Row* row = rows[i] != nullptr ? rows[i] : cache.rows().Find(part.ids[i]);
-    if (row == nullptr) table.Initialize(part.ids[i], initial);
-    const std::span<const float> result = stepper.Step(
-        &part.values[i * table.dim()], row != nullptr ? row->values() : initial.data());
-    if (result.empty()) {
-      ++added.skipped_steps;
-      continue;
-    }
-    if (row == nullptr) {
-      row = cache.Insert(part.ids[i]);
-      ++added.rows;
-    }
-    cache.MarkDirty(*row);
-    std::ranges::copy(result, row->values());
-    if (row->updates < std::numeric_limits<uint32_t>::max()) ++row->updates;
-    row->last_step = std::max(row->last_step, step.value_or(Row::kNoStep));
+    return added_;
   }
-  return added;
-}
+
+  TableFacts Load() {
+    const size_t floats = part_.floats_per_id();
+    const Columns columns = part_.columns.value_or(Columns{0, table_.dim()});
+    for (size_t i = 0; i < part_.ids.size(); ++i) {
+      Row* found = Own(i);
+      Row& row = Admit(part_.ids[i], found);
+      if (found == nullptr && part_.columns)
+        table_.Initialize(row.id, {row.values(), table_.floats_per_row()});
+      if (!part_.counts.empty()) row.count = part_.counts[i];
+      row.last_step = part_.stamp;
+      CopyColumns(table_, columns, &part_.values[i * floats], row.values());
+    }
+    return added_;
+  }
+
+  TableFacts Evict() {
+    for (size_t i = 0; i < part_.ids.size(); ++i) {
+      Row* row = Own(i);
+      if (row == nullptr || (part_.before_step && !IsBefore(row->last_step, *part_.before_step)))
+        continue;
+      Erase(part_.kind, *row);
+      if (part_.kind == RowKind::kRow) {
+        Write(RowKind::kEviction, row->id, caches_[RowKind::kEviction].Find(row->id)).last_step =
+            part_.stamp;
+      } else if (part_.kind == RowKind::kEviction) {
+        added_.changes_from = std::max(added_.changes_from, row->last_step + 1);
+      }
+    }
+    return added_;
+  }
+
+ private:
+  // The entry of the part's id at that place, if it has one. It may be from this very part.
+  Row* Own(size_t place) const {
+    const std::vector<Row*>& rows = prepared_.rows;
+    if (place + kRowsAhead < rows.size() && rows[place + kRowsAhead] != nullptr) {
+      own_.rows().Prefetch(rows[place + kRowsAhead], own_.rows().floats_per_row());
+    }
+    if (rows[place] == nullptr) return own_.Find(part_.ids[place]);
+    return rows[place]->erased ? nullptr : rows[place];
+  }
+
+  // Readies the entry that was `found` for a change, or a new one.
+  Row& Write(RowKind kind, int64_t id, Row* found) {
+    if (found != nullptr) {
+      caches_[kind].MarkDirty(*found);
+      return *found;
+    }
+    ++added_.entries(kind);
+    return caches_[kind].Create(id);
+  }
+
+  // The same for a row. A new one takes over the count of its candidate.
+  Row& Admit(int64_t id, Row* found) {
+    Row& row = Write(RowKind::kRow, id, found);
+    if (Row* candidate = found == nullptr ? caches_[RowKind::kCandidate].Find(id) : nullptr) {
+      row.count = candidate->count;
+      row.last_step = candidate->last_step;
+      Erase(RowKind::kCandidate, *candidate);
+    }
+    return row;
+  }
+
+  void Erase(RowKind kind, Row& row) {
+    caches_[kind].Erase(row);
+    --added_.entries(kind);
+  }
+
+  const Change::Part& part_;
+  const Table& table_;
+  const PreparedPart& prepared_;
+  TableCaches& caches_;
+  const RowCache& own_;
+  TableFacts added_;
+};
 
 }  // namespace
 
-void TableFacts::Add(const TableFacts& other) {
-  rows += other.rows;
-  step = std::max(step, other.step);
-  skipped_steps += other.skipped_steps;
+std::vector<float> DeriveGradients(const Change::Part& part) {
+  if (part.terms.empty() && part.divisor == 0) return {};
+  const size_t dim = part.table->dim();
+  // Negative zero is the one number that leaves every other as it is when added.
+  std::vector<float> gradients =
+      part.terms.empty() ? part.values : std::vector(part.ids.size() * dim, -0.0F);
+  for (const Change::Term& term : part.terms) {
+    AddShare(term.share, &part.values[term.vector * dim], dim, &gradients[term.place * dim]);
+  }
+  if (part.divisor > 1) {
+    for (float& gradient : gradients) gradient /= static_cast<float>(part.divisor);
+  }
+  return gradients;
 }
 
 TableFacts ApplyPart(const Change::Part& part, std::optional<int64_t> step,
-                     std::span<Row* const> rows, RowCache& cache) {
-  return part.is_load ? Load(part, rows, cache) : Step(part, step, rows, cache);
+                     const PreparedPart& prepared, TableCaches& caches) {
+  Applier applier(part, prepared, caches);
+  if (part.action == Change::Action::kStep) return applier.Step(step);
+  return part.action == Change::Action::kLoad ? applier.Load() : applier.Evict();
 }
 
 }  // namespace embank

@@ -3,6 +3,10 @@
 #include <algorithm>
 #include <functional>
 
+#include "absl/strings/str_format.h"
+#include "storage/bytes.h"
+#include "storage/status.h"
+
 namespace embank {
 namespace {
 
@@ -73,6 +77,19 @@ absl::Status CacheBudget::MakeRoom() {
     }
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<CacheBudget::Loan> CacheBudget::Lend(uint64_t bytes) {
+  const uint64_t lent = lent_bytes_ += bytes;
+  Loan loan(this, [bytes](CacheBudget* budget) { budget->lent_bytes_ -= bytes; });
+  if (lent > limit_bytes_ / 2) {
+    return absl::ResourceExhaustedError(absl::StrFormat(
+        "replicas that wait for their round would hold %s, and may hold %s; send smaller batches, "
+        "or raise --memory",
+        HumanBytes(lent), HumanBytes(limit_bytes_ / 2)));
+  }
+  RETURN_IF_ERROR(MakeRoom());
+  return loan;
 }
 
 bool CacheBudget::TryMakeRoom() {

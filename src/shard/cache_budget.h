@@ -7,7 +7,7 @@
 #include <memory>
 #include <vector>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "src/shard/page_pool.h"
 
@@ -33,6 +33,9 @@ class CacheBudget {
     ~Member() = default;
   };
 
+  // Memory that the caches do without while this lives.
+  using Loan = std::shared_ptr<void>;
+
   explicit CacheBudget(uint64_t limit_bytes) : limit_bytes_(limit_bytes) {}
 
   void Add(const std::shared_ptr<Member>& member);
@@ -41,7 +44,11 @@ class CacheBudget {
   // of a member. Fails only if the memory is all changed rows and the disk does not take them.
   absl::Status MakeRoom();
 
-  // The same without waiting for a change or for the disk. False: there is no room.
+  // For what may be held for long, and so cannot queue for memory like a call. ResourceExhausted:
+  // more than half the limit would be lent.
+  absl::StatusOr<Loan> Lend(uint64_t bytes);
+
+  // MakeRoom without waiting for a change or for the disk. False: there is no room.
   bool TryMakeRoom();
 
   // Writes a member back if MakeRoom would soon have to. True: it did.
@@ -51,7 +58,7 @@ class CacheBudget {
   uint64_t unwritten_bytes() const;
 
   PagePool& pool() { return pool_; }
-  uint64_t used_bytes() const { return pool_.used_bytes(); }
+  uint64_t used_bytes() const { return pool_.used_bytes() + lent_bytes_; }
   uint64_t limit_bytes() const { return limit_bytes_; }
 
  private:
@@ -63,6 +70,7 @@ class CacheBudget {
 
   const uint64_t limit_bytes_;
   PagePool pool_;
+  std::atomic<uint64_t> lent_bytes_ = 0;
   std::atomic<size_t> next_swept_ = 0;
   mutable absl::Mutex mu_;
   std::vector<std::weak_ptr<Member>> members_ ABSL_GUARDED_BY(mu_);

@@ -1,5 +1,6 @@
 #include "src/shard/change.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "embank/stored/shard.pb.h"
@@ -21,11 +22,64 @@ absl::StatusOr<absl::string_view> Take(absl::string_view& rest, uint64_t count) 
   return taken;
 }
 
+// The same for numbers.
 template <typename T>
-std::vector<T> CopyNumbers(absl::string_view bytes) {
-  std::vector<T> numbers(bytes.size() / sizeof(T));
-  if (!bytes.empty()) std::memcpy(numbers.data(), bytes.data(), bytes.size());
-  return numbers;
+absl::Status TakeNumbers(absl::string_view& rest, uint64_t count, std::vector<T>& numbers) {
+  if (count > rest.size() / sizeof(T)) return Malformed();
+  numbers.resize(count);
+  if (count > 0) std::memcpy(numbers.data(), rest.data(), count * sizeof(T));
+  rest.remove_prefix(count * sizeof(T));
+  return absl::OkStatus();
+}
+
+using Described = stored::ChangeHeader::Part;
+
+void Describe(const Change::Part& part, Described& described) {
+  described.set_table(part.table->number());
+  described.set_action(static_cast<Described::Action>(part.action));
+  described.set_learning_rate(part.learning_rate);
+  described.set_divisor(part.divisor);
+  if (part.columns) {
+    described.set_first_column(part.columns->first);
+    described.set_columns(part.columns->count);
+  }
+  described.set_stamp(part.stamp);
+  described.set_kind(static_cast<uint32_t>(part.kind));
+  if (part.before_step) described.set_before_step(*part.before_step);
+  described.set_ids(part.ids.size());
+  described.set_has_counts(!part.counts.empty());
+  described.set_terms(part.terms.size());
+  described.set_floats(part.values.size());
+}
+
+// All of a part but its table.
+absl::StatusOr<Change::Part> TakePart(const Described& described, absl::string_view& rest) {
+  if (!Described::Action_IsValid(described.action()) || described.kind() >= kRowKinds.size()) {
+    return Malformed();
+  }
+  Change::Part part{.action = static_cast<Change::Action>(described.action()),
+                    .learning_rate = described.learning_rate(),
+                    .divisor = described.divisor(),
+                    .stamp = described.stamp(),
+                    .kind = static_cast<RowKind>(described.kind())};
+  if (described.columns() > 0) part.columns = {described.first_column(), described.columns()};
+  if (described.has_before_step()) part.before_step = described.before_step();
+  RETURN_IF_ERROR(TakeNumbers(rest, described.ids(), part.ids));
+  RETURN_IF_ERROR(TakeNumbers(rest, described.has_counts() ? described.ids() : 0, part.counts));
+  RETURN_IF_ERROR(TakeNumbers(rest, described.terms(), part.terms));
+  RETURN_IF_ERROR(TakeNumbers(rest, described.floats(), part.values));
+  return part;
+}
+
+bool IsSound(const Change::Part& part) {
+  const size_t dim = part.table->dim();
+  if (part.columns && part.columns->first + part.columns->count > dim) return false;
+  if (part.terms.empty()) return part.values.size() == part.ids.size() * part.floats_per_id();
+  const size_t vectors = part.values.size() / dim;
+  return part.action == Change::Action::kStep &&
+         std::ranges::all_of(part.terms, [&](const Change::Term& term) {
+           return term.place < part.ids.size() && term.vector < vectors;
+         });
 }
 
 }  // namespace
@@ -33,24 +87,21 @@ std::vector<T> CopyNumbers(absl::string_view bytes) {
 EncodedChange::EncodedChange(const Change& change,
                              absl::FunctionRef<bool(const Table&)> needs_definition) {
   stored::ChangeHeader header;
-  header.set_writer(change.request.writer);
-  header.set_sequence(change.request.sequence);
+  for (const RequestId& request : change.requests) {
+    stored::Request& saved = *header.add_requests();
+    saved.set_writer(request.writer);
+    saved.set_sequence(request.sequence);
+  }
   if (change.step) header.set_step(*change.step);
   pieces_.emplace_back();
   for (const Change::Part& part : change.parts) {
-    stored::ChangeHeader::Part& described = *header.add_parts();
-    described.set_table(part.table->number());
+    Described& described = *header.add_parts();
+    Describe(part, described);
     if (needs_definition(*part.table)) described.set_definition(part.table->definition());
-    described.set_is_load(part.is_load);
-    if (part.columns) {
-      described.set_first_column(part.columns->first);
-      described.set_columns(part.columns->count);
+    for (const absl::string_view array :
+         {AsBytes(part.ids), AsBytes(part.counts), AsBytes(part.terms), AsBytes(part.values)}) {
+      if (!array.empty()) pieces_.push_back(array);
     }
-    described.set_rows(part.ids.size());
-    described.set_floats_per_row(part.floats_per_id());
-    described.set_learning_rate(part.learning_rate);
-    pieces_.push_back(AsBytes(part.ids));
-    pieces_.push_back(AsBytes(part.values));
   }
   AppendNumber<uint32_t>(header_, header.ByteSizeLong());
   header.AppendToString(&header_);
@@ -63,27 +114,17 @@ absl::StatusOr<Change> DecodeChange(absl::string_view record, TableResolver reso
   stored::ChangeHeader header;
   if (!header.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) return Malformed();
 
-  Change change{.request = {header.writer(), header.sequence()}};
+  Change change;
+  for (const stored::Request& request : header.requests()) {
+    change.requests.push_back({request.writer(), request.sequence()});
+  }
   if (header.has_step()) change.step = header.step();
-  for (const stored::ChangeHeader::Part& described : header.parts()) {
-    const uint64_t rows = described.rows();
-    ASSIGN_OR_RETURN(const absl::string_view ids, Take(record, rows * sizeof(int64_t)));
-    ASSIGN_OR_RETURN(const absl::string_view values,
-                     Take(record, rows * described.floats_per_row() * sizeof(float)));
-    ASSIGN_OR_RETURN(auto table, resolve(described.table(), described.definition()));
-    if (!table) continue;
-    std::optional<Columns> columns;
-    if (described.columns() > 0) {
-      columns = {described.first_column(), described.columns()};
-      if (columns->first + columns->count > table->dim()) return Malformed();
-    }
-    change.parts.push_back({.table = std::move(table),
-                            .is_load = described.is_load(),
-                            .columns = columns,
-                            .learning_rate = described.learning_rate(),
-                            .ids = CopyNumbers<int64_t>(ids),
-                            .values = CopyNumbers<float>(values)});
-    if (change.parts.back().floats_per_id() != described.floats_per_row()) return Malformed();
+  for (const Described& described : header.parts()) {
+    ASSIGN_OR_RETURN(Change::Part part, TakePart(described, record));
+    ASSIGN_OR_RETURN(part.table, resolve(described.table(), described.definition()));
+    if (!part.table) continue;
+    if (!IsSound(part)) return Malformed();
+    change.parts.push_back(std::move(part));
   }
   if (!record.empty()) return Malformed();
   return change;

@@ -10,11 +10,12 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "src/shard/row.h"
 #include "src/table/table.h"
 
 namespace embank {
 
-// Names one request of one writer. Number 0 is no writer: such a change is never a duplicate.
+// Names one request of one writer.
 struct RequestId {
   uint64_t writer = 0;
   uint64_t sequence = 0;
@@ -22,23 +23,47 @@ struct RequestId {
 
 // Its contents have been validated, so applying it cannot fail.
 struct Change {
+  enum class Action : uint8_t { kStep, kLoad, kEvict };
+
+  // Adds a share of one of a part's vectors to the gradient of one of its ids.
+  struct Term {
+    uint32_t place = 0;  // Among the ids.
+    uint32_t vector = 0;
+    float share = 1;
+  };
+
   struct Part {
     std::shared_ptr<const Table> table;
-    bool is_load = false;
-    std::optional<Columns> columns;  // Set in a load that leaves the other columns as they are.
+    Action action = Action::kStep;
+
+    // Of a step.
     float learning_rate = 0;
+    uint32_t divisor = 0;  // Set in a round: each gradient is divided by it.
+    // Of a load: set if the other columns stay as they are.
+    std::optional<Columns> columns;
+    // Of a load or an eviction: the step in which it counts as made.
+    int64_t stamp = 0;
+    // Of an eviction: what it removes. With a step, only entries from before that.
+    RowKind kind = RowKind::kRow;
+    std::optional<int64_t> before_step;
+
     // An id that repeats takes a step, or is loaded, each time.
     std::vector<int64_t> ids;
-    // For each id: its gradients, or in a load its weights and slots.
+    // For each id, or for none: in a step how often it occurred, and in a load its new count.
+    std::vector<uint32_t> counts;
+    // If there are any, the values are vectors that these make into gradients, in this order.
+    std::vector<Term> terms;
+    // Otherwise they are for each id its gradients, or in a load its weights and slots.
     std::vector<float> values;
 
     size_t floats_per_id() const {
-      if (!is_load) return table->dim();
+      if (action != Action::kLoad) return action == Action::kStep ? table->dim() : 0;
       return table->rule().FloatsPerRow(columns ? columns->count : table->dim());
     }
   };
 
-  RequestId request;
+  // One for each replica of a round. A change with none is never a duplicate.
+  std::vector<RequestId> requests;
   std::optional<int64_t> step;
   std::vector<Part> parts;  // At most one for each table.
 };

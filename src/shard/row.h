@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -11,18 +12,27 @@
 
 namespace embank {
 
-// The weights and slots follow this header directly. From `updates` on, the bytes are the value
-// that RocksDB stores.
+// What a shard can keep about an id. Only the first kind has weights and slots.
+enum class RowKind : uint8_t {
+  kRow,
+  kCandidate,  // The count of an id that has not been admitted.
+  kEviction,   // When an id last lost its row. It may have a new one.
+};
+inline constexpr std::array kRowKinds = {RowKind::kRow, RowKind::kCandidate, RowKind::kEviction};
+
+// The weights and slots follow this header directly. From `count` on, the bytes are the value that
+// RocksDB stores.
 struct Row {
   static constexpr int64_t kNoStep = -1;
 
   int64_t id = 0;
   uint8_t heat = 0;             // RowCache's: the turns of its clock that the row outlasts unused.
   uint8_t dirty = 0;            // RowCache's: the write-backs that have yet to store the row.
-  uint32_t updates = 0;         // Steps taken since the row was created or loaded.
-  int64_t last_step = kNoStep;  // The highest step among them.
+  bool erased = false;          // RowCache's: there is no such row, whatever RocksDB may say.
+  uint32_t count = 0;           // How often updates have named the id.
+  int64_t last_step = kNoStep;  // The highest step since the last update that had none.
 
-  static constexpr size_t kStoredHeaderBytes = sizeof(updates) + sizeof(last_step);
+  static constexpr size_t kStoredHeaderBytes = sizeof(count) + sizeof(last_step);
   static constexpr size_t StoredBytes(size_t floats) {
     return kStoredHeaderBytes + floats * sizeof(float);
   }
@@ -34,18 +44,36 @@ struct Row {
     return reinterpret_cast<const char*>(this + 1) - kStoredHeaderBytes;
   }
 };
-static_assert(sizeof(Row) == 24 && offsetof(Row, updates) == sizeof(Row) - Row::kStoredHeaderBytes);
+static_assert(sizeof(Row) == 24 && offsetof(Row, count) == sizeof(Row) - Row::kStoredHeaderBytes);
 
-// A row's key in RocksDB. Keys sort by table number, then by signed id.
+// Counts stop at their highest value.
+constexpr uint32_t SumOfCounts(uint32_t a, uint32_t b) {
+  return a + std::min(b, std::numeric_limits<uint32_t>::max() - a);
+}
+
+// Whether an entry's last step is known to be before `step`.
+constexpr bool IsBefore(int64_t last_step, int64_t step) {
+  return last_step != Row::kNoStep && last_step < step;
+}
+
+// A row's key in RocksDB. Keys sort by table number, then by kind, then by signed id.
 class RowKey {
  public:
-  RowKey(uint32_t table, int64_t id) {
+  RowKey(uint32_t table, int64_t id, RowKind kind = RowKind::kRow) {
+    const uint32_t prefix = 4 * table + static_cast<uint32_t>(kind);
     const uint64_t ordered = static_cast<uint64_t>(id) ^ kSignBit;
-    for (int i = 0; i < 4; ++i) bytes_[i] = static_cast<char>(table >> (24 - 8 * i));
+    for (int i = 0; i < 4; ++i) bytes_[i] = static_cast<char>(prefix >> (24 - 8 * i));
     for (int i = 0; i < 8; ++i) bytes_[4 + i] = static_cast<char>(ordered >> (56 - 8 * i));
   }
 
-  static RowKey FirstOf(uint32_t table) { return {table, std::numeric_limits<int64_t>::min()}; }
+  static RowKey FirstOf(uint32_t table, RowKind kind = RowKind::kRow) {
+    return {table, std::numeric_limits<int64_t>::min(), kind};
+  }
+  static RowKey EndOf(uint32_t table, RowKind kind) {
+    RowKey end = FirstOf(table, kind);
+    ++end.bytes_[3];
+    return end;
+  }
 
   static int64_t IdOf(absl::string_view key) {
     uint64_t ordered = 0;

@@ -34,10 +34,29 @@ void RowCache::MarkDirty(Row& row) {
   if (row.dirty == 0) {
     ++unwritten_rows_;
   } else if (row.id >= next_unread_id_) {
-    std::memcpy(frozen_copies_.Insert(row.id)->stored(), row.stored(), Row::StoredBytes(floats()));
+    Row& copy = *frozen_copies_.Insert(row.id);
+    copy.erased = row.erased;
+    std::memcpy(copy.stored(), row.stored(), Row::StoredBytes(floats()));
   }
   row.dirty |= dirty_bit_;
   dirty_ids_.push_back(row.id);
+}
+
+Row& RowCache::Create(int64_t id) {
+  Row* row = erased_rows_ > 0 ? rows_.Find(id) : nullptr;
+  if (row == nullptr) row = rows_.Insert(id);
+  MarkDirty(*row);
+  if (std::exchange(row->erased, false)) --erased_rows_;
+  row->count = 0;
+  row->last_step = Row::kNoStep;
+  return *row;
+}
+
+void RowCache::Erase(Row& row) {
+  MarkDirty(row);
+  row.erased = true;
+  row.heat = 0;
+  ++erased_rows_;
 }
 
 RowCache::Ids RowCache::Freeze() {
@@ -47,15 +66,18 @@ RowCache::Ids RowCache::Freeze() {
   return std::exchange(dirty_ids_, {});
 }
 
-void RowCache::ReadFrozen(std::span<const int64_t> ids, std::string& values) {
+std::vector<bool> RowCache::ReadFrozen(std::span<const int64_t> ids, std::string& values) {
   std::vector<Row*> rows(ids.size());
   rows_.FindAll(ids, rows);
   for (const Row* row : rows) rows_.Prefetch(row, floats());
+  std::vector<bool> erased;
   for (const Row* row : rows) {
     if ((row->dirty & dirty_bit_) != 0) row = frozen_copies_.Find(row->id);
+    erased.push_back(row->erased);
     values.append(row->stored(), Row::StoredBytes(floats()));
   }
   next_unread_id_ = ids.back();
+  return erased;
 }
 
 void RowCache::Thaw(std::span<const int64_t> ids, bool written) {
@@ -79,6 +101,7 @@ void RowCache::Sweep() {
     if (row.heat > 0) {
       --row.heat;
     } else if (row.dirty == 0) {
+      if (row.erased) --erased_rows_;
       // The newest row takes this place, behind the hand, and so has a whole turn to be used.
       rows_.EraseAt(hand_);
     }

@@ -7,6 +7,7 @@
 #include <deque>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "src/shard/row_map.h"
 
@@ -30,6 +31,21 @@ class RowCache {
   // Adds a clean row; see RowMap::Insert.
   Row* Insert(int64_t id) { return rows_.Insert(id); }
 
+  // The row of an id, unless it is erased or not cached.
+  Row* Find(int64_t id) const {
+    Row* row = rows_.Find(id);
+    return row != nullptr && !row->erased ? row : nullptr;
+  }
+
+  // Adds a dirty row that does not exist, with a new header and arbitrary values.
+  Row& Create(int64_t id);
+
+  // Leaves a dirty placeholder that says that the row is gone.
+  void Erase(Row& row);
+
+  // The cached rows, without the placeholders.
+  size_t size() const { return rows_.size() - erased_rows_; }
+
   // Notes a use. Rows enter cold, so a scan displaces other cold rows and not those in use.
   static void Touch(Row& row);
 
@@ -42,8 +58,9 @@ class RowCache {
   // Freezes the dirty rows and returns their ids. Those of the last Freeze have been thawed.
   Ids Freeze();
 
-  // Appends the stored form that these rows had at the Freeze. Ids ascend, across calls too.
-  void ReadFrozen(std::span<const int64_t> ids, std::string& values);
+  // Appends the stored form that these rows had at the Freeze, and returns which were erased. Ids
+  // ascend, across calls too.
+  std::vector<bool> ReadFrozen(std::span<const int64_t> ids, std::string& values);
 
   // Ends the write-back of these rows. Unless they were `written`, they are dirty again.
   void Thaw(std::span<const int64_t> ids, bool written);
@@ -68,6 +85,7 @@ class RowCache {
   uint8_t dirty_bit_ = 1;       // Row::dirty has two bits, which swap roles at each Freeze.
   size_t unwritten_rows_ = 0;   // Dirty, frozen or both.
   int64_t next_unread_id_ = 0;  // Frozen rows below this id have been read.
+  size_t erased_rows_ = 0;
   size_t hand_ = 0;
 };
 

@@ -28,7 +28,7 @@ RowMap::RowMap(PagePool& pool, size_t floats_per_row)
       floats_per_row_(floats_per_row),
       row_bytes_(RowBytes(floats_per_row)),
       rows_per_page_(PagePool::kPageBytes / row_bytes_) {
-  static_assert(PagePool::kPageBytes / RowBytes(1) <= 1 << kPlaceBits);
+  static_assert(PagePool::kPageBytes / RowBytes(0) <= 1 << kPlaceBits);
   static_assert(RowBytes(3 * kMaxDim) <= PagePool::kPageBytes);
 }
 

@@ -50,7 +50,7 @@ class RowMap {
     uint32_t hash = 0;  // Odd; zero marks an empty bucket.
     uint32_t slot = 0;  // The row's page, then kPlaceBits for its place in the page.
   };
-  static constexpr int kPlaceBits = 11;
+  static constexpr int kPlaceBits = 12;
   static constexpr size_t kBucketsPerPage = PagePool::kPageBytes / sizeof(Bucket);
   static constexpr size_t kMostPrefetchedBytes = 1024;
 

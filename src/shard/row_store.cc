@@ -31,6 +31,33 @@ std::vector<int64_t> RunOf(const RowCache::Ids& ids, size_t start, size_t count)
   return {first, first + static_cast<ptrdiff_t>(std::min(count, ids.size() - start))};
 }
 
+size_t StoredBytes(const Table& table, RowKind kind) {
+  return Row::StoredBytes(kind == RowKind::kRow ? table.floats_per_row() : 0);
+}
+
+absl::Status WrongWidth(const Table& table, const LocalDb& db) {
+  return absl::DataLossError(
+      absl::StrFormat("%s: %s holds rows of another width; restore the store from a backup",
+                      TableLabel(table.name()), db.folder()));
+}
+
+// The header in an entry's stored form.
+Row HeaderOf(int64_t id, const char* stored) {
+  Row header{.id = id};
+  std::memcpy(header.stored(), stored, Row::kStoredHeaderBytes);
+  return header;
+}
+
+// Sorts the headers and keeps the last of each id. With `limit` of them, lowers `last` to fit.
+void KeepLowest(std::vector<Row>& headers, size_t limit, int64_t& last) {
+  std::ranges::reverse(headers);
+  std::ranges::stable_sort(headers, {}, &Row::id);
+  headers.erase(std::ranges::unique(headers, {}, &Row::id).begin(), headers.end());
+  if (headers.size() < limit) return;
+  headers.resize(limit);
+  last = headers.back().id;
+}
+
 }  // namespace
 
 RowStore::RowStore(LocalDb& db, CacheBudget& budget, const std::vector<TableState>& tables)
@@ -48,55 +75,63 @@ RowStore::Entry& RowStore::FindOrAdd(const std::shared_ptr<const Table>& table) 
   std::unique_ptr<Entry>& entry = tables_[table->number()];
   if (!entry) {
     entry = std::make_unique<Entry>(TableState{table, {}},
-                                    RowCache(budget_.pool(), table->floats_per_row()));
+                                    TableCaches(budget_.pool(), table->floats_per_row()));
   }
   return *entry;
 }
 
 absl::Status RowStore::Read(const Table& table, const RowRead& read) {
-  const bool lookup = read.kind == RowRead::Kind::kLookup;
-  const size_t floats = lookup ? table.dim() : table.floats_per_row();
+  const bool lookup = read.kind != RowRead::Kind::kBulk;
+  const size_t floats = read.FloatsPerRow(table);
   const auto out = [&](size_t i) { return read.out.subspan(read.places[i] * floats, floats); };
   std::vector<Row*> rows(read.ids.size());
+  std::vector<uint32_t> absent;
   bool all_cached = true;
   uint64_t write_backs = 0;
   {
     const absl::ReaderMutexLock lock(&mu_);
     write_backs = write_backs_;
     if (const Entry* entry = Find(table.number())) {
-      all_cached = entry->all_cached();
-      const RowMap& cached = entry->cache.rows();
+      all_cached = entry->all_cached(RowKind::kRow);
+      const RowMap& cached = entry->caches[RowKind::kRow].rows();
       cached.FindAll(read.ids, rows);
       for (size_t i = 0; i < rows.size(); ++i) {
         if (i + kRowsAhead < rows.size() && rows[i + kRowsAhead] != nullptr) {
           cached.Prefetch(rows[i + kRowsAhead], floats);
         }
         if (rows[i] == nullptr) continue;
+        if (rows[i]->erased) {
+          absent.push_back(i);
+          continue;
+        }
         std::copy_n(rows[i]->values(), floats, out(i).data());
+        if (!read.counts.empty()) read.counts[read.places[i]] = rows[i]->count;
         if (lookup) RowCache::Touch(*rows[i]);
       }
     }
   }
   std::vector<uint32_t> missing = IndexesOfNull(rows);
   if (lookup) hits_ += rows.size() - missing.size();
-  if (missing.empty()) return absl::OkStatus();
+  if (missing.empty() && absent.empty()) return absl::OkStatus();
 
   Fetched fetched;
   if (all_cached) {
     fetched.absent = std::move(missing);
   } else {
     if (lookup) misses_ += missing.size();
-    ASSIGN_OR_RETURN(fetched, Fetch(table, read.ids, std::move(missing)));
+    ASSIGN_OR_RETURN(fetched, Fetch(table, RowKind::kRow, read.ids, std::move(missing), !lookup));
   }
-  const size_t stored_bytes = Row::StoredBytes(table.floats_per_row());
-  for (size_t i = 0; i < fetched.found.size(); ++i) {
-    std::memcpy(out(fetched.found[i]).data(),
-                &fetched.values[i * stored_bytes + Row::kStoredHeaderBytes],
-                floats * sizeof(float));
+  const char* stored = fetched.values.data();
+  for (const uint32_t i : fetched.found) {
+    if (floats > 0)
+      std::memcpy(out(i).data(), stored + Row::kStoredHeaderBytes, floats * sizeof(float));
+    if (!read.counts.empty()) read.counts[read.places[i]] = HeaderOf(read.ids[i], stored).count;
+    stored += StoredBytes(table, RowKind::kRow);
   }
   const StandardArithmetic arithmetic;
-  for (const uint32_t i : fetched.absent) {
-    table.Initialize(read.ids[i], out(i));
+  absent.insert(absent.end(), fetched.absent.begin(), fetched.absent.end());
+  for (const uint32_t i : absent) {
+    if (floats > 0) table.Initialize(read.ids[i], out(i));
     if (!read.found.empty()) read.found[read.places[i]] = 0;
   }
 
@@ -104,143 +139,177 @@ absl::Status RowStore::Read(const Table& table, const RowRead& read) {
     const absl::MutexLock lock(&mu_);
     // After a write-back, one of these rows may have been changed, stored and evicted since.
     Entry* entry = write_backs == write_backs_ ? Find(table.number()) : nullptr;
-    if (entry != nullptr) Admit(*entry, read.ids, fetched, rows);
+    if (entry != nullptr) Admit(entry->caches[RowKind::kRow], read.ids, fetched, rows);
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<RowStore::Fetched> RowStore::Fetch(const Table& table, std::span<const int64_t> ids,
-                                                  std::vector<uint32_t> missing) const {
+absl::StatusOr<RowStore::Fetched> RowStore::Fetch(const Table& table, RowKind kind,
+                                                  std::span<const int64_t> ids,
+                                                  std::vector<uint32_t> missing,
+                                                  bool in_bulk) const {
   std::ranges::sort(missing, {}, [&](uint32_t i) { return ids[i]; });
   std::vector<RowKey> keys;
   keys.reserve(missing.size());
-  for (const uint32_t i : missing) keys.emplace_back(table.number(), ids[i]);
+  for (const uint32_t i : missing) keys.emplace_back(table.number(), ids[i], kind);
   std::vector<absl::string_view> views(keys.size());
   std::ranges::transform(keys, views.begin(), &RowKey::view);
 
-  const size_t stored_bytes = Row::StoredBytes(table.floats_per_row());
+  const size_t stored_bytes = StoredBytes(table, kind);
   Fetched fetched;
   std::vector<bool> found(missing.size());
-  RETURN_IF_ERROR(db_.Get(views, [&](size_t k, absl::string_view value) {
+  const auto take = [&](size_t k, absl::string_view value) {
     if (fetched.values.empty()) fetched.values.reserve((missing.size() - k) * stored_bytes);
     fetched.values.append(value.data(), value.size());
     fetched.found.push_back(missing[k]);
     found[k] = true;
-  }));
-  if (fetched.values.size() != fetched.found.size() * stored_bytes) {
-    return absl::DataLossError(
-        absl::StrFormat("%s: %s holds rows of another width; restore the store from a backup",
-                        TableLabel(table.name()), db_.folder()));
-  }
+  };
+  RETURN_IF_ERROR(in_bulk ? db_.GetRun(views, take) : db_.Get(views, take));
+  if (fetched.values.size() != fetched.found.size() * stored_bytes) return WrongWidth(table, db_);
   for (size_t k = 0; k < missing.size(); ++k) {
     if (!found[k]) fetched.absent.push_back(missing[k]);
   }
   return fetched;
 }
 
-void RowStore::Admit(Entry& entry, std::span<const int64_t> ids, const Fetched& fetched,
+void RowStore::Admit(RowCache& cache, std::span<const int64_t> ids, const Fetched& fetched,
                      std::span<Row*> rows) {
-  const size_t stored_bytes = Row::StoredBytes(entry.cache.rows().floats_per_row());
+  const size_t stored_bytes = Row::StoredBytes(cache.rows().floats_per_row());
   for (size_t k = 0; k < fetched.found.size(); ++k) {
     const uint32_t i = fetched.found[k];
-    rows[i] = entry.cache.rows().Find(ids[i]);
+    rows[i] = cache.rows().Find(ids[i]);
     if (rows[i] != nullptr) continue;
-    rows[i] = entry.cache.Insert(ids[i]);
+    rows[i] = cache.Insert(ids[i]);
     std::memcpy(rows[i]->stored(), &fetched.values[k * stored_bytes], stored_bytes);
   }
   Recount();
 }
 
-absl::StatusOr<std::vector<int64_t>> RowStore::ScanIds(const Table& table, int64_t first,
-                                                       size_t limit) {
-  std::vector<int64_t> ids;
-  RETURN_IF_ERROR(db_.Scan(RowKey(table.number(), first).view(),
-                           RowKey::FirstOf(table.number() + 1).view(), limit,
-                           [&](absl::string_view key, absl::string_view /*value*/) {
-                             ids.push_back(RowKey::IdOf(key));
-                             return absl::OkStatus();
-                           }));
-  int64_t last = std::numeric_limits<int64_t>::max();
-  const auto keep_lowest = [&] {
-    std::ranges::sort(ids);
-    ids.erase(std::ranges::unique(ids).begin(), ids.end());
-    if (ids.size() < limit) return;
-    ids.resize(limit);
-    last = ids.back();
+absl::StatusOr<ScannedRows> RowStore::Scan(const Table& table, const RowScan& scan) {
+  ScannedRows scanned;
+  std::vector<Row> headers;
+  const auto add_cached = [&](const Row& row) {
+    if (row.id < scan.first || row.id > scanned.last) return;
+    headers.push_back(
+        {.id = row.id, .erased = row.erased, .count = row.count, .last_step = row.last_step});
+    if (headers.size() == 2 * scan.limit) KeepLowest(headers, scan.limit, scanned.last);
   };
-  keep_lowest();
-  // With no write-back running, a row that RocksDB lacks is among the dirty ones.
-  const absl::ReaderMutexLock lock(&mu_);
-  if (const Entry* entry = Find(table.number())) {
-    for (const int64_t id : entry->cache.dirty_ids()) {
-      if (id < first || id > last) continue;
-      ids.push_back(id);
-      if (ids.size() == 2 * limit) keep_lowest();
+  bool done = true;
+  {
+    const absl::ReaderMutexLock lock(&mu_);
+    if (const Entry* entry = Find(table.number())) {
+      const RowMap& cached = entry->caches[scan.kind].rows();
+      done = entry->all_cached(scan.kind) && cached.size() <= scan.limit;
+      for (size_t position = 0; done && position < cached.size(); ++position)
+        add_cached(*cached.At(position));
     }
   }
-  keep_lowest();
-  return ids;
+  if (!done) {
+    const auto add_stored = [&](absl::string_view key, absl::string_view value) {
+      if (value.size() != StoredBytes(table, scan.kind)) return WrongWidth(table, db_);
+      headers.push_back(HeaderOf(RowKey::IdOf(key), value.data()));
+      return absl::OkStatus();
+    };
+    RETURN_IF_ERROR(db_.Scan(RowKey(table.number(), scan.first, scan.kind).view(),
+                             RowKey::EndOf(table.number(), scan.kind).view(), scan.limit,
+                             add_stored));
+    if (headers.size() == scan.limit) scanned.last = headers.back().id;
+    // With no write-back running, whatever RocksDB lacks is among the dirty rows.
+    const absl::ReaderMutexLock lock(&mu_);
+    const RowCache& cache = Find(table.number())->caches[scan.kind];
+    for (const int64_t id : cache.dirty_ids()) {
+      if (id >= scan.first && id <= scanned.last) add_cached(*cache.rows().Find(id));
+    }
+  }
+  KeepLowest(headers, scan.limit, scanned.last);
+  for (const Row& row : headers) {
+    if (!row.erased) scanned.entries.push_back({row.id, row.last_step, row.count});
+  }
+  return scanned;
+}
+
+absl::StatusOr<std::vector<Row*>> RowStore::Gather(const std::shared_ptr<const Table>& table,
+                                                   RowKind kind, std::span<const int64_t> ids) {
+  std::vector<Row*> rows(ids.size());
+  bool all_cached = true;
+  {
+    const absl::ReaderMutexLock lock(&mu_);
+    if (const Entry* entry = Find(table->number())) {
+      all_cached = entry->all_cached(kind);
+      entry->caches[kind].rows().FindAll(ids, rows);
+    }
+  }
+  std::vector<uint32_t> missing = IndexesOfNull(rows);
+  hits_ += rows.size() - missing.size();
+  if (all_cached || missing.empty()) return rows;
+  misses_ += missing.size();
+  ASSIGN_OR_RETURN(const Fetched fetched, Fetch(*table, kind, ids, std::move(missing), false));
+  const absl::MutexLock lock(&mu_);
+  Admit(FindOrAdd(table).caches[kind], ids, fetched, rows);
+  return rows;
 }
 
 absl::StatusOr<RowStore::Prepared> RowStore::Prepare(const Change& change) {
+  const StandardArithmetic arithmetic;
   Prepared prepared;
   prepared.reserve(change.parts.size());
   for (const Change::Part& part : change.parts) {
-    std::vector<Row*>& rows = prepared.emplace_back(part.ids.size());
-    bool all_cached = true;
-    {
-      const absl::ReaderMutexLock lock(&mu_);
-      if (const Entry* entry = Find(part.table->number())) {
-        all_cached = entry->all_cached();
-        entry->cache.rows().FindAll(part.ids, rows);
+    ASSIGN_OR_RETURN(std::vector<Row*> rows, Gather(part.table, part.kind, part.ids));
+    if (part.action != Change::Action::kEvict && part.table->admit_after() > 0) {
+      std::vector<int64_t> rowless;
+      for (size_t i = 0; i < rows.size(); ++i) {
+        if (rows[i] == nullptr || rows[i]->erased) rowless.push_back(part.ids[i]);
       }
+      RETURN_IF_ERROR(Gather(part.table, RowKind::kCandidate, rowless).status());
+    } else if (part.action == Change::Action::kEvict && part.kind == RowKind::kRow) {
+      RETURN_IF_ERROR(Gather(part.table, RowKind::kEviction, part.ids).status());
     }
-    std::vector<uint32_t> missing = IndexesOfNull(rows);
-    hits_ += rows.size() - missing.size();
-    if (all_cached || missing.empty()) continue;
-    misses_ += missing.size();
-    ASSIGN_OR_RETURN(const Fetched fetched, Fetch(*part.table, part.ids, std::move(missing)));
-    const absl::MutexLock lock(&mu_);
-    Admit(FindOrAdd(part.table), part.ids, fetched, rows);
+    prepared.push_back({std::move(rows), DeriveGradients(part)});
   }
   return prepared;
 }
 
-void RowStore::Apply(const Change& change, const Prepared& prepared) {
+std::vector<TableFacts> RowStore::Apply(const Change& change, const Prepared& prepared) {
   const StandardArithmetic arithmetic;
+  std::vector<TableFacts> added(change.parts.size());
   const absl::MutexLock lock(&mu_);
   for (size_t i = 0; i < change.parts.size(); ++i) {
     const Change::Part& part = change.parts[i];
     Entry& entry = FindOrAdd(part.table);
     entry.state.table = part.table;
-    entry.state.facts.Add(ApplyPart(part, change.step, prepared[i], entry.cache));
+    added[i] = ApplyPart(part, change.step, prepared[i], entry.caches);
+    entry.state.facts.Add(added[i]);
   }
   Recount();
+  return added;
 }
 
 RowStore::Frozen RowStore::Freeze() {
   const absl::MutexLock lock(&mu_);
   Frozen frozen{.dropped = dropped_};
   for (const auto& [number, entry] : tables_) {
-    if (!entry->cache.dirty_ids().empty()) frozen.ids_by_table[number] = entry->cache.Freeze();
+    for (const RowKind kind : kRowKinds) {
+      RowCache& cache = entry->caches[kind];
+      if (!cache.dirty_ids().empty()) frozen.ids[{number, kind}] = cache.Freeze();
+    }
   }
   return frozen;
 }
 
 absl::Status RowStore::WriteBack(Frozen frozen) {
-  if (frozen.ids_by_table.empty() && frozen.dropped.empty()) return absl::OkStatus();
-  for (auto& [number, ids] : frozen.ids_by_table) std::ranges::sort(ids);
+  if (frozen.ids.empty() && frozen.dropped.empty()) return absl::OkStatus();
+  for (auto& [owner, ids] : frozen.ids) std::ranges::sort(ids);
   absl::Status written = db_.Write([&](LocalDb::Batch& batch) { return WriteRows(frozen, batch); });
   {
     const absl::MutexLock lock(&mu_);
     ++write_backs_;
     if (written.ok()) dropped_.clear();
   }
-  for (const auto& [number, ids] : frozen.ids_by_table) {
+  for (const auto& [owner, ids] : frozen.ids) {
     for (size_t start = 0; start < ids.size(); start += kThawRunRows) {
       const std::vector<int64_t> run = RunOf(ids, start, kThawRunRows);
       const absl::MutexLock lock(&mu_);
-      Find(number)->cache.Thaw(run, written.ok());
+      Find(owner.first)->caches[owner.second].Thaw(run, written.ok());
       Recount();
     }
   }
@@ -253,19 +322,23 @@ absl::Status RowStore::WriteRows(const Frozen& frozen, LocalDb::Batch& batch) {
         batch.EraseRange(RowKey::FirstOf(table).view(), RowKey::FirstOf(table + 1).view()));
   }
   std::string values;
-  for (const auto& [number, ids] : frozen.ids_by_table) {
-    const size_t stored_bytes = Row::StoredBytes(state(number).table->floats_per_row());
+  for (const auto& [owner, ids] : frozen.ids) {
+    const auto [number, kind] = owner;
+    const size_t stored_bytes = StoredBytes(*state(number).table, kind);
     const size_t run_rows = kWriteBackRunBytes / stored_bytes + 1;
     for (size_t start = 0; start < ids.size(); start += run_rows) {
       const std::vector<int64_t> run = RunOf(ids, start, run_rows);
       values.clear();
+      std::vector<bool> erased;
       {
         const absl::ReaderMutexLock lock(&mu_);
-        Find(number)->cache.ReadFrozen(run, values);
+        erased = Find(number)->caches[kind].ReadFrozen(run, values);
       }
       for (size_t i = 0; i < run.size(); ++i) {
-        RETURN_IF_ERROR(
-            batch.Put(RowKey(number, run[i]).view(), {&values[i * stored_bytes], stored_bytes}));
+        const RowKey key(number, run[i], kind);
+        RETURN_IF_ERROR(erased[i]
+                            ? batch.Erase(key.view())
+                            : batch.Put(key.view(), {&values[i * stored_bytes], stored_bytes}));
       }
     }
   }
@@ -274,7 +347,9 @@ absl::Status RowStore::WriteRows(const Frozen& frozen, LocalDb::Batch& batch) {
 
 void RowStore::Sweep() {
   const absl::MutexLock lock(&mu_);
-  for (const auto& [number, entry] : tables_) entry->cache.Sweep();
+  for (const auto& [number, entry] : tables_) {
+    for (const RowKind kind : kRowKinds) entry->caches[kind].Sweep();
+  }
   Recount();
 }
 
@@ -302,8 +377,10 @@ void RowStore::Recount() {
   uint64_t clean = 0;
   uint64_t unwritten = 0;
   for (const auto& [number, entry] : tables_) {
-    clean += entry->cache.clean_bytes();
-    unwritten += entry->cache.unwritten_bytes();
+    for (const RowKind kind : kRowKinds) {
+      clean += entry->caches[kind].clean_bytes();
+      unwritten += entry->caches[kind].unwritten_bytes();
+    }
   }
   clean_bytes_ = clean;
   unwritten_bytes_ = unwritten;

@@ -17,29 +17,16 @@
 #include "src/shard/apply.h"
 #include "src/shard/cache_budget.h"
 #include "src/shard/change.h"
-#include "src/shard/row_cache.h"
+#include "src/shard/row_access.h"
 #include "storage/local_db.h"
 
 namespace embank {
-
-// Rows to read, and where to put them.
-struct RowRead {
-  enum class Kind : uint8_t {
-    kLookup,  // Weights only. Counts as a use, and brings rows into the cache.
-    kBulk,    // Weights and slots. Leaves the cache as it is.
-  };
-  Kind kind = Kind::kLookup;
-  std::span<const int64_t> ids;
-  std::span<const uint32_t> places;  // For each id, its row in `out`.
-  std::span<float> out;
-  std::span<uint8_t> found;  // Optional, and in the order of `out`. Zeroed for an id with no row.
-};
 
 // The newest value of a row is in the cache if the row is there, and in RocksDB otherwise: a
 // changed row stays cached until a write-back has stored it.
 //
 // Reads may run at any time. The caller lets only one of Prepare-then-Apply, Freeze, Sweep and
-// Drop run at a time, and only one of Freeze-then-WriteBack, ScanIds and Drop.
+// Drop run at a time, and only one of Freeze-then-WriteBack, Scan and Drop.
 class RowStore {
  public:
   struct Counters {
@@ -50,27 +37,25 @@ class RowStore {
     std::shared_ptr<const Table> table;
     TableFacts facts;
   };
-  // For each part of a change, the cached row of each id, or null if the row does not exist.
-  using Prepared = std::vector<std::vector<Row*>>;
+  using Prepared = std::vector<PreparedPart>;
   // The rows that a write-back has to store, and the tables that it has to erase.
   struct Frozen {
-    std::map<uint32_t, RowCache::Ids> ids_by_table;
+    std::map<std::pair<uint32_t, RowKind>, RowCache::Ids> ids;  // By table and kind.
     std::vector<uint32_t> dropped;
   };
 
   // `tables` describes what `db` holds.
   RowStore(LocalDb& db, CacheBudget& budget, const std::vector<TableState>& tables);
 
-  // An id that has no row yields its initial values. Never waits for a write to the disk.
+  // Never waits for a write to the disk.
   absl::Status Read(const Table& table, const RowRead& read);
 
-  // The lowest `limit` ids from `first` on that have rows, in order.
-  absl::StatusOr<std::vector<int64_t>> ScanIds(const Table& table, int64_t first, size_t limit);
+  absl::StatusOr<ScannedRows> Scan(const Table& table, const RowScan& scan);
 
   // Brings the existing rows of a change into the cache.
   absl::StatusOr<Prepared> Prepare(const Change& change);
-  // Readers see all of the change or none of it.
-  void Apply(const Change& change, const Prepared& prepared);
+  // Readers see all of the change or none of it. Returns what it added to each part's table.
+  std::vector<TableFacts> Apply(const Change& change, const Prepared& prepared);
 
   // Fixes what the next WriteBack will store, in time independent of the number of rows.
   Frozen Freeze();
@@ -93,10 +78,12 @@ class RowStore {
  private:
   struct Entry {
     TableState state;
-    RowCache cache;
+    TableCaches caches;
 
-    // Whether an id that is not cached has no row at all.
-    bool all_cached() const { return std::cmp_equal(cache.rows().size(), state.facts.rows); }
+    // Whether an id that is not cached has no such entry at all.
+    bool all_cached(RowKind kind) const {
+      return std::cmp_equal(caches[kind].size(), state.facts.entries(kind));
+    }
   };
   // Rows read from RocksDB.
   struct Fetched {
@@ -107,11 +94,14 @@ class RowStore {
 
   Entry* Find(uint32_t table) const ABSL_SHARED_LOCKS_REQUIRED(mu_);
   Entry& FindOrAdd(const std::shared_ptr<const Table>& table) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
-  absl::StatusOr<Fetched> Fetch(const Table& table, std::span<const int64_t> ids,
-                                std::vector<uint32_t> missing) const;
+  absl::StatusOr<Fetched> Fetch(const Table& table, RowKind kind, std::span<const int64_t> ids,
+                                std::vector<uint32_t> missing, bool in_bulk) const;
   // Caches the fetched rows, and puts each into `rows` at its index.
-  void Admit(Entry& entry, std::span<const int64_t> ids, const Fetched& fetched,
+  void Admit(RowCache& cache, std::span<const int64_t> ids, const Fetched& fetched,
              std::span<Row*> rows) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // Brings these entries into the cache, and returns them as for PreparedPart::rows.
+  absl::StatusOr<std::vector<Row*>> Gather(const std::shared_ptr<const Table>& table, RowKind kind,
+                                           std::span<const int64_t> ids) ABSL_LOCKS_EXCLUDED(mu_);
   absl::Status WriteRows(const Frozen& frozen, LocalDb::Batch& batch) ABSL_LOCKS_EXCLUDED(mu_);
   void Recount() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 

@@ -18,8 +18,7 @@ absl::StatusOr<std::vector<RowStore::TableState>> TablesOf(
   for (const stored::TableState& saved : manifest.tables()) {
     RowStore::TableState& state = tables.emplace_back();
     ASSIGN_OR_RETURN(state.table, Table::Parse(saved.table(), saved.definition()));
-    state.facts = {.rows = saved.rows(), .skipped_steps = saved.skipped_steps()};
-    if (saved.has_step()) state.facts.step = saved.step();
+    state.facts = TableFacts::Of(saved);
   }
   return tables;
 }
@@ -30,9 +29,7 @@ void SaveTables(const std::vector<RowStore::TableState>& tables,
     stored::TableState& saved = *manifest.add_tables();
     saved.set_table(table->number());
     saved.set_definition(table->definition());
-    saved.set_rows(facts.rows);
-    saved.set_skipped_steps(facts.skipped_steps);
-    if (facts.step) saved.set_step(*facts.step);
+    facts.Save(saved);
   }
 }
 
@@ -55,7 +52,7 @@ absl::StatusOr<std::shared_ptr<Shard>> Shard::Open(const ShardContext& context,
 
   auto shard =
       std::make_shared<Shard>(context, address.name, std::move(snapshots), std::move(db), tables);
-  shard->needs_reclaiming_ = needs_reclaiming;
+  shard->reclaims_due_ = needs_reclaiming ? 1 : 0;
   for (const RowStore::TableState& state : tables) {
     if (!live_tables.contains(state.table->number())) shard->DropTable(state.table->number());
   }
@@ -123,24 +120,25 @@ absl::Status Shard::Replay(absl::string_view record, const std::set<uint32_t>& l
   return absl::OkStatus();
 }
 
-bool Shard::HasForgotten(RequestId request) const {
+WriterSet::Verdict Shard::Judge(std::span<const RequestId> requests) const {
   const absl::ReaderMutexLock lock(&writers_mu_);
-  return writers_.Judge(request) == WriterSet::Verdict::kForgotten;
+  for (const RequestId& request : requests) {
+    const WriterSet::Verdict verdict = writers_.Judge(request);
+    if (verdict != WriterSet::Verdict::kNew) return verdict;
+  }
+  return WriterSet::Verdict::kNew;
 }
 
-absl::Status Shard::Apply(Change change) {
+absl::StatusOr<int64_t> Shard::Apply(Change change) {
   RETURN_IF_ERROR(context_.cache.MakeRoom());
   const absl::MutexLock lock(&change_mu_);
   RETURN_IF_ERROR(CheckOpen());
-  {
-    const absl::ReaderMutexLock writers_lock(&writers_mu_);
-    const WriterSet::Verdict verdict = writers_.Judge(change.request);
-    if (verdict == WriterSet::Verdict::kDuplicate) return absl::OkStatus();
-    if (verdict == WriterSet::Verdict::kForgotten) {
-      return absl::FailedPreconditionError(absl::StrFormat(
-          "writer %d was forgotten in mid-call; use fewer than %d writers at a time",
-          change.request.writer, WriterSet::kCapacity));
-    }
+  const WriterSet::Verdict verdict = Judge(change.requests);
+  if (verdict == WriterSet::Verdict::kDuplicate) return 0;
+  if (verdict == WriterSet::Verdict::kForgotten) {
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "the call's writer was forgotten in mid-call; use fewer than %d writers at a time",
+        WriterSet::kCapacity));
   }
   if (const uint64_t bytes = journal_->state().bytes; bytes > context_.policy.journal_cap_bytes) {
     return absl::UnavailableError(absl::StrFormat(
@@ -157,14 +155,29 @@ absl::Status Shard::Apply(Change change) {
     return last == nullptr || (last.get() != &table && last->definition() != table.definition());
   });
   RETURN_IF_ERROR(journal_->Append(record.pieces()));
-  Finish(change, prepared);
-  return absl::OkStatus();
+  return Finish(change, prepared);
 }
 
-void Shard::Finish(const Change& change, const RowStore::Prepared& prepared) {
-  rows_.Apply(change, prepared);
-  const absl::MutexLock lock(&writers_mu_);
-  writers_.Record(change.request);
+int64_t Shard::Finish(const Change& change, const RowStore::Prepared& prepared) {
+  const std::vector<TableFacts> added = rows_.Apply(change, prepared);
+  {
+    const absl::MutexLock lock(&writers_mu_);
+    for (const RequestId& request : change.requests) writers_.Record(request);
+  }
+  int64_t evicted_rows = 0;
+  for (size_t i = 0; i < added.size(); ++i) {
+    const Change::Part& part = change.parts[i];
+    if (part.action != Change::Action::kEvict) continue;
+    evicted_rows -= added[i].rows;
+    evicted_bytes_ += -added[i].entries(part.kind) * (sizeof(RowKey) + Row::kStoredHeaderBytes) +
+                      -added[i].rows * part.table->floats_per_row() * sizeof(float);
+    const absl::MutexLock lock(&report_mu_);
+    if (evicted_bytes_ > report_.snapshot_bytes / 8) {
+      evicted_bytes_ = 0;
+      ++reclaims_due_;
+    }
+  }
+  return evicted_rows;
 }
 
 absl::Status Shard::Settle() {
@@ -180,11 +193,23 @@ absl::Status Shard::Sync() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<int64_t>> Shard::ScanIds(const Table& table, int64_t first,
-                                                    size_t limit) {
+absl::Status Shard::Read(const Table& table, const RowRead& read) {
+  absl::Status outcome = rows_.Read(table, read);
+  // Closing empties the cache, and what is read from then on passes for rows never written.
+  RETURN_IF_ERROR(CheckOpen());
+  return outcome;
+}
+
+absl::StatusOr<std::vector<RowStore::TableState>> Shard::tables() const {
+  std::vector<RowStore::TableState> states = rows_.states();
+  RETURN_IF_ERROR(CheckOpen());
+  return states;
+}
+
+absl::StatusOr<ScannedRows> Shard::Scan(const Table& table, const RowScan& scan) {
   const absl::ReaderMutexLock lock(&flush_mu_);
   RETURN_IF_ERROR(CheckOpen());
-  return rows_.ScanIds(table, first, limit);
+  return rows_.Scan(table, scan);
 }
 
 void Shard::Sweep(bool wait) {
@@ -223,7 +248,7 @@ absl::Status Shard::Snapshot() {
 
 // The analysis cannot follow locks that are taken in a loop.
 absl::StatusOr<std::vector<Shard::Pinned>> Shard::SnapshotTogether(
-    std::span<const std::shared_ptr<Shard>> shards, absl::FunctionRef<void()> cut,
+    std::span<const std::shared_ptr<Shard>> shards, uint64_t turn, absl::FunctionRef<void()> cut,
     absl::FunctionRef<void()> stored) ABSL_NO_THREAD_SAFETY_ANALYSIS {
   // Write-backs in progress end before the first cut, so that the cuts follow each other closely.
   for (const auto& shard : shards) shard->flush_mu_.Lock();
@@ -241,6 +266,7 @@ absl::StatusOr<std::vector<Shard::Pinned>> Shard::SnapshotTogether(
     if (outcome.ok()) {
       Pinned& pinned = all.emplace_back(shard.snapshots_->newest_name());
       shard.snapshots_->pinned().insert(pinned.manifest);
+      shard.captured_[pinned.manifest] = turn;
       for (const auto& table : shard.snapshots_->newest().tables()) pinned.rows += table.rows();
       for (const auto& file : shard.snapshots_->newest().files()) pinned.bytes += file.bytes();
     }
@@ -251,9 +277,13 @@ absl::StatusOr<std::vector<Shard::Pinned>> Shard::SnapshotTogether(
   return all;
 }
 
-absl::Status Shard::Pin(std::set<std::string> manifests) {
+absl::Status Shard::Pin(std::set<std::string> manifests, uint64_t turn) {
   const absl::MutexLock lock(&flush_mu_);
   RETURN_IF_ERROR(CheckOpen());
+  if (turn < pinned_turn_) return absl::OkStatus();
+  pinned_turn_ = turn;
+  std::erase_if(captured_, [&](const auto& item) { return item.second < turn; });
+  for (const auto& [manifest, its_turn] : captured_) manifests.insert(manifest);
   snapshots_->pinned() = std::move(manifests);
   return snapshots_->CollectGarbage();
 }
@@ -283,7 +313,7 @@ absl::StatusOr<Shard::Cut> Shard::TakeCut() {
   ASSIGN_OR_RETURN(const uint64_t position, journal_->Cut());
   Cut cut{.frozen = rows_.Freeze()};
   cut.manifest.set_position(position);
-  cut.manifest.set_needs_reclaiming(needs_reclaiming_);
+  cut.manifest.set_needs_reclaiming(reclaims_due_ > reclaims_done_);
   SaveTables(rows_.states(), cut.manifest);
   writers_.Save(*cut.manifest.mutable_writers());
   return cut;
@@ -322,22 +352,17 @@ void Shard::DropTable(uint32_t table) {
   const absl::MutexLock flush_lock(&flush_mu_);
   const absl::MutexLock change_lock(&change_mu_);
   dropped_tables_.insert(table);
-  if (rows_.state(table).facts.rows > 0) needs_reclaiming_ = true;
+  if (rows_.state(table).table != nullptr) ++reclaims_due_;
   rows_.Drop(table);
 }
 
 absl::Status Shard::Reclaim() {
-  if (closed_ || !needs_reclaiming_) return absl::OkStatus();
-  const auto drops = [&] {
-    const absl::MutexLock lock(&change_mu_);
-    return dropped_tables_.size();
-  };
+  const uint64_t due = reclaims_due_;
+  if (closed_ || due == reclaims_done_) return absl::OkStatus();
   // The first snapshot erases the rows, and the second lets go of the files that held them.
-  const size_t drops_covered = drops();
   RETURN_IF_ERROR(Snapshot());
   RETURN_IF_ERROR(db_->Compact());
-  needs_reclaiming_ = false;
-  if (drops() != drops_covered) needs_reclaiming_ = true;
+  reclaims_done_ = due;
   return Snapshot();
 }
 

@@ -73,10 +73,10 @@ class Shard final : public CacheBudget::Member {
     uint64_t bytes = 0;
   };
 
-  // Takes one snapshot of each shard, and keeps them until the next Pin. `cut` is called as soon as
-  // all their states are fixed, and `stored` after each. `shards` are in order of their index.
+  // Takes one snapshot of each shard, and keeps them until a Pin of a later `turn`. `cut` is called
+  // as soon as all their states are fixed, and `stored` after each. `shards` are in order of index.
   static absl::StatusOr<std::vector<Pinned>> SnapshotTogether(
-      std::span<const std::shared_ptr<Shard>> shards, absl::FunctionRef<void()> cut,
+      std::span<const std::shared_ptr<Shard>> shards, uint64_t turn, absl::FunctionRef<void()> cut,
       absl::FunctionRef<void()> stored);
 
   // A snapshot in the same store that `db` was checked out from, and whose files it can share.
@@ -99,18 +99,18 @@ class Shard final : public CacheBudget::Member {
 
   const std::string& name() const { return name_; }
 
-  absl::Status Read(const Table& table, const RowRead& read) { return rows_.Read(table, read); }
+  absl::Status Read(const Table& table, const RowRead& read);
 
-  // The lowest `limit` ids from `first` on that have rows, in order.
-  absl::StatusOr<std::vector<int64_t>> ScanIds(const Table& table, int64_t first, size_t limit);
+  absl::StatusOr<ScannedRows> Scan(const Table& table, const RowScan& scan);
 
-  // Whether the shard cannot tell if it has applied this request. Apply would refuse it.
-  bool HasForgotten(RequestId request) const ABSL_LOCKS_EXCLUDED(writers_mu_);
+  // What Apply would make of a change with these requests: that of the first that is not new.
+  WriterSet::Verdict Judge(std::span<const RequestId> requests) const
+      ABSL_LOCKS_EXCLUDED(writers_mu_);
 
-  // Journals and applies a change, unless its request was applied before. Parts for dropped
-  // tables are left out. After a failure the change is not applied, though a restart may apply
-  // it; sending it again is safe either way if it has a writer.
-  absl::Status Apply(Change change) ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
+  // Journals and applies a change, unless its request was applied before, and returns how many
+  // rows it evicted. Parts for dropped tables are left out. After a failure the change is not
+  // applied, though a restart may apply it; sending it again is safe either way if it has a writer.
+  absl::StatusOr<int64_t> Apply(Change change) ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
 
   // Waits until every change applied so far may be acknowledged under the sync mode.
   absl::Status Settle();
@@ -124,8 +124,8 @@ class Shard final : public CacheBudget::Member {
   double SnapshotUrgency(bool disk_low) const;
 
   // Keeps the snapshots with these manifests from now on, and removes the files of all others but
-  // the newest.
-  absl::Status Pin(std::set<std::string> manifests) ABSL_LOCKS_EXCLUDED(flush_mu_);
+  // the newest and those of this `turn` or a later one. A call with an outdated turn does nothing.
+  absl::Status Pin(std::set<std::string> manifests, uint64_t turn) ABSL_LOCKS_EXCLUDED(flush_mu_);
 
   // The paths and sizes of the newest snapshot's files, and the paths of the pinned manifests, once
   // no snapshot is being taken. Manifests count as empty.
@@ -140,7 +140,8 @@ class Shard final : public CacheBudget::Member {
 
   // Forgets a table that the catalog no longer has. Its disk space returns with Reclaim.
   void DropTable(uint32_t table) ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
-  // Rewrites the shard's files if a table was dropped. That may take long, but holds nothing up.
+  // Rewrites the shard's files if a table was dropped, or an eighth of their bytes evicted. That
+  // may take long, but holds nothing up.
   absl::Status Reclaim() ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
   void StopReclaiming() { db_->StopCompacting(); }
 
@@ -151,7 +152,8 @@ class Shard final : public CacheBudget::Member {
   // Bytes of RocksDB's files that the next snapshot has to store.
   uint64_t unstored_bytes() const ABSL_LOCKS_EXCLUDED(report_mu_);
 
-  TableFacts facts(uint32_t table) const { return rows_.state(table).facts; }
+  absl::StatusOr<std::vector<RowStore::TableState>> tables() const;
+  bool is_closed() const { return closed_; }
   Report report() const ABSL_LOCKS_EXCLUDED(report_mu_);
 
   uint64_t clean_bytes() const override { return rows_.clean_bytes(); }
@@ -166,7 +168,8 @@ class Shard final : public CacheBudget::Member {
  private:
   absl::Status Replay(absl::string_view record, const std::set<uint32_t>& live_tables)
       ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
-  void Finish(const Change& change, const RowStore::Prepared& prepared)
+  // Returns how many rows the change evicted.
+  int64_t Finish(const Change& change, const RowStore::Prepared& prepared)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mu_);
   // A snapshot is these two steps. A Cut that succeeded must be stored.
   struct Cut;
@@ -184,15 +187,20 @@ class Shard final : public CacheBudget::Member {
   std::atomic<uint64_t> snapshot_db_version_;  // What the newest snapshot holds, or older.
   absl::Status close_reason_;                  // Set once, before closed_.
   std::atomic<bool> closed_ = false;
-  std::atomic<bool> needs_reclaiming_ = false;
+  // How often reclaiming was called for, and how many of these calls it has answered.
+  std::atomic<uint64_t> reclaims_due_ = 0;
+  std::atomic<uint64_t> reclaims_done_ = 0;
 
   // Held throughout a write-back or snapshot.
   absl::Mutex flush_mu_ ABSL_ACQUIRED_BEFORE(change_mu_);
   const std::unique_ptr<SnapshotStore> snapshots_ ABSL_PT_GUARDED_BY(flush_mu_);
+  std::map<std::string, uint64_t> captured_ ABSL_GUARDED_BY(flush_mu_);  // Turns by manifest.
+  uint64_t pinned_turn_ ABSL_GUARDED_BY(flush_mu_) = 0;
 
   // Puts changes in order, and keeps their rows from being evicted. Reads never take it.
   absl::Mutex change_mu_ ABSL_ACQUIRED_BEFORE(writers_mu_);
   std::set<uint32_t> dropped_tables_ ABSL_GUARDED_BY(change_mu_);
+  uint64_t evicted_bytes_ ABSL_GUARDED_BY(change_mu_) = 0;  // Since reclaiming was last due.
 
   // Changed only under change_mu_ as well.
   mutable absl::Mutex writers_mu_;

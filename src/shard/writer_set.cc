@@ -7,7 +7,6 @@
 namespace embank {
 
 WriterSet::Verdict WriterSet::Judge(RequestId request) const {
-  if (request.writer == 0) return Verdict::kNew;
   const auto known = by_number_.find(request.writer);
   if (known == by_number_.end()) {
     return request.writer <= highest_forgotten_ ? Verdict::kForgotten : Verdict::kNew;
@@ -16,7 +15,6 @@ WriterSet::Verdict WriterSet::Judge(RequestId request) const {
 }
 
 void WriterSet::Record(RequestId request) {
-  if (request.writer == 0) return;
   const auto [entry, added] = by_number_.try_emplace(request.writer);
   if (!added) by_activity_.erase(entry->second);
   entry->second = by_activity_.insert(by_activity_.end(), request);
@@ -30,15 +28,15 @@ void WriterSet::Record(RequestId request) {
 void WriterSet::Save(stored::WriterState& state) const {
   state.set_highest_forgotten(highest_forgotten_);
   for (const RequestId& request : by_activity_) {
-    stored::WriterState::Entry& entry = *state.add_entries();
-    entry.set_number(request.writer);
+    stored::Request& entry = *state.add_entries();
+    entry.set_writer(request.writer);
     entry.set_sequence(request.sequence);
   }
 }
 
 void WriterSet::Restore(const stored::WriterState& state) {
   highest_forgotten_ = state.highest_forgotten();
-  for (const auto& entry : state.entries()) Record({entry.number(), entry.sequence()});
+  for (const auto& entry : state.entries()) Record({entry.writer(), entry.sequence()});
 }
 
 }  // namespace embank

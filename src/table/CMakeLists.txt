@@ -1,5 +1,6 @@
 add_library(embank_table STATIC
-  definition.cc encoding.cc initializer.cc optimizer.cc partition.cc quantization.cc table.cc)
+  bags.cc definition.cc encoding.cc initializer.cc optimizer.cc partition.cc quantization.cc
+  sampler.cc table.cc)
 target_include_directories(embank_table SYSTEM PRIVATE ${RANDOM123_INCLUDE_DIR})
 target_link_libraries(embank_table
   PUBLIC embank_base embank_messages

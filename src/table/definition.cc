@@ -224,6 +224,7 @@ absl::Status CompleteDefinition(v1::TableDefinition& definition) {
         "the definition has settings that this release does not know; upgrade the server");
   }
   RETURN_IF_ERROR(CheckShape(definition));
+  if (definition.admit_after() == 1) definition.clear_admit_after();
   RETURN_IF_ERROR(CompleteOptimizer(*definition.mutable_optimizer()));
   RETURN_IF_ERROR(CheckGrid(GridOf(definition)));
   return CompleteInitializer(definition);

@@ -47,6 +47,14 @@ inline float ExactLog(float x) {
   return static_cast<float>(exponent) * std::numbers::ln2_v<float> + LogNearOne<5>(m);
 }
 
+// The same in double.
+inline double ExactLog(double x) {
+  constexpr int64_t kSqrtHalf = 0x3fe6a09e667f3bcd;
+  const int64_t exponent = (std::bit_cast<int64_t>(x) - kSqrtHalf) >> 52;
+  const auto m = std::bit_cast<double>(std::bit_cast<int64_t>(x) - exponent * (int64_t{1} << 52));
+  return static_cast<double>(exponent) * std::numbers::ln2 + LogNearOne<10>(m);
+}
+
 struct SineAndCosine {
   float sine;
   float cosine;

@@ -11,6 +11,7 @@ namespace embank {
 inline constexpr int64_t kMaxDim = 4096;
 inline constexpr size_t kMaxTableNameBytes = 255;
 inline constexpr size_t kMaxTablesPerNamespace = 1024;
+inline constexpr uint32_t kMaxTableNumber = (1U << 30) - 2;
 inline constexpr size_t kMaxPartialLoadsPerTable = 4096;
 
 inline constexpr size_t kMaxNamespaceNameBytes = 63;
@@ -24,6 +25,9 @@ inline constexpr size_t kMaxCheckpointsPerNamespace = 256;
 inline constexpr size_t kMaxMessageBytes = size_t{8} << 20;
 inline constexpr size_t kMaxIdsPerMessage = size_t{1} << 18;
 inline constexpr size_t kMaxFeaturesPerMessage = 4096;
+// The weights of all ids in one message's bags, as float32. They never travel.
+inline constexpr size_t kMaxPooledBytes = size_t{64} << 20;
+inline constexpr int kMaxReplicas = 512;
 
 // What the clients and Retrieve put in one message. With its names and framing, that stays below
 // the 4 MiB that a gRPC client accepts by default.

@@ -54,6 +54,7 @@ Table::Table(uint32_t number, const v1::TableDefinition& definition)
       initializer_(InitializerOf(definition)),
       grid_(GridOf(definition)),
       layout_(definition.mod_sharding() ? Layout::kMod : Layout::kDiv),
+      admit_after_(definition.admit_after()),
       definition_(definition.SerializeAsString()) {
   if (definition.has_vocabulary_size()) vocabulary_size_ = definition.vocabulary_size();
 }
@@ -63,26 +64,36 @@ void Table::Initialize(int64_t id, std::span<float> row) const {
   if (row.size() > dim_) InitializeSlots(rule_, dim_, row.data());
 }
 
-absl::StatusOr<std::span<const int64_t>> Table::CheckIds(const std::string& bytes) const {
+absl::StatusOr<std::span<const int64_t>> Table::CheckIds(const std::string& bytes,
+                                                         std::optional<int64_t> padding_id) const {
   if (bytes.size() % sizeof(int64_t) != 0) {
     return Invalid(absl::StrFormat(
         "the ids take %d bytes, which is no multiple of 8; send little-endian int64 values",
         bytes.size()));
   }
   const std::span<const int64_t> ids = AsNumbers<int64_t>(bytes);
-  RETURN_IF_ERROR(CheckRange(ids));
+  RETURN_IF_ERROR(CheckRange(ids, padding_id));
   return ids;
 }
 
-absl::Status Table::CheckRange(std::span<const int64_t> ids) const {
+absl::Status Table::CheckRange(std::span<const int64_t> ids,
+                               std::optional<int64_t> padding_id) const {
   if (!vocabulary_size_) return absl::OkStatus();
   const int64_t size = *vocabulary_size_;
-  const auto outside = std::ranges::find_if(ids, [&](int64_t id) { return id < 0 || id >= size; });
+  const auto outside = std::ranges::find_if(
+      ids, [&](int64_t id) { return (id < 0 || id >= size) && id != padding_id; });
   if (outside == ids.end()) return absl::OkStatus();
   return Invalid(absl::StrFormat(
       "id %d is out of range for a vocabulary of %d; use ids from 0 to %d, or a table with no "
       "vocabulary_size",
       *outside, size, size - 1));
+}
+
+absl::StatusOr<std::span<const uint32_t>> Table::CheckCounts(const std::string& bytes,
+                                                             size_t ids) const {
+  if (bytes.empty() || bytes.size() == ids * sizeof(uint32_t)) return AsNumbers<uint32_t>(bytes);
+  return Invalid(absl::StrFormat("the counts take %d bytes for %d ids; send a uint32 for each",
+                                 bytes.size(), ids));
 }
 
 absl::Status Table::CheckValues(absl::string_view what, std::span<const int64_t> ids,

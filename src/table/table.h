@@ -53,6 +53,8 @@ class Table {
   }
   // What lookups round to, if the table simulates quantization.
   const std::optional<Grid>& grid() const { return grid_; }
+  // The count at which an id gets a row.
+  uint32_t admit_after() const { return admit_after_; }
   // The weights and all slots.
   size_t floats_per_row() const { return floats_per_row_; }
   // The completed definition, serialized.
@@ -63,8 +65,13 @@ class Table {
   void Initialize(int64_t id, std::span<float> row) const;
 
   // Views a caller's bytes as ids. InvalidArgument: not whole ids, or one is out of range.
-  absl::StatusOr<std::span<const int64_t>> CheckIds(const std::string& bytes) const;
-  absl::Status CheckRange(std::span<const int64_t> ids) const;
+  absl::StatusOr<std::span<const int64_t>> CheckIds(
+      const std::string& bytes, std::optional<int64_t> padding_id = std::nullopt) const;
+  absl::Status CheckRange(std::span<const int64_t> ids,
+                          std::optional<int64_t> padding_id = std::nullopt) const;
+
+  // Views a caller's bytes as a count for each of `ids` ids, or as none.
+  absl::StatusOr<std::span<const uint32_t>> CheckCounts(const std::string& bytes, size_t ids) const;
 
   // Checks that a caller's `values`, called `what` in errors, are a finite float for each id in
   // each of the `columns`, which by default are all.
@@ -115,6 +122,7 @@ class Table {
   Initializer initializer_;
   std::optional<Grid> grid_;
   Layout layout_;
+  uint32_t admit_after_;
   std::string definition_;
 };
 

@@ -126,7 +126,6 @@ TEST(WriterSetTest, ForgetsTheLongestIdleAndThenRefusesWhatItCannotJudge) {
     EXPECT_EQ(set->Judge({11, 6}), kForgotten);
     EXPECT_EQ(set->Judge({3, 1}), kForgotten);
     EXPECT_EQ(set->Judge({9001, 1}), kNew);
-    EXPECT_EQ(set->Judge({}), kNew);
   }
 }
 

@@ -69,7 +69,7 @@ absl::Status TestStore::Heal() {
 
 absl::Status TestStore::Update(const v1::UpdateRequest& request) {
   ASSIGN_OR_RETURN(const auto update, Update::Plan(*store_, request));
-  return update.Run();
+  return update.Run().status();
 }
 
 absl::Status TestStore::Load(const v1::LoadRequest& request) {
@@ -96,8 +96,9 @@ TestStore::Rows TestStore::Retrieve(const std::string& table) {
   *request.mutable_table() = Named(table);
   Rows all;
   for (auto retrieve = Must(Retrieve::Begin(*store_, request)); !retrieve.done();) {
-    v1::Rows rows;
-    if (const absl::Status next = retrieve.Next(rows); !next.ok()) {
+    v1::RetrieveResponse response;
+    const v1::Rows& rows = *response.mutable_rows();
+    if (const absl::Status next = retrieve.Next(response); !next.ok()) {
       throw std::runtime_error(next.ToString());
     }
     std::vector<const std::string*> tensors = {&rows.parameters()};

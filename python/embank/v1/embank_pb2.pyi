@@ -1,4 +1,5 @@
 from embank.v1 import checkpoint_pb2 as _checkpoint_pb2
+from embank.v1 import cluster_pb2 as _cluster_pb2
 from embank.v1 import table_pb2 as _table_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
@@ -11,6 +12,24 @@ DESCRIPTOR: _descriptor.FileDescriptor
 FLOAT16: Encoding
 FLOAT32: Encoding
 INT8: Encoding
+
+class Bags(_message.Message):
+    __slots__ = ["combiner", "offsets", "padding_id", "weights"]
+    class Combiner(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = []
+    COMBINER_FIELD_NUMBER: _ClassVar[int]
+    COMBINER_UNSPECIFIED: Bags.Combiner
+    MEAN: Bags.Combiner
+    OFFSETS_FIELD_NUMBER: _ClassVar[int]
+    PADDING_ID_FIELD_NUMBER: _ClassVar[int]
+    SQRTN: Bags.Combiner
+    SUM: Bags.Combiner
+    WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    combiner: Bags.Combiner
+    offsets: bytes
+    padding_id: int
+    weights: bytes
+    def __init__(self, offsets: _Optional[bytes] = ..., combiner: _Optional[_Union[Bags.Combiner, str]] = ..., weights: _Optional[bytes] = ..., padding_id: _Optional[int] = ...) -> None: ...
 
 class Columns(_message.Message):
     __slots__ = ["end", "start"]
@@ -66,18 +85,41 @@ class DropTableResponse(_message.Message):
     __slots__ = []
     def __init__(self) -> None: ...
 
+class EvictRequest(_message.Message):
+    __slots__ = ["before_step", "generation", "history_steps", "ids", "namespace", "table"]
+    BEFORE_STEP_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_STEPS_FIELD_NUMBER: _ClassVar[int]
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    before_step: int
+    generation: int
+    history_steps: int
+    ids: bytes
+    namespace: str
+    table: TableRef
+    def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., table: _Optional[_Union[TableRef, _Mapping]] = ..., before_step: _Optional[int] = ..., ids: _Optional[bytes] = ..., history_steps: _Optional[int] = ...) -> None: ...
+
+class EvictResponse(_message.Message):
+    __slots__ = ["rows"]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    rows: int
+    def __init__(self, rows: _Optional[int] = ...) -> None: ...
+
 class GetStatusRequest(_message.Message):
     __slots__ = []
     def __init__(self) -> None: ...
 
 class GetStatusResponse(_message.Message):
-    __slots__ = ["cache_bytes", "drive_free_bytes", "memory_budget_bytes", "problems", "redundancy", "shards", "sync", "uptime_seconds", "version"]
+    __slots__ = ["cache_bytes", "cluster", "drive_free_bytes", "memory_budget_bytes", "problems", "redundancy", "shards", "sync", "uptime_seconds", "version"]
     class Shard(_message.Message):
-        __slots__ = ["epoch", "journal_bytes", "name", "namespace", "position", "problem", "rows", "snapshot_bytes", "snapshot_position", "synced_position"]
+        __slots__ = ["epoch", "journal_bytes", "name", "namespace", "owner", "position", "problem", "rows", "snapshot_bytes", "snapshot_position", "synced_position"]
         EPOCH_FIELD_NUMBER: _ClassVar[int]
         JOURNAL_BYTES_FIELD_NUMBER: _ClassVar[int]
         NAMESPACE_FIELD_NUMBER: _ClassVar[int]
         NAME_FIELD_NUMBER: _ClassVar[int]
+        OWNER_FIELD_NUMBER: _ClassVar[int]
         POSITION_FIELD_NUMBER: _ClassVar[int]
         PROBLEM_FIELD_NUMBER: _ClassVar[int]
         ROWS_FIELD_NUMBER: _ClassVar[int]
@@ -88,14 +130,16 @@ class GetStatusResponse(_message.Message):
         journal_bytes: int
         name: str
         namespace: str
+        owner: str
         position: int
         problem: str
         rows: int
         snapshot_bytes: int
         snapshot_position: int
         synced_position: int
-        def __init__(self, name: _Optional[str] = ..., namespace: _Optional[str] = ..., epoch: _Optional[int] = ..., rows: _Optional[int] = ..., position: _Optional[int] = ..., synced_position: _Optional[int] = ..., snapshot_position: _Optional[int] = ..., journal_bytes: _Optional[int] = ..., snapshot_bytes: _Optional[int] = ..., problem: _Optional[str] = ...) -> None: ...
+        def __init__(self, name: _Optional[str] = ..., namespace: _Optional[str] = ..., epoch: _Optional[int] = ..., rows: _Optional[int] = ..., position: _Optional[int] = ..., synced_position: _Optional[int] = ..., snapshot_position: _Optional[int] = ..., journal_bytes: _Optional[int] = ..., snapshot_bytes: _Optional[int] = ..., problem: _Optional[str] = ..., owner: _Optional[str] = ...) -> None: ...
     CACHE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    CLUSTER_FIELD_NUMBER: _ClassVar[int]
     DRIVE_FREE_BYTES_FIELD_NUMBER: _ClassVar[int]
     MEMORY_BUDGET_BYTES_FIELD_NUMBER: _ClassVar[int]
     PROBLEMS_FIELD_NUMBER: _ClassVar[int]
@@ -105,6 +149,7 @@ class GetStatusResponse(_message.Message):
     UPTIME_SECONDS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     cache_bytes: int
+    cluster: _cluster_pb2.ClusterStatus
     drive_free_bytes: int
     memory_budget_bytes: int
     problems: _containers.RepeatedScalarFieldContainer[str]
@@ -113,7 +158,7 @@ class GetStatusResponse(_message.Message):
     sync: str
     uptime_seconds: int
     version: str
-    def __init__(self, version: _Optional[str] = ..., uptime_seconds: _Optional[int] = ..., sync: _Optional[str] = ..., memory_budget_bytes: _Optional[int] = ..., cache_bytes: _Optional[int] = ..., drive_free_bytes: _Optional[int] = ..., shards: _Optional[_Iterable[_Union[GetStatusResponse.Shard, _Mapping]]] = ..., problems: _Optional[_Iterable[str]] = ..., redundancy: _Optional[_Union[Redundancy, _Mapping]] = ...) -> None: ...
+    def __init__(self, version: _Optional[str] = ..., uptime_seconds: _Optional[int] = ..., sync: _Optional[str] = ..., memory_budget_bytes: _Optional[int] = ..., cache_bytes: _Optional[int] = ..., drive_free_bytes: _Optional[int] = ..., shards: _Optional[_Iterable[_Union[GetStatusResponse.Shard, _Mapping]]] = ..., problems: _Optional[_Iterable[str]] = ..., redundancy: _Optional[_Union[Redundancy, _Mapping]] = ..., cluster: _Optional[_Union[_cluster_pb2.ClusterStatus, _Mapping]] = ...) -> None: ...
 
 class HealRequest(_message.Message):
     __slots__ = ["ticket"]
@@ -200,30 +245,34 @@ class LoadResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class LookupRequest(_message.Message):
-    __slots__ = ["features", "generation", "namespace"]
+    __slots__ = ["features", "generation", "namespace", "only"]
     class Feature(_message.Message):
-        __slots__ = ["default_value", "encoding", "ids", "report_found", "table"]
+        __slots__ = ["bags", "default_value", "encoding", "ids", "report_found", "table"]
+        BAGS_FIELD_NUMBER: _ClassVar[int]
         DEFAULT_VALUE_FIELD_NUMBER: _ClassVar[int]
         ENCODING_FIELD_NUMBER: _ClassVar[int]
         IDS_FIELD_NUMBER: _ClassVar[int]
         REPORT_FOUND_FIELD_NUMBER: _ClassVar[int]
         TABLE_FIELD_NUMBER: _ClassVar[int]
+        bags: Bags
         default_value: _containers.RepeatedScalarFieldContainer[float]
         encoding: Encoding
         ids: bytes
         report_found: bool
         table: TableRef
-        def __init__(self, table: _Optional[_Union[TableRef, _Mapping]] = ..., ids: _Optional[bytes] = ..., encoding: _Optional[_Union[Encoding, str]] = ..., default_value: _Optional[_Iterable[float]] = ..., report_found: bool = ...) -> None: ...
+        def __init__(self, table: _Optional[_Union[TableRef, _Mapping]] = ..., ids: _Optional[bytes] = ..., encoding: _Optional[_Union[Encoding, str]] = ..., default_value: _Optional[_Iterable[float]] = ..., report_found: bool = ..., bags: _Optional[_Union[Bags, _Mapping]] = ...) -> None: ...
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    ONLY_FIELD_NUMBER: _ClassVar[int]
     features: _containers.RepeatedCompositeFieldContainer[LookupRequest.Feature]
     generation: int
     namespace: str
-    def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., features: _Optional[_Iterable[_Union[LookupRequest.Feature, _Mapping]]] = ...) -> None: ...
+    only: _cluster_pb2.ShardSet
+    def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., features: _Optional[_Iterable[_Union[LookupRequest.Feature, _Mapping]]] = ..., only: _Optional[_Union[_cluster_pb2.ShardSet, _Mapping]] = ...) -> None: ...
 
 class LookupResponse(_message.Message):
-    __slots__ = ["extras", "rows"]
+    __slots__ = ["extras", "forwarded", "rows"]
     class Extras(_message.Message):
         __slots__ = ["found", "scales", "zero_points"]
         FOUND_FIELD_NUMBER: _ClassVar[int]
@@ -234,10 +283,12 @@ class LookupResponse(_message.Message):
         zero_points: bytes
         def __init__(self, found: _Optional[bytes] = ..., scales: _Optional[bytes] = ..., zero_points: _Optional[bytes] = ...) -> None: ...
     EXTRAS_FIELD_NUMBER: _ClassVar[int]
+    FORWARDED_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     extras: _containers.RepeatedCompositeFieldContainer[LookupResponse.Extras]
+    forwarded: bool
     rows: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, rows: _Optional[_Iterable[bytes]] = ..., extras: _Optional[_Iterable[_Union[LookupResponse.Extras, _Mapping]]] = ...) -> None: ...
+    def __init__(self, rows: _Optional[_Iterable[bytes]] = ..., extras: _Optional[_Iterable[_Union[LookupResponse.Extras, _Mapping]]] = ..., forwarded: bool = ...) -> None: ...
 
 class OpenWriterRequest(_message.Message):
     __slots__ = []
@@ -294,30 +345,65 @@ class Redundancy(_message.Message):
     rebuilt_pieces: int
     def __init__(self, data_drives: _Optional[int] = ..., parity_drives: _Optional[int] = ..., losses_survived: _Optional[int] = ..., drives: _Optional[_Iterable[_Union[Redundancy.Drive, _Mapping]]] = ..., healing: bool = ..., healing_done_bytes: _Optional[int] = ..., healing_total_bytes: _Optional[int] = ..., rebuilt_pieces: _Optional[int] = ..., lost_files: _Optional[int] = ..., problems: _Optional[_Iterable[str]] = ...) -> None: ...
 
+class Replica(_message.Message):
+    __slots__ = ["count", "index", "patience_seconds", "reduction"]
+    class Reduction(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = []
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    MEAN: Replica.Reduction
+    PATIENCE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    REDUCTION_FIELD_NUMBER: _ClassVar[int]
+    REDUCTION_UNSPECIFIED: Replica.Reduction
+    SUM: Replica.Reduction
+    count: int
+    index: int
+    patience_seconds: float
+    reduction: Replica.Reduction
+    def __init__(self, index: _Optional[int] = ..., count: _Optional[int] = ..., reduction: _Optional[_Union[Replica.Reduction, str]] = ..., patience_seconds: _Optional[float] = ...) -> None: ...
+
 class RetrieveRequest(_message.Message):
-    __slots__ = ["after_id", "generation", "ids", "namespace", "partition", "table"]
+    __slots__ = ["after_id", "generation", "ids", "namespace", "partition", "since_step", "table", "with_counts"]
     AFTER_ID_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     IDS_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     PARTITION_FIELD_NUMBER: _ClassVar[int]
+    SINCE_STEP_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
+    WITH_COUNTS_FIELD_NUMBER: _ClassVar[int]
     after_id: int
     generation: int
     ids: bytes
     namespace: str
     partition: Partition
+    since_step: int
     table: TableRef
-    def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., table: _Optional[_Union[TableRef, _Mapping]] = ..., partition: _Optional[_Union[Partition, _Mapping]] = ..., ids: _Optional[bytes] = ..., after_id: _Optional[int] = ...) -> None: ...
+    with_counts: bool
+    def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., table: _Optional[_Union[TableRef, _Mapping]] = ..., partition: _Optional[_Union[Partition, _Mapping]] = ..., ids: _Optional[bytes] = ..., after_id: _Optional[int] = ..., since_step: _Optional[int] = ..., with_counts: bool = ...) -> None: ...
 
 class RetrieveResponse(_message.Message):
-    __slots__ = ["rows"]
+    __slots__ = ["evicted_ids", "reached_id", "rows"]
+    EVICTED_IDS_FIELD_NUMBER: _ClassVar[int]
+    REACHED_ID_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
+    evicted_ids: bytes
+    reached_id: int
     rows: Rows
-    def __init__(self, rows: _Optional[_Union[Rows, _Mapping]] = ...) -> None: ...
+    def __init__(self, rows: _Optional[_Union[Rows, _Mapping]] = ..., evicted_ids: _Optional[bytes] = ..., reached_id: _Optional[int] = ...) -> None: ...
+
+class RoundRequest(_message.Message):
+    __slots__ = ["messages", "replica", "update"]
+    MESSAGES_FIELD_NUMBER: _ClassVar[int]
+    REPLICA_FIELD_NUMBER: _ClassVar[int]
+    UPDATE_FIELD_NUMBER: _ClassVar[int]
+    messages: int
+    replica: Replica
+    update: UpdateRequest
+    def __init__(self, replica: _Optional[_Union[Replica, _Mapping]] = ..., update: _Optional[_Union[UpdateRequest, _Mapping]] = ..., messages: _Optional[int] = ...) -> None: ...
 
 class Rows(_message.Message):
-    __slots__ = ["ids", "parameters", "slots"]
+    __slots__ = ["counts", "ids", "parameters", "slots"]
     class SlotsEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -325,13 +411,39 @@ class Rows(_message.Message):
         key: str
         value: bytes
         def __init__(self, key: _Optional[str] = ..., value: _Optional[bytes] = ...) -> None: ...
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
     IDS_FIELD_NUMBER: _ClassVar[int]
     PARAMETERS_FIELD_NUMBER: _ClassVar[int]
     SLOTS_FIELD_NUMBER: _ClassVar[int]
+    counts: bytes
     ids: bytes
     parameters: bytes
     slots: _containers.ScalarMap[str, bytes]
-    def __init__(self, ids: _Optional[bytes] = ..., parameters: _Optional[bytes] = ..., slots: _Optional[_Mapping[str, bytes]] = ...) -> None: ...
+    def __init__(self, ids: _Optional[bytes] = ..., parameters: _Optional[bytes] = ..., slots: _Optional[_Mapping[str, bytes]] = ..., counts: _Optional[bytes] = ...) -> None: ...
+
+class SampleRequest(_message.Message):
+    __slots__ = ["draws", "generation", "namespace", "power", "seed", "table"]
+    DRAWS_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    POWER_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    draws: int
+    generation: int
+    namespace: str
+    power: float
+    seed: int
+    table: TableRef
+    def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., table: _Optional[_Union[TableRef, _Mapping]] = ..., draws: _Optional[int] = ..., power: _Optional[float] = ..., seed: _Optional[int] = ...) -> None: ...
+
+class SampleResponse(_message.Message):
+    __slots__ = ["ids", "probabilities"]
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    PROBABILITIES_FIELD_NUMBER: _ClassVar[int]
+    ids: bytes
+    probabilities: bytes
+    def __init__(self, ids: _Optional[bytes] = ..., probabilities: _Optional[bytes] = ...) -> None: ...
 
 class SetOptimizerRequest(_message.Message):
     __slots__ = ["generation", "namespace", "optimizer", "table"]
@@ -346,7 +458,9 @@ class SetOptimizerRequest(_message.Message):
     def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., table: _Optional[_Union[TableRef, _Mapping]] = ..., optimizer: _Optional[_Union[_table_pb2.Optimizer, _Mapping]] = ...) -> None: ...
 
 class TableInfo(_message.Message):
-    __slots__ = ["definition", "generation", "partial_loads", "rows", "skipped_steps", "slots", "step", "table_id", "uid"]
+    __slots__ = ["candidates", "changes_from", "definition", "generation", "partial_loads", "rows", "skipped_steps", "slots", "step", "table_id", "uid"]
+    CANDIDATES_FIELD_NUMBER: _ClassVar[int]
+    CHANGES_FROM_FIELD_NUMBER: _ClassVar[int]
     DEFINITION_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     PARTIAL_LOADS_FIELD_NUMBER: _ClassVar[int]
@@ -356,6 +470,8 @@ class TableInfo(_message.Message):
     STEP_FIELD_NUMBER: _ClassVar[int]
     TABLE_ID_FIELD_NUMBER: _ClassVar[int]
     UID_FIELD_NUMBER: _ClassVar[int]
+    candidates: int
+    changes_from: int
     definition: _table_pb2.TableDefinition
     generation: int
     partial_loads: _containers.RepeatedScalarFieldContainer[str]
@@ -365,7 +481,7 @@ class TableInfo(_message.Message):
     step: int
     table_id: int
     uid: int
-    def __init__(self, definition: _Optional[_Union[_table_pb2.TableDefinition, _Mapping]] = ..., table_id: _Optional[int] = ..., uid: _Optional[int] = ..., slots: _Optional[_Iterable[str]] = ..., rows: _Optional[int] = ..., step: _Optional[int] = ..., skipped_steps: _Optional[int] = ..., partial_loads: _Optional[_Iterable[str]] = ..., generation: _Optional[int] = ...) -> None: ...
+    def __init__(self, definition: _Optional[_Union[_table_pb2.TableDefinition, _Mapping]] = ..., table_id: _Optional[int] = ..., uid: _Optional[int] = ..., slots: _Optional[_Iterable[str]] = ..., rows: _Optional[int] = ..., step: _Optional[int] = ..., skipped_steps: _Optional[int] = ..., partial_loads: _Optional[_Iterable[str]] = ..., candidates: _Optional[int] = ..., changes_from: _Optional[int] = ..., generation: _Optional[int] = ...) -> None: ...
 
 class TableRef(_message.Message):
     __slots__ = ["table_id", "table_name", "uid"]
@@ -378,37 +494,45 @@ class TableRef(_message.Message):
     def __init__(self, table_name: _Optional[str] = ..., table_id: _Optional[int] = ..., uid: _Optional[int] = ...) -> None: ...
 
 class UpdateRequest(_message.Message):
-    __slots__ = ["features", "generation", "learning_rates", "namespace", "step", "writer"]
+    __slots__ = ["features", "generation", "learning_rates", "namespace", "only", "step", "writer"]
     class Feature(_message.Message):
-        __slots__ = ["encoding", "gradients", "ids", "learning_rate", "table"]
+        __slots__ = ["bags", "counts", "encoding", "gradients", "ids", "learning_rate", "table"]
+        BAGS_FIELD_NUMBER: _ClassVar[int]
+        COUNTS_FIELD_NUMBER: _ClassVar[int]
         ENCODING_FIELD_NUMBER: _ClassVar[int]
         GRADIENTS_FIELD_NUMBER: _ClassVar[int]
         IDS_FIELD_NUMBER: _ClassVar[int]
         LEARNING_RATE_FIELD_NUMBER: _ClassVar[int]
         TABLE_FIELD_NUMBER: _ClassVar[int]
+        bags: Bags
+        counts: bytes
         encoding: Encoding
         gradients: bytes
         ids: bytes
         learning_rate: float
         table: TableRef
-        def __init__(self, table: _Optional[_Union[TableRef, _Mapping]] = ..., ids: _Optional[bytes] = ..., gradients: _Optional[bytes] = ..., learning_rate: _Optional[float] = ..., encoding: _Optional[_Union[Encoding, str]] = ...) -> None: ...
+        def __init__(self, table: _Optional[_Union[TableRef, _Mapping]] = ..., ids: _Optional[bytes] = ..., gradients: _Optional[bytes] = ..., learning_rate: _Optional[float] = ..., encoding: _Optional[_Union[Encoding, str]] = ..., bags: _Optional[_Union[Bags, _Mapping]] = ..., counts: _Optional[bytes] = ...) -> None: ...
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     LEARNING_RATES_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    ONLY_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     WRITER_FIELD_NUMBER: _ClassVar[int]
     features: _containers.RepeatedCompositeFieldContainer[UpdateRequest.Feature]
     generation: int
     learning_rates: _containers.RepeatedScalarFieldContainer[float]
     namespace: str
+    only: _cluster_pb2.ShardSet
     step: int
     writer: Writer
-    def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., features: _Optional[_Iterable[_Union[UpdateRequest.Feature, _Mapping]]] = ..., step: _Optional[int] = ..., writer: _Optional[_Union[Writer, _Mapping]] = ..., learning_rates: _Optional[_Iterable[float]] = ...) -> None: ...
+    def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., features: _Optional[_Iterable[_Union[UpdateRequest.Feature, _Mapping]]] = ..., step: _Optional[int] = ..., writer: _Optional[_Union[Writer, _Mapping]] = ..., learning_rates: _Optional[_Iterable[float]] = ..., only: _Optional[_Union[_cluster_pb2.ShardSet, _Mapping]] = ...) -> None: ...
 
 class UpdateResponse(_message.Message):
-    __slots__ = []
-    def __init__(self) -> None: ...
+    __slots__ = ["forwarded"]
+    FORWARDED_FIELD_NUMBER: _ClassVar[int]
+    forwarded: bool
+    def __init__(self, forwarded: bool = ...) -> None: ...
 
 class Writer(_message.Message):
     __slots__ = ["number", "sequence", "store"]

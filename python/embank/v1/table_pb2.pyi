@@ -147,7 +147,8 @@ class SimulatedQuantization(_message.Message):
     def __init__(self, lower: _Optional[float] = ..., upper: _Optional[float] = ..., num_buckets: _Optional[int] = ...) -> None: ...
 
 class TableDefinition(_message.Message):
-    __slots__ = ["dim", "initializer", "mod_sharding", "name", "optimizer", "simulated_quantization", "vocabulary_size"]
+    __slots__ = ["admit_after", "dim", "initializer", "mod_sharding", "name", "optimizer", "simulated_quantization", "vocabulary_size"]
+    ADMIT_AFTER_FIELD_NUMBER: _ClassVar[int]
     DIM_FIELD_NUMBER: _ClassVar[int]
     INITIALIZER_FIELD_NUMBER: _ClassVar[int]
     MOD_SHARDING_FIELD_NUMBER: _ClassVar[int]
@@ -155,6 +156,7 @@ class TableDefinition(_message.Message):
     OPTIMIZER_FIELD_NUMBER: _ClassVar[int]
     SIMULATED_QUANTIZATION_FIELD_NUMBER: _ClassVar[int]
     VOCABULARY_SIZE_FIELD_NUMBER: _ClassVar[int]
+    admit_after: int
     dim: int
     initializer: Initializer
     mod_sharding: bool
@@ -162,7 +164,7 @@ class TableDefinition(_message.Message):
     optimizer: Optimizer
     simulated_quantization: SimulatedQuantization
     vocabulary_size: int
-    def __init__(self, name: _Optional[str] = ..., dim: _Optional[int] = ..., vocabulary_size: _Optional[int] = ..., optimizer: _Optional[_Union[Optimizer, _Mapping]] = ..., initializer: _Optional[_Union[Initializer, _Mapping]] = ..., simulated_quantization: _Optional[_Union[SimulatedQuantization, _Mapping]] = ..., mod_sharding: bool = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., dim: _Optional[int] = ..., vocabulary_size: _Optional[int] = ..., optimizer: _Optional[_Union[Optimizer, _Mapping]] = ..., initializer: _Optional[_Union[Initializer, _Mapping]] = ..., simulated_quantization: _Optional[_Union[SimulatedQuantization, _Mapping]] = ..., mod_sharding: bool = ..., admit_after: _Optional[int] = ...) -> None: ...
 
 class Uniform(_message.Message):
     __slots__ = ["high", "low"]

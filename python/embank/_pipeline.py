@@ -1,0 +1,85 @@
+"""A client's work on other threads."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent import futures
+from typing import TypeVar
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+_MOST_LOOKUPS = 4
+_MOST_SERVERS = 512
+
+
+class _UpdateFuture(futures.Future[None]):
+    """Knows whether anyone has been told its outcome."""
+
+    told = False
+
+    def result(self, timeout: float | None = None) -> None:
+        self.exception(timeout)
+        return super().result()
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        error = super().exception(timeout)
+        self.told = True
+        return error
+
+
+class Pipeline:
+    """Thread-safe. Its threads start when they are first needed, and Python waits for them."""
+
+    def __init__(self) -> None:
+        self._reads = futures.ThreadPoolExecutor(_MOST_LOOKUPS, "embank lookup")
+        self._writes = futures.ThreadPoolExecutor(1, "embank update")
+        self._fan = futures.ThreadPoolExecutor(_MOST_SERVERS, "embank call")
+        self._lock = threading.RLock()
+        self._last: _UpdateFuture | None = None
+
+    def read(self, work: Callable[[], _Result]) -> futures.Future[_Result]:
+        return self._reads.submit(work)
+
+    def write(self, work: Callable[[], None]) -> futures.Future[None]:
+        """Starts `work` once the last such has ended, and returns then."""
+        future = _UpdateFuture()
+        future.set_running_or_notify_cancel()
+
+        def run() -> None:
+            try:
+                work()
+            except Exception as error:
+                future.set_exception(error)
+            else:
+                future.set_result(None)
+
+        with self._lock:
+            self.flush()
+            self._writes.submit(run)
+            self._last = future
+        return future
+
+    def flush(self) -> None:
+        """Waits for the last write, and raises its error unless someone has seen that."""
+        with self._lock:
+            last = self._last
+            if last is not None and not last.told:
+                last.result()
+
+    def each(self, work: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
+        """Works on all items at once, and returns or raises only when all have ended."""
+        if len(items) == 1:
+            return [work(items[0])]
+        try:
+            started = [self._fan.submit(work, item) for item in items]
+        except RuntimeError:
+            # Python is exiting, and takes no more tasks while it waits for the last update.
+            return [work(item) for item in items]
+        futures.wait(started)
+        return [future.result() for future in started]
+
+    def close(self) -> None:
+        for executor in (self._reads, self._writes, self._fan):
+            executor.shutdown(wait=False)

@@ -1,0 +1,74 @@
+// What a call can ask of the server that has some of a namespace's shards.
+
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "src/shard/shard.h"
+#include "src/table/sampler.h"
+
+namespace embank {
+
+// One replica's place in a synchronous round.
+struct Seat {
+  int index = 0;
+  int count = 1;
+  bool mean = false;
+  absl::Duration patience;
+  std::function<bool()> abandoned;  // Whether the replica has stopped waiting.
+};
+
+// Which entries a scan is to list.
+struct StepFilter {
+  int64_t step = 0;
+  bool before = false;  // Those from before the step, or else all others.
+};
+
+// Shards go by their index. Unavailable: the server does not have one of them now. Thread-safe.
+class Owner {
+ public:
+  using Shards = std::span<const uint32_t>;
+  using FactsByTable = std::map<uint32_t, TableFacts>;
+
+  struct Read {
+    uint32_t shard = 0;
+    const Table* table = nullptr;
+    RowRead rows;
+  };
+  struct Write {
+    uint32_t shard = 0;
+    Change change;
+  };
+
+  virtual ~Owner() = default;
+
+  virtual absl::Status ReadRows(std::span<const Read> reads) = 0;
+
+  // Returns how many rows the changes evicted, once they may be acknowledged. Aborted: the writer
+  // has expired, and nothing was applied. After any other error some shards may have theirs.
+  virtual absl::StatusOr<int64_t> Apply(std::vector<Write> writes) = 0;
+
+  // The same for changes that wait for those of the other replicas. Each has a step and a request.
+  // FailedPrecondition: the round has ended without a replica, and nothing was applied.
+  virtual absl::Status ApplyInRound(const Seat& seat, std::vector<Write> writes) = 0;
+
+  virtual absl::StatusOr<ScannedRows> Scan(uint32_t shard, const Table& table, const RowScan& scan,
+                                           StepFilter filter) = 0;
+  virtual absl::StatusOr<Sampler::Result> Sample(Shards shards, const Table& table,
+                                                 const Sampler::Settings& settings) = 0;
+  virtual absl::StatusOr<FactsByTable> Facts(Shards shards) = 0;
+  virtual absl::Status Sync(Shards shards) = 0;
+
+  // As Shard::SnapshotTogether.
+  virtual absl::StatusOr<std::vector<Shard::Pinned>> Capture(Shards shards, uint64_t turn,
+                                                             absl::FunctionRef<void()> cut,
+                                                             absl::FunctionRef<void()> stored) = 0;
+};
+
+}  // namespace embank

@@ -1,0 +1,55 @@
+// The ways in which callers read a shard's rows.
+
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <vector>
+
+#include "src/shard/row.h"
+#include "src/table/table.h"
+
+namespace embank {
+
+// Rows to read, and where to put them. An id that has no row yields its initial values.
+struct RowRead {
+  enum class Kind : uint8_t {
+    kLookup,    // Weights only. Counts as a use, and brings rows into the cache.
+    kPrefetch,  // The same without the weights.
+    kBulk,      // Weights and slots. Leaves the cache as it is.
+  };
+  Kind kind = Kind::kLookup;
+  std::span<const int64_t> ids;
+  std::span<const uint32_t> places;  // For each id, its row in the three below.
+  std::span<float> out;
+  std::span<uint8_t> found;    // Optional. Zeroed for an id with no row.
+  std::span<uint32_t> counts;  // Optional. Set for an id with a row.
+
+  size_t FloatsPerRow(const Table& table) const {
+    if (kind == Kind::kPrefetch) return 0;
+    return kind == Kind::kLookup ? table.dim() : table.floats_per_row();
+  }
+};
+
+// A stretch of a table's entries to list, in order of id.
+struct RowScan {
+  RowKind kind = RowKind::kRow;
+  int64_t first = std::numeric_limits<int64_t>::min();
+  size_t limit = 0;  // How many to look at, at most.
+};
+
+// What a RowScan finds.
+struct ScannedRows {
+  struct Entry {
+    int64_t id = 0;
+    int64_t last_step = 0;
+    uint32_t count = 0;
+  };
+  std::vector<Entry> entries;
+  int64_t last = std::numeric_limits<int64_t>::max();  // The list is complete up to this id.
+
+  bool is_final() const { return last == std::numeric_limits<int64_t>::max(); }
+};
+
+}  // namespace embank

@@ -1,0 +1,43 @@
+// What a shard knows of a table besides its rows.
+
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "src/shard/row.h"
+
+namespace embank {
+namespace stored {
+class TableState;
+}  // namespace stored
+
+// Those of several shards add up to the table's. stored::TableState describes the fields.
+struct TableFacts {
+  int64_t rows = 0;
+  int64_t candidates = 0;
+  int64_t evictions = 0;
+  std::optional<int64_t> first_step;
+  std::optional<int64_t> step;
+  int64_t skipped_steps = 0;
+  int64_t changes_from = 0;
+
+  static TableFacts Of(const stored::TableState& state);
+  void Save(stored::TableState& state) const;
+
+  void Add(const TableFacts& other);
+
+  int64_t& entries(RowKind kind) { return this->*MemberFor(kind); }
+  int64_t entries(RowKind kind) const { return this->*MemberFor(kind); }
+
+  // The step in which a change that brings none counts as made.
+  int64_t next_step() const;
+
+ private:
+  static int64_t TableFacts::* MemberFor(RowKind kind) {
+    if (kind == RowKind::kRow) return &TableFacts::rows;
+    return kind == RowKind::kCandidate ? &TableFacts::candidates : &TableFacts::evictions;
+  }
+};
+
+}  // namespace embank

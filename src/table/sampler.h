@@ -1,0 +1,57 @@
+// Draws ids with replacement, in proportion to their counts raised to a power, in one pass.
+
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <vector>
+
+#include "absl/numeric/int128.h"
+
+namespace embank {
+
+// Each id has its own Poisson process, seeded by the id and running at the rate of its weight. The
+// first n arrivals of all these are n independent draws. So the result does not depend on the order
+// in which ids are offered, and samplers of separate shards can be merged.
+class Sampler {
+ public:
+  static constexpr float kMaxPower = 2;
+
+  struct Settings {
+    size_t draws = 0;
+    float power = 1;  // From 0 to kMaxPower.
+    uint64_t seed = 0;
+  };
+  struct Draw {
+    double time = 0;
+    int64_t id = 0;
+    double weight = 0;
+
+    auto operator<=>(const Draw&) const = default;
+  };
+  struct Result {
+    std::vector<Draw> draws;  // In order of time. None if no id has a count.
+    // The sum of all weights, in units so small that it is exact.
+    absl::uint128 total = 0;
+
+    double ProbabilityOf(const Draw& draw) const;
+  };
+
+  explicit Sampler(Settings settings) : settings_(settings) {}
+
+  // Takes each id once. One with a count of zero is never drawn.
+  void Offer(int64_t id, uint32_t count);
+  // Takes the result for other ids.
+  void Merge(const Result& other);
+
+  Result Finish() &&;
+
+ private:
+  // False: the draw comes too late.
+  bool Keep(const Draw& draw);
+
+  Settings settings_;
+  Result result_;  // Its draws are a heap, with the latest on top.
+};
+
+}  // namespace embank

@@ -1,0 +1,202 @@
+"""Synchronous replicas, and calls in the background."""
+
+import contextlib
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import embank
+from support import assert_same_state, counter, frozen, increment
+
+OPTIONS = {"optimizer": embank.Adagrad(0.1), "initializer": embank.Normal(1, seed=1)}
+
+
+@contextlib.contextmanager
+def replicas_of(client, count, reduction="sum", **options):
+    with contextlib.ExitStack() as stack:
+        options |= {"namespace": client.namespace, "replicas": count, "reduction": reduction}
+        yield [
+            stack.enter_context(embank.connect(client.address, replica=index, **options))
+            for index in range(count)
+        ]
+
+
+def together(work, replicas):
+    with ThreadPoolExecutor(len(replicas)) as pool:
+        return list(pool.map(work, replicas))
+
+
+def batch(step, replica):
+    random = np.random.default_rng([step, replica])
+    return random.permutation(40)[:20], random.normal(size=(20, 3)).astype(np.float32)
+
+
+def train(replica, steps):
+    for step in steps:
+        replica.update({"t": batch(step, replica.replica)}, step=step)
+
+
+def train_alone(client, steps, count):
+    table = client.create_table("alone", 3, **OPTIONS)
+    for step in steps:
+        client.update({"alone": [batch(step, index) for index in range(count)]}, step=step)
+    return table.retrieve(counts=True)
+
+
+def test_a_round_is_one_step_on_the_sum_in_order_of_replica(client):
+    table = client.create_table("t", 3, **OPTIONS)
+    with replicas_of(client, 3) as replicas:
+        together(lambda replica: train(replica, range(20)), replicas)
+    assert_same_state(table.retrieve(counts=True), train_alone(client, range(20), 3))
+
+
+def test_a_mean_counts_idle_replicas_and_takes_bags(client):
+    table = counter(client)
+    parts = [
+        {"t": (embank.Bags([1, 2], [0, 2], combiner="mean"), [[-8]])},
+        {"t": ([2], [[-4]])},
+        {},
+        {},
+    ]
+    with replicas_of(client, 4, "mean") as replicas:
+        together(lambda replica: replica.update(parts[replica.replica], step=1), replicas)
+    assert table.lookup([1, 2]).tolist() == [[1], [2]]
+
+
+def test_a_replicas_part_may_take_many_messages(client, monkeypatch):
+    table = client.create_table("t", 3, **OPTIONS)
+    expected = train_alone(client, range(3), 2)
+    monkeypatch.setattr("embank._batching.MAX_IDS", 7)
+    with replicas_of(client, 2) as replicas:
+        together(lambda replica: train(replica, range(3)), replicas)
+    assert_same_state(table.retrieve(counts=True), expected)
+
+
+def test_a_missing_replica_is_named_and_a_job_may_come_back_smaller(client):
+    table = counter(client)
+
+    def fail(replica):
+        with pytest.raises(embank.FailedPrecondition, match="replica 1 of 3 did not send step 7"):
+            replica.update({"t": ([1], [[-1]])}, step=7)
+
+    with replicas_of(client, 3, timeout=2) as replicas:
+        together(fail, [replicas[0], replicas[2]])
+    assert (table.size(), table.step) == (0, None)
+    with replicas_of(client, 2) as replicas:
+        together(lambda replica: replica.update({"t": ([1], [[-1]])}, step=7), replicas)
+    assert table.lookup([1]).tolist() == [[2]]
+
+
+def test_replicas_that_disagree_change_nothing(client):
+    table = counter(client)
+
+    def on_the_rate(replica):
+        with pytest.raises(embank.InvalidArgument, match=r"disagree.*learning rates 1 and 2"):
+            replica.update(
+                {"t": ([replica.replica], [[-1]])}, learning_rate=replica.replica + 1, step=1
+            )
+
+    def on_the_step(replica):
+        with pytest.raises(embank.FailedPrecondition, match="did not send step") as raised:
+            replica.update({"t": ([1], [[-1]])}, step=replica.replica)
+        return str(raised.value)
+
+    with replicas_of(client, 2, timeout=2) as replicas:
+        together(on_the_rate, replicas)
+        assert "of 2 has sent step" in "".join(together(on_the_step, replicas))
+    assert table.size() == 0
+
+
+def test_two_workers_with_one_number_are_told(client):
+    counter(client)
+
+    def fail(replica):
+        with pytest.raises(embank.FailedPrecondition) as raised:
+            replica.update({"t": ([1], [[-1]])}, step=1)
+        return str(raised.value)
+
+    with replicas_of(client, 2, timeout=2) as one, replicas_of(client, 2, timeout=2) as other:
+        assert "a number of its own" in "".join(together(fail, [one[0], other[0]]))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"replica": 0, "replicas": 2}, "reduction is None"),
+        ({"replica": 2, "replicas": 2, "reduction": "sum"}, "count from 0"),
+        ({"replicas": 2, "reduction": "sum"}, "give both"),
+        ({"replica": 0.5, "replicas": 2, "reduction": "sum"}, "replica 0.5"),
+    ],
+)
+def test_bad_replicas_are_refused(client, options, message):
+    with pytest.raises(embank.InvalidArgument, match=message):
+        embank.connect(client.address, **options)
+
+
+def test_a_round_needs_a_step(client):
+    counter(client)
+    with replicas_of(client, 1) as [only], pytest.raises(embank.InvalidArgument, match="no step"):
+        only.update({"t": ([1], [[1]])})
+
+
+def test_rounds_are_applied_once_through_kills(tmp_path):
+    with embank.serve(tmp_path, shards=4) as server, embank.connect(server.address) as client:
+        table = client.create_table("t", 3, **OPTIONS)
+        with replicas_of(client, 3) as replicas, ThreadPoolExecutor(3) as pool:
+            running = [pool.submit(train, replica, range(400)) for replica in replicas]
+            for step in range(20, 400, 40):
+                while (table.step or 0) < step and not any(f.done() for f in running):
+                    time.sleep(0.002)
+                server.kill()
+                server.restart()
+            for future in running:
+                future.result()
+        assert_same_state(table.retrieve(counts=True), train_alone(client, range(400), 3))
+
+
+def test_rounds_that_outgrow_the_memory_are_refused(tmp_path):
+    with embank.serve(tmp_path, memory="16MiB") as server, embank.connect(server.address) as client:
+        table = counter(client, dim=64)
+        with replicas_of(client, 1) as [only]:
+            with pytest.raises(embank.ResourceExhausted, match="smaller batches"):
+                only.update({"t": (np.arange(40_000), np.ones((40_000, 64)))}, step=1)
+            only.update({"t": ([1], np.ones((1, 64)))}, step=1)
+        assert table.size() == 1
+
+
+def test_background_calls_return_at_once_and_copy_their_arguments(tmp_path):
+    with embank.serve(tmp_path) as server, embank.connect(server.address) as client:
+        table = counter(client)
+        increment(table, [1])
+        ids, gradients = np.array([1]), np.array([[-1]], np.float32)
+        with frozen(server):
+            updating = table.update_async(ids + 1, gradients)
+            looking = client.lookup_async({"t": ids})
+            ids[:], gradients[:] = 9, 100
+            assert not updating.done()
+            assert not looking.done()
+        assert looking.result()["t"].tolist() == [[1]]
+        assert table.retrieve()["parameters"].tolist() == [[1], [1]]
+        assert updating.done()
+
+
+def test_a_lookup_lacks_one_background_update_at_most(client):
+    table = counter(client)
+    for step in range(1, 100):
+        table.update_async([1], [[-1]])
+        assert table.lookup([1]).item() in (step - 1, step)
+    client.flush()
+    assert table.lookup_async([1]).result().item() == 99
+
+
+def test_a_background_error_is_raised_once(client):
+    table = counter(client, vocabulary_size=1)
+    table.update_async([5], [[1]])
+    with pytest.raises(embank.InvalidArgument, match="id 5"):
+        increment(table, [0])
+    with pytest.raises(embank.InvalidArgument, match="id 6"):
+        table.update_async([6], [[1]]).result()
+    increment(table, [0])
+    assert table.lookup([0]).item() == 1
