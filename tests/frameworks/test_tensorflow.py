@@ -1,28 +1,16 @@
 """Tables go from real TensorFlow to Embank and back."""
 
-import importlib
-from collections.abc import Iterator
 from pathlib import Path
-from types import ModuleType
 
 import numpy as np
 import pytest
+import tensorflow as tf
+from tensorflow.python.tpu import _pywrap_sparse_core_layout, tpu_embedding_v3_utils
 
 import embank
 from table_files import VALUE, Command, random_rows
 
 ROWS, DIM = 50, 6
-
-
-@pytest.fixture(scope="module")
-def tf() -> Iterator[ModuleType]:
-    """Imported here, so that the other tests neither wait for TensorFlow nor fork with it."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("NO_GCE_CHECK", "true")
-        patch.setenv("JAX_PLATFORMS", "cpu")
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        patch.setenv("TF_CPP_MIN_LOG_LEVEL", "2")
-        yield importlib.import_module("tensorflow")
 
 
 @pytest.fixture
@@ -40,7 +28,7 @@ def train(table: embank.Table, steps: range) -> None:
         table.update(ids, table.lookup(ids) - targets)
 
 
-def optimizers(tf: ModuleType, kind: str) -> tuple[object, object, dict[str, str]]:
+def optimizers(kind: str) -> tuple[object, object, dict[str, str]]:
     """The same rule in TensorFlow and here, and TensorFlow's names for our slots."""
     if kind == "adagrad":
         slots = {"accumulators": "accumulator"}
@@ -53,9 +41,8 @@ def optimizers(tf: ModuleType, kind: str) -> tuple[object, object, dict[str, str
 class ObjectJob:
     """Trains one table eagerly, and saves it with `tf.train.Checkpoint`."""
 
-    def __init__(self, tf: ModuleType, kind: str) -> None:
-        self.tf = tf
-        self.optimizer, _, self.slots = optimizers(tf, kind)
+    def __init__(self, kind: str) -> None:
+        self.optimizer, _, self.slots = optimizers(kind)
         self.table = tf.Variable(random_rows(ROWS, DIM, 99))
         self.checkpoint = tf.train.Checkpoint(table=self.table, optimizer=self.optimizer)
         self.export_flags = ["--tensor", "table" + VALUE] + [
@@ -65,8 +52,8 @@ class ObjectJob:
 
     def train(self, steps: range) -> None:
         for ids, targets in map(batch, steps):
-            with self.tf.GradientTape() as tape:
-                loss = self.tf.nn.l2_loss(self.tf.gather(self.table, ids) - targets)
+            with tf.GradientTape() as tape:
+                loss = tf.nn.l2_loss(tf.gather(self.table, ids) - targets)
             self.optimizer.apply_gradients([(tape.gradient(loss, self.table), self.table)])
 
     def save(self, prefix: Path) -> None:
@@ -87,10 +74,10 @@ class GraphJob:
 
     export_flags = ("--shards", "4")
 
-    def __init__(self, tf: ModuleType, kind: str) -> None:
+    def __init__(self, kind: str) -> None:
         v1 = tf.compat.v1
         with tf.Graph().as_default():
-            optimizer, _, slots = optimizers(tf, kind)
+            optimizer, _, slots = optimizers(kind)
             table = v1.get_variable(
                 "table",
                 (ROWS, DIM),
@@ -135,19 +122,14 @@ def assert_close(table: embank.Table, expected: dict[str, np.ndarray], tolerance
 @pytest.mark.parametrize("kind", ["adagrad", "ftrl"])
 @pytest.mark.parametrize("job_type", [ObjectJob, GraphJob])
 def test_training_moves_to_embank_and_back(
-    job_type: type,
-    kind: str,
-    tf: ModuleType,
-    command: Command,
-    client: embank.Client,
-    tmp_path: Path,
+    job_type: type, kind: str, command: Command, client: embank.Client, tmp_path: Path
 ) -> None:
-    job = job_type(tf, kind)
+    job = job_type(kind)
     job.train(range(10))
     job.save(tmp_path / "saved" / "ckpt")
     command("import", tmp_path / "saved", "--table", "table")
     table = client.table("table")
-    table.set_optimizer(optimizers(tf, kind)[1])
+    table.set_optimizer(optimizers(kind)[1])
     assert_close(table, job.state(), 0)
 
     job.train(range(10, 30))
@@ -156,14 +138,14 @@ def test_training_moves_to_embank_and_back(
 
     train(table, range(30, 35))
     command("export", tmp_path / "back", "--table", "table", *job.export_flags)
-    resumed = job_type(tf, kind)
+    resumed = job_type(kind)
     resumed.train(range(1))  # Makes the slots.
     resumed.restore(tmp_path / "back")
     assert_close(table, resumed.state(), 0)
 
 
 def test_tpu_embedding_restores_an_export(
-    tf: ModuleType, command: Command, client: embank.Client, tmp_path: Path
+    command: Command, client: embank.Client, tmp_path: Path
 ) -> None:
     table = client.create_table("t", DIM, vocabulary_size=ROWS, optimizer=embank.FTRL(0.2))
     train(table, range(3))
@@ -179,7 +161,7 @@ def test_tpu_embedding_restores_an_export(
 
 
 def test_tensorflow_reads_long_slice_keys_ids_and_narrow_types(
-    tf: ModuleType, command: Command, client: embank.Client, tmp_path: Path
+    command: Command, client: embank.Client, tmp_path: Path
 ) -> None:
     ids, weights = np.arange(30_000) * 3 - 7, random_rows(30_000, 2)
     client.create_table("t", 2).load(ids=ids, parameters=weights)
@@ -191,7 +173,7 @@ def test_tensorflow_reads_long_slice_keys_ids_and_narrow_types(
 
 
 def test_a_saved_model_with_a_hash_table(
-    tf: ModuleType, command: Command, client: embank.Client, tmp_path: Path
+    command: Command, client: embank.Client, tmp_path: Path
 ) -> None:
     ids, weights = np.array([-3, 8, 2**50]), random_rows(3, DIM)
     model = tf.Module()
@@ -204,11 +186,9 @@ def test_a_saved_model_with_a_hash_table(
 
 
 def test_sparse_core_stacks_are_unshuffled(
-    tf: ModuleType, command: Command, client: embank.Client, tmp_path: Path
+    command: Command, client: embank.Client, tmp_path: Path
 ) -> None:
     """No TPU is at hand, so TensorFlow plans and undoes the layout, and random rows fill it."""
-    from tensorflow.python.tpu import _pywrap_sparse_core_layout, tpu_embedding_v3_utils
-
     stacker = _pywrap_sparse_core_layout.SparseCoreLayoutStacker(2, False, 4)
     for name, rows, dim in [("a", 10, 3), ("b/c", 150_001, 8), ("d", 64, 1), ("wide", 33, 17)]:
         stacker.AddTable(name, rows, dim, group="group", output_samples=16)
