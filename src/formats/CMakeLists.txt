@@ -6,9 +6,9 @@ target_link_libraries(embank_tensorflow_messages PUBLIC protobuf::libprotobuf)
 # The formats' bytes. Of Embank these use only checksums and number conversions, so that the
 # fuzzers can be built from them alone.
 add_library(embank_codecs STATIC
-  bundle.cc bundle_index.cc bundle_writer.cc errors.cc line_reader.cc npy.cc safetensors.cc
-  sparse_core_stacks.cc tensor.cc tensor_reader.cc tensor_source.cc variable_names.cc
-  word_vectors.cc)
+  bundle.cc bundle_index.cc bundle_writer.cc errors.cc line_reader.cc npy.cc parallel.cc
+  safetensors.cc sparse_core_stacks.cc tensor.cc tensor_reader.cc tensor_source.cc
+  variable_names.cc word_vectors.cc)
 target_link_libraries(embank_codecs
   PUBLIC embank_base
   PRIVATE embank_storage embank_table embank_tensorflow_messages

@@ -71,7 +71,11 @@ absl::StatusOr<std::optional<absl::string_view>> LineReader::Next() {
 }
 
 absl::Status LineReader::Wrong(absl::string_view problem) const {
-  return Unusable(absl::StrCat(path_, ", line ", line_number_), problem);
+  return WrongLine(path_, line_number_, problem);
+}
+
+absl::Status WrongLine(const std::string& path, int64_t line_number, absl::string_view problem) {
+  return Unusable(absl::StrCat(path, ", line ", line_number), problem);
 }
 
 }  // namespace embank::formats

@@ -45,4 +45,7 @@ class LineReader {
   bool ended_abruptly_ = false;
 };
 
+// FailedPrecondition, naming the file and the line.
+absl::Status WrongLine(const std::string& path, int64_t line_number, absl::string_view problem);
+
 }  // namespace embank::formats

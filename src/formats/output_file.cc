@@ -30,9 +30,10 @@ absl::Status OutputFile::Write(uint64_t offset, absl::string_view bytes) {
     bytes.remove_prefix(written);
     offset += written;
   }
-  // Keeps the disk busy meanwhile, so that Close has little to wait for. Close reports any error.
-  if (unflushed_bytes_ >= 16 * kMiB) {
-    sync_file_range(fd_->get(), 0, 0, SYNC_FILE_RANGE_WRITE);
+  // This starts the disk on the new pages, so that Close has little to wait for, and frees those
+  // that it has finished, so that a few pages serve for the whole file. Close reports any error.
+  if (unflushed_bytes_ >= 4 * kMiB) {
+    posix_fadvise(fd_->get(), 0, 0, POSIX_FADV_DONTNEED);
     unflushed_bytes_ = 0;
   }
   return absl::OkStatus();

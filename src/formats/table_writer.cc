@@ -6,6 +6,7 @@
 #include "src/formats/bundle.h"
 #include "src/formats/errors.h"
 #include "src/formats/npy.h"
+#include "src/formats/parallel.h"
 #include "src/formats/safetensors.h"
 #include "src/formats/word_vectors.h"
 #include "src/table/quantization.h"
@@ -107,7 +108,11 @@ absl::Status TableWriter::AppendToShard(const Rows& rows, size_t first, size_t c
     const size_t width = values.size() / rows.ids.size();
     return values.subspan(first * width, count * width);
   };
-  RETURN_IF_ERROR(Encode(run_of(rows.ids), run_of(rows.parameters), run_of(rows.tokens)));
+  rows_in_shard_ += static_cast<int64_t>(count);
+  if (plan_.output.format == Format::kText) {
+    return AppendText(run_of(rows.ids), run_of(rows.parameters), run_of(rows.tokens));
+  }
+  RETURN_IF_ERROR(Encode(run_of(rows.ids), run_of(rows.parameters)));
   for (size_t i = 0; i < plan_.roles.size(); ++i) {
     const std::string& role = plan_.roles[i];
     RETURN_IF_ERROR(shard_->Append(i, encoded_.contains(role) ? encoded_.at(role)
@@ -116,23 +121,32 @@ absl::Status TableWriter::AppendToShard(const Rows& rows, size_t first, size_t c
                                           ? AsBytes(run_of(rows.parameters))
                                           : AsBytes(run_of(rows.slots.at(role)))));
   }
-  rows_in_shard_ += static_cast<int64_t>(count);
   return absl::OkStatus();
 }
 
-absl::Status TableWriter::Encode(std::span<const int64_t> ids, std::span<const float> weights,
-                                 std::span<const std::string> tokens) {
+absl::Status TableWriter::AppendText(std::span<const int64_t> ids, std::span<const float> weights,
+                                     std::span<const std::string> tokens) {
+  const size_t dim = plan_.dim;
+  lines_.resize(kMaxParts);
+  RETURN_IF_ERROR(InParallel(ids.size(), dim, [&](size_t part, size_t first, size_t end) {
+    for (size_t i = first; i < end; ++i) {
+      AppendWordVector(tokens.empty() ? absl::StrCat(ids[i]) : tokens[i],
+                       weights.subspan(i * dim, dim), lines_[part]);
+    }
+    return absl::OkStatus();
+  }));
+  for (std::string& text : lines_) {
+    RETURN_IF_ERROR(shard_->Append(0, text));
+    text.clear();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status TableWriter::Encode(std::span<const int64_t> ids, std::span<const float> weights) {
   const size_t dim = plan_.dim;
   const DType dtype =
       plan_.columns[std::ranges::find(plan_.roles, kParameters) - plan_.roles.begin()].dtype;
-  if (plan_.output.format == Format::kText) {
-    std::string& text = encoded_[kParameters];
-    text.clear();
-    for (size_t i = 0; i < ids.size(); ++i) {
-      AppendWordVector(tokens.empty() ? absl::StrCat(ids[i]) : tokens[i],
-                       weights.subspan(i * dim, dim), text);
-    }
-  } else if (dtype == DType::kInt8) {
+  if (dtype == DType::kInt8) {
     Quantize(weights, dim, encoded_);
   } else if (dtype != DType::kFloat32) {
     if (const std::optional<size_t> index = Halve(dtype, weights, encoded_[kParameters])) {

@@ -40,9 +40,10 @@ class TableWriter {
   absl::Status OpenShard();
   absl::Status CloseShard();
   absl::Status AppendToShard(const Rows& rows, size_t first, size_t count);
+  absl::Status AppendText(std::span<const int64_t> ids, std::span<const float> weights,
+                          std::span<const std::string> tokens);
   // Fills encoded_ with what goes into the files for these weights, unless that is their own bytes.
-  absl::Status Encode(std::span<const int64_t> ids, std::span<const float> weights,
-                      std::span<const std::string> tokens);
+  absl::Status Encode(std::span<const int64_t> ids, std::span<const float> weights);
   absl::Status WriteIndex();
 
   const ExportPlan plan_;
@@ -52,6 +53,7 @@ class TableWriter {
   std::vector<std::unique_ptr<OutputFile>> closed_;
   std::vector<std::vector<StoredRows>> places_;  // By column and shard.
   std::map<std::string, std::string> encoded_;   // By role.
+  std::vector<std::string> lines_;               // Of text, by the thread that writes them.
   BundleIndex index_;
 };
 

@@ -11,6 +11,7 @@
 #include "absl/strings/str_format.h"
 #include "src/formats/errors.h"
 #include "src/formats/line_reader.h"
+#include "src/formats/parallel.h"
 #include "src/table/limits.h"
 #include "storage/bytes.h"
 #include "storage/status.h"
@@ -37,24 +38,25 @@ absl::string_view TakeField(absl::string_view& text) {
 }
 
 // Takes the first field if it is a number. One beyond float32 becomes zero or infinite.
-std::optional<float> TakeNumber(absl::string_view& text) {
-  float value = 0;
+inline bool TakeNumber(absl::string_view& text, float& value) {
   const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
   if (error == std::errc() && (end == text.end() || IsGap(*end))) {
     text.remove_prefix(end - text.begin());
     SkipGap(text);
-    return value;
+    return true;
   }
   // This is slower, and also takes a plus sign and values out of range.
-  if (!absl::SimpleAtof(FirstField(text), &value)) return std::nullopt;
+  if (!absl::SimpleAtof(FirstField(text), &value)) return false;
   TakeField(text);
-  return value;
+  return true;
 }
 
 // Whether the first field is meant as a number, even if it is a malformed one.
 bool StartsWithNumber(absl::string_view text) {
   const size_t digit = FirstField(text).find_first_not_of("+-.");
-  return (digit != absl::string_view::npos && absl::ascii_isdigit(text[digit])) || TakeNumber(text);
+  float value = 0;
+  return (digit != absl::string_view::npos && absl::ascii_isdigit(text[digit])) ||
+         TakeNumber(text, value);
 }
 
 // A token may be several words, as long as none after the first looks like a number.
@@ -65,7 +67,74 @@ absl::string_view TakeToken(absl::string_view& line) {
   return {start, static_cast<size_t>(word.data() + word.size() - start)};
 }
 
-// One file's rows.
+// Fills `values`, or says what is wrong with the `text` that follows `token` on its line.
+absl::Status ParseValues(absl::string_view token, absl::string_view text, std::span<float> values) {
+  size_t count = 0;
+  for (float value = 0; !text.empty(); ++count) {
+    const absl::string_view before = text;
+    if (!TakeNumber(text, value) || !std::isfinite(value)) {
+      return absl::InvalidArgumentError(absl::StrFormat(
+          "value %d of the token %s is %s; write a finite float32, such as -0.25 or 1e-3",
+          count + 1, Quoted(token), Quoted(FirstField(before))));
+    }
+    if (count < values.size()) values[count] = value;
+  }
+  if (count == values.size()) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "the token %s has %d values, but the first line sets a width of %d; correct the line, or "
+      "copy the file again if it is cut short",
+      Quoted(token), count, values.size()));
+}
+
+// Rows whose values are still text. Parsing those is most of an import's work.
+class UnparsedRows {
+ public:
+  // `path` outlives the next Parse.
+  void Add(const std::string& path, int64_t line_number, absl::string_view token,
+           absl::string_view values) {
+    rows_.push_back({&path, line_number, text_.size(), token.size(), values.size()});
+    absl::StrAppend(&text_, token, values);
+  }
+
+  bool full() const { return text_.size() >= 4 * kMiB; }
+
+  // Moves the rows to the end of `parameters`. An error is that of the first wrong row.
+  absl::Status Parse(size_t dim, std::string& parameters) {
+    const size_t count = rows_.size() * dim;
+    const std::span<float> values =
+        ResizeToNumbers<float>(parameters, parameters.size() / sizeof(float) + count).last(count);
+    absl::Status status = InParallel(rows_.size(), dim, [&](size_t, size_t first, size_t end) {
+      for (size_t i = first; i < end; ++i) {
+        RETURN_IF_ERROR(ParseRow(rows_[i], values.subspan(i * dim, dim)));
+      }
+      return absl::OkStatus();
+    });
+    rows_.clear();
+    text_.clear();
+    return status;
+  }
+
+ private:
+  struct Row {
+    const std::string* path;
+    int64_t line_number;
+    size_t start;
+    size_t token_bytes;
+    size_t value_bytes;
+  };
+
+  absl::Status ParseRow(const Row& row, std::span<float> values) const {
+    const absl::string_view text = absl::string_view(text_).substr(row.start);
+    const absl::Status parsed = ParseValues(text.substr(0, row.token_bytes),
+                                            text.substr(row.token_bytes, row.value_bytes), values);
+    return parsed.ok() ? absl::OkStatus() : WrongLine(*row.path, row.line_number, parsed.message());
+  }
+
+  std::vector<Row> rows_;
+  std::string text_;
+};
+
+// One file's lines, each parted into its token and its values.
 class VectorFile {
  public:
   explicit VectorFile(LineReader lines) : lines_(std::move(lines)) {}
@@ -77,7 +146,7 @@ class VectorFile {
       ASSIGN_OR_RETURN(line, lines_.Next());
     }
     if (line) {
-      RETURN_IF_ERROR(Parse(*line, dim));
+      RETURN_IF_ERROR(Part(*line, dim));
       ++rows_;
     } else if (announced_rows_ && rows_ != *announced_rows_) {
       return Unusable(lines_.path(),
@@ -90,7 +159,7 @@ class VectorFile {
   }
 
   absl::string_view token() const { return token_; }
-  std::span<const float> values() const { return values_; }
+  absl::string_view values() const { return values_; }
   const LineReader& lines() const { return lines_; }
 
  private:
@@ -106,41 +175,27 @@ class VectorFile {
     return true;
   }
 
-  absl::Status Parse(absl::string_view line, int64_t& dim) {
+  absl::Status Part(absl::string_view line, int64_t& dim) {
     token_ = TakeToken(line);
+    values_ = line;
     if (!IsUtf8(token_)) {
       return lines_.Wrong(
           absl::StrCat("the token ", Quoted(token_), " is not UTF-8; save the file as UTF-8 text"));
-    }
-    values_.clear();
-    while (!line.empty()) {
-      const absl::string_view before = line;
-      const std::optional<float> value = TakeNumber(line);
-      if (!value || !std::isfinite(*value)) {
-        return lines_.Wrong(absl::StrFormat(
-            "value %d of the token %s is %s; write a finite float32, such as -0.25 or 1e-3",
-            values_.size() + 1, Quoted(token_), Quoted(FirstField(before))));
-      }
-      values_.push_back(*value);
     }
     if (values_.empty()) {
       return lines_.Wrong(absl::StrCat(
           "no values follow ", Quoted(token_),
           "; write a token and then its numbers on each line, with spaces or tabs between them"));
     }
-    if (dim == 0) dim = std::ssize(values_);
-    if (std::ssize(values_) == dim) return absl::OkStatus();
-    return lines_.Wrong(absl::StrFormat(
-        "the token %s has %d values, but the first line sets a width of %d; correct the line, or "
-        "copy the file again if it is cut short",
-        Quoted(token_), values_.size(), dim));
+    for (const bool sets_width = dim == 0; sets_width && !line.empty(); ++dim) TakeField(line);
+    return absl::OkStatus();
   }
 
   LineReader lines_;
   std::optional<uint64_t> announced_rows_;
   uint64_t rows_ = 0;
   absl::string_view token_;
-  std::vector<float> values_;
+  absl::string_view values_;
 };
 
 class WordVectorSource final : public RowSource {
@@ -157,10 +212,15 @@ class WordVectorSource final : public RowSource {
     RETURN_IF_ERROR(NextRow().status());
     Rewind();
     if (facts_.dim == 0) return Unusable(paths_.front(), "it is empty; give a file with rows");
-    if (facts_.dim <= kMaxDim) return absl::OkStatus();
-    return Unusable(
-        paths_.front(),
-        absl::StrFormat("its first line sets a width of %d; use at most %d", facts_.dim, kMaxDim));
+    if (facts_.dim > kMaxDim) {
+      return Unusable(paths_.front(),
+                      absl::StrFormat("its first line sets a width of %d; use at most %d",
+                                      facts_.dim, kMaxDim));
+    }
+    RowBatch first;
+    absl::Status status = Next(1, first);
+    Rewind();
+    return status;
   }
 
   const Facts& facts() const override { return facts_; }
@@ -180,18 +240,25 @@ class WordVectorSource final : public RowSource {
   absl::Status Next(size_t rows, RowBatch& batch) override {
     batch.ids.clear();
     batch.parameters.clear();
+    const absl::Status read = ReadLines(rows, batch);
+    RETURN_IF_ERROR(unparsed_.Parse(facts_.dim, batch.parameters));  // These rows came first.
+    return read;
+  }
+
+ private:
+  // Leaves the last of the rows in unparsed_.
+  absl::Status ReadLines(size_t rows, RowBatch& batch) {
     for (batch.rows = 0; batch.rows < rows; ++batch.rows) {
       ASSIGN_OR_RETURN(const bool found, NextRow());
       if (!found) break;
+      unparsed_.Add(paths_[index_], file_->lines().line_number(), file_->token(), file_->values());
       ASSIGN_OR_RETURN(const int64_t id, Id());
       AppendNumber(batch.ids, id);
-      const absl::string_view values = AsBytes(file_->values());
-      batch.parameters.append(values.data(), values.size());
+      if (unparsed_.full()) RETURN_IF_ERROR(unparsed_.Parse(facts_.dim, batch.parameters));
     }
     return absl::OkStatus();
   }
 
- private:
   absl::StatusOr<bool> NextRow() {
     for (; index_ < paths_.size(); ++index_, file_.reset()) {
       if (!file_) {
@@ -231,6 +298,7 @@ class WordVectorSource final : public RowSource {
   std::vector<uint64_t> starts_ = {0};  // Of each file among the bytes of all, and their end.
   size_t index_ = 0;
   std::optional<VectorFile> file_;
+  UnparsedRows unparsed_;
   std::vector<std::string> notes_;
   bool noted_gap_ = false;
 };
@@ -255,12 +323,17 @@ std::string WordVectorsHeader(int64_t rows, int64_t dim) {
 }
 
 void AppendWordVector(absl::string_view token, std::span<const float> values, std::string& text) {
+  constexpr size_t kMostFieldBytes = sizeof(" -1.23456789e-38");
   text.append(token.data(), token.size());
-  char field[32] = {' '};
+  const size_t start = text.size();
+  text.resize(start + values.size() * kMostFieldBytes + 1);
+  char* next = &text[start];
   for (const float value : values) {
-    text.append(field, std::to_chars(field + 1, std::end(field), value).ptr);
+    *next = ' ';
+    next = std::to_chars(next + 1, next + kMostFieldBytes, value).ptr;
   }
-  text += '\n';
+  *next = '\n';
+  text.resize(next + 1 - text.data());
 }
 
 }  // namespace embank::formats
