@@ -21,8 +21,7 @@ target_link_libraries(embank_checkpoint PUBLIC embank_cluster)
 
 add_subdirectory(formats)
 
-add_library(embank_client STATIC client/batching.cc client/checkpoint_calls.cc client/client.cc client/connection.cc)
-target_link_libraries(embank_client PUBLIC embank_table PRIVATE embank_grpc)
+add_subdirectory(client)
 
 add_library(embank_server STATIC
   server/http_server.cc server/listen_address.cc server/memory_gate.cc server/metrics.cc

@@ -37,6 +37,7 @@ absl::StatusOr<v1::CheckpointInfo> RunRestore(Connection& connection,
   }));
   if (options.into.empty() || options.into == connection.namespace_name()) {
     connection.NoteGeneration(connection.generation(), last.generation());
+    connection.servers().ForgetMap();
   }
   return last.checkpoint();
 }

@@ -20,6 +20,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "embank/v1/embank.pb.h"
+#include "src/client/keys.h"  // IWYU pragma: export
 
 namespace embank {
 
@@ -29,9 +30,23 @@ struct ClientOptions {
   std::string namespace_name = "default";
   // How long a call goes on trying. A call that is split has this long for each message.
   absl::Duration timeout = absl::Seconds(60);
+  // Makes updates synchronous: each needs a step, and returns once all replicas have sent theirs.
+  // The patience defaults to the timeout.
+  std::optional<v1::Replica> replica;
+  // A map to start with, which saves asking for one. It is replaced when it proves out of date.
+  std::optional<v1::ShardMap> shard_map;
 };
 
-// Ids to read from one table. `rows` receives dim floats for each.
+// Cuts a feature's ids into bags, each with one vector in place of one for each id. v1::Bags has
+// the arithmetic.
+struct BagsView {
+  std::span<const int64_t> offsets;  // Where each bag starts, and then the number of ids.
+  v1::Bags::Combiner combiner = v1::Bags::COMBINER_UNSPECIFIED;  // Required.
+  std::span<const float> weights;                                // One for each id, or none.
+  std::optional<int64_t> padding_id;
+};
+
+// Ids to read from one table. `rows` receives dim floats for each id, or for each bag.
 struct LookupFeature {
   const v1::TableInfo& table;
   std::span<const int64_t> ids;
@@ -42,16 +57,22 @@ struct LookupFeature {
   std::span<bool> found;
   // How the rows travel, and so what they are rounded to.
   v1::Encoding encoding = v1::FLOAT32;
+  // These go with neither a default, nor `found`, nor INT8. In a cluster each server sums its part
+  // of a bag, so the last bits depend on where the shards are.
+  std::optional<BagsView> bags;
 };
 
-// Gradients for one table: dim floats for each id.
+// Gradients for one table: dim floats for each id, or for each bag.
 struct UpdateFeature {
   const v1::TableInfo& table;
   std::span<const int64_t> ids;
   std::span<const float> gradients;
-  std::optional<float> learning_rate;  // For this call only. A table with a tag needs it.
-  v1::Encoding encoding =
-      v1::FLOAT32;  // How the gradients travel, and so what they are rounded to.
+  std::optional<float> learning_rate;  // For this call only. It comes before a rate by tag.
+  // How the gradients travel, and so what they are rounded to.
+  v1::Encoding encoding = v1::FLOAT32;
+  std::optional<BagsView> bags;
+  // For a caller that has summed the gradients of repeated ids: how often each occurred.
+  std::span<const uint32_t> counts;
 };
 
 // Rows with their optimizer state: dim floats for each row, in the parameters and in each slot.
@@ -60,6 +81,20 @@ struct RowsView {
   std::span<const int64_t> ids;
   std::span<const float> parameters;
   std::map<std::string, std::span<const float>> slots;
+  std::span<const uint32_t> counts;      // How often updates have named each row; or none.
+  std::span<const int64_t> evicted_ids;  // From a Retrieve with since_step. Load ignores them.
+};
+
+struct RetrieveOptions {
+  std::optional<v1::Partition> partition;
+  // Only the rows that changed in or after this step, and the ids that were evicted then.
+  std::optional<int64_t> since_step;
+  bool with_counts = false;
+};
+
+struct Samples {
+  std::vector<int64_t> ids;
+  std::vector<float> probabilities;  // For each, the chance that one draw yields it.
 };
 
 // Told how many of the shards a long call has finished.
@@ -84,14 +119,20 @@ struct RestoreOptions {
 // until the timeout, and then end as Unavailable. An update is applied once however often it is
 // retried; if it may have reached only some shards, its error says so. Invalid input changes
 // nothing. embank.proto describes the calls and their errors.
+//
+// In a cluster, lookups and updates go to the shards' owners in parallel. If a server dies or
+// hangs, any other that the client was given or has learned of takes the retry.
 class Client {
  public:
-  // Returns at once; the first call connects.
-  static Client Connect(const std::string& address, ClientOptions options = {});
+  // Takes one HOST:PORT, or several of a cluster with commas between them. Returns at once; the
+  // first call connects.
+  static Client Connect(const std::string& addresses, ClientOptions options = {});
 
   absl::StatusOr<v1::GetStatusResponse> GetStatus() const;
   // Starts a healing, or with the ticket of an earlier response tells how far it is.
   absl::StatusOr<v1::HealResponse> Heal(uint64_t ticket = 0) const;
+  // Starts to drain a server of a cluster, or tells how far that is.
+  absl::StatusOr<v1::DrainResponse> Drain(const v1::DrainRequest& request) const;
   absl::StatusOr<v1::ListNamespacesResponse> ListNamespaces() const;
   absl::Status DropNamespace(const std::string& name) const;
 
@@ -105,10 +146,17 @@ class Client {
   absl::Status DropTable(const v1::TableInfo& table) const;
 
   absl::Status Lookup(std::span<const LookupFeature> features) const;
+  // Brings the rows of a later Lookup into the servers' memory. The features need no `rows`.
+  absl::Status Prefetch(std::span<const LookupFeature> features) const;
+  // Draws ids with replacement, each in proportion to its count raised to `power`.
+  absl::StatusOr<Samples> Sample(const v1::TableInfo& table, int64_t draws, uint64_t seed,
+                                 float power = 1) const;
 
-  // Features that name the same table make one optimizer step.
+  // Features that name the same table make one optimizer step. `rates_by_tag` are this step's
+  // learning rates for the tables that have a learning_rate_tag.
   absl::Status Update(std::span<const UpdateFeature> features,
-                      std::optional<int64_t> step = std::nullopt) const;
+                      std::optional<int64_t> step = std::nullopt,
+                      std::span<const float> rates_by_tag = {}) const;
 
   // Overwrites or adds rows: those of `partition`, with no ids given, or those of `rows.ids`.
   absl::Status Load(const v1::TableInfo& table, const RowsView& rows,
@@ -126,8 +174,16 @@ class Client {
   using Visitor = absl::FunctionRef<absl::Status(const RowsView&)>;
   absl::Status Retrieve(const v1::TableInfo& table, const std::optional<v1::Partition>& partition,
                         Visitor visit) const;
-  absl::Status RetrieveIds(const v1::TableInfo& table, std::span<const int64_t> ids,
-                           Visitor visit) const;
+  absl::Status Retrieve(const v1::TableInfo& table, const RetrieveOptions& options,
+                        Visitor visit) const;
+  absl::Status RetrieveIds(const v1::TableInfo& table, std::span<const int64_t> ids, Visitor visit,
+                           bool with_counts = false) const;
+
+  // Remove the rows last updated before a step, or those of `ids`, however long that takes. They
+  // are safe to repeat, and return how many rows went; a server's crash may leave some uncounted.
+  absl::StatusOr<int64_t> Evict(const v1::TableInfo& table, int64_t before_step,
+                                std::optional<int64_t> history_steps = std::nullopt) const;
+  absl::StatusOr<int64_t> EvictIds(const v1::TableInfo& table, std::span<const int64_t> ids) const;
 
   // Creating, verifying and restoring take as long as they need, whatever the timeout.
   absl::StatusOr<v1::CheckpointInfo> CreateCheckpoint(const std::string& name,

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <map>
 #include <vector>
 
 #include "absl/strings/match.h"
@@ -24,6 +25,9 @@ using google::protobuf::Message;
 constexpr absl::string_view kDoubt = "may have reached some shards";
 constexpr absl::Duration kFirstPause = absl::Milliseconds(5);
 constexpr absl::Duration kLongestPause = absl::Milliseconds(250);
+constexpr absl::Duration kLongestGreeting = absl::Seconds(2);
+// Lets the server be the one that ends a round, since it knows who is missing.
+constexpr absl::Duration kRoundGrace = absl::Seconds(5);
 
 absl::Status FromGrpc(const grpc::Status& status) {
   return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
@@ -38,6 +42,7 @@ bool IsPassing(const absl::Status& status) {
 // The attempts of one call.
 struct Attempts {
   absl::Duration timeout;
+  std::string to;  // The server to prefer, if any.
   absl::Time deadline = absl::Now() + timeout;
   bool in_doubt = false;  // An earlier attempt may have taken effect.
 
@@ -49,10 +54,10 @@ void Prepare(grpc::ClientContext& context, absl::Time deadline, size_t message_b
   context.AddMetadata(kMessageBytesKey, std::to_string(message_bytes));
 }
 
-class GrpcConnection final : public Connection {
- public:
-  GrpcConnection(const std::string& address, std::string namespace_name, absl::Duration timeout)
-      : address_(address), namespace_name_(std::move(namespace_name)), timeout_(timeout) {
+// A channel to one address.
+struct Link {
+  // An `impatient` one soon gives up a server that hangs, since another can take over.
+  Link(std::string to, bool impatient) : address(std::move(to)) {
     grpc::ChannelArguments arguments;
     arguments.SetMaxReceiveMessageSize(2 * kMaxMessageBytes);
     arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
@@ -61,39 +66,117 @@ class GrpcConnection final : public Connection {
     // A restarted server is found within a fraction of a second, not gRPC's two minutes.
     arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
     arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 500);
-    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
+    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, impatient ? 1'000 : 10'000);
     arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-    channel_ = grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
-    stub_ = v1::Embank::NewStub(channel_);
+    if (impatient) {
+      arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 3'000);
+      arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 2'000);  // How long connecting may take.
+    }
+    channel = grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+    stub = v1::Embank::NewStub(channel);
   }
 
+  std::string address;
+  std::shared_ptr<grpc::Channel> channel;
+  std::unique_ptr<v1::Embank::Stub> stub;
+};
+
+absl::Status CallOnce(const Link& link, const std::string& method, const Message& request,
+                      Message& response, absl::Time deadline) {
+  const std::string path = absl::StrCat("/", v1::Embank::service_full_name(), "/", method);
+  grpc::ClientContext context;
+  Prepare(context, deadline, request.ByteSizeLong());
+  grpc::CompletionQueue queue;
+  grpc::Status status;
+  const auto call = grpc::TemplatedGenericStub<Message, Message>(link.channel)
+                        .PrepareUnaryCall(&context, path, request, &queue);
+  call->StartCall();
+  call->Finish(&response, &status, &status);
+  void* tag = nullptr;
+  bool ok = false;
+  queue.Next(&tag, &ok);
+  return FromGrpc(status);
+}
+
+// The replica's patience defaults to the time until `deadline`.
+absl::Status JoinRoundOnce(const Link& link, v1::Replica replica, std::span<v1::RoundRequest> parts,
+                           v1::UpdateResponse& response, absl::Time deadline) {
+  if (!replica.has_patience_seconds()) {
+    replica.set_patience_seconds(
+        absl::ToDoubleSeconds(std::max(deadline - absl::Now(), kFirstPause)));
+  }
+  *parts.front().mutable_replica() = replica;
+  parts.front().set_messages(static_cast<int32_t>(parts.size()));
+  size_t largest = 0;
+  for (const v1::RoundRequest& part : parts) largest = std::max(largest, part.ByteSizeLong());
+  grpc::ClientContext context;
+  Prepare(context,
+          std::max(deadline, absl::Now() + absl::Seconds(replica.patience_seconds())) + kRoundGrace,
+          largest);
+  const auto stream = link.stub->UpdateInRound(&context, &response);
+  for (const v1::RoundRequest& part : parts) {
+    if (!stream->Write(part)) break;
+  }
+  stream->WritesDone();
+  return FromGrpc(stream->Finish());
+}
+
+class GrpcConnection final : public Connection {
+ public:
+  GrpcConnection(const std::string& addresses, std::string namespace_name, absl::Duration timeout,
+                 std::optional<v1::Replica> replica)
+      : servers_(addresses),
+        namespace_name_(std::move(namespace_name)),
+        timeout_(timeout),
+        replica_(std::move(replica)) {}
+
   const std::string& namespace_name() const override { return namespace_name_; }
+  bool is_replica() const override { return replica_.has_value(); }
+  Servers& servers() override { return servers_; }
   uint64_t generation() const override { return generation_; }
   void NoteGeneration(uint64_t sent, uint64_t answered) override {
     generation_.compare_exchange_strong(sent, answered);
   }
 
-  absl::Status Call(const std::string& method, const Message& request, Message& response) override {
-    Attempts attempts{timeout_};
-    return Retry(attempts, [&] { return CallOnce(method, request, response, attempts.deadline); });
+  absl::StatusOr<std::shared_ptr<const Routes>> FindRoutes() override {
+    if (std::shared_ptr<const Routes> routes = servers_.routes()) return routes;
+    v1::ShardMap map;
+    RETURN_IF_ERROR(Call("GetShardMap", NewRequest<v1::GetShardMapRequest>(), map, ""));
+    return servers_.TakeMap(map);
+  }
+
+  absl::Status Call(const std::string& method, const Message& request, Message& response,
+                    const std::string& to) override {
+    Attempts attempts{timeout_, to};
+    return Retry(attempts, [&](const Link& link) {
+      RETURN_IF_ERROR(CallOnce(link, method, request, response, attempts.deadline));
+      if (method != "GetShardMap" && !servers_.has_had_map()) LearnOfOthers(link);
+      return absl::OkStatus();
+    });
   }
 
   absl::Status CallDrop(const std::string& method, const Message& request,
                         Message& response) override {
     Attempts attempts{timeout_};
-    return Retry(attempts, [&] {
-      const absl::Status status = CallOnce(method, request, response, attempts.deadline);
+    return Retry(attempts, [&](const Link& link) {
+      const absl::Status status = CallOnce(link, method, request, response, attempts.deadline);
       return attempts.in_doubt && absl::IsNotFound(status) ? absl::OkStatus() : status;
     });
   }
 
-  absl::Status Update(v1::UpdateRequest& request) override {
+  absl::Status Update(std::vector<v1::UpdateRequest> messages, const std::string& to) override {
+    std::vector<v1::RoundRequest> parts(messages.size());
+    for (size_t i = 0; i < parts.size(); ++i) *parts[i].mutable_update() = std::move(messages[i]);
+    v1::UpdateRequest& first = *parts.front().mutable_update();
     return WithWriter(1, [&](const v1::Writer& writer) {
-      *request.mutable_writer() = writer;
+      *first.mutable_writer() = writer;
       v1::UpdateResponse response;
-      Attempts attempts{timeout_};
-      const absl::Status status =
-          Retry(attempts, [&] { return CallOnce("Update", request, response, attempts.deadline); });
+      Attempts attempts{timeout_, to};
+      const absl::Status status = Retry(attempts, [&](const Link& link) {
+        return replica_ ? JoinRoundOnce(link, *replica_, parts, response, attempts.deadline)
+                        : CallOnce(link, "Update", first, response, attempts.deadline);
+      });
+      if (response.forwarded()) servers_.DoubtMap();
       if (absl::IsAborted(status) && attempts.in_doubt) {
         return absl::FailedPreconditionError(absl::StrCat(
             "the server cannot tell whether an earlier attempt at this update was applied (",
@@ -110,11 +193,11 @@ class GrpcConnection final : public Connection {
       *header.mutable_writer() = writer;
       Attempts attempts{timeout_};
       size_t furthest = 0;
-      return Retry(attempts, [&] {
+      return Retry(attempts, [&](const Link& link) {
         grpc::ClientContext context;
         Prepare(context, attempts.deadline + (messages - 1) * timeout_, kPayloadBytesPerMessage);
         v1::LoadResponse response;
-        const auto stream = stub_->Load(&context, &response);
+        const auto stream = link.stub->Load(&context, &response);
         for (size_t index = 0; index < messages; ++index) {
           v1::LoadRequest request;
           if (index == 0) *request.mutable_header() = header;
@@ -131,19 +214,20 @@ class GrpcConnection final : public Connection {
     return filled.ok() ? sent : filled;
   }
 
-  absl::Status Retrieve(v1::RetrieveRequest request,
-                        absl::FunctionRef<absl::Status(const v1::Rows&)> visit) override {
+  absl::Status Retrieve(
+      v1::RetrieveRequest request,
+      absl::FunctionRef<absl::Status(const v1::RetrieveResponse&)> visit) override {
     Attempts attempts{timeout_};
     absl::Status visited;
     // A stream that outlasts its deadline is resumed like any broken one.
-    RETURN_IF_ERROR(Retry(attempts, [&] {
+    RETURN_IF_ERROR(Retry(attempts, [&](const Link& link) {
       grpc::ClientContext context;
       Prepare(context, attempts.deadline, request.ByteSizeLong());
-      const auto stream = stub_->Retrieve(&context, request);
+      const auto stream = link.stub->Retrieve(&context, request);
       v1::RetrieveResponse response;
       while (visited.ok() && stream->Read(&response)) {
         const std::span<const int64_t> ids = AsNumbers<int64_t>(response.rows().ids());
-        if (!ids.empty()) visited = visit(response.rows());
+        if (!ids.empty() || !response.evicted_ids().empty()) visited = visit(response);
         attempts.NoteProgress();
         if (request.has_ids()) request.mutable_ids()->erase(0, ids.size_bytes());
         if (response.has_reached_id()) request.set_after_id(response.reached_id());
@@ -155,32 +239,49 @@ class GrpcConnection final : public Connection {
     return visited;
   }
 
+  absl::StatusOr<int64_t> Evict(const v1::EvictRequest& request) override {
+    Attempts attempts{timeout_};
+    int64_t evicted = 0;
+    RETURN_IF_ERROR(Retry(attempts, [&](const Link& link) {
+      grpc::ClientContext context;
+      Prepare(context, absl::InfiniteFuture(), request.ByteSizeLong());
+      const auto stream = link.stub->Evict(&context, request);
+      for (v1::EvictResponse message; stream->Read(&message); evicted += message.rows()) {
+        if (message.rows() > 0) attempts.NoteProgress();
+      }
+      return FromGrpc(stream->Finish());
+    }));
+    return evicted;
+  }
+
   Outcome Follow(const v1::CreateCheckpointRequest& request, Reporter report) override {
-    return FollowStream([&](auto* context) { return stub_->CreateCheckpoint(context, request); },
-                        report);
+    return FollowStream(
+        [&](auto& stub, auto* context) { return stub.CreateCheckpoint(context, request); }, report);
   }
 
   Outcome Follow(const v1::CheckpointRequest& verify, Reporter report) override {
-    return FollowStream([&](auto* context) { return stub_->VerifyCheckpoint(context, verify); },
-                        report);
+    return FollowStream(
+        [&](auto& stub, auto* context) { return stub.VerifyCheckpoint(context, verify); }, report);
   }
 
   Outcome Follow(const v1::RestoreCheckpointRequest& request, Reporter report) override {
-    return FollowStream([&](auto* context) { return stub_->RestoreCheckpoint(context, request); },
-                        report);
+    return FollowStream(
+        [&](auto& stub, auto* context) { return stub.RestoreCheckpoint(context, request); },
+        report);
   }
 
  private:
   using ProgressStream = std::unique_ptr<grpc::ClientReader<v1::CheckpointProgress>>;
 
-  Outcome FollowStream(absl::FunctionRef<ProgressStream(grpc::ClientContext*)> start,
-                       Reporter report) {
+  Outcome FollowStream(
+      absl::FunctionRef<ProgressStream(v1::Embank::Stub&, grpc::ClientContext*)> start,
+      Reporter report) {
     Attempts attempts{timeout_};
     v1::CheckpointProgress last;
     int furthest = -1;
-    RETURN_IF_ERROR(Retry(attempts, [&] {
+    RETURN_IF_ERROR(Retry(attempts, [&](const Link& link) {
       grpc::ClientContext context;
-      const ProgressStream stream = start(&context);
+      const ProgressStream stream = start(*link.stub, &context);
       const int before = furthest;
       for (v1::CheckpointProgress message; stream->Read(&message); last = message) {
         furthest = std::max(furthest, message.shards_done());
@@ -192,40 +293,44 @@ class GrpcConnection final : public Connection {
     return last;
   }
 
-  absl::Status CallOnce(const std::string& method, const Message& request, Message& response,
-                        absl::Time deadline) {
-    const std::string path = absl::StrCat("/", v1::Embank::service_full_name(), "/", method);
-    grpc::ClientContext context;
-    Prepare(context, deadline, request.ByteSizeLong());
-    grpc::CompletionQueue queue;
-    grpc::Status status;
-    const auto call = grpc::TemplatedGenericStub<Message, Message>(channel_).PrepareUnaryCall(
-        &context, path, request, &queue);
-    call->StartCall();
-    call->Finish(&response, &status, &status);
-    void* tag = nullptr;
-    bool ok = false;
-    queue.Next(&tag, &ok);
-    return FromGrpc(status);
+  // Asks for a map while the first server still answers. A failure is left for a later call.
+  void LearnOfOthers(const Link& link) {
+    v1::ShardMap map;
+    if (CallOnce(link, "GetShardMap", NewRequest<v1::GetShardMapRequest>(), map,
+                 absl::Now() + kLongestGreeting)
+            .ok()) {
+      servers_.TakeMap(map);
+    }
   }
 
-  absl::Status Retry(Attempts& attempts, absl::FunctionRef<absl::Status()> attempt) {
+  // Links last as long as the connection.
+  const Link& LinkFor(const Attempts& attempts) {
+    const std::string address = servers_.Choose(attempts.to);
+    const bool impatient = servers_.are_several();
+    const absl::MutexLock lock(&mu_);
+    return links_.try_emplace({address, impatient}, address, impatient).first->second;
+  }
+
+  absl::Status Retry(Attempts& attempts, absl::FunctionRef<absl::Status(const Link&)> attempt) {
     for (absl::Duration pause = kFirstPause;; pause = std::min(2 * pause, kLongestPause)) {
-      absl::Status status = attempt();
+      const Link& link = LinkFor(attempts);
+      absl::Status status = attempt(link);
       if (!IsPassing(status)) return status;
       attempts.in_doubt = true;
+      servers_.NoteFailure(link.address);
       if (absl::Now() + pause >= attempts.deadline) {
         return absl::UnavailableError(absl::StrFormat(
             "the server at %s did not take the call within %s (%s); check that it is running, or "
             "raise the timeout",
-            address_, absl::FormatDuration(timeout_), status.message()));
+            link.address, absl::FormatDuration(timeout_), status.message()));
       }
       // Nothing else polls a channel that is idle between attempts, so this lets it reconnect.
       const absl::Time resume = absl::Now() + pause;
-      if (channel_->GetState(/*try_to_connect=*/true) == GRPC_CHANNEL_READY) {
+      grpc::Channel& next = *LinkFor(attempts).channel;
+      if (next.GetState(/*try_to_connect=*/true) == GRPC_CHANNEL_READY) {
         absl::SleepFor(pause);
       } else {
-        channel_->WaitForConnected(absl::ToChronoTime(resume));
+        next.WaitForConnected(absl::ToChronoTime(resume));
       }
     }
   }
@@ -244,7 +349,7 @@ class GrpcConnection final : public Connection {
       }
       const bool fresh = writer.number() == 0;
       if (fresh) {
-        RETURN_IF_ERROR(Call("OpenWriter", v1::OpenWriterRequest(), writer));
+        RETURN_IF_ERROR(Call("OpenWriter", v1::OpenWriterRequest(), writer, ""));
         writer.set_sequence(1);
       }
       absl::Status status = use(writer);
@@ -259,13 +364,13 @@ class GrpcConnection final : public Connection {
     }
   }
 
-  const std::string address_;
+  Servers servers_;
   const std::string namespace_name_;
   const absl::Duration timeout_;
+  const std::optional<v1::Replica> replica_;
   std::atomic<uint64_t> generation_ = 0;
-  std::shared_ptr<grpc::Channel> channel_;
-  std::unique_ptr<v1::Embank::Stub> stub_;
   absl::Mutex mu_;
+  std::map<std::pair<std::string, bool>, Link> links_ ABSL_GUARDED_BY(mu_);
   std::vector<v1::Writer> idle_writers_ ABSL_GUARDED_BY(mu_);
 };
 
@@ -276,9 +381,11 @@ absl::Status InDoubt(const absl::Status& status) {
   return {status.code(), absl::StrCat(status.message(), "; the update ", kDoubt)};
 }
 
-std::shared_ptr<Connection> Connection::Open(const std::string& address, std::string namespace_name,
-                                             absl::Duration timeout) {
-  return std::make_shared<GrpcConnection>(address, std::move(namespace_name), timeout);
+std::shared_ptr<Connection> Connection::Open(const std::string& addresses,
+                                             std::string namespace_name, absl::Duration timeout,
+                                             std::optional<v1::Replica> replica) {
+  return std::make_shared<GrpcConnection>(addresses, std::move(namespace_name), timeout,
+                                          std::move(replica));
 }
 
 }  // namespace embank

@@ -1,25 +1,34 @@
-// Single messages and streams to one server, with retries. It keeps gRPC to itself.
+// Single messages and streams to a server or a cluster, with retries. It keeps gRPC to itself.
 
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "embank/v1/embank.pb.h"
+#include "src/client/servers.h"
 
 namespace embank {
 
 // Thread-safe.
 class Connection {
  public:
-  static std::shared_ptr<Connection> Open(const std::string& address, std::string namespace_name,
-                                          absl::Duration timeout);
+  static std::shared_ptr<Connection> Open(const std::string& addresses, std::string namespace_name,
+                                          absl::Duration timeout,
+                                          std::optional<v1::Replica> replica);
   virtual ~Connection() = default;
 
   virtual const std::string& namespace_name() const = 0;
+  virtual bool is_replica() const = 0;
+
+  virtual Servers& servers() = 0;
+  // Asks for a map if there is none that it trusts.
+  virtual absl::StatusOr<std::shared_ptr<const Routes>> FindRoutes() = 0;
 
   // The generation of the namespace that this connection works on; zero until it has seen one.
   virtual uint64_t generation() const = 0;
@@ -35,17 +44,22 @@ class Connection {
     return request;
   }
 
-  // Calls a unary method that is safe to repeat.
+  // Calls a unary method that is safe to repeat: at `to` while that answers, or else at any server.
   virtual absl::Status Call(const std::string& method, const google::protobuf::Message& request,
-                            google::protobuf::Message& response) = 0;
+                            google::protobuf::Message& response, const std::string& to) = 0;
+  absl::Status Call(const std::string& method, const google::protobuf::Message& request,
+                    google::protobuf::Message& response) {
+    return Call(method, request, response, "");
+  }
 
   // The same for a method that destroys something: NotFound from a retry means that an earlier
   // attempt succeeded.
   virtual absl::Status CallDrop(const std::string& method, const google::protobuf::Message& request,
                                 google::protobuf::Message& response) = 0;
 
-  // Sets the request's writer, and has it applied once.
-  virtual absl::Status Update(v1::UpdateRequest& request) = 0;
+  // Gives an update a writer of its own, and has it applied once. Only a replica's part in a round
+  // may have several messages.
+  virtual absl::Status Update(std::vector<v1::UpdateRequest> messages, const std::string& to) = 0;
 
   // Streams `messages` messages, at least one, whose rows `fill` makes from their index. An error
   // from `fill` ends the call.
@@ -60,9 +74,13 @@ class Connection {
   virtual Outcome Follow(const v1::CheckpointRequest& verify, Reporter report) = 0;
   virtual Outcome Follow(const v1::RestoreCheckpointRequest& request, Reporter report) = 0;
 
-  // Passes each message to `visit` once, resuming after a broken stream.
-  virtual absl::Status Retrieve(v1::RetrieveRequest request,
-                                absl::FunctionRef<absl::Status(const v1::Rows&)> visit) = 0;
+  // Passes each message that has ids to `visit` once, resuming after a broken stream.
+  virtual absl::Status Retrieve(
+      v1::RetrieveRequest request,
+      absl::FunctionRef<absl::Status(const v1::RetrieveResponse&)> visit) = 0;
+
+  // Returns how many rows went. It has no deadline while the server lives.
+  virtual absl::StatusOr<int64_t> Evict(const v1::EvictRequest& request) = 0;
 };
 
 // Adds to an error that the update may have been applied in part.

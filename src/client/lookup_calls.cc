@@ -1,0 +1,171 @@
+// The Client's Lookup, Prefetch and Sample.
+
+#include <algorithm>
+#include <functional>
+
+#include "absl/strings/str_format.h"
+#include "src/client/dealing.h"
+#include "src/client/requests.h"
+#include "src/table/encoding.h"
+#include "storage/bytes.h"
+
+namespace embank {
+namespace {
+
+absl::Status Misfit(const LookupFeature& feature) {
+  return absl::FailedPreconditionError(
+      TableLabel(feature.table.definition().name()) +
+      ": the server's answer does not fit the lookup; upgrade the server");
+}
+
+// One message's pieces, asked of every server that has some of their rows.
+class Question {
+ public:
+  Question(std::span<const LookupFeature> features, std::span<const Piece> pieces,
+           std::shared_ptr<const Routes> routes)
+      : features_(features), routes_(std::move(routes)) {
+    dealt_.reserve(pieces.size());
+    for (const Piece& piece : pieces) {
+      const LookupFeature& feature = features[piece.feature];
+      dealt_.push_back(Deal(*routes_, piece, feature.ids, feature.bags.has_value()));
+    }
+    asked_ = BusyRoutes(*routes_, dealt_);
+    answers_.resize(asked_.size());
+  }
+
+  absl::Status Ask(Connection& connection, const std::string& method) {
+    return CallAll(asked_.size(), [&](size_t i) {
+      const Route& route = routes_->routes[asked_[i]];
+      auto request = connection.NewRequest<v1::LookupRequest>();
+      if (route.only.shards() > 0) *request.mutable_only() = route.only;
+      for (const std::vector<Hand>& hands : dealt_) Put(hands[asked_[i]], *request.add_features());
+      RETURN_IF_ERROR(connection.Call(method, request, answers_[i], route.address));
+      if (answers_[i].forwarded()) connection.servers().DoubtMap();
+      return absl::OkStatus();
+    });
+  }
+
+  // Passes the answers on to the features.
+  absl::Status Deliver() const {
+    for (int index = 0; index < std::ssize(dealt_); ++index) {
+      const Piece& piece = dealt_[index].front().piece;
+      const LookupFeature& feature = features_[piece.feature];
+      for (size_t i = 0; i < asked_.size(); ++i) {
+        if (!Take(dealt_[index][asked_[i]], answers_[i], index, /*first=*/i == 0)) {
+          return Misfit(feature);
+        }
+      }
+      if (IsSummed(feature) && feature.encoding != v1::FLOAT32) {
+        const std::span<float> sums = RunOf(feature.rows, piece, DimOf(feature.table));
+        Widen(feature.encoding, AsNumbers<uint16_t>(EncodeFloats(feature.encoding, sums)), sums);
+      }
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  // Whether several servers each have a part of the feature's vectors. Only their sum is rounded.
+  bool IsSummed(const LookupFeature& feature) const { return feature.bags && asked_.size() > 1; }
+
+  v1::Encoding EncodingOf(const LookupFeature& feature) const {
+    return IsSummed(feature) ? v1::FLOAT32 : feature.encoding;
+  }
+
+  void Put(const Hand& hand, v1::LookupRequest::Feature& sent) const {
+    const LookupFeature& feature = features_[hand.piece.feature];
+    *sent.mutable_table() = RefOf(feature.table);
+    sent.set_ids(feature.bags
+                     ? PutBags(*feature.bags, feature.ids, hand.piece, *sent.mutable_bags())
+                     : hand.Gather(feature.ids));
+    sent.set_encoding(EncodingOf(feature));
+    sent.mutable_default_value()->Add(feature.default_value.begin(), feature.default_value.end());
+    sent.set_report_found(!feature.found.empty());
+  }
+
+  bool Take(const Hand& hand, const v1::LookupResponse& answer, int index, bool first) const {
+    const LookupFeature& feature = features_[hand.piece.feature];
+    if (index >= answer.rows_size() || index >= answer.extras_size()) return false;
+    const std::string& found = answer.extras(index).found();
+    if (found.size() != (feature.found.empty() ? 0 : hand.rows())) return false;
+    for (size_t i = 0; i < found.size(); ++i) feature.found[hand.RowAt(i)] = found[i] != 0;
+
+    const size_t dim = DimOf(feature.table);
+    const std::span<float> run = RunOf(feature.rows, hand.piece, dim);
+    const auto decode = [&](std::span<float> rows) {
+      return DecodeRows(EncodingOf(feature), answer.rows(index), answer.extras(index), dim, rows);
+    };
+    if (!hand.picked && first) return decode(run);
+    std::vector<float> rows(hand.rows() * dim);
+    if (!decode(rows)) return false;
+    if (feature.bags) {
+      std::ranges::transform(run, rows, run.begin(), std::plus());
+      return true;
+    }
+    for (size_t i = 0; i < hand.rows(); ++i) {
+      std::copy_n(&rows[i * dim], dim, &feature.rows[hand.RowAt(i) * dim]);
+    }
+    return true;
+  }
+
+  std::span<const LookupFeature> features_;
+  std::shared_ptr<const Routes> routes_;
+  std::vector<std::vector<Hand>> dealt_;  // By piece and route.
+  std::vector<size_t> asked_;
+  std::vector<v1::LookupResponse> answers_;  // One for each route that is asked.
+};
+
+absl::Status CheckOutputs(const LookupFeature& feature, const FeatureSize& size) {
+  RETURN_IF_ERROR(CheckLength(feature.table, "the rows", feature.rows.size(), size));
+  if (!feature.found.empty() && feature.found.size() != feature.ids.size()) {
+    return Invalid(feature.table,
+                   absl::StrFormat("`found` has %d places for %d ids; pass one for each, or none",
+                                   feature.found.size(), feature.ids.size()));
+  }
+  if (feature.bags && feature.encoding != v1::FLOAT32 && feature.encoding != v1::BFLOAT16 &&
+      feature.encoding != v1::FLOAT16) {
+    return Invalid(feature.table,
+                   absl::StrFormat("bags cannot have encoding %d; use FLOAT32, BFLOAT16 or FLOAT16",
+                                   feature.encoding));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Read(Connection& connection, std::span<const LookupFeature> features, bool deliver) {
+  std::vector<FeatureSize> sizes;
+  sizes.reserve(features.size());
+  for (const LookupFeature& feature : features) {
+    ASSIGN_OR_RETURN(sizes.emplace_back(), SizeOf(feature.table, feature.ids, feature.bags));
+    if (deliver) RETURN_IF_ERROR(CheckOutputs(feature, sizes.back()));
+  }
+  for (const std::vector<Piece>& pieces : PlanMessages(sizes)) {
+    ASSIGN_OR_RETURN(std::shared_ptr<const Routes> routes, connection.FindRoutes());
+    Question question(features, pieces, std::move(routes));
+    RETURN_IF_ERROR(question.Ask(connection, deliver ? "Lookup" : "Prefetch"));
+    if (deliver) RETURN_IF_ERROR(question.Deliver());
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status Client::Lookup(std::span<const LookupFeature> features) const {
+  return Read(*connection_, features, /*deliver=*/true);
+}
+
+absl::Status Client::Prefetch(std::span<const LookupFeature> features) const {
+  return Read(*connection_, features, /*deliver=*/false);
+}
+
+absl::StatusOr<Samples> Client::Sample(const v1::TableInfo& table, int64_t draws, uint64_t seed,
+                                       float power) const {
+  auto request = About<v1::SampleRequest>(*connection_, RefOf(table));
+  request.set_draws(draws);
+  request.set_seed(seed);
+  request.set_power(power);
+  ASSIGN_OR_RETURN(const auto response, Ask<v1::SampleResponse>(*connection_, "Sample", request));
+  const std::span<const int64_t> ids = AsNumbers<int64_t>(response.ids());
+  const std::span<const float> probabilities = AsNumbers<float>(response.probabilities());
+  return Samples{{ids.begin(), ids.end()}, {probabilities.begin(), probabilities.end()}};
+}
+
+}  // namespace embank
