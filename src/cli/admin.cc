@@ -1,5 +1,7 @@
 // The verbs that ask a server: namespace and table.
 
+#include <algorithm>
+
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "src/cli/commands.h"
@@ -39,7 +41,10 @@ absl::Status PrintTable(const Common& common, const v1::TableInfo& table) {
                {"initializer", definition.initializer().ShortDebugString()},
                {"slots", table.slots().empty() ? "none" : absl::StrJoin(table.slots(), ", ")},
                {"rows", StrCat(table.rows())},
+               {"admit after", StrCat(std::max(definition.admit_after(), 1U))},
+               {"candidates", StrCat(table.candidates())},
                {"step", StepOf(table)},
+               {"changes from", StrCat(table.changes_from())},
                {"skipped steps", StrCat(table.skipped_steps())}};
   for (const std::string& load : table.partial_loads()) {
     rows.push_back({"partial load", load + "; repeat it"});
@@ -93,6 +98,20 @@ absl::Status CreateTable(const Common& common, const TableFlags& flags) {
   ASSIGN_OR_RETURN(const v1::TableDefinition definition, DefinitionOf(flags));
   ASSIGN_OR_RETURN(const v1::TableInfo table, Connect(common).CreateTable(definition));
   return PrintTable(common, table);
+}
+
+absl::Status EvictRows(const Common& common, const EvictFlags& flags) {
+  const Client client = Connect(common);
+  const std::string label = TableLabel(flags.name);
+  ASSIGN_OR_RETURN(const v1::TableInfo table, client.OpenTable(flags.name));
+  RETURN_IF_ERROR(Confirm(
+      absl::StrFormat("evict the rows of %s last updated before step %d", label, flags.before_step),
+      common.yes));
+  ASSIGN_OR_RETURN(const int64_t rows, client.Evict(table, flags.before_step, flags.history_steps));
+  v1::EvictResponse total;
+  total.set_rows(rows);
+  return common.json ? PrintJson(total)
+                     : ReportDone(absl::StrFormat("evicted %d rows of %s", rows, label), false);
 }
 
 absl::Status DropTable(const Common& common, const std::string& name) {

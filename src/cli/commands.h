@@ -32,6 +32,14 @@ struct TableFlags {
   // Settings by flag name, such as "learning-rate". A switch has the value 1.
   std::map<std::string, std::vector<float>> settings;
   std::optional<uint64_t> seed;
+  uint32_t admit_after = 0;
+};
+
+// The flags of `table evict`.
+struct EvictFlags {
+  std::string name;
+  int64_t before_step = 0;
+  std::optional<int64_t> history_steps;
 };
 
 // The flags of the `checkpoint` verbs.
@@ -67,6 +75,7 @@ absl::Status DropNamespace(const Common& common, const std::string& name);
 absl::Status ListTables(const Common& common);
 absl::Status ShowTable(const Common& common, const std::string& name);
 absl::Status CreateTable(const Common& common, const TableFlags& flags);
+absl::Status EvictRows(const Common& common, const EvictFlags& flags);
 absl::Status DropTable(const Common& common, const std::string& name);
 
 absl::Status CreateCheckpoint(const Common& common, const CheckpointFlags& flags);

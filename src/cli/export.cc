@@ -35,7 +35,8 @@ absl::StatusOr<formats::ExportPlan> Plan(const TransferFlags& flags, const v1::T
                                  [](const auto& type) { return std::string(type.name); })
                    ->dtype,
       .weights_only = flags.weights_only,
-      .has_tokens = flags.tokens.has_value()};
+      .has_tokens = flags.tokens.has_value(),
+      .only_changes = flags.since_step.has_value()};
   ASSIGN_OR_RETURN(request.output, formats::PlanOutput(flags.file));
   ASSIGN_OR_RETURN(request.keys, KeysOf(flags));
   if (request.has_tokens && !request.dynamic) {
@@ -75,6 +76,7 @@ absl::Status VisitTokens(const std::string& path,
 }
 
 absl::StatusOr<int64_t> CountRows(const TransferFlags& flags, const v1::TableInfo& table) {
+  if (flags.since_step) return 0;  // Only the stream tells.
   if (!flags.tokens) {
     const v1::TableDefinition& definition = table.definition();
     return definition.has_vocabulary_size() ? definition.vocabulary_size() : table.rows();
@@ -91,8 +93,8 @@ absl::StatusOr<int64_t> CountRows(const TransferFlags& flags, const v1::TableInf
 absl::Status VisitRows(const TransferFlags& flags, const Client& client, const v1::TableInfo& table,
                        absl::FunctionRef<absl::Status(const formats::TableWriter::Rows&)> write) {
   if (!flags.tokens) {
-    return client.Retrieve(table, std::nullopt, [&](const RowsView& rows) {
-      return write({rows.ids, rows.parameters, rows.slots});
+    return client.Retrieve(table, {.since_step = flags.since_step}, [&](const RowsView& rows) {
+      return write({rows.ids, rows.parameters, rows.slots, {}, rows.evicted_ids});
     });
   }
   return VisitTokens(*flags.tokens, [&](std::span<const std::string> tokens) {
@@ -118,12 +120,15 @@ absl::Status Export(const Common& common, const TransferFlags& flags) {
   for (const formats::Column& column : plan.columns) bytes_per_row += column.bytes_per_row();
 
   TransferReport report{.table = flags.table, .notes = plan.notes};
+  if (table.has_step()) report.step = table.step();
+  int64_t evicted_ids = 0;
   {
     ProgressLine line;
     const auto progress = line.Bytes("exporting");
     formats::TableWriter writer(plan, expected_rows);
     RETURN_IF_ERROR(VisitRows(flags, client, table, [&](const formats::TableWriter::Rows& rows) {
       report.rows += std::ssize(rows.ids);
+      evicted_ids += std::ssize(rows.evicted_ids);
       progress(report.rows * bytes_per_row, std::max(report.rows, expected_rows) * bytes_per_row);
       return writer.Append(rows);
     }));
@@ -137,6 +142,13 @@ absl::Status Export(const Common& common, const TransferFlags& flags) {
   report.summary =
       absl::StrFormat("exported %d rows of %s to %s%s", report.rows, TableLabel(flags.table),
                       report.files.back(), more > 0 ? absl::StrCat(" and ", more, " more") : "");
+  if (flags.since_step) {
+    report.evicted_ids = evicted_ids;
+    absl::StrAppendFormat(&report.summary,
+                          ", with %d evicted ids; the next changes are those of "
+                          "--since-step %d",
+                          evicted_ids, table.step());
+  }
   PrintReport(report, common.json);
   return absl::OkStatus();
 }

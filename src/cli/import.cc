@@ -43,6 +43,10 @@ absl::StatusOr<Census> CheckRows(const std::string& path, RowSource& source, con
     for (const int64_t id : ids) consecutive &= id == census.rows++;
     progress(source.bytes_done(), source.bytes_total());
   } while (batch.rows > 0);
+  RETURN_IF_ERROR(source.VisitEvicted([&](std::span<const int64_t> ids) {
+    const absl::Status valid = table.CheckRange(ids);
+    return valid.ok() ? valid : formats::Unusable(path, valid.message());
+  }));
   census.whole_vocabulary = consecutive && census.rows == table.vocabulary_size();
   return census;
 }
@@ -82,6 +86,17 @@ absl::StatusOr<std::optional<v1::TableInfo>> FindExisting(const Client& client,
       table->partial_loads().empty() ? "" : ", and a load that did not finish"));
 }
 
+// A file of changes alone would make a table that looks complete and is not.
+absl::Status CheckHasBase(const Client& client, const TransferFlags& flags) {
+  if (flags.merge && !absl::IsNotFound(client.OpenTable(flags.table).status())) {
+    return absl::OkStatus();
+  }
+  return formats::Unusable(
+      flags.file, absl::StrFormat("it has only the changes since a step; import a whole export "
+                                  "into %s first, and then this with --merge",
+                                  TableLabel(flags.table)));
+}
+
 // Takes back a new table that the server never marked, and otherwise says what is left.
 absl::Status AfterFailure(const absl::Status& failure, const Client& client,
                           const TransferFlags& flags, const v1::TableInfo& table, bool is_new) {
@@ -115,6 +130,8 @@ absl::Status Import(const Common& common, const TransferFlags& flags) {
   }
 
   const Client client = Connect(common);
+  report.evicted_ids = source.facts().evicted_ids;
+  if (report.evicted_ids) RETURN_IF_ERROR(CheckHasBase(client, flags));
   ASSIGN_OR_RETURN(std::optional<v1::TableInfo> existing, FindExisting(client, flags));
   ASSIGN_OR_RETURN(
       v1::TableDefinition definition,
@@ -135,6 +152,8 @@ absl::Status Import(const Common& common, const TransferFlags& flags) {
   const bool is_new = !existing || (discards && !census.whole_vocabulary);
   if (is_new && existing) RETURN_IF_ERROR(client.DropTable(*existing));
   ASSIGN_OR_RETURN(const v1::TableInfo table, is_new ? client.CreateTable(definition) : *existing);
+  RETURN_IF_ERROR(source.VisitEvicted(
+      [&](std::span<const int64_t> ids) { return client.EvictIds(table, ids).status(); }));
   if (const absl::Status sent = SendRows(flags.file, source, census, client, table); !sent.ok()) {
     return AfterFailure(sent, client, flags, table, is_new);
   }
@@ -153,6 +172,9 @@ absl::Status Import(const Common& common, const TransferFlags& flags) {
   report.summary =
       absl::StrFormat("imported %d rows of dim %d into %s%s", census.rows, checker->dim(),
                       existing ? "" : "the new ", TableLabel(flags.table));
+  if (report.evicted_ids) {
+    absl::StrAppendFormat(&report.summary, ", and evicted %d ids", *report.evicted_ids);
+  }
   PrintReport(report, common.json);
   return absl::OkStatus();
 }

@@ -19,6 +19,7 @@ struct Arguments {
   Common common;
   ServerOptions server;
   TableFlags table;
+  EvictFlags evict;
   CheckpointFlags checkpoint;
   TransferFlags transfer;
   std::string name;
@@ -95,7 +96,8 @@ CLI::App& AddVerb(CLI::App& parent, Arguments& args, const std::string& name,
                   const std::string& help, const std::function<absl::Status()>& action) {
   Common& common = args.common;
   CLI::App& verb = *parent.add_subcommand(name, help);
-  verb.add_option("--server", common.server, "The server to ask")
+  verb.add_option("--server", common.server,
+                  "The server to ask, or several with commas between them")
       ->type_name("HOST:PORT")
       ->envname("EMBANK_SERVER")
       ->capture_default_str();
@@ -137,6 +139,8 @@ void AddCreateTable(CLI::App& parent, Arguments& args) {
                                 CLI::ignore_case))
       ->capture_default_str();
   create.add_option("--seed", flags.seed, "The initializer's seed; by default from the name");
+  create.add_option("--admit-after", flags.admit_after, "Give an id a row at its Nth occurrence")
+      ->type_name("N");
   for (const SettingFlag& setting : SettingFlags()) {
     const std::string name = setting.name;
     if (setting.most_values == 0) {
@@ -152,6 +156,22 @@ void AddCreateTable(CLI::App& parent, Arguments& args) {
         ->expected(1, setting.most_values)
         ->allow_extra_args(setting.most_values > 1);
   }
+}
+
+void AddEvict(CLI::App& parent, Arguments& args) {
+  EvictFlags& flags = args.evict;
+  CLI::App& evict = AddVerb(parent, args, "evict", "Remove the rows that are no longer updated",
+                            [&] { return EvictRows(args.common, args.evict); });
+  evict.add_option("NAME", flags.name)->required();
+  evict.add_option("--before-step", flags.before_step, "Those last updated before this step")
+      ->type_name("S")
+      ->required();
+  evict
+      .add_option("--history-steps", flags.history_steps,
+                  "How long evicted ids are remembered, for export --since-step")
+      ->type_name("N")
+      ->default_str("100000");
+  evict.add_flag("--yes", args.common.yes, "Do not ask first");
 }
 
 void AddCheckpointVerbs(CLI::App& app, Arguments& args) {
@@ -218,7 +238,8 @@ void AddTransferVerbs(CLI::App& app, Arguments& args) {
         ->excludes("--slot");
   }
   in.add_flag("--list", flags.list, "Only list the file's tensors")->excludes("--table");
-  in.add_flag("--merge", flags.merge, "Keep the table's rows that the file lacks");
+  in.add_flag("--merge", flags.merge,
+              "Keep the table's rows that the file lacks, unless it has them as evicted");
   in.add_flag("--replace", flags.replace, "Discard the table's rows")->excludes("--merge");
   in.add_flag("--yes", args.common.yes, "Do not ask first");
   in.add_flag("--integer-tokens", flags.integer_tokens, "Text: take tokens as ids, unhashed");
@@ -230,6 +251,10 @@ void AddTransferVerbs(CLI::App& app, Arguments& args) {
       ->check(CLI::Range(1, 4096).description(""));
   out.add_option("--tokens", flags.tokens, "Text: write the rows of these tokens, one on a line")
       ->type_name("FILE");
+  out.add_option("--since-step", flags.since_step,
+                 "Only the rows changed in or after this step, and the ids evicted then")
+      ->type_name("S")
+      ->excludes("--shards");
 }
 
 void AddClientVerbs(CLI::App& app, Arguments& args) {
@@ -245,7 +270,7 @@ void AddClientVerbs(CLI::App& app, Arguments& args) {
   AddVerb(spaces, args, "list", "List the namespaces", [&] { return ListNamespaces(args.common); });
   AddDrop(spaces, args, "Destroy a namespace with all its tables and checkpoints", DropNamespace);
 
-  CLI::App& tables = *app.add_subcommand("table", "List, show, create or drop tables");
+  CLI::App& tables = *app.add_subcommand("table", "List, show, create, thin out or drop tables");
   tables.require_subcommand(1);
   AddVerb(tables, args, "list", "List the tables", [&] { return ListTables(args.common); });
   AddVerb(tables, args, "show", "Show a table's definition and state",
@@ -253,6 +278,7 @@ void AddClientVerbs(CLI::App& app, Arguments& args) {
       .add_option("NAME", args.name)
       ->required();
   AddCreateTable(tables, args);
+  AddEvict(tables, args);
   AddDrop(tables, args, "Destroy a table", DropTable);
 }
 

@@ -152,6 +152,7 @@ absl::StatusOr<v1::TableDefinition> DefinitionOf(const TableFlags& flags) {
   definition.set_name(flags.name);
   definition.set_dim(flags.dim);
   if (flags.vocabulary_size) definition.set_vocabulary_size(*flags.vocabulary_size);
+  definition.set_admit_after(flags.admit_after);
   if (flags.seed) definition.mutable_initializer()->set_seed(*flags.seed);
   Settings settings(flags);
   SetOptimizer(flags.optimizer, settings, *definition.mutable_optimizer());

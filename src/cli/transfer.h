@@ -30,6 +30,7 @@ struct TransferFlags {
   std::string dtype = "float32";
   std::optional<int> shards;
   std::optional<std::string> tokens;
+  std::optional<int64_t> since_step;
 };
 
 // `import --list`, which needs no server.

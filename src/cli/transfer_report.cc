@@ -32,11 +32,14 @@ void PrintReport(const TransferReport& report, bool json) {
     std::cerr << "  " << role << ": " << Shown(key) << '\n';
   for (const std::string& note : report.notes) std::cerr << "note: " << note << '\n';
   if (!json) return;
-  Print({{"table", report.table},
-         {"rows", report.rows},
-         {"files", report.files},
-         {"keys", report.keys},
-         {"notes", report.notes}});
+  Json fields = {{"table", report.table},
+                 {"rows", report.rows},
+                 {"files", report.files},
+                 {"keys", report.keys},
+                 {"notes", report.notes}};
+  if (report.evicted_ids) fields["evicted_ids"] = *report.evicted_ids;
+  if (report.step) fields["step"] = *report.step;
+  Print(fields);
 }
 
 void PrintTensors(const std::vector<ListedTensor>& tensors, bool json) {

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,8 @@ struct TransferReport {
   std::string summary;  // One line, for people.
   std::string table;
   int64_t rows = 0;
+  std::optional<int64_t> evicted_ids;  // In a file of changes.
+  std::optional<int64_t> step;         // The table's, when an export began.
   std::vector<std::string> files;
   std::map<std::string, std::string> keys;  // By role.
   std::vector<std::string> notes;

@@ -28,6 +28,7 @@ absl::Status CheckFormat(const ExportRequest& request) {
         absl::StrCat(request.output.path, " cannot hold tokens; export to a .vec or .txt file"));
   }
   if (!HasOneArray(format)) return absl::OkStatus();
+  if (request.only_changes) return cannot_hold("the evicted ids of --since-step");
   if (!request.keys.empty()) return cannot_hold("the names that --tensor and --slot give");
   if (format == Format::kNpy && request.dynamic) return cannot_hold("the ids of a dynamic table");
   if (request.dtype == DType::kInt8) return cannot_hold("the scales that go with int8");
@@ -76,7 +77,13 @@ absl::StatusOr<ExportPlan> PlanExport(const ExportRequest& request) {
     plan.roles.push_back(role);
     plan.metadata[kRoleMetadata + role] = plan.columns.back().key;
   };
-  if (request.dynamic && format != Format::kText) add(kIds, DType::kInt64, std::nullopt);
+  if (request.only_changes) {
+    add(kEvictedIds, DType::kInt64, std::nullopt);
+    plan.columns.back().own_rows = 0;
+  }
+  if ((request.dynamic || request.only_changes) && format != Format::kText) {
+    add(kIds, DType::kInt64, std::nullopt);
+  }
   if (request.dtype == DType::kInt8) add(kScales, DType::kFloat32, std::nullopt);
   add(kParameters, request.dtype, request.dim);
   if (request.dtype == DType::kInt8) add(kZeroPoints, DType::kInt8, std::nullopt);

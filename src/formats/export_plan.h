@@ -29,6 +29,7 @@ struct ExportRequest {
   Roles keys;                     // Instead of the format's own.
   bool weights_only = false;
   bool has_tokens = false;
+  bool only_changes = false;  // With the ids that were evicted. It has no shards.
 };
 
 struct ExportPlan {

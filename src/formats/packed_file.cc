@@ -15,7 +15,9 @@ absl::StatusOr<PackedFile> PackedFile::Create(const std::string& path, Header he
   ASSIGN_OR_RETURN(packed.file_, OutputFile::Create(path));
   uint64_t offset = header(expected_rows).size();
   for (const Column& column : columns) {
-    packed.arrays_.push_back({.offset = offset, .room = expected_rows * column.bytes_per_row()});
+    packed.arrays_.push_back(
+        {.offset = offset,
+         .room = column.own_rows.value_or(expected_rows) * column.bytes_per_row()});
     offset += packed.arrays_.back().room;
   }
   packed.arrays_.back().room = std::numeric_limits<uint64_t>::max();
@@ -58,7 +60,9 @@ absl::Status PackedFile::Repack(uint64_t header_bytes) {
 
 absl::StatusOr<std::unique_ptr<OutputFile>> PackedFile::Finish(int64_t rows) {
   const std::string header = header_(rows);
-  if (std::exchange(rows_, rows) != rows) RETURN_IF_ERROR(Repack(header.size()));
+  const bool overflowed =
+      std::ranges::any_of(arrays_, [](const Array& array) { return array.overflow != nullptr; });
+  if (std::exchange(rows_, rows) != rows || overflowed) RETURN_IF_ERROR(Repack(header.size()));
   RETURN_IF_ERROR(file_->Write(0, header));
   RETURN_IF_ERROR(file_->Close());
   return std::move(file_);

@@ -28,7 +28,8 @@ class PackedFile {
 
   absl::Status Append(size_t column, absl::string_view bytes);
 
-  // Returns the file, closed but not committed, once each column has had `rows` rows.
+  // Returns the file, closed but not committed, once each column without rows of its own has had
+  // `rows`.
   absl::StatusOr<std::unique_ptr<OutputFile>> Finish(int64_t rows);
 
   // Where a column is, after Finish.

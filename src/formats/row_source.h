@@ -5,9 +5,11 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 
 namespace embank::formats {
@@ -29,6 +31,7 @@ class RowSource {
     bool has_ids = false;                        // If not, rows are numbered from 0.
     std::map<std::string, int64_t> slot_widths;  // By name.
     std::string definition;                      // As JSON, if an export has recorded it.
+    std::optional<int64_t> evicted_ids;          // How many, if the file has only changes.
   };
 
   virtual ~RowSource() = default;
@@ -38,6 +41,10 @@ class RowSource {
   // Replaces `batch` with the next `rows` rows, or with fewer at the end. Every value is finite.
   // Checksums are compared before the last row is returned. An error names the file and the place.
   virtual absl::Status Next(size_t rows, RowBatch& batch) = 0;
+
+  // Passes on the evicted ids of a file of changes, some at a time, and then compares checksums.
+  using IdVisitor = absl::FunctionRef<absl::Status(std::span<const int64_t>)>;
+  virtual absl::Status VisitEvicted(IdVisitor /*visit*/) { return absl::OkStatus(); }
 
   // Starts again at the first row.
   virtual void Rewind() = 0;

@@ -127,9 +127,10 @@ std::string SafetensorsHeader(std::span<const Column> columns, int64_t rows,
   json entries = {{kMetadataKey, metadata}};
   uint64_t offset = 0;
   for (const Column& column : columns) {
-    const uint64_t end = offset + rows * column.bytes_per_row();
+    const int64_t own_rows = column.own_rows.value_or(rows);
+    const uint64_t end = offset + own_rows * column.bytes_per_row();
     entries[column.key] = {{"dtype", NamesOf(column.dtype).safetensors},
-                           {"shape", column.Shape(rows)},
+                           {"shape", column.Shape(own_rows)},
                            {"data_offsets", json::array({offset, end})}};
     offset = end;
   }

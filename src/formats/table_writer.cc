@@ -85,12 +85,24 @@ absl::Status TableWriter::OpenShard() {
 absl::Status TableWriter::CloseShard() {
   if (!shard_) RETURN_IF_ERROR(OpenShard());
   ASSIGN_OR_RETURN(closed_.emplace_back(), shard_->Finish(std::exchange(rows_in_shard_, 0)));
-  for (size_t i = 0; i < places_.size(); ++i) places_[i].push_back(shard_->Place(i));
+  for (size_t i = 0; i < places_.size(); ++i) {
+    StoredRows& place = places_[i].emplace_back(shard_->Place(i));
+    place.rows = plan_.columns[i].own_rows.value_or(place.rows);
+  }
   shard_.reset();
   return absl::OkStatus();
 }
 
+absl::Status TableWriter::AppendEvicted(std::span<const int64_t> ids) {
+  if (!shard_) RETURN_IF_ERROR(OpenShard());
+  const size_t index = std::ranges::find(plan_.roles, kEvictedIds) - plan_.roles.begin();
+  std::optional<int64_t>& count = plan_.columns.at(index).own_rows;
+  count = count.value_or(0) + std::ssize(ids);
+  return shard_->Append(index, AsBytes(ids));
+}
+
 absl::Status TableWriter::Append(const Rows& rows) {
+  if (!rows.evicted_ids.empty()) RETURN_IF_ERROR(AppendEvicted(rows.evicted_ids));
   for (size_t done = 0; done < rows.ids.size();) {
     if (!shard_) RETURN_IF_ERROR(OpenShard());
     const bool is_last = std::ssize(closed_) == shards() - 1;
@@ -115,6 +127,7 @@ absl::Status TableWriter::AppendToShard(const Rows& rows, size_t first, size_t c
   RETURN_IF_ERROR(Encode(run_of(rows.ids), run_of(rows.parameters)));
   for (size_t i = 0; i < plan_.roles.size(); ++i) {
     const std::string& role = plan_.roles[i];
+    if (role == kEvictedIds) continue;
     RETURN_IF_ERROR(shard_->Append(i, encoded_.contains(role) ? encoded_.at(role)
                                       : role == kIds          ? AsBytes(run_of(rows.ids))
                                       : role == kParameters

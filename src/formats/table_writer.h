@@ -22,7 +22,8 @@ class TableWriter {
     std::span<const int64_t> ids;
     std::span<const float> parameters;
     std::map<std::string, std::span<const float>> slots;
-    std::span<const std::string> tokens;  // For text: one for each row, or none.
+    std::span<const std::string> tokens;   // For text: one for each row, or none.
+    std::span<const int64_t> evicted_ids;  // Only if the plan has them.
   };
 
   // Shards divide `expected_rows` as the div layout does. The last takes any rows beyond those.
@@ -39,6 +40,7 @@ class TableWriter {
   int64_t ExpectedInShard() const;
   absl::Status OpenShard();
   absl::Status CloseShard();
+  absl::Status AppendEvicted(std::span<const int64_t> ids);
   absl::Status AppendToShard(const Rows& rows, size_t first, size_t count);
   absl::Status AppendText(std::span<const int64_t> ids, std::span<const float> weights,
                           std::span<const std::string> tokens);
@@ -46,7 +48,7 @@ class TableWriter {
   absl::Status Encode(std::span<const int64_t> ids, std::span<const float> weights);
   absl::Status WriteIndex();
 
-  const ExportPlan plan_;
+  ExportPlan plan_;  // Its column of evicted ids counts those so far.
   const int64_t expected_rows_;
   std::optional<PackedFile> shard_;
   int64_t rows_in_shard_ = 0;

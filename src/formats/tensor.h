@@ -111,7 +111,8 @@ absl::StatusOr<std::string> ReadBytes(const FileReader& file, uint64_t offset, s
 struct Column {
   std::string key;
   DType dtype = DType::kFloat32;
-  std::optional<int64_t> width;  // None for a vector.
+  std::optional<int64_t> width;     // None for a vector.
+  std::optional<int64_t> own_rows;  // If it has not as many as the other columns.
 
   size_t bytes_per_row() const { return width.value_or(1) * NamesOf(dtype).bytes; }
   std::vector<int64_t> Shape(int64_t rows) const {

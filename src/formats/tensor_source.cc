@@ -48,6 +48,10 @@ absl::Status CheckTensor(const TensorFile& file, const std::string& role, const 
                     absl::StrFormat("tensor %s, for the %s, is %s %s; %s", Quoted(key), role,
                                     NamesOf(tensor.dtype).name, ShapeText(tensor.shape), remedy));
   };
+  if (role == kEvictedIds) {
+    return IsInteger(tensor.dtype) && tensor.shape.size() == 1 ? absl::OkStatus()
+                                                               : wrong("use a vector of integers");
+  }
   if (role == kIds || role == kZeroPoints) {
     if (!IsInteger(tensor.dtype)) return wrong("use integers");
   } else if (!IsFloat(tensor.dtype) && !(role == kParameters && tensor.dtype == DType::kInt8)) {
@@ -77,6 +81,11 @@ class TensorSource final : public RowSource {
       : path_(file.path), open_(std::move(open)) {
     for (const auto& [role, key] : roles) {
       const Tensor& tensor = file.tensors.at(key);
+      if (role == kEvictedIds) {
+        evicted_.emplace(key, tensor, open_);
+        facts_.evicted_ids = tensor.rows();
+        continue;
+      }
       readers_.try_emplace(role, key, tensor, open_);
       bytes_per_row_ += tensor.columns() * NamesOf(tensor.dtype).bytes;
       if (IsSlot(role)) facts_.slot_widths[role] = tensor.columns();
@@ -123,6 +132,19 @@ class TensorSource final : public RowSource {
     return absl::OkStatus();
   }
 
+  absl::Status VisitEvicted(IdVisitor visit) override {
+    if (!evicted_) return absl::OkStatus();
+    constexpr int64_t kIdsAtATime = kMiB / sizeof(int64_t);
+    const int64_t count = evicted_->tensor().rows();
+    std::vector<int64_t> ids;
+    for (int64_t first = 0; first < count; first += std::ssize(ids)) {
+      ids.resize(std::min(count - first, kIdsAtATime));
+      RETURN_IF_ERROR(evicted_->Read(first, ids));
+      RETURN_IF_ERROR(visit(ids));
+    }
+    return evicted_->Verify();
+  }
+
  private:
   absl::Status ReadValues(const std::string& role, size_t rows, std::string& bytes) {
     TensorReader& reader = readers_.at(role);
@@ -160,6 +182,7 @@ class TensorSource final : public RowSource {
   const std::string path_;
   const FileOpener open_;
   std::map<std::string, TensorReader> readers_;  // By role.
+  std::optional<TensorReader> evicted_;
   Facts facts_;
   int64_t rows_ = 0;
   uint64_t bytes_per_row_ = 0;
@@ -196,7 +219,8 @@ absl::StatusOr<Roles> SelectTable(const TensorFile& file, const Selection& selec
   const bool quantized = file.tensors.at(key).dtype == DType::kInt8;
   for (const auto& [role, other] : companions.roles) {
     if (IsSlot(role) ? !selection.weights_only
-                     : role == kIds || (quantized && (role == kScales || role == kZeroPoints))) {
+                     : role == kIds || role == kEvictedIds ||
+                           (quantized && (role == kScales || role == kZeroPoints))) {
       roles.try_emplace(role, other);
     }
   }
@@ -210,6 +234,9 @@ absl::StatusOr<std::unique_ptr<RowSource>> NewTensorSource(const TensorFile& fil
   const Tensor& weights = file.tensors.at(key);
   RETURN_IF_ERROR(CheckTensor(file, kParameters, key, weights));
   for (const auto& [role, other] : roles) RETURN_IF_ERROR(CheckTensor(file, role, other, weights));
+  if (roles.contains(kEvictedIds) && !roles.contains(kIds)) {
+    return Unusable(file.path, "it has evicted ids, but none for its rows; name those with --ids");
+  }
   if (weights.dtype == DType::kInt8 && !(roles.contains(kScales) && roles.contains(kZeroPoints))) {
     return Unusable(file.path, absl::StrCat("tensor ", Quoted(key),
                                             " is int8, with no tensors 'scales' and 'zero_points' "

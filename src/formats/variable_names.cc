@@ -13,7 +13,7 @@ namespace embank::formats {
 namespace {
 
 constexpr const char* kSlots[] = {"accumulators", "linears", "momenta", "velocities"};
-constexpr const char* kOtherRoles[] = {kIds, kScales, kZeroPoints};
+constexpr const char* kOtherRoles[] = {kIds, kScales, kZeroPoints, kEvictedIds};
 
 // The slots of TF1, which follow a table's name and a slash.
 struct Tf1Slot {

@@ -17,6 +17,7 @@ inline constexpr char kParameters[] = "parameters";
 inline constexpr char kIds[] = "ids";
 inline constexpr char kScales[] = "scales";  // With the next, one for each row of int8 weights.
 inline constexpr char kZeroPoints[] = "zero_points";
+inline constexpr char kEvictedIds[] = "evicted_ids";  // Of any length. It marks a file of changes.
 std::span<const char* const> SlotNames();
 
 // Keys by role.

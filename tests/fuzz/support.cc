@@ -59,6 +59,12 @@ absl::StatusOr<std::map<std::string, std::string>> ReadAll(RowSource& source, si
     for (const auto& [slot, width] : source.facts().slot_widths)
       add(slot, batch.slots[slot], width);
   } while (batch.rows == at_a_time);
+  int64_t evicted = 0;
+  RETURN_IF_ERROR(source.VisitEvicted([&](std::span<const int64_t> ids) {
+    evicted += std::ssize(ids);
+    return absl::OkStatus();
+  }));
+  Require(evicted == source.facts().evicted_ids.value_or(0), "evicted ids are as many as told");
   return all;
 }
 

@@ -48,6 +48,33 @@ def test_create_list_and_show(ask, client):
     )
 
 
+def test_admission_and_eviction(ask, client):
+    assert ask("table", "create", "t", "--dim", "1", "--admit-after", "2").returncode == 0
+    table = client.table("t")
+    table.update([1, 1, 2], [[1]] * 3, step=1)
+    table.update([3, 3, 4], [[1]] * 3, step=2)
+
+    def shown():
+        lines = (line.split("  ", 1) for line in ask("table", "show", "t").stdout.splitlines())
+        facts = {name: value.strip() for name, value in lines}
+        return [facts[name] for name in ("admit after", "rows", "candidates", "changes from")]
+
+    evict = ["table", "evict", "t", "--before-step", "2"]
+    assert "--yes" in ask(*evict).stderr
+    assert shown() == ["2", "2", "2", "0"]
+    assert "evicted 1 rows of table 't'" in ask(*evict, "--yes").stderr
+    assert shown() == ["2", "1", "1", "0"]
+    table.update([3], [[1]], step=9)
+    assert ask(*evict, "--history-steps", "1", "--yes").returncode == 0
+    assert int(shown()[3]) == table.describe().changes_from > 0
+
+
+def test_any_of_several_addresses_will_do(server, tmp_path):
+    with embank.serve(tmp_path / "store") as gone:
+        addresses = f"{gone.address},{server.address}"
+    assert run("namespace", "list", "--server", addresses).returncode == 0
+
+
 def test_status_names_the_shards(server, client):
     counter(client)
     result = run("status", "--check", env=os.environ | {"EMBANK_SERVER": server.address})

@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from safetensors import deserialize, safe_open
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 
 import embank
 from support import assert_same_state
@@ -163,3 +163,88 @@ def test_what_a_format_cannot_hold_is_refused(
     message = command.fails("export", tmp_path / "t.npy", "--table", "fixed", "--dtype", "float16")
     assert "float16 cannot hold the weight 70000 of id 0" in message
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("size", [100, None])
+@pytest.mark.parametrize("name", ["changes.safetensors", "changes"])
+def test_a_serving_copy_follows_training(
+    name: str, size: int | None, command: Command, client: embank.Client, tmp_path: Path
+) -> None:
+    table = client.create_table("t", 5, vocabulary_size=size, optimizer=OPTIMIZERS[1])
+    table.update(np.arange(40), random_rows(40, 5), step=1)
+    table.update([39], random_rows(1, 5), step=2)
+    since = command.json("export", tmp_path / "whole.safetensors", "--table", "t")["step"]
+    command("import", tmp_path / "whole.safetensors", "--table", "copy")
+
+    def follow() -> tuple[int, int]:
+        nonlocal since
+        report = command.json("export", tmp_path / name, "--table", "t", "--since-step", since)
+        since = report["step"]
+        merged = command.json("import", tmp_path / name, "--table", "copy", "--merge")
+        assert (merged["rows"], merged["evicted_ids"]) == (report["rows"], report["evicted_ids"])
+        assert_same_state(client.table("copy").retrieve(), table.retrieve())
+        return report["rows"], report["evicted_ids"]
+
+    table.update(np.arange(30, 50), random_rows(20, 5), step=3)
+    assert follow() == (20, 0)
+    evicted = command.json("table", "evict", "t", "--before-step", 2, "--yes")
+    table.update([7], random_rows(1, 5), step=4)
+    assert (evicted["rows"], follow()) == ("30", (21, 29))
+    table.evict(before_step=5)
+    assert follow() == (0, 50)
+    since = 9
+    assert follow() == (0, 0)
+
+
+def test_changes_are_read_by_safetensors_and_need_a_table_to_change(
+    command: Command, client: embank.Client, tmp_path: Path
+) -> None:
+    table, path = client.create_table("t", 5, optimizer=OPTIMIZERS[1]), tmp_path / "c.safetensors"
+    table.update([1, 2], random_rows(2, 5), step=1)
+    table.update([2, 3], random_rows(2, 5), step=2)
+    table.evict(before_step=2)
+    assert "--since-step 2" in command("export", path, "--table", "t", "--since-step", 2)
+    tensors, changes = load_file(path), table.retrieve(since_step=2)
+    assert changes["evicted_ids"].tolist() == [1]
+    assert_same_state({name: tensors.pop(name) for name in changes}, changes)
+    assert tensors == {}
+    for flags in (["t"], ["t", "--replace", "--yes"], ["new"], ["new", "--merge"]):
+        assert "only the changes" in command.fails("import", path, "--table", *flags)
+    assert (command.table_names(), table.size()) == (["t"], 2)
+
+    small = client.create_table("small", 5, vocabulary_size=4, optimizer=OPTIMIZERS[1])
+    small.update([0], random_rows(1, 5))
+    save_file(changes | {"evicted_ids": np.array([0, 4])}, path)
+    assert str(path) in command.fails("import", path, "--table", "small", "--merge")
+    assert small.size() == 1
+
+
+def test_changes_that_cannot_be_exported_leave_no_file(
+    command: Command, client: embank.Client, tmp_path: Path
+) -> None:
+    table = client.create_table("t", 5, vocabulary_size=9)
+    for step in (1, 2, 9):
+        table.update([step - 1], random_rows(1, 5), step=step)
+        command("table", "evict", "t", "--before-step", step, "--history-steps", 1, "--yes")
+    flags = ["--table", "t", "--since-step", 1]
+    for name in ("c.npy", "c.vec"):
+        said = command.fails("export", tmp_path / name, *flags, status=2)
+        assert "cannot hold the evicted ids" in said
+    assert "--shards" in command.fails("export", tmp_path / "c", *flags, "--shards", 2, status=2)
+    assert "are forgotten" in command.fails("export", tmp_path / "c", *flags)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_large_text_keeps_its_order_and_names_its_first_bad_line(
+    command: Command, client: embank.Client, tmp_path: Path
+) -> None:
+    table, path = client.create_table("t", 100, vocabulary_size=6000), tmp_path / "t.vec"
+    command("export", path, "--table", "t")
+    command("import", path, "--table", "back", "--integer-tokens")
+    assert_same_state(client.table("back").retrieve(), table.retrieve())
+    lines = path.read_text().splitlines()
+    assert [line.split()[0] for line in lines[1:]] == list(map(str, range(6000)))
+    for number in (2400, 2000, 300):
+        lines[number - 1] += " nan"
+        path.write_text("\n".join(lines[:2450]))
+        assert f"line {number}: value 101" in command.fails("import", path, "--table", "bad")
