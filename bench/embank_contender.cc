@@ -10,7 +10,7 @@
 namespace embank::bench {
 namespace {
 
-class Embank final : public Contender {
+class Embank final : public PoolingContender {
  public:
   explicit Embank(const std::string& folder)
       : server_(folder), client_(Client::Connect(server_.address())) {}
@@ -41,6 +41,20 @@ class Embank final : public Contender {
     return client_.Update({{{table_, ids, gradients}}});
   }
 
+  absl::Status LookupBags(std::span<const int64_t> ids, std::span<const int64_t> offsets,
+                          std::span<float> sums) override {
+    return client_.Lookup(
+        {{{.table = table_, .ids = ids, .rows = sums, .bags = BagsView{offsets, v1::Bags::SUM}}}});
+  }
+
+  absl::Status UpdateBags(std::span<const int64_t> ids, std::span<const int64_t> offsets,
+                          std::span<const float> gradients) override {
+    return client_.Update({{{.table = table_,
+                             .ids = ids,
+                             .gradients = gradients,
+                             .bags = BagsView{offsets, v1::Bags::SUM}}}});
+  }
+
   absl::StatusOr<std::string> Remark() override {
     ASSIGN_OR_RETURN(const v1::GetStatusResponse status, client_.GetStatus());
     int moved = 0;
@@ -60,8 +74,8 @@ class Embank final : public Contender {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Contender>> NewEmbank(const Table& table,
-                                                     const std::string& folder) {
+absl::StatusOr<std::unique_ptr<PoolingContender>> NewEmbank(const Table& table,
+                                                            const std::string& folder) {
   auto contender = std::make_unique<Embank>(folder);
   RETURN_IF_ERROR(contender->Fill(table));
   return contender;

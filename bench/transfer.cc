@@ -186,7 +186,7 @@ class Benchmark {
 }  // namespace embank::bench
 
 int main(int argc, char** argv) try {
-  std::vector<std::string> extensions = {".index", ".safetensors"};
+  std::vector<std::string> extensions = {".index", ".safetensors", ".npy"};
   if (argc > 2) extensions.assign(argv + 2, argv + argc);
   const absl::Status status =
       embank::bench::Benchmark((argc > 1 ? std::stoul(argv[1]) : 4096) * embank::kMiB)
