@@ -1,19 +1,74 @@
 #include "src/cluster/lookup.h"
 
 #include <algorithm>
+#include <atomic>
+#include <thread>
 
 #include "absl/strings/str_format.h"
+#include "absl/synchronization/blocking_counter.h"
 #include "src/cluster/routing.h"
 #include "src/table/encoding.h"
 #include "src/table/exact_math.h"
 #include "src/table/limits.h"
+#include "storage/background.h"
 #include "storage/status.h"
 
 namespace embank {
 namespace {
 
 // Bags are pooled from this many bytes of rows at a time, which the processor can keep at hand.
-constexpr size_t kPoolingBytes = 512 * kKiB;
+constexpr size_t kPoolingBytes = 256 * kKiB;
+// Pooling mostly waits for rows to come from memory, and each core has only so many on their way.
+// So a feature's bags are shared among idle cores, if each gets enough ids to repay waking it.
+constexpr size_t kLeastIdsPerThread = 1024;
+constexpr size_t kMostThreads = 4;
+
+std::atomic<size_t> pooling_threads = 0;  // Of all calls.
+
+size_t ThreadsFor(size_t ids, size_t busy_cores) {
+  static const size_t cores = std::thread::hardware_concurrency();
+  const size_t idle = cores - std::min(cores, busy_cores);
+  return std::clamp<size_t>(std::min(ids / kLeastIdsPerThread, idle), 1, kMostThreads);
+}
+
+// Adds the vectors of the bags from `first` up to `end` to their places in `sums`, leaving out the
+// ids of other `shards`. Returns whether other servers were asked.
+absl::StatusOr<bool> PoolSome(const Namespace& space, const std::vector<bool>& shards,
+                              const Table& table, const Bags& bags, size_t first, size_t end,
+                              std::span<float> sums) {
+  const StandardArithmetic arithmetic;
+  const size_t dim = table.dim();
+  const size_t run = std::min(bags.ids().size(), kPoolingBytes / sizeof(float) / dim);
+  const bool all_shards = std::ranges::count(shards, false) == 0;
+  std::vector<float> rows(run * dim);
+  std::vector<int64_t> ids(run);
+  std::vector<std::pair<size_t, float>> shares(run);
+  size_t count = 0;
+  bool forwarded = false;
+  const auto add_run = [&] {
+    ReadSet reads(space);
+    reads.Add(table, {.ids = std::span(ids).first(count), .out = rows});
+    ASSIGN_OR_RETURN(const bool asked_others, reads.Run());
+    forwarded = forwarded || asked_others;
+    if (const std::optional<Grid>& grid = table.grid()) grid->Round(rows);
+    for (size_t i = 0; i < count; ++i) {
+      AddShare(shares[i].second, &rows[i * dim], dim, &sums[shares[i].first * dim]);
+    }
+    return absl::OkStatus();
+  };
+  absl::Status outcome;
+  bags.ForEach([&](size_t bag, int64_t id, float share) {
+    if (bag < first || bag >= end || !outcome.ok()) return;
+    if (!all_shards && !shards[ShardOf(id, space.shard_count())]) return;
+    ids[count] = id;
+    shares[count] = {bag, share};
+    if (++count < run) return;
+    outcome = add_run();
+    count = 0;
+  });
+  RETURN_IF_ERROR(count > 0 ? add_run() : outcome);
+  return forwarded;
+}
 
 std::span<const float> DefaultOf(const v1::LookupRequest::Feature& feature) {
   return {feature.default_value().data(), static_cast<size_t>(feature.default_value_size())};
@@ -75,7 +130,8 @@ absl::StatusOr<Lookup> Lookup::Plan(const Store& store, const v1::LookupRequest&
     size_t at_once = feature.ids.size();
     if (asked.has_bags()) {
       ASSIGN_OR_RETURN(feature.bags, Bags::Check(table, asked.bags(), asked.ids()));
-      at_once = std::min(at_once, kPoolingBytes / sizeof(float) / table.dim());
+      at_once =
+          ThreadsFor(at_once, 0) * std::min(at_once, kPoolingBytes / sizeof(float) / table.dim());
       lookup.memory_bytes_ += at_once * table.dim() * sizeof(float);
     } else {
       RETURN_IF_ERROR(table.CheckIds(asked.ids()).status());
@@ -98,34 +154,24 @@ absl::StatusOr<Lookup> Lookup::Plan(const Store& store, const v1::LookupRequest&
 
 absl::StatusOr<bool> Lookup::Pool(const Table& table, const Bags& bags,
                                   std::span<float> sums) const {
-  const size_t dim = table.dim();
-  const size_t run = std::min(bags.ids().size(), kPoolingBytes / sizeof(float) / dim);
-  const bool all_shards = std::ranges::count(shards_, false) == 0;
-  std::vector<float> rows(run * dim);
-  std::vector<int64_t> ids;
-  std::vector<std::pair<size_t, float>> shares;
-  absl::Status outcome;
-  bool forwarded = false;
-  const auto add_run = [&] {
-    ReadSet reads(*space_);
-    reads.Add(table, {.ids = ids, .out = rows});
-    const absl::StatusOr<bool> read = reads.Run();
-    outcome = read.status();
-    forwarded = forwarded || read.value_or(false);
-    if (const std::optional<Grid>& grid = table.grid()) grid->Round(rows);
-    for (size_t i = 0; i < ids.size(); ++i)
-      AddShare(shares[i].second, &rows[i * dim], dim, &sums[shares[i].first * dim]);
-    ids.clear();
-    shares.clear();
+  const size_t threads = ThreadsFor(bags.ids().size(), pooling_threads);
+  std::vector<absl::StatusOr<bool>> outcomes(threads);
+  absl::BlockingCounter running(static_cast<int>(threads));
+  const auto pool_part = [&](size_t part) {
+    outcomes[part] = PoolSome(*space_, shards_, table, bags, bags.size() * part / threads,
+                              bags.size() * (part + 1) / threads, sums);
+    running.DecrementCount();
   };
-  bags.ForEach([&](size_t bag, int64_t id, float share) {
-    if (!outcome.ok() || !(all_shards || shards_[ShardOf(id, space_->shard_count())])) return;
-    ids.push_back(id);
-    shares.emplace_back(bag, share);
-    if (ids.size() == run) add_run();
-  });
-  if (!ids.empty()) add_run();
-  RETURN_IF_ERROR(outcome);
+  pooling_threads += threads;
+  for (size_t part = 1; part < threads; ++part) RunInBackground([&, part] { pool_part(part); });
+  pool_part(0);
+  running.Wait();
+  pooling_threads -= threads;
+  bool forwarded = false;
+  for (const absl::StatusOr<bool>& outcome : outcomes) {
+    RETURN_IF_ERROR(outcome.status());
+    forwarded = forwarded || *outcome;
+  }
   return forwarded;
 }
 
