@@ -2,17 +2,19 @@ add_subdirectory(table)
 
 add_library(embank_shard STATIC
   shard/apply.cc shard/cache_budget.cc shard/change.cc shard/page_pool.cc shard/row_cache.cc
-  shard/row_map.cc shard/row_store.cc shard/shard.cc shard/snapshot.cc shard/snapshot_policy.cc
-  shard/snapshot_store.cc shard/table_facts.cc shard/writer_set.cc)
+  shard/row_map.cc shard/row_store.cc shard/shard.cc shard/shard_claim.cc shard/snapshot.cc
+  shard/snapshot_policy.cc shard/snapshot_store.cc shard/table_facts.cc shard/writer_set.cc)
 target_link_libraries(embank_shard PUBLIC embank_storage embank_table)
 
 add_library(embank_cluster STATIC
   cluster/data_folder.cc cluster/evict.cc cluster/garbage.cc cluster/healer.cc cluster/inventory.cc
   cluster/layout.cc cluster/load.cc cluster/local_shards.cc cluster/lookup.cc
-  cluster/maintenance.cc cluster/namespace.cc cluster/retrieve.cc cluster/rounds.cc
-  cluster/routing.cc cluster/sample.cc cluster/step_builder.cc cluster/store.cc
-  cluster/table_set.cc cluster/update.cc)
+  cluster/maintenance.cc cluster/namespace.cc cluster/namespace_shards.cc cluster/retrieve.cc
+  cluster/rounds.cc cluster/routing.cc cluster/sample.cc cluster/step_builder.cc cluster/store.cc
+  cluster/store_generations.cc cluster/table_set.cc cluster/update.cc)
 target_link_libraries(embank_cluster PUBLIC embank_shard)
+
+add_subdirectory(cluster/node)
 
 add_library(embank_checkpoint STATIC
   checkpoint/checkpoint_files.cc checkpoint/checkpoints.cc checkpoint/copy_set.cc
@@ -24,11 +26,12 @@ add_subdirectory(formats)
 add_subdirectory(client)
 
 add_library(embank_server STATIC
-  server/http_server.cc server/listen_address.cc server/memory_gate.cc server/metrics.cc
-  server/server.cc server/service.cc server/status_report.cc server/watchdog.cc)
+  server/cluster_report.cc server/http_server.cc server/listen_address.cc server/memory_gate.cc
+  server/metrics.cc server/peer_service.cc server/server.cc server/service.cc
+  server/status_report.cc server/watchdog.cc)
 target_compile_definitions(embank_server PUBLIC EMBANK_VERSION="${PROJECT_VERSION}")
 target_link_libraries(embank_server
-  PUBLIC embank_checkpoint
-  PRIVATE embank_grpc gRPC::grpc++_reflection ${CIVETWEB_LIBRARY} ${PROMETHEUS_LIBRARY})
+  PUBLIC embank_checkpoint embank_node
+  PRIVATE embank_grpc embank_cluster_grpc gRPC::grpc++_reflection ${CIVETWEB_LIBRARY} ${PROMETHEUS_LIBRARY})
 
 add_subdirectory(cli)

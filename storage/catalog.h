@@ -22,6 +22,8 @@ class Catalog {
     uint64_t revision = 0;  // The commit that last wrote the key; 0 if it does not exist.
   };
 
+  // It has at most this many conditions, and as many changes.
+  static constexpr size_t kMostKeys = 100;
   struct Transaction {
     std::map<std::string, uint64_t> expected_revisions;
     std::vector<std::string> erased_keys;
@@ -39,12 +41,29 @@ class Catalog {
 
   // Applies all of the transaction durably and returns its revision, or none of it.
   // Aborted: a key did not have its expected revision. After any other failure the transaction
-  // is not visible, but may be after a restart unless a later commit has succeeded.
+  // may take effect all the same, now or later, until one of its keys is at another revision.
   virtual absl::StatusOr<uint64_t> Commit(const Transaction& transaction) = 0;
 
-  // OK means that no transaction that failed can still appear. Cheap unless one has just failed.
+  // OK means that no transaction that failed can still appear unannounced, as after a restart.
+  // Cheap unless one has just failed.
   virtual absl::Status Settle() = 0;
 };
+
+// For catalogs: the error of a commit that finds a key at another revision.
+inline absl::Status Conflict(const std::string& key, uint64_t actual, uint64_t expected) {
+  return absl::AbortedError(absl::StrCat("the catalog's entry ", key, " is at revision ", actual,
+                                         ", not ", expected, ": someone else has changed it"));
+}
+
+// Catalog::List on a copy of the entries.
+inline std::vector<Catalog::Entry> EntriesUnder(
+    const std::map<std::string, Catalog::Entry>& entries, const std::string& prefix) {
+  std::vector<Catalog::Entry> found;
+  for (auto it = entries.lower_bound(prefix); it != entries.end() && it->first.starts_with(prefix);
+       ++it)
+    found.push_back(it->second);
+  return found;
+}
 
 // Parses an entry's value as a protobuf message. A missing key yields an empty message.
 template <typename Message>

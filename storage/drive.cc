@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/numbers.h"
 #include "storage/bytes.h"
 #include "storage/local_file.h"
 #include "storage/status.h"
@@ -25,6 +26,16 @@ absl::Status ReadInParts(const FileReader& file,
     RETURN_IF_ERROR(visit(part));
   }
   return absl::OkStatus();
+}
+
+std::optional<uint64_t> EpochOf(absl::string_view name) {
+  uint64_t epoch = 0;
+  if (absl::SimpleAtoi(name.substr(0, name.find('-')), &epoch)) return epoch;
+  return std::nullopt;
+}
+
+absl::Status Drive::Fence(const std::string& folder, uint64_t /*epoch*/) {
+  return absl::UnimplementedError(absl::StrCat(Describe(folder), " cannot be fenced"));
 }
 
 absl::Status Drive::Upload(const std::string& local_path, const std::string& path) {

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -75,6 +76,12 @@ class FileStore {
   // part of it.
   virtual absl::Status Upload(const std::string& local_path, const std::string& path) = 0;
 
+  // The same for a file that is there already, with these contents, and may be damaged. A failure
+  // makes it no worse than the store can help.
+  virtual absl::Status Reupload(const std::string& local_path, const std::string& path) {
+    return Upload(local_path, path);
+  }
+
   // Makes a synced local file, which must not be changed, with the contents of `path`.
   virtual absl::Status Download(const std::string& path, const std::string& local_path);
 
@@ -86,6 +93,9 @@ class FileStore {
   // The whole contents of a small file.
   absl::StatusOr<std::string> Get(const std::string& path);
 };
+
+// The epoch that a file's name starts with; nothing for another name.
+std::optional<uint64_t> EpochOf(absl::string_view name);
 
 // What follows a file's name while it is a draft.
 inline constexpr char kDraftSuffix[] = ".tmp";
@@ -101,6 +111,11 @@ class Drive : public FileStore {
   virtual absl::StatusOr<std::unique_ptr<FileWriter>> Draft(const std::string& path) = 0;
 
   absl::Status Upload(const std::string& local_path, const std::string& path) override;
+
+  // Durably shuts out the writers of earlier epochs: from now on, Create and appends are Aborted
+  // for each file in `folder` whose EpochOf is lower. Aborted: the folder has a higher fence.
+  // Only the drives of a cluster can do this.
+  virtual absl::Status Fence(const std::string& folder, uint64_t epoch);
 
   // Keeps other processes away from the disk that is in this place now, until Unlock. NotFound:
   // there is none, and `create` is false. AlreadyExists: another process has it.

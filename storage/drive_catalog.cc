@@ -36,21 +36,14 @@ class DriveCatalog final : public Catalog {
 
   absl::StatusOr<std::vector<Entry>> List(const std::string& prefix) override {
     const absl::MutexLock lock(&mu_);
-    std::vector<Entry> found;
-    for (auto it = entries_.lower_bound(prefix);
-         it != entries_.end() && absl::StartsWith(it->first, prefix); ++it) {
-      found.push_back(it->second);
-    }
-    return found;
+    return EntriesUnder(entries_, prefix);
   }
 
   absl::StatusOr<uint64_t> Commit(const Transaction& transaction) override {
     const absl::MutexLock lock(&mu_);
     for (const auto& [key, expected] : transaction.expected_revisions) {
       if (const uint64_t actual = Find(key).revision; actual != expected) {
-        return absl::AbortedError(absl::StrFormat(
-            "the catalog's entry %s is at revision %d, not %d: someone else has changed it", key,
-            actual, expected));
+        return Conflict(key, actual, expected);
       }
     }
     // A failed commit uses up its revision, since a drive may hold it all the same.

@@ -272,9 +272,9 @@ void DriveRoll::Probe(bool insist) {
   }
 }
 
-std::vector<std::string> DriveRoll::arrivals() const {
+std::string DriveRoll::ArrivalOf(size_t index) const {
   const absl::MutexLock lock(&mu_);
-  return arrivals_;
+  return arrivals_[index];
 }
 
 void DriveRoll::NoteHealed(DriveSet::Changes as_of) {

@@ -9,7 +9,7 @@
 
 #include "absl/synchronization/mutex.h"
 #include "storage/drive_label.h"
-#include "storage/drive_set.h"
+#include "storage/roll.h"
 
 namespace embank {
 
@@ -21,7 +21,7 @@ struct RollOptions {
 
 // A drive of this store, current or stale, and an empty one are put to use. Any other is left out
 // and never written. Thread-safe.
-class DriveRoll {
+class DriveRoll final : public Roll {
  public:
   // Shapes `drives`, puts those that fit to use, and sets `catalog` to the newest copy that they
   // have, with their present paths. If all are unused it formats them, and the catalog is empty.
@@ -31,18 +31,11 @@ class DriveRoll {
                                                          const RollOptions& options,
                                                          stored::CatalogImage& catalog);
 
-  // Leaves out the drives that have gone, notes the others' free space, and takes back those that
-  // work again or were replaced. A drive that keeps failing is tried ever more rarely. `insist`
-  // tries all at once, and replaces a missing one by a new folder.
-  void Probe(bool insist) ABSL_LOCKS_EXCLUDED(probe_mu_, mu_);
-
-  // For each drive, why it may lack pieces, such as "it was empty"; or nothing.
-  std::vector<std::string> arrivals() const ABSL_LOCKS_EXCLUDED(mu_);
-  // Says that nothing is lacking on the drives that were in use at `as_of`.
-  void NoteHealed(DriveSet::Changes as_of) ABSL_LOCKS_EXCLUDED(mu_);
-
-  // Where the store's drives were last seen that are not in the set at all.
-  const std::vector<std::string>& absentees() const { return absentees_; }
+  // `insist` also replaces a missing drive by a new folder.
+  void Probe(bool insist) override ABSL_LOCKS_EXCLUDED(probe_mu_, mu_);
+  std::string ArrivalOf(size_t index) const override ABSL_LOCKS_EXCLUDED(mu_);
+  void NoteHealed(DriveSet::Changes as_of) override ABSL_LOCKS_EXCLUDED(mu_);
+  std::vector<std::string> absentees() const override { return absentees_; }
 
  private:
   using Sightings = std::vector<absl::StatusOr<Sighting>>;

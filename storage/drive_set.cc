@@ -1,8 +1,12 @@
 #include "storage/drive_set.h"
 
+#include <map>
 #include <optional>
+#include <tuple>
 
 #include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "storage/checksum.h"
 #include "storage/log.h"
 
 namespace embank {
@@ -38,6 +42,12 @@ class GuardedReader final : public FileReader {
 
 }  // namespace
 
+absl::Status AllOf(std::span<const absl::Status> outcomes) {
+  absl::Status first;
+  for (const absl::Status& outcome : outcomes) first.Update(outcome);
+  return first;
+}
+
 // The calls of one Run.
 struct DriveSet::Round {
   Round(Task task, size_t calls) : task(std::move(task)), outcomes(calls), pending(calls) {}
@@ -67,14 +77,48 @@ struct DriveSet::Round {
   size_t pending ABSL_GUARDED_BY(mu);
 };
 
-DriveSet::DriveSet(std::vector<std::shared_ptr<Drive>> drives, absl::Duration patience,
+DriveSet::DriveSet(const std::vector<std::shared_ptr<Drive>>& drives, absl::Duration patience,
                    uint32_t boot)
-    : patience_(patience), boot_(boot) {
-  for (std::shared_ptr<Drive>& drive : drives) {
-    const std::string path = drive->Describe("");
-    standings_.push_back({{path, absl::NotFoundError(path + " has not been looked at")}});
-    drives_.push_back(std::make_shared<Member>(std::move(drive)));
-  }
+    : is_cluster_(false),
+      lone_(drives.size() == 1 ? drives[0].get() : nullptr),
+      patience_(patience) {
+  for (const std::shared_ptr<Drive>& drive : drives)
+    Locate(Add(drive, 0, drive->Describe("")), "", boot);
+}
+
+DriveSet::DriveSet(ErasureLayout layout, absl::Duration patience)
+    : is_cluster_(true), patience_(patience), layout_(layout) {}
+
+size_t DriveSet::Add(std::shared_ptr<Drive> drive, uint64_t id, const std::string& path) {
+  const absl::MutexLock lock(&mu_);
+  standings_.push_back({.member = std::make_shared<Member>(std::move(drive)),
+                        .report = {.path = path,
+                                   .problem = absl::NotFoundError(path + " has not been looked at"),
+                                   .left_at = absl::Now()},
+                        .id = id});
+  return standings_.size() - 1;
+}
+
+void DriveSet::Locate(size_t index, std::string zone, uint32_t boot) {
+  const absl::MutexLock lock(&mu_);
+  standings_[index].zone = std::move(zone);
+  standings_[index].boot = boot;
+}
+
+void DriveSet::Retire(size_t index, const absl::Status& reason) {
+  Leave(All()[index], reason);
+  const absl::MutexLock lock(&mu_);
+  standings_[index].report.retired = true;
+}
+
+uint64_t DriveSet::IdOf(size_t index) const {
+  const absl::ReaderMutexLock lock(&mu_);
+  return standings_[index].id;
+}
+
+size_t DriveSet::size() const {
+  const absl::ReaderMutexLock lock(&mu_);
+  return standings_.size();
 }
 
 std::string DriveSet::Describe(const std::string& path) const {
@@ -98,6 +142,7 @@ void DriveSet::Leave(Holder holder, const absl::Status& problem) {
   if (standing.report.problem.ok()) {
     ++standing.tenure;
     ++standing.report.departures;
+    standing.report.left_at = absl::Now();
     ++changes_.departures;
     LogWarning(absl::StrCat("drive ", standing.report.path, " is left out: ", problem.message()));
   }
@@ -111,26 +156,64 @@ void DriveSet::NoteFreeBytes(size_t index, uint64_t free_bytes) {
   if (report.problem.ok()) report.free_bytes = free_bytes;
 }
 
+DriveSet::Holder DriveSet::HolderAt(size_t index) const {
+  return {index, standings_[index].tenure, standings_[index].boot};
+}
+
 DriveSet::Holders DriveSet::All() const {
   const absl::ReaderMutexLock lock(&mu_);
-  Holders holders(size());
-  for (size_t index = 0; index < size(); ++index)
-    holders[index] = {index, standings_[index].tenure};
+  Holders holders(standings_.size());
+  for (size_t index = 0; index < holders.size(); ++index) holders[index] = HolderAt(index);
   return holders;
 }
 
 DriveSet::Holders DriveSet::InUse() const {
   const absl::ReaderMutexLock lock(&mu_);
   Holders holders;
-  for (size_t index = 0; index < size(); ++index) {
-    if (standings_[index].report.problem.ok()) holders.push_back({index, standings_[index].tenure});
+  for (size_t index = 0; index < standings_.size(); ++index) {
+    if (standings_[index].report.problem.ok()) holders.push_back(HolderAt(index));
   }
   return holders;
 }
 
+DriveSet::Holders DriveSet::Choose(const std::string& key) const {
+  if (!is_cluster_) return InUse();
+  Holders holders = Rank(key, {});
+  holders.resize(std::min<size_t>(holders.size(), layout_.pieces()));
+  return holders;
+}
+
+DriveSet::Holders DriveSet::Rank(const std::string& key, const Holders& taken) const {
+  const uint64_t seed = Crc32c(key);
+  const absl::ReaderMutexLock lock(&mu_);
+  std::map<absl::string_view, int> crowding;
+  for (const Holder holder : taken) ++crowding[standings_[holder.index].zone];
+  // Each drive draws a lot for the key, so one that comes or goes disturbs no other's place.
+  std::vector<std::tuple<int, uint64_t, size_t>> order;
+  for (size_t index = 0; index < standings_.size(); ++index) {
+    if (!standings_[index].report.problem.ok() ||
+        std::ranges::count(taken, index, &Holder::index) > 0)
+      continue;
+    order.emplace_back(0, standings_[index].id * (2 * seed + 1), index);
+  }
+  std::ranges::sort(order);
+  for (auto& [crowd, lot, index] : order) {
+    if (const std::string& zone = standings_[index].zone; !zone.empty()) crowd = crowding[zone]++;
+  }
+  std::ranges::sort(order);
+  Holders holders(order.size());
+  for (size_t place = 0; place < order.size(); ++place)
+    holders[place] = HolderAt(std::get<2>(order[place]));
+  return holders;
+}
+
+int DriveSet::margin() const {
+  return std::min(layout_.m, static_cast<int>(InUse().size()) - static_cast<int>(read_quorum()));
+}
+
 std::vector<DriveSet::Report> DriveSet::reports() const {
   const absl::ReaderMutexLock lock(&mu_);
-  std::vector<Report> all(size());
+  std::vector<Report> all(standings_.size());
   std::ranges::transform(standings_, all.begin(), &Standing::report);
   return all;
 }
@@ -148,54 +231,58 @@ absl::Status DriveSet::CheckQuorum() const {
       write_quorum(), layout_.pieces(), in_use);
   bool full = false;
   for (const Report& report : reports()) {
-    if (!report.problem.ok()) absl::StrAppend(&message, "\n  ", report.problem.message());
+    if (!report.problem.ok() && !report.retired)
+      absl::StrAppend(&message, "\n  ", report.problem.message());
     full = full || absl::IsResourceExhausted(report.problem);
   }
   return full ? absl::ResourceExhaustedError(message) : absl::UnavailableError(message);
 }
 
-absl::Status DriveSet::Write(absl::FunctionRef<absl::Status(const Holders&)> write) {
+absl::Status DriveSet::Write(const std::string& key,
+                             absl::FunctionRef<absl::Status(const Holders&)> write) {
   absl::Status outcome;
   for (size_t attempt = 0; attempt <= size(); ++attempt) {
-    const Holders holders = InUse();
+    const Holders holders = Choose(key);
     if (holders.size() < write_quorum()) {
       RETURN_IF_ERROR(CheckQuorum());
       outcome = absl::UnavailableError("drives are coming and going; try again");
       continue;
     }
     outcome = write(holders);
-    if (outcome.ok() || InUse() == holders) break;
+    if (outcome.ok() || Choose(key) == holders) break;
   }
   return outcome;
 }
 
-absl::Status DriveSet::Admit(Holder holder, Access access) const {
+absl::StatusOr<std::shared_ptr<DriveSet::Member>> DriveSet::Admit(Holder holder,
+                                                                  Access access) const {
   const absl::ReaderMutexLock lock(&mu_);
-  const auto& [report, tenure] = standings_[holder.index];
-  const absl::Status& problem = report.problem;
+  const Standing& standing = standings_[holder.index];
+  const absl::Status& problem = standing.report.problem;
   const bool gone = absl::IsNotFound(problem) || absl::IsFailedPrecondition(problem) ||
                     absl::IsAlreadyExists(problem) || absl::IsDeadlineExceeded(problem);
   // A call from an earlier tenure must never land after those of the next.
-  const bool idle = drives_[holder.index]->running == 0;
-  if (access == Access::kWrite  ? problem.ok() && tenure == holder.tenure
+  const bool idle = standing.member->running == 0;
+  if (access == Access::kWrite  ? problem.ok() && standing.tenure == holder.tenure
       : access == Access::kRead ? !gone
                                 : problem.ok() || idle) {
-    ++drives_[holder.index]->running;
-    return absl::OkStatus();
+    ++standing.member->running;
+    return standing.member;
   }
   if (access == Access::kProbe) return problem;
-  return absl::UnavailableError(absl::StrCat("drive ", report.path, " was left out"));
+  return absl::UnavailableError(absl::StrCat("drive ", standing.report.path, " was left out"));
 }
 
 std::vector<absl::Status> DriveSet::Run(std::span<const Holder> holders, Access access, Task task) {
   if (lone() != nullptr && !holders.empty()) return {task(*lone(), 0)};
   const auto round = std::make_shared<Round>(std::move(task), holders.size());
   for (size_t place = 0; place < holders.size(); ++place) {
-    if (absl::Status refusal = Admit(holders[place], access); !refusal.ok()) {
-      round->Finish(place, std::move(refusal));
+    absl::StatusOr<std::shared_ptr<Member>> admitted = Admit(holders[place], access);
+    if (!admitted.ok()) {
+      round->Finish(place, admitted.status());
       continue;
     }
-    RunInBackground([round, place, member = drives_[holders[place].index]] {
+    RunInBackground([round, place, member = *std::move(admitted)] {
       absl::Status outcome = round->task(*member->drive, place);
       --member->running;
       round->Finish(place, std::move(outcome));
@@ -205,9 +292,9 @@ std::vector<absl::Status> DriveSet::Run(std::span<const Holder> holders, Access 
   for (std::optional<absl::Status>& outcome : round->Await(patience_, layout_.m)) {
     const Holder holder = holders[outcomes.size()];
     if (!outcome) {
-      const std::string message = absl::StrFormat("%s has not answered for more than %s",
-                                                  drives_[holder.index]->drive->Describe(""),
-                                                  absl::FormatDuration(patience_));
+      const std::string message =
+          absl::StrFormat("%s has not answered for more than %s", reports()[holder.index].path,
+                          absl::FormatDuration(patience_));
       Leave(All()[holder.index], absl::DeadlineExceededError(message));
       // To any caller but a probe, this is a fault like another, and worth a retry.
       outcome = access == Access::kProbe ? absl::DeadlineExceededError(message)
@@ -221,35 +308,40 @@ std::vector<absl::Status> DriveSet::Run(std::span<const Holder> holders, Access 
 }
 
 absl::Status DriveSet::AllButParity(std::span<const absl::Status> outcomes) const {
-  absl::Status first;
-  int failures = 0;
-  for (const absl::Status& outcome : outcomes) {
-    first.Update(outcome);
-    if (!outcome.ok() && ++failures > layout_.m) return first;
-  }
-  return absl::OkStatus();
+  const auto failures = std::ssize(outcomes) - std::ranges::count(outcomes, absl::OkStatus());
+  return failures > layout_.m ? AllOf(outcomes) : absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<std::vector<std::string>>> DriveSet::List(const std::string& folder) {
-  auto results = Gather<std::vector<std::string>>(
-      All(), Access::kRead, [folder](Drive& drive, size_t) { return drive.List(folder); });
-  std::vector<std::vector<std::string>> lists;
-  absl::Status first;
-  int answers = 0;
-  for (auto& result : results) {
-    first.Update(result.status());
-    answers += result.ok() ? 1 : 0;
-    lists.push_back(std::move(result).value_or(std::vector<std::string>()));
-  }
-  if (answers < layout_.k) return first;
-  return lists;
-}
-
-absl::Status DriveSet::Remove(std::vector<std::string> paths) {
-  return AllButParity(Run(All(), Access::kRead, [paths = std::move(paths)](Drive& drive, size_t) {
-    for (const std::string& path : paths) RETURN_IF_ERROR(drive.Remove(path));
+absl::Status DriveSet::Enough(std::span<const absl::Status> outcomes) const {
+  if (std::cmp_greater_equal(std::ranges::count(outcomes, absl::OkStatus()), read_quorum()))
     return absl::OkStatus();
-  }));
+  RETURN_IF_ERROR(AllOf(outcomes));
+  return absl::UnavailableError("too few drives are known yet; try again");
+}
+
+absl::StatusOr<std::set<std::string>> DriveSet::List(const std::string& folder) {
+  std::set<std::string> names;
+  std::vector<absl::Status> outcomes;
+  for (const auto& listed : Gather<std::vector<std::string>>(
+           All(), Access::kRead, [folder](Drive& drive, size_t) { return drive.List(folder); })) {
+    if (outcomes.emplace_back(listed.status()).ok()) names.insert(listed->begin(), listed->end());
+  }
+  RETURN_IF_ERROR(Enough(outcomes));
+  return names;
+}
+
+absl::Status DriveSet::RemoveIf(const std::string& folder,
+                                std::function<bool(const std::string&)> doomed) {
+  // Each removal costs a sync, so a drive is asked only for what it has.
+  return Enough(
+      Run(All(), Access::kRead, [folder, doomed = std::move(doomed)](Drive& drive, size_t) {
+        ASSIGN_OR_RETURN(const std::vector<std::string> names, drive.List(folder));
+        for (const std::string& name : names) {
+          if (doomed(name))
+            RETURN_IF_ERROR(drive.Remove(folder.empty() ? name : absl::StrCat(folder, "/", name)));
+        }
+        return absl::OkStatus();
+      }));
 }
 
 std::shared_ptr<const FileReader> DriveSet::Guard(Holder holder,

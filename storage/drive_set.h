@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -22,15 +23,20 @@
 
 namespace embank {
 
+// The first failure among `outcomes`.
+absl::Status AllOf(std::span<const absl::Status> outcomes);
+
 // A drive is in use from Join until a write to it fails or any call hangs. It is then *left out*:
 // nothing is written to it, and it counts as lost. A lone drive cannot be done without, so it is
-// never left out and its calls run on the caller's thread. Thread-safe.
+// never left out and its calls run on the caller's thread. The drives of a cluster are its servers:
+// there may be any number of them, and more are added over time. Thread-safe.
 class DriveSet {
  public:
   // A drive during one stretch of being in use or left out.
   struct Holder {
     size_t index = 0;
     uint64_t tenure = 0;
+    uint32_t boot = 0;  // Differs after each start of the drive's machine.
 
     bool operator==(const Holder&) const = default;
   };
@@ -45,10 +51,12 @@ class DriveSet {
   struct Report {
     std::string path;
     // Why it is left out. NotFound: it is missing. FailedPrecondition: it is not this store's.
-    // ResourceExhausted: it is full. DeadlineExceeded: it hung.
+    // ResourceExhausted: it is full. DeadlineExceeded: it hung. OutOfRange: it is being drained.
     absl::Status problem;
     uint64_t free_bytes = 0;
     uint64_t departures = 0;
+    absl::Time left_at = absl::InfinitePast();  // When it was last left out, or was added.
+    bool retired = false;                       // It will never be back.
   };
 
   // How often drives have come into use and have been left out.
@@ -61,18 +69,30 @@ class DriveSet {
 
   // No drive is in use at first. One hangs if a call takes `patience` longer than on all but m
   // drives. `boot` differs after each start of the machine.
-  DriveSet(std::vector<std::shared_ptr<Drive>> drives, absl::Duration patience, uint32_t boot);
+  DriveSet(const std::vector<std::shared_ptr<Drive>>& drives, absl::Duration patience,
+           uint32_t boot);
+
+  // The same for a cluster, which has no drives at first.
+  DriveSet(ErasureLayout layout, absl::Duration patience);
+
+  // For a cluster: adds a drive that is not in use yet, and returns its index. Reports go by
+  // `path`.
+  size_t Add(std::shared_ptr<Drive> drive, uint64_t id, const std::string& path)
+      ABSL_LOCKS_EXCLUDED(mu_);
+  void Locate(size_t index, std::string zone, uint32_t boot) ABSL_LOCKS_EXCLUDED(mu_);
+  void Retire(size_t index, const absl::Status& reason) ABSL_LOCKS_EXCLUDED(mu_);
+  uint64_t IdOf(size_t index) const ABSL_LOCKS_EXCLUDED(mu_);
+  bool is_cluster() const { return is_cluster_; }
 
   // Fixes k and m, before the set is shared. There may be fewer drives than k + m.
   void Shape(ErasureLayout layout) { layout_ = layout; }
   const ErasureLayout& layout() const { return layout_; }
-  // Writing takes k drives, so that a start can read it, and m + 1, so that it survives m losses.
-  size_t write_quorum() const { return std::max(layout_.k, layout_.m + 1); }
-  uint32_t boot() const { return boot_; }
-  size_t size() const { return drives_.size(); }
+  // Writing takes m + 1 drives, so that it survives m losses, and enough for a start to read it.
+  size_t write_quorum() const { return std::max<size_t>(read_quorum(), layout_.m + 1); }
+  size_t size() const ABSL_LOCKS_EXCLUDED(mu_);
 
-  // Null unless there is just one drive.
-  Drive* lone() const { return size() == 1 ? drives_[0]->drive.get() : nullptr; }
+  // Null unless there is just one drive, and no cluster.
+  Drive* lone() const { return lone_; }
   std::string Describe(const std::string& path) const;
 
   void Join(size_t index, uint64_t free_bytes) ABSL_LOCKS_EXCLUDED(mu_);
@@ -82,14 +102,21 @@ class DriveSet {
 
   Holders All() const ABSL_LOCKS_EXCLUDED(mu_);
   Holders InUse() const ABSL_LOCKS_EXCLUDED(mu_);
+  // The drives in use that a new object goes to, k + m at most. They follow from its `key`, and are
+  // spread over the zones as evenly as can be.
+  Holders Choose(const std::string& key) const;
+  // The same for more pieces of an object that has some on the `taken` drives, in order of merit.
+  Holders Rank(const std::string& key, const Holders& taken) const ABSL_LOCKS_EXCLUDED(mu_);
+  // How many drives may be lost, if all that is stored has its parity on those in use.
+  int margin() const;
   std::vector<Report> reports() const ABSL_LOCKS_EXCLUDED(mu_);
   Changes changes() const ABSL_LOCKS_EXCLUDED(mu_);
 
   // An error that names the drives left out, unless a write quorum is in use.
   absl::Status CheckQuorum() const ABSL_LOCKS_EXCLUDED(mu_);
 
-  // Calls `write` with all drives in use, and again with the rest if it fails for one of them.
-  absl::Status Write(absl::FunctionRef<absl::Status(const Holders&)> write);
+  // Calls `write` with the drives chosen for `key`, and again with others if it fails for one.
+  absl::Status Write(const std::string& key, absl::FunctionRef<absl::Status(const Holders&)> write);
 
   // Calls `task` on the drives of all holders at once, with each one's place among them. A call
   // that hangs is given up and may return at any later time, so `task` owns all that it touches.
@@ -119,10 +146,13 @@ class DriveSet {
   // The first failure, if more than m of `outcomes` are failures.
   absl::Status AllButParity(std::span<const absl::Status> outcomes) const;
 
-  // What each drive lists in a folder; nothing for one that cannot be read. Fails if too few can.
-  absl::StatusOr<std::vector<std::vector<std::string>>> List(const std::string& folder);
-  // Removes these from every drive that allows it, which is all but m at least.
-  absl::Status Remove(std::vector<std::string> paths);
+  // The first failure, if too few of a call on all drives have succeeded to speak for the set.
+  absl::Status Enough(std::span<const absl::Status> outcomes) const;
+
+  // The names that any drive lists in a folder.
+  absl::StatusOr<std::set<std::string>> List(const std::string& folder);
+  // Removes from every drive that allows it what `doomed` picks among the names in a folder.
+  absl::Status RemoveIf(const std::string& folder, std::function<bool(const std::string&)> doomed);
 
   // Takes an open file, so that closing it never waits for a drive that hangs. For tasks.
   template <typename File>
@@ -139,22 +169,35 @@ class DriveSet {
     std::atomic<int> running = 0;
   };
   struct Standing {
+    std::shared_ptr<Member> member;
     Report report;
     uint64_t tenure = 0;
+    uint64_t id = 0;
+    uint32_t boot = 0;
+    std::string zone;
   };
   struct Round;
 
+  // A start on one machine has to find the catalog, which a cluster keeps elsewhere.
+  size_t read_quorum() const { return is_cluster_ ? 1 : layout_.k; }
   // Counts a call as running, if `access` allows it.
-  absl::Status Admit(Holder holder, Access access) const ABSL_LOCKS_EXCLUDED(mu_);
+  absl::StatusOr<std::shared_ptr<Member>> Admit(Holder holder, Access access) const
+      ABSL_LOCKS_EXCLUDED(mu_);
+  Holder HolderAt(size_t index) const ABSL_SHARED_LOCKS_REQUIRED(mu_);
 
-  std::vector<std::shared_ptr<Member>> drives_;
+  const bool is_cluster_;
+  Drive* const lone_ = nullptr;
   const absl::Duration patience_;
-  const uint32_t boot_;
   ErasureLayout layout_;
 
   mutable absl::Mutex mu_;
   std::vector<Standing> standings_ ABSL_GUARDED_BY(mu_);
   Changes changes_ ABSL_GUARDED_BY(mu_);
 };
+
+// Whether a drive is left out against the operator's will, and may come back with its pieces.
+inline bool IsAway(const DriveSet::Report& drive) {
+  return !drive.problem.ok() && !drive.retired && !absl::IsOutOfRange(drive.problem);
+}
 
 }  // namespace embank

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/random/random.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "storage/checksum.h"
@@ -36,6 +37,22 @@ struct Piece {
 
 std::string NameOf(const std::string& path) { return path.substr(path.rfind('/') + 1); }
 
+// Stands between a file's name and the count and salt of one of its versions.
+constexpr char kVersionMark = '~';
+
+std::string FolderOf(const std::string& path) {
+  const size_t slash = path.rfind('/');
+  return slash == std::string::npos ? "" : path.substr(0, slash);
+}
+
+// The name of the file that a draft or a version is of.
+std::string FileNameIn(absl::string_view stored_name) {
+  return std::string(
+      absl::StripSuffix(stored_name.substr(0, stored_name.find(kVersionMark)), kDraftSuffix));
+}
+
+bool Unpaced(uint64_t /*bytes*/) { return true; }
+
 absl::Status Interrupted(const std::string& path) {
   return absl::CancelledError(absl::StrCat("the work on ", path, " was interrupted"));
 }
@@ -44,8 +61,9 @@ absl::Status Interrupted(const std::string& path) {
 
 // Where a file's pieces are.
 struct ErasureSet::Located {
-  Located(std::string path, ErasureObject found)
+  Located(std::string path, std::string stored, ErasureObject found)
       : path(std::move(path)),
+        stored(std::move(stored)),
         object(std::move(found)),
         files(object.layout.pieces()),
         holders(files.size()) {
@@ -58,32 +76,31 @@ struct ErasureSet::Located {
   int spare() const { return object.layout.m - static_cast<int>(lacking.size()); }
 
   // Where the lacking pieces can go: each in its old place if it has one, or to a drive with none.
-  std::vector<FileGroup::Part> Vacancies(DriveSet::Holders in_use) const {
+  std::vector<FileGroup::Part> Vacancies(const DriveSet& drives) const {
+    const DriveSet::Holders in_use = drives.InUse();
     std::vector<FileGroup::Part> parts;
     std::vector<int> homeless;
+    DriveSet::Holders taken;
     for (int piece = 0; piece < object.layout.pieces(); ++piece) {
-      const bool at_home = files[piece] && std::erase(in_use, holders[piece]) > 0;
+      // A drive that has left and come back since still has its piece.
+      const auto home = std::ranges::find(in_use, holders[piece].index, &Holder::index);
+      const bool at_home = files[piece] && home != in_use.end();
+      if (at_home) taken.push_back(*home);
       if (!lacking.contains(piece)) continue;
       if (at_home) {
-        parts.push_back({holders[piece], piece, path});
+        parts.push_back({*home, piece, stored});
       } else {
         homeless.push_back(piece);
       }
     }
-    // A drive that has left and come back since still has its piece.
-    std::erase_if(in_use, [&](const Holder& holder) {
-      for (size_t piece = 0; piece < files.size(); ++piece) {
-        if (files[piece] && holders[piece].index == holder.index) return true;
-      }
-      return false;
-    });
-    for (size_t i = 0; i < std::min(homeless.size(), in_use.size()); ++i) {
-      parts.push_back({in_use[i], homeless[i], path});
-    }
+    const DriveSet::Holders free = drives.Rank(FolderOf(path), taken);
+    for (size_t i = 0; i < std::min(homeless.size(), free.size()); ++i)
+      parts.push_back({free[i], homeless[i], stored});
     return parts;
   }
 
   std::string path;
+  std::string stored;  // That of its version.
   ErasureObject object;
   ErasureReader::Files files;  // By piece, as are the holders.
   DriveSet::Holders holders;
@@ -91,11 +108,42 @@ struct ErasureSet::Located {
 };
 
 absl::StatusOr<ErasureSet::Located> ErasureSet::Locate(const std::string& path) {
+  absl::StatusOr<Located> best = LocateVersion(path, path);
+  if (!drives_.is_cluster() || (best.ok() && best->lacking.empty())) return best;
+  ASSIGN_OR_RETURN(const std::vector<std::string> versions, VersionsOf(path));
+  for (const std::string& version : versions) {
+    absl::StatusOr<Located> other = LocateVersion(path, version);
+    if (other.ok() ? !best.ok() || other->spare() > best->spare() : absl::IsNotFound(best.status()))
+      best = std::move(other);
+  }
+  if (best.ok()) return best;
+  std::string away;
+  for (const DriveSet::Report& report : drives_.reports()) {
+    if (IsAway(report)) absl::StrAppend(&away, "; ", report.problem.message());
+  }
+  if (away.empty()) return best;
+  return absl::UnavailableError(absl::StrCat("too few pieces of ", path, " can be reached", away));
+}
+
+absl::StatusOr<std::vector<std::string>> ErasureSet::VersionsOf(const std::string& path) {
+  ASSIGN_OR_RETURN(const std::set<std::string> names, drives_.List(FolderOf(path)));
+  const std::string name = NameOf(path);
+  std::vector<std::string> versions;
+  for (const std::string& other : names) {
+    if (other.starts_with(name + kVersionMark) && !other.ends_with(kDraftSuffix)) {
+      versions.insert(versions.begin(), path + other.substr(name.size()));
+    }
+  }
+  return versions;
+}
+
+absl::StatusOr<ErasureSet::Located> ErasureSet::LocateVersion(const std::string& path,
+                                                              const std::string& stored) {
   const DriveSet::Holders holders = drives_.All();
   const DriveSet::Holders in_use = drives_.InUse();
-  const auto pieces =
-      drives_.Gather<Piece>(holders, kRead, [path](Drive& drive, size_t) -> absl::StatusOr<Piece> {
-        ASSIGN_OR_RETURN(auto file, drive.Open(path));
+  const auto pieces = drives_.Gather<Piece>(
+      holders, kRead, [path, stored](Drive& drive, size_t) -> absl::StatusOr<Piece> {
+        ASSIGN_OR_RETURN(auto file, drive.Open(stored));
         ASSIGN_OR_RETURN(PieceLabel label, PieceLabel::Read(*file, NameOf(path)));
         return Piece{std::move(label), DriveSet::Own(std::move(file))};
       });
@@ -113,7 +161,7 @@ absl::StatusOr<ErasureSet::Located> ErasureSet::Locate(const std::string& path) 
     }
     const auto& [object, piece] = found->label;
     auto file = std::ranges::find(layouts, object, &Located::object);
-    if (file == layouts.end()) file = layouts.emplace(file, path, object);
+    if (file == layouts.end()) file = layouts.emplace(file, path, stored, object);
     if (!file->lacking.contains(piece)) continue;
     file->files[piece] = drives_.Guard(holder, found->file);
     file->holders[piece] = holder;
@@ -143,31 +191,60 @@ ErasureReader ErasureSet::ReaderOf(const Located& file) {
 
 absl::StatusOr<std::unique_ptr<FileReader>> ErasureSet::Open(const std::string& path) {
   ASSIGN_OR_RETURN(const Located file, Locate(path));
-  NoteVacancies(file);
+  // A cluster's healer knows of the servers that are away, and gives them time to come back.
+  if (!drives_.is_cluster()) NoteVacancies(file);
   return std::make_unique<ErasureReader>(ReaderOf(file));
 }
 
 absl::Status ErasureSet::Put(const std::string& path, absl::string_view contents) {
-  return Store(MemoryReader(contents), path);
+  return Store(MemoryReader(contents), path, Unpaced);
 }
 
 absl::Status ErasureSet::Upload(const std::string& local_path, const std::string& path) {
   ASSIGN_OR_RETURN(const auto from, OpenLocalFile(local_path));
-  return Store(*from, path);
+  return Store(*from, path, Unpaced);
 }
 
-absl::Status ErasureSet::Store(const FileReader& from, const std::string& path) {
-  return drives_.Write([&](const DriveSet::Holders& holders) {
+absl::Status ErasureSet::Reupload(const std::string& local_path, const std::string& path) {
+  if (!drives_.is_cluster()) return Upload(local_path, path);
+  ASSIGN_OR_RETURN(const auto from, OpenLocalFile(local_path));
+  return Restripe(*from, path, Unpaced);
+}
+
+absl::Status ErasureSet::Restripe(const FileReader& from, const std::string& path,
+                                  ErasureReader::Pace pace) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> versions, VersionsOf(path));
+  const uint64_t count =
+      versions.empty() ? 0 : EpochOf(versions[0].substr(path.size() + 1)).value_or(0);
+  const std::string stored = absl::StrFormat("%s%c%06d-%08x", path, kVersionMark, count + 1,
+                                             absl::Uniform<uint32_t>(absl::BitGen()));
+  RETURN_IF_ERROR(Store(from, stored, pace));
+  return RemoveVersionsBefore(path, stored);
+}
+
+absl::Status ErasureSet::RemoveVersionsBefore(const std::string& path, const std::string& stored) {
+  return drives_.RemoveIf(FolderOf(path),
+                          [name = NameOf(path), kept = NameOf(stored)](const std::string& other) {
+                            return FileNameIn(other) == name && other < kept;
+                          });
+}
+
+absl::Status ErasureSet::Store(const FileReader& from, const std::string& stored,
+                               ErasureReader::Pace pace) {
+  return drives_.Write(FolderOf(stored), [&](const DriveSet::Holders& holders) {
     const auto count = static_cast<int>(holders.size());
     const int parity = drives_.layout().m;
     // Reads take the data pieces, so those start at another drive for each file.
-    const uint32_t turn = Crc32c(path) % holders.size();
+    const uint32_t turn = Crc32c(stored) % holders.size();
     std::vector<FileGroup::Part> parts(count);
     for (int piece = 0; piece < count; ++piece) {
-      parts[piece] = {holders[(piece + turn) % count], piece, path};
+      parts[piece] = {holders[(piece + turn) % count], piece, stored};
     }
-    return WritePieces(from, {NameOf(path), from.size(), {count - parity, parity}},
-                       std::move(parts), FileGroup::Kind::kDraft, [](uint64_t) { return true; });
+    return WritePieces(from, {FileNameIn(NameOf(stored)), from.size(), {count - parity, parity}},
+                       std::move(parts),
+                       stored.find(kVersionMark) == std::string::npos ? FileGroup::Kind::kDraft
+                                                                      : FileGroup::Kind::kRepair,
+                       pace);
   });
 }
 
@@ -175,7 +252,12 @@ absl::Status ErasureSet::WritePieces(const FileReader& from, const ErasureObject
                                      std::vector<FileGroup::Part> parts, FileGroup::Kind kind,
                                      ErasureReader::Pace pace) {
   const std::string path = parts.front().path;
-  absl::Cleanup remove_drafts = [&] { drives_.Remove({path + kDraftSuffix}).IgnoreError(); };
+  absl::Cleanup remove_drafts = [&] {
+    drives_
+        .RemoveIf(FolderOf(path), [draft = NameOf(path) + kDraftSuffix](
+                                      const std::string& name) { return name == draft; })
+        .IgnoreError();
+  };
   ASSIGN_OR_RETURN(const FileGroup files, FileGroup::Start(drives_, std::move(parts), kind));
   ErasureWriter writer(object, [&](Stripe stripe) { return files.Append(std::move(stripe)); });
   RETURN_IF_ERROR(ReadInParts(from, [&](absl::string_view part) {
@@ -193,32 +275,38 @@ absl::Status ErasureSet::Link(const std::string& from, const std::string& to) {
     return absl::FailedPreconditionError(absl::StrCat(from, " has yet to be healed"));
   }
   // A filesystem that has no links is sound all the same.
-  return AllOf(
-      drives_.Run(file.holders, DriveSet::Access::kWrite, [from, to](Drive& drive, size_t) {
-        absl::Status linked = drive.Link(from, to);
+  return AllOf(drives_.Run(
+      file.holders, DriveSet::Access::kWrite,
+      [stored = file.stored, link = to + file.stored.substr(from.size())](Drive& drive, size_t) {
+        absl::Status linked = drive.Link(stored, link);
         return linked.ok() ? linked : absl::AbortedError(linked.message());
       }));
 }
 
 absl::Status ErasureSet::Sync(const std::string& path) {
   // Pieces are durable once they have their names. One that cannot be synced fails when it is read.
-  const std::vector<absl::Status> outcomes =
-      drives_.Run(drives_.All(), kRead, [path](Drive& drive, size_t) { return drive.Sync(path); });
+  std::string stored = path;
+  if (drives_.is_cluster()) {
+    ASSIGN_OR_RETURN(const Located file, Locate(path));
+    stored = file.stored;
+  }
+  const std::vector<absl::Status> outcomes = drives_.Run(
+      drives_.All(), kRead, [stored](Drive& drive, size_t) { return drive.Sync(stored); });
   return std::ranges::count(outcomes, absl::OkStatus()) > 0 ? absl::OkStatus() : outcomes[0];
 }
 
 absl::StatusOr<std::vector<std::string>> ErasureSet::List(const std::string& folder) {
-  ASSIGN_OR_RETURN(const auto lists, drives_.List(folder));
-  // A draft goes by its file's name, and is removed with that.
+  ASSIGN_OR_RETURN(const std::set<std::string> stored_names, drives_.List(folder));
+  // A draft or a version goes by its file's name, and is removed with that.
   std::set<std::string> names;
-  for (const std::vector<std::string>& list : lists) {
-    for (const std::string& name : list) names.emplace(absl::StripSuffix(name, kDraftSuffix));
-  }
+  for (const std::string& name : stored_names) names.insert(FileNameIn(name));
   return std::vector(names.begin(), names.end());
 }
 
 absl::Status ErasureSet::Remove(const std::string& path) {
-  return drives_.Remove({path + kDraftSuffix, path});
+  return drives_.RemoveIf(FolderOf(path), [name = NameOf(path)](const std::string& other) {
+    return FileNameIn(other) == name;
+  });
 }
 
 absl::StatusOr<uint64_t> ErasureSet::FreeBytes() {
@@ -268,7 +356,13 @@ absl::StatusOr<int> ErasureSet::Mend(const std::string& path, bool thorough,
     thorough = thorough || suspects_.contains(path);
   }
   if (thorough) RETURN_IF_ERROR(FindRot(file, pace));
-  const std::vector<FileGroup::Part> parts = file.Vacancies(drives_.InUse());
+  const std::vector<FileGroup::Part> parts = file.Vacancies(drives_);
+  if (drives_.is_cluster() && parts.size() < file.lacking.size() && drives_.CheckQuorum().ok()) {
+    RETURN_IF_ERROR(Restripe(ReaderOf(file), path, pace));
+    rebuilt_pieces_ += drives_.Choose(path).size();
+    Acquit(path);
+    return drives_.layout().m;
+  }
   if (!parts.empty()) {
     RETURN_IF_ERROR(
         WritePieces(ReaderOf(file), file.object, parts, FileGroup::Kind::kRepair, pace));
@@ -284,7 +378,7 @@ std::map<std::string, std::set<int>> ErasureSet::suspects() const {
 }
 
 void ErasureSet::NoteVacancies(const Located& file) {
-  if (!file.Vacancies(drives_.InUse()).empty()) Suspect(file.path, file.lacking);
+  if (!file.Vacancies(drives_).empty()) Suspect(file.path, file.lacking);
 }
 
 void ErasureSet::Suspect(const std::string& path, const std::set<int>& pieces) {

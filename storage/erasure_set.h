@@ -15,13 +15,18 @@
 
 namespace embank {
 
-// A file is one piece at its own path on each drive that was in use when it was written. It always
+// A file is one piece at its own path on each drive that was chosen when it was written. It always
 // has m pieces of parity, so it has fewer of data while drives are left out. Pieces describe
 // themselves, and it does not matter which drive has which. They are bound to the file's name,
 // which is unique even without its folder.
 //
 // A drive that was away may come back with pieces of what was removed or written again, so a path
 // must never be given other contents. DataLoss: a file has too few pieces left.
+//
+// A cluster may have to do with fewer drives for good, so there a file can be striped anew. Each
+// such *version* has a name of its own that sorts after the earlier ones, and these are removed
+// only once it is whole. So two servers that mend one file at once cannot destroy it between them.
+// Unavailable: drives are away that may have the missing pieces.
 class ErasureSet final : public FileStore {
  public:
   explicit ErasureSet(DriveSet& drives) : drives_(drives) {}
@@ -35,6 +40,7 @@ class ErasureSet final : public FileStore {
   // As of the last probe, and as if each drive had a filesystem to itself.
   absl::StatusOr<uint64_t> FreeBytes() override;
   absl::Status Upload(const std::string& local_path, const std::string& path) override;
+  absl::Status Reupload(const std::string& local_path, const std::string& path) override;
   // Takes only a file that has all its pieces, and is no suspect.
   absl::Status Link(const std::string& from, const std::string& to) override;
 
@@ -45,9 +51,9 @@ class ErasureSet final : public FileStore {
   // Reads every byte of a file from the disks, and makes it a suspect if any piece is bad.
   absl::Status Scrub(const std::string& path, ErasureReader::Pace pace);
 
-  // Rebuilds a file's bad pieces, as far as drives are free to take them, and returns its spare
-  // pieces. It reads every byte of a suspect, or with `thorough` of any file. A piece is replaced
-  // atomically. Cancelled: `pace` said so.
+  // Rebuilds a file's bad pieces, as far as drives are free to take them, or in a cluster stripes
+  // it anew, and returns its spare pieces. It reads every byte of a suspect, or with `thorough` of
+  // any file. A piece is replaced atomically. Cancelled: `pace` said so.
   absl::StatusOr<int> Mend(const std::string& path, bool thorough, ErasureReader::Pace pace);
 
   // The files in which reads have met damage since they were last mended, with all the pieces
@@ -61,10 +67,17 @@ class ErasureSet final : public FileStore {
   struct Located;
 
   absl::StatusOr<Located> Locate(const std::string& path);
+  // `stored` is the path of one of its versions.
+  absl::StatusOr<Located> LocateVersion(const std::string& path, const std::string& stored);
+  // The paths of the later versions, the newest first.
+  absl::StatusOr<std::vector<std::string>> VersionsOf(const std::string& path);
+  // Stores a new version, and removes the earlier ones.
+  absl::Status Restripe(const FileReader& from, const std::string& path, ErasureReader::Pace pace);
+  absl::Status RemoveVersionsBefore(const std::string& path, const std::string& stored);
   ErasureReader ReaderOf(const Located& file);
   // Adds the pieces with a wrong byte to those that `file` lacks.
   absl::Status FindRot(Located& file, ErasureReader::Pace pace);
-  absl::Status Store(const FileReader& from, const std::string& path);
+  absl::Status Store(const FileReader& from, const std::string& stored, ErasureReader::Pace pace);
   absl::Status WritePieces(const FileReader& from, const ErasureObject& object,
                            std::vector<FileGroup::Part> parts, FileGroup::Kind kind,
                            ErasureReader::Pace pace);

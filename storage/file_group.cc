@@ -12,12 +12,6 @@ absl::Status Excuse(FileGroup::Kind kind, const absl::Status& outcome) {
 
 }  // namespace
 
-absl::Status AllOf(std::span<const absl::Status> outcomes) {
-  absl::Status first;
-  for (const absl::Status& outcome : outcomes) first.Update(outcome);
-  return first;
-}
-
 absl::StatusOr<FileGroup> FileGroup::Start(DriveSet& drives, std::vector<Part> parts, Kind kind) {
   FileGroup group(drives, kind);
   for (const Part& part : parts) group.holders_.push_back(part.holder);

@@ -56,7 +56,4 @@ class FileGroup {
   std::shared_ptr<std::vector<File>> files_ = std::make_shared<std::vector<File>>();
 };
 
-// The first failure among `outcomes`.
-absl::Status AllOf(std::span<const absl::Status> outcomes);
-
 }  // namespace embank

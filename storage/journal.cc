@@ -12,9 +12,11 @@ namespace embank {
 
 absl::StatusOr<std::unique_ptr<Journal>> Journal::Open(DriveSet& drives, std::string folder,
                                                        uint64_t epoch, const ReplayOptions& options,
-                                                       Replayer replay) {
-  ASSIGN_OR_RETURN(const RecoveredJournal found, RecoverJournal(drives, folder, options, replay));
-  std::unique_ptr<Journal> journal(new Journal(drives, std::move(folder), epoch));
+                                                       Replayer replay, Registrar registrar) {
+  ASSIGN_OR_RETURN(const RecoveredJournal found,
+                   RecoverJournal(drives, folder, epoch, options, replay));
+  std::unique_ptr<Journal> journal(
+      new Journal(drives, std::move(folder), epoch, std::move(registrar)));
   const absl::MutexLock lock(&journal->mu_);
   for (const RecoveredJournal::Segment& kept : found.segments) {
     journal->segments_.push_back({kept.name, kept.bytes, kept.is_anchor});
@@ -40,18 +42,21 @@ bool Journal::IsOpenOn(const DriveSet::Holders& holders) const {
 
 absl::Status Journal::StartSegment(const DriveSet::Holders& holders) {
   last_segment_open_ = false;
-  // A segment that never got a record makes way, so that a full disk breeds no files.
-  if (!segments_.empty() && segments_.back().name.first_position == position_ + 1 &&
-      !segments_.back().is_anchor) {
-    RETURN_IF_ERROR(RemoveSegments(drives_, folder_, {{segments_.back().name}}));
+  // A segment that never got a record makes way, so that a full disk breeds no files. On several
+  // drives it waits for a Trim: half removed, it could have pieces of a record and none to deny it.
+  if (drives_.lone() != nullptr && !segments_.empty() &&
+      segments_.back().name.first_position == position_ + 1 && !segments_.back().is_anchor) {
+    RETURN_IF_ERROR(RemoveSegments(
+        drives_, folder_,
+        [unused = segments_.back().name](const SegmentName& name) { return name == unused; }));
     segments_.pop_back();
   }
+  if (registrar_) RETURN_IF_ERROR(registrar_(holders));
   const int parity = drives_.layout().m;
   const SegmentName name{.epoch = epoch_,
                          .number = ++segments_started_,
                          .first_position = position_ + 1,
                          .salt = absl::Uniform<uint32_t>(absl::BitGen()),
-                         .boot = drives_.boot(),
                          .k = static_cast<int>(holders.size()) - parity,
                          .m = parity};
   Segment& segment =
@@ -64,16 +69,18 @@ absl::Status Journal::StartSegment(const DriveSet::Holders& holders) {
 absl::Status Journal::WriteFrame(uint64_t position, std::span<const absl::string_view> payload) {
   Frame frame{.position = position, .synced_position = synced_position_};
   for (const absl::string_view part : payload) frame.payload_bytes += part.size();
-  return drives_.Write([&](const DriveSet::Holders& holders) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
-    if (!IsOpenOn(holders)) RETURN_IF_ERROR(StartSegment(holders));
-    Segment& segment = segments_.back();
-    const absl::Status appended = segment.file->Append(frame, payload);
-    last_segment_open_ = appended.ok();
-    RETURN_IF_ERROR(appended);
-    segment.bytes += kFrameBytes + frame.payload_bytes;
-    marked_position_ = synced_position_;
-    return absl::OkStatus();
-  });
+  return drives_.Write(folder_,
+                       [&](const DriveSet::Holders& holders) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
+                         if (!IsOpenOn(holders)) RETURN_IF_ERROR(StartSegment(holders));
+                         Segment& segment = segments_.back();
+                         const absl::Status appended = segment.file->Append(frame, payload);
+                         last_segment_open_ = appended.ok();
+                         RETURN_IF_ERROR(appended);
+                         segment.bytes += kFrameBytes + frame.payload_bytes;
+                         written_bytes_ += frame.payload_bytes;
+                         marked_position_ = synced_position_;
+                         return absl::OkStatus();
+                       });
 }
 
 absl::Status Journal::Sync() {
@@ -113,8 +120,8 @@ void Journal::Mark() {
 
 absl::StatusOr<uint64_t> Journal::Cut() {
   const absl::MutexLock lock(&mu_);
-  RETURN_IF_ERROR(
-      drives_.Write([&](const DriveSet::Holders& holders) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
+  RETURN_IF_ERROR(drives_.Write(
+      folder_, [&](const DriveSet::Holders& holders) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
         const bool fresh = IsOpenOn(holders) && segments_.back().name.first_position > position_;
         return fresh ? absl::OkStatus() : StartSegment(holders);
       }));
@@ -129,24 +136,24 @@ absl::Status Journal::Anchor() {
     const absl::MutexLock lock(&mu_);
     anchor = anchor_;
   }
-  return drives_.AllButParity(
-      drives_.Run(anchor.holders, DriveSet::Access::kWrite,
-                  [folder = folder_, name = anchor.name](Drive& drive, size_t piece) {
-                    return drive.Sync(name.PathOf(folder, static_cast<int>(piece)));
-                  }));
+  return drives_.AllButParity(drives_.Run(
+      anchor.holders, DriveSet::Access::kWrite,
+      [folder = folder_, anchor](Drive& drive, size_t piece) {
+        return drive.Sync(absl::StrCat(
+            folder, "/", anchor.name.FileOf(static_cast<int>(piece), anchor.holders[piece].boot)));
+      }));
 }
 
 absl::Status Journal::Trim(uint64_t position) {
-  SegmentName anchor;
-  // An idle journal gets a new anchor at the same position whenever the drives change.
-  const auto is_spent = [&](const SegmentName& name) {
-    return name.first_position <= position ||
-           (name < anchor && anchor.first_position == position + 1);
-  };
+  std::function<bool(const SegmentName&)> is_spent;
   {
     const absl::MutexLock sync_lock(&sync_mu_);
     const absl::MutexLock lock(&mu_);
-    anchor = anchor_.name;
+    // An idle journal gets a new anchor at the same position whenever the drives change.
+    is_spent = [position, anchor = anchor_.name](const SegmentName& name) {
+      return name.first_position <= position ||
+             (name < anchor && anchor.first_position == position + 1);
+    };
     std::erase_if(segments_, [&](const Segment& segment) { return is_spent(segment.name); });
     synced_position_ = std::max(synced_position_, position);
     marked_position_ = std::max(marked_position_, position);
@@ -155,12 +162,7 @@ absl::Status Journal::Trim(uint64_t position) {
       last_segment_open_ = false;
     }
   }
-  ASSIGN_OR_RETURN(const SegmentPlaces found, ListSegments(drives_, folder_));
-  std::vector<SegmentName> spent;
-  for (const auto& [name, places] : found) {
-    if (is_spent(name)) spent.push_back(name);
-  }
-  return RemoveSegments(drives_, folder_, spent);
+  return RemoveSegments(drives_, folder_, std::move(is_spent));
 }
 
 void Journal::Close(absl::Status reason) {
@@ -175,6 +177,7 @@ Journal::State Journal::state() const {
   const absl::MutexLock lock(&mu_);
   State state{.position = position_,
               .synced_position = synced_position_,
+              .written_bytes = written_bytes_,
               .problem = sync_problem_.ok() ? append_problem_ : sync_problem_,
               .broken = !sync_problem_.ok()};
   for (const Segment& segment : segments_) state.bytes += segment.bytes;

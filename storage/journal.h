@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -17,7 +18,7 @@
 
 namespace embank {
 
-// A segment is on the drives that were in use when it was started, with m pieces of parity. When
+// A segment is on the drives that were chosen when it was started, with m pieces of parity. When
 // those change, the next record starts a new one. Older records are never healed: a snapshot covers
 // them instead. Thread-safe. Appends do not wait for a sync in progress.
 class Journal {
@@ -26,10 +27,14 @@ class Journal {
     uint64_t position = 0;         // Of the newest record.
     uint64_t synced_position = 0;  // Every record up to here survives a loss of power.
     uint64_t bytes = 0;            // In the segments that have not been trimmed.
+    uint64_t written_bytes = 0;    // Of the records appended since the opening.
     absl::Duration unsynced_age;   // How long the oldest unsynced record has waited, at most.
     absl::Status problem;          // From the last append, or from a sync that broke the journal.
     bool broken = false;           // A sync failed. Only a Trim of every record mends that.
   };
+
+  // Told of the drives of each segment before it is started. A failure keeps it from starting.
+  using Registrar = std::function<absl::Status(const DriveSet::Holders&)>;
 
   // Replays as RecoverJournal does, and returns a journal that goes on from the last record. The
   // snapshot's position came from Cut and was given to Anchor. `epoch` is higher than at any
@@ -37,7 +42,8 @@ class Journal {
   // and other drives may tell another tail: commit a snapshot before relying on either.
   static absl::StatusOr<std::unique_ptr<Journal>> Open(DriveSet& drives, std::string folder,
                                                        uint64_t epoch, const ReplayOptions& options,
-                                                       Replayer replay);
+                                                       Replayer replay,
+                                                       Registrar registrar = nullptr);
 
   // Adds one record, the concatenation of `parts`, which is not empty. On success every piece is
   // written, and survives a crash of the process. On failure it takes no position, and the next
@@ -79,8 +85,11 @@ class Journal {
     std::shared_ptr<const SegmentWriter> file;  // Null once the segment has ended and is synced.
   };
 
-  Journal(DriveSet& drives, std::string folder, uint64_t epoch)
-      : drives_(drives), folder_(std::move(folder)), epoch_(epoch) {}
+  Journal(DriveSet& drives, std::string folder, uint64_t epoch, Registrar registrar)
+      : drives_(drives),
+        folder_(std::move(folder)),
+        epoch_(epoch),
+        registrar_(std::move(registrar)) {}
 
   bool IsOpenOn(const DriveSet::Holders& holders) const ABSL_SHARED_LOCKS_REQUIRED(mu_);
   absl::Status StartSegment(const DriveSet::Holders& holders) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
@@ -90,6 +99,7 @@ class Journal {
   DriveSet& drives_;
   const std::string folder_;
   const uint64_t epoch_;
+  const Registrar registrar_;
 
   absl::Mutex sync_mu_ ABSL_ACQUIRED_BEFORE(mu_);  // Held throughout a sync.
   mutable absl::Mutex mu_;
@@ -97,6 +107,7 @@ class Journal {
   bool last_segment_open_ ABSL_GUARDED_BY(mu_) = false;
   Segment anchor_ ABSL_GUARDED_BY(mu_);
   uint64_t segments_started_ ABSL_GUARDED_BY(mu_) = 0;
+  uint64_t written_bytes_ ABSL_GUARDED_BY(mu_) = 0;
   uint64_t position_ ABSL_GUARDED_BY(mu_) = 0;
   uint64_t synced_position_ ABSL_GUARDED_BY(mu_) = 0;
   uint64_t marked_position_ ABSL_GUARDED_BY(mu_) = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <set>
 
 #include "absl/strings/str_format.h"
 #include "storage/log.h"
@@ -21,21 +22,72 @@ struct Tail {
   bool IsExplained() const { return !begun || may_be_torn || (denied && !completed); }
 };
 
+struct Survey {
+  std::map<SegmentName, std::vector<PiecePlace>> places;
+  int away = 0;  // Drives that may have pieces, and may come back.
+};
+
+absl::StatusOr<Survey> SurveyMachine(DriveSet& drives, const std::string& folder) {
+  FoundSegments found = ListSegments(drives, drives.All(), folder);
+  RETURN_IF_ERROR(drives.Enough(found.outcomes));
+  return Survey{std::move(found.places)};
+}
+
+// A drive's word counts only once it is fenced, since the former owner could add to it until then.
+absl::StatusOr<Survey> SurveyCluster(DriveSet& drives, const std::string& folder, uint64_t epoch,
+                                     const std::vector<std::vector<uint64_t>>& groups) {
+  std::set<uint64_t> silent;
+  for (const auto& group : groups) silent.insert(group.begin(), group.end());
+  DriveSet::Holders known = drives.All();
+  std::erase_if(known,
+                [&](const auto& holder) { return !silent.contains(drives.IdOf(holder.index)); });
+  const std::vector<absl::Status> fences =
+      drives.Run(known, DriveSet::Access::kRead,
+                 [folder, epoch](Drive& drive, size_t) { return drive.Fence(folder, epoch); });
+  DriveSet::Holders fenced;
+  for (size_t place = 0; place < known.size(); ++place) {
+    if (absl::IsAborted(fences[place])) return fences[place];
+    if (fences[place].ok()) fenced.push_back(known[place]);
+  }
+  FoundSegments found = ListSegments(drives, fenced, folder);
+  for (size_t place = 0; place < fenced.size(); ++place) {
+    if (found.outcomes[place].ok()) silent.erase(drives.IdOf(fenced[place].index));
+  }
+  int64_t away = 0;
+  for (const auto& group : groups)
+    away = std::max(away,
+                    std::ranges::count_if(group, [&](uint64_t id) { return silent.contains(id); }));
+  if (away > drives.layout().m) {
+    absl::Status first = AllOf(fences);
+    first.Update(AllOf(found.outcomes));
+    return absl::UnavailableError(absl::StrFormat(
+        "%d drives of a segment of the journal are away or were replaced, and %d may be%s%s", away,
+        drives.layout().m, first.ok() ? "" : "; the first: ", first.message()));
+  }
+  if (!found.places.empty() && found.places.rbegin()->first.epoch >= epoch) {
+    return absl::AbortedError(
+        absl::StrFormat("epoch %d is over, as the journal has a segment of epoch %d", epoch,
+                        found.places.rbegin()->first.epoch));
+  }
+  return Survey{std::move(found.places), static_cast<int>(away)};
+}
+
 class Recovery {
  public:
   Recovery(DriveSet& drives, const std::string& folder, uint64_t position, Replayer replay)
       : drives_(drives), folder_(folder), position_(position), replay_(replay) {}
 
   // Replays a segment's records before `end`, and returns its size.
-  absl::StatusOr<uint64_t> Read(const SegmentPlaces::value_type& segment, uint64_t end) {
-    const SegmentName& name = segment.first;
-    ASSIGN_OR_RETURN(SegmentReader reader,
-                     SegmentReader::Open(drives_, folder_, name, segment.second));
+  absl::StatusOr<uint64_t> Read(const SegmentName& name, const std::vector<PiecePlace>& places,
+                                int away, uint64_t end) {
+    ASSIGN_OR_RETURN(SegmentReader reader, SegmentReader::Open(drives_, name, places));
+    const auto rebooted = std::ranges::count(places, true, &PiecePlace::rebooted);
     while (true) {
       ASSIGN_OR_RETURN(const std::optional<Frame> frame, reader.Next());
       if (!frame) return reader.bytes();
       tail_.synced_position = std::max(tail_.synced_position, frame->synced_position);
       if (frame->position <= position_ || frame->position >= end) continue;
+      int intact = 0;
       if (frame->position > position_ + 1 || frame->payload_bytes == 0) {
         tail_.completed = true;
       } else {
@@ -45,10 +97,12 @@ class Recovery {
               Annotate(replay_(payload_), absl::StrCat("journal record ", ++position_)));
           continue;
         }
-        tail_.denied = pieces.unwritten > 0;
+        intact = pieces.intact;
+        tail_.denied = pieces.denials > 0;
       }
       tail_.begun = true;
-      tail_.may_be_torn = name.boot != drives_.boot() || name.m == 0;
+      tail_.may_be_torn =
+          name.m == 0 || rebooted == std::ssize(places) || (rebooted > 0 && intact + away < name.k);
     }
   }
 
@@ -85,9 +139,13 @@ class Recovery {
 }  // namespace
 
 absl::StatusOr<RecoveredJournal> RecoverJournal(DriveSet& drives, const std::string& folder,
-                                                const ReplayOptions& options, Replayer replay) {
+                                                uint64_t epoch, const ReplayOptions& options,
+                                                Replayer replay) {
   const uint64_t start = options.snapshot_position.value_or(0);
-  ASSIGN_OR_RETURN(const SegmentPlaces found, ListSegments(drives, folder));
+  ASSIGN_OR_RETURN(const Survey survey, drives.is_cluster()
+                                            ? SurveyCluster(drives, folder, epoch, options.drives)
+                                            : SurveyMachine(drives, folder));
+  const auto& found = survey.places;
   const auto is_anchor = [&](const auto& segment) {
     return options.snapshot_position && segment.first.first_position == start + 1;
   };
@@ -98,11 +156,11 @@ absl::StatusOr<RecoveredJournal> RecoverJournal(DriveSet& drives, const std::str
   }
   Recovery recovery(drives, folder, start, replay);
   RecoveredJournal recovered;
-  std::vector<SegmentName> spent;
+  std::set<SegmentName> spent;
   for (auto segment = found.begin(); segment != found.end(); ++segment) {
     const SegmentName& name = segment->first;
     if (name.first_position <= start) {
-      spent.push_back(name);
+      spent.insert(name);
       continue;
     }
     // Later segments take over from their first positions. Those may be at or before a record of
@@ -112,16 +170,20 @@ absl::StatusOr<RecoveredJournal> RecoverJournal(DriveSet& drives, const std::str
       end = std::min(end, later->first.first_position);
     }
     const uint64_t before = recovery.position();
-    ASSIGN_OR_RETURN(const uint64_t bytes, recovery.Read(*segment, end));
+    ASSIGN_OR_RETURN(const uint64_t bytes, recovery.Read(name, segment->second, survey.away, end));
     if (recovery.position() > before || is_anchor(*segment)) {
       recovered.segments.push_back({name, bytes, is_anchor(*segment)});
     } else {
-      spent.push_back(name);
+      spent.insert(name);
     }
   }
   RETURN_IF_ERROR(recovery.JudgeTail(options.accept_lost_tail));
-  // A dropped tail must never come back.
-  RETURN_IF_ERROR(RemoveSegments(drives, folder, spent));
+  // A dropped tail must never come back. On several drives the next snapshot sees to that, whereas
+  // a removal that is interrupted could take just the files that deny it.
+  if (!spent.empty() && drives.lone() != nullptr) {
+    RETURN_IF_ERROR(RemoveSegments(
+        drives, folder, [spent](const SegmentName& name) { return spent.contains(name); }));
+  }
   recovered.position = recovery.position();
   return recovered;
 }

@@ -5,7 +5,9 @@
 // It is dropped, with all after it, only if something other than a loss explains it:
 //
 //   - No frame says that it was synced, and
-//   - the machine has restarted since it was written, so unsynced pieces may be gone or torn; or
+//   - the machines of its pieces have restarted since it was written, so unsynced pieces may be
+//   gone
+//     or torn; or some have, and the drives that are away could not complete it; or
 //     a drive's file ends before it, and no later frame shows that it was ever complete.
 //
 // A missing file or a damaged piece explains nothing. Without parity there is no second piece to
@@ -27,6 +29,9 @@ struct ReplayOptions {
   // The last record that a snapshot covers. Without one the journal is read from its start.
   std::optional<uint64_t> snapshot_position;
   bool accept_lost_tail = false;  // Drops an unsynced tail even if nothing explains its loss.
+  // In a cluster: the ids of the drives of each segment that there may be. All but m of each are
+  // fenced and read, and so at least one.
+  std::vector<std::vector<uint64_t>> drives;
 };
 
 using Replayer = absl::FunctionRef<absl::Status(absl::string_view record)>;
@@ -42,9 +47,11 @@ struct RecoveredJournal {
   std::vector<Segment> segments;
 };
 
-// Passes each record after the snapshot to `replay`, and removes the segments that have none.
-// DataLoss: the anchor is gone, or a record that may have been acknowledged. No file has changed.
+// Passes each record after the snapshot to `replay`, and on a lone drive removes the segments that
+// have none. DataLoss: the anchor is gone, or a record that may have been acknowledged. No file has
+// changed. Unavailable: too many drives are away. Aborted: a later `epoch` has begun.
 absl::StatusOr<RecoveredJournal> RecoverJournal(DriveSet& drives, const std::string& folder,
-                                                const ReplayOptions& options, Replayer replay);
+                                                uint64_t epoch, const ReplayOptions& options,
+                                                Replayer replay);
 
 }  // namespace embank

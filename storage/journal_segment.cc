@@ -42,55 +42,58 @@ std::optional<Frame> DecodeFrame(absl::string_view bytes, const SegmentName& nam
                .payload_bytes = NumberAt<uint32_t>(bytes, 4)};
 }
 
-bool ParseFileName(absl::string_view file, SegmentName& name, int& piece) {
+bool ParseFileName(absl::string_view file, SegmentName& name, int& piece, uint32_t& boot) {
   const std::vector<absl::string_view> parts =
       absl::StrSplit(file, absl::ByAnyChar("-.kmp"), absl::SkipEmpty());
   return parts.size() == 8 && absl::SimpleAtoi(parts[0], &name.epoch) &&
          absl::SimpleAtoi(parts[1], &name.number) &&
          absl::SimpleAtoi(parts[2], &name.first_position) &&
-         absl::SimpleHexAtoi(parts[3], &name.salt) && absl::SimpleHexAtoi(parts[4], &name.boot) &&
+         absl::SimpleHexAtoi(parts[3], &name.salt) && absl::SimpleHexAtoi(parts[4], &boot) &&
          absl::SimpleAtoi(parts[5], &name.k) && absl::SimpleAtoi(parts[6], &name.m) &&
-         absl::SimpleAtoi(parts[7], &piece) && name.FileOf(piece) == file && name.k >= 1 &&
+         absl::SimpleAtoi(parts[7], &piece) && name.FileOf(piece, boot) == file && name.k >= 1 &&
          name.m <= ErasureCode::kMaxPieces - name.k && piece < name.k + name.m;
 }
 
 }  // namespace
 
-std::string SegmentName::FileOf(int piece) const {
+std::string SegmentName::FileOf(int piece, uint32_t boot) const {
   return absl::StrFormat("%06d-%06d-%012d-%08x-%08x.k%d-m%d-p%d", epoch, number, first_position,
                          salt, boot, k, m, piece);
 }
 
-absl::StatusOr<SegmentPlaces> ListSegments(DriveSet& drives, const std::string& folder) {
-  ASSIGN_OR_RETURN(const auto lists, drives.List(folder));
-  SegmentPlaces places;
-  for (const DriveSet::Holder holder : drives.All()) {
-    for (const std::string& file : lists[holder.index]) {
+FoundSegments ListSegments(DriveSet& drives, const DriveSet::Holders& holders,
+                           const std::string& folder) {
+  const auto lists = drives.Gather<std::vector<std::string>>(
+      holders, DriveSet::Access::kRead,
+      [folder](Drive& drive, size_t) { return drive.List(folder); });
+  FoundSegments found;
+  for (size_t place = 0; place < holders.size(); ++place) {
+    if (!found.outcomes.emplace_back(lists[place].status()).ok()) continue;
+    for (const std::string& file : *lists[place]) {
       SegmentName name;
       int piece = 0;
-      if (ParseFileName(file, name, piece)) places[name].emplace(piece, holder);
+      uint32_t boot = 0;
+      if (!ParseFileName(file, name, piece, boot)) continue;
+      found.places[name].push_back(
+          {piece, holders[place], absl::StrCat(folder, "/", file), boot != holders[place].boot});
     }
   }
-  return places;
+  for (auto& [name, places] : found.places) {
+    std::ranges::sort(places, {}, [](const PiecePlace& place) {
+      return std::pair(place.piece, place.holder.index);
+    });
+  }
+  return found;
 }
 
 absl::Status RemoveSegments(DriveSet& drives, const std::string& folder,
-                            std::span<const SegmentName> names) {
-  std::vector<std::string> files;
-  for (const SegmentName& name : names) {
-    for (int piece = 0; piece < name.k + name.m; ++piece) files.push_back(name.FileOf(piece));
-  }
-  // Each removal costs a sync, so a drive is asked only for the piece that it has.
-  const auto remove = [folder, files = std::move(files)](Drive& drive, size_t) {
-    ASSIGN_OR_RETURN(const std::vector<std::string> present, drive.List(folder));
-    for (const std::string& file : files) {
-      if (std::ranges::binary_search(present, file)) {
-        RETURN_IF_ERROR(drive.Remove(absl::StrCat(folder, "/", file)));
-      }
-    }
-    return absl::OkStatus();
-  };
-  return drives.AllButParity(drives.Run(drives.All(), DriveSet::Access::kRead, remove));
+                            std::function<bool(const SegmentName&)> doomed) {
+  return drives.RemoveIf(folder, [doomed = std::move(doomed)](const std::string& file) {
+    SegmentName name;
+    int piece = 0;
+    uint32_t boot = 0;
+    return ParseFileName(file, name, piece, boot) && doomed(name);
+  });
 }
 
 absl::StatusOr<std::shared_ptr<const SegmentWriter>> SegmentWriter::Start(
@@ -98,7 +101,8 @@ absl::StatusOr<std::shared_ptr<const SegmentWriter>> SegmentWriter::Start(
     const SegmentName& name) {
   std::vector<FileGroup::Part> parts(holders.size());
   for (int piece = 0; piece < name.k + name.m; ++piece) {
-    parts[piece] = {holders[piece], piece, name.PathOf(folder, piece)};
+    parts[piece] = {holders[piece], piece,
+                    absl::StrCat(folder, "/", name.FileOf(piece, holders[piece].boot))};
   }
   ASSIGN_OR_RETURN(FileGroup files,
                    FileGroup::Start(drives, std::move(parts), FileGroup::Kind::kLog));
@@ -138,30 +142,26 @@ absl::string_view SegmentReader::Source::At(uint64_t offset, size_t count) {
   return {&window[offset - start], count};
 }
 
-absl::StatusOr<SegmentReader> SegmentReader::Open(
-    DriveSet& drives, const std::string& folder, const SegmentName& name,
-    const std::multimap<int, DriveSet::Holder>& places) {
-  DriveSet::Holders holders;
-  std::vector<std::string> paths;
-  for (const auto& [piece, holder] : places) {
-    holders.push_back(holder);
-    paths.push_back(name.PathOf(folder, piece));
-  }
+absl::StatusOr<SegmentReader> SegmentReader::Open(DriveSet& drives, const SegmentName& name,
+                                                  const std::vector<PiecePlace>& places) {
+  DriveSet::Holders holders(places.size());
+  std::ranges::transform(places, holders.begin(), &PiecePlace::holder);
   using File = std::shared_ptr<const FileReader>;
-  const auto files = drives.Gather<File>(
-      holders, DriveSet::Access::kRead,
-      [paths = std::move(paths)](Drive& drive, size_t place) -> absl::StatusOr<File> {
-        RETURN_IF_ERROR(drive.Sync(paths[place]));
-        ASSIGN_OR_RETURN(auto file, drive.Open(paths[place]));
-        return DriveSet::Own(std::move(file));
-      });
+  const auto files =
+      drives.Gather<File>(holders, DriveSet::Access::kRead,
+                          [places](Drive& drive, size_t place) -> absl::StatusOr<File> {
+                            RETURN_IF_ERROR(drive.Sync(places[place].path));
+                            ASSIGN_OR_RETURN(auto file, drive.Open(places[place].path));
+                            return DriveSet::Own(std::move(file));
+                          });
   SegmentReader reader(name);
   // The header is not read: the frames speak for themselves, and the catalog has the version.
   reader.offset_ = kEnvelopeBytes;
-  for (size_t place = 0; const auto& [piece, holder] : places) {
-    const absl::StatusOr<File>& file = files[place++];
-    reader.sources_.push_back({.piece = piece,
-                               .file = file.ok() ? drives.Guard(holder, *file) : nullptr,
+  for (size_t place = 0; place < places.size(); ++place) {
+    const absl::StatusOr<File>& file = files[place];
+    reader.sources_.push_back({.piece = places[place].piece,
+                               .rebooted = places[place].rebooted,
+                               .file = file.ok() ? drives.Guard(holders[place], *file) : nullptr,
                                .failure = file.status()});
   }
   RETURN_IF_ERROR(reader.CheckSources());
@@ -169,11 +169,13 @@ absl::StatusOr<SegmentReader> SegmentReader::Open(
 }
 
 absl::Status SegmentReader::CheckSources() const {
-  int failures = 0;
+  absl::Status first;
+  int working = 0;
   for (const Source& source : sources_) {
-    if (!source.failure.ok() && ++failures > name_.m) return source.failure;
+    first.Update(source.failure);
+    working += source.failure.ok() ? 1 : 0;
   }
-  return absl::OkStatus();
+  return working < name_.k ? first : absl::OkStatus();
 }
 
 uint64_t SegmentReader::Search(Source& source, uint64_t end) const {
@@ -217,7 +219,7 @@ absl::StatusOr<SegmentReader::Pieces> SegmentReader::ReadPayload(const Frame& fr
     if (std::ssize(known) == name_.k) break;
     if (!source.failure.ok() || std::ranges::count(known, source.piece) > 0) continue;
     if (source.file->size() < offset_) {
-      ++pieces.unwritten;
+      if (!source.rebooted) ++pieces.denials;
       continue;
     }
     const absl::string_view bytes = source.At(frame_offset_, offset_ - frame_offset_);

@@ -5,6 +5,7 @@
 
 #include <compare>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -25,23 +26,32 @@ struct SegmentName {
   // Random. It seeds the frames' checksums, so that neither a frame of another file nor a caller's
   // bytes can pass for one of them.
   uint32_t salt = 0;
-  uint32_t boot = 0;  // See DriveSet::boot.
   int k = 1;
   int m = 0;
 
-  std::string FileOf(int piece) const;
-  std::string PathOf(const std::string& folder, int piece) const {
-    return folder + "/" + FileOf(piece);
-  }
+  // The name of a piece's file also has the boot of the drive that took it.
+  std::string FileOf(int piece, uint32_t boot) const;
   auto operator<=>(const SegmentName&) const = default;
 };
 
-// For each segment in a folder, the drives that have each of its pieces.
-using SegmentPlaces = std::map<SegmentName, std::multimap<int, DriveSet::Holder>>;
-absl::StatusOr<SegmentPlaces> ListSegments(DriveSet& drives, const std::string& folder);
+// Where one piece of a segment is.
+struct PiecePlace {
+  int piece = 0;
+  DriveSet::Holder holder;
+  std::string path;
+  bool rebooted = false;  // Its machine has restarted since the segment began.
+};
+
+// The segments in a folder, on those of `holders` that answer.
+struct FoundSegments {
+  std::map<SegmentName, std::vector<PiecePlace>> places;  // In order of piece.
+  std::vector<absl::Status> outcomes;                     // For each holder.
+};
+FoundSegments ListSegments(DriveSet& drives, const DriveSet::Holders& holders,
+                           const std::string& folder);
 
 absl::Status RemoveSegments(DriveSet& drives, const std::string& folder,
-                            std::span<const SegmentName> names);
+                            std::function<bool(const SegmentName&)> doomed);
 
 inline constexpr size_t kFrameBytes = 32;
 
@@ -75,19 +85,19 @@ class SegmentWriter {
 };
 
 // Reads a segment's frames in order, stepping over damage. A frame has the same offset in all
-// pieces. An error means that the disks failed to read more than m of them.
+// pieces. An error means that reads have failed, and too few pieces are left to go by.
 class SegmentReader {
  public:
   // How the pieces of a record are.
   struct Pieces {
     int intact = 0;
-    int unwritten = 0;  // Their files end before they do. The rest are damaged, or have no file.
+    // Their files end before they do, and have not been through a restart of the machine.
+    int denials = 0;
   };
 
   // Syncs the files first, so that what is read is on the disks.
-  static absl::StatusOr<SegmentReader> Open(DriveSet& drives, const std::string& folder,
-                                            const SegmentName& name,
-                                            const std::multimap<int, DriveSet::Holder>& places);
+  static absl::StatusOr<SegmentReader> Open(DriveSet& drives, const SegmentName& name,
+                                            const std::vector<PiecePlace>& places);
 
   // The next frame that is intact in any piece, or nothing at the end.
   absl::StatusOr<std::optional<Frame>> Next();
@@ -102,6 +112,7 @@ class SegmentReader {
   // One piece's file, and the part of it that was read last.
   struct Source {
     int piece = 0;
+    bool rebooted = false;
     std::shared_ptr<const FileReader> file;
     uint64_t start = 0;
     std::string window;

@@ -15,13 +15,13 @@ absl::StatusOr<uint32_t> ThisBoot() {
   return absl::FailedPreconditionError(absl::StrCat("cannot read ", kPath, "; mount /proc"));
 }
 
-absl::StatusOr<std::unique_ptr<Storage>> Storage::Open(std::vector<std::shared_ptr<Drive>> drives,
-                                                       const StorageOptions& options) {
-  std::unique_ptr<Storage> storage(new Storage(std::move(drives), options));
+absl::StatusOr<std::unique_ptr<Storage>> Storage::Open(
+    const std::vector<std::shared_ptr<Drive>>& drives, const StorageOptions& options) {
+  auto set = std::make_shared<DriveSet>(drives, options.patience, options.boot);
   stored::CatalogImage newest;
-  ASSIGN_OR_RETURN(storage->roll_, DriveRoll::Open(storage->drives_, options.roll, newest));
-  ASSIGN_OR_RETURN(storage->catalog_, OpenDriveCatalog(storage->drives_, std::move(newest)));
-  return storage;
+  ASSIGN_OR_RETURN(auto roll, DriveRoll::Open(*set, options.roll, newest));
+  ASSIGN_OR_RETURN(auto catalog, OpenDriveCatalog(*set, std::move(newest)));
+  return std::make_unique<Storage>(std::move(set), std::move(roll), std::move(catalog));
 }
 
 }  // namespace embank

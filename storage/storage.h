@@ -24,28 +24,30 @@ struct StorageOptions {
 
 class Storage {
  public:
-  // Errors are those of DriveRoll::Open, and of writing the catalog.
-  static absl::StatusOr<std::unique_ptr<Storage>> Open(std::vector<std::shared_ptr<Drive>> drives,
-                                                       const StorageOptions& options);
+  // For the drives of one machine. Errors are those of DriveRoll::Open, and of writing the catalog.
+  static absl::StatusOr<std::unique_ptr<Storage>> Open(
+      const std::vector<std::shared_ptr<Drive>>& drives, const StorageOptions& options);
 
-  DriveSet& drives() { return drives_; }
-  DriveRoll& roll() { return *roll_; }
+  // The roll and the catalog may refer to the drives.
+  Storage(std::shared_ptr<DriveSet> drives, std::shared_ptr<Roll> roll,
+          std::shared_ptr<Catalog> catalog)
+      : drives_(std::move(drives)), roll_(std::move(roll)), catalog_(std::move(catalog)) {}
+
+  DriveSet& drives() { return *drives_; }
+  Roll& roll() { return *roll_; }
   Catalog& catalog() { return *catalog_; }
   // Unused with a lone drive, which keeps its files whole so that it can link them.
   ErasureSet& pieces() { return pieces_; }
   FileStore& files() {
-    if (drives_.lone() != nullptr) return *drives_.lone();
+    if (drives_->lone() != nullptr) return *drives_->lone();
     return pieces_;
   }
 
  private:
-  Storage(std::vector<std::shared_ptr<Drive>> drives, const StorageOptions& options)
-      : drives_(std::move(drives), options.patience, options.boot) {}
-
-  DriveSet drives_;
-  ErasureSet pieces_{drives_};
-  std::unique_ptr<DriveRoll> roll_;
-  std::unique_ptr<Catalog> catalog_;
+  const std::shared_ptr<DriveSet> drives_;
+  ErasureSet pieces_{*drives_};
+  const std::shared_ptr<Roll> roll_;
+  const std::shared_ptr<Catalog> catalog_;
 };
 
 }  // namespace embank

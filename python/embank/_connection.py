@@ -52,6 +52,8 @@ _ERRORS: dict[grpc.StatusCode, type[errors.Error]] = {
 # The process that first used gRPC. In a fork of it, gRPC's threads are gone and its locks may be
 # held for good.
 _grpc_process: int | None = None
+# Otherwise gRPC starts those threads again in a fork, where they now and then crash it.
+os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
 
 def _refuse_fork() -> None:
@@ -79,6 +81,7 @@ class _Attempts:
         self._doubt = doubt
         self._landed = landed  # An earlier message of the call has taken effect.
         self._to = to
+        self._excuses: dict[str, str] = {}  # The last of each server.
         self.in_doubt = False  # An earlier attempt may have taken effect.
         self.note_progress()
 
@@ -100,9 +103,16 @@ class _Attempts:
             raise _ERRORS.get(error.code(), errors.Error)(details + doubt) from None
         self.in_doubt = True
         self._connection.servers.note_failure(self.link)
+        # Running out of time says less than what the server said before.
+        if (
+            error.code() != grpc.StatusCode.DEADLINE_EXCEEDED
+            or self.link.address not in self._excuses
+        ):
+            self._excuses[self.link.address] = details
         if time.monotonic() + self._pause >= self._deadline:
+            details = "; ".join(dict.fromkeys(self._excuses.values()))
             raise errors.Unavailable(
-                f"the server at {self.link.address} did not take the call within "
+                f"the server at {', '.join(self._excuses)} did not take the call within "
                 f"{self._connection.timeout:g} s ({details}); check that it is running, or raise "
                 f"the timeout{self._doubt}"
             ) from None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import contextlib
 import threading
 from collections.abc import Callable, Sequence
 from concurrent import futures
@@ -11,7 +13,7 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 _MOST_LOOKUPS = 4
-_MOST_SERVERS = 512
+_MOST_THREADS = 512
 
 
 class _UpdateFuture(futures.Future[None]):
@@ -28,14 +30,19 @@ class _UpdateFuture(futures.Future[None]):
         self.told = True
         return error
 
+    def raise_if_untold(self) -> None:
+        if not self.told:
+            self.result()
+
 
 class Pipeline:
     """Thread-safe. Its threads start when they are first needed, and Python waits for them."""
 
     def __init__(self) -> None:
         self._reads = futures.ThreadPoolExecutor(_MOST_LOOKUPS, "embank lookup")
-        self._writes = futures.ThreadPoolExecutor(1, "embank update")
-        self._fan = futures.ThreadPoolExecutor(_MOST_SERVERS, "embank call")
+        # One writes at a time, but a future's callback may hold its thread while it waits.
+        self._writes = futures.ThreadPoolExecutor(_MOST_THREADS, "embank update")
+        self._fan = futures.ThreadPoolExecutor(_MOST_THREADS, "embank call")
         self._lock = threading.RLock()
         self._last: _UpdateFuture | None = None
 
@@ -51,6 +58,7 @@ class Pipeline:
             try:
                 work()
             except Exception as error:
+                atexit.register(future.raise_if_untold)
                 future.set_exception(error)
             else:
                 future.set_result(None)
@@ -65,20 +73,23 @@ class Pipeline:
         """Waits for the last write, and raises its error unless someone has seen that."""
         with self._lock:
             last = self._last
-            if last is not None and not last.told:
-                last.result()
+            if last is not None:
+                last.raise_if_untold()
 
     def each(self, work: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
         """Works on all items at once, and returns or raises only when all have ended."""
         if len(items) == 1:
             return [work(items[0])]
+        started = []
+        # Python takes no more tasks once it is exiting, though it waits for the last update.
+        with contextlib.suppress(RuntimeError):
+            for item in items:
+                started.append(self._fan.submit(work, item))
         try:
-            started = [self._fan.submit(work, item) for item in items]
-        except RuntimeError:
-            # Python is exiting, and takes no more tasks while it waits for the last update.
-            return [work(item) for item in items]
-        futures.wait(started)
-        return [future.result() for future in started]
+            rest = [work(item) for item in items[len(started) :]]
+        finally:
+            futures.wait(started)
+        return [future.result() for future in started] + rest
 
     def close(self) -> None:
         for executor in (self._reads, self._writes, self._fan):

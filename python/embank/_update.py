@@ -16,7 +16,7 @@ from embank._connection import Connection
 from embank._servers import Places, Routes, busy_routes
 from embank._values import COUNT, ENCODINGS, FLOAT, Ids, Keys, Schema, checking
 from embank.bags import Bags, CheckedBags
-from embank.errors import DataLoss, InvalidArgument, ResourceExhausted
+from embank.errors import DataLoss, FailedPrecondition, InvalidArgument, ResourceExhausted
 from embank.v1 import embank_pb2
 
 
@@ -121,11 +121,12 @@ class Update:
             self._send(messages or [[]], first=True)
             return
         if len(messages) > 1:
-            # An update without rows has every table, its rate and the step checked beforehand.
             for feature in self._features:
                 feature.check()
+            joined = _join_by_table(self._connection, self._features)
+            # An update without rows has every table, its rate and the step checked beforehand.
             self._send([[(index, slice(0, 0)) for index in range(len(self._features))]], first=True)
-            self._features = _join_by_table(self._connection, self._features)
+            self._features = joined
             messages = self._plan()
         for pieces in messages:
             self._send([pieces], first=pieces is messages[0])
@@ -156,8 +157,8 @@ class Update:
 
         try:
             connection.pipeline.each(send, asked)
-        except (DataLoss, ResourceExhausted) as error:
-            # Each server has its own disk, whereas all judge the input and the replicas alike.
+        except (DataLoss, FailedPrecondition, ResourceExhausted) as error:
+            # Each server has its own disk and its own rounds, whereas all judge the input alike.
             if len(asked) > 1 and "some shards" not in str(error):
                 error.args = (f"{error}; the update may have reached some shards",)
             raise

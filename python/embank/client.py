@@ -455,4 +455,5 @@ class Client:
             yield
         except (NotFound, InvalidArgument):
             self._schemas.clear()
+            self._connection.servers.forget_map()
             raise

@@ -374,7 +374,7 @@ class Table:
             self._connection, self._schema, selection, tensors, padded=pad, counts=counts
         )
         if evicted_ids is not None:
-            self.evict(ids=evicted_ids)
+            self.evict(ids=evicted_ids, history_steps=0)
         load.send()
 
     def set_optimizer(self, optimizer: optimizers.Optimizer | None = None, **settings: Any) -> None:

@@ -19,11 +19,19 @@ constexpr int kRememberedRestores = 16;
 
 absl::Status Erase(Store& store, const Shelf& shelf, const v1::CheckpointList& doomed) {
   if (doomed.checkpoints().empty()) return absl::OkStatus();
-  Catalog::Transaction transaction;
-  for (const v1::CheckpointInfo& info : doomed.checkpoints()) {
-    transaction.erased_keys.push_back(layout::CheckpointKeys(shelf.space->uid()) + info.name());
+  constexpr int kAtOnce = Catalog::kMostKeys - 2;
+  for (int first = 0; first < doomed.checkpoints_size(); first += kAtOnce) {
+    RETURN_IF_ERROR(
+        shelf.space
+            ->Edit([&](Namespace::Draft& draft) {
+              for (int i = first; i < std::min(first + kAtOnce, doomed.checkpoints_size()); ++i) {
+                draft.transaction.erased_keys.push_back(layout::CheckpointKeys(shelf.space->uid()) +
+                                                        doomed.checkpoints(i).name());
+              }
+              return absl::OkStatus();
+            })
+            .status());
   }
-  RETURN_IF_ERROR(shelf.space->CommitIfCurrent(std::move(transaction)));
   store.CollectGarbage(*shelf.space);
   return absl::OkStatus();
 }
@@ -139,9 +147,9 @@ absl::StatusOr<stored::NamespaceRecord> Successor(const std::string& into, const
 }  // namespace
 
 // Has the checkpoints of some namespaces to itself. Taking them all at once rules out deadlock.
-class Checkpoints::Turn {
+class Checkpoints::Hold {
  public:
-  Turn(Checkpoints& owner, std::initializer_list<std::string> names) : owner_(owner) {
+  Hold(Checkpoints& owner, std::initializer_list<std::string> names) : owner_(owner) {
     for (const std::string& name : names) names_.insert(NamespaceOrDefault(name));
     const auto free = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
       for (const std::string& name : names_) {
@@ -152,10 +160,22 @@ class Checkpoints::Turn {
     const absl::MutexLock lock(&owner_.mu_, absl::Condition(&free));
     owner_.busy_.insert(names_.begin(), names_.end());
   }
-  Turn(const Turn&) = delete;
-  Turn& operator=(const Turn&) = delete;
+  Hold(const Hold&) = delete;
+  Hold& operator=(const Hold&) = delete;
 
-  ~Turn() {
+  // Keeps the other servers off too, if there are any. The names are locked in order.
+  absl::Status Extend(Cluster* cluster) {
+    if (cluster == nullptr) return absl::OkStatus();
+    for (const std::string& name : names_) {
+      RETURN_IF_ERROR(CheckPathName("namespace", name, kMaxNamespaceNameBytes));
+      ASSIGN_OR_RETURN(locks_.emplace_back(), cluster->LockNamespace(name));
+    }
+    // This call may be the retry of one whose commit no server has heard of.
+    return cluster->Announce();
+  }
+
+  ~Hold() {
+    locks_.clear();
     const absl::MutexLock lock(&owner_.mu_);
     for (const std::string& name : names_) owner_.busy_.erase(name);
   }
@@ -163,11 +183,13 @@ class Checkpoints::Turn {
  private:
   Checkpoints& owner_;
   std::set<std::string> names_;
+  std::vector<Cluster::Lock> locks_;
 };
 
 absl::Status Checkpoints::Create(Store& store, const v1::CreateCheckpointRequest& request,
                                  Reporter report) {
-  const Turn turn(*this, {request.namespace_()});
+  Hold hold(*this, {request.namespace_()});
+  RETURN_IF_ERROR(hold.Extend(store.cluster()));
   ASSIGN_OR_RETURN(const Shelf shelf, Shelf::Of(store, request.namespace_(), request.generation()));
   const absl::StatusOr<Record> existing = shelf.Find(request.name());
   if (!absl::IsNotFound(existing.status())) RETURN_IF_ERROR(existing.status());
@@ -179,24 +201,40 @@ absl::Status Checkpoints::Create(Store& store, const v1::CreateCheckpointRequest
   // Lets go of a checkpoint that was overwritten, or of this one if it fails.
   const absl::Cleanup collect = [&] { store.CollectGarbage(*shelf.space); };
   Progress progress(report, shelf.space->shard_count());
+  Catalog& catalog = store.storage().catalog();
+  const std::string turn_key = layout::TurnKey(shelf.space->uid());
+  // Every shard is open before the turn begins, since an opening ends it.
+  RETURN_IF_ERROR(shelf.space->ListTables().status());
+  ASSIGN_OR_RETURN(const uint64_t turn, catalog.Commit({.puts = {{turn_key, ""}}}));
   bool awaited = false;
-  ASSIGN_OR_RETURN(Record record, shelf.space->Capture([&] { awaited = progress.Begin(); },
-                                                       [&] { progress.Advance(); }));
+  ASSIGN_OR_RETURN(
+      Record record,
+      shelf.space->Capture(turn, [&] { awaited = progress.Begin(); }, [&] { progress.Advance(); }));
   // A caller that gave up before the cut may have trained on, so this is not the state it meant.
   if (!awaited) return absl::CancelledError("the caller left before the checkpoint's cut");
   v1::CheckpointInfo& info = *record.mutable_info();
   info.set_name(request.name());
   info.set_uid(request.uid() != 0 ? request.uid() : NewUid());
   *info.mutable_metadata() = request.metadata();
-  RETURN_IF_ERROR(shelf.space->CommitIfCurrent(
-      {.puts = {{layout::CheckpointKeys(shelf.space->uid()) + request.name(),
-                 record.SerializeAsString()}}}));
+  RETURN_IF_ERROR(shelf.space
+                      ->Edit([&](Namespace::Draft& draft) {
+                        draft.transaction = {
+                            .expected_revisions = {{turn_key, turn}},
+                            .puts = {{layout::CheckpointKeys(shelf.space->uid()) + request.name(),
+                                      record.SerializeAsString()}}};
+                        ASSIGN_OR_RETURN(const Catalog::Entry present, catalog.Get(turn_key));
+                        if (present.revision == turn) return absl::OkStatus();
+                        return absl::UnavailableError(
+                            "a shard has moved during the checkpoint; try again");
+                      })
+                      .status());
   return progress.Succeed(record);
 }
 
 absl::Status Checkpoints::Verify(Store& store, const v1::CheckpointRequest& request,
                                  Reporter report) {
-  const Turn turn(*this, {request.namespace_()});
+  Hold hold(*this, {request.namespace_()});
+  RETURN_IF_ERROR(hold.Extend(store.cluster()));
   ASSIGN_OR_RETURN(const Shelf shelf, Shelf::Of(store, request.namespace_(), request.generation()));
   ASSIGN_OR_RETURN(const Record record, shelf.Find(request.name(), request.uid()));
   const CheckpointFiles files(store, shelf.space->record(), record);
@@ -210,7 +248,8 @@ absl::Status Checkpoints::Restore(Store& store, const v1::RestoreCheckpointReque
                                   Reporter report) {
   const std::string into =
       NamespaceOrDefault(request.into().empty() ? request.namespace_() : request.into());
-  const Turn turn(*this, {request.namespace_(), into});
+  Hold hold(*this, {request.namespace_(), into});
+  RETURN_IF_ERROR(hold.Extend(store.cluster()));
   ASSIGN_OR_RETURN(const auto target, store.Find(into, 0));
   const std::optional<uint64_t> done = RestoredBefore(target.get(), request.token());
   ASSIGN_OR_RETURN(const Shelf shelf,
@@ -241,7 +280,8 @@ absl::Status Checkpoints::Restore(Store& store, const v1::RestoreCheckpointReque
 
 absl::StatusOr<v1::CheckpointList> Checkpoints::Delete(Store& store,
                                                        const v1::CheckpointRequest& request) {
-  const Turn turn(*this, {request.namespace_()});
+  Hold hold(*this, {request.namespace_()});
+  RETURN_IF_ERROR(hold.Extend(store.cluster()));
   ASSIGN_OR_RETURN(const Shelf shelf, Shelf::Of(store, request.namespace_(), request.generation()));
   ASSIGN_OR_RETURN(const Record record, shelf.Find(request.name(), request.uid()));
   v1::CheckpointList doomed;
@@ -257,7 +297,8 @@ absl::StatusOr<v1::CheckpointList> Checkpoints::Prune(Store& store,
         absl::StrCat("keep is ", request.has_keep() ? absl::StrCat(request.keep()) : "not given",
                      "; say how many checkpoints to keep, zero or more"));
   }
-  const Turn turn(*this, {request.namespace_()});
+  Hold hold(*this, {request.namespace_()});
+  RETURN_IF_ERROR(hold.Extend(store.cluster()));
   ASSIGN_OR_RETURN(const Shelf shelf, Shelf::Of(store, request.namespace_(), request.generation()));
   v1::CheckpointList doomed;
   for (const Record& record : shelf.checkpoints) {
@@ -271,7 +312,8 @@ absl::StatusOr<v1::CheckpointList> Checkpoints::Prune(Store& store,
 }
 
 absl::Status Checkpoints::DropNamespace(Store& store, const v1::DropNamespaceRequest& request) {
-  const Turn turn(*this, {request.namespace_()});
+  Hold hold(*this, {request.namespace_()});
+  RETURN_IF_ERROR(hold.Extend(store.cluster()));
   return store.DropNamespace(request.namespace_(), request.uid());
 }
 

@@ -33,7 +33,7 @@ class Checkpoints {
                                                  const v1::ListCheckpointsRequest& request);
 
  private:
-  class Turn;
+  class Hold;
 
   absl::Mutex mu_;
   std::set<std::string> busy_ ABSL_GUARDED_BY(mu_);  // Namespaces.

@@ -65,10 +65,12 @@ struct SettingFlag {
 std::vector<SettingFlag> SettingFlags();
 
 // Runs until SIGTERM or SIGINT, or with `stop_on_eof` until standard input ends.
-absl::Status Serve(const ServerOptions& options, bool stop_on_eof);
+absl::Status Serve(ServerOptions options, bool stop_on_eof);
 
 absl::Status ShowStatus(const Common& common, bool check);
 absl::Status Heal(const Common& common, bool wait);
+absl::Status Drain(const Common& common, const std::string& name, bool forget);
+absl::Status Undrain(const Common& common, const std::string& name);
 
 absl::Status ListNamespaces(const Common& common);
 absl::Status DropNamespace(const Common& common, const std::string& name);

@@ -152,8 +152,9 @@ absl::Status Import(const Common& common, const TransferFlags& flags) {
   const bool is_new = !existing || (discards && !census.whole_vocabulary);
   if (is_new && existing) RETURN_IF_ERROR(client.DropTable(*existing));
   ASSIGN_OR_RETURN(const v1::TableInfo table, is_new ? client.CreateTable(definition) : *existing);
-  RETURN_IF_ERROR(source.VisitEvicted(
-      [&](std::span<const int64_t> ids) { return client.EvictIds(table, ids).status(); }));
+  RETURN_IF_ERROR(source.VisitEvicted([&](std::span<const int64_t> ids) {
+    return client.EvictIds(table, ids, /*history_steps=*/0).status();
+  }));
   if (const absl::Status sent = SendRows(flags.file, source, census, client, table); !sent.ok()) {
     return AfterFailure(sent, client, flags, table, is_new);
   }

@@ -25,9 +25,52 @@ struct Arguments {
   std::string name;
   bool check = false;
   bool wait = false;
+  bool forget = false;
   bool stop_on_eof = false;
   std::function<absl::Status()> action;
 };
+
+// The flags of `serve` that make it one of a cluster.
+void AddClusterFlags(CLI::App& serve, NodeOptions& node) {
+  CLI::App& flags = *serve.add_option_group("Cluster");
+  CLI::Option* etcd =
+      flags.add_option("--etcd", node.etcd.endpoints, "The endpoints of the cluster's etcd")
+          ->type_name("HOST:PORT,...")
+          ->delimiter(',');
+  const auto add = [&](const std::string& name, auto& value, const std::string& type,
+                       const std::string& help) {
+    return flags.add_option(name, value, help)->type_name(type)->needs(etcd);
+  };
+  etcd->needs(add("--name", node.name, "NAME", "This server's name, which stays with its disk"));
+  add("--cluster", node.cluster, "NAME", "Tells clusters on one etcd apart")->capture_default_str();
+  add("--servers", node.servers, "N", "Found the cluster if it is new, and wait for this many")
+      ->check(CLI::Range(1, 1000).description(""));
+  add("--advertise", node.advertise, "HOST:PORT",
+      "Where clients and peers reach this server; by default --listen");
+  add("--zone", node.zone, "NAME", "What may fail together with this server, such as its rack");
+  add("--lease", node.lease_seconds, "SECONDS",
+      "How long after this server's last sign of life its shards move")
+      ->check(CLI::Range(2, 3600).description(""))
+      ->capture_default_str();
+  add("--rebuild-after", node.rebuild_after_seconds, "SECONDS",
+      "How long a server may be away before its pieces are rebuilt")
+      ->check(CLI::Range(0.0, 1e6).description(""))
+      ->capture_default_str();
+  add("--rebuild-rate", node.rebuild_bytes_per_second, "SIZE",
+      "How much this server rebuilds in a second; 0 sets no limit")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
+      ->default_str("64MiB");
+  add("--etcd-ca", node.etcd.ca_file, "FILE", "Speak TLS to etcd, and trust this authority");
+  add("--etcd-cert", node.etcd.cert_file, "FILE", "The certificate to show to etcd");
+  add("--etcd-key", node.etcd.key_file, "FILE", "Its key");
+  add("--recover-without", node.recover_without, "NAME,...",
+      "Servers that --recover-etcd need not wait for, as they were lost and healed around")
+      ->delimiter(',');
+  flags
+      .add_flag("--recover-etcd", node.recover_etcd,
+                "If etcd has lost data, put the catalog back from the servers' drives")
+      ->needs(etcd);
+}
 
 void AddServe(CLI::App& app, Arguments& args) {
   ServerOptions& options = args.server;
@@ -46,9 +89,10 @@ void AddServe(CLI::App& app, Arguments& args) {
   serve.add_option("--metrics", options.metrics, "Address for /metrics, /healthz and /readyz")
       ->type_name("HOST:PORT")
       ->capture_default_str();
-  serve.add_option("--shards", options.shards, "Shards in each new namespace")
-      ->type_name("N")
-      ->capture_default_str();
+  serve
+      .add_option("--shards", options.shards,
+                  "Shards in each new namespace; by default 8, or 4 for each server")
+      ->type_name("N");
   serve.add_option("--memory", options.memory_bytes, "Memory to stay within, such as 512MiB")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
       ->type_name("SIZE")
@@ -88,6 +132,7 @@ void AddServe(CLI::App& app, Arguments& args) {
   serve.add_flag("--insecure", options.insecure, "Allow addresses beyond loopback");
   serve.add_flag("--stop-on-eof", args.stop_on_eof,
                  "Stop when standard input ends, so as not to outlive a parent process");
+  AddClusterFlags(serve, options.node);
   serve.callback([&] { args.action = [&] { return Serve(options, args.stop_on_eof); }; });
 }
 
@@ -264,6 +309,18 @@ void AddClientVerbs(CLI::App& app, Arguments& args) {
   AddVerb(app, args, "heal", "Read every piece, and rebuild those that are missing or damaged",
           [&] { return Heal(args.common, args.wait); })
       .add_flag("--wait", args.wait, "Show the progress, and fail unless redundancy ends up full");
+
+  CLI::App& drain =
+      AddVerb(app, args, "drain",
+              "Move a server's shards and pieces away, and wait until it can be switched off",
+              [&] { return Drain(args.common, args.name, args.forget); });
+  drain.add_option("NAME", args.name, "The server's --name")->required();
+  drain.add_flag("--forget", args.forget,
+                 "Strike a drained server that is switched off from the list");
+  AddVerb(app, args, "undrain", "Let a server have shards and pieces again",
+          [&] { return Undrain(args.common, args.name); })
+      .add_option("NAME", args.name, "The server's --name")
+      ->required();
 
   CLI::App& spaces = *app.add_subcommand("namespace", "List or drop namespaces");
   spaces.require_subcommand(1);

@@ -36,7 +36,7 @@ bool AwaitStop(int signals, bool stop_on_eof) {
 
 }  // namespace
 
-absl::Status Serve(const ServerOptions& options, bool stop_on_eof) {
+absl::Status Serve(ServerOptions options, bool stop_on_eof) {
   // Blocked before any thread starts, so that only the descriptor receives them.
   sigset_t stops;
   sigemptyset(&stops);
@@ -49,7 +49,10 @@ absl::Status Serve(const ServerOptions& options, bool stop_on_eof) {
   }
   RaiseFileLimit();
 
-  ASSIGN_OR_RETURN(const auto server, Server::Start(options));
+  options.node.interrupted = [&] { return AwaitStop(signals, stop_on_eof); };
+  absl::StatusOr<std::unique_ptr<Server>> started = Server::Start(options);
+  if (absl::IsCancelled(started.status())) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const auto server, std::move(started));
   std::cout << absl::StrFormat("serving on %s, metrics on http://%s/metrics\n", server->address(),
                                server->metrics_address())
             << std::flush;

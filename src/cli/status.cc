@@ -1,5 +1,6 @@
-// The verbs about a server's health: status and heal.
+// The verbs about the health of servers: status, heal, drain and undrain.
 
+#include <algorithm>
 #include <iostream>
 
 #include "absl/strings/str_format.h"
@@ -19,21 +20,25 @@ using Rows = std::vector<std::vector<std::string>>;
 
 constexpr absl::Duration kPollPause = absl::Milliseconds(100);
 
-std::string Summary(const v1::Redundancy& redundancy) {
-  return absl::StrFormat("%d+%d, survives the loss of %d more drive%s", redundancy.data_drives(),
-                         redundancy.parity_drives(), redundancy.losses_survived(),
+std::string Summary(const v1::Redundancy& redundancy, const char* unit = "drive") {
+  return absl::StrFormat("%d+%d, survives the loss of %d more %s%s", redundancy.data_drives(),
+                         redundancy.parity_drives(), redundancy.losses_survived(), unit,
                          redundancy.losses_survived() == 1 ? "" : "s");
 }
 
 void PrintSummary(const Common& common, const v1::GetStatusResponse& status) {
   const v1::Redundancy& redundancy = status.redundancy();
   Rows rows = {
-      {"server", StrCat(common.server, ", embank ", status.version(), ", up ",
+      {"server", StrCat(status.has_cluster() ? status.cluster().answered_by() : common.server,
+                        ", embank ", status.version(), ", up ",
                         absl::FormatDuration(absl::Seconds(status.uptime_seconds())))},
       {"memory", StrCat(HumanBytes(status.cache_bytes()), " of cached rows, within ",
                         HumanBytes(status.memory_budget_bytes()))},
       {"storage", StrCat(HumanBytes(status.drive_free_bytes()), " free, sync ", status.sync())},
-      {"redundancy", Summary(redundancy)}};
+      {"redundancy", Summary(redundancy, status.has_cluster() ? "server" : "drive")}};
+  if (status.has_cluster()) {
+    rows.insert(rows.begin(), {"cluster", status.cluster().name()});
+  }
   if (redundancy.healing()) {
     rows.push_back({"healing", StrCat(HumanBytes(redundancy.healing_done_bytes()), " of ",
                                       HumanBytes(redundancy.healing_total_bytes()))});
@@ -53,13 +58,29 @@ void PrintDrives(const v1::Redundancy& redundancy) {
   PrintColumns(rows);
 }
 
+void PrintServers(const v1::GetStatusResponse& status) {
+  Rows rows = {{}, {"SERVER", "STATE", "ADDRESS", "ZONE", "SHARDS", "FREE"}};
+  for (const auto& server : status.cluster().servers()) {
+    const auto& drives = status.redundancy().drives();
+    const auto drive = std::ranges::find(drives, server.name(), &v1::Redundancy::Drive::path);
+    const bool in_use = drive != drives.end() && drive->free_bytes() > 0;
+    rows.push_back({server.name(), server.state(), server.address(),
+                    server.zone().empty() ? "-" : server.zone(), StrCat(server.shards()),
+                    in_use ? HumanBytes(drive->free_bytes()) : "-"});
+  }
+  PrintColumns(rows);
+}
+
 void PrintShards(const v1::GetStatusResponse& status) {
   Rows rows = {{}, {"SHARD", "EPOCH", "ROWS", "POSITION", "UNSYNCED", "JOURNAL", "SNAPSHOT"}};
+  if (status.has_cluster()) rows.back().insert(rows.back().begin() + 1, "OWNER");
   for (const auto& shard : status.shards()) {
     rows.push_back({shard.name(), StrCat(shard.epoch()), StrCat(shard.rows()),
                     StrCat(shard.position()), StrCat(shard.position() - shard.synced_position()),
                     HumanBytes(shard.journal_bytes()),
                     StrCat(HumanBytes(shard.snapshot_bytes()), " at ", shard.snapshot_position())});
+    if (status.has_cluster())
+      rows.back().insert(rows.back().begin() + 1, shard.owner().empty() ? "-" : shard.owner());
   }
   if (!status.shards().empty()) PrintColumns(rows);
 }
@@ -72,7 +93,11 @@ absl::Status ShowStatus(const Common& common, bool check) {
     RETURN_IF_ERROR(PrintJson(status));
   } else {
     PrintSummary(common, status);
-    PrintDrives(status.redundancy());
+    if (status.has_cluster()) {
+      PrintServers(status);
+    } else {
+      PrintDrives(status.redundancy());
+    }
     PrintShards(status);
   }
   if (check && !status.problems().empty()) return absl::UnavailableError(status.problems(0));
@@ -103,6 +128,30 @@ absl::Status Heal(const Common& common, bool wait) {
   if (result.problems().empty()) return absl::OkStatus();
   return absl::UnavailableError(
       StrCat("the redundancy is not full:\n  ", absl::StrJoin(result.problems(), "\n  ")));
+}
+
+absl::Status Drain(const Common& common, const std::string& name, bool forget) {
+  const Client client = Connect(common);
+  v1::DrainRequest request;
+  request.set_name(name);
+  request.set_action(forget ? v1::DrainRequest::FORGET : v1::DrainRequest::DRAIN);
+  for (std::string said;; absl::SleepFor(kPollPause)) {
+    ASSIGN_OR_RETURN(const v1::DrainResponse progress, client.Drain(request));
+    if (progress.done()) break;
+    const std::string waiting = absl::StrJoin(progress.waiting_for(), "; ");
+    if (waiting != std::exchange(said, waiting)) std::cerr << "waiting: " << waiting << '\n';
+  }
+  return ReportDone(
+      StrCat("server ", name, forget ? " is forgotten" : " is drained, and can be switched off"),
+      common.json);
+}
+
+absl::Status Undrain(const Common& common, const std::string& name) {
+  v1::DrainRequest request;
+  request.set_name(name);
+  request.set_action(v1::DrainRequest::UNDRAIN);
+  RETURN_IF_ERROR(Connect(common).Drain(request).status());
+  return ReportDone(StrCat("server ", name, " takes its share again"), common.json);
 }
 
 }  // namespace embank::cli

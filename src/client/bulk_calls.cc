@@ -111,14 +111,15 @@ absl::StatusOr<int64_t> Client::Evict(const v1::TableInfo& table, int64_t before
   return connection_->Evict(request);
 }
 
-absl::StatusOr<int64_t> Client::EvictIds(const v1::TableInfo& table,
-                                         std::span<const int64_t> ids) const {
+absl::StatusOr<int64_t> Client::EvictIds(const v1::TableInfo& table, std::span<const int64_t> ids,
+                                         std::optional<int64_t> history_steps) const {
   ASSIGN_OR_RETURN(const auto checker, CheckerFor(table));
   RETURN_IF_ERROR(checker->CheckRange(ids));
   int64_t evicted = 0;
   for (const std::vector<Piece>& pieces : PlanIds(ids)) {
     auto request = About<v1::EvictRequest>(*connection_, RefOf(table));
     request.set_ids(BytesOf(ids, pieces.front()));
+    if (history_steps) request.set_history_steps(*history_steps);
     ASSIGN_OR_RETURN(const int64_t rows, connection_->Evict(request));
     evicted += rows;
   }

@@ -183,7 +183,8 @@ class Client {
   // are safe to repeat, and return how many rows went; a server's crash may leave some uncounted.
   absl::StatusOr<int64_t> Evict(const v1::TableInfo& table, int64_t before_step,
                                 std::optional<int64_t> history_steps = std::nullopt) const;
-  absl::StatusOr<int64_t> EvictIds(const v1::TableInfo& table, std::span<const int64_t> ids) const;
+  absl::StatusOr<int64_t> EvictIds(const v1::TableInfo& table, std::span<const int64_t> ids,
+                                   std::optional<int64_t> history_steps = std::nullopt) const;
 
   // Creating, verifying and restoring take as long as they need, whatever the timeout.
   absl::StatusOr<v1::CheckpointInfo> CreateCheckpoint(const std::string& name,

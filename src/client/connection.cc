@@ -6,10 +6,12 @@
 #include <algorithm>
 #include <atomic>
 #include <map>
+#include <set>
 #include <vector>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 #include "embank/v1/embank.grpc.pb.h"
@@ -46,7 +48,30 @@ struct Attempts {
   absl::Time deadline = absl::Now() + timeout;
   bool in_doubt = false;  // An earlier attempt may have taken effect.
 
+  std::map<std::string, std::string> excuses;  // The last of each server.
+
   void NoteProgress() { deadline = absl::Now() + timeout; }
+
+  void NoteFailure(const std::string& address, const absl::Status& status) {
+    in_doubt = true;
+    // Running out of time says less than what the server said before.
+    if (!absl::IsDeadlineExceeded(status) || !excuses.contains(address))
+      excuses[address] = std::string(status.message());
+  }
+
+  absl::Status GiveUp() const {
+    std::vector<std::string> addresses;
+    std::set<std::string> messages;
+    for (const auto& [address, message] : excuses) {
+      addresses.push_back(address);
+      messages.insert(message);
+    }
+    return absl::UnavailableError(
+        absl::StrFormat("the server at %s did not take the call within %s (%s); check that it is "
+                        "running, or raise the timeout",
+                        absl::StrJoin(addresses, ", "), absl::FormatDuration(timeout),
+                        absl::StrJoin(messages, "; ")));
+  }
 };
 
 void Prepare(grpc::ClientContext& context, absl::Time deadline, size_t message_bytes) {
@@ -315,15 +340,12 @@ class GrpcConnection final : public Connection {
     for (absl::Duration pause = kFirstPause;; pause = std::min(2 * pause, kLongestPause)) {
       const Link& link = LinkFor(attempts);
       absl::Status status = attempt(link);
+      // The namespace may have come back with other shards.
+      if (absl::IsInvalidArgument(status) || absl::IsNotFound(status)) servers_.DoubtMap();
       if (!IsPassing(status)) return status;
-      attempts.in_doubt = true;
+      attempts.NoteFailure(link.address, status);
       servers_.NoteFailure(link.address);
-      if (absl::Now() + pause >= attempts.deadline) {
-        return absl::UnavailableError(absl::StrFormat(
-            "the server at %s did not take the call within %s (%s); check that it is running, or "
-            "raise the timeout",
-            link.address, absl::FormatDuration(timeout_), status.message()));
-      }
+      if (absl::Now() + pause >= attempts.deadline) return attempts.GiveUp();
       // Nothing else polls a channel that is idle between attempts, so this lets it reconnect.
       const absl::Time resume = absl::Now() + pause;
       grpc::Channel& next = *LinkFor(attempts).channel;

@@ -32,8 +32,9 @@ absl::StatusOr<Evict> Evict::Begin(const Store& store, const v1::EvictRequest& r
     ASSIGN_OR_RETURN(const auto ids, table.CheckIds(request.ids()));
     RETURN_IF_ERROR(CheckIdCount(ids.size()));
     evict.listed_.assign(ids.begin(), ids.end());
-    if (table.admit_after() > 0) evict.passes_.push_back({RowKind::kCandidate});
+    if (evict.history_steps_ == 0) evict.passes_.push_back({RowKind::kEviction});
     evict.passes_.push_back({RowKind::kRow});
+    if (table.admit_after() > 0) evict.passes_.push_back({RowKind::kCandidate});
     return evict;
   }
   if (!request.has_before_step())
@@ -93,12 +94,14 @@ absl::Status Evict::Choose(Change::Part& part) {
 }
 
 absl::StatusOr<int64_t> Evict::Next() {
-  // Training may go on, and a serving copy must not be past the step in which a row goes.
   ASSIGN_OR_RETURN(const TableFacts facts, space_->FactsOf(*table_));
   Change::Part part{.table = table_, .action = Change::Action::kEvict, .stamp = facts.next_step()};
   RETURN_IF_ERROR(Choose(part));
   const std::vector<int64_t> ids = std::exchange(part.ids, {});
   if (ids.empty()) return 0;
+  // Training may have gone on meanwhile, and a serving copy must not be past the step of a change.
+  ASSIGN_OR_RETURN(const TableFacts later, space_->FactsOf(*table_));
+  part.stamp = later.next_step();
   RETURN_IF_ERROR(store_->CheckWritable(ids.size() * sizeof(Row)));
   ChangeSet changes(*space_, std::nullopt, std::nullopt);
   changes.StartPart(part, ids);

@@ -1,7 +1,8 @@
 // Removes the files that the catalog no longer needs.
 //
-// A commit that reported a failure may be on the disk all the same, and may need files that the
-// catalog in memory does not. So nothing is removed here until a commit of its own has succeeded.
+// A commit that reported a failure may take effect all the same, and may need files that the
+// catalog does not seem to. So nothing is removed here until a commit of its own has succeeded that
+// rules such a one out.
 
 #pragma once
 
@@ -12,13 +13,22 @@
 
 namespace embank {
 
-// Removes what neither a namespace's shards nor its checkpoints need: the snapshots of deleted or
-// failed checkpoints, replaced generations, and what an interrupted restore has left. No checkpoint
-// or restore of the namespace may be running.
-absl::Status RemoveUnusedFiles(Namespace& space, FileStore& files, const std::string& work_root);
+// Adds to a draft what ends the restore that is building a generation, if there is one.
+absl::Status AbandonRestore(Catalog& catalog, Namespace::Draft& draft);
 
-// Removes the keys and files of the namespaces that are marked as dropped. The marks stay while a
-// drive is left out, so that its files go when it is back.
-absl::Status RemoveDroppedNamespaces(Storage& storage, const std::string& work_root);
+// Removes what neither a namespace's shards nor its checkpoints need: the snapshots of deleted or
+// failed checkpoints, replaced generations, and what an interrupted restore has left. A checkpoint
+// or restore of the namespace that is running fails.
+absl::Status RemoveUnusedFiles(Namespace& space, Storage& storage);
+
+// Removes the keys and files of the namespaces that are marked as dropped, except those that
+// another server is still building. The marks stay while a drive is left out, so that its files go
+// when it is back.
+absl::Status RemoveDroppedNamespaces(Storage& storage, const Cluster* cluster);
+
+// Removes the working copies of all generations but those that `spaces` gives. That is asked once
+// the folders have been listed, so a generation that comes meanwhile keeps its own.
+using NamespaceSource = absl::FunctionRef<std::vector<std::shared_ptr<Namespace>>()>;
+absl::Status RemoveOtherWorkingCopies(NamespaceSource spaces, const std::string& work_root);
 
 }  // namespace embank

@@ -17,6 +17,24 @@ constexpr absl::Duration kFailurePause = absl::Seconds(2);
 // Soon, so that a server which restarts often still scrubs.
 constexpr absl::Duration kFirstScrubAfter = absl::Minutes(1);
 
+constexpr size_t kRememberedTickets = 256;
+
+// Tells when work that keeps to a rate may go on.
+class Throttle {
+ public:
+  explicit Throttle(uint64_t bytes_per_second) : bytes_per_second_(bytes_per_second) {}
+
+  absl::Time After(uint64_t bytes) {
+    if (bytes_per_second_ == 0) return absl::InfinitePast();
+    return allowed_ = std::max(allowed_, absl::Now() - kIdlePause) +
+                      absl::Seconds(bytes) / bytes_per_second_;
+  }
+
+ private:
+  uint64_t bytes_per_second_;
+  absl::Time allowed_;
+};
+
 }  // namespace
 
 Healer::Unseen::~Unseen() {
@@ -28,12 +46,7 @@ Healer::Unseen::~Unseen() {
 }
 
 Healer::Healer(Storage& storage, HealerOptions options, Hooks hooks)
-    : storage_(storage),
-      options_(options),
-      hooks_(std::move(hooks)),
-      first_ticket_(NewUid() / 2 + 1),
-      last_ticket_(first_ticket_ - 1),
-      last_ticket_served_(last_ticket_) {
+    : storage_(storage), options_(options), hooks_(std::move(hooks)) {
   if (storage_.drives().lone() != nullptr) {
     storage_.roll().NoteHealed(storage_.drives().changes());
     return;
@@ -67,8 +80,7 @@ absl::StatusOr<Inventory> Healer::ListFiles() const {
 void Healer::Survey() {
   DriveSet& drives = storage_.drives();
   // A drive that left during the opening may have had a journal's piece, so it still counts.
-  Findings findings{.as_of = {.joins = drives.changes().joins},
-                    .spare_pieces = static_cast<int>(drives.InUse().size()) - drives.layout().k};
+  Findings findings{.as_of = {.joins = drives.changes().joins}, .spare_pieces = drives.margin()};
   for (const auto& [path, bytes] : ListFiles().value_or(Inventory())) {
     findings.spare_pieces =
         std::min(findings.spare_pieces, storage_.pieces().SparePieces(path).value_or(-1));
@@ -81,11 +93,20 @@ void Healer::Survey() {
   findings_ = std::move(findings);
 }
 
-Healer::Ticket Healer::Request(uint64_t earlier) {
+bool Healer::Request(uint64_t ticket) {
+  if (storage_.drives().lone() != nullptr) return true;
   const absl::MutexLock lock(&mu_);
-  const uint64_t number =
-      earlier >= first_ticket_ && earlier <= last_ticket_ ? earlier : ++last_ticket_;
-  return {number, number <= last_ticket_served_ || storage_.drives().lone() != nullptr};
+  const auto age = static_cast<uint64_t>(std::ranges::find(tickets_, ticket) - tickets_.begin());
+  if (age < tickets_.size()) return requests_ - age <= requests_served_;
+  ++requests_;
+  tickets_.push_front(ticket);
+  if (tickets_.size() > kRememberedTickets) tickets_.pop_back();
+  return false;
+}
+
+void Healer::NoteArrival() {
+  const absl::MutexLock lock(&mu_);
+  ++doubts_;
 }
 
 int Healer::WorstDamage() const {
@@ -101,24 +122,36 @@ bool Healer::IsDue() const {
          WorstDamage() > 0;
 }
 
+bool Healer::AwaitsReturn() const {
+  return std::ranges::any_of(storage_.drives().reports(), [&](const DriveSet::Report& drive) {
+    return IsAway(drive) && absl::Now() < drive.left_at + options_.rebuild_after;
+  });
+}
+
 void Healer::KeepHealing() {
   uint64_t insisted = 0;
+  absl::Time due_since = absl::Now();
   for (absl::Time retry_at; RestUntil(absl::Now() + kIdlePause);) {
-    uint64_t ticket = 0;
+    uint64_t request = 0;
     bool asked = false;
     {
       const absl::MutexLock lock(&mu_);
-      ticket = last_ticket_;
-      asked = ticket > last_ticket_served_;
+      request = requests_;
+      asked = request > requests_served_;
+      if (!IsDue()) due_since = absl::Now();
       if (!asked && (absl::Now() < retry_at || !IsDue())) continue;
     }
+    // A drive that keeps coming and going must not put the healing off for good.
+    if (!asked && AwaitsReturn() && absl::Now() < due_since + 2 * options_.rebuild_after) continue;
     // Once, or a drive that fails each time would be taken back for ever.
-    if (asked && std::exchange(insisted, ticket) != ticket) storage_.roll().Probe(/*insist=*/true);
+    if (asked && std::exchange(insisted, request) != request)
+      storage_.roll().Probe(/*insist=*/true);
     const absl::Status healed = Heal(/*thorough=*/asked);
     if (absl::IsCancelled(healed)) continue;
     if (!healed.ok()) retry_at = absl::Now() + kFailurePause;
+    due_since = absl::Now();
     const absl::MutexLock lock(&mu_);
-    last_ticket_served_ = ticket;
+    requests_served_ = request;
   }
 }
 
@@ -142,8 +175,9 @@ absl::Status Healer::Heal(bool thorough) {
   if (absl::IsCancelled(findings.status())) return findings.status();
   read_through_.clear();
   absl::Status problem = Annotate(findings.status(), "healing has failed");
-  if (!findings.ok()) ++doubts_;
-  if (findings.ok()) {
+  if (!findings.ok()) {
+    ++doubts_;
+  } else {
     findings_ = *std::move(findings);
     doubts_cleared_ = doubts;
     if (doubts_cleared_ == doubts_) unseen_departures_ = 0;
@@ -161,8 +195,7 @@ absl::Status Healer::Heal(bool thorough) {
 
 absl::StatusOr<Healer::Findings> Healer::Examine(bool thorough) {
   DriveSet& drives = storage_.drives();
-  Findings findings{.as_of = drives.changes()};
-  findings.spare_pieces = static_cast<int>(drives.InUse().size()) - drives.layout().k;
+  Findings findings{.as_of = drives.changes(), .spare_pieces = drives.margin()};
   const auto is_renewed = [&] {
     const absl::MutexLock lock(&mu_);
     return renewed_ == findings.as_of && unseen_departures_ == 0;
@@ -220,6 +253,7 @@ absl::Status Healer::MendFiles(const Inventory& files, bool thorough, Findings& 
   uint64_t done = 0;
   uint64_t total = 0;
   for (const auto& [path, bytes] : files) total += bytes;
+  Throttle throttle(options_.rebuild_bytes_per_second);
   // Returns whether to go on.
   const auto advance = [&](uint64_t bytes) {
     const absl::MutexLock lock(&mu_);
@@ -229,7 +263,8 @@ absl::Status Healer::MendFiles(const Inventory& files, bool thorough, Findings& 
   };
   for (const auto& [path, bytes] : files) {
     const absl::StatusOr<int> spare = storage_.pieces().Mend(
-        path, thorough && !read_through_.contains(path), [&](uint64_t) { return advance(done); });
+        path, thorough && !read_through_.contains(path),
+        [&](uint64_t next) { return RestUntil(throttle.After(next)) && advance(done); });
     done += bytes;
     if (!advance(done)) return absl::CancelledError("the healing was interrupted");
     if (spare.ok()) {
@@ -245,14 +280,11 @@ absl::Status Healer::MendFiles(const Inventory& files, bool thorough, Findings& 
 void Healer::KeepScrubbing() {
   absl::Time start = absl::Now() + std::min(kFirstScrubAfter, options_.scrub_interval);
   for (; RestUntil(start); start += options_.scrub_interval) {
-    absl::Time allowed = start = absl::Now();
-    const auto pace = [&](uint64_t bytes) {
-      allowed = std::max(allowed, absl::Now() - kIdlePause) +
-                absl::Seconds(bytes) / options_.scrub_bytes_per_second;
-      return RestUntil(allowed);
-    };
+    start = absl::Now();
+    Throttle throttle(options_.scrub_bytes_per_second);
+    const auto pace = [&](uint64_t bytes) { return RestUntil(throttle.After(bytes)); };
     // The catalog is small, so it is written again instead of read.
-    storage_.catalog().Commit({}).IgnoreError();
+    if (!storage_.drives().is_cluster()) storage_.catalog().Commit({}).IgnoreError();
     // In a new order each time, so that restarts spare no file for good.
     const Inventory inventory = ListFiles().value_or(Inventory());
     std::vector<std::pair<std::string, uint64_t>> files(inventory.begin(), inventory.end());
@@ -275,9 +307,14 @@ Healer::Report Healer::report() const {
   report.lost_files = findings_.lost.size();
   const auto departures =
       static_cast<int>(storage_.drives().changes().departures - findings_.as_of.departures);
-  const int spare = std::min(findings_.spare_pieces - unseen_departures_,
-                             storage_.drives().layout().m - WorstDamage()) -
-                    departures;
+  report.due = IsDue();
+  int spare = std::min(findings_.spare_pieces - unseen_departures_,
+                       storage_.drives().layout().m - WorstDamage()) -
+              departures;
+  if (storage_.drives().is_cluster() && doubts_ > doubts_cleared_) {
+    const auto away = std::ranges::count_if(storage_.drives().reports(), IsAway);
+    spare = std::min(spare, storage_.drives().layout().m - static_cast<int>(away));
+  }
   report.losses_survived = findings_.lost.empty() ? std::max(spare, 0) : 0;
   return report;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
@@ -21,6 +22,10 @@ namespace embank {
 struct HealerOptions {
   uint64_t scrub_bytes_per_second = 16 * kMiB;  // Zero: no scrubs.
   absl::Duration scrub_interval = absl::Hours(24);
+  // For a cluster: how long a drive that is left out has to come back before its pieces are rebuilt
+  // unasked, and how fast that goes. Zero: as fast as it can.
+  absl::Duration rebuild_after;
+  uint64_t rebuild_bytes_per_second = 0;
   bool in_background = true;  // False leaves all to the caller of Heal.
 };
 
@@ -41,16 +46,12 @@ class Healer {
     // damaged piece is taken to have hit the weakest file.
     int losses_survived = 0;
     bool healing = false;
+    bool due = false;  // A healing has yet to look at something that has happened.
     uint64_t done_bytes = 0;
     uint64_t total_bytes = 0;
     uint64_t lost_files = 0;
     absl::Status problem;  // Why the last healing failed, or a file that it found lost.
     absl::Time last_scrub = absl::UnixEpoch();
-  };
-
-  struct Ticket {
-    uint64_t number = 0;
-    bool done = false;
   };
 
   // Spans the writing of files that no namespace lists yet, and that a healing would so miss.
@@ -75,9 +76,12 @@ class Healer {
   // Ends the threads, interrupting their work.
   void Stop() ABSL_LOCKS_EXCLUDED(mu_);
 
-  // Asks that every drive which is left out be tried and for a thorough healing, unless `earlier`
-  // is the number of a ticket that this has issued.
-  Ticket Request(uint64_t earlier) ABSL_LOCKS_EXCLUDED(mu_);
+  // Asks that every drive which is left out be tried and for a thorough healing, unless this ticket
+  // has asked before. Returns whether that healing is done.
+  bool Request(uint64_t ticket) ABSL_LOCKS_EXCLUDED(mu_);
+
+  // Says that a shard has come from another server, with files that no healing here has seen.
+  void NoteArrival() ABSL_LOCKS_EXCLUDED(mu_);
 
   // One healing, for when none runs in the background. A thorough one reads every byte.
   // Cancelled: a drive came or went; the next one goes on from there.
@@ -106,6 +110,8 @@ class Healer {
   // The most pieces that reads have found bad in one file that is not known to be lost.
   int WorstDamage() const ABSL_SHARED_LOCKS_REQUIRED(mu_);
   bool IsDue() const ABSL_SHARED_LOCKS_REQUIRED(mu_);
+  // Whether a drive has left so lately that it may well come back.
+  bool AwaitsReturn() const;
   void KeepHealing() ABSL_LOCKS_EXCLUDED(mu_);
   void KeepScrubbing() ABSL_LOCKS_EXCLUDED(mu_);
   // False once the threads are to end.
@@ -114,7 +120,6 @@ class Healer {
   Storage& storage_;
   const HealerOptions options_;
   const Hooks hooks_;
-  const uint64_t first_ticket_;
 
   // What thorough healings have read since the last one ended. Only Heal uses it.
   std::set<std::string> read_through_;
@@ -126,9 +131,10 @@ class Healer {
   // Each counts a reason for a healing, and is matched by how far those have been dealt with.
   uint64_t doubts_ ABSL_GUARDED_BY(mu_) = 0;
   uint64_t doubts_cleared_ ABSL_GUARDED_BY(mu_) = 0;
-  uint64_t last_ticket_ ABSL_GUARDED_BY(mu_);
-  uint64_t last_ticket_served_ ABSL_GUARDED_BY(mu_);
-  int unseen_departures_ ABSL_GUARDED_BY(mu_) = 0;  // Until the doubts are cleared.
+  uint64_t requests_ ABSL_GUARDED_BY(mu_) = 0;
+  uint64_t requests_served_ ABSL_GUARDED_BY(mu_) = 0;
+  std::deque<uint64_t> tickets_ ABSL_GUARDED_BY(mu_);  // Of the last requests.
+  int unseen_departures_ ABSL_GUARDED_BY(mu_) = 0;     // Until the doubts are cleared.
   Report report_ ABSL_GUARDED_BY(mu_);
 
   std::vector<std::jthread> threads_;

@@ -22,6 +22,8 @@ absl::StatusOr<Inventory> TakeInventory(const std::vector<std::shared_ptr<Namesp
     for (const stored::CheckpointRecord& checkpoint : checkpoints) {
       const stored::NamespaceRecord home = layout::HomeOf(space->record(), checkpoint);
       for (int index = 0; index < checkpoint.manifests_size(); ++index) {
+        // The files of an earlier generation are dealt out to the owners of this one's shards.
+        if (!space->local().at(index % space->shard_count())) continue;
         manifests.insert(absl::StrCat(layout::AddressOf(home, index, "").files_folder(), "/",
                                       checkpoint.manifests(index)));
       }

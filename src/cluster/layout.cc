@@ -20,6 +20,18 @@ std::string NamespaceKey(const std::string& name) { return kNamespaceKeys + name
 std::string DroppedKey(uint64_t uid) { return kDroppedKeys + Folder(uid); }
 std::string CheckpointKeys(uint64_t uid) { return Folder(uid) + "/checkpoints/"; }
 
+bool IsTableOrCheckpointKey(const std::string& key) {
+  return key.find("/tables/") != std::string::npos ||
+         key.find("/checkpoints/") != std::string::npos;
+}
+
+std::string TurnKey(uint64_t uid) { return Folder(uid) + "/turn"; }
+std::string BuildingKey(uint64_t uid) { return Folder(uid) + "/building"; }
+
+std::string GenerationKeys(const stored::NamespaceRecord& space) {
+  return GenerationFolder(space) + "/";
+}
+
 std::string TableKeys(const stored::NamespaceRecord& space) {
   return GenerationFolder(space) + "/tables/";
 }
@@ -28,8 +40,8 @@ std::string TableKey(const stored::NamespaceRecord& space, uint32_t number) {
   return absl::StrFormat("%s%010d", TableKeys(space), number);
 }
 
-std::string ShardKeys(const stored::NamespaceRecord& space) {
-  return GenerationFolder(space) + "/shards/";
+std::string ShardKey(const stored::NamespaceRecord& space, uint32_t index) {
+  return absl::StrFormat("%s/shards/%05d", GenerationFolder(space), index);
 }
 
 ShardAddress AddressOf(const stored::NamespaceRecord& space, uint32_t index,
@@ -37,7 +49,7 @@ ShardAddress AddressOf(const stored::NamespaceRecord& space, uint32_t index,
   const std::string name = ShardedName(space.name(), index, space.shards());
   const std::string folder = absl::StrCat(GenerationFolder(space), "/", name);
   return {.name = name,
-          .catalog_key = absl::StrFormat("%s%05d", ShardKeys(space), index),
+          .catalog_key = ShardKey(space, index),
           .drive_folder = folder,
           .work_folder = absl::StrCat(work_root, "/", folder)};
 }

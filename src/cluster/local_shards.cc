@@ -27,9 +27,44 @@ absl::Status PartlyApplied(const Shard& shard, const absl::Status& status) {
                           shard.name(), status.message())};
 }
 
-std::shared_ptr<Shard> LocalShards::Exchange(uint32_t index, std::shared_ptr<Shard> shard) {
+bool LocalShards::Put(uint32_t index, std::shared_ptr<Shard> shard) {
   const absl::MutexLock lock(&mu_);
-  return std::exchange(shards_[index], std::move(shard));
+  if (!closed_.ok()) return false;
+  shards_[index] = std::move(shard);
+  absences_[index] = absl::OkStatus();
+  return true;
+}
+
+std::shared_ptr<Shard> LocalShards::Take(uint32_t index, absl::Status reason) {
+  const absl::MutexLock lock(&mu_);
+  absences_[index] = std::move(reason);
+  return std::exchange(shards_[index], nullptr);
+}
+
+void LocalShards::Close(const absl::Status& reason) {
+  std::vector<std::shared_ptr<Shard>> taken;
+  {
+    const absl::MutexLock lock(&mu_);
+    closed_.Update(reason);
+    taken = std::exchange(shards_, std::vector<std::shared_ptr<Shard>>(shards_.size()));
+  }
+  for (const auto& shard : taken) {
+    if (shard) shard->Close(reason);
+  }
+}
+
+absl::Status LocalShards::absence(uint32_t index) const {
+  const absl::ReaderMutexLock lock(&mu_);
+  return !closed_.ok() || index >= absences_.size() ? closed_ : absences_[index];
+}
+
+std::vector<uint32_t> LocalShards::indexes() const {
+  const absl::ReaderMutexLock lock(&mu_);
+  std::vector<uint32_t> here;
+  for (uint32_t index = 0; index < shards_.size(); ++index) {
+    if (shards_[index]) here.push_back(index);
+  }
+  return here;
 }
 
 std::shared_ptr<Shard> LocalShards::at(uint32_t index) const {
@@ -46,9 +81,9 @@ std::vector<std::shared_ptr<Shard>> LocalShards::all() const {
 
 absl::StatusOr<std::shared_ptr<Shard>> LocalShards::Get(uint32_t index) const {
   if (std::shared_ptr<Shard> shard = at(index)) return shard;
+  RETURN_IF_ERROR(absence(index));
   return absl::UnavailableError(
-      absl::StrFormat("shard %d of namespace '%s' is on its way between servers; try again", index,
-                      namespace_name_));
+      absl::StrFormat("shard %d is on its way between servers; try again", index));
 }
 
 absl::Status LocalShards::ReadRows(std::span<const Read> reads) {

@@ -21,13 +21,20 @@ absl::Status PartlyApplied(const Shard& shard, const absl::Status& status);
 class LocalShards final : public Owner {
  public:
   // Has none of the `count` shards at first.
-  LocalShards(std::string namespace_name, uint32_t count)
-      : namespace_name_(std::move(namespace_name)), shards_(count) {}
+  explicit LocalShards(uint32_t count) : shards_(count), absences_(count) {}
 
-  // Puts a shard in, or with null takes it out. Returns the one that was there.
-  std::shared_ptr<Shard> Exchange(uint32_t index, std::shared_ptr<Shard> shard)
-      ABSL_LOCKS_EXCLUDED(mu_);
+  // False: Close has been called, and the shard is left to the caller.
+  bool Put(uint32_t index, std::shared_ptr<Shard> shard) ABSL_LOCKS_EXCLUDED(mu_);
+  // Returns the shard, if it is here. Calls on it then fail with `reason`, if that is an error.
+  std::shared_ptr<Shard> Take(uint32_t index, absl::Status reason = {}) ABSL_LOCKS_EXCLUDED(mu_);
+  // Takes and closes them all, for good.
+  void Close(const absl::Status& reason) ABSL_LOCKS_EXCLUDED(mu_);
 
+  absl::StatusOr<std::shared_ptr<Shard>> Get(uint32_t index) const ABSL_LOCKS_EXCLUDED(mu_);
+  // Why a shard could not be opened here; OK if it was, or has not been tried.
+  absl::Status absence(uint32_t index) const ABSL_LOCKS_EXCLUDED(mu_);
+  // The indexes of those that are here.
+  std::vector<uint32_t> indexes() const ABSL_LOCKS_EXCLUDED(mu_);
   // Null if it is not here.
   std::shared_ptr<Shard> at(uint32_t index) const ABSL_LOCKS_EXCLUDED(mu_);
   // Those that are here, in order.
@@ -47,12 +54,11 @@ class LocalShards final : public Owner {
                                                      absl::FunctionRef<void()> stored) override;
 
  private:
-  absl::StatusOr<std::shared_ptr<Shard>> Get(uint32_t index) const;
-
-  const std::string namespace_name_;
   Rounds rounds_;
   mutable absl::Mutex mu_;
   std::vector<std::shared_ptr<Shard>> shards_ ABSL_GUARDED_BY(mu_);
+  std::vector<absl::Status> absences_ ABSL_GUARDED_BY(mu_);
+  absl::Status closed_ ABSL_GUARDED_BY(mu_);
 };
 
 }  // namespace embank

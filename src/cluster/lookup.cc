@@ -216,16 +216,21 @@ absl::Status Lookup::Run(v1::LookupResponse& response) const {
 }
 
 absl::Status Lookup::Prefetch(v1::LookupResponse& response) const {
-  if (features_.empty()) return absl::OkStatus();
-  ReadSet reads(*space_);
   for (const Feature& feature : features_) {
     std::vector<int64_t> ids;
     std::ranges::copy_if(feature.ids, std::back_inserter(ids),
                          [&](int64_t id) { return shards_[ShardOf(id, space_->shard_count())]; });
-    reads.Add(*feature.table, {.kind = RowRead::Kind::kPrefetch, .ids = ids});
+    // Bags may name far more rows than the call has memory for at once.
+    const size_t run = kPoolingBytes / sizeof(float) / feature.table->dim();
+    for (size_t first = 0; first < ids.size(); first += run) {
+      ReadSet reads(*space_);
+      reads.Add(*feature.table,
+                {.kind = RowRead::Kind::kPrefetch,
+                 .ids = std::span(ids).subspan(first, std::min(run, ids.size() - first))});
+      ASSIGN_OR_RETURN(const bool forwarded, reads.Run());
+      if (forwarded) response.set_forwarded(true);
+    }
   }
-  ASSIGN_OR_RETURN(const bool forwarded, reads.Run());
-  response.set_forwarded(forwarded);
   return absl::OkStatus();
 }
 

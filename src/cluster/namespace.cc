@@ -4,18 +4,19 @@
 
 #include <algorithm>
 #include <numeric>
-#include <set>
 
 #include "absl/random/random.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
-#include "absl/time/clock.h"
 #include "src/cluster/layout.h"
 #include "src/table/limits.h"
 #include "storage/status.h"
 
 namespace embank {
 namespace {
+
+// How often an edit starts over because another server has made one.
+constexpr int kEditAttempts = 20;
 
 // How `wanted` differs from `existing`; empty if it does not.
 std::string Differences(const v1::TableDefinition& existing, const v1::TableDefinition& wanted) {
@@ -43,11 +44,21 @@ absl::Status CheckSameDefinition(const stored::TableRecord& existing,
       TableLabel(wanted.name()), differences));
 }
 
-absl::StatusOr<std::vector<stored::CheckpointRecord>> ReadCheckpoints(Catalog& catalog,
-                                                                      uint64_t uid) {
-  ASSIGN_OR_RETURN(auto entries, catalog.List(layout::CheckpointKeys(uid)));
-  std::ranges::sort(entries, {}, &Catalog::Entry::revision);
-  return ParseEntries<stored::CheckpointRecord>(entries);
+v1::TableInfo InfoOf(const TableSet& tables, const TableEntry& entry, const TableFacts& facts,
+                     uint64_t generation) {
+  v1::TableInfo info;
+  *info.mutable_definition() = entry.record.definition();
+  info.set_table_id(tables.PositionOf(entry.table->name()));
+  info.set_uid(entry.record.uid());
+  info.set_generation(generation);
+  for (const char* slot : entry.table->rule().slots()) info.add_slots(slot);
+  info.set_rows(facts.rows);
+  info.set_candidates(facts.candidates);
+  info.set_changes_from(facts.changes_from);
+  if (facts.step) info.set_step(*facts.step);
+  info.set_skipped_steps(facts.skipped_steps);
+  *info.mutable_partial_loads() = entry.record.partial_loads();
+  return info;
 }
 
 }  // namespace
@@ -56,115 +67,146 @@ uint64_t NewUid() {
   return absl::Uniform<uint64_t>(absl::IntervalClosed, absl::BitGen(), 1, UINT64_MAX);
 }
 
-absl::StatusOr<std::shared_ptr<Namespace>> Namespace::Open(const ShardContext& context,
-                                                           const Catalog::Entry& entry,
-                                                           const std::string& work_root) {
+absl::StatusOr<Namespace::State> Namespace::StateOf(const Catalog::Entry& entry,
+                                                    const std::vector<Catalog::Entry>& tables) {
   ASSIGN_OR_RETURN(const auto record, ParseEntry<stored::NamespaceRecord>(entry));
-  ASSIGN_OR_RETURN(const auto table_entries, context.catalog.List(layout::TableKeys(record)));
-  ASSIGN_OR_RETURN(const auto tables, ParseEntries<stored::TableRecord>(table_entries));
-  ASSIGN_OR_RETURN(auto opened, Prepare(context, record, tables, work_root));
-  const absl::MutexLock lock(&opened->edit_mu_);
-  opened->revision_ = entry.revision;
-  return opened;
+  ASSIGN_OR_RETURN(const auto records, ParseEntries<stored::TableRecord>(tables));
+  ASSIGN_OR_RETURN(TableSet::Entries entries, TableEntry::MakeAll(records));
+  return State{record, entry.revision,
+               std::make_shared<const TableSet>(record.name(), std::move(entries))};
 }
 
-absl::StatusOr<std::shared_ptr<Namespace>> Namespace::Prepare(
-    const ShardContext& context, const stored::NamespaceRecord& record,
-    const std::vector<stored::TableRecord>& tables, const std::string& work_root) {
-  TableSet::Entries entries;
-  std::set<uint32_t> live_tables;
-  for (const stored::TableRecord& table : tables) {
-    live_tables.insert(table.number());
-    ASSIGN_OR_RETURN(entries.emplace_back(), TableEntry::Make(table));
-  }
-  ASSIGN_OR_RETURN(const auto checkpoints, ReadCheckpoints(context.catalog, record.uid()));
-  std::vector<std::shared_ptr<Shard>> shards;
-  for (uint32_t index = 0; index < record.shards(); ++index) {
-    const ShardAddress address = layout::AddressOf(record, index, work_root);
-    auto shard = Shard::Open(context, address, live_tables,
-                             layout::ManifestsIn(checkpoints, record.generation(), index));
-    RETURN_IF_ERROR(Annotate(shard.status(), "cannot open shard " + address.name));
-    shards.push_back(*std::move(shard));
-  }
-  return std::make_shared<Namespace>(context.catalog, record, std::move(shards),
-                                     std::move(entries));
-}
-
-Namespace::Namespace(Catalog& catalog, const stored::NamespaceRecord& record,
-                     std::vector<std::shared_ptr<Shard>> shards, TableSet::Entries tables)
-    : catalog_(catalog),
-      fixed_(record),
-      all_shards_(record.shards()),
-      local_(record.name(), record.shards()),
-      record_(record) {
+Namespace::Namespace(NamespaceContext context, State state)
+    : context_(std::move(context)),
+      fixed_(state.record),
+      all_shards_(fixed_.shards()),
+      local_(fixed_.shards()),
+      state_(std::move(state)) {
   std::iota(all_shards_.begin(), all_shards_.end(), 0);
-  for (const uint32_t index : all_shards_) local_.Exchange(index, std::move(shards[index]));
-  Publish(std::move(tables));
+}
+
+Namespace::State Namespace::state() const {
+  const absl::ReaderMutexLock lock(&state_mu_);
+  return state_;
 }
 
 std::shared_ptr<const TableSet> Namespace::tables() const {
-  const absl::ReaderMutexLock lock(&tables_mu_);
-  return tables_;
+  const absl::ReaderMutexLock lock(&state_mu_);
+  return state_.tables;
 }
 
-void Namespace::Publish(TableSet::Entries tables, const absl::Status& gone) {
-  auto next = std::make_shared<const TableSet>(name(), std::move(tables), gone);
-  const absl::MutexLock lock(&tables_mu_);
-  tables_.swap(next);
+uint64_t Namespace::revision() const {
+  const absl::ReaderMutexLock lock(&state_mu_);
+  return state_.revision;
 }
 
-absl::Status Namespace::Commit(Catalog::Transaction transaction, TableSet::Entries tables) {
-  RETURN_IF_ERROR(this->tables()->gone());
-  transaction.expected_revisions[layout::NamespaceKey(name())] = revision_;
-  transaction.puts[layout::NamespaceKey(name())] = record_.SerializeAsString();
-  ASSIGN_OR_RETURN(revision_, catalog_.Commit(transaction));
-  Publish(std::move(tables));
-  return absl::OkStatus();
+bool Namespace::IsDropped(uint32_t table) const {
+  const absl::ReaderMutexLock lock(&state_mu_);
+  return state_.tables->gone().ok() && table <= state_.record.last_table_number() &&
+         !state_.tables->Numbered(table);
 }
 
-absl::StatusOr<v1::TableInfo> Namespace::CreateTable(v1::TableDefinition definition) {
+void Namespace::Follow(State state) {
+  const absl::MutexLock lock(&state_mu_);
+  if (state.revision > state_.revision && state_.tables->gone().ok()) std::swap(state_, state);
+}
+
+void Namespace::Retire(const absl::Status& reason) {
+  {
+    const absl::MutexLock lock(&state_mu_);
+    state_.tables = std::make_shared<const TableSet>(name(), TableSet::Entries(), reason);
+  }
+  local_.Close(reason);
+}
+
+absl::StatusOr<uint64_t> Namespace::Edit(absl::FunctionRef<absl::Status(Draft&)> edit) {
   const absl::MutexLock lock(&edit_mu_);
-  stored::TableRecord record;
-  record.set_number(record_.last_table_number() + 1);
-  record.set_uid(NewUid());
-  ASSIGN_OR_RETURN(auto table, Table::Make(record.number(), definition));
-  const std::shared_ptr<const TableSet> current = tables();
-  TableSet::Entries entries = current->entries();
-  if (const int position = current->PositionOf(definition.name()); position >= 0) {
-    RETURN_IF_ERROR(CheckSameDefinition(entries[position]->record, definition));
-    ASSIGN_OR_RETURN(const TableFacts facts, FactsOf(*entries[position]->table));
-    return Describe(*current, *entries[position], facts);
+  Cluster* cluster = context_.cluster;
+  if (cluster == nullptr) return EditOnce(edit);
+  absl::StatusOr<uint64_t> revision = absl::AbortedError("");
+  for (int attempt = 0; attempt < kEditAttempts && absl::IsAborted(revision.status()); ++attempt) {
+    RETURN_IF_ERROR(cluster->Refresh());
+    revision = EditOnce(edit);
   }
-  if (entries.size() >= kMaxTablesPerNamespace) {
-    return absl::ResourceExhaustedError(absl::StrFormat(
-        "cannot create %s: namespace '%s' has %d tables, which is the limit; drop one, or use "
-        "another namespace",
-        TableLabel(definition.name()), name(), entries.size()));
+  if (absl::IsAborted(revision.status()))
+    return absl::UnavailableError(revision.status().message());
+  // Even a refusal may rest on an edit that has not been announced, such as the first of a retry.
+  RETURN_IF_ERROR(cluster->Announce());
+  return revision;
+}
+
+absl::StatusOr<uint64_t> Namespace::EditOnce(absl::FunctionRef<absl::Status(Draft&)> edit) {
+  const State before = state();
+  RETURN_IF_ERROR(before.tables->gone());
+  Draft draft{before.record, before.tables->entries()};
+  RETURN_IF_ERROR(edit(draft));
+  if (!draft.is_needed) return before.revision;
+  Catalog::Transaction& transaction = draft.transaction;
+  const std::string key = layout::NamespaceKey(name());
+  transaction.expected_revisions[key] = before.revision;
+  if (std::ranges::count(transaction.erased_keys, key) == 0)
+    transaction.puts[key] = draft.record.SerializeAsString();
+  transaction.puts[layout::kEditKey];
+  ASSIGN_OR_RETURN(const uint64_t revision, context_.shards.catalog.Commit(transaction));
+  if (draft.retirement.ok()) {
+    Follow({std::move(draft.record), revision,
+            std::make_shared<const TableSet>(name(), std::move(draft.tables))});
+  } else {
+    Retire(draft.retirement);
   }
-  *record.mutable_first_optimizer() = definition.optimizer();
-  *record.mutable_definition() = std::move(definition);
-  record_.set_last_table_number(record.number());
-  const auto entry = std::make_shared<const TableEntry>(record, std::move(table));
-  entries.push_back(entry);
+  return revision;
+}
+
+absl::StatusOr<v1::TableInfo> Namespace::CreateTable(const v1::TableDefinition& definition) {
+  std::shared_ptr<const TableEntry> entry;
+  bool existed = false;
   RETURN_IF_ERROR(
-      Commit({.puts = {{layout::TableKey(fixed_, record.number()), record.SerializeAsString()}}},
-             std::move(entries)));
-  return Describe(*tables(), *entry, {});
+      Edit([&](Draft& draft) {
+        stored::TableRecord record;
+        record.set_number(draft.record.last_table_number() + 1);
+        record.set_uid(NewUid());
+        *record.mutable_definition() = definition;
+        ASSIGN_OR_RETURN(auto table, Table::Make(record.number(), *record.mutable_definition()));
+        const auto same = std::ranges::find(draft.tables, table->name(),
+                                            [](const auto& other) { return other->table->name(); });
+        existed = same != draft.tables.end();
+        if (existed) {
+          entry = *same;
+          draft.is_needed = false;
+          return CheckSameDefinition(entry->record, record.definition());
+        }
+        if (draft.tables.size() >= kMaxTablesPerNamespace) {
+          return absl::ResourceExhaustedError(
+              absl::StrFormat("cannot create %s: namespace '%s' has %d tables, which is the limit; "
+                              "drop one, or use "
+                              "another namespace",
+                              TableLabel(definition.name()), name(), draft.tables.size()));
+        }
+        *record.mutable_first_optimizer() = record.definition().optimizer();
+        draft.record.set_last_table_number(record.number());
+        draft.transaction.puts[layout::TableKey(fixed_, record.number())] =
+            record.SerializeAsString();
+        entry =
+            draft.tables.emplace_back(std::make_shared<const TableEntry>(record, std::move(table)));
+        return absl::OkStatus();
+      }).status());
+  ASSIGN_OR_RETURN(const TableFacts facts, existed ? FactsOf(*entry->table) : TableFacts());
+  return InfoOf(*tables(), *entry, facts, generation());
 }
 
 absl::Status Namespace::EditTable(const v1::TableRef& ref,
                                   absl::FunctionRef<absl::Status(stored::TableRecord&)> edit) {
-  const absl::MutexLock lock(&edit_mu_);
-  const std::shared_ptr<const TableSet> current = tables();
-  ASSIGN_OR_RETURN(const auto before, current->Resolve(ref));
-  stored::TableRecord record = before->record;
-  RETURN_IF_ERROR(edit(record));
-  ASSIGN_OR_RETURN(const auto after, TableEntry::Make(std::move(record)));
-  TableSet::Entries entries = current->entries();
-  std::ranges::replace(entries, before, after);
-  return Commit({.puts = {{layout::TableKey(fixed_, after->record.number()),
-                           after->record.SerializeAsString()}}},
-                std::move(entries));
+  return Edit([&](Draft& draft) {
+           ASSIGN_OR_RETURN(const auto before, TableSet(name(), draft.tables).Resolve(ref));
+           stored::TableRecord record = before->record;
+           RETURN_IF_ERROR(edit(record));
+           ASSIGN_OR_RETURN(const auto after, TableEntry::Make(std::move(record)));
+           std::ranges::replace(draft.tables, before, after);
+           draft.transaction.puts[layout::TableKey(fixed_, after->record.number())] =
+               after->record.SerializeAsString();
+           return absl::OkStatus();
+         })
+      .status();
 }
 
 absl::StatusOr<v1::TableInfo> Namespace::SetOptimizer(const v1::TableRef& ref,
@@ -185,80 +227,21 @@ absl::StatusOr<v1::TableInfo> Namespace::SetOptimizer(const v1::TableRef& ref,
 }
 
 absl::Status Namespace::DropTable(const v1::TableRef& ref) {
-  uint32_t number = 0;
-  {
-    const absl::MutexLock lock(&edit_mu_);
-    const std::shared_ptr<const TableSet> current = tables();
-    ASSIGN_OR_RETURN(const auto entry, current->Resolve(ref));
-    number = entry->record.number();
-    TableSet::Entries entries = current->entries();
-    std::erase(entries, entry);
-    RETURN_IF_ERROR(
-        Commit({.erased_keys = {layout::TableKey(fixed_, number)}}, std::move(entries)));
-  }
-  for (const auto& shard : local_.all()) shard->DropTable(number);
+  RETURN_IF_ERROR(Edit([&](Draft& draft) {
+                    ASSIGN_OR_RETURN(const auto entry, TableSet(name(), draft.tables).Resolve(ref));
+                    std::erase(draft.tables, entry);
+                    draft.transaction.erased_keys = {
+                        layout::TableKey(fixed_, entry->record.number())};
+                    return absl::OkStatus();
+                  }).status());
+  ForgetDroppedTables();
   return absl::OkStatus();
-}
-
-absl::Status Namespace::CommitIfCurrent(Catalog::Transaction transaction) {
-  const absl::MutexLock lock(&edit_mu_);
-  return Commit(std::move(transaction), tables()->entries());
-}
-
-absl::StatusOr<stored::CheckpointRecord> Namespace::Capture(absl::FunctionRef<void()> cut,
-                                                            absl::FunctionRef<void()> stored) {
-  stored::CheckpointRecord checkpoint;
-  v1::CheckpointInfo& info = *checkpoint.mutable_info();
-  // Held until the cuts, so that no table and no mark of a partial load comes or goes before them.
-  std::optional<absl::MutexLock> lock(std::in_place, &edit_mu_);
-  const auto note_tables = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
-    for (const auto& entry : tables()->entries()) {
-      *checkpoint.add_tables() = entry->record;
-      info.add_tables(entry->table->name());
-    }
-    checkpoint.set_last_table_number(record_.last_table_number());
-    info.set_time_micros(absl::ToUnixMicros(absl::Now()));
-    lock.reset();
-    cut();
-  };
-  ASSIGN_OR_RETURN(const auto snapshots, local_.Capture(all_shards_, 0, note_tables, stored));
-  checkpoint.set_generation(generation());
-  info.set_shards(static_cast<int>(shard_count()));
-  for (const Shard::Pinned& snapshot : snapshots) {
-    checkpoint.add_manifests(snapshot.manifest);
-    info.set_rows(info.rows() + snapshot.rows);
-    info.set_bytes(info.bytes() + snapshot.bytes);
-  }
-  return checkpoint;
 }
 
 absl::StatusOr<std::vector<stored::CheckpointRecord>> Namespace::checkpoints() const {
-  return ReadCheckpoints(catalog_, uid());
-}
-
-absl::Status Namespace::Install(Namespace* previous) ABSL_NO_THREAD_SAFETY_ANALYSIS {
-  // No one else has this object yet, so only the previous one needs locking.
-  const absl::MutexLockMaybe lock(previous != nullptr ? &previous->edit_mu_ : nullptr);
-  Catalog::Transaction transaction{.erased_keys = {layout::DroppedKey(uid())}};
-  if (previous != nullptr) {
-    revision_ = previous->revision_;
-    record_.set_last_table_number(
-        std::max(record_.last_table_number(), previous->record_.last_table_number()));
-    transaction.erased_prefixes = {layout::TableKeys(previous->fixed_),
-                                   layout::ShardKeys(previous->fixed_)};
-  }
-  const TableSet::Entries entries = tables()->entries();
-  for (const auto& entry : entries) {
-    transaction.puts[layout::TableKey(fixed_, entry->record.number())] =
-        entry->record.SerializeAsString();
-  }
-  RETURN_IF_ERROR(Commit(std::move(transaction), entries));
-  if (previous != nullptr) {
-    // A retry finds the new generation, which takes or refuses the caller.
-    previous->Retire(absl::UnavailableError(
-        absl::StrFormat("namespace '%s' is being restored; try again", name())));
-  }
-  return absl::OkStatus();
+  ASSIGN_OR_RETURN(auto entries, context_.shards.catalog.List(layout::CheckpointKeys(uid())));
+  std::ranges::sort(entries, {}, &Catalog::Entry::revision);
+  return ParseEntries<stored::CheckpointRecord>(entries);
 }
 
 Catalog::Transaction Namespace::Removal(const stored::NamespaceRecord& record, uint64_t revision) {
@@ -268,73 +251,40 @@ Catalog::Transaction Namespace::Removal(const stored::NamespaceRecord& record, u
 }
 
 absl::Status Namespace::Drop() {
-  const absl::MutexLock lock(&edit_mu_);
-  RETURN_IF_ERROR(catalog_.Commit(Removal(record_, revision_)).status());
-  Retire(
-      absl::NotFoundError(absl::StrFormat("namespace '%s' was dropped during the call", name())));
-  return absl::OkStatus();
-}
-
-void Namespace::Retire(const absl::Status& reason) {
-  Publish({}, reason);
-  for (const auto& shard : local_.all()) shard->Close(reason);
+  return Edit([&](Draft& draft) {
+           draft.transaction = Removal(draft.record, 0);
+           draft.retirement = absl::NotFoundError(
+               absl::StrFormat("namespace '%s' was dropped during the call", name()));
+           return absl::OkStatus();
+         })
+      .status();
 }
 
 absl::StatusOr<v1::TableInfo> Namespace::DescribeTable(const v1::TableRef& ref) const {
   const std::shared_ptr<const TableSet> current = tables();
   ASSIGN_OR_RETURN(const auto entry, current->Resolve(ref));
   ASSIGN_OR_RETURN(const TableFacts facts, FactsOf(*entry->table));
-  return Describe(*current, *entry, facts);
+  return InfoOf(*current, *entry, facts, generation());
 }
 
 absl::StatusOr<std::vector<v1::TableInfo>> Namespace::ListTables() const {
   const std::shared_ptr<const TableSet> current = tables();
   RETURN_IF_ERROR(current->gone());
   ASSIGN_OR_RETURN(Owner::FactsByTable facts, Facts());
+  return Describe(*current, std::move(facts));
+}
+
+std::vector<v1::TableInfo> Namespace::ListLocalTables() const {
+  return Describe(*tables(), local_.Facts(local_.indexes()).value_or(Owner::FactsByTable()));
+}
+
+std::vector<v1::TableInfo> Namespace::Describe(const TableSet& tables,
+                                               Owner::FactsByTable facts) const {
   std::vector<v1::TableInfo> infos;
-  for (const auto& entry : current->entries()) {
-    infos.push_back(Describe(*current, *entry, facts[entry->table->number()]));
-  }
+  infos.reserve(tables.entries().size());
+  for (const auto& entry : tables.entries())
+    infos.push_back(InfoOf(tables, *entry, facts[entry->table->number()], generation()));
   return infos;
-}
-
-absl::StatusOr<bool> Namespace::VisitOwners(Owner::Shards shards, Visitor visit) const {
-  RETURN_IF_ERROR(visit(local_, shards));
-  return false;
-}
-
-absl::StatusOr<Owner::FactsByTable> Namespace::Facts() const {
-  absl::Mutex mu;
-  Owner::FactsByTable all;
-  RETURN_IF_ERROR(VisitOwners(all_shards_, [&](Owner& owner, Owner::Shards own) {
-                    ASSIGN_OR_RETURN(const Owner::FactsByTable some, owner.Facts(own));
-                    const absl::MutexLock lock(&mu);
-                    for (const auto& [number, facts] : some) all[number].Add(facts);
-                    return absl::OkStatus();
-                  }).status());
-  return all;
-}
-
-absl::StatusOr<TableFacts> Namespace::FactsOf(const Table& table) const {
-  ASSIGN_OR_RETURN(Owner::FactsByTable all, Facts());
-  return all[table.number()];
-}
-
-v1::TableInfo Namespace::Describe(const TableSet& tables, const TableEntry& entry,
-                                  const TableFacts& facts) const {
-  v1::TableInfo info;
-  *info.mutable_definition() = entry.record.definition();
-  info.set_table_id(tables.PositionOf(entry.table->name()));
-  info.set_uid(entry.record.uid());
-  info.set_generation(generation());
-  for (const char* slot : entry.table->rule().slots()) info.add_slots(slot);
-  info.set_rows(facts.rows);
-  info.set_candidates(facts.candidates);
-  info.set_changes_from(facts.changes_from);
-  if (facts.step) info.set_step(*facts.step);
-  info.set_skipped_steps(facts.skipped_steps);
-  *info.mutable_partial_loads() = entry.record.partial_loads();
-  return info;
 }
 
 }  // namespace embank

@@ -62,15 +62,14 @@ absl::Status Rounds::Join(const Seat& seat, std::vector<Share> shares) {
   Apply(std::move(complete));
 
   const auto over = [&] { return guest->pending == 0 || !guest->outcome.ok(); };
-  const absl::MutexLock lock(&mu_);
-  while (!mu_.AwaitWithTimeout(absl::Condition(&over), kLookInterval)) {
-    if (seat.abandoned && seat.abandoned()) {
-      Dismiss(guest, absl::CancelledError("the replica has left its round"));
-    } else if (absl::Now() >= deadline) {
-      GiveUp(seat, guest);
-    }
+  for (bool abandoned = false;; abandoned = seat.abandoned && seat.abandoned()) {
+    const absl::MutexLock lock(&mu_);
+    if (over()) return guest->outcome;
+    if (abandoned)
+      Dismiss(guest, absl::UnavailableError("the round was interrupted; send the step again"));
+    if (absl::Now() >= deadline) GiveUp(seat, guest);
+    if (mu_.AwaitWithTimeout(absl::Condition(&over), kLookInterval)) return guest->outcome;
   }
-  return guest->outcome;
 }
 
 absl::StatusOr<Rounds::RoundsByKey> Rounds::Deposit(const Seat& seat,

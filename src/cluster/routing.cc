@@ -77,7 +77,7 @@ void ReadSet::Add(const Table& table, const RowRead& read) {
 }
 
 absl::StatusOr<bool> ReadSet::Run() {
-  std::ranges::stable_sort(reads_, {}, &Owner::Read::shard);
+  std::ranges::sort(reads_, {}, &Owner::Read::shard);
   std::vector<uint32_t> shards;
   for (const Owner::Read& read : reads_) {
     if (shards.empty() || shards.back() != read.shard) shards.push_back(read.shard);
@@ -152,17 +152,20 @@ absl::StatusOr<ChangeSet::Outcome> ChangeSet::Send(const std::vector<uint32_t>& 
                                                    Applier apply) {
   std::atomic<int64_t> evicted = 0;
   std::atomic<bool> reached = false;
+  std::atomic<bool> landed = false;
   const absl::StatusOr<bool> forwarded =
       space_.VisitOwners(shards, [&](Owner& owner, Owner::Shards own) {
         std::vector<Owner::Write> writes;
         for (const uint32_t shard : own) writes.push_back({shard, std::move(changes_[shard])});
         const absl::StatusOr<int64_t> applied = apply(owner, std::move(writes));
         if (!absl::IsAborted(applied.status())) reached = true;
+        if (applied.ok()) landed = true;
         evicted += applied.value_or(0);
         return applied.status();
       });
   // Aborted would have the caller send the whole update again under another writer.
-  if (absl::IsAborted(forwarded.status()) && reached) {
+  if ((absl::IsAborted(forwarded.status()) && reached) ||
+      (absl::IsFailedPrecondition(forwarded.status()) && landed)) {
     return absl::FailedPreconditionError(absl::StrCat(
         forwarded.status().message(), " (the call may have reached some shards and not others)"));
   }

@@ -20,6 +20,8 @@ namespace {
 constexpr uint64_t kSpareDiskBytes = 8 * kMiB;
 // A writer's number is the store's opening followed by this many bits of count.
 constexpr int kWriterCountBits = 40;
+constexpr uint32_t kDefaultShards = 8;
+constexpr uint32_t kShardsPerServer = 4;
 
 absl::StatusOr<std::string> CheckName(const std::string& name) {
   RETURN_IF_ERROR(CheckPathName("namespace", NamespaceOrDefault(name), kMaxNamespaceNameBytes));
@@ -47,10 +49,9 @@ absl::Status CheckRoom(FileStore& place, uint64_t needed) {
 absl::Status NameSuspects(const absl::Status& outcome, Storage& storage) {
   if (!absl::IsDataLoss(outcome) || storage.drives().lone() != nullptr) return outcome;
   std::string message(outcome.message());
-  const std::vector<std::string> arrivals = storage.roll().arrivals();
   for (size_t index = 0; const DriveSet::Report& drive : storage.drives().reports()) {
     const std::string why =
-        drive.problem.ok() ? arrivals[index] : std::string(drive.problem.message());
+        drive.problem.ok() ? storage.roll().ArrivalOf(index) : std::string(drive.problem.message());
     if (!why.empty()) absl::StrAppend(&message, "\n  drive ", drive.path, ": ", why);
     ++index;
   }
@@ -77,30 +78,34 @@ absl::Status CheckPathName(absl::string_view kind, const std::string& name, size
       absl::CHexEscape(name.substr(0, 2 * most_bytes)), kind, most_bytes));
 }
 
-Store::Store(Storage& storage, StoreOptions options)
+Store::Store(Storage& storage, StoreOptions options, Cluster* cluster)
     : storage_(storage),
       options_(std::move(options)),
+      cluster_(cluster),
       catalog_(storage.catalog()),
       work_(NewFolderDrive(options_.work_folder)),
       cache_(options_.memory.row_cache_bytes),
       blocks_(options_.memory.block_cache_bytes) {}
 
-absl::StatusOr<std::unique_ptr<Store>> Store::Open(Storage& storage, StoreOptions options) {
-  std::unique_ptr<Store> store(new Store(storage, std::move(options)));
+absl::StatusOr<std::unique_ptr<Store>> Store::Open(Storage& storage, StoreOptions options,
+                                                   Cluster* cluster) {
+  std::unique_ptr<Store> store(new Store(storage, std::move(options), cluster));
   RETURN_IF_ERROR(NameSuspects(store->Recover(), storage));
   return store;
 }
 
 absl::Status Store::Recover() {
-  RETURN_IF_ERROR(CountOpening());
+  if (cluster_ == nullptr) RETURN_IF_ERROR(CountOpening());
   RETURN_IF_ERROR(MakeLocalFolder(options_.work_folder));
-  const absl::MutexLock lock(&edit_mu_);
   LogLeftovers(RemoveLocal(absl::StrCat(options_.work_folder, "/", layout::kStagingFolder)));
-  LogLeftovers(RemoveDroppedFiles());
-  ASSIGN_OR_RETURN(const auto entries, catalog_.List(layout::kNamespaceKeys));
-  for (const Catalog::Entry& entry : entries) {
-    ASSIGN_OR_RETURN(const auto space, OpenNamespace(entry));
-    CollectGarbage(*space);
+  if (cluster_ == nullptr) {
+    LogLeftovers(RemoveDroppedNamespaces(storage_, nullptr));
+    ASSIGN_OR_RETURN(const auto entries, catalog_.List(layout::kNamespaceKeys));
+    for (const Catalog::Entry& entry : entries) {
+      ASSIGN_OR_RETURN(const auto space, OpenNamespace(entry));
+      CollectGarbage(*space);
+    }
+    TidyWorkingCopies();
   }
   healer_ = std::make_unique<Healer>(storage_, options_.healer,
                                      Healer::Hooks{.namespaces = [this] { return namespaces(); },
@@ -135,17 +140,58 @@ absl::Status Store::CountOpening() {
 }
 
 absl::Status Store::Renew() {
-  RETURN_IF_ERROR(catalog_.Commit({}).status());
+  if (cluster_ == nullptr) RETURN_IF_ERROR(catalog_.Commit({}).status());
   absl::Status renewed;
   for (const auto& shard : shards()) {
     renewed.Update(Annotate(shard->Snapshot(), "shard " + shard->name()));
   }
   // Whoever has the lock may keep it for long, and a later drop or start does the same.
   if (edit_mu_.TryLock()) {
-    LogLeftovers(RemoveDroppedFiles());
+    LogLeftovers(RemoveDroppedNamespaces(storage_, cluster_));
     edit_mu_.Unlock();
   }
   return renewed;
+}
+
+bool Store::TidyWorkingCopies() {
+  if (!edit_mu_.TryLock()) return false;
+  LogLeftovers(RemoveOtherWorkingCopies([this] { return namespaces(); }, options_.work_folder));
+  edit_mu_.Unlock();
+  return true;
+}
+
+void Store::RemoveLeftovers() {
+  LogLeftovers(RemoveDroppedNamespaces(storage_, cluster_));
+  LogLeftovers(RemoveOtherWorkingCopies([this] { return namespaces(); }, options_.work_folder));
+}
+
+absl::Status Store::Follow(const std::map<std::string, Catalog::Entry>& entries) {
+  std::map<std::string, std::shared_ptr<Namespace>> spaces;
+  for (const Catalog::Entry& entry : EntriesUnder(entries, layout::kNamespaceKeys)) {
+    ASSIGN_OR_RETURN(const auto record, ParseEntry<stored::NamespaceRecord>(entry));
+    std::shared_ptr<Namespace>& space = spaces[record.name()] = Loaded(record.name());
+    if (space && (space->uid() != record.uid() || space->generation() != record.generation()))
+      space = nullptr;
+    if (space && space->revision() >= entry.revision) continue;
+    ASSIGN_OR_RETURN(Namespace::State state,
+                     Namespace::StateOf(entry, EntriesUnder(entries, layout::TableKeys(record))));
+    if (space) {
+      space->Follow(std::move(state));
+    } else {
+      space = std::make_shared<Namespace>(context(), std::move(state));
+    }
+  }
+  {
+    const absl::MutexLock lock(&mu_);
+    namespaces_.swap(spaces);
+  }
+  for (const auto& [name, former] : spaces) {
+    if (former == Loaded(name)) continue;
+    former->Retire(absl::UnavailableError(
+        absl::StrFormat("namespace '%s' has just been restored or dropped; try again", name)));
+    healer_->NoteRemoval();
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Store::Shutdown() {
@@ -162,13 +208,19 @@ absl::Status Store::Shutdown() {
   return durable;
 }
 
-ShardContext Store::context() {
-  return {storage_.drives(), storage_.files(), catalog_,        cache_,
-          blocks_,           options_.sync,    options_.policy, options_.accept_lost_tail};
+NamespaceContext Store::context() {
+  return {{storage_.drives(), storage_.files(), catalog_, cache_, blocks_, options_.sync,
+           options_.policy, options_.accept_lost_tail},
+          options_.work_folder,
+          cluster_};
 }
 
 absl::StatusOr<std::shared_ptr<Namespace>> Store::OpenNamespace(const Catalog::Entry& entry) {
-  ASSIGN_OR_RETURN(auto opened, Namespace::Open(context(), entry, options_.work_folder));
+  ASSIGN_OR_RETURN(const auto record, ParseEntry<stored::NamespaceRecord>(entry));
+  ASSIGN_OR_RETURN(const auto tables, catalog_.List(layout::TableKeys(record)));
+  ASSIGN_OR_RETURN(Namespace::State state, Namespace::StateOf(entry, tables));
+  const auto opened = std::make_shared<Namespace>(context(), std::move(state));
+  RETURN_IF_ERROR(opened->OpenAllShards());
   const absl::MutexLock lock(&mu_);
   return namespaces_[opened->name()] = opened;
 }
@@ -182,6 +234,7 @@ std::shared_ptr<Namespace> Store::Loaded(const std::string& name) const {
 absl::StatusOr<std::shared_ptr<Namespace>> Store::Find(const std::string& name,
                                                        uint64_t generation) const {
   ASSIGN_OR_RETURN(const std::string checked, CheckName(name));
+  if (cluster_ != nullptr) RETURN_IF_ERROR(cluster_->CheckLease());
   std::shared_ptr<Namespace> found = Loaded(checked);
   if (found) RETURN_IF_ERROR(CheckGeneration(*found, generation));
   return found;
@@ -207,104 +260,66 @@ absl::StatusOr<std::shared_ptr<Namespace>> Store::FindOrCreate(const std::string
     record.set_name(name);
     record.set_uid(NewUid());
     record.set_generation(1);
-    record.set_shards(options_.shards);
+    record.set_last_generation(1);
+    const uint32_t servers = cluster_ != nullptr ? cluster_->servers() : 1;
+    record.set_shards(options_.shards.value_or(
+        std::clamp(kShardsPerServer * servers, kDefaultShards, kMaxShards)));
     entry.value = record.SerializeAsString();
-    ASSIGN_OR_RETURN(entry.revision, catalog_.Commit({.expected_revisions = {{entry.key, 0}},
-                                                      .puts = {{entry.key, entry.value}}}));
+    const absl::StatusOr<uint64_t> revision =
+        catalog_.Commit({.expected_revisions = {{entry.key, 0}},
+                         .puts = {{entry.key, entry.value}, {layout::kEditKey, ""}}});
+    // Another server that was faster has done the work.
+    if (!absl::IsAborted(revision.status())) RETURN_IF_ERROR(revision.status());
+    entry.revision = revision.value_or(0);
+  }
+  if (cluster_ != nullptr) {
+    RETURN_IF_ERROR(cluster_->Refresh());
+    if (auto found = Loaded(name)) return found;
+    return absl::UnavailableError(
+        absl::StrFormat("namespace '%s' has just been dropped; try again", name));
   }
   absl::StatusOr<std::shared_ptr<Namespace>> opened = OpenNamespace(entry);
   if (!opened.ok()) {
     // It has no table yet, and would fail the next start for as long as the cause lasts.
     ASSIGN_OR_RETURN(const auto record, ParseEntry<stored::NamespaceRecord>(entry));
-    if (catalog_.Commit(Namespace::Removal(record, entry.revision)).ok()) {
-      LogLeftovers(RemoveDroppedFiles());
-    }
+    if (catalog_.Commit(Namespace::Removal(record, entry.revision)).ok()) RemoveLeftovers();
   }
   return opened;
 }
 
 absl::StatusOr<v1::TableInfo> Store::CreateTable(const std::string& name,
-                                                 v1::TableDefinition definition,
+                                                 const v1::TableDefinition& definition,
                                                  uint64_t generation) {
   ASSIGN_OR_RETURN(const std::string checked, CheckName(name));
   // A definition that will be refused must not leave a new namespace behind.
-  RETURN_IF_ERROR(Table::Make(0, definition).status());
+  v1::TableDefinition completed = definition;
+  RETURN_IF_ERROR(Table::Make(0, completed).status());
   ASSIGN_OR_RETURN(const auto space, FindOrCreate(checked));
   RETURN_IF_ERROR(CheckGeneration(*space, generation));
-  return space->CreateTable(std::move(definition));
-}
-
-absl::StatusOr<std::shared_ptr<Namespace>> Store::Replace(stored::NamespaceRecord next,
-                                                          std::vector<stored::TableRecord> tables,
-                                                          Seeder seed) {
-  const absl::MutexLock edit_lock(&edit_mu_);
-  const Healer::Unseen unseen(*healer_);
-  const std::shared_ptr<Namespace> previous = Loaded(next.name());
-  if (previous) {
-    next.set_uid(previous->uid());
-    next.set_generation(previous->generation() + 1);
-    // An attempt that failed may have left part of this very generation.
-    RETURN_IF_ERROR(RemoveUnusedFiles(*previous, storage_.files(), options_.work_folder));
-  } else {
-    RETURN_IF_ERROR(CheckNamespaceCount(next.name()));
-    next.set_uid(NewUid());
-    next.set_generation(1);
-    // Generations start afresh, so only this keeps out the jobs of an earlier namespace of the
-    // name.
-    for (stored::TableRecord& table : tables) table.set_uid(NewUid());
-    // Until it is installed the namespace counts as dropped, so a crash leaves nothing of it.
-    RETURN_IF_ERROR(catalog_.Commit({.puts = {{layout::DroppedKey(next.uid()), ""}}}).status());
-  }
-  next.mutable_restores(0)->set_generation(next.generation());
-  const auto build = [&]() -> absl::StatusOr<std::shared_ptr<Namespace>> {
-    std::vector<ShardAddress> addresses(next.shards());
-    for (uint32_t index = 0; index < next.shards(); ++index) {
-      addresses[index] = layout::AddressOf(next, index, options_.work_folder);
-    }
-    RETURN_IF_ERROR(seed(context(), addresses));
-    ASSIGN_OR_RETURN(auto space, Namespace::Prepare(context(), next, tables, options_.work_folder));
-    if (absl::Status installed = space->Install(previous.get()); !installed.ok()) {
-      for (const auto& shard : space->local().all()) shard->Close(installed);
-      return installed;
-    }
-    return space;
-  };
-  absl::StatusOr<std::shared_ptr<Namespace>> built = build();
-  if (built.ok()) {
-    const absl::MutexLock lock(&mu_);
-    namespaces_[next.name()] = *built;
-  }
-  if (const std::shared_ptr<Namespace> current = built.value_or(previous)) CollectGarbage(*current);
-  LogLeftovers(RemoveDroppedFiles());
-  return built;
+  return space->CreateTable(completed);
 }
 
 void Store::CollectGarbage(Namespace& space) {
-  LogLeftovers(RemoveUnusedFiles(space, storage_.files(), options_.work_folder));
+  LogLeftovers(RemoveUnusedFiles(space, storage_));
   if (healer_) healer_->NoteRemoval();
 }
 
 absl::Status Store::DropNamespace(const std::string& name, uint64_t uid) {
   if (name.empty()) return absl::InvalidArgumentError("name the namespace to drop");
-  RETURN_IF_ERROR(CheckName(name).status());
   const absl::MutexLock edit_lock(&edit_mu_);
-  const std::shared_ptr<Namespace> space = Loaded(name);
+  ASSIGN_OR_RETURN(const std::shared_ptr<Namespace> space, Find(name, 0));
   if (!space || (uid != 0 && uid != space->uid())) {
     return absl::NotFoundError(
         absl::StrFormat("there is no namespace '%s'; see `embank namespace list`", name));
   }
   RETURN_IF_ERROR(space->Drop());
-  {
+  if (cluster_ == nullptr) {
     const absl::MutexLock lock(&mu_);
     namespaces_.erase(name);
   }
   healer_->NoteRemoval();
-  LogLeftovers(RemoveDroppedFiles());
+  RemoveLeftovers();
   return absl::OkStatus();
-}
-
-absl::Status Store::RemoveDroppedFiles() {
-  return RemoveDroppedNamespaces(storage_, options_.work_folder);
 }
 
 std::vector<std::shared_ptr<Namespace>> Store::namespaces() const {
@@ -323,10 +338,12 @@ std::vector<std::shared_ptr<Shard>> Store::shards() const {
   return all;
 }
 
-v1::Writer Store::OpenWriter() {
+absl::StatusOr<v1::Writer> Store::OpenWriter() {
+  ASSIGN_OR_RETURN(const uint64_t number,
+                   cluster_ != nullptr ? cluster_->NewWriterNumber() : ++last_writer_);
   v1::Writer writer;
-  writer.set_store(id_);
-  writer.set_number(++last_writer_);
+  writer.set_store(cluster_ != nullptr ? cluster_->id() : id_);
+  writer.set_number(number);
   return writer;
 }
 
@@ -338,7 +355,8 @@ absl::StatusOr<std::optional<RequestId>> Store::CheckWriter(const v1::Writer& wr
         "requests from 1",
         writer.number(), writer.sequence()));
   }
-  if (writer.store() != id_ || writer.number() > last_writer_) {
+  if (cluster_ != nullptr ? writer.store() != cluster_->id()
+                          : writer.store() != id_ || writer.number() > last_writer_) {
     return absl::AbortedError(absl::StrFormat(
         "writer %d was not issued by this store; open a new writer", writer.number()));
   }
@@ -351,9 +369,17 @@ absl::Status Store::CheckWritable(uint64_t bytes) const {
 }
 
 absl::Status Store::CheckSpace(uint64_t bytes) const {
-  const uint64_t needed = bytes + cache_.unwritten_bytes() + kSpareDiskBytes;
-  RETURN_IF_ERROR(CheckRoom(storage_.files(), needed + unstored_bytes_));
-  return CheckRoom(*work_, needed);
+  RETURN_IF_ERROR(CheckRoom(storage_.files(),
+                            bytes + cache_.unwritten_bytes() + kSpareDiskBytes + unstored_bytes_));
+  absl::Status room = CheckWorkSpace(bytes);
+  // Its shards are about to move to servers that have room.
+  if (!room.ok() && cluster_ != nullptr && cluster_->HasSuccessors())
+    return absl::UnavailableError(room.message());
+  return room;
+}
+
+absl::Status Store::CheckWorkSpace(uint64_t bytes) const {
+  return CheckRoom(*work_, bytes + cache_.unwritten_bytes() + kSpareDiskBytes);
 }
 
 }  // namespace embank

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,8 +20,8 @@
 namespace embank {
 
 struct StoreOptions {
-  std::string work_folder;  // For the shards' working copies. Disposable.
-  uint32_t shards = 8;      // For new namespaces.
+  std::string work_folder;         // For the shards' working copies. Disposable.
+  std::optional<uint32_t> shards;  // For new namespaces. By default 8, or 4 for each server.
   MemoryPlan memory = MemoryPlan::For(2 * kGiB);
   SyncMode sync = SyncMode::kInterval;
   SnapshotPolicy policy;
@@ -38,8 +39,15 @@ inline std::string NamespaceOrDefault(const std::string& name) {
 // Thread-safe. Destroying it without Shutdown is as safe as a crash.
 class Store {
  public:
-  // Recovers every shard. `storage` outlives the store.
-  static absl::StatusOr<std::unique_ptr<Store>> Open(Storage& storage, StoreOptions options);
+  // Recovers every shard. In a `cluster` it has no namespace until it Follows the catalog, and
+  // opens no shard by itself. The storage and the cluster outlive the store.
+  static absl::StatusOr<std::unique_ptr<Store>> Open(Storage& storage, StoreOptions options,
+                                                     Cluster* cluster = nullptr);
+
+  // For a cluster: makes the namespaces those of this copy of the catalog. One call at a time.
+  absl::Status Follow(const std::map<std::string, Catalog::Entry>& entries);
+  // Removes the working copies of generations that are gone. False: a restore is running.
+  bool TidyWorkingCopies() ABSL_LOCKS_EXCLUDED(edit_mu_);
 
   // Syncs every journal, and takes snapshots so that the next start has nothing to replay. No
   // call may be running. Fails only if acknowledged changes may not be on the disk.
@@ -63,10 +71,11 @@ class Store {
   std::vector<std::shared_ptr<Shard>> shards() const;
 
   // These follow the RPCs of the same names.
-  absl::StatusOr<v1::TableInfo> CreateTable(const std::string& name, v1::TableDefinition definition,
+  absl::StatusOr<v1::TableInfo> CreateTable(const std::string& name,
+                                            const v1::TableDefinition& definition,
                                             uint64_t generation = 0);
   absl::Status DropNamespace(const std::string& name, uint64_t uid);
-  v1::Writer OpenWriter();
+  absl::StatusOr<v1::Writer> OpenWriter();
 
   // Fills the new shards at these addresses, with Shard::Seed.
   using Seeder =
@@ -93,6 +102,10 @@ class Store {
   // CheckSpace, and that no drop or restore that failed can still take the change away.
   absl::Status CheckWritable(uint64_t bytes) const;
 
+  // The part of CheckSpace that is about this server's working copies.
+  absl::Status CheckWorkSpace(uint64_t bytes) const;
+
+  Cluster* cluster() const { return cluster_; }
   const StoreOptions& options() const { return options_; }
   Storage& storage() const { return storage_; }
   Healer& healer() const { return *healer_; }
@@ -100,7 +113,7 @@ class Store {
   const BlockCache& blocks() const { return blocks_; }
 
  private:
-  Store(Storage& storage, StoreOptions options);
+  Store(Storage& storage, StoreOptions options, Cluster* cluster);
 
   absl::Status Recover();
   absl::Status CountOpening();
@@ -110,12 +123,20 @@ class Store {
   absl::StatusOr<std::shared_ptr<Namespace>> OpenNamespace(const Catalog::Entry& entry);
   std::shared_ptr<Namespace> Loaded(const std::string& name) const ABSL_LOCKS_EXCLUDED(mu_);
   absl::Status CheckNamespaceCount(const std::string& added) const;
-  absl::Status RemoveDroppedFiles() ABSL_EXCLUSIVE_LOCKS_REQUIRED(edit_mu_);
+  // Logs a failure.
+  void RemoveLeftovers() ABSL_EXCLUSIVE_LOCKS_REQUIRED(edit_mu_);
+  // Gives `next` its uid and generation, and returns the key that stands for its being built.
+  absl::StatusOr<Catalog::Entry> BeginGeneration(Namespace* previous,
+                                                 stored::NamespaceRecord& next);
+  absl::StatusOr<std::shared_ptr<Namespace>> BuildGeneration(
+      Namespace* previous, const Catalog::Entry& building, const stored::NamespaceRecord& next,
+      const std::vector<stored::TableRecord>& tables, Seeder seed);
   absl::Status Renew() ABSL_LOCKS_EXCLUDED(edit_mu_);
-  ShardContext context();
+  NamespaceContext context();
 
   Storage& storage_;
   const StoreOptions options_;
+  Cluster* const cluster_;
   Catalog& catalog_;
   const std::unique_ptr<Drive> work_;  // Only asked for its free space.
   mutable CacheBudget cache_;

@@ -1,5 +1,7 @@
 #include "src/cluster/table_set.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_format.h"
 #include "storage/status.h"
 
@@ -10,6 +12,15 @@ absl::StatusOr<std::shared_ptr<const TableEntry>> TableEntry::Make(stored::Table
   return std::make_shared<const TableEntry>(std::move(record), std::move(table));
 }
 
+absl::StatusOr<TableSet::Entries> TableEntry::MakeAll(
+    const std::vector<stored::TableRecord>& records) {
+  TableSet::Entries entries;
+  for (const stored::TableRecord& record : records) {
+    ASSIGN_OR_RETURN(entries.emplace_back(), Make(record));
+  }
+  return entries;
+}
+
 TableSet::TableSet(std::string namespace_name, Entries entries, absl::Status gone)
     : namespace_name_(std::move(namespace_name)),
       entries_(std::move(entries)),
@@ -17,6 +28,12 @@ TableSet::TableSet(std::string namespace_name, Entries entries, absl::Status gon
   for (const auto& entry : entries_) {
     positions_.emplace(entry->table->name(), static_cast<int>(positions_.size()));
   }
+}
+
+std::shared_ptr<const Table> TableSet::Numbered(uint32_t number) const {
+  const auto found = std::ranges::lower_bound(
+      entries_, number, {}, [](const auto& entry) { return entry->table->number(); });
+  return found != entries_.end() && (*found)->table->number() == number ? (*found)->table : nullptr;
 }
 
 int TableSet::PositionOf(const std::string& name) const {

@@ -20,6 +20,8 @@ struct TableEntry {
 
   // Completes the record's definition. InvalidArgument: it is no valid one.
   static absl::StatusOr<std::shared_ptr<const TableEntry>> Make(stored::TableRecord record);
+  static absl::StatusOr<std::vector<std::shared_ptr<const TableEntry>>> MakeAll(
+      const std::vector<stored::TableRecord>& records);
 };
 
 // Immutable.
@@ -32,6 +34,9 @@ class TableSet {
 
   // InvalidArgument: `ref` does not name exactly one table. NotFound: there is no such table.
   absl::StatusOr<std::shared_ptr<const TableEntry>> Resolve(const v1::TableRef& ref) const;
+
+  // Null if there is none.
+  std::shared_ptr<const Table> Numbered(uint32_t number) const;
 
   // The table's position, or -1.
   int PositionOf(const std::string& name) const;

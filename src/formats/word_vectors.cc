@@ -240,7 +240,7 @@ class WordVectorSource final : public RowSource {
   absl::Status Next(size_t rows, RowBatch& batch) override {
     batch.ids.clear();
     batch.parameters.clear();
-    const absl::Status read = ReadLines(rows, batch);
+    absl::Status read = ReadLines(rows, batch);
     RETURN_IF_ERROR(unparsed_.Parse(facts_.dim, batch.parameters));  // These rows came first.
     return read;
   }

@@ -7,6 +7,7 @@
 #include <prometheus/text_serializer.h>
 
 #include "absl/container/flat_hash_map.h"
+#include "src/cluster/node/node.h"
 #include "src/server/resident_memory.h"
 #include "src/server/server_state.h"
 #include "src/server/status_report.h"
@@ -61,6 +62,9 @@ void AddShard(Scrape& scrape, const Namespace& space, const Shard& shard) {
                report.problem.ok());
   scrape.Counter("embank_journal_records_total", "Records that the journal has ever taken.", labels,
                  report.journal.position);
+  scrape.Counter("embank_journal_written_bytes_total",
+                 "Bytes of records since the shard was opened.", labels,
+                 report.journal.written_bytes);
   scrape.Gauge("embank_journal_bytes", "Journal that no snapshot covers yet.", labels,
                report.journal.bytes);
   scrape.Gauge("embank_journal_unsynced_seconds", "How long the oldest unsynced record has waited.",
@@ -89,7 +93,8 @@ void AddCheckpoints(Scrape& scrape, const Namespace& space) {
 void AddRedundancy(Scrape& scrape, const v1::Redundancy& redundancy) {
   for (const v1::Redundancy::Drive& drive : redundancy.drives()) {
     const Labels labels = {{"drive", drive.path()}};
-    for (const char* state : {"ok", "healing", "failed", "full", "hung", "missing", "foreign"}) {
+    for (const char* state :
+         {"ok", "healing", "failed", "full", "hung", "missing", "foreign", "draining"}) {
       scrape.Gauge("embank_drive_state", "1 for the state that the drive is in.",
                    {{"drive", drive.path()}, {"state", state}}, drive.state() == state);
     }
@@ -117,7 +122,7 @@ void AddStore(Scrape& scrape, const ServerState& state, const Store& store) {
        {std::pair("rows", store.cache().used_bytes()),
         std::pair("rocksdb", store.blocks().used_bytes()),
         std::pair("calls", state.intake.used_bytes() + state.streams.used_bytes() +
-                               state.calls.used_bytes())}) {
+                               state.calls.used_bytes() + state.peers.used_bytes())}) {
     scrape.Gauge("embank_memory_used_bytes", "Memory taken from the budget.", {{"use", use}},
                  bytes);
   }
@@ -127,10 +132,27 @@ void AddStore(Scrape& scrape, const ServerState& state, const Store& store) {
   scrape.Gauge("embank_scrub_timestamp_seconds", "When the last scrub ended; 0 if none has.", {},
                absl::ToUnixSeconds(store.healer().report().last_scrub));
   for (const auto& space : store.namespaces()) {
-    for (const v1::TableInfo& table : space->ListTables().value_or(std::vector<v1::TableInfo>()))
-      AddTable(scrape, *space, table);
+    for (const v1::TableInfo& table : space->ListLocalTables()) AddTable(scrape, *space, table);
     AddCheckpoints(scrape, *space);
     for (const auto& shard : space->local().all()) AddShard(scrape, *space, *shard);
+  }
+}
+
+void AddNode(Scrape& scrape, const Node& node) {
+  const std::shared_ptr<const ClusterView> view = node.view();
+  const auto up = std::ranges::count_if(
+      view->servers, [](const auto& item) { return item.second.live.has_value(); });
+  for (const auto& [state, count] :
+       {std::pair("up", up), std::pair("down", std::ssize(view->servers) - up)}) {
+    scrape.Gauge("embank_cluster_servers", "Servers of the cluster.", {{"state", state}}, count);
+  }
+  scrape.Counter("embank_shards_opened_total", "Times that a shard has come to this server.", {},
+                 node.shards_opened());
+  const DriveHost& host = node.drive_host();
+  for (const auto& [kind, bytes] :
+       {std::pair("journal", host.journal_bytes()), std::pair("files", host.file_bytes())}) {
+    scrape.Counter("embank_peer_received_bytes_total", "Pieces that other servers have sent.",
+                   {{"kind", kind}}, bytes);
   }
 }
 
@@ -194,6 +216,7 @@ std::string Metrics::Render() const {
                absl::ToUnixSeconds(state_.started));
   scrape.Gauge("process_resident_memory_bytes", "Resident memory.", {}, ResidentBytes());
   if (store != nullptr) AddStore(scrape, state_, *store);
+  if (const Node* node = state_.node) AddNode(scrape, *node);
   return prometheus::TextSerializer().Serialize(calls_->registry.Collect()) + scrape.Text();
 }
 

@@ -12,9 +12,11 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "src/cluster/data_folder.h"
+#include "src/cluster/node/node.h"
 #include "src/server/http_server.h"
 #include "src/server/listen_address.h"
 #include "src/server/metrics.h"
+#include "src/server/peer_service.h"
 #include "src/server/server_state.h"
 #include "src/server/service.h"
 #include "src/table/limits.h"
@@ -28,6 +30,7 @@ namespace {
 constexpr int kMostThreads = 1024;
 // How much of a message a caller may send before the server has set memory aside for it.
 constexpr int kUnadmittedBytesPerCall = 64 << 10;
+constexpr absl::Duration kLongestHandover = absl::Seconds(60);
 constexpr absl::Duration kShutdownGrace = absl::Seconds(10);
 
 absl::StatusOr<ListenAddress> CheckAddress(absl::string_view flag, const std::string& text,
@@ -49,15 +52,20 @@ class RunningServer final : public Server {
     ASSIGN_OR_RETURN(const auto listen, CheckAddress("--listen", options.listen, options.insecure));
     ASSIGN_OR_RETURN(const auto metrics,
                      CheckAddress("--metrics", options.metrics, options.insecure));
+    const bool in_cluster = !options.node.etcd.endpoints.empty();
+    if (in_cluster) peer_service_ = NewPeerService(state_);
     RETURN_IF_ERROR(StartGrpc(listen));
     RETURN_IF_ERROR(StartHttp(metrics));
 
-    RETURN_IF_ERROR(OpenStore(options));
-    state_.store = store_.get();
+    ASSIGN_OR_RETURN(DataFolder folder, DataFolder::Open(options.data, options.drives));
+    ASSIGN_OR_RETURN(Store * store, in_cluster
+                                        ? JoinCluster(options, folder_.emplace(std::move(folder)))
+                                        : OpenStore(options, folder_.emplace(std::move(folder))));
+    state_.store = store;
     grpc_->GetHealthCheckService()->SetServingStatus(true);
     LogInfo(absl::StrFormat("ready after %.1f s, with %d shards",
                             absl::ToDoubleSeconds(absl::Now() - state_.started),
-                            store_->shards().size()));
+                            store->shards().size()));
     return absl::OkStatus();
   }
 
@@ -65,43 +73,73 @@ class RunningServer final : public Server {
   std::string metrics_address() const override { return metrics_address_; }
 
   absl::Status Stop() override {
+    if (node_) {
+      LogInfo("handing the shards over");
+      node_->HandOver(kLongestHandover);
+    }
     LogInfo("finishing the calls in flight");
     state_.stopping = true;
     grpc_->GetHealthCheckService()->Shutdown();
     grpc_->Shutdown(absl::ToChronoTime(absl::Now() + kShutdownGrace));
-    RETURN_IF_ERROR(store_->Shutdown());
+    if (node_) {
+      node_->Leave();
+    } else {
+      RETURN_IF_ERROR(store_->Shutdown());
+    }
     LogInfo("stopped");
     return absl::OkStatus();
   }
 
  private:
-  absl::Status OpenStore(const ServerOptions& options) {
-    ASSIGN_OR_RETURN(DataFolder folder, DataFolder::Open(options.data, options.drives));
-    folder_.emplace(std::move(folder));
+  StoreOptions StoreOptionsOf(const ServerOptions& options, const DataFolder& folder) const {
+    return {.work_folder = folder.work_path(),
+            .shards = options.shards,
+            .memory = memory_,
+            .sync = options.sync_always ? SyncMode::kAlways : SyncMode::kInterval,
+            .healer = {.scrub_bytes_per_second = options.scrub_bytes_per_second,
+                       .scrub_interval = absl::Seconds(options.scrub_interval_seconds)},
+            .accept_lost_tail = options.accept_lost_tail};
+  }
+
+  absl::StatusOr<Store*> OpenStore(const ServerOptions& options, DataFolder& folder) {
     std::vector<std::shared_ptr<Drive>> drives;
-    for (const std::string& path : folder_->drive_paths()) drives.push_back(NewFolderDrive(path));
-    LogInfo(absl::StrCat("opening the store in ", absl::StrJoin(folder_->drive_paths(), ", ")));
+    for (const std::string& path : folder.drive_paths()) drives.push_back(NewFolderDrive(path));
+    LogInfo(absl::StrCat("opening the store in ", absl::StrJoin(folder.drive_paths(), ", ")));
     ASSIGN_OR_RETURN(const uint32_t boot, ThisBoot());
     ASSIGN_OR_RETURN(
         storage_,
-        Storage::Open(std::move(drives),
-                      {.roll = {.parity = options.parity,
-                                .may_format = folder_->MayFormat(options.create_if_missing),
-                                .make_folders = options.create_if_missing},
-                       .patience = absl::Seconds(options.drive_timeout_seconds),
-                       .boot = boot}));
-    RETURN_IF_ERROR(folder_->Make());
-    ASSIGN_OR_RETURN(
-        store_,
-        Store::Open(*storage_,
-                    {.work_folder = folder_->work_path(),
-                     .shards = options.shards,
-                     .memory = memory_,
-                     .sync = options.sync_always ? SyncMode::kAlways : SyncMode::kInterval,
-                     .healer = {.scrub_bytes_per_second = options.scrub_bytes_per_second,
-                                .scrub_interval = absl::Seconds(options.scrub_interval_seconds)},
-                     .accept_lost_tail = options.accept_lost_tail}));
-    return absl::OkStatus();
+        Storage::Open(drives, {.roll = {.parity = options.parity,
+                                        .may_format = folder.MayFormat(options.create_if_missing),
+                                        .make_folders = options.create_if_missing},
+                               .patience = absl::Seconds(options.drive_timeout_seconds),
+                               .boot = boot}));
+    RETURN_IF_ERROR(folder.Make());
+    ASSIGN_OR_RETURN(store_, Store::Open(*storage_, StoreOptionsOf(options, folder)));
+    return store_.get();
+  }
+
+  absl::StatusOr<Store*> JoinCluster(const ServerOptions& options, DataFolder& folder) {
+    if (options.drives.size() > 1) {
+      return absl::InvalidArgumentError(
+          absl::StrFormat("%d drives were given, and a server of a cluster has one; run a server "
+                          "for each, all with the same --zone",
+                          options.drives.size()));
+    }
+    NodeOptions node = options.node;
+    if (node.advertise.empty()) node.advertise = address_;
+    if (node.advertise.starts_with("0.0.0.0:") || node.advertise.starts_with("[::]:") ||
+        node.advertise.find(':') == std::string::npos) {
+      return absl::InvalidArgumentError(absl::StrFormat(
+          "the others cannot reach this server at %s; give --advertise HOST:PORT", node.advertise));
+    }
+    node.parity = options.parity;
+    node.may_found = options.create_if_missing;
+    node.drive_timeout = absl::Seconds(options.drive_timeout_seconds);
+    RETURN_IF_ERROR(folder.Make());
+    ASSIGN_OR_RETURN(node_, Node::Join(std::move(node), NewFolderDrive(folder.drive_paths()[0]),
+                                       StoreOptionsOf(options, folder)));
+    state_.node = node_.get();
+    return &node_->store();
   }
 
   absl::Status StartGrpc(const ListenAddress& listen) {
@@ -111,6 +149,7 @@ class RunningServer final : public Server {
     int port = 0;
     builder.AddListeningPort(listen.ToString(), grpc::InsecureServerCredentials(), &port);
     builder.RegisterService(service_.get());
+    if (peer_service_) builder.RegisterService(peer_service_.get());
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
     builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMostThreads));
     // Otherwise a second server would bind the same port and take some of the connections.
@@ -156,9 +195,11 @@ class RunningServer final : public Server {
   std::optional<DataFolder> folder_;
   std::unique_ptr<Storage> storage_;
   std::unique_ptr<Store> store_;
+  std::unique_ptr<Node> node_;  // Has both of its own.
   ServerState state_;
   Metrics metrics_{state_, MethodNames()};
   const std::unique_ptr<grpc::Service> service_ = NewService(state_, metrics_);
+  std::unique_ptr<grpc::Service> peer_service_;
   std::unique_ptr<grpc::Server> grpc_;
   std::unique_ptr<HttpServer> http_;
   std::string address_;
@@ -173,9 +214,9 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
                                                       HumanBytes(options.memory_bytes),
                                                       HumanBytes(kLeastMemoryBytes)));
   }
-  if (options.shards < 1 || options.shards > kMaxShards) {
+  if (const uint32_t shards = options.shards.value_or(1); shards < 1 || shards > kMaxShards) {
     return absl::InvalidArgumentError(
-        absl::StrFormat("--shards is %d; give a number from 1 to %d", options.shards, kMaxShards));
+        absl::StrFormat("--shards is %d; give a number from 1 to %d", shards, kMaxShards));
   }
   auto server = std::make_unique<RunningServer>(MemoryPlan::For(options.memory_bytes));
   RETURN_IF_ERROR(server->Start(options));

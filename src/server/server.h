@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "src/cluster/node/options.h"
 
 namespace embank {
 
@@ -19,7 +20,7 @@ struct ServerOptions {
   std::optional<int> parity;
   std::string listen = "127.0.0.1:7421";
   std::string metrics = "127.0.0.1:9421";
-  uint32_t shards = 8;
+  std::optional<uint32_t> shards;
   uint64_t memory_bytes = uint64_t{2} << 30;
   bool sync_always = false;
   bool create_if_missing = true;
@@ -28,6 +29,7 @@ struct ServerOptions {
   uint64_t scrub_bytes_per_second = uint64_t{16} << 20;
   double scrub_interval_seconds = 24 * 60 * 60;
   bool accept_lost_tail = false;
+  NodeOptions node;  // With endpoints of etcd, the server is one of a cluster.
 };
 
 class Server {
@@ -42,7 +44,8 @@ class Server {
   virtual std::string address() const = 0;
   virtual std::string metrics_address() const = 0;
 
-  // Finishes the calls in flight, refusing new ones, and shuts the store down.
+  // In a cluster, first hands the shards over. Finishes the calls in flight, refusing new ones, and
+  // shuts the store down.
   virtual absl::Status Stop() = 0;
 };
 

@@ -13,6 +13,7 @@
 #include "src/cluster/retrieve.h"
 #include "src/cluster/sample.h"
 #include "src/cluster/update.h"
+#include "src/server/cluster_report.h"
 #include "src/server/metrics.h"
 #include "src/server/server_state.h"
 #include "src/server/status_report.h"
@@ -120,7 +121,9 @@ class Service final : public ServiceBase {
   grpc::Status GetStatus(ServerContext* context, const v1::GetStatusRequest* /*request*/,
                          v1::GetStatusResponse* response) override {
     return Serve("GetStatus", context, [&](Call& call) {
-      *response = ReportStatus(call.store, state_.started);
+      Node* node = state_.node;
+      *response = node != nullptr ? ReportCluster(*node, state_.started)
+                                  : ReportStatus(call.store, state_.started);
       return absl::OkStatus();
     });
   }
@@ -128,33 +131,39 @@ class Service final : public ServiceBase {
   grpc::Status Heal(ServerContext* context, const v1::HealRequest* request,
                     v1::HealResponse* response) override {
     return Serve("Heal", context, [&](Call& call) {
-      const Healer::Ticket ticket = call.store.healer().Request(request->ticket());
-      response->set_ticket(ticket.number);
-      response->set_done(ticket.done);
-      *response->mutable_redundancy() = ReportRedundancy(call.store);
+      const uint64_t ticket = request->ticket() != 0 ? request->ticket() : NewUid();
+      if (Node* node = state_.node) {
+        *response = HealCluster(*node, ticket);
+      } else {
+        response->set_done(call.store.healer().Request(ticket));
+        *response->mutable_redundancy() = ReportRedundancy(call.store);
+      }
+      response->set_ticket(ticket);
       return absl::OkStatus();
     });
   }
 
-  grpc::Status GetShardMap(ServerContext* context, const v1::GetShardMapRequest* /*request*/,
-                           v1::ShardMap* /*response*/) override {
-    return Serve("GetShardMap", context, [&](Call& /*call*/) { return absl::OkStatus(); });
+  grpc::Status GetShardMap(ServerContext* context, const v1::GetShardMapRequest* request,
+                           v1::ShardMap* response) override {
+    return Serve("GetShardMap", context, [&](Call& /*call*/) {
+      const Node* node = state_.node;
+      return node != nullptr ? Respond(MapShards(*node, *request), response) : absl::OkStatus();
+    });
   }
 
-  grpc::Status Drain(ServerContext* context, const v1::DrainRequest* /*request*/,
-                     v1::DrainResponse* /*response*/) override {
+  grpc::Status Drain(ServerContext* context, const v1::DrainRequest* request,
+                     v1::DrainResponse* response) override {
     return Serve("Drain", context, [&](Call& /*call*/) {
+      if (Node* node = state_.node) return Respond(embank::Drain(*node, *request), response);
       return absl::FailedPreconditionError(
-          "this server is no part of a cluster; there is nowhere to drain it to");
+          "this server is no part of a cluster, so there is nowhere to drain to; see --etcd");
     });
   }
 
   grpc::Status ListNamespaces(ServerContext* context, const v1::ListNamespacesRequest* /*request*/,
                               v1::ListNamespacesResponse* response) override {
-    return Serve("ListNamespaces", context, [&](Call& call) {
-      *response = ReportNamespaces(call.store);
-      return absl::OkStatus();
-    });
+    return Serve("ListNamespaces", context,
+                 [&](Call& call) { return Respond(ReportNamespaces(call.store), response); });
   }
 
   grpc::Status DropNamespace(ServerContext* context, const v1::DropNamespaceRequest* request,
@@ -211,10 +220,8 @@ class Service final : public ServiceBase {
 
   grpc::Status OpenWriter(ServerContext* context, const v1::OpenWriterRequest* /*request*/,
                           v1::Writer* response) override {
-    return Serve("OpenWriter", context, [&](Call& call) {
-      *response = call.store.OpenWriter();
-      return absl::OkStatus();
-    });
+    return Serve("OpenWriter", context,
+                 [&](Call& call) { return Respond(call.store.OpenWriter(), response); });
   }
 
   grpc::Status StreamedLookup(ServerContext* context, LookupStream* stream) override {
@@ -420,6 +427,11 @@ class Service final : public ServiceBase {
     if (Store* store = state_.store; store != nullptr) {
       Call call{*context, state_, *store, watchdog_};
       status = handle(call);
+      // Only a writer is ever aborted, to a caller. Any other conflict is worth a retry.
+      if (absl::IsAborted(status) && method != "Update" && method != "UpdateInRound" &&
+          method != "Load") {
+        status = absl::UnavailableError(status.message());
+      }
       rows = call.rows;
     } else {
       status = absl::UnavailableError("the server is recovering its shards; try again shortly");

@@ -18,33 +18,35 @@ const char* StateOf(const absl::Status& problem) {
       return "full";
     case absl::StatusCode::kDeadlineExceeded:
       return "hung";
+    case absl::StatusCode::kOutOfRange:
+      return "draining";
     default:
       return "failed";
   }
 }
 
 void AddDrives(Storage& storage, v1::Redundancy& redundancy) {
-  const std::vector<std::string> arrivals = storage.roll().arrivals();
   std::vector<DriveSet::Report> reports = storage.drives().reports();
   if (Drive* lone = storage.drives().lone()) reports[0].free_bytes = lone->FreeBytes().value_or(0);
   for (const std::string& path : storage.roll().absentees()) {
     reports.push_back({path, absl::NotFoundError("no --drive was given for it")});
   }
   for (size_t index = 0; const DriveSet::Report& report : reports) {
+    const size_t place = index++;
+    if (report.retired) continue;
     v1::Redundancy::Drive& drive = *redundancy.add_drives();
     drive.set_path(report.path);
     drive.set_state(StateOf(report.problem));
     drive.set_detail(std::string(report.problem.message()));
     drive.set_free_bytes(report.free_bytes);
     drive.set_failures(report.departures);
-    if (!report.problem.ok()) {
+    if (IsAway(report)) {
       redundancy.add_problems(
           absl::StrCat("drive ", drive.path(), " is left out: ", drive.detail()));
-    } else if (!arrivals[index].empty()) {
+    } else if (const std::string arrival = storage.roll().ArrivalOf(place); !arrival.empty()) {
       drive.set_state("healing");
-      drive.set_detail(arrivals[index]);
+      drive.set_detail(arrival);
     }
-    ++index;
   }
 }
 
@@ -57,7 +59,9 @@ v1::Redundancy ReportRedundancy(const Store& store) {
   redundancy.set_data_drives(layout.k);
   redundancy.set_parity_drives(layout.m);
   redundancy.set_losses_survived(report.losses_survived);
-  redundancy.set_healing(report.healing);
+  // A cluster's margin is not known until a healing has looked at the shards that have come.
+  const bool pending = store.cluster() != nullptr && report.due;
+  redundancy.set_healing(report.healing || pending);
   redundancy.set_healing_done_bytes(report.done_bytes);
   redundancy.set_healing_total_bytes(report.total_bytes);
   redundancy.set_rebuilt_pieces(store.storage().pieces().rebuilt_pieces());
@@ -71,6 +75,9 @@ v1::Redundancy ReportRedundancy(const Store& store) {
                         redundancy.problems().empty() ? "see `embank heal --wait`"
                                                       : "mend or replace those named"));
   }
+  if (pending && redundancy.problems().empty())
+    redundancy.add_problems(
+        "the pieces of some shards are being checked; see `embank heal --wait`");
   return redundancy;
 }
 
@@ -109,14 +116,16 @@ v1::GetStatusResponse ReportStatus(const Store& store, absl::Time started) {
   return status;
 }
 
-v1::ListNamespacesResponse ReportNamespaces(const Store& store) {
+absl::StatusOr<v1::ListNamespacesResponse> ReportNamespaces(const Store& store) {
+  if (store.cluster() != nullptr) RETURN_IF_ERROR(store.cluster()->CheckLease());
   v1::ListNamespacesResponse response;
   for (const auto& space : store.namespaces()) {
     v1::ListNamespacesResponse::Namespace& row = *response.add_namespaces();
     row.set_name(space->name());
     row.set_uid(space->uid());
     row.set_shards(static_cast<int>(space->shard_count()));
-    for (const v1::TableInfo& table : space->ListTables().value_or(std::vector<v1::TableInfo>())) {
+    // A namespace whose shards cannot all be opened is listed too, so that it can be dropped.
+    for (const v1::TableInfo& table : space->ListTables().value_or(space->ListLocalTables())) {
       row.set_tables(row.tables() + 1);
       row.set_rows(row.rows() + table.rows());
     }

@@ -8,6 +8,6 @@ namespace embank {
 // The answers to GetStatus and ListNamespaces.
 v1::GetStatusResponse ReportStatus(const Store& store, absl::Time started);
 v1::Redundancy ReportRedundancy(const Store& store);
-v1::ListNamespacesResponse ReportNamespaces(const Store& store);
+absl::StatusOr<v1::ListNamespacesResponse> ReportNamespaces(const Store& store);
 
 }  // namespace embank

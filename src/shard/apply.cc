@@ -1,6 +1,7 @@
 #include "src/shard/apply.h"
 
 #include <algorithm>
+#include <cmath>
 #include <vector>
 
 #include "src/table/bags.h"
@@ -56,7 +57,8 @@ class Applier {
       const std::span<const float> gradient = gradients.subspan(i * table_.dim(), table_.dim());
       std::span<const float> result;
       // Sums of shares can overflow to NaN, which vector units do not all clip alike.
-      if (!derived || !FindNonFinite(gradient)) {
+      if (!derived || !FindNonFinite(gradient) ||
+          std::ranges::none_of(gradient, [](float g) { return std::isnan(g); })) {
         result = stepper.Step(gradient.data(), row != nullptr ? row->values() : initial.data());
       }
       if (result.empty()) {

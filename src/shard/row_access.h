@@ -44,7 +44,7 @@ struct ScannedRows {
   struct Entry {
     int64_t id = 0;
     int64_t last_step = 0;
-    uint32_t count = 0;
+    int64_t count = 0;
   };
   std::vector<Entry> entries;
   int64_t last = std::numeric_limits<int64_t>::max();  // The list is complete up to this id.

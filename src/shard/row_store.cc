@@ -50,12 +50,17 @@ Row HeaderOf(int64_t id, const char* stored) {
 
 // Sorts the headers and keeps the last of each id. With `limit` of them, lowers `last` to fit.
 void KeepLowest(std::vector<Row>& headers, size_t limit, int64_t& last) {
-  std::ranges::reverse(headers);
-  std::ranges::stable_sort(headers, {}, &Row::id);
-  headers.erase(std::ranges::unique(headers, {}, &Row::id).begin(), headers.end());
-  if (headers.size() < limit) return;
-  headers.resize(limit);
-  last = headers.back().id;
+  std::vector<std::pair<int64_t, Row*>> order(headers.size());
+  std::ranges::transform(headers, order.begin(), [](Row& row) { return std::pair(row.id, &row); });
+  std::ranges::sort(order);
+  std::vector<Row> kept;
+  for (size_t i = 0; i < order.size() && kept.size() < limit; ++i) {
+    if (i + 1 == order.size() || order[i + 1].first != order[i].first) {
+      kept.push_back(*order[i].second);
+    }
+  }
+  headers = std::move(kept);
+  if (headers.size() == limit) last = headers.back().id;
 }
 
 }  // namespace

@@ -33,16 +33,26 @@ void SaveTables(const std::vector<RowStore::TableState>& tables,
   }
 }
 
+// Only in a cluster may the next owner not know which drives to ask.
+Journal::Registrar RegistrarOf(DriveSet& drives, std::shared_ptr<ShardClaim> claim) {
+  if (!drives.is_cluster()) return nullptr;
+  return [&drives, claim = std::move(claim)](const DriveSet::Holders& holders) {
+    std::vector<uint64_t> ids(holders.size());
+    std::ranges::transform(holders, ids.begin(),
+                           [&](const auto& holder) { return drives.IdOf(holder.index); });
+    return claim->Enrol(ids);
+  };
+}
+
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<Shard>> Shard::Open(const ShardContext& context,
                                                    const ShardAddress& address,
-                                                   const std::set<uint32_t>& live_tables,
-                                                   std::set<std::string> pinned) {
-  ASSIGN_OR_RETURN(auto snapshots, SnapshotStore::Claim(context.catalog, address.catalog_key,
-                                                        {context.files, address.files_folder()}));
-  snapshots->pinned() = std::move(pinned);
-  const uint64_t epoch = snapshots->epoch();
+                                                   const std::shared_ptr<ShardClaim>& claim,
+                                                   Setting setting) {
+  ASSIGN_OR_RETURN(auto snapshots,
+                   SnapshotStore::Open(claim, {context.files, address.files_folder()}));
+  snapshots->pinned() = std::move(setting.pinned);
   std::optional<uint64_t> position;
   if (snapshots->has_snapshot()) position = snapshots->newest().position();
   const bool needs_reclaiming = snapshots->newest().needs_reclaiming();
@@ -50,18 +60,19 @@ absl::StatusOr<std::shared_ptr<Shard>> Shard::Open(const ShardContext& context,
   RETURN_IF_ERROR(snapshots->folder().CheckOut(snapshots->newest(), address.work_folder));
   ASSIGN_OR_RETURN(auto db, LocalDb::Open(address.work_folder, context.blocks));
 
-  auto shard =
-      std::make_shared<Shard>(context, address.name, std::move(snapshots), std::move(db), tables);
+  auto shard = std::make_shared<Shard>(context, address.name, claim, std::move(snapshots),
+                                       std::move(db), tables);
   shard->reclaims_due_ = needs_reclaiming ? 1 : 0;
   for (const RowStore::TableState& state : tables) {
-    if (!live_tables.contains(state.table->number())) shard->DropTable(state.table->number());
+    if (setting.is_dropped(state.table->number())) shard->DropTable(state.table->number());
   }
   context.cache.Add(shard);
-  ASSIGN_OR_RETURN(shard->journal_, Journal::Open(context.drives, address.journal_folder(), epoch,
-                                                  {position, context.accept_lost_tail},
-                                                  [&](absl::string_view record) {
-                                                    return shard->Replay(record, live_tables);
-                                                  }));
+  const auto replay = [&](absl::string_view record) { return shard->Replay(record, setting); };
+  ASSIGN_OR_RETURN(auto journal,
+                   Journal::Open(context.drives, address.journal_folder(), claim->epoch(),
+                                 {position, context.accept_lost_tail, claim->found_drives()},
+                                 replay, RegistrarOf(context.drives, claim)));
+  shard->journal_ = std::move(journal);
   // From its first snapshot on, a shard would notice the loss of its journal. On several drives a
   // snapshot also fixes where the journal ended, and gives what was replayed its full protection.
   if (!position || context.drives.lone() == nullptr) RETURN_IF_ERROR(shard->Snapshot());
@@ -75,38 +86,42 @@ absl::Status Shard::Seed(const ShardContext& context, const ShardAddress& addres
   for (const auto& file : (origin != nullptr ? origin->manifest : manifest).files()) {
     epoch = std::max(epoch, EpochOf(file.stored_name()).value_or(0));
   }
+  // Its epoch is also above that of an earlier attempt, whose files so cannot pass for its own.
+  ASSIGN_OR_RETURN(const auto claim, ShardClaim::Take(context.catalog, address.catalog_key,
+                                                      {.least_epoch = epoch, .afresh = true}));
   ASSIGN_OR_RETURN(const auto snapshots,
-                   SnapshotStore::ClaimAfresh(context.catalog, address.catalog_key,
-                                              {context.files, address.files_folder()}, epoch));
+                   SnapshotStore::Open(claim, {context.files, address.files_folder()}));
   if (origin != nullptr) snapshots->Adopt(origin->folder, origin->manifest);
   const auto refuse = [](absl::string_view) { return absl::InternalError("the shard is not new"); };
-  ASSIGN_OR_RETURN(const auto journal, Journal::Open(context.drives, address.journal_folder(),
-                                                     snapshots->epoch(), {}, refuse));
+  ASSIGN_OR_RETURN(const auto journal,
+                   Journal::Open(context.drives, address.journal_folder(), claim->epoch(), {},
+                                 refuse, RegistrarOf(context.drives, claim)));
   ASSIGN_OR_RETURN(const uint64_t position, journal->Cut());
   RETURN_IF_ERROR(journal->Anchor());
   manifest.set_position(position);
-  return snapshots->Commit(std::move(manifest), db);
+  return snapshots->Commit(std::move(manifest), db, claim->enrolments());
 }
 
-Shard::Shard(const ShardContext& context, std::string name,
+Shard::Shard(const ShardContext& context, std::string name, std::shared_ptr<ShardClaim> claim,
              std::unique_ptr<SnapshotStore> snapshots, std::unique_ptr<LocalDb> db,
              const std::vector<RowStore::TableState>& tables)
     : context_(context),
       name_(std::move(name)),
+      claim_(std::move(claim)),
       db_(std::move(db)),
       rows_(*db_, context.cache, tables),
       snapshot_db_version_(db_->version()),
       snapshots_(std::move(snapshots)) {
   writers_.Restore(snapshots_->newest().writers());
-  report_.epoch = snapshots_->epoch();
+  report_.epoch = claim_->epoch();
   NoteNewestSnapshot();
 }
 
-absl::Status Shard::Replay(absl::string_view record, const std::set<uint32_t>& live_tables) {
+absl::Status Shard::Replay(absl::string_view record, const Setting& setting) {
   const auto resolve =
       [&](uint32_t number,
           const std::string& definition) -> absl::StatusOr<std::shared_ptr<const Table>> {
-    if (!live_tables.contains(number)) return nullptr;
+    if (setting.is_dropped(number)) return nullptr;
     if (!definition.empty()) return Table::Parse(number, definition);
     if (auto table = rows_.state(number).table) return table;
     return absl::DataLossError(absl::StrFormat(
@@ -134,7 +149,10 @@ absl::StatusOr<int64_t> Shard::Apply(Change change) {
   const absl::MutexLock lock(&change_mu_);
   RETURN_IF_ERROR(CheckOpen());
   const WriterSet::Verdict verdict = Judge(change.requests);
-  if (verdict == WriterSet::Verdict::kDuplicate) return 0;
+  if (verdict == WriterSet::Verdict::kDuplicate) {
+    if (change.requests.size() == 1) return 0;
+    return absl::UnavailableError("a replica has left the round; send the step again");
+  }
   if (verdict == WriterSet::Verdict::kForgotten) {
     return absl::FailedPreconditionError(absl::StrFormat(
         "the call's writer was forgotten in mid-call; use fewer than %d writers at a time",
@@ -148,6 +166,12 @@ absl::StatusOr<int64_t> Shard::Apply(Change change) {
   std::erase_if(change.parts, [&](const Change::Part& part) ABSL_SHARED_LOCKS_REQUIRED(change_mu_) {
     return dropped_tables_.contains(part.table->number());
   });
+
+  // Training may have gone on since the caller looked, and a serving copy may have followed it.
+  for (Change::Part& part : change.parts) {
+    if (part.action != Change::Action::kStep)
+      part.stamp = std::max(part.stamp, rows_.state(part.table->number()).facts.next_step());
+  }
 
   ASSIGN_OR_RETURN(const RowStore::Prepared prepared, rows_.Prepare(change));
   const EncodedChange record(change, [&](const Table& table) {
@@ -239,6 +263,7 @@ absl::Status Shard::WriteBack() {
 struct Shard::Cut {
   stored::SnapshotManifest manifest;
   RowStore::Frozen frozen;
+  uint64_t enrolment = 0;  // That of the segment which follows it.
 };
 
 absl::Status Shard::Snapshot() {
@@ -311,7 +336,7 @@ absl::StatusOr<Shard::Cut> Shard::TakeCut() {
   const absl::ReaderMutexLock writers_lock(&writers_mu_);
   RETURN_IF_ERROR(CheckOpen());
   ASSIGN_OR_RETURN(const uint64_t position, journal_->Cut());
-  Cut cut{.frozen = rows_.Freeze()};
+  Cut cut{.frozen = rows_.Freeze(), .enrolment = claim_->enrolments()};
   cut.manifest.set_position(position);
   cut.manifest.set_needs_reclaiming(reclaims_due_ > reclaims_done_);
   SaveTables(rows_.states(), cut.manifest);
@@ -324,7 +349,7 @@ absl::Status Shard::Store(absl::StatusOr<Cut> cut) {
   RETURN_IF_ERROR(rows_.WriteBack(std::move(cut->frozen)));
   RETURN_IF_ERROR(journal_->Anchor());
   const uint64_t db_version = db_->version();
-  RETURN_IF_ERROR(snapshots_->Commit(std::move(cut->manifest), *db_));
+  RETURN_IF_ERROR(snapshots_->Commit(std::move(cut->manifest), *db_, cut->enrolment));
   snapshot_db_version_ = db_version;
   NoteNewestSnapshot();
   {

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <set>
@@ -90,13 +91,19 @@ class Shard final : public CacheBudget::Member {
                            stored::SnapshotManifest manifest, LocalDb& db,
                            const Origin* origin = nullptr);
 
-  // Claims the shard, checks out its newest snapshot and replays the journal. Tables whose
-  // numbers are not in `live_tables` have been dropped. `pinned` is as for Pin.
+  // What a shard has to know of its namespace.
+  struct Setting {
+    std::function<bool(uint32_t table)> is_dropped;
+    std::set<std::string> pinned;  // As for Pin, and read after the claim.
+  };
+
+  // Checks out the newest snapshot of a shard that has just been claimed, and replays the journal.
   static absl::StatusOr<std::shared_ptr<Shard>> Open(const ShardContext& context,
                                                      const ShardAddress& address,
-                                                     const std::set<uint32_t>& live_tables,
-                                                     std::set<std::string> pinned);
+                                                     const std::shared_ptr<ShardClaim>& claim,
+                                                     Setting setting);
 
+  ShardClaim& claim() const { return *claim_; }
   const std::string& name() const { return name_; }
 
   absl::Status Read(const Table& table, const RowRead& read);
@@ -162,11 +169,12 @@ class Shard final : public CacheBudget::Member {
   absl::Status WriteBack() override ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
 
   // For Open alone.
-  Shard(const ShardContext& context, std::string name, std::unique_ptr<SnapshotStore> snapshots,
-        std::unique_ptr<LocalDb> db, const std::vector<RowStore::TableState>& tables);
+  Shard(const ShardContext& context, std::string name, std::shared_ptr<ShardClaim> claim,
+        std::unique_ptr<SnapshotStore> snapshots, std::unique_ptr<LocalDb> db,
+        const std::vector<RowStore::TableState>& tables);
 
  private:
-  absl::Status Replay(absl::string_view record, const std::set<uint32_t>& live_tables)
+  absl::Status Replay(absl::string_view record, const Setting& setting)
       ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
   // Returns how many rows the change evicted.
   int64_t Finish(const Change& change, const RowStore::Prepared& prepared)
@@ -181,6 +189,7 @@ class Shard final : public CacheBudget::Member {
 
   const ShardContext context_;
   const std::string name_;
+  const std::shared_ptr<ShardClaim> claim_;
   const std::unique_ptr<LocalDb> db_;
   RowStore rows_;
   std::unique_ptr<Journal> journal_;           // Set once, by Open.

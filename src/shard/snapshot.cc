@@ -1,7 +1,6 @@
 #include "src/shard/snapshot.h"
 
 #include "absl/container/flat_hash_set.h"
-#include "absl/strings/numbers.h"
 #include "embank/stored/shard.pb.h"
 #include "storage/envelope.h"
 #include "storage/local_db.h"
@@ -49,12 +48,6 @@ absl::StatusOr<Manifest> ParseManifest(absl::string_view sealed, absl::string_vi
   }
   if (!valid) return Damaged(std::string(name));
   return manifest;
-}
-
-std::optional<uint64_t> EpochOf(absl::string_view name) {
-  uint64_t epoch = 0;
-  if (absl::SimpleAtoi(name.substr(0, name.find('-')), &epoch)) return epoch;
-  return std::nullopt;
 }
 
 absl::StatusOr<Manifest> SnapshotFolder::Read(const std::string& name) const {

@@ -21,9 +21,6 @@ class SnapshotManifest;
 absl::StatusOr<stored::SnapshotManifest> ParseManifest(absl::string_view sealed,
                                                        absl::string_view name);
 
-// The epoch in which a manifest or a table file was first stored; nothing for another name.
-std::optional<uint64_t> EpochOf(absl::string_view name);
-
 // Const methods are thread-safe. DataLoss: a file that a snapshot needs is missing or damaged.
 class SnapshotFolder {
  public:
@@ -33,6 +30,9 @@ class SnapshotFolder {
   absl::StatusOr<stored::SnapshotManifest> Read(const std::string& name) const;
   absl::Status Write(const std::string& name, const stored::SnapshotManifest& manifest) const;
   absl::Status Upload(const std::string& local_path, const std::string& name) const;
+  absl::Status Reupload(const std::string& local_path, const std::string& name) const {
+    return files_.Reupload(local_path, PathOf(name));
+  }
   // See FileStore::Link. `from` is in the same store.
   absl::Status Link(const SnapshotFolder& from, const std::string& name) const;
 

@@ -2,7 +2,6 @@
 
 #include "absl/random/random.h"
 #include "absl/strings/str_format.h"
-#include "embank/stored/catalog.pb.h"
 #include "embank/stored/shard.pb.h"
 #include "storage/checksum.h"
 #include "storage/local_file.h"
@@ -25,45 +24,21 @@ absl::StatusOr<uint32_t> ChecksumOf(const std::string& local_path) {
 
 }  // namespace
 
-SnapshotStore::SnapshotStore(Catalog& catalog, std::string key, SnapshotFolder folder)
-    : catalog_(catalog),
-      key_(std::move(key)),
+SnapshotStore::SnapshotStore(std::shared_ptr<ShardClaim> claim, SnapshotFolder folder)
+    : claim_(std::move(claim)),
       folder_(std::move(folder)),
+      newest_name_(claim_->found_snapshot()),
       newest_(std::make_unique<Manifest>()) {}
 
 SnapshotStore::~SnapshotStore() = default;
 
-absl::StatusOr<std::unique_ptr<SnapshotStore>> SnapshotStore::Claim(Catalog& catalog,
-                                                                    std::string key,
-                                                                    SnapshotFolder folder) {
-  std::unique_ptr<SnapshotStore> store(
-      new SnapshotStore(catalog, std::move(key), std::move(folder)));
-  ASSIGN_OR_RETURN(const std::string newest, store->ReadEntry());
-  RETURN_IF_ERROR(store->Point(newest));
-  if (!newest.empty()) {
-    ASSIGN_OR_RETURN(*store->newest_, store->folder_.Read(newest));
+absl::StatusOr<std::unique_ptr<SnapshotStore>> SnapshotStore::Open(
+    std::shared_ptr<ShardClaim> claim, SnapshotFolder folder) {
+  std::unique_ptr<SnapshotStore> store(new SnapshotStore(std::move(claim), std::move(folder)));
+  if (store->has_snapshot()) {
+    ASSIGN_OR_RETURN(*store->newest_, store->folder_.Read(store->newest_name_));
   }
   return store;
-}
-
-absl::StatusOr<std::unique_ptr<SnapshotStore>> SnapshotStore::ClaimAfresh(Catalog& catalog,
-                                                                          std::string key,
-                                                                          SnapshotFolder folder,
-                                                                          uint64_t least_epoch) {
-  std::unique_ptr<SnapshotStore> store(
-      new SnapshotStore(catalog, std::move(key), std::move(folder)));
-  RETURN_IF_ERROR(store->ReadEntry().status());
-  store->epoch_ = std::max(store->epoch_, least_epoch + 1);
-  RETURN_IF_ERROR(store->Point(""));
-  return store;
-}
-
-absl::StatusOr<std::string> SnapshotStore::ReadEntry() {
-  ASSIGN_OR_RETURN(const Catalog::Entry entry, catalog_.Get(key_));
-  ASSIGN_OR_RETURN(const auto record, ParseEntry<stored::ShardRecord>(entry));
-  revision_ = entry.revision;
-  epoch_ = record.epoch() + 1;
-  return record.snapshot();
 }
 
 void SnapshotStore::Adopt(const SnapshotFolder& from, const Manifest& manifest) {
@@ -74,26 +49,17 @@ void SnapshotStore::Adopt(const SnapshotFolder& from, const Manifest& manifest) 
   }
 }
 
-absl::Status SnapshotStore::Point(const std::string& manifest_name) {
-  stored::ShardRecord record;
-  record.set_epoch(epoch_);
-  record.set_snapshot(manifest_name);
-  in_doubt_ = true;
-  ASSIGN_OR_RETURN(revision_, catalog_.Commit({.expected_revisions = {{key_, revision_}},
-                                               .puts = {{key_, record.SerializeAsString()}}}));
-  in_doubt_ = false;
-  newest_name_ = manifest_name;
-  return absl::OkStatus();
-}
-
-absl::Status SnapshotStore::Commit(Manifest manifest, LocalDb& db) {
+absl::Status SnapshotStore::Commit(Manifest manifest, LocalDb& db, uint64_t enrolment) {
   RETURN_IF_ERROR(db.WithFiles(
       [&](const LocalDb::Files& files) { return StoreFiles(db.folder(), files, manifest); }));
   // No name comes twice, not even when a restore that failed is repeated.
-  const std::string name =
-      absl::StrFormat("%06d-%016x.snapshot", epoch_, absl::Uniform<uint64_t>(absl::BitGen()));
+  const std::string name = absl::StrFormat("%06d-%016x.snapshot", claim_->epoch(),
+                                           absl::Uniform<uint64_t>(absl::BitGen()));
   RETURN_IF_ERROR(folder_.Write(name, manifest));
-  RETURN_IF_ERROR(Point(name));
+  in_doubt_ = true;
+  RETURN_IF_ERROR(claim_->Point(name, enrolment));
+  in_doubt_ = false;
+  newest_name_ = name;
   *newest_ = std::move(manifest);
   return absl::OkStatus();
 }
@@ -107,7 +73,7 @@ absl::Status SnapshotStore::StoreFiles(const std::string& local_folder, const Lo
     const std::string local_path = absl::StrCat(local_folder, "/", name);
     ASSIGN_OR_RETURN(const std::string identity, LocalDb::IdentityOf(local_path));
     if (!stored_.contains(identity)) {
-      const std::string stored_name = absl::StrFormat("%06d-%s.sst", epoch_, identity);
+      const std::string stored_name = absl::StrFormat("%06d-%s.sst", claim_->epoch(), identity);
       ASSIGN_OR_RETURN(const uint32_t checksum, ChecksumOf(local_path));
       RETURN_IF_ERROR(folder_.Upload(local_path, stored_name));
       stored_[identity] = {stored_name, checksum};
@@ -132,7 +98,7 @@ absl::Status SnapshotStore::Restock(const std::set<std::string>& paths, LocalDb&
       }
       const std::string local_path = absl::StrCat(db.folder(), "/", file.local_name());
       RETURN_IF_ERROR(LocalDb::VerifyTable(local_path));
-      RETURN_IF_ERROR(folder_.Upload(local_path, file.stored_name()));
+      RETURN_IF_ERROR(folder_.Reupload(local_path, file.stored_name()));
     }
     return absl::OkStatus();
   });
@@ -143,7 +109,7 @@ absl::Status SnapshotStore::CollectGarbage() {
   stored_.clear();
   std::set<std::string> kept = pinned_;
   if (has_snapshot()) kept.insert(newest_name_);
-  return folder_.KeepOnly(kept, epoch_);
+  return folder_.KeepOnly(kept, claim_->epoch());
 }
 
 }  // namespace embank

@@ -1,4 +1,4 @@
-// One shard's snapshots on the drives, and its entry in the catalog.
+// One shard's snapshots on the drives.
 
 #pragma once
 
@@ -8,8 +8,8 @@
 #include <set>
 #include <string>
 
+#include "src/shard/shard_claim.h"
 #include "src/shard/snapshot.h"
-#include "storage/catalog.h"
 #include "storage/drive.h"
 #include "storage/local_db.h"
 
@@ -19,19 +19,10 @@ namespace embank {
 // Not thread-safe.
 class SnapshotStore {
  public:
-  // Takes the shard over by raising its epoch, and reads its newest snapshot.
-  static absl::StatusOr<std::unique_ptr<SnapshotStore>> Claim(Catalog& catalog, std::string key,
-                                                              SnapshotFolder folder);
-  // The same for a shard that starts afresh, whatever an earlier attempt has left. Its epoch is
-  // above that attempt's, so that none of those files can pass for its own, and above
-  // `least_epoch`.
-  static absl::StatusOr<std::unique_ptr<SnapshotStore>> ClaimAfresh(Catalog& catalog,
-                                                                    std::string key,
-                                                                    SnapshotFolder folder,
-                                                                    uint64_t least_epoch);
+  // Reads the snapshot that the claim found.
+  static absl::StatusOr<std::unique_ptr<SnapshotStore>> Open(std::shared_ptr<ShardClaim> claim,
+                                                             SnapshotFolder folder);
   ~SnapshotStore();
-
-  uint64_t epoch() const { return epoch_; }
 
   bool has_snapshot() const { return !newest_name_.empty(); }
 
@@ -47,8 +38,8 @@ class SnapshotStore {
 
   // Stores the files of `db`, adds them to `manifest` and makes that the newest snapshot. After a
   // failure, a restart finds either snapshot, so the journal must go on covering both.
-  // Aborted: another owner has claimed the shard.
-  absl::Status Commit(stored::SnapshotManifest manifest, LocalDb& db);
+  // `enrolment` is as for ShardClaim::Point. Aborted: another owner has claimed the shard.
+  absl::Status Commit(stored::SnapshotManifest manifest, LocalDb& db, uint64_t enrolment);
 
   // Stores the newest snapshot's files at these paths again, as far as `db` still has them.
   absl::Status Restock(const std::set<std::string>& paths, LocalDb& db);
@@ -66,23 +57,15 @@ class SnapshotStore {
     uint32_t checksum = 0;
   };
 
-  SnapshotStore(Catalog& catalog, std::string key, SnapshotFolder folder);
+  SnapshotStore(std::shared_ptr<ShardClaim> claim, SnapshotFolder folder);
 
-  // Takes the next epoch from the catalog's entry, and returns the manifest that this names.
-  absl::StatusOr<std::string> ReadEntry();
-
-  // Writes the catalog's entry, unless someone else has since.
-  absl::Status Point(const std::string& manifest_name);
   absl::Status StoreFiles(const std::string& local_folder, const LocalDb::Files& files,
                           stored::SnapshotManifest& manifest);
 
-  Catalog& catalog_;
-  const std::string key_;
+  const std::shared_ptr<ShardClaim> claim_;
   SnapshotFolder folder_;
   std::set<std::string> pinned_;
   bool in_doubt_ = false;
-  uint64_t revision_ = 0;
-  uint64_t epoch_ = 0;
   // By identity. A failed Commit may have taken effect, so what it stored is kept
   // and never written again.
   std::map<std::string, Stored> stored_;

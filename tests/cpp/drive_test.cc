@@ -1,4 +1,4 @@
-// One suite for every kind of Drive, and for the catalog and envelopes that stand on it.
+// One suite for every kind of Drive, and for the envelopes that stand on it.
 
 #include "storage/drive.h"
 
@@ -103,28 +103,6 @@ TEST_P(FileStoreTest, UploadsOutliveAndNeverChangeTheLocalFile) {
   write("second", "");
   ASSERT_OK(files_.Download("files/x", folder_ / "back"));
   EXPECT_EQ(Must(NewFolderDrive(folder_ / "")->Get("back")), "another");
-}
-
-TEST_P(DriveTest, CatalogCommitsAllOrNothingAndSurvivesReopening) {
-  auto storage = Must(Storage::Open({drive_}, {}));
-  Catalog* catalog = &storage->catalog();
-  const uint64_t first = Must(catalog->Commit(
-      {.expected_revisions = {{"a/1", 0}}, .puts = {{"a/1", "x"}, {"a/2", "y"}, {"b", "z"}}}));
-  EXPECT_THAT(catalog->Commit({.expected_revisions = {{"a/1", 0}}, .puts = {{"c", ""}}}),
-              FailsWith(StatusCode::kAborted, "a/1"));
-  EXPECT_EQ(Must(catalog->List("a/")).size(), 2);
-  const uint64_t second = Must(catalog->Commit({.expected_revisions = {{"a/1", first}},
-                                                .erased_keys = {"b"},
-                                                .erased_prefixes = {"a/"},
-                                                .puts = {{"a/3", "w"}}}));
-  EXPECT_GT(second, first);
-
-  storage = Must(Storage::Open({drive_}, {}));
-  catalog = &storage->catalog();
-  const std::vector<Catalog::Entry> all = Must(catalog->List(""));
-  ASSERT_EQ(all.size(), 1);
-  EXPECT_EQ(std::tie(all[0].key, all[0].value, all[0].revision), std::tuple("a/3", "w", second));
-  EXPECT_EQ(Must(catalog->Get("b")).revision, 0);
 }
 
 TEST(ChecksumTest, IsStandardCrc32c) {

@@ -88,7 +88,7 @@ class JournalTailTest : public testing::TestWithParam<std::pair<int, int>> {
     }
     machine_.Become(contents);
     Records replayed;
-    const auto recovered = RecoverJournal(*machine_.BareDrives(), "j", {0, accept_lost_tail},
+    const auto recovered = RecoverJournal(*machine_.BareDrives(), "j", 2, {0, accept_lost_tail},
                                           [&](absl::string_view record) {
                                             replayed.emplace_back(record);
                                             return absl::OkStatus();

@@ -106,7 +106,7 @@ class ModelTest : public testing::TestWithParam<int> {
 
   v1::Writer NextRequest() {
     v1::Writer& writer = writers_[Below(writers_.size())];
-    if (writer.number() == 0) writer = store_->OpenWriter();
+    if (writer.number() == 0) writer = Must(store_->OpenWriter());
     writer.set_sequence(writer.sequence() + 1);
     return writer;
   }
@@ -304,7 +304,7 @@ class ModelTest : public testing::TestWithParam<int> {
           return checkpoints_.Restore(*store_, request, Listen);
         },
         120);
-    ASSERT_EQ(store_.space()->generation(), generation + 1);
+    ASSERT_GT(store_.space()->generation(), generation);
     model_ = chosen->second;
   }
 

@@ -145,7 +145,7 @@ TEST(StoreTest, AForgottenWriterReachesNoShard) {
   Must(store->CreateTable("", Counter("t", 1)));
   const auto as_new_writer = [&](const std::vector<int64_t>& ids) {
     v1::UpdateRequest request = Increment(ids);
-    *request.mutable_writer() = store->OpenWriter();
+    *request.mutable_writer() = Must(store->OpenWriter());
     request.mutable_writer()->set_sequence(1);
     return request;
   };
@@ -281,11 +281,13 @@ TEST(StoreTest, AFormerOwnerCannotCommitASnapshot) {
   const BlockCache blocks(kMiB);
   Catalog* catalog = &storage->catalog();
   const auto db = Must(LocalDb::Open(folder / "db", blocks));
-  const auto former = Must(SnapshotStore::Claim(*catalog, "key", {drive, "files"}));
-  const auto present = Must(SnapshotStore::Claim(*catalog, "key", {drive, "files"}));
-  EXPECT_EQ(present->epoch(), former->epoch() + 1);
-  EXPECT_THAT(former->Commit({}, *db), FailsWith(StatusCode::kAborted, "someone else"));
-  EXPECT_OK(present->Commit({}, *db));
+  const auto first = Must(ShardClaim::Take(*catalog, "key", {}));
+  const auto second = Must(ShardClaim::Take(*catalog, "key", {}));
+  const auto former = Must(SnapshotStore::Open(first, {drive, "files"}));
+  const auto present = Must(SnapshotStore::Open(second, {drive, "files"}));
+  EXPECT_EQ(second->epoch(), first->epoch() + 1);
+  EXPECT_THAT(former->Commit({}, *db, 0), FailsWith(StatusCode::kAborted, "someone else"));
+  EXPECT_OK(present->Commit({}, *db, 0));
 }
 
 TEST(StoreTest, ANamespaceThatCannotBeOpenedIsNotLeftBehind) {

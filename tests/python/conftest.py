@@ -1,16 +1,31 @@
+"""With EMBANK_CLUSTER=1, only the tests that use `server` run, and it is one of a cluster."""
+
 import itertools
 
 import pytest
 
 import embank
+from local_cluster import LocalCluster
+from support import IN_CLUSTER
 
 _numbers = itertools.count()
+
+
+def pytest_collection_modifyitems(items):
+    if IN_CLUSTER:
+        items[:] = [item for item in items if "server" in item.fixturenames]
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     """One server for the tests of a file that neither stop nor disturb it."""
-    with embank.serve(tmp_path_factory.mktemp("store"), shards=3) as running:
+    folder = tmp_path_factory.mktemp("store")
+    if IN_CLUSTER:
+        with LocalCluster(folder, 3, ["--shards=3"]) as cluster:
+            yield cluster.servers["s0"]
+            cluster.await_protection()
+        return
+    with embank.serve(folder, shards=3) as running:
         yield running
         assert running.stop() == 0, running.log
 

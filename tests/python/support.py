@@ -18,6 +18,7 @@ import embank
 from embank.server import _find
 
 BINARY = _find(None)
+IN_CLUSTER = bool(os.environ.get("EMBANK_CLUSTER"))
 FREE_PORTS = ["--listen=127.0.0.1:0", "--metrics=127.0.0.1:0"]
 
 

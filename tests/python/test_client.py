@@ -200,7 +200,7 @@ def test_a_closed_client_says_so(server):
 
 
 FORKS = """
-import os, sys, threading
+import os, sys, threading, traceback
 import embank
 
 def in_child(work):
@@ -231,10 +231,10 @@ thread = threading.Thread(target=train)
 thread.start()
 try:
     for _ in range(10):
-        assert in_child(lambda: table.lookup([1])) == 3
-        assert in_child(connect) == 3
-        assert in_child(client.close) == 0
+        statuses = [in_child(work) for work in (lambda: table.lookup([1]), connect, client.close)]
+        assert statuses == [3, 3, 0], statuses
 except AssertionError:
+    traceback.print_exc()
     os._exit(1)
 stop.set()
 thread.join()

@@ -11,7 +11,17 @@ from pathlib import Path
 import pytest
 
 import embank
-from support import FREE_PORTS, contents_of, counter, eventually, http_get, increment, metric, run
+from support import (
+    FREE_PORTS,
+    IN_CLUSTER,
+    contents_of,
+    counter,
+    eventually,
+    http_get,
+    increment,
+    metric,
+    run,
+)
 
 
 @pytest.fixture
@@ -77,9 +87,10 @@ def test_any_of_several_addresses_will_do(server, tmp_path):
 
 def test_status_names_the_shards(server, client):
     counter(client)
-    result = run("status", "--check", env=os.environ | {"EMBANK_SERVER": server.address})
-    assert result.returncode == 0
-    assert f"{client.namespace}-00002-of-00003" in result.stdout
+    env = os.environ | {"EMBANK_SERVER": server.address}
+    # A cluster looks over the pieces of a shard that has just opened.
+    eventually(lambda: run("status", "--check", env=env).returncode == 0)
+    assert f"{client.namespace}-00002-of-00003" in run("status", env=env).stdout
 
 
 @pytest.mark.parametrize(
@@ -122,6 +133,7 @@ def test_a_server_that_is_gone_is_named(tmp_path):
     assert f"{server.address} did not take the call" in result.stderr
 
 
+@pytest.mark.skipif(IN_CLUSTER, reason="each server of a cluster counts its own shards")
 def test_metrics(server, client):
     name = 'a "b" \\ {c}'
     table = counter(client, name)

@@ -59,9 +59,10 @@ absl::Status TestStore::Open() {
 }
 
 absl::Status TestStore::Heal() {
-  storage_->roll().Probe(/*insist=*/true);
   absl::Status healed = absl::CancelledError("");
   for (int attempt = 0; attempt < 5 && absl::IsCancelled(healed); ++attempt) {
+    // A drive may report an earlier fault only now, and leave in mid-healing.
+    storage_->roll().Probe(/*insist=*/true);
     healed = store_->healer().Heal(/*thorough=*/true);
   }
   return healed;

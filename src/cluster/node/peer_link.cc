@@ -1,0 +1,143 @@
+#include "src/cluster/node/peer_link.h"
+
+#include <grpcpp/create_channel.h>
+
+#include <set>
+
+#include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "embank/peer/peer.grpc.pb.h"
+#include "storage/bytes.h"
+
+namespace embank {
+namespace {
+
+constexpr size_t kPayloadBytesPerMessage = 4 * kMiB;
+constexpr absl::Duration kConnectPatience = absl::Milliseconds(10);
+constexpr absl::Duration kReportTimeout = absl::Seconds(2);
+
+class GrpcLink final : public PeerLink {
+ public:
+  GrpcLink(std::string name, const std::string& address) : name_(std::move(name)) {
+    grpc::ChannelArguments arguments;
+    arguments.SetMaxReceiveMessageSize(-1);
+    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+    arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+    arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+    arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+    arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 250);
+    arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS,
+                     2000);  // The time that connecting may take.
+    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 1000);
+    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 3000);
+    arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+    channel_ = grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+    stub_ = peer::Peer::NewStub(channel_);
+  }
+
+  absl::Status Drive(const peer::DriveRequest& request, peer::DriveResponse& response,
+                     absl::Duration timeout) override {
+    return Call([&](grpc::ClientContext& context) {
+      context.set_deadline(absl::ToChronoTime(absl::Now() + timeout));
+      // Nothing else polls a channel that has failed, and so lets it connect again.
+      if (request.method() == peer::DriveRequest::ATTACH)
+        channel_->WaitForConnected(absl::ToChronoTime(absl::Now() + kConnectPatience));
+      return stub_->Drive(&context, request, &response);
+    });
+  }
+
+  absl::Status Report(const peer::ReportRequest& request, peer::ReportResponse& response) override {
+    return Call([&](grpc::ClientContext& context) {
+      context.set_deadline(absl::ToChronoTime(absl::Now() + kReportTimeout));
+      return stub_->Report(&context, request, &response);
+    });
+  }
+
+  absl::Status Shards(peer::ShardRequest request, std::span<const absl::string_view> payload,
+                      absl::FunctionRef<bool(peer::ShardResponse&)> take) override {
+    for (const absl::string_view part : payload)
+      request.set_payload_bytes(request.payload_bytes() + part.size());
+    return Call([&](grpc::ClientContext& context) {
+      const auto stream = stub_->Shards(&context);
+      for (absl::string_view part : payload) {
+        while (!part.empty()) {
+          if (request.payload().size() == kPayloadBytesPerMessage)
+            stream->Write(std::exchange(request, {}));
+          const absl::string_view some =
+              part.substr(0, kPayloadBytesPerMessage - request.payload().size());
+          request.mutable_payload()->append(some.data(), some.size());
+          part.remove_prefix(some.size());
+        }
+      }
+      stream->WriteLast(request, {});
+      for (peer::ShardResponse response; stream->Read(&response);) {
+        if (!take(response)) context.TryCancel();
+      }
+      return stream->Finish();
+    });
+  }
+
+  void Sever() override {
+    const absl::MutexLock lock(&mu_);
+    severed_ = true;
+    for (grpc::ClientContext* context : running_) context->TryCancel();
+  }
+
+ private:
+  absl::Status Call(absl::FunctionRef<grpc::Status(grpc::ClientContext&)> call) {
+    grpc::ClientContext context;
+    {
+      const absl::MutexLock lock(&mu_);
+      if (severed_) return absl::UnavailableError(absl::StrFormat("server %s is down", name_));
+      running_.insert(&context);
+    }
+    const grpc::Status status = call(context);
+    const absl::MutexLock lock(&mu_);
+    running_.erase(&context);
+    if (status.ok()) return absl::OkStatus();
+    auto code = static_cast<absl::StatusCode>(status.error_code());
+    // gRPC makes these itself. The last is from a process that has taken the port over.
+    for (const auto broken : {absl::StatusCode::kCancelled, absl::StatusCode::kDeadlineExceeded,
+                              absl::StatusCode::kInternal, absl::StatusCode::kUnknown,
+                              absl::StatusCode::kUnimplemented}) {
+      if (code == broken) code = absl::StatusCode::kUnavailable;
+    }
+    if (code != absl::StatusCode::kUnavailable) return {code, status.error_message()};
+    return absl::UnavailableError(
+        absl::StrFormat("server %s: %s", name_, severed_ ? "it is down" : status.error_message()));
+  }
+
+  const std::string name_;
+  std::shared_ptr<grpc::Channel> channel_;
+  std::unique_ptr<peer::Peer::Stub> stub_;
+  absl::Mutex mu_;
+  std::set<grpc::ClientContext*> running_ ABSL_GUARDED_BY(mu_);
+  bool severed_ ABSL_GUARDED_BY(mu_) = false;
+};
+
+}  // namespace
+
+std::shared_ptr<PeerLink> PeerLink::Open(std::string name, const std::string& address) {
+  return std::make_shared<GrpcLink>(std::move(name), address);
+}
+
+void PeerLinks::Follow(const std::map<std::string, Target>& targets) {
+  const absl::MutexLock lock(&mu_);
+  std::erase_if(links_, [&](const auto& item) {
+    const auto& [target, link] = item.second;
+    const bool ended = !targets.contains(item.first) || targets.at(item.first) != target;
+    if (ended) link->Sever();
+    return ended;
+  });
+  for (const auto& [name, target] : targets) {
+    if (!links_.contains(name)) links_[name] = {target, PeerLink::Open(name, target.address)};
+  }
+}
+
+std::shared_ptr<PeerLink> PeerLinks::To(const std::string& name) const {
+  const absl::ReaderMutexLock lock(&mu_);
+  const auto found = links_.find(name);
+  return found == links_.end() ? nullptr : found->second.second;
+}
+
+}  // namespace embank

@@ -1,0 +1,157 @@
+// Where a cluster puts shards and pieces, and the fence that guards a journal.
+
+#include "src/cluster/node/placement.h"
+
+#include <map>
+#include <random>
+
+#include "storage/erasure_set.h"
+#include "storage/fenced_drive.h"
+#include "storage/journal.h"
+#include "tests/support/faulty_drive.h"
+#include "tests/support/status_matchers.h"
+
+namespace embank {
+namespace {
+
+using absl::StatusCode;
+using testing::ElementsAre;
+
+TEST(PlacementTest, IsEvenMovesLittleAndHoldsWhileItIsCarriedOut) {
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 300; ++trial) {
+    std::vector<std::string> servers(1 + random() % 7);
+    for (size_t i = 0; i < servers.size(); ++i) servers[i] = absl::StrCat(i);
+    std::vector<std::string> owners(1 + random() % 30);
+    for (std::string& owner : owners) owner = absl::StrCat(random() % 9);
+    const std::vector<std::string> plan = PlaceShards(owners, servers, trial);
+    const auto share = static_cast<int64_t>(owners.size() / servers.size());
+    for (const std::string& server : servers) {
+      const int64_t count = std::ranges::count(plan, server);
+      ASSERT_THAT(count, testing::AnyOf(share, share + 1));
+      int64_t kept = 0;
+      for (size_t i = 0; i < plan.size(); ++i) kept += plan[i] == server && owners[i] == server;
+      ASSERT_EQ(kept, std::min(count, std::ranges::count(owners, server)));
+    }
+    for (size_t moves = 0; owners != PlaceShards(owners, servers, trial); ++moves) {
+      ASSERT_LT(moves, owners.size());
+      const std::vector<std::string> now = PlaceShards(owners, servers, trial);
+      size_t moved = random() % owners.size();
+      while (owners[moved] == now[moved]) moved = (moved + 1) % owners.size();
+      owners[moved] = now[moved];
+    }
+  }
+}
+
+// Six servers in three zones, with 2+1, as each of several servers sees them.
+class ServersTest : public testing::Test {
+ protected:
+  ServersTest() {
+    for (std::shared_ptr<Drive>& drive : drives_)
+      drive = NewFencedDrive(std::make_shared<FaultyDrive>());
+  }
+
+  std::unique_ptr<DriveSet> View() const {
+    auto set = std::make_unique<DriveSet>(ErasureLayout{2, 1}, absl::Minutes(1));
+    for (size_t i = 0; i < drives_.size(); ++i) {
+      set->Add(drives_[i], (i + 1) * 0x9e3779b97f4a7c15, absl::StrCat("s", i));
+      set->Locate(i, absl::StrCat(i % 3), 0);
+      set->Join(i, kGiB);
+    }
+    return set;
+  }
+
+  static void Lose(DriveSet& set, size_t index) {
+    set.Leave(set.All()[index], absl::NotFoundError(absl::StrCat("s", index, " is down")));
+  }
+
+  absl::StatusOr<std::unique_ptr<Journal>> Open(DriveSet& set, uint64_t epoch) {
+    replayed_.clear();
+    const auto replay = [&](absl::string_view record) {
+      replayed_.emplace_back(record);
+      return absl::OkStatus();
+    };
+    return Journal::Open(set, "j", epoch, {.drives = groups_}, replay,
+                         [this, &set](const DriveSet::Holders& holders) {
+                           std::vector<uint64_t>& ids = groups_.emplace_back();
+                           for (const DriveSet::Holder holder : holders)
+                             ids.push_back(set.IdOf(holder.index));
+                           return absl::OkStatus();
+                         });
+  }
+
+  std::array<std::shared_ptr<Drive>, 6> drives_;
+  std::vector<std::vector<uint64_t>> groups_;
+  std::vector<std::string> replayed_;
+};
+
+TEST_F(ServersTest, PiecesGoToDistinctZonesAndToAllServers) {
+  const auto set = View();
+  std::map<size_t, int> pieces;
+  for (int key = 0; key < 300; ++key) {
+    std::set<size_t> zones;
+    for (const DriveSet::Holder holder : set->Choose(absl::StrCat("shard-", key))) {
+      zones.insert(holder.index % 3);
+      ++pieces[holder.index];
+    }
+    ASSERT_EQ(zones.size(), 3);
+  }
+  for (size_t index = 0; index < 6; ++index) EXPECT_NEAR(pieces[index], 150, 40);
+}
+
+TEST_F(ServersTest, AFormerOwnerCannotBeAcknowledged) {
+  const auto old_view = View();
+  const auto former = Must(Open(*old_view, 1));
+  ASSERT_OK(former->Append({{"one"}}));
+  const auto new_view = View();
+  Lose(*new_view, old_view->Choose("j")[0].index);
+  const auto present = Must(Open(*new_view, 2));
+  EXPECT_THAT(replayed_, ElementsAre("one"));
+  EXPECT_THAT(former->Append({{"lost"}}), FailsWith(StatusCode::kAborted, "epoch 1 is over"));
+  EXPECT_THAT(former->Append({{"lost"}}), FailsWith(StatusCode::kAborted, "epoch 1 is over"));
+  ASSERT_OK(present->Append({{"two"}}));
+  EXPECT_THAT(Open(*old_view, 1), FailsWith(StatusCode::kAborted, "epoch 1 is over"));
+  ASSERT_OK(Open(*View(), 3));
+  EXPECT_THAT(replayed_, ElementsAre("one", "two"));
+}
+
+TEST_F(ServersTest, AJournalOpensWithMServersOfEachSegmentAway) {
+  const auto set = View();
+  const auto journal = Must(Open(*set, 1));
+  ASSERT_OK(journal->Append({{"one"}}));
+  const DriveSet::Holders first = set->Choose("j");
+  Lose(*set, first[0].index);
+  ASSERT_OK(journal->Append({{"two"}}));
+  Lose(*set, (first[0].index + 3) % 6);
+  ASSERT_OK(Open(*set, 2));
+  EXPECT_THAT(replayed_, ElementsAre("one", "two"));
+  Lose(*set, first[1].index);
+  EXPECT_THAT(Open(*set, 3), FailsWith(StatusCode::kUnavailable, "away"));
+}
+
+TEST_F(ServersTest, AFileIsStripedAnewWhenServersAreGoneForGood) {
+  const auto set = View();
+  ErasureSet files(*set);
+  const std::string contents(3 * kMiB + 5, 'x');
+  ASSERT_OK(files.Put("a/file", contents));
+  const DriveSet::Holders holders = set->Choose("a");
+  for (size_t index = 0; index < 6; ++index) {
+    if (index != holders[0].index && index != holders[1].index) Lose(*set, index);
+  }
+  EXPECT_EQ(Must(files.SparePieces("a/file")), 0);
+  EXPECT_EQ(Must(files.Mend("a/file", false, [](uint64_t) { return true; })), 1);
+  Lose(*set, holders[0].index);
+  EXPECT_EQ(Must(files.Get("a/file")), contents);
+  Lose(*set, holders[1].index);
+  EXPECT_FALSE(files.Get("a/file").ok());
+
+  const auto whole = View();
+  ErasureSet again(*whole);
+  EXPECT_THAT(Must(again.List("a")), ElementsAre("file"));
+  EXPECT_EQ(Must(again.Get("a/file")), contents);
+  ASSERT_OK(again.Remove("a/file"));
+  EXPECT_THAT(Must(again.List("a")), testing::IsEmpty());
+}
+
+}  // namespace
+}  // namespace embank

@@ -1,0 +1,177 @@
+"""A cluster to which things happen. Each fault is a context, and is over when that is left."""
+
+import contextlib
+import itertools
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from local_cluster import LocalCluster
+from support import frozen, mounted
+from switchboard import Switchboard
+
+LEASE_SECONDS = 2
+
+
+class FaultyCluster(LocalCluster):
+    """Its servers reach each other and etcd through a switchboard. Root gives each a small disk."""
+
+    def __init__(self, folder, servers):
+        self._cleanup = contextlib.ExitStack()
+        self._lines = {}
+        self._partitions = []
+        self._numbers = itertools.count(servers)
+        self.has_disks = os.geteuid() == 0
+        self.switchboard = Switchboard(self._names_by_pid)
+        self.switchboard.holds = lambda *line: any(cut(*line) for cut in list(self._partitions))
+        flags = [f"--lease={LEASE_SECONDS}", "--rebuild-after=3", "--memory=64MiB"]
+        super().__init__(folder, servers, flags)
+
+    def close(self):
+        super().close()
+        self.switchboard.close()
+        self._cleanup.close()
+
+    def address_of(self, name):
+        if name not in self._lines:
+            self._lines[name] = self.switchboard.line_to(name, self.listen_address_of(name))
+        return self._lines[name]
+
+    def flags_of(self, name):
+        return [
+            f"--etcd={self._lines['etcd']}",
+            f"--name={name}",
+            f"--advertise={self.address_of(name)}",
+            *self.flags,
+        ]
+
+    def start(self, *names, flags=()):
+        if "etcd" not in self._lines:
+            self._lines["etcd"] = self.switchboard.line_to("etcd", self.etcd[0].address)
+        for name in names:
+            self.address_of(name)
+            if self.has_disks and not (self.folder / name).exists():
+                self._cleanup.enter_context(
+                    mounted(self.folder / name, "-t", "tmpfs", "-o", "size=256M", "tmpfs")
+                )
+        super().start(*names, flags=flags)
+
+    def faults(self):
+        """Those that strike one server."""
+        return [
+            *(self.kill, self.kill_and_wipe, self.pause, self.terminate, self.drain, self.replace),
+            *(self.cut_off, self.cut_calls_in, self.cut_calls_out, self.cut_replies),
+            *(self.cut_from_etcd, self.end_lease_early),
+            *[self.fill_disk] * self.has_disks,
+        ]
+
+    @contextlib.contextmanager
+    def kill(self, name):
+        self.servers[name].kill()
+        yield
+        self.start(name)
+
+    @contextlib.contextmanager
+    def kill_and_wipe(self, name):
+        self.destroy(name)
+        yield
+        self.start(name)
+
+    def pause(self, name):
+        return frozen(self.servers[name])
+
+    @contextlib.contextmanager
+    def terminate(self, name):
+        assert self.servers[name].stop() == 0, self.servers[name].log
+        yield
+        self.start(name)
+
+    @contextlib.contextmanager
+    def drain(self, name):
+        """It must be safe to destroy the server afterwards."""
+        self._must("drain", name)
+        self.destroy(name)
+        yield
+        self.start(name)
+        self._must("undrain", name)
+
+    @contextlib.contextmanager
+    def replace(self, name):
+        """A new server joins, and this one leaves for good."""
+        self.start(f"s{next(self._numbers)}")
+        yield
+        self._must("drain", name)
+        assert self.servers.pop(name).stop() == 0
+        self._must("drain", name, "--forget")
+        for entry in (self.folder / name).iterdir():
+            shutil.rmtree(entry)
+
+    def cut_off(self, name):
+        return self._partition(lambda caller, callee, _: name in (caller, callee))
+
+    def cut_calls_in(self, name):
+        return self._partition(lambda _, callee, is_reply: callee == name and not is_reply)
+
+    def cut_calls_out(self, name):
+        return self._partition(lambda caller, callee, _: caller == name and callee != "etcd")
+
+    def cut_replies(self, name):
+        """What is asked of the server is done, and nobody hears so."""
+        return self._partition(lambda _, callee, is_reply: callee == name and is_reply)
+
+    def cut_from_etcd(self, name):
+        return self._partition(lambda caller, callee, _: (caller, callee) == (name, "etcd"))
+
+    @contextlib.contextmanager
+    def end_lease_early(self, name):
+        """As with a slow clock, the server goes on while others take its shards. Only the drives'
+        fences stop it."""
+        with self.cut_from_etcd(name):
+            key = json.loads(
+                self._etcdctl("get", f"/embank/embank/catalog/live/{name}", "-w", "json")
+            )
+            for found in key.get("kvs", []):
+                self._etcdctl("lease", "revoke", f"{found['lease']:x}")
+            yield
+
+    @contextlib.contextmanager
+    def fill_disk(self, name):
+        ballast = self.folder / name / "ballast"
+        with ballast.open("wb", buffering=0) as file, contextlib.suppress(OSError):
+            while True:
+                file.write(bytes(1 << 20))
+        yield
+        ballast.unlink()
+
+    @contextlib.contextmanager
+    def restart_etcd(self):
+        self.etcd[0].kill()
+        yield
+        self.etcd[0].start()
+
+    @contextlib.contextmanager
+    def _partition(self, cut):
+        self._partitions.append(cut)
+        yield
+        self._partitions.remove(cut)
+
+    def _must(self, *arguments):
+        result = self.command(*arguments, "--timeout=60")
+        assert result.returncode == 0, result.stderr
+
+    def _etcdctl(self, *arguments):
+        command = ["etcdctl", f"--endpoints={self.etcd[0].address}", *arguments]
+        return subprocess.run(command, capture_output=True, text=True).stdout or "{}"
+
+    def _names_by_pid(self):
+        """Also of servers that are starting."""
+        names = {}
+        for task in Path("/proc/self/task").iterdir():
+            with contextlib.suppress(OSError):
+                for pid in (task / "children").read_text().split():
+                    arguments = Path(f"/proc/{pid}/cmdline").read_text().split("\0")
+                    for argument in filter(lambda text: text.startswith("--name=s"), arguments):
+                        names[pid] = argument.removeprefix("--name=")
+        return names
