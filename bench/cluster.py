@@ -1,0 +1,181 @@
+"""Measures failover, moves, traffic and CPU per row on a cluster on loopback.
+
+docs/performance.md has the method.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import tempfile
+import threading
+import time
+import urllib.request
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+import embank
+from local_cluster import LocalCluster
+
+DIM = 64
+LARGE, SMALL = 2**21, 2**14  # Rows. With Adagrad's slot, the first has 1 GiB of floats.
+BATCH = 4096
+SECONDS = 5
+
+
+def fill(client: embank.Client, rows: int) -> embank.Table:
+    table = client.create_table("t", DIM, vocabulary_size=rows, optimizer=embank.Adagrad(0.1))
+    random = np.random.default_rng(1)
+    for ids in np.array_split(np.arange(rows), rows // 2**17 + 1):
+        weights, slots = random.random((2, len(ids), DIM), np.float32)
+        table.load(weights, ids=ids, accumulators=slots)
+    client.checkpoint("filled")
+    return table
+
+
+def metric(cluster: LocalCluster, series: str) -> float:
+    """Summed over all labels that follow, and over all servers."""
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    total = 0.0
+    for server in cluster.servers.values():
+        with opener.open(f"http://{server.metrics_address}/metrics") as response:
+            text = response.read().decode()
+        total += sum(map(float, re.findall(rf"^{re.escape(series)}\S* (\S+)$", text, re.MULTILINE)))
+    return total
+
+
+def cpu_seconds(cluster: LocalCluster) -> float:
+    stats = [Path(f"/proc/{server.pid}/stat").read_text() for server in cluster.servers.values()]
+    ticks = sum(int(field) for stat in stats for field in stat.split()[13:15])
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
+class Trainer:
+    """Takes steps on another thread, and counts how often it has named each row."""
+
+    def __init__(self, table: embank.Table, batch: int) -> None:
+        assert table.vocabulary_size is not None
+        self.table = table
+        self.counts = np.zeros(table.vocabulary_size, np.uint32)
+        self._gradients = np.full((batch, DIM), 0.01, np.float32)
+        self._random = np.random.default_rng(2)
+
+    def next_ids(self) -> np.typing.NDArray[np.int64]:
+        return self._random.choice(len(self.counts), len(self._gradients), replace=False)
+
+    def look_up(self) -> None:
+        self.table.lookup(self.next_ids())
+
+    def update(self) -> None:
+        ids = self.next_ids()
+        self.table.update(ids, self._gradients)
+        self.counts[ids] += 1
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[list[float]]:
+        """Yields the times at which steps have ended, so far."""
+        stop, times = threading.Event(), [time.monotonic()]
+
+        def run() -> None:
+            while not stop.is_set():
+                self.look_up()
+                self.update()
+                times.append(time.monotonic())
+
+        with ThreadPoolExecutor(1) as other_thread:
+            steps = other_thread.submit(run)
+            try:
+                yield times
+            finally:
+                stop.set()
+            steps.result()
+
+    def check(self) -> None:
+        sample = np.arange(0, len(self.counts), 61)
+        if not np.array_equal(
+            self.table.retrieve(ids=sample, counts=True)["counts"], self.counts[sample]
+        ):
+            raise SystemExit("error: an update was lost or applied twice")
+
+
+def measure_cpu(cluster: LocalCluster, trainer: Trainer) -> None:
+    for _ in range(20):
+        trainer.update()
+    figures = []
+    received = 'embank_peer_received_bytes_total{kind="journal"}'
+    for call in (trainer.look_up, trainer.update):
+        before = metric(cluster, received), metric(cluster, "embank_journal_written_bytes_total")
+        cpu, start, rows = cpu_seconds(cluster), time.monotonic(), 0
+        while time.monotonic() < start + SECONDS:
+            call()
+            rows += BATCH
+        figures.append(
+            f"{(cpu_seconds(cluster) - cpu) / rows * 1e6:.1f} µs of CPU a row at "
+            f"{rows / (time.monotonic() - start) / 1e6:.2f} M rows/s"
+        )
+    written = metric(cluster, "embank_journal_written_bytes_total") - before[1]
+    print(f"  lookups: {figures[0]}\n  updates: {figures[1]}")
+    print(
+        f"  peers receive {(metric(cluster, received) - before[0]) / written:.2f} times the journal"
+    )
+
+
+def measure_move(cluster: LocalCluster, trainer: Trainer) -> None:
+    with trainer.running() as times:
+        time.sleep(2)
+        quiet = len(times)
+        cluster.start("new")
+        while True:
+            servers = {row["name"]: row["shards"] for row in cluster.status()["cluster"]["servers"]}
+            if max(servers.values()) <= servers["new"] + 1 and servers["new"] >= 3:
+                break
+            time.sleep(0.5)
+    steps = 1000 * np.diff(times)
+    print(
+        f"  a server joins, and takes {servers['new']} shards: the longest step took "
+        f"{steps[quiet:].max():.0f} ms; the median before was {np.median(steps[:quiet]):.0f} ms"
+    )
+
+
+def measure_failover(cluster: LocalCluster, trainer: Trainer) -> None:
+    with trainer.running() as times:
+        time.sleep(2)
+        killed = time.monotonic()
+        cluster.destroy("s1")
+        steps = len(times)
+        while len(times) < steps + 2:
+            time.sleep(0.1)
+    resumed = times[int(np.diff(times).argmax()) + 1]
+    print(f"  a server is killed and wiped: training resumes after {resumed - killed:.1f} s")
+    cluster.start("s1")
+    while cluster.command("status", "--check").returncode != 0:
+        time.sleep(0.5)
+
+
+def measure(servers: int, rows: int, faults: bool) -> None:
+    print(f"{servers} server(s), {rows:,} rows", flush=True)
+    with (
+        tempfile.TemporaryDirectory(prefix="embank-bench-") as folder,
+        LocalCluster(Path(folder), servers) as cluster,
+        embank.connect(cluster.address) as client,
+    ):
+        trainer = Trainer(fill(client, rows), BATCH)
+        cluster.await_protection()
+        os.sync()
+        if rows == LARGE:
+            measure_cpu(cluster, trainer)
+        if faults:
+            measure_failover(cluster, trainer)
+            measure_move(cluster, trainer)
+        trainer.check()
+
+
+if __name__ == "__main__":
+    measure(6, SMALL, faults=True)
+    measure(6, LARGE, faults=True)
+    measure(3, LARGE, faults=False)
+    measure(1, LARGE, faults=False)
