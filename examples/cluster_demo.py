@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -78,12 +77,5 @@ def show(folder: Path, training: Clicks, held_out: Clicks) -> None:
     print(f"  All {len(losses)} losses are the same, bit for bit, and so is the result: {result}")
 
 
-def main() -> None:
-    training, held_out = command_line.load(command_line.make_parser(__doc__).parse_args())
-    with tempfile.TemporaryDirectory(prefix="embank-demo-") as folder:
-        show(Path(folder), training, held_out)
-    print("\nAll checks passed.")
-
-
 if __name__ == "__main__":
-    command_line.run(main)
+    command_line.run_demo(__doc__, show)

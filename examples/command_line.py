@@ -1,4 +1,4 @@
-"""The flags, the account of the data and the error handling that both programs share."""
+"""The flags, the account of the data and the error handling that the programs share."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import argparse
 import os
 import signal
 import sys
+import tempfile
 import textwrap
 from collections.abc import Callable
 from pathlib import Path
@@ -74,3 +75,15 @@ def run(main: Callable[[], None]) -> None:
         # Python flushes standard output once more as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(128 + signal.SIGPIPE)
+
+
+def run_demo(description: str | None, show: Callable[[Path, Clicks, Clicks], None]) -> None:
+    """`show` gets a temporary folder and the training and held-out data, and exits on a failure."""
+
+    def main() -> None:
+        training, held_out = load(make_parser(description).parse_args())
+        with tempfile.TemporaryDirectory(prefix="embank-demo-") as folder:
+            show(Path(folder), training, held_out)
+        print("\nAll checks passed.")
+
+    run(main)

@@ -6,7 +6,6 @@ import shutil
 import statistics
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 import urllib.request
@@ -204,12 +203,5 @@ def show(folder: Path, training: Clicks, held_out: Clicks) -> None:
         show_metrics(server)
 
 
-def main() -> None:
-    training, held_out = command_line.load(command_line.make_parser(__doc__).parse_args())
-    with tempfile.TemporaryDirectory(prefix="embank-demo-") as folder:
-        show(Path(folder), training, held_out)
-    print("\nAll checks passed.")
-
-
 if __name__ == "__main__":
-    command_line.run(main)
+    command_line.run_demo(__doc__, show)
