@@ -1,7 +1,7 @@
 add_executable(embank_bench
-  bags.cc embank_contender.cc main.cc rocksdb_contender.cc rows.cc witness.cc)
+  native/embank_contender.cc native/limits.cc native/main.cc native/rocksdb_contender.cc)
 target_link_libraries(embank_bench PRIVATE
-  embank_allocator embank_client embank_server_process PkgConfig::RocksDB)
+  embank_allocator embank_client nlohmann_json::nlohmann_json PkgConfig::RocksDB)
 
 add_executable(embank_transfer_bench transfer.cc)
 target_compile_definitions(embank_transfer_bench PRIVATE EMBANK_BINARY="$<TARGET_FILE:embank>")

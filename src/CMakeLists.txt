@@ -10,10 +10,11 @@ add_library(embank_cluster STATIC
   cluster/data_folder.cc cluster/evict.cc cluster/garbage.cc cluster/healer.cc cluster/inventory.cc
   cluster/layout.cc cluster/load.cc cluster/local_shards.cc cluster/lookup.cc
   cluster/maintenance.cc cluster/namespace.cc cluster/namespace_shards.cc cluster/retrieve.cc
-  cluster/rounds.cc cluster/routing.cc cluster/sample.cc cluster/step_builder.cc cluster/store.cc
-  cluster/store_generations.cc cluster/table_set.cc cluster/update.cc)
+  cluster/rounds.cc cluster/routing.cc cluster/sample.cc cluster/sharing.cc cluster/step_builder.cc
+  cluster/store.cc cluster/store_generations.cc cluster/table_set.cc cluster/update.cc)
 target_link_libraries(embank_cluster PUBLIC embank_shard)
 
+add_subdirectory(lane)
 add_subdirectory(cluster/node)
 
 add_library(embank_checkpoint STATIC
@@ -26,12 +27,13 @@ add_subdirectory(formats)
 add_subdirectory(client)
 
 add_library(embank_server STATIC
-  server/cluster_report.cc server/http_server.cc server/listen_address.cc server/memory_gate.cc
-  server/metrics.cc server/peer_service.cc server/server.cc server/service.cc
-  server/status_report.cc server/watchdog.cc)
+  server/call.cc server/cluster_report.cc server/http_server.cc server/lane_service.cc
+  server/listen_address.cc server/memory_gate.cc server/metrics.cc server/peer_service.cc
+  server/port.cc server/server.cc server/service.cc server/status_report.cc server/watchdog.cc)
 target_compile_definitions(embank_server PUBLIC EMBANK_VERSION="${PROJECT_VERSION}")
 target_link_libraries(embank_server
   PUBLIC embank_checkpoint embank_node
-  PRIVATE embank_grpc embank_cluster_grpc gRPC::grpc++_reflection ${CIVETWEB_LIBRARY} ${PROMETHEUS_LIBRARY})
+  PRIVATE embank_grpc embank_cluster_grpc embank_lane gRPC::grpc++_reflection
+    ${CIVETWEB_LIBRARY} ${PROMETHEUS_LIBRARY})
 
 add_subdirectory(cli)

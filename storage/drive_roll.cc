@@ -267,6 +267,7 @@ void DriveRoll::Probe(bool insist) {
     }
     if (stopped) retry.at = std::min(retry.at, now + kShortestPause);
     if (!insist && now < retry.at) continue;
+    if (insist) drives_.AwaitIdle(holder.index);
     retry.in_use = Admit(holder, Look({holder}, insist)[0], "it was left out for a while").ok();
     retry.at = absl::Now() + (retry.in_use ? absl::ZeroDuration() : kShortestPause);
   }

@@ -223,6 +223,16 @@ DriveSet::Changes DriveSet::changes() const {
   return changes_;
 }
 
+void DriveSet::AwaitIdle(size_t index) const {
+  const auto is_busy = [&] {
+    const absl::ReaderMutexLock lock(&mu_);
+    const Standing& standing = standings_[index];
+    return standing.member->running > 0 && !absl::IsDeadlineExceeded(standing.report.problem);
+  };
+  for (const absl::Time deadline = absl::Now() + patience_; is_busy() && absl::Now() < deadline;)
+    absl::SleepFor(absl::Milliseconds(1));
+}
+
 absl::Status DriveSet::CheckQuorum() const {
   const size_t in_use = InUse().size();
   if (in_use >= write_quorum()) return absl::OkStatus();

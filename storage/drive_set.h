@@ -112,6 +112,9 @@ class DriveSet {
   std::vector<Report> reports() const ABSL_LOCKS_EXCLUDED(mu_);
   Changes changes() const ABSL_LOCKS_EXCLUDED(mu_);
 
+  // Waits until no call runs on a drive that is left out, unless it hangs.
+  void AwaitIdle(size_t index) const ABSL_LOCKS_EXCLUDED(mu_);
+
   // An error that names the drives left out, unless a write quorum is in use.
   absl::Status CheckQuorum() const ABSL_LOCKS_EXCLUDED(mu_);
 

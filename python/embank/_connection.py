@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import grpc
 from google.protobuf.message import Message
 
-from embank import errors
+from embank import _lane, _wire, errors
 from embank._batching import PAYLOAD_BYTES
 from embank._pipeline import Pipeline
 from embank._servers import SERVICE, Link, Routes, Servers
@@ -120,6 +120,22 @@ class _Attempts:
         self._pause = min(2 * self._pause, _LONGEST_PAUSE)
 
 
+def _call_once(
+    attempts: _Attempts, method: str, request: Message | _wire.Request, places: Sequence[memoryview]
+) -> bytes:
+    timeout = attempts.start()
+    if isinstance(request, Message):
+        payload = request.SerializeToString()
+    else:
+        if method in _lane.METHODS:
+            answer = attempts.link.lane.call(method, request, places, timeout)
+            if answer is not None:
+                return answer
+        payload, timeout = request.whole(), attempts.start()
+    answer = attempts.link.unary[method](payload, timeout, _announce(len(payload)))
+    return _wire.take_rows(answer, places)
+
+
 class Connection:
     """Thread-safe."""
 
@@ -177,19 +193,25 @@ class Connection:
         if self._closed:
             raise errors.FailedPrecondition("the client is closed; connect again")
 
-    def call(
-        self, method: str, request: Message, response: type[_Response], to: str | None = None
-    ) -> _Response:
+    def call(self, method: str, request: Message, response: type[_Response]) -> _Response:
         """Calls a unary method that is safe to repeat."""
         if not self._has_met:
             self.routes()  # Learns of the other servers, while the first still answers.
-        answer = response.FromString(self._call(method, request, _Attempts(self, to=to)))
-        if getattr(answer, "forwarded", False):
-            self.servers.doubt_map()
+        answer = response.FromString(self._call(method, request, _Attempts(self)))
         # An answer from before this client's own restore must not take it back.
         if getattr(request, "generation", None) == self.generation:
             self.generation = getattr(answer, "generation", self.generation)
         return answer
+
+    def lookup(
+        self, method: str, request: _wire.Request, places: Sequence[memoryview], to: str | None
+    ) -> embank_pb2.LookupResponse:
+        """Lookup or Prefetch. The rows of each feature go to its place, and not into the answer."""
+        answer = self._call(method, request, _Attempts(self, to=to), places)
+        response = embank_pb2.LookupResponse.FromString(answer)
+        if response.forwarded:
+            self.servers.doubt_map()
+        return response
 
     def call_drop(self, method: str, request: Message) -> None:
         """The same for a method that destroys something, which a retry may find gone."""
@@ -200,22 +222,21 @@ class Connection:
             if not attempts.in_doubt:
                 raise
 
-    def update(
-        self, messages: Sequence[embank_pb2.UpdateRequest], to: str | None, *, first: bool
-    ) -> None:
+    def update(self, messages: Sequence[_wire.Request], to: str | None, *, first: bool) -> None:
         """Sets the writer, and has the update applied once. It may not be its call's `first`.
 
         Only a replica's part in a round may have several messages.
         """
 
         def send(writer: embank_pb2.Writer) -> None:
-            messages[0].writer.CopyFrom(writer)
+            signature = embank_pb2.UpdateRequest(writer=writer).SerializeToString()
+            signed = _wire.Request(messages[0].common + signature, messages[0].features)
             attempts = _Attempts(self, "; the update may have reached some shards", not first, to)
             try:
                 if self.replica is None:
-                    answer = self._call("Update", messages[0], attempts)
+                    answer = self._call("Update", signed, attempts)
                 else:
-                    answer = self._join_round(self.replica, messages, attempts)
+                    answer = self._join_round(self.replica, [signed, *messages[1:]], attempts)
                 if embank_pb2.UpdateResponse.FromString(answer).forwarded:
                     self.servers.doubt_map()
             except _WriterExpired as error:
@@ -333,14 +354,15 @@ class Connection:
     def _join_round(
         self,
         replica: embank_pb2.Replica,
-        messages: Sequence[embank_pb2.UpdateRequest],
+        messages: Sequence[_wire.Request],
         attempts: _Attempts,
     ) -> bytes:
-        first = embank_pb2.RoundRequest(replica=replica, update=messages[0], messages=len(messages))
-        rest = [embank_pb2.RoundRequest(update=part).SerializeToString() for part in messages[1:]]
+        first = embank_pb2.RoundRequest(replica=replica, messages=len(messages))
+        wholes = (message.whole() for message in messages)
+        updates = [_wire.prefix(first.UPDATE_FIELD_NUMBER, len(whole)) + whole for whole in wholes]
         while True:
             first.replica.patience_seconds = patience = max(attempts.start(), _FIRST_PAUSE)
-            payloads = [first.SerializeToString(), *rest]
+            payloads = [first.SerializeToString() + updates[0], *updates[1:]]
             method: grpc.StreamUnaryMultiCallable[bytes, bytes]
             method = attempts.link.channel.stream_unary(SERVICE + "UpdateInRound")
             try:
@@ -349,12 +371,16 @@ class Connection:
             except grpc.RpcError as error:
                 attempts.recover(error)
 
-    def _call(self, method: str, request: Message, attempts: _Attempts) -> bytes:
-        payload = request.SerializeToString()
+    def _call(
+        self,
+        method: str,
+        request: Message | _wire.Request,
+        attempts: _Attempts,
+        places: Sequence[memoryview] = (),
+    ) -> bytes:
         while True:
-            timeout = attempts.start()
             try:
-                return attempts.link.unary[method](payload, timeout, _announce(len(payload)))
+                return _call_once(attempts, method, request, places)
             except grpc.RpcError as error:
                 attempts.recover(error)
 

@@ -15,6 +15,7 @@ from embank._batching import Extent, Piece, plan_messages
 from embank._connection import Connection
 from embank._servers import Places, Routes, busy_routes
 from embank._values import ENCODINGS, FLOAT, INT8, Keys, Schema, checking
+from embank._wire import Array, Request, raw
 from embank.bags import Bags, CheckedBags
 from embank.quantization import Quantized
 from embank.v1 import embank_pb2
@@ -22,6 +23,8 @@ from embank.v1 import embank_pb2
 _Result = TypeVar("_Result")
 
 Found = NDArray[np.bool_]
+# The rows of each feature, and the rest of one server's answer.
+_Answer = tuple[list[Array], embank_pb2.LookupResponse]
 
 
 class Feature:
@@ -46,13 +49,10 @@ class Feature:
             array = table.ids(ids)
             self.ids, self._shape = array.reshape(-1), array.shape
         count = math.prod(self._shape)
-        with checking(table.name, f"the dtype {dtype!r}"):
-            dtype = np.dtype(dtype)
-        if dtype not in ENCODINGS:
-            raise table.invalid(f"dtype is {dtype}; use float32, bfloat16, float16 or int8")
-        if self._bags is not None and dtype == INT8:
-            raise table.invalid("bags cannot be int8; use float32, bfloat16 or float16")
-        self._options: dict[str, Any] = {"encoding": ENCODINGS[dtype], "report_found": find}
+        dtype = FLOAT if dtype is FLOAT else self._check_dtype(dtype)
+        self._options: dict[str, Any] = {"report_found": True} if find else {}
+        if dtype is not FLOAT:
+            self._options["encoding"] = ENCODINGS[dtype]
         if default is not None:
             values = table.floats("default values", default)
             if values.shape not in ((), (1,), (table.dim,)):
@@ -95,25 +95,43 @@ class Feature:
             return [run] * len(routes.routes)
         return routes.share(self.ids, run)
 
-    def ask(self, request: embank_pb2.LookupRequest, places: Places, shared: bool) -> None:
+    def ask(self, places: Places, shared: bool) -> tuple[bytes, list[memoryview]]:
+        """Its part of a request."""
+        fields = self._options
         if self._bags is None or not isinstance(places, slice):
-            fields = {**self._options, "ids": self.ids[places].tobytes()}
+            ids = self.ids[places]
         else:
-            fields = {**self._options, **self._bags.fields(places)}
+            ids, bags = self._bags.part(places)
+            fields = {**fields, "bags": bags}
             if shared:
                 fields["encoding"] = embank_pb2.FLOAT32  # Only the whole sum is rounded.
-        request.features.add(table=self.table.ref, **fields)
+        rest = embank_pb2.LookupRequest.Feature(**fields).SerializeToString() if fields else b""
+        return self.table.plain_feature + rest, [raw(ids)]
 
-    def take(self, index: int, answers: Sequence[tuple[Places, embank_pb2.LookupResponse]]) -> None:
+    def room(self, places: Places, shared: bool) -> Array:
+        """For the rows of that part: their own place, if one server has them all."""
+        if not isinstance(places, slice):
+            return np.empty((len(places), self.table.dim), self._rows.dtype)
+        return np.empty_like(self._rows[places], FLOAT) if shared else self._rows[places]
+
+    def take(self, index: int, answers: Sequence[tuple[Places, _Answer]]) -> None:
         if self._bags is not None and len(answers) > 1:
-            parts = [np.frombuffer(response.rows[index], FLOAT) for _, response in answers]
-            self._rows[answers[0][0]] = np.sum(parts, axis=0).reshape(-1, self.table.dim)
+            self._rows[answers[0][0]] = np.sum([rooms[index] for _, (rooms, _) in answers], axis=0)
             return
-        for places, response in answers:
-            values = np.frombuffer(response.rows[index], self._rows.dtype)
-            self._rows[places] = values.reshape(-1, self.table.dim)
+        for places, (rooms, response) in answers:
+            if not isinstance(places, slice):
+                self._rows[places] = rooms[index]
             for name, array in self._extras.items():
                 array[places] = np.frombuffer(getattr(response.extras[index], name), array.dtype)
+
+    def _check_dtype(self, dtype: DTypeLike) -> np.dtype[Any]:
+        with checking(self.table.name, f"the dtype {dtype!r}"):
+            dtype = np.dtype(dtype)
+        if dtype not in ENCODINGS:
+            raise self.table.invalid(f"dtype is {dtype}; use float32, bfloat16, float16 or int8")
+        if self._bags is not None and dtype == INT8:
+            raise self.table.invalid("bags cannot be int8; use float32, bfloat16 or float16")
+        return dtype
 
     def _extra(self, name: str) -> NDArray[Any]:
         return self._extras[name].reshape(self._shape)
@@ -149,15 +167,20 @@ def _run_message(
     dealt = [features[index].deal(rows, routes) for index, rows in pieces]
     asked = busy_routes(dealt)
 
-    def ask(number: int) -> embank_pb2.LookupResponse:
-        route = routes.routes[number]
-        request = embank_pb2.LookupRequest(**connection.scope, only=route.only)
-        for (index, _), by_route in zip(pieces, dealt, strict=True):
-            features[index].ask(request, by_route[number], shared=len(asked) > 1)
-        return connection.call(method, request, embank_pb2.LookupResponse, route.address)
+    def ask(number: int) -> _Answer:
+        route, shared = routes.routes[number], len(asked) > 1
+        parts = [
+            (features[i], shares[number]) for (i, _), shares in zip(pieces, dealt, strict=True)
+        ]
+        request = Request(
+            embank_pb2.LookupRequest(**connection.scope, only=route.only).SerializeToString(),
+            [feature.ask(places, shared) for feature, places in parts],
+        )
+        rooms = [feature.room(places, shared) for feature, places in parts if method == "Lookup"]
+        return rooms, connection.lookup(method, request, list(map(raw, rooms)), route.address)
 
     responses = connection.pipeline.each(ask, asked)
     if method == "Lookup":
         for place, ((index, _), by_route) in enumerate(zip(pieces, dealt, strict=True)):
-            answers = zip((by_route[number] for number in asked), responses, strict=True)
+            answers = zip([by_route[number] for number in asked], responses, strict=True)
             features[index].take(place, list(answers))

@@ -11,6 +11,7 @@ import grpc
 import numpy as np
 from numpy.typing import NDArray
 
+from embank._lane import Lane
 from embank._values import Ids
 from embank.v1 import cluster_pb2, embank_pb2
 
@@ -42,10 +43,11 @@ _LEAST_MAP_AGE = 0.25
 
 
 class Link:
-    """A channel to one address."""
+    """The ways to one address."""
 
     def __init__(self, address: str, impatient: bool) -> None:
         self.address = address
+        self.lane = Lane(address, silence=3 if impatient else 30)
         options = _CHANNEL_OPTIONS | (_IMPATIENT_OPTIONS if impatient else {})
         self.channel = grpc.insecure_channel(address, options=list(options.items()))
         self.unary: dict[str, grpc.UnaryUnaryMultiCallable[bytes, bytes]] = {
@@ -164,6 +166,7 @@ class Servers:
     def close(self) -> None:
         with self._lock:
             for link in self._links.values():
+                link.lane.close()
                 link.channel.close()
 
     def _failure(self, address: str) -> float:

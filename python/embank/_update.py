@@ -15,6 +15,7 @@ from embank._batching import Extent, Piece, plan_messages
 from embank._connection import Connection
 from embank._servers import Places, Routes, busy_routes
 from embank._values import COUNT, ENCODINGS, FLOAT, Ids, Keys, Schema, checking
+from embank._wire import Request, raw
 from embank.bags import Bags, CheckedBags
 from embank.errors import DataLoss, FailedPrecondition, InvalidArgument, ResourceExhausted
 from embank.v1 import embank_pb2
@@ -40,8 +41,9 @@ class Feature(NamedTuple):
         else:
             array = table.ids(ids)
             shape = array.shape
-        with checking(table.name, f"the learning_rate {rate!r}"):
-            rate = None if rate is None else float(rate)
+        if rate is not None:
+            with checking(table.name, f"the learning_rate {rate!r}"):
+                rate = float(rate)
         values = table.rows("gradients", table.floats("gradients", gradients, narrow=True), shape)
         return Feature(table, array.reshape(-1), values, rate, bags)
 
@@ -61,20 +63,21 @@ class Feature(NamedTuple):
         """For each route, its rows of a run. Each has a part in every bag."""
         return routes.share(self.ids, run) if self.bags is None else [run] * len(routes.routes)
 
-    def add_to(self, request: embank_pb2.UpdateRequest, places: Places) -> None:
-        fields: dict[str, Any]
+    def part(self, places: Places) -> tuple[bytes, list[memoryview]]:
+        """Its part of a request."""
+        fields: dict[str, Any] = {}
         if self.bags is not None and isinstance(places, slice):
-            fields = self.bags.fields(places)
+            ids, fields["bags"] = self.bags.part(places)
         else:
-            fields = {"ids": self.ids[places].tobytes()}
-        request.features.add(
-            table=self.table.ref,
-            gradients=self.gradients[places].tobytes(),
-            encoding=ENCODINGS[self.gradients.dtype],
-            learning_rate=self.learning_rate,
-            counts=None if self.counts is None else self.counts[places].tobytes(),
-            **fields,
-        )
+            ids = self.ids[places]
+        if self.gradients.dtype != FLOAT:
+            fields["encoding"] = ENCODINGS[self.gradients.dtype]
+        if self.learning_rate is not None:
+            fields["learning_rate"] = self.learning_rate
+        if self.counts is not None:
+            fields["counts"] = self.counts[places].tobytes()
+        rest = embank_pb2.UpdateRequest.Feature(**fields).SerializeToString() if fields else b""
+        return self.table.plain_feature + rest, [raw(ids), raw(self.gradients[places])]
 
 
 class Update:
@@ -147,12 +150,18 @@ class Update:
 
         def send(number: int) -> None:
             route = routes.routes[number]
-            requests = [embank_pb2.UpdateRequest(**connection.scope, only=route.only)]
-            requests[0].MergeFrom(self._common)
-            requests += [embank_pb2.UpdateRequest() for _ in messages[1:]]
-            for request, pieces, shares in zip(requests, messages, dealt, strict=True):
-                for (index, _), by_route in zip(pieces, shares, strict=True):
-                    self._features[index].add_to(request, by_route[number])
+            common = embank_pb2.UpdateRequest(**connection.scope, only=route.only)
+            common.MergeFrom(self._common)
+            requests = [
+                Request(
+                    common.SerializeToString() if pieces is messages[0] else b"",
+                    [
+                        self._features[index].part(by_route[number])
+                        for (index, _), by_route in zip(pieces, shares, strict=True)
+                    ],
+                )
+                for pieces, shares in zip(messages, dealt, strict=True)
+            ]
             connection.update(requests, route.address, first=first)
 
         try:

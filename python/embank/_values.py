@@ -71,6 +71,8 @@ class Schema:
         self.slots = tuple(info.slots)
         self.tensors = ("parameters", *self.slots)
         self.ref = embank_pb2.TableRef(table_name=self.name, uid=info.uid)
+        # A lookup's feature with only its table set, serialized. An update's is the same.
+        self.plain_feature = embank_pb2.LookupRequest.Feature(table=self.ref).SerializeToString()
 
     def invalid(self, message: str) -> InvalidArgument:
         return InvalidArgument(f"table {self.name!r}: {message}")
@@ -98,6 +100,8 @@ class Schema:
 
     def ids(self, ids: Keys) -> Ids:
         """Any integers or strings, in their shape. Integers of 2**63 and more keep their bits."""
+        if type(ids) is np.ndarray and ids.dtype == ID:
+            return ids
         if isinstance(_first(ids), str | bytes):
             return self._fingerprints(ids)
         with checking(self.name, "the ids"):
@@ -133,6 +137,8 @@ class Schema:
 
     def floats(self, what: str, values: ArrayLike, *, narrow: bool = False) -> NDArray[Any]:
         """As float32. With `narrow`, float16 and bfloat16 stay as they are."""
+        if type(values) is np.ndarray and values.dtype == FLOAT:
+            return values
         with checking(self.name, f"the {what}"):
             array = np.asarray(values)
         if array.dtype == FLOAT or (narrow and array.dtype in ENCODINGS and array.dtype != INT8):

@@ -76,8 +76,8 @@ class CheckedBags(NamedTuple):
             ids, weights = ids[kept], None if weights is None else weights[kept]
         return CheckedBags(ids, offsets, bags.combiner, weights)
 
-    def fields(self, bags: slice) -> dict[str, Any]:
-        """What a feature's message has for a run of the bags."""
+    def part(self, bags: slice) -> tuple[Ids, embank_pb2.Bags]:
+        """The ids of a run of the bags, and what else their feature's message has."""
         offsets = self.offsets[bags.start : bags.stop + 1]
         run = slice(offsets[0], offsets[-1])
         message = embank_pb2.Bags(
@@ -85,7 +85,7 @@ class CheckedBags(NamedTuple):
             combiner=_COMBINERS[self.combiner],
             weights=None if self.weights is None else self.weights[run].tobytes(),
         )
-        return {"ids": self.ids[run].tobytes(), "bags": message}
+        return self.ids[run], message
 
     def spread(self, gradients: NDArray[Any]) -> Floats:
         """Each id's share of its bag's gradient, with the bits that the server would give it."""

@@ -4,6 +4,7 @@
 #include <functional>
 #include <iostream>
 
+#include "absl/synchronization/mutex.h"
 #include "src/cli/commands.h"
 #include "src/cli/transfer.h"
 
@@ -109,6 +110,12 @@ void AddServe(CLI::App& app, Arguments& args) {
           "Whether an empty folder becomes a new store")
       ->check(CLI::IsMember({"if-missing", "never"}))
       ->default_str("if-missing");
+  serve
+      .add_option_function<std::string>(
+          "--lane", [&](const std::string& mode) { options.lane = mode == "on"; },
+          "Whether callers may use the direct lane, which is faster than gRPC")
+      ->check(CLI::IsMember({"on", "off"}))
+      ->default_str("on");
   serve
       .add_option("--drive-timeout", options.drive_timeout_seconds,
                   "How long a drive may lag behind the others before it is left out")
@@ -367,6 +374,8 @@ int Main(int argc, char** argv) {
 }  // namespace embank::cli
 
 int main(int argc, char** argv) {
+  // Debian's abseil otherwise records the order of all locks, under one lock of its own.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   try {
     return embank::cli::Main(argc, argv);
   } catch (const std::exception& error) {

@@ -15,6 +15,8 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 #include "embank/v1/embank.grpc.pb.h"
+#include "src/lane/caller.h"
+#include "src/lane/parcels.h"
 #include "src/table/limits.h"
 #include "storage/bytes.h"
 #include "storage/status.h"
@@ -79,10 +81,11 @@ void Prepare(grpc::ClientContext& context, absl::Time deadline, size_t message_b
   context.AddMetadata(kMessageBytesKey, std::to_string(message_bytes));
 }
 
-// A channel to one address.
+// The ways to one address.
 struct Link {
   // An `impatient` one soon gives up a server that hangs, since another can take over.
-  Link(std::string to, bool impatient) : address(std::move(to)) {
+  Link(std::string to, bool impatient)
+      : address(std::move(to)), lane(address, absl::Seconds(impatient ? 3 : 30)) {
     grpc::ChannelArguments arguments;
     arguments.SetMaxReceiveMessageSize(2 * kMaxMessageBytes);
     arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
@@ -102,6 +105,7 @@ struct Link {
   }
 
   std::string address;
+  mutable lane::Caller lane;
   std::shared_ptr<grpc::Channel> channel;
   std::unique_ptr<v1::Embank::Stub> stub;
 };
@@ -121,6 +125,13 @@ absl::Status CallOnce(const Link& link, const std::string& method, const Message
   bool ok = false;
   queue.Next(&tag, &ok);
   return FromGrpc(status);
+}
+
+absl::Status UpdateOnce(const Link& link, v1::UpdateRequest& request, v1::UpdateResponse& response,
+                        absl::Time deadline) {
+  const std::optional<absl::Status> direct = link.lane.Call(
+      lane::Method::kUpdate, lane::ParcelOf(request), lane::ParcelOf(response), deadline);
+  return direct ? *direct : CallOnce(link, "Update", request, response, deadline);
 }
 
 // The replica's patience defaults to the time until `deadline`.
@@ -189,6 +200,21 @@ class GrpcConnection final : public Connection {
     });
   }
 
+  absl::StatusOr<bool> Lookup(v1::LookupRequest& request, v1::LookupResponse& response,
+                              std::span<const std::span<char>> places,
+                              const std::string& to) override {
+    lane::Parcel answer = lane::ParcelOf(response);
+    answer.places = places;
+    std::optional<absl::Status> direct;
+    Attempts attempts{timeout_, to};
+    RETURN_IF_ERROR(Retry(attempts, [&](const Link& link) {
+      direct =
+          link.lane.Call(lane::Method::kLookup, lane::ParcelOf(request), answer, attempts.deadline);
+      return direct ? *direct : CallOnce(link, "Lookup", request, response, attempts.deadline);
+    }));
+    return direct.has_value();
+  }
+
   absl::Status Update(std::vector<v1::UpdateRequest> messages, const std::string& to) override {
     std::vector<v1::RoundRequest> parts(messages.size());
     for (size_t i = 0; i < parts.size(); ++i) *parts[i].mutable_update() = std::move(messages[i]);
@@ -199,7 +225,7 @@ class GrpcConnection final : public Connection {
       Attempts attempts{timeout_, to};
       const absl::Status status = Retry(attempts, [&](const Link& link) {
         return replica_ ? JoinRoundOnce(link, *replica_, parts, response, attempts.deadline)
-                        : CallOnce(link, "Update", first, response, attempts.deadline);
+                        : UpdateOnce(link, first, response, attempts.deadline);
       });
       if (response.forwarded()) servers_.DoubtMap();
       if (absl::IsAborted(status) && attempts.in_doubt) {

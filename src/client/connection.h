@@ -1,9 +1,11 @@
-// Single messages and streams to a server or a cluster, with retries. It keeps gRPC to itself.
+// Single messages and streams to a server or a cluster, with retries. It keeps gRPC and the
+// direct lane to itself.
 
 #pragma once
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -56,6 +58,12 @@ class Connection {
   // attempt succeeded.
   virtual absl::Status CallDrop(const std::string& method, const google::protobuf::Message& request,
                                 google::protobuf::Message& response) = 0;
+
+  // Call for a Lookup. Returns whether the rows of each feature went to its place, if it has one
+  // that is not empty, and not into the response.
+  virtual absl::StatusOr<bool> Lookup(v1::LookupRequest& request, v1::LookupResponse& response,
+                                      std::span<const std::span<char>> places,
+                                      const std::string& to) = 0;
 
   // Gives an update a writer of its own, and has it applied once. Only a replica's part in a round
   // may have several messages.

@@ -33,13 +33,19 @@ class Question {
     answers_.resize(asked_.size());
   }
 
-  absl::Status Ask(Connection& connection, const std::string& method) {
+  absl::Status Ask(Connection& connection, bool prefetch) {
     return CallAll(asked_.size(), [&](size_t i) {
       const Route& route = routes_->routes[asked_[i]];
       auto request = connection.NewRequest<v1::LookupRequest>();
       if (route.only.shards() > 0) *request.mutable_only() = route.only;
       for (const std::vector<Hand>& hands : dealt_) Put(hands[asked_[i]], *request.add_features());
-      RETURN_IF_ERROR(connection.Call(method, request, answers_[i], route.address));
+      if (prefetch) {
+        RETURN_IF_ERROR(connection.Call("Prefetch", request, answers_[i], route.address));
+      } else if (asked_.size() > 1) {
+        RETURN_IF_ERROR(connection.Lookup(request, answers_[i], {}, route.address).status());
+      } else {
+        ASSIGN_OR_RETURN(placed_, connection.Lookup(request, answers_[i], Places(), route.address));
+      }
       if (answers_[i].forwarded()) connection.servers().DoubtMap();
       return absl::OkStatus();
     });
@@ -71,6 +77,19 @@ class Question {
     return IsSummed(feature) ? v1::FLOAT32 : feature.encoding;
   }
 
+  // Where the rows of each piece can go as they arrive, if one server has them all.
+  std::vector<std::span<char>> Places() const {
+    std::vector<std::span<char>> places(dealt_.size());
+    for (size_t index = 0; index < places.size(); ++index) {
+      const Piece& piece = dealt_[index].front().piece;
+      const LookupFeature& feature = features_[piece.feature];
+      const std::span<float> run = RunOf(feature.rows, piece, DimOf(feature.table));
+      if (feature.encoding == v1::FLOAT32)
+        places[index] = {reinterpret_cast<char*>(run.data()), run.size_bytes()};
+    }
+    return places;
+  }
+
   void Put(const Hand& hand, v1::LookupRequest::Feature& sent) const {
     const LookupFeature& feature = features_[hand.piece.feature];
     *sent.mutable_table() = RefOf(feature.table);
@@ -89,6 +108,7 @@ class Question {
     if (found.size() != (feature.found.empty() ? 0 : hand.rows())) return false;
     for (size_t i = 0; i < found.size(); ++i) feature.found[hand.RowAt(i)] = found[i] != 0;
 
+    if (placed_ && feature.encoding == v1::FLOAT32) return true;
     const size_t dim = DimOf(feature.table);
     const std::span<float> run = RunOf(feature.rows, hand.piece, dim);
     const auto decode = [&](std::span<float> rows) {
@@ -112,6 +132,7 @@ class Question {
   std::vector<std::vector<Hand>> dealt_;  // By piece and route.
   std::vector<size_t> asked_;
   std::vector<v1::LookupResponse> answers_;  // One for each route that is asked.
+  bool placed_ = false;                      // The rows that have Places are there.
 };
 
 absl::Status CheckOutputs(const LookupFeature& feature, const FeatureSize& size) {
@@ -140,7 +161,7 @@ absl::Status Read(Connection& connection, std::span<const LookupFeature> feature
   for (const std::vector<Piece>& pieces : PlanMessages(sizes)) {
     ASSIGN_OR_RETURN(std::shared_ptr<const Routes> routes, connection.FindRoutes());
     Question question(features, pieces, std::move(routes));
-    RETURN_IF_ERROR(question.Ask(connection, deliver ? "Lookup" : "Prefetch"));
+    RETURN_IF_ERROR(question.Ask(connection, /*prefetch=*/!deliver));
     if (deliver) RETURN_IF_ERROR(question.Deliver());
   }
   return absl::OkStatus();

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_format.h"
+#include "src/cluster/sharing.h"
 #include "src/table/exact_math.h"
 #include "storage/status.h"
 
@@ -87,27 +88,30 @@ absl::StatusOr<std::shared_ptr<Shard>> LocalShards::Get(uint32_t index) const {
 }
 
 absl::Status LocalShards::ReadRows(std::span<const Read> reads) {
-  for (const Read& read : reads) {
-    ASSIGN_OR_RETURN(const auto shard, Get(read.shard));
-    RETURN_IF_ERROR(shard->Read(*read.table, read.rows));
-  }
-  return absl::OkStatus();
+  size_t ids = 0;
+  for (const Read& read : reads) ids += read.rows.ids.size();
+  return ShareWork(reads.size(), ids, [&](size_t i) {
+    ASSIGN_OR_RETURN(const auto shard, Get(reads[i].shard));
+    return shard->Read(*reads[i].table, reads[i].rows);
+  });
 }
 
 absl::StatusOr<int64_t> LocalShards::Apply(std::vector<Write> writes) {
   std::vector<std::shared_ptr<Shard>> shards;
+  size_t ids = 0;
   for (const Write& write : writes) {
+    for (const Change::Part& part : write.change.parts) ids += part.ids.size();
     ASSIGN_OR_RETURN(shards.emplace_back(), Get(write.shard));
     RETURN_IF_ERROR(CheckRemembered(*shards.back(), write.change));
   }
-  int64_t evicted = 0;
-  for (size_t i = 0; i < writes.size(); ++i) {
+  std::atomic<int64_t> evicted = 0;
+  RETURN_IF_ERROR(ShareWork(writes.size(), ids, [&](size_t i) {
     const absl::StatusOr<int64_t> applied = shards[i]->Apply(std::move(writes[i].change));
-    RETURN_IF_ERROR(PartlyApplied(*shards[i], applied.status()));
-    evicted += *applied;
-  }
+    evicted += applied.value_or(0);
+    return PartlyApplied(*shards[i], applied.status());
+  }));
   for (const auto& shard : shards) RETURN_IF_ERROR(PartlyApplied(*shard, shard->Settle()));
-  return evicted;
+  return evicted.load();
 }
 
 absl::Status LocalShards::ApplyInRound(const Seat& seat, std::vector<Write> writes) {

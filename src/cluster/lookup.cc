@@ -2,15 +2,13 @@
 
 #include <algorithm>
 #include <atomic>
-#include <thread>
 
 #include "absl/strings/str_format.h"
-#include "absl/synchronization/blocking_counter.h"
 #include "src/cluster/routing.h"
+#include "src/cluster/sharing.h"
 #include "src/table/encoding.h"
 #include "src/table/exact_math.h"
 #include "src/table/limits.h"
-#include "storage/background.h"
 #include "storage/status.h"
 
 namespace embank {
@@ -18,18 +16,6 @@ namespace {
 
 // Bags are pooled from this many bytes of rows at a time, which the processor can keep at hand.
 constexpr size_t kPoolingBytes = 256 * kKiB;
-// Pooling mostly waits for rows to come from memory, and each core has only so many on their way.
-// So a feature's bags are shared among idle cores, if each gets enough ids to repay waking it.
-constexpr size_t kLeastIdsPerThread = 1024;
-constexpr size_t kMostThreads = 4;
-
-std::atomic<size_t> pooling_threads = 0;  // Of all calls.
-
-size_t ThreadsFor(size_t ids, size_t busy_cores) {
-  static const size_t cores = std::thread::hardware_concurrency();
-  const size_t idle = cores - std::min(cores, busy_cores);
-  return std::clamp<size_t>(std::min(ids / kLeastIdsPerThread, idle), 1, kMostThreads);
-}
 
 // Adds the vectors of the bags from `first` up to `end` to their places in `sums`, leaving out the
 // ids of other `shards`. Returns whether other servers were asked.
@@ -131,7 +117,7 @@ absl::StatusOr<Lookup> Lookup::Plan(const Store& store, const v1::LookupRequest&
     if (asked.has_bags()) {
       ASSIGN_OR_RETURN(feature.bags, Bags::Check(table, asked.bags(), asked.ids()));
       at_once =
-          ThreadsFor(at_once, 0) * std::min(at_once, kPoolingBytes / sizeof(float) / table.dim());
+          MostThreadsFor(at_once) * std::min(at_once, kPoolingBytes / sizeof(float) / table.dim());
       lookup.memory_bytes_ += at_once * table.dim() * sizeof(float);
     } else {
       RETURN_IF_ERROR(table.CheckIds(asked.ids()).status());
@@ -154,25 +140,17 @@ absl::StatusOr<Lookup> Lookup::Plan(const Store& store, const v1::LookupRequest&
 
 absl::StatusOr<bool> Lookup::Pool(const Table& table, const Bags& bags,
                                   std::span<float> sums) const {
-  const size_t threads = ThreadsFor(bags.ids().size(), pooling_threads);
-  std::vector<absl::StatusOr<bool>> outcomes(threads);
-  absl::BlockingCounter running(static_cast<int>(threads));
-  const auto pool_part = [&](size_t part) {
-    outcomes[part] = PoolSome(*space_, shards_, table, bags, bags.size() * part / threads,
-                              bags.size() * (part + 1) / threads, sums);
-    running.DecrementCount();
-  };
-  pooling_threads += threads;
-  for (size_t part = 1; part < threads; ++part) RunInBackground([&, part] { pool_part(part); });
-  pool_part(0);
-  running.Wait();
-  pooling_threads -= threads;
-  bool forwarded = false;
-  for (const absl::StatusOr<bool>& outcome : outcomes) {
-    RETURN_IF_ERROR(outcome.status());
-    forwarded = forwarded || *outcome;
-  }
-  return forwarded;
+  // Pooling mostly waits for rows to come from memory, and each core has only so many on their way.
+  const size_t parts = MostThreadsFor(bags.ids().size());
+  std::atomic<bool> forwarded = false;
+  RETURN_IF_ERROR(ShareWork(parts, bags.ids().size(), [&](size_t part) {
+    ASSIGN_OR_RETURN(const bool asked_others,
+                     PoolSome(*space_, shards_, table, bags, bags.size() * part / parts,
+                              bags.size() * (part + 1) / parts, sums));
+    if (asked_others) forwarded = true;
+    return absl::OkStatus();
+  }));
+  return forwarded.load();
 }
 
 absl::Status Lookup::Run(v1::LookupResponse& response) const {

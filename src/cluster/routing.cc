@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "absl/strings/str_format.h"
+#include "src/cluster/sharing.h"
 #include "src/table/limits.h"
 #include "storage/status.h"
 
@@ -24,11 +25,10 @@ absl::Status CheckCount(absl::string_view things, size_t count, size_t limit) {
 }  // namespace
 
 uint64_t WorkingBytes(const Namespace& space, const Table& table, size_t ids) {
-  const uint64_t in_one_shard = std::min(ids, 2 * ids / space.shard_count() + 1);
+  const uint64_t at_once = std::min(ids, MostThreadsFor(ids) * 2 * ids / space.shard_count() + 1);
   const uint64_t row_bytes = 2 * sizeof(Row) + table.floats_per_row() * sizeof(float);
   // A table that a shard has not cached yet starts with a page of rows and one of index.
-  return 2 * PagePool::kPageBytes + ids * kRoutingBytesPerId +
-         in_one_shard * kCopiesOfARow * row_bytes;
+  return 2 * PagePool::kPageBytes + ids * kRoutingBytesPerId + at_once * kCopiesOfARow * row_bytes;
 }
 
 absl::Status CheckIdCount(size_t ids) { return CheckCount("ids", ids, kMaxIdsPerMessage); }

@@ -14,7 +14,7 @@
 namespace embank {
 
 // The most memory that work on `ids` rows of a table takes, apart from the messages: routing,
-// and one shard's share at a time being fetched, cached and copied for a write-back.
+// and a shard's share on each thread being fetched, cached and copied for a write-back.
 uint64_t WorkingBytes(const Namespace& space, const Table& table, size_t ids);
 
 // InvalidArgument: a message with this many is past the limit.

@@ -215,6 +215,10 @@ std::string Metrics::Render() const {
   scrape.Gauge("process_start_time_seconds", "When the process started.", {},
                absl::ToUnixSeconds(state_.started));
   scrape.Gauge("process_resident_memory_bytes", "Resident memory.", {}, ResidentBytes());
+  scrape.Gauge("embank_lane_connections", "Connections of the direct lane.", {},
+               state_.lane_connections.load());
+  scrape.Counter("embank_lane_calls_total", "Lookups and updates that came by the direct lane.", {},
+                 state_.lane_calls.load());
   if (store != nullptr) AddStore(scrape, state_, *store);
   if (const Node* node = state_.node) AddNode(scrape, *node);
   return prometheus::TextSerializer().Serialize(calls_->registry.Collect()) + scrape.Text();

@@ -6,6 +6,7 @@
 #include <grpcpp/resource_quota.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
+#include <unistd.h>
 
 #include <optional>
 
@@ -14,9 +15,11 @@
 #include "src/cluster/data_folder.h"
 #include "src/cluster/node/node.h"
 #include "src/server/http_server.h"
+#include "src/server/lane_service.h"
 #include "src/server/listen_address.h"
 #include "src/server/metrics.h"
 #include "src/server/peer_service.h"
+#include "src/server/port.h"
 #include "src/server/server_state.h"
 #include "src/server/service.h"
 #include "src/table/limits.h"
@@ -27,11 +30,14 @@
 namespace embank {
 namespace {
 
+using Acceptor = grpc::experimental::ExternalConnectionAcceptor;
+
 constexpr int kMostThreads = 1024;
 // How much of a message a caller may send before the server has set memory aside for it.
 constexpr int kUnadmittedBytesPerCall = 64 << 10;
 constexpr absl::Duration kLongestHandover = absl::Seconds(60);
 constexpr absl::Duration kShutdownGrace = absl::Seconds(10);
+constexpr absl::Duration kTimeForAnswers = absl::Milliseconds(100);
 
 absl::StatusOr<ListenAddress> CheckAddress(absl::string_view flag, const std::string& text,
                                            bool insecure) {
@@ -54,7 +60,7 @@ class RunningServer final : public Server {
                      CheckAddress("--metrics", options.metrics, options.insecure));
     const bool in_cluster = !options.node.etcd.endpoints.empty();
     if (in_cluster) peer_service_ = NewPeerService(state_);
-    RETURN_IF_ERROR(StartGrpc(listen));
+    RETURN_IF_ERROR(Listen(listen, options.lane));
     RETURN_IF_ERROR(StartHttp(metrics));
 
     ASSIGN_OR_RETURN(DataFolder folder, DataFolder::Open(options.data, options.drives));
@@ -79,8 +85,14 @@ class RunningServer final : public Server {
     }
     LogInfo("finishing the calls in flight");
     state_.stopping = true;
+    port_.reset();
+    lane_.reset();
     grpc_->GetHealthCheckService()->Shutdown();
-    grpc_->Shutdown(absl::ToChronoTime(absl::Now() + kShutdownGrace));
+    // gRPC itself would also wait for idle clients, which take seconds to notice.
+    for (const absl::Time end = absl::Now() + kShutdownGrace;
+         state_.calls_in_flight > 0 && absl::Now() < end;)
+      absl::SleepFor(absl::Milliseconds(5));
+    grpc_->Shutdown(absl::ToChronoTime(absl::Now() + kTimeForAnswers));
     if (node_) {
       node_->Leave();
     } else {
@@ -142,18 +154,30 @@ class RunningServer final : public Server {
     return &node_->store();
   }
 
-  absl::Status StartGrpc(const ListenAddress& listen) {
+  absl::Status Listen(const ListenAddress& listen, bool with_lane) {
+    ASSIGN_OR_RETURN(port_, Port::Bind(listen));
+    address_ = listen.WithPort(port_->number());
+    RETURN_IF_ERROR(StartGrpc());
+    if (with_lane) lane_.emplace(state_, metrics_);
+    port_->Start([this](int fd) { lane_ ? lane_->Take(fd) : void(close(fd)); },
+                 [this, listener = port_->fd()](int fd) {
+                   Acceptor::NewConnectionParameters connection{listener, fd};
+                   acceptor_->HandleNewConnection(&connection);
+                 });
+    return absl::OkStatus();
+  }
+
+  absl::Status StartGrpc() {
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
-    int port = 0;
-    builder.AddListeningPort(listen.ToString(), grpc::InsecureServerCredentials(), &port);
+    acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
+        grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+        grpc::InsecureServerCredentials());
     builder.RegisterService(service_.get());
     if (peer_service_) builder.RegisterService(peer_service_.get());
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
     builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMostThreads));
-    // Otherwise a second server would bind the same port and take some of the connections.
-    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, kUnadmittedBytesPerCall);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 1 << 20);
@@ -162,15 +186,9 @@ class RunningServer final : public Server {
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
     grpc_ = builder.BuildAndStart();
-    if (!grpc_ || port == 0) {
-      return absl::FailedPreconditionError(absl::StrFormat(
-          "cannot listen on %s: the port is in use, or the address is not this machine's; stop "
-          "the other server, or give --listen another address (port 0 picks a free one)",
-          listen.ToString()));
-    }
+    if (!grpc_) return absl::InternalError("gRPC has not started; see the lines above");
     grpc_->GetHealthCheckService()->SetServingStatus(ServiceName(), false);
     grpc_->GetHealthCheckService()->SetServingStatus(false);
-    address_ = listen.WithPort(port);
     return absl::OkStatus();
   }
 
@@ -200,7 +218,10 @@ class RunningServer final : public Server {
   Metrics metrics_{state_, MethodNames()};
   const std::unique_ptr<grpc::Service> service_ = NewService(state_, metrics_);
   std::unique_ptr<grpc::Service> peer_service_;
+  std::unique_ptr<Acceptor> acceptor_;
   std::unique_ptr<grpc::Server> grpc_;
+  std::optional<LaneService> lane_;
+  std::unique_ptr<Port> port_;
   std::unique_ptr<HttpServer> http_;
   std::string address_;
   std::string metrics_address_;

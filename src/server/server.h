@@ -1,4 +1,4 @@
-// A whole server: a store behind gRPC, with its metrics port.
+// A whole server: a store behind gRPC and the direct lane, with its metrics port.
 
 #pragma once
 
@@ -25,6 +25,7 @@ struct ServerOptions {
   bool sync_always = false;
   bool create_if_missing = true;
   bool insecure = false;
+  bool lane = true;
   double drive_timeout_seconds = 5;
   uint64_t scrub_bytes_per_second = uint64_t{16} << 20;
   double scrub_interval_seconds = 24 * 60 * 60;

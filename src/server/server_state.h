@@ -1,4 +1,4 @@
-// What a running server's gRPC service and its metrics port share.
+// What a running server's services and its metrics port share.
 
 #pragma once
 
@@ -36,6 +36,9 @@ struct ServerState {
   std::atomic<Store*> store = nullptr;  // Null until the recovery is over.
   std::atomic<Node*> node = nullptr;    // In a cluster, set before the store.
   std::atomic<bool> stopping = false;
+  std::atomic<int64_t> calls_in_flight = 0;  // Of clients.
+  std::atomic<int64_t> lane_connections = 0;
+  std::atomic<uint64_t> lane_calls = 0;  // Lookups and updates.
 };
 
 }  // namespace embank

@@ -9,12 +9,11 @@
 #include "src/checkpoint/transfers.h"
 #include "src/cluster/evict.h"
 #include "src/cluster/load.h"
-#include "src/cluster/lookup.h"
 #include "src/cluster/retrieve.h"
 #include "src/cluster/sample.h"
 #include "src/cluster/update.h"
+#include "src/server/call.h"
 #include "src/server/cluster_report.h"
-#include "src/server/metrics.h"
 #include "src/server/server_state.h"
 #include "src/server/status_report.h"
 #include "src/server/watchdog.h"
@@ -29,23 +28,20 @@ using ProgressStream = grpc::ServerWriter<v1::CheckpointProgress>;
 using LookupStream = grpc::ServerUnaryStreamer<v1::LookupRequest, v1::LookupResponse>;
 using Reservation = MemoryGate::Reservation;
 
-// A caller that waits longer than this for memory is told to try again.
-constexpr absl::Duration kLongestWait = absl::Seconds(10);
-
-// How long sending or receiving one message may take.
-constexpr absl::Duration kLongestStall = absl::Seconds(10);
 constexpr absl::Duration kLongestStreamStall = absl::Seconds(60);
 
-// One call in progress.
-struct Call {
+absl::Status Unreadable() {
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "no request arrived that parses and holds at most %d bytes", kMaxMessageBytes));
+}
+
+// One that has come by gRPC.
+struct GrpcCall : Call {
   ServerContext& context;
-  ServerState& state;
-  Store& store;
   Watchdog& watchdog;
   absl::Duration longest_stall = kLongestStall;
-  uint64_t rows = 0;
 
-  // These end the call if its peer stalls, since memory is reserved meanwhile.
+  // These end the call if its peer stalls.
   template <typename Stream, typename Message>
   bool Read(Stream& stream, Message& message) const {
     const Watchdog::Guard guard(watchdog, longest_stall, [this] { context.TryCancel(); });
@@ -57,54 +53,28 @@ struct Call {
     return stream.Write(message);
   }
 
-  absl::StatusOr<Reservation> Reserve(MemoryGate& gate, uint64_t bytes) const {
-    return gate.Reserve(bytes,
-                        std::min(absl::FromChrono(context.deadline()), absl::Now() + kLongestWait));
+  // The same for the handlers of Call.
+  auto ReaderOf(auto& stream) const {
+    return [&](auto& message) { return Read(stream, message) ? absl::OkStatus() : Unreadable(); };
   }
-
-  // Makes room for a message as it arrives and as parsed. Until the handler reads, flow control
-  // keeps the message with its sender.
-  absl::StatusOr<Reservation> ReserveIntake(MemoryGate& gate) const {
-    uint64_t bytes = kMaxMessageBytes;
-    const auto announced = context.client_metadata().find(kMessageBytesKey);
-    if (announced != context.client_metadata().end() &&
-        !absl::SimpleAtoi({announced->second.data(), announced->second.size()}, &bytes)) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("the metadata ", kMessageBytesKey, " is no number of bytes; leave it out"));
-    }
-    return Reserve(gate, 2 * std::min<uint64_t>(bytes, kMaxMessageBytes));
-  }
-
-  // Trades a message's intake for the memory to work on it.
-  absl::StatusOr<Reservation> Admit(Reservation& intake, uint64_t bytes) const {
-    absl::StatusOr<Reservation> admitted = Reserve(state.calls, bytes);
-    intake.Release();
-    return admitted;
+  auto WriterOf(auto& stream) const {
+    return [&](const auto& message) { Write(stream, message); };
   }
 };
 
-absl::Status Unreadable() {
-  return absl::InvalidArgumentError(absl::StrFormat(
-      "no request arrived that parses and holds at most %d bytes", kMaxMessageBytes));
+// Nothing if the caller's metadata is no number.
+std::optional<uint64_t> AnnouncedBytes(const ServerContext& context) {
+  const auto announced = context.client_metadata().find(kMessageBytesKey);
+  if (announced == context.client_metadata().end()) return kMaxMessageBytes;
+  uint64_t bytes = 0;
+  if (!absl::SimpleAtoi({announced->second.data(), announced->second.size()}, &bytes))
+    return std::nullopt;
+  return bytes;
 }
 
 template <typename T>
 absl::Status Respond(absl::StatusOr<T> result, T* response) {
   ASSIGN_OR_RETURN(*response, std::move(result));
-  return absl::OkStatus();
-}
-
-absl::Status LookUp(Call& call, LookupStream& stream,
-                    absl::Status (Lookup::*run)(v1::LookupResponse&) const) {
-  ASSIGN_OR_RETURN(Reservation intake, call.ReserveIntake(call.state.intake));
-  v1::LookupRequest request;
-  if (!call.Read(stream, request)) return Unreadable();
-  ASSIGN_OR_RETURN(const auto lookup, Lookup::Plan(call.store, request));
-  ASSIGN_OR_RETURN(const Reservation memory, call.Admit(intake, lookup.memory_bytes()));
-  v1::LookupResponse response;
-  RETURN_IF_ERROR((lookup.*run)(response));
-  call.rows = lookup.ids();
-  call.Write(stream, response);
   return absl::OkStatus();
 }
 
@@ -120,7 +90,7 @@ class Service final : public ServiceBase {
 
   grpc::Status GetStatus(ServerContext* context, const v1::GetStatusRequest* /*request*/,
                          v1::GetStatusResponse* response) override {
-    return Serve("GetStatus", context, [&](Call& call) {
+    return Serve("GetStatus", context, [&](GrpcCall& call) {
       Node* node = state_.node;
       *response = node != nullptr ? ReportCluster(*node, state_.started)
                                   : ReportStatus(call.store, state_.started);
@@ -130,7 +100,7 @@ class Service final : public ServiceBase {
 
   grpc::Status Heal(ServerContext* context, const v1::HealRequest* request,
                     v1::HealResponse* response) override {
-    return Serve("Heal", context, [&](Call& call) {
+    return Serve("Heal", context, [&](GrpcCall& call) {
       const uint64_t ticket = request->ticket() != 0 ? request->ticket() : NewUid();
       if (Node* node = state_.node) {
         *response = HealCluster(*node, ticket);
@@ -145,7 +115,7 @@ class Service final : public ServiceBase {
 
   grpc::Status GetShardMap(ServerContext* context, const v1::GetShardMapRequest* request,
                            v1::ShardMap* response) override {
-    return Serve("GetShardMap", context, [&](Call& /*call*/) {
+    return Serve("GetShardMap", context, [&](GrpcCall& /*call*/) {
       const Node* node = state_.node;
       return node != nullptr ? Respond(MapShards(*node, *request), response) : absl::OkStatus();
     });
@@ -153,7 +123,7 @@ class Service final : public ServiceBase {
 
   grpc::Status Drain(ServerContext* context, const v1::DrainRequest* request,
                      v1::DrainResponse* response) override {
-    return Serve("Drain", context, [&](Call& /*call*/) {
+    return Serve("Drain", context, [&](GrpcCall& /*call*/) {
       if (Node* node = state_.node) return Respond(embank::Drain(*node, *request), response);
       return absl::FailedPreconditionError(
           "this server is no part of a cluster, so there is nowhere to drain to; see --etcd");
@@ -163,18 +133,18 @@ class Service final : public ServiceBase {
   grpc::Status ListNamespaces(ServerContext* context, const v1::ListNamespacesRequest* /*request*/,
                               v1::ListNamespacesResponse* response) override {
     return Serve("ListNamespaces", context,
-                 [&](Call& call) { return Respond(ReportNamespaces(call.store), response); });
+                 [&](GrpcCall& call) { return Respond(ReportNamespaces(call.store), response); });
   }
 
   grpc::Status DropNamespace(ServerContext* context, const v1::DropNamespaceRequest* request,
                              v1::DropNamespaceResponse* /*response*/) override {
     return Serve("DropNamespace", context,
-                 [&](Call& call) { return checkpoints_.DropNamespace(call.store, *request); });
+                 [&](GrpcCall& call) { return checkpoints_.DropNamespace(call.store, *request); });
   }
 
   grpc::Status CreateTable(ServerContext* context, const v1::CreateTableRequest* request,
                            v1::TableInfo* response) override {
-    return Serve("CreateTable", context, [&](Call& call) {
+    return Serve("CreateTable", context, [&](GrpcCall& call) {
       return Respond(call.store.CreateTable(request->namespace_(), request->definition(),
                                             request->generation()),
                      response);
@@ -183,7 +153,7 @@ class Service final : public ServiceBase {
 
   grpc::Status DescribeTable(ServerContext* context, const v1::DescribeTableRequest* request,
                              v1::TableInfo* response) override {
-    return Serve("DescribeTable", context, [&](Call& call) {
+    return Serve("DescribeTable", context, [&](GrpcCall& call) {
       ASSIGN_OR_RETURN(const auto space, call.store.Find(*request, request->table()));
       return Respond(space->DescribeTable(request->table()), response);
     });
@@ -191,7 +161,7 @@ class Service final : public ServiceBase {
 
   grpc::Status ListTables(ServerContext* context, const v1::ListTablesRequest* request,
                           v1::ListTablesResponse* response) override {
-    return Serve("ListTables", context, [&](Call& call) {
+    return Serve("ListTables", context, [&](GrpcCall& call) {
       ASSIGN_OR_RETURN(const auto space,
                        call.store.Find(request->namespace_(), request->generation()));
       if (!space) return absl::OkStatus();
@@ -204,7 +174,7 @@ class Service final : public ServiceBase {
 
   grpc::Status SetOptimizer(ServerContext* context, const v1::SetOptimizerRequest* request,
                             v1::TableInfo* response) override {
-    return Serve("SetOptimizer", context, [&](Call& call) {
+    return Serve("SetOptimizer", context, [&](GrpcCall& call) {
       ASSIGN_OR_RETURN(const auto space, call.store.Find(*request, request->table()));
       return Respond(space->SetOptimizer(request->table(), request->optimizer()), response);
     });
@@ -212,7 +182,7 @@ class Service final : public ServiceBase {
 
   grpc::Status DropTable(ServerContext* context, const v1::DropTableRequest* request,
                          v1::DropTableResponse* /*response*/) override {
-    return Serve("DropTable", context, [&](Call& call) {
+    return Serve("DropTable", context, [&](GrpcCall& call) {
       ASSIGN_OR_RETURN(const auto space, call.store.Find(*request, request->table()));
       return space->DropTable(request->table());
     });
@@ -221,22 +191,24 @@ class Service final : public ServiceBase {
   grpc::Status OpenWriter(ServerContext* context, const v1::OpenWriterRequest* /*request*/,
                           v1::Writer* response) override {
     return Serve("OpenWriter", context,
-                 [&](Call& call) { return Respond(call.store.OpenWriter(), response); });
+                 [&](GrpcCall& call) { return Respond(call.store.OpenWriter(), response); });
   }
 
   grpc::Status StreamedLookup(ServerContext* context, LookupStream* stream) override {
-    return Serve("Lookup", context,
-                 [&](Call& call) { return LookUp(call, *stream, &embank::Lookup::Run); });
+    return Serve("Lookup", context, [&](GrpcCall& call) {
+      return call.Lookup(call.ReaderOf(*stream), call.WriterOf(*stream));
+    });
   }
 
   grpc::Status StreamedPrefetch(ServerContext* context, LookupStream* stream) override {
-    return Serve("Prefetch", context,
-                 [&](Call& call) { return LookUp(call, *stream, &embank::Lookup::Prefetch); });
+    return Serve("Prefetch", context, [&](GrpcCall& call) {
+      return call.Lookup(call.ReaderOf(*stream), call.WriterOf(*stream), /*prefetch=*/true);
+    });
   }
 
   grpc::Status Sample(ServerContext* context, const v1::SampleRequest* request,
                       v1::SampleResponse* response) override {
-    return Serve("Sample", context, [&](Call& call) {
+    return Serve("Sample", context, [&](GrpcCall& call) {
       ASSIGN_OR_RETURN(const auto sample, embank::Sample::Plan(call.store, *request));
       ASSIGN_OR_RETURN(const Reservation memory, call.Reserve(state_.calls, sample.memory_bytes()));
       RETURN_IF_ERROR(Respond(sample.Run(), response));
@@ -248,22 +220,14 @@ class Service final : public ServiceBase {
   grpc::Status StreamedUpdate(
       ServerContext* context,
       grpc::ServerUnaryStreamer<v1::UpdateRequest, v1::UpdateResponse>* stream) override {
-    return Serve("Update", context, [&](Call& call) {
-      ASSIGN_OR_RETURN(Reservation intake, call.ReserveIntake(state_.intake));
-      v1::UpdateRequest request;
-      if (!call.Read(*stream, request)) return Unreadable();
-      ASSIGN_OR_RETURN(const auto update, embank::Update::Plan(call.store, request));
-      ASSIGN_OR_RETURN(const Reservation memory, call.Admit(intake, update.memory_bytes()));
-      ASSIGN_OR_RETURN(const v1::UpdateResponse response, update.Run());
-      call.rows = update.ids();
-      call.Write(*stream, response);
-      return absl::OkStatus();
+    return Serve("Update", context, [&](GrpcCall& call) {
+      return call.Update(call.ReaderOf(*stream), call.WriterOf(*stream));
     });
   }
 
   grpc::Status UpdateInRound(ServerContext* context, grpc::ServerReader<v1::RoundRequest>* stream,
                              v1::UpdateResponse* response) override {
-    return Serve("UpdateInRound", context, [&](Call& call) {
+    return Serve("UpdateInRound", context, [&](GrpcCall& call) {
       // A replica that waits at a gate could be the one that those inside are waiting for.
       std::vector<CacheBudget::Loan> loans;
       std::deque<v1::RoundRequest> messages;
@@ -291,7 +255,7 @@ class Service final : public ServiceBase {
   grpc::Status StreamedEvict(
       ServerContext* context,
       grpc::ServerSplitStreamer<v1::EvictRequest, v1::EvictResponse>* stream) override {
-    return Serve("Evict", context, [&](Call& call) {
+    return Serve("Evict", context, [&](GrpcCall& call) {
       ASSIGN_OR_RETURN(Reservation intake, call.ReserveIntake(state_.intake));
       v1::EvictRequest request;
       if (!call.Read(*stream, request)) return Unreadable();
@@ -311,7 +275,7 @@ class Service final : public ServiceBase {
 
   grpc::Status Load(ServerContext* context, grpc::ServerReader<v1::LoadRequest>* stream,
                     v1::LoadResponse* /*response*/) override {
-    return Serve("Load", context, [&](Call& call) {
+    return Serve("Load", context, [&](GrpcCall& call) {
       call.longest_stall = kLongestStreamStall;
       std::optional<embank::Load> load;
       while (true) {
@@ -335,7 +299,7 @@ class Service final : public ServiceBase {
   grpc::Status StreamedRetrieve(
       ServerContext* context,
       grpc::ServerSplitStreamer<v1::RetrieveRequest, v1::RetrieveResponse>* stream) override {
-    return Serve("Retrieve", context, [&](Call& call) {
+    return Serve("Retrieve", context, [&](GrpcCall& call) {
       ASSIGN_OR_RETURN(Reservation intake, call.ReserveIntake(state_.intake));
       v1::RetrieveRequest request;
       if (!call.Read(*stream, request)) return Unreadable();
@@ -361,7 +325,7 @@ class Service final : public ServiceBase {
 
   grpc::Status CreateCheckpoint(ServerContext* context, const v1::CreateCheckpointRequest* request,
                                 ProgressStream* stream) override {
-    return Serve("CreateCheckpoint", context, [&](Call& call) {
+    return Serve("CreateCheckpoint", context, [&](GrpcCall& call) {
       return checkpoints_.Create(call.store, *request,
                                  [&](const auto& step) { return call.Write(*stream, step); });
     });
@@ -369,14 +333,14 @@ class Service final : public ServiceBase {
 
   grpc::Status ListCheckpoints(ServerContext* context, const v1::ListCheckpointsRequest* request,
                                v1::CheckpointList* response) override {
-    return Serve("ListCheckpoints", context, [&](Call& call) {
+    return Serve("ListCheckpoints", context, [&](GrpcCall& call) {
       return Respond(Checkpoints::List(call.store, *request), response);
     });
   }
 
   grpc::Status VerifyCheckpoint(ServerContext* context, const v1::CheckpointRequest* request,
                                 ProgressStream* stream) override {
-    return Serve("VerifyCheckpoint", context, [&](Call& call) {
+    return Serve("VerifyCheckpoint", context, [&](GrpcCall& call) {
       return checkpoints_.Verify(call.store, *request,
                                  [&](const auto& step) { return call.Write(*stream, step); });
     });
@@ -384,14 +348,14 @@ class Service final : public ServiceBase {
 
   grpc::Status DeleteCheckpoint(ServerContext* context, const v1::CheckpointRequest* request,
                                 v1::CheckpointList* response) override {
-    return Serve("DeleteCheckpoint", context, [&](Call& call) {
+    return Serve("DeleteCheckpoint", context, [&](GrpcCall& call) {
       return Respond(checkpoints_.Delete(call.store, *request), response);
     });
   }
 
   grpc::Status PruneCheckpoints(ServerContext* context, const v1::PruneCheckpointsRequest* request,
                                 v1::CheckpointList* response) override {
-    return Serve("PruneCheckpoints", context, [&](Call& call) {
+    return Serve("PruneCheckpoints", context, [&](GrpcCall& call) {
       return Respond(checkpoints_.Prune(call.store, *request), response);
     });
   }
@@ -399,7 +363,7 @@ class Service final : public ServiceBase {
   grpc::Status RestoreCheckpoint(ServerContext* context,
                                  const v1::RestoreCheckpointRequest* request,
                                  ProgressStream* stream) override {
-    return Serve("RestoreCheckpoint", context, [&](Call& call) {
+    return Serve("RestoreCheckpoint", context, [&](GrpcCall& call) {
       return checkpoints_.Restore(call.store, *request,
                                   [&](const auto& step) { return call.Write(*stream, step); });
     });
@@ -407,7 +371,7 @@ class Service final : public ServiceBase {
 
   grpc::Status ReadCheckpoint(ServerContext* context, const v1::ReadCheckpointRequest* request,
                               v1::FileChunk* response) override {
-    return Serve("ReadCheckpoint", context, [&](Call& call) {
+    return Serve("ReadCheckpoint", context, [&](GrpcCall& call) {
       return Respond(embank::ReadCheckpoint(call.store, *request), response);
     });
   }
@@ -415,28 +379,25 @@ class Service final : public ServiceBase {
   grpc::Status StageCheckpoint(ServerContext* context, const v1::StageCheckpointRequest* request,
                                v1::StageCheckpointResponse* /*response*/) override {
     return Serve("StageCheckpoint", context,
-                 [&](Call& call) { return embank::StageCheckpoint(call.store, *request); });
+                 [&](GrpcCall& call) { return embank::StageCheckpoint(call.store, *request); });
   }
 
  private:
   grpc::Status Serve(absl::string_view method, ServerContext* context,
-                     absl::FunctionRef<absl::Status(Call&)> handle) {
-    const absl::Time start = absl::Now();
-    absl::Status status;
-    uint64_t rows = 0;
-    if (Store* store = state_.store; store != nullptr) {
-      Call call{*context, state_, *store, watchdog_};
-      status = handle(call);
-      // Only a writer is ever aborted, to a caller. Any other conflict is worth a retry.
-      if (absl::IsAborted(status) && method != "Update" && method != "UpdateInRound" &&
-          method != "Load") {
-        status = absl::UnavailableError(status.message());
-      }
-      rows = call.rows;
-    } else {
-      status = absl::UnavailableError("the server is recovering its shards; try again shortly");
-    }
-    metrics_.RecordCall(method, status.code(), absl::Now() - start, rows);
+                     absl::FunctionRef<absl::Status(GrpcCall&)> handle) {
+    const std::optional<uint64_t> bytes = AnnouncedBytes(*context);
+    const absl::Status status = ServeCall(
+        state_, metrics_, method, absl::FromChrono(context->deadline()), bytes.value_or(0),
+        [&](Call& call) {
+          if (!bytes) {
+            return absl::InvalidArgumentError(absl::StrCat("the metadata ", kMessageBytesKey,
+                                                           " is no number of bytes; leave it out"));
+          }
+          GrpcCall ours{call, *context, watchdog_};
+          absl::Status outcome = handle(ours);
+          call.rows = ours.rows;
+          return outcome;
+        });
     return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
   }
 

@@ -3,10 +3,26 @@
 import asyncio
 import contextlib
 import os
+import socket
+import struct
 import threading
 from pathlib import Path
 
 from local_cluster import free_address
+
+
+def _inodes_of(from_port, to_port):
+    """Of the loopback socket with these ports. sock_diag(7) finds it at once, unlike /proc/net."""
+    netlink_sock_diag, by_family, request, anything = 4, 20, 1, 2**32 - 1
+    loopback = socket.inet_aton("127.0.0.1").ljust(16, b"\0")
+    body = struct.pack("=BBHI", socket.AF_INET, socket.IPPROTO_TCP, 0, anything)
+    body += struct.pack(">HH", from_port, to_port) + 2 * loopback
+    body += struct.pack("=III", 0, anything, anything)
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, netlink_sock_diag) as kernel:
+        kernel.send(struct.pack("=IHHII", 16 + len(body), by_family, request, 0, 0) + body)
+        answer = kernel.recv(4096)
+    found = struct.unpack_from("=H", answer, 4) == (by_family,)
+    return struct.unpack_from("=I", answer, 84) if found else ()
 
 
 class Switchboard:
@@ -71,13 +87,7 @@ class Switchboard:
                 await writer.drain()
 
     def _caller_of(self, from_port, to_port):
-        sockets = {
-            f"socket:[{fields[9]}]"
-            for table in ("tcp", "tcp6")
-            if (path := Path("/proc/net", table)).exists()
-            for fields in map(str.split, path.read_text().splitlines()[1:])
-            if fields[1].endswith(f":{from_port:04X}") and fields[2].endswith(f":{to_port:04X}")
-        }
+        sockets = {f"socket:[{inode}]" for inode in _inodes_of(from_port, to_port)}
         for pid, name in self._names().items():
             with contextlib.suppress(OSError):
                 for descriptor in Path(f"/proc/{pid}/fd").iterdir():

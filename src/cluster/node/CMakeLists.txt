@@ -4,4 +4,4 @@ add_library(embank_node STATIC
   view.cc)
 target_link_libraries(embank_node
   PUBLIC embank_cluster embank_cluster_messages
-  PRIVATE embank_cluster_grpc)
+  PRIVATE embank_cluster_grpc embank_lane)

@@ -7,6 +7,8 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "embank/peer/peer.grpc.pb.h"
+#include "src/lane/caller.h"
+#include "src/lane/parcels.h"
 #include "storage/bytes.h"
 
 namespace embank {
@@ -14,11 +16,13 @@ namespace {
 
 constexpr size_t kPayloadBytesPerMessage = 4 * kMiB;
 constexpr absl::Duration kConnectPatience = absl::Milliseconds(10);
+constexpr absl::Duration kLongestSilence = absl::Seconds(3);
 constexpr absl::Duration kReportTimeout = absl::Seconds(2);
 
 class GrpcLink final : public PeerLink {
  public:
-  GrpcLink(std::string name, const std::string& address) : name_(std::move(name)) {
+  GrpcLink(std::string name, const std::string& address)
+      : name_(std::move(name)), lane_(address, kLongestSilence) {
     grpc::ChannelArguments arguments;
     arguments.SetMaxReceiveMessageSize(-1);
     arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
@@ -35,13 +39,20 @@ class GrpcLink final : public PeerLink {
     stub_ = peer::Peer::NewStub(channel_);
   }
 
-  absl::Status Drive(const peer::DriveRequest& request, peer::DriveResponse& response,
+  absl::Status Drive(peer::DriveRequest& request, peer::DriveResponse& response,
                      absl::Duration timeout) override {
+    const absl::Time deadline = absl::Now() + timeout;
+    // Nothing else polls a channel that has failed, and so lets it connect again.
+    const bool attaches = request.method() == peer::DriveRequest::ATTACH;
+    if (!attaches) {
+      if (const auto outcome = lane_.Call(lane::Method::kDrive, lane::ParcelOfData(request),
+                                          lane::ParcelOfData(response), deadline)) {
+        return outcome->ok() ? *outcome : Failure(outcome->message());
+      }
+    }
     return Call([&](grpc::ClientContext& context) {
-      context.set_deadline(absl::ToChronoTime(absl::Now() + timeout));
-      // Nothing else polls a channel that has failed, and so lets it connect again.
-      if (request.method() == peer::DriveRequest::ATTACH)
-        channel_->WaitForConnected(absl::ToChronoTime(absl::Now() + kConnectPatience));
+      context.set_deadline(absl::ToChronoTime(deadline));
+      if (attaches) channel_->WaitForConnected(absl::ToChronoTime(absl::Now() + kConnectPatience));
       return stub_->Drive(&context, request, &response);
     });
   }
@@ -80,6 +91,7 @@ class GrpcLink final : public PeerLink {
   void Sever() override {
     const absl::MutexLock lock(&mu_);
     severed_ = true;
+    lane_.Sever();
     for (grpc::ClientContext* context : running_) context->TryCancel();
   }
 
@@ -92,8 +104,10 @@ class GrpcLink final : public PeerLink {
       running_.insert(&context);
     }
     const grpc::Status status = call(context);
-    const absl::MutexLock lock(&mu_);
-    running_.erase(&context);
+    {
+      const absl::MutexLock lock(&mu_);
+      running_.erase(&context);
+    }
     if (status.ok()) return absl::OkStatus();
     auto code = static_cast<absl::StatusCode>(status.error_code());
     // gRPC makes these itself. The last is from a process that has taken the port over.
@@ -103,11 +117,17 @@ class GrpcLink final : public PeerLink {
       if (code == broken) code = absl::StatusCode::kUnavailable;
     }
     if (code != absl::StatusCode::kUnavailable) return {code, status.error_message()};
+    return Failure(status.error_message());
+  }
+
+  absl::Status Failure(absl::string_view reason) {
+    const absl::MutexLock lock(&mu_);
     return absl::UnavailableError(
-        absl::StrFormat("server %s: %s", name_, severed_ ? "it is down" : status.error_message()));
+        absl::StrFormat("server %s: %s", name_, severed_ ? "it is down" : reason));
   }
 
   const std::string name_;
+  lane::Caller lane_;
   std::shared_ptr<grpc::Channel> channel_;
   std::unique_ptr<peer::Peer::Stub> stub_;
   absl::Mutex mu_;

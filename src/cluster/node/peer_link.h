@@ -1,4 +1,4 @@
-// Calls to another server of the cluster. It keeps gRPC to itself.
+// Calls to another server of the cluster. It keeps gRPC and the direct lane to itself.
 
 #pragma once
 
@@ -29,7 +29,7 @@ class PeerLink {
   static std::shared_ptr<PeerLink> Open(std::string name, const std::string& address);
   virtual ~PeerLink() = default;
 
-  virtual absl::Status Drive(const peer::DriveRequest& request, peer::DriveResponse& response,
+  virtual absl::Status Drive(peer::DriveRequest& request, peer::DriveResponse& response,
                              absl::Duration timeout) = 0;
   virtual absl::Status Report(const peer::ReportRequest& request,
                               peer::ReportResponse& response) = 0;

@@ -5,13 +5,15 @@
 
 #include <cstring>
 
-#include "bench/contender.h"
+#include "bench/native/contender.h"
 #include "src/shard/row.h"
 #include "storage/bytes.h"
 #include "storage/status.h"
 
 namespace embank::bench {
 namespace {
+
+constexpr uint64_t kMemtableBytes = 64 * kMiB;  // The default. There are two at most.
 
 absl::Status Check(const rocksdb::Status& status) {
   return status.ok() ? absl::OkStatus() : absl::InternalError(status.ToString());
@@ -23,12 +25,13 @@ class PlainRocksDb final : public Contender {
  public:
   explicit PlainRocksDb(const Table& table) : table_(table) {}
 
-  absl::Status Fill(const std::string& folder) {
+  absl::Status Fill(const std::string& folder, uint64_t memory_bytes) {
     rocksdb::BlockBasedTableOptions blocks;
-    blocks.block_cache = rocksdb::NewLRUCache(2 * kGiB);
+    blocks.block_cache = rocksdb::NewLRUCache(memory_bytes - 2 * kMemtableBytes);
     blocks.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
     rocksdb::Options options;
     options.create_if_missing = true;
+    options.write_buffer_size = kMemtableBytes;
     options.compression = rocksdb::kNoCompression;
     options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(blocks));
     rocksdb::DB* opened = nullptr;
@@ -39,7 +42,7 @@ class PlainRocksDb final : public Contender {
     unlogged.disableWAL = true;
     std::vector<float> row(table_.floats_per_row());
     for (int64_t id = 0; id < table_.vocabulary_size(); ++id) {
-      table_.Initialize(id, row);
+      Initialize(table_, id, row);
       RETURN_IF_ERROR(
           Check(db_->Put(unlogged, SliceOf(RowKey(0, id).view()), SliceOf(AsBytes(row)))));
     }
@@ -88,10 +91,9 @@ class PlainRocksDb final : public Contender {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Contender>> NewPlainRocksDb(const Table& table,
-                                                           const std::string& folder) {
+ContenderOr NewPlainRocksDb(const Table& table, const std::string& folder, uint64_t memory_bytes) {
   auto contender = std::make_unique<PlainRocksDb>(table);
-  RETURN_IF_ERROR(contender->Fill(folder));
+  RETURN_IF_ERROR(contender->Fill(folder, memory_bytes));
   return contender;
 }
 

@@ -1,0 +1,207 @@
+"""The direct lane: lookups and updates on plain sockets. docs/formats.md draws its frames."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import socket
+import struct
+import time
+from collections.abc import Callable, Sequence
+
+import grpc
+
+from embank._wire import Request
+
+METHODS = {"Lookup": 1, "Update": 2}
+
+_GREETING = b"EMBLANE1"
+_HEAD = struct.Struct("<5I")
+_STILL_WORKING = 255
+_CODES = {code.value[0]: code for code in grpc.StatusCode}
+
+# gRPC has the last word near the limit, where the two would count differently.
+_MOST_BYTES = 6 * 2**20
+_MOST_BUFFERS = 1024
+_LONGEST_GREETING = 1.0
+_LONGEST_IDLE = 30.0  # Half of what the server allows.
+# After each greeting that fails, the lane is left alone for twice as long.
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.25, 60.0
+# The kernel ends each wait after this long. Python's own timeouts would take a megabyte in many
+# small steps.
+_WAIT = 0.05
+
+
+class Failure(grpc.RpcError):
+    """What gRPC would have raised."""
+
+    def __init__(self, code: grpc.StatusCode, details: str) -> None:
+        self._code, self._details = code, details
+
+    def code(self) -> grpc.StatusCode:
+        return self._code
+
+    def details(self) -> str:
+        return self._details
+
+
+class _Line:
+    """One connection. Its errors are OSError, and TimeoutError for the deadline."""
+
+    def __init__(self, address: str, deadline: float, silence: float) -> None:
+        host, _, port = address.rpartition(":")
+        self.socket = socket.create_connection(
+            (host.strip("[]"), int(port)), deadline - time.monotonic()
+        )
+        self.deadline = deadline
+        self.idle_since = 0.0
+        self._silence = silence
+        self.socket.settimeout(None)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+            self.socket.setsockopt(
+                socket.SOL_SOCKET, option, struct.pack("ll", 0, int(_WAIT * 1e6))
+            )
+
+    def __del__(self) -> None:
+        if hasattr(self, "socket"):
+            self.socket.close()
+
+    def pending_bytes(self) -> int | None:
+        """How many have arrived. None: no bytes, and the server has not hung up either."""
+        try:
+            return len(self.socket.recv(4096, socket.MSG_PEEK | socket.MSG_DONTWAIT))
+        except BlockingIOError:
+            return None
+        except OSError:
+            return 0
+
+    def send(self, buffers: Sequence[bytes | memoryview]) -> None:
+        self._transfer(self.socket.sendmsg, buffers)
+
+    def receive_into(self, buffers: Sequence[memoryview]) -> None:
+        self._transfer(
+            lambda some: self.socket.recvmsg_into(some, 0, socket.MSG_WAITALL)[0], buffers
+        )
+
+    def receive(self, size: int) -> bytearray:
+        received = bytearray(size)
+        self.receive_into([memoryview(received)])
+        return received
+
+    def _transfer(
+        self, move: Callable[[list[memoryview]], int], buffers: Sequence[bytes | memoryview]
+    ) -> None:
+        left = [memoryview(buffer) for buffer in buffers if buffer]
+        silence, heard = 0.0, None
+        while left:
+            try:
+                done = move(left[:_MOST_BUFFERS])
+            except BlockingIOError:
+                # A server that is not ready for a request yet still says that it is working.
+                before, heard = heard, self.pending_bytes()
+                silence = silence + _WAIT if heard == before else 0.0
+                if silence >= self._silence:
+                    raise ConnectionError(f"it has been silent for {self._silence:g} s") from None
+            else:
+                if done == 0:
+                    raise ConnectionError("it has closed the connection")
+                whole, silence = 0, 0.0
+                while whole < len(left) and done >= len(left[whole]):
+                    done -= len(left[whole])
+                    whole += 1
+                del left[:whole]
+                if done:
+                    left[0] = left[0][done:]
+            if left and time.monotonic() > self.deadline:
+                raise TimeoutError("the deadline has passed")
+
+
+class Lane:
+    """To one server. Each call in progress has a connection to itself. Thread-safe."""
+
+    def __init__(self, address: str, silence: float) -> None:
+        """A call is given up once the server has shown no sign of life for `silence` seconds."""
+        self._address = address
+        self._silence = silence
+        self._idle: collections.deque[_Line] = collections.deque()  # Oldest first.
+        self._closed_until = 0.0 if hasattr(socket.socket, "sendmsg") else float("inf")
+        self._pause = 0.0
+
+    def call(
+        self, method: str, request: Request, places: Sequence[memoryview], timeout: float
+    ) -> bytes | None:
+        """The answer, whose arrays go to `places`. None: nothing was sent; use gRPC."""
+        deadline = time.monotonic() + timeout
+        line = self._borrow(timeout)
+        if line is None:
+            return None
+        message, arrays = request.apart()
+        sizes = list(map(len, arrays))
+        if len(message) + sum(sizes) > _MOST_BYTES:
+            self._idle.append(line)
+            return None
+        milliseconds = int(min(max(1000 * timeout, 0), 2**32 - 1))
+        front = (METHODS[method], milliseconds, len(sizes), len(message), sum(sizes), *sizes)
+        line.deadline = deadline
+        try:
+            line.send([struct.pack(f"<{len(front)}I", *front) + message, *arrays])
+            code, answer = _receive_answer(line, places)
+        except BaseException as error:
+            line.socket.close()
+            self._idle.clear()
+            if not isinstance(error, OSError):
+                raise
+            late = isinstance(error, TimeoutError)
+            status = grpc.StatusCode.DEADLINE_EXCEEDED if late else grpc.StatusCode.UNAVAILABLE
+            raise Failure(status, f"{self._address}: {error}") from None
+        line.idle_since = time.monotonic()
+        if self._closed_until != float("inf"):
+            self._idle.append(line)
+        if code != 0:
+            status = _CODES.get(code, grpc.StatusCode.UNKNOWN)
+            raise Failure(status, answer.decode(errors="replace"))
+        return answer
+
+    def close(self) -> None:
+        self._closed_until = float("inf")
+        self._idle.clear()
+
+    def _borrow(self, timeout: float) -> _Line | None:
+        now = time.monotonic()
+        with contextlib.suppress(IndexError):
+            while True:
+                line = self._idle.pop()
+                if now < line.idle_since + _LONGEST_IDLE and line.pending_bytes() is None:
+                    return line
+        if now < self._closed_until:
+            return None
+        pause = min(max(2 * self._pause, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+        try:
+            # Half of the time is left for gRPC.
+            line = _Line(self._address, now + min(timeout / 2, _LONGEST_GREETING), self._silence)
+            line.send([_GREETING])
+            if line.receive(len(_GREETING)) == _GREETING:
+                self._pause = 0.0
+                return line
+        except ConnectionRefusedError:
+            pause = _SHORTEST_PAUSE  # A server that is down may have a lane as soon as it is back.
+        except (OSError, ValueError, OverflowError):
+            pass
+        if self._closed_until <= now:
+            self._pause, self._closed_until = pause, time.monotonic() + pause
+        return None
+
+
+def _receive_answer(line: _Line, places: Sequence[memoryview]) -> tuple[int, bytes]:
+    """Its status code, and its message or the text of its error."""
+    code, _, arrays, message_bytes, _ = _HEAD.unpack(line.receive(_HEAD.size))
+    while code == _STILL_WORKING:
+        code, _, arrays, message_bytes, _ = _HEAD.unpack(line.receive(_HEAD.size))
+    expected = struct.pack(f"<{len(places)}I", *map(len, places)) if code == 0 else b""
+    if 4 * arrays == len(expected) and message_bytes <= 2 * _MOST_BYTES:
+        front = line.receive(len(expected) + message_bytes)
+        if front.startswith(expected):
+            line.receive_into(places if code == 0 else [])
+            return code, bytes(front[len(expected) :])
+    raise ConnectionError("its answer does not fit the call")

@@ -1,0 +1,95 @@
+#include "src/lane/frame.h"
+
+#include <google/protobuf/message_lite.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "storage/bytes.h"
+#include "storage/status.h"
+
+namespace embank::lane {
+namespace {
+
+constexpr uint64_t kSkippedBytesAtOnce = 16 * kKiB;
+
+absl::Status Malformed(absl::string_view fault) {
+  return absl::InvalidArgumentError(
+      absl::StrCat("a frame of the direct lane ", fault, "; use one of Embank's clients, or gRPC"));
+}
+
+absl::string_view BytesOf(const Head& head) { return AsBytes(std::span(&head, 1)); }
+
+}  // namespace
+
+absl::Status SendParcel(const Socket& socket, Head head, const Parcel& parcel, Patience patience) {
+  const std::vector<std::string*> fields = parcel.arrays();
+  std::vector<std::string> arrays(fields.size());
+  std::string front;
+  for (size_t i = 0; i < fields.size(); ++i) {
+    arrays[i].swap(*fields[i]);
+    AppendNumber<uint32_t>(front, arrays[i].size());
+    head.array_bytes += arrays[i].size();
+  }
+  head.arrays = arrays.size();
+  parcel.message.AppendToString(&front);
+  head.message_bytes = front.size() - arrays.size() * sizeof(uint32_t);
+  std::vector<absl::string_view> parts = {BytesOf(head), front};
+  parts.insert(parts.end(), arrays.begin(), arrays.end());
+  absl::Status sent = socket.Send(parts, patience);
+  for (size_t i = 0; i < fields.size(); ++i) arrays[i].swap(*fields[i]);
+  return sent;
+}
+
+absl::Status SendError(const Socket& socket, const absl::Status& error, Patience patience) {
+  const Head head{.kind = static_cast<uint32_t>(error.code()),
+                  .message_bytes = static_cast<uint32_t>(error.message().size())};
+  return socket.Send({{BytesOf(head), error.message()}}, patience);
+}
+
+absl::StatusOr<Head> ReceiveHead(const Socket& socket, Patience patience) {
+  Head head;
+  RETURN_IF_ERROR(
+      socket.Receive({{std::span(reinterpret_cast<char*>(&head), sizeof(head))}}, patience));
+  return head;
+}
+
+absl::Status ReceiveParcel(const Socket& socket, const Head& head, const Parcel& parcel,
+                           Patience patience) {
+  std::string table;
+  const std::span<const uint32_t> sizes = ResizeToNumbers<uint32_t>(table, head.arrays);
+  std::string message(head.message_bytes, 0);
+  RETURN_IF_ERROR(socket.Receive({{std::span(table), std::span(message)}}, patience));
+  if (std::accumulate(sizes.begin(), sizes.end(), uint64_t{0}) != head.array_bytes)
+    return Malformed("has arrays that do not add up");
+  if (!parcel.message.ParseFromString(message)) return Malformed("has a message that is not one");
+  const std::vector<std::string*> fields = parcel.arrays();
+  if (fields.size() != sizes.size()) return Malformed("has too many arrays or too few");
+  std::vector<std::span<char>> places(fields.size());
+  for (size_t i = 0; i < fields.size(); ++i) {
+    const bool placed = i < parcel.places.size() && !parcel.places[i].empty();
+    places[i] = placed ? parcel.places[i] : ResizeToNumbers<char>(*fields[i], sizes[i]);
+    if (places[i].size() != sizes[i]) return Malformed("has an array of the wrong size");
+  }
+  return socket.Receive(places, patience);
+}
+
+absl::Status ReceiveError(const Socket& socket, const Head& head, absl::Status& error,
+                          Patience patience) {
+  if (head.body_bytes() != head.message_bytes) return Malformed("has both an error and arrays");
+  std::string text(head.message_bytes, 0);
+  RETURN_IF_ERROR(socket.Receive({{std::span(text)}}, patience));
+  error = {static_cast<absl::StatusCode>(std::min(head.kind, kStillWorking)), text};
+  return absl::OkStatus();
+}
+
+absl::Status SkipBody(const Socket& socket, const Head& head, Patience patience) {
+  std::string skipped;
+  for (uint64_t left = head.body_bytes(); left > 0; left -= skipped.size()) {
+    skipped.resize(std::min(left, kSkippedBytesAtOnce));
+    RETURN_IF_ERROR(socket.Receive({{std::span(skipped)}}, patience));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace embank::lane

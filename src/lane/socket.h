@@ -1,0 +1,57 @@
+// A connected stream socket, on which nothing waits without a limit.
+
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "absl/time/time.h"
+
+struct iovec;
+
+namespace embank::lane {
+
+// How long a transfer may take.
+struct Patience {
+  absl::Time deadline = absl::InfiniteFuture();
+  absl::Duration silence = absl::InfiniteDuration();  // With no sign of life from the other end.
+};
+
+// Errors: DeadlineExceeded for the deadline, and otherwise Unavailable. After one, the socket is of
+// no more use. One thread may send while another receives.
+class Socket {
+ public:
+  // To HOST:PORT. NotFound: that is no such address, or nothing listens there.
+  static absl::StatusOr<std::unique_ptr<Socket>> Connect(const std::string& address,
+                                                         absl::Time deadline);
+
+  // Owns the descriptor.
+  explicit Socket(int fd) : fd_(fd) {}
+  Socket(const Socket&) = delete;
+  Socket& operator=(const Socket&) = delete;
+  ~Socket();
+
+  // Bytes that arrive meanwhile are a sign of life, and are left to be received.
+  absl::Status Send(std::span<const absl::string_view> parts, Patience patience) const;
+  // Fills all of `parts`.
+  absl::Status Receive(std::span<const std::span<char>> parts, Patience patience) const;
+
+  // How many bytes have arrived, and whether the other end has neither sent any nor hung up.
+  int pending_bytes() const;
+  bool is_quiet() const;
+
+  // These wake a thread that waits, and may be called from any.
+  void StopReceiving() const;
+  void Sever() const;
+
+ private:
+  absl::Status Transfer(std::span<iovec> left, bool sending, Patience patience) const;
+  absl::Status Await(bool sending, Patience patience) const;
+
+  const int fd_;
+};
+
+}  // namespace embank::lane

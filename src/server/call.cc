@@ -1,0 +1,86 @@
+#include "src/server/call.h"
+
+#include <algorithm>
+
+#include "src/cluster/lookup.h"
+#include "src/cluster/update.h"
+#include "src/server/metrics.h"
+#include "src/server/server_state.h"
+#include "src/table/limits.h"
+#include "storage/status.h"
+
+namespace embank {
+namespace {
+
+// A caller that waits longer than this for memory is told to try again.
+constexpr absl::Duration kLongestWait = absl::Seconds(10);
+
+}  // namespace
+
+absl::StatusOr<Call::Reservation> Call::Reserve(MemoryGate& gate, uint64_t bytes) const {
+  return gate.Reserve(bytes, std::min(deadline, absl::Now() + kLongestWait));
+}
+
+absl::StatusOr<Call::Reservation> Call::ReserveIntake(MemoryGate& gate) const {
+  return Reserve(gate, 2 * std::min<uint64_t>(message_bytes, kMaxMessageBytes));
+}
+
+absl::StatusOr<Call::Reservation> Call::Admit(Reservation& intake, uint64_t bytes) const {
+  absl::StatusOr<Reservation> admitted = Reserve(state.calls, bytes);
+  intake.Release();
+  return admitted;
+}
+
+absl::Status Call::Lookup(Reader<v1::LookupRequest> read, Writer<v1::LookupResponse> write,
+                          bool prefetch) {
+  ASSIGN_OR_RETURN(Reservation intake, ReserveIntake(state.intake));
+  v1::LookupRequest request;
+  RETURN_IF_ERROR(read(request));
+  ASSIGN_OR_RETURN(const auto lookup, embank::Lookup::Plan(store, request));
+  ASSIGN_OR_RETURN(const Reservation memory, Admit(intake, lookup.memory_bytes()));
+  v1::LookupResponse response;
+  RETURN_IF_ERROR(prefetch ? lookup.Prefetch(response) : lookup.Run(response));
+  rows = lookup.ids();
+  write(response);
+  return absl::OkStatus();
+}
+
+absl::Status Call::Update(Reader<v1::UpdateRequest> read, Writer<v1::UpdateResponse> write) {
+  ASSIGN_OR_RETURN(Reservation intake, ReserveIntake(state.intake));
+  v1::UpdateRequest request;
+  RETURN_IF_ERROR(read(request));
+  ASSIGN_OR_RETURN(const auto update, embank::Update::Plan(store, request));
+  ASSIGN_OR_RETURN(const Reservation memory, Admit(intake, update.memory_bytes()));
+  ASSIGN_OR_RETURN(v1::UpdateResponse response, update.Run());
+  rows = update.ids();
+  write(response);
+  return absl::OkStatus();
+}
+
+absl::Status ServeCall(ServerState& state, Metrics& metrics, absl::string_view method,
+                       absl::Time deadline, uint64_t message_bytes,
+                       absl::FunctionRef<absl::Status(Call&)> handle) {
+  const absl::Time start = absl::Now();
+  absl::Status status;
+  uint64_t rows = 0;
+  ++state.calls_in_flight;
+  if (state.stopping) {
+    status = absl::UnavailableError("the server is stopping");
+  } else if (Store* store = state.store; store != nullptr) {
+    Call call{state, *store, deadline, message_bytes};
+    status = handle(call);
+    // Only a writer is ever aborted, to a caller. Any other conflict is worth a retry.
+    if (absl::IsAborted(status) && method != "Update" && method != "UpdateInRound" &&
+        method != "Load") {
+      status = absl::UnavailableError(status.message());
+    }
+    rows = call.rows;
+  } else {
+    status = absl::UnavailableError("the server is recovering its shards; try again shortly");
+  }
+  --state.calls_in_flight;
+  metrics.RecordCall(method, status.code(), absl::Now() - start, rows);
+  return status;
+}
+
+}  // namespace embank

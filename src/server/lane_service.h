@@ -1,0 +1,43 @@
+// The serving end of the direct lane.
+
+#pragma once
+
+#include <list>
+#include <thread>
+
+#include "absl/synchronization/mutex.h"
+
+namespace embank {
+
+class Metrics;
+struct ServerState;
+
+// Each connection has a thread, which takes one call after another. Thread-safe.
+class LaneService {
+ public:
+  // Further callers are turned away, and so use gRPC.
+  static constexpr size_t kMostConnections = 1024;
+
+  // Both arguments outlive the service.
+  LaneService(ServerState& state, Metrics& metrics);
+  // Finishes the calls whose requests have arrived, and hangs up.
+  ~LaneService();
+
+  // Takes over a connection whose greeting is unread.
+  void Take(int fd) ABSL_LOCKS_EXCLUDED(mu_);
+
+ private:
+  class Line;
+
+  // Shows the callers of long calls that the server lives, and clears away lines that have ended.
+  void Watch() ABSL_LOCKS_EXCLUDED(mu_);
+
+  ServerState& state_;
+  Metrics& metrics_;
+  absl::Mutex mu_;
+  std::list<Line> lines_ ABSL_GUARDED_BY(mu_);
+  bool stopping_ ABSL_GUARDED_BY(mu_) = false;
+  std::jthread watcher_;
+};
+
+}  // namespace embank
