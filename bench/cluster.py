@@ -6,17 +6,17 @@ docs/performance.md has the method.
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
-import re
 import tempfile
 import threading
 import time
-import urllib.request
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from contenders import cpu_seconds, metric
 
 import embank
 from local_cluster import LocalCluster
@@ -37,25 +37,8 @@ def fill(client: embank.Client, rows: int) -> embank.Table:
     return table
 
 
-def metric(cluster: LocalCluster, series: str) -> float:
-    """Summed over all labels that follow, and over all servers."""
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    total = 0.0
-    for server in cluster.servers.values():
-        with opener.open(f"http://{server.metrics_address}/metrics") as response:
-            text = response.read().decode()
-        total += sum(map(float, re.findall(rf"^{re.escape(series)}\S* (\S+)$", text, re.MULTILINE)))
-    return total
-
-
-def cpu_seconds(cluster: LocalCluster) -> float:
-    stats = [Path(f"/proc/{server.pid}/stat").read_text() for server in cluster.servers.values()]
-    ticks = sum(int(field) for stat in stats for field in stat.split()[13:15])
-    return ticks / os.sysconf("SC_CLK_TCK")
-
-
 class Trainer:
-    """Takes steps on another thread, and counts how often it has named each row."""
+    """Counts how often it has named each row."""
 
     def __init__(self, table: embank.Table, batch: int) -> None:
         assert table.vocabulary_size is not None
@@ -75,24 +58,9 @@ class Trainer:
         self.table.update(ids, self._gradients)
         self.counts[ids] += 1
 
-    @contextlib.contextmanager
-    def running(self) -> Iterator[list[float]]:
-        """Yields the times at which steps have ended, so far."""
-        stop, times = threading.Event(), [time.monotonic()]
-
-        def run() -> None:
-            while not stop.is_set():
-                self.look_up()
-                self.update()
-                times.append(time.monotonic())
-
-        with ThreadPoolExecutor(1) as other_thread:
-            steps = other_thread.submit(run)
-            try:
-                yield times
-            finally:
-                stop.set()
-            steps.result()
+    def step(self) -> None:
+        self.look_up()
+        self.update()
 
     def check(self) -> None:
         sample = np.arange(0, len(self.counts), 61)
@@ -102,30 +70,52 @@ class Trainer:
             raise SystemExit("error: an update was lost or applied twice")
 
 
+@contextlib.contextmanager
+def repeating(call: Callable[[], object], pause: float = 0) -> Iterator[list[float]]:
+    """On another thread. Yields the times at which the calls have ended, so far."""
+    stop, times = threading.Event(), [time.monotonic()]
+
+    def run() -> None:
+        while not stop.wait(pause):
+            call()
+            times.append(time.monotonic())
+
+    with ThreadPoolExecutor(1) as other_thread:
+        calls = other_thread.submit(run)
+        try:
+            yield times
+        finally:
+            stop.set()
+        calls.result()
+
+
 def measure_cpu(cluster: LocalCluster, trainer: Trainer) -> None:
     for _ in range(20):
         trainer.update()
-    figures = []
+    figures, servers = [], list(cluster.servers.values())
+    pids = [server.pid for server in servers]
     received = 'embank_peer_received_bytes_total{kind="journal"}'
     for call in (trainer.look_up, trainer.update):
-        before = metric(cluster, received), metric(cluster, "embank_journal_written_bytes_total")
-        cpu, start, rows = cpu_seconds(cluster), time.monotonic(), 0
+        before = metric(servers, received), metric(servers, "embank_journal_written_bytes_total")
+        cpu, start, rows = cpu_seconds(pids), time.monotonic(), 0
         while time.monotonic() < start + SECONDS:
             call()
             rows += BATCH
         figures.append(
-            f"{(cpu_seconds(cluster) - cpu) / rows * 1e6:.1f} µs of CPU a row at "
+            f"{(cpu_seconds(pids) - cpu) / rows * 1e6:.1f} µs of CPU a row at "
             f"{rows / (time.monotonic() - start) / 1e6:.2f} M rows/s"
         )
-    written = metric(cluster, "embank_journal_written_bytes_total") - before[1]
+    written = metric(servers, "embank_journal_written_bytes_total") - before[1]
     print(f"  lookups: {figures[0]}\n  updates: {figures[1]}")
     print(
-        f"  peers receive {(metric(cluster, received) - before[0]) / written:.2f} times the journal"
+        f"  peers receive {(metric(servers, received) - before[0]) / written:.2f} times the journal"
     )
 
 
 def measure_move(cluster: LocalCluster, trainer: Trainer) -> None:
-    with trainer.running() as times:
+    # These ids are in every shard, so their lookup waits whenever any shard is held.
+    probe = functools.partial(trainer.table.lookup, np.arange(256))
+    with repeating(trainer.step) as times, repeating(probe, 0.01) as probes:
         time.sleep(2)
         quiet = len(times)
         cluster.start("new")
@@ -136,13 +126,14 @@ def measure_move(cluster: LocalCluster, trainer: Trainer) -> None:
             time.sleep(0.5)
     steps = 1000 * np.diff(times)
     print(
-        f"  a server joins, and takes {servers['new']} shards: the longest step took "
+        f"  a server joins, and takes {servers['new']} shards: the longest hold is "
+        f"{1000 * np.diff(probes).max():.0f} ms at most; the longest step took "
         f"{steps[quiet:].max():.0f} ms; the median before was {np.median(steps[:quiet]):.0f} ms"
     )
 
 
 def measure_failover(cluster: LocalCluster, trainer: Trainer) -> None:
-    with trainer.running() as times:
+    with repeating(trainer.step) as times:
         time.sleep(2)
         killed = time.monotonic()
         cluster.destroy("s1")

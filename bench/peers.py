@@ -18,7 +18,7 @@ from local_cluster import free_address
 os.environ.update(NO_GCE_CHECK="true", JAX_PLATFORMS="cpu", AWS_EC2_METADATA_DISABLED="true")
 os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", no_proxy="127.0.0.1")
 
-# It listens on every interface, so `./dev bench` runs in a network namespace that has only loopback.
+# It listens on every interface, so `./dev bench` runs in a network namespace of its own.
 _PARAMETER_SERVER = """
 import sys, tensorflow as tf
 tf.distribute.Server({"ps": [sys.argv[1]], "worker": [sys.argv[2]]}, job_name="ps")

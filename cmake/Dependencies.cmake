@@ -25,7 +25,7 @@ find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
 
 # Programs link this first. jemalloc reuses large buffers, where glibc faults them in anew.
 add_library(embank_allocator INTERFACE)
-if(NOT EMBANK_SANITIZE)
+if(NOT EMBANK_SANITIZE AND NOT EMBANK_RACES)
   target_link_libraries(embank_allocator INTERFACE PkgConfig::Jemalloc)
   target_compile_definitions(embank_allocator INTERFACE EMBANK_JEMALLOC)
 endif()

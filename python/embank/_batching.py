@@ -41,6 +41,11 @@ class Extent(NamedTuple):
         return count, int(sizes[count]), int(ids[count])
 
 
+def surely_fit(features: int, ids: int, row_bytes: int) -> bool:
+    """Whether one message takes so much, if none of it is in bags."""
+    return features <= MAX_FEATURES and ids <= MAX_IDS and row_bytes <= PAYLOAD_BYTES
+
+
 def plan_messages(features: Iterable[Extent]) -> list[list[Piece]]:
     """The pieces of each message. Every feature appears, even an empty one."""
     messages: list[list[Piece]] = []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import select
 import socket
 import struct
 import time
@@ -12,6 +13,8 @@ from collections.abc import Callable, Sequence
 import grpc
 
 from embank._wire import Request
+
+_Buffer = bytes | bytearray | memoryview
 
 METHODS = {"Lookup": 1, "Update": 2}
 
@@ -56,6 +59,8 @@ class _Line:
         self.deadline = deadline
         self.idle_since = 0.0
         self._silence = silence
+        self._poll = select.poll()
+        self._poll.register(self.socket, select.POLLIN)
         self.socket.settimeout(None)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
@@ -67,53 +72,49 @@ class _Line:
         if hasattr(self, "socket"):
             self.socket.close()
 
-    def pending_bytes(self) -> int | None:
-        """How many have arrived. None: no bytes, and the server has not hung up either."""
-        try:
-            return len(self.socket.recv(4096, socket.MSG_PEEK | socket.MSG_DONTWAIT))
-        except BlockingIOError:
-            return None
-        except OSError:
-            return 0
+    def is_quiet(self) -> bool:
+        return not self._poll.poll(0)
 
-    def send(self, buffers: Sequence[bytes | memoryview]) -> None:
+    def send(self, buffers: Sequence[_Buffer]) -> None:
         self._transfer(self.socket.sendmsg, buffers)
 
-    def receive_into(self, buffers: Sequence[memoryview]) -> None:
+    def receive_into(self, buffers: Sequence[_Buffer]) -> None:
         self._transfer(
             lambda some: self.socket.recvmsg_into(some, 0, socket.MSG_WAITALL)[0], buffers
         )
 
     def receive(self, size: int) -> bytearray:
         received = bytearray(size)
-        self.receive_into([memoryview(received)])
+        self.receive_into([received])
         return received
 
+    def _pending_bytes(self) -> int:
+        return 0 if self.is_quiet() else len(self.socket.recv(4096, socket.MSG_PEEK))
+
     def _transfer(
-        self, move: Callable[[list[memoryview]], int], buffers: Sequence[bytes | memoryview]
+        self, move: Callable[[Sequence[_Buffer]], int], buffers: Sequence[_Buffer]
     ) -> None:
-        left = [memoryview(buffer) for buffer in buffers if buffer]
-        silence, heard = 0.0, None
-        while left:
+        silence, heard = 0.0, 0
+        while size := sum(map(len, buffers)):
             try:
-                done = move(left[:_MOST_BUFFERS])
+                done = move(buffers[:_MOST_BUFFERS])
             except BlockingIOError:
                 # A server that is not ready for a request yet still says that it is working.
-                before, heard = heard, self.pending_bytes()
+                before, heard = heard, self._pending_bytes()
                 silence = silence + _WAIT if heard == before else 0.0
                 if silence >= self._silence:
                     raise ConnectionError(f"it has been silent for {self._silence:g} s") from None
             else:
-                if done == 0:
+                if done == size:
+                    return
+                if done == 0 and any(map(len, buffers[:_MOST_BUFFERS])):
                     raise ConnectionError("it has closed the connection")
                 whole, silence = 0, 0.0
-                while whole < len(left) and done >= len(left[whole]):
-                    done -= len(left[whole])
+                while done >= len(buffers[whole]):
+                    done -= len(buffers[whole])
                     whole += 1
-                del left[:whole]
-                if done:
-                    left[0] = left[0][done:]
-            if left and time.monotonic() > self.deadline:
+                buffers = [memoryview(buffers[whole])[done:], *buffers[whole + 1 :]]
+            if time.monotonic() > self.deadline:
                 raise TimeoutError("the deadline has passed")
 
 
@@ -172,7 +173,7 @@ class Lane:
         with contextlib.suppress(IndexError):
             while True:
                 line = self._idle.pop()
-                if now < line.idle_since + _LONGEST_IDLE and line.pending_bytes() is None:
+                if now < line.idle_since + _LONGEST_IDLE and line.is_quiet():
                     return line
         if now < self._closed_until:
             return None

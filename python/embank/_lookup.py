@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from embank._batching import Extent, Piece, plan_messages
+from embank._batching import Extent, Piece, plan_messages, surely_fit
 from embank._connection import Connection
 from embank._servers import Places, Routes, busy_routes
 from embank._values import ENCODINGS, FLOAT, INT8, Keys, Schema, checking
@@ -47,7 +47,7 @@ class Feature:
             self.ids, self._shape = self._bags.ids, (len(self._bags.offsets) - 1,)
         else:
             array = table.ids(ids)
-            self.ids, self._shape = array.reshape(-1), array.shape
+            self.ids, self._shape = array if array.ndim == 1 else array.reshape(-1), array.shape
         count = math.prod(self._shape)
         dtype = FLOAT if dtype is FLOAT else self._check_dtype(dtype)
         self._options: dict[str, Any] = {"report_found": True} if find else {}
@@ -71,10 +71,16 @@ class Feature:
     @property
     def rows(self) -> Any:
         """An array of the dtype, or for int8 a Quantized."""
-        rows = self._rows.reshape(*self._shape, self.table.dim)
-        if rows.dtype != INT8:
+        rows = self._rows
+        if len(self._shape) != 1:
+            rows = rows.reshape(*self._shape, self.table.dim)
+        if "scales" not in self._extras:
             return rows
         return Quantized(rows, self._extra("scales"), self._extra("zero_points"))
+
+    @property
+    def is_plain(self) -> bool:
+        return self._bags is None and not self._options
 
     @property
     def found(self) -> Found:
@@ -138,6 +144,8 @@ class Feature:
 
 
 def run(connection: Connection, features: Sequence[Feature], method: str = "Lookup") -> None:
+    if method == "Lookup" and _run_plainly(connection, features):
+        return
     for pieces in plan_messages(feature.extent for feature in features):
         _run_message(connection, features, pieces, method)
 
@@ -158,6 +166,22 @@ def start(
         return result()
 
     return connection.pipeline.read(work)
+
+
+def _run_plainly(connection: Connection, features: Sequence[Feature]) -> bool:
+    """The short way for the usual call: one message to one server, with no options."""
+    ids = row_bytes = 0
+    for feature in features:
+        if not feature.is_plain:
+            return False
+        ids += len(feature.ids)
+        row_bytes += len(feature.ids) * feature.table.row_bytes()
+    if not (ids and surely_fit(len(features), ids, row_bytes) and connection.routes().is_direct):
+        return False
+    common = embank_pb2.LookupRequest(**connection.scope).SerializeToString()
+    request = Request(common, [(f.table.plain_feature, [raw(f.ids)]) for f in features])
+    connection.lookup("Lookup", request, [raw(feature.rows) for feature in features], None)
+    return True
 
 
 def _run_message(

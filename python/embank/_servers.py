@@ -21,6 +21,9 @@ SERVICE = "/embank.v1.Embank/"
 
 _CHANNEL_OPTIONS = {
     "grpc.max_receive_message_length": 16 * 2**20,
+    "grpc.http2.max_frame_size": 4 * 2**20,
+    "grpc.http2.lookahead_bytes": 4 * 2**20,
+    "grpc.experimental.tcp_read_chunk_size": 2**20,
     "grpc.enable_http_proxy": 0,
     "grpc.enable_retries": 0,
     "grpc.use_local_subchannel_pool": 1,
@@ -86,6 +89,11 @@ class Routes(NamedTuple):
         ]
         return Routes(routes, route_of_shard)
 
+    @property
+    def is_direct(self) -> bool:
+        """Whether calls go whole, and to any server."""
+        return self.routes[0].only is None
+
     def share(self, ids: Ids, run: slice) -> Sequence[Places]:
         """For each route, its places in a run of ids."""
         if len(self.routes) == 1:
@@ -121,6 +129,7 @@ class Servers:
         self._seeds = list(seeds)
         self._members: list[str] = []
         self._links: dict[tuple[str, bool], Link] = {}
+        self._sole: Link | None = None  # While just one address is known.
         self._failed_at: dict[str, float] = {}
         self._lock = threading.Lock()
         self._mapped_at = 0.0
@@ -129,6 +138,8 @@ class Servers:
 
     def link(self, wanted: str | None = None) -> Link:
         """To that address unless it has just failed, or else to one that has not failed lately."""
+        if self._sole is not None and not self._members:
+            return self._sole
         with self._lock:
             known = self._seeds + self._members
             if wanted is None or time.monotonic() < self._failure(wanted) + _SHUNNED_SECONDS:
@@ -136,6 +147,8 @@ class Servers:
             key = wanted, len(known) > 1
             if key not in self._links:
                 self._links[key] = Link(*key)
+            if len(known) == 1:
+                self._sole = self._links[key]
             return self._links[key]
 
     def note_failure(self, link: Link) -> None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from embank._batching import Extent, Piece, plan_messages
+from embank._batching import Extent, Piece, plan_messages, surely_fit
 from embank._connection import Connection
 from embank._servers import Places, Routes, busy_routes
 from embank._values import COUNT, ENCODINGS, FLOAT, Ids, Keys, Schema, checking
@@ -118,7 +118,29 @@ class Update:
         ]
         return self._connection.pipeline.write(self._run)
 
+    def _run_plainly(self) -> bool:
+        """The short way for the usual call: one message to one server, with no bags."""
+        connection, features = self._connection, self._features
+        ids = row_bytes = 0
+        for feature in features:
+            if feature.bags is not None:
+                return False
+            ids += len(feature.ids)
+            row_bytes += len(feature.ids) * feature.table.row_bytes()
+        if not (
+            ids and surely_fit(len(features), ids, row_bytes) and connection.routes().is_direct
+        ):
+            return False
+        common = embank_pb2.UpdateRequest(**connection.scope).SerializeToString()
+        parts = [feature.part(slice(None)) for feature in features]
+        connection.update(
+            [Request(common + self._common.SerializeToString(), parts)], None, first=True
+        )
+        return True
+
     def _run(self) -> None:
+        if self._run_plainly():
+            return
         messages = self._plan()
         if self._connection.replica is not None:
             self._send(messages or [[]], first=True)

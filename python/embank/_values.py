@@ -152,6 +152,8 @@ class Schema:
         """One row for each id of that `shape`, or any number of rows, as a matrix."""
         shape = array.shape[:1] if shape is None else shape
         width = self.width(what)
+        if array.ndim == 2 and array.shape == (*shape, width):
+            return array
         fits = array.shape == (*shape, width) or (self.is_rowwise(what) and array.shape == shape)
         if not fits and not (array.size == 0 and 0 in shape):
             reason = "a row has one" if self.is_rowwise(what) else f"the table has dim {width}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -21,9 +22,13 @@ _ROWS = embank_pb2.LookupResponse.ROWS_FIELD_NUMBER
 
 def raw(array: Array) -> memoryview:
     """The bytes of an array, which are its own if it is contiguous."""
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+    try:
+        return array.data.cast("B")
+    except (TypeError, ValueError):  # It is empty, scattered, or of a type that Python lacks.
+        return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
+@functools.lru_cache(4096)
 def prefix(field: int, size: int) -> bytes:
     """What protobuf puts before a field of that many bytes."""
     encoded = [field << 3 | 2]

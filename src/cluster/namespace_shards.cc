@@ -38,6 +38,7 @@ absl::StatusOr<std::shared_ptr<Shard>> Namespace::OpenShard(uint32_t index,
 absl::Status Namespace::OpenAllShards() {
   for (const uint32_t index : all_shards_) {
     ASSIGN_OR_RETURN(auto shard, OpenShard(index, {}));
+    RETURN_IF_ERROR(shard->Tidy());
     local_.Put(index, std::move(shard));
   }
   return absl::OkStatus();

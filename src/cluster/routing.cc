@@ -12,7 +12,7 @@
 namespace embank {
 namespace {
 
-constexpr uint64_t kRoutingBytesPerId = 48;
+constexpr uint64_t kRoutingBytesPerId = 64;
 // A row may be held as fetched, as cached, and as copied for a write-back in progress.
 constexpr uint64_t kCopiesOfARow = 3;
 

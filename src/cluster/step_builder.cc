@@ -1,6 +1,9 @@
 #include "src/cluster/step_builder.h"
 
+#include <bit>
 #include <utility>
+
+#include "src/table/partition.h"
 
 namespace embank {
 
@@ -11,7 +14,7 @@ StepBuilder::StepBuilder(Change::Part model, bool pooled, size_t ids)
       sums_(part_.table->rule().sum_duplicates) {
   part_.ids.reserve(ids);
   part_.counts.reserve(ids);
-  if (sums_) places_.reserve(ids);
+  if (sums_ && ids > 0) MakeRoomFor(ids);
   if (pooled) {
     part_.terms.reserve(ids);
   } else {
@@ -19,9 +22,28 @@ StepBuilder::StepBuilder(Change::Part model, bool pooled, size_t ids)
   }
 }
 
+uint32_t& StepBuilder::EntryOf(int64_t id) {
+  // The ids of one shard agree in the lower bits of their mix.
+  for (size_t index = MixId(id) >> 32;; ++index) {
+    uint32_t& entry = places_[index & (places_.size() - 1)];
+    if (entry == 0 || part_.ids[entry - 1] == id) return entry;
+  }
+}
+
+void StepBuilder::MakeRoomFor(size_t ids) {
+  places_.assign(std::bit_ceil(4 * ids), 0);
+  for (uint32_t place = 0; place < part_.ids.size(); ++place) EntryOf(part_.ids[place]) = place + 1;
+}
+
 uint32_t StepBuilder::PlaceOf(int64_t id, uint32_t count) {
   const auto next = static_cast<uint32_t>(part_.ids.size());
-  const uint32_t place = sums_ ? places_.try_emplace(id, next).first->second : next;
+  uint32_t place = next;
+  if (sums_) {
+    if (next >= places_.size() / 4) MakeRoomFor(next + 1);
+    uint32_t& entry = EntryOf(id);
+    if (entry == 0) entry = next + 1;
+    place = entry - 1;
+  }
   if (place == next) {
     part_.ids.push_back(id);
     part_.counts.push_back(count);

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "src/shard/change.h"
 
 namespace embank {
@@ -31,12 +31,15 @@ class StepBuilder {
 
  private:
   uint32_t PlaceOf(int64_t id, uint32_t count);
+  uint32_t& EntryOf(int64_t id);
+  void MakeRoomFor(size_t ids);
 
   Change::Part part_;
   size_t dim_;
   bool pooled_;
   bool sums_;
-  absl::flat_hash_map<int64_t, uint32_t> places_;
+  // Probed linearly, and at most a quarter full. Each is zero, or one more than the place of an id.
+  std::vector<uint32_t> places_;
 };
 
 }  // namespace embank

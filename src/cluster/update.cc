@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_format.h"
 #include "src/cluster/routing.h"
+#include "src/cluster/sharing.h"
 #include "src/cluster/step_builder.h"
 #include "src/table/encoding.h"
 #include "src/table/exact_math.h"
@@ -188,30 +189,37 @@ absl::Status Update::Add(const std::shared_ptr<const Table>& table,
   return absl::OkStatus();
 }
 
-void Update::Deal(const Feature& feature, size_t dim, std::vector<StepBuilder>& builders) const {
-  const uint32_t shards = space_->shard_count();
+void Update::Deal(const Feature& feature, size_t dim, const std::vector<bool>& shards,
+                  std::vector<StepBuilder>& builders) {
+  const auto count = static_cast<uint32_t>(shards.size());
   Vectors vectors(*feature.message, dim);
   if (!feature.bags) {
-    for (size_t i = 0; i < feature.ids.size(); ++i) {
-      const uint32_t shard = ShardOf(feature.ids[i], shards);
-      if (shards_[shard])
-        builders[shard].Add(feature.ids[i], vectors.At(i).data(),
-                            feature.counts.empty() ? 1 : feature.counts[i]);
+    // Picked out first and with no branch, which could not be foreseen.
+    std::vector<std::pair<uint32_t, uint32_t>> picked(feature.ids.size());
+    size_t end = 0;
+    for (uint32_t i = 0; i < feature.ids.size(); ++i) {
+      const uint32_t shard = ShardOf(feature.ids[i], count);
+      picked[end] = {i, shard};
+      end += static_cast<size_t>(shards[shard]);
+    }
+    for (const auto& [i, shard] : std::span(picked).first(end)) {
+      builders[shard].Add(feature.ids[i], vectors.At(i).data(),
+                          feature.counts.empty() ? 1 : feature.counts[i]);
     }
     return;
   }
   // For each shard, the last bag that it has, and where it has that.
-  std::vector<std::pair<size_t, uint32_t>> latest(shards, {std::numeric_limits<size_t>::max(), 0});
+  std::vector<std::pair<size_t, uint32_t>> latest(count, {std::numeric_limits<size_t>::max(), 0});
   feature.bags->ForEach([&](size_t bag, int64_t id, float share) {
-    const uint32_t shard = ShardOf(id, shards);
-    if (!shards_[shard]) return;
+    const uint32_t shard = ShardOf(id, count);
+    if (!shards[shard]) return;
     if (latest[shard].first != bag)
       latest[shard] = {bag, builders[shard].AddVector(vectors.At(bag).data())};
     builders[shard].AddTerm(id, latest[shard].second, share, 1);
   });
 }
 
-void Update::Route(const Group& group, ChangeSet& changes) const {
+std::vector<StepBuilder> Update::BuildersFor(const Group& group, const ChangeSet& changes) const {
   std::vector<std::span<const int64_t>> ids(group.features.size());
   std::ranges::transform(group.features, ids.begin(), &Feature::ids);
   const bool pooled = std::ranges::any_of(
@@ -222,7 +230,10 @@ void Update::Route(const Group& group, ChangeSet& changes) const {
     builders.emplace_back(Change::Part{.table = group.table, .learning_rate = group.learning_rate},
                           pooled, shards_[builders.size()] ? count : 0);
   }
-  for (const Feature& feature : group.features) Deal(feature, group.table->dim(), builders);
+  return builders;
+}
+
+void Update::Hand(std::vector<StepBuilder> builders, ChangeSet& changes) const {
   // A step counts for the table even if it names no row, so one shard hears of it. In a round all
   // do, so that each can compare the replicas' rates.
   bool unheard = step_ && std::ranges::all_of(builders, &StepBuilder::empty);
@@ -233,12 +244,37 @@ void Update::Route(const Group& group, ChangeSet& changes) const {
   }
 }
 
+absl::Status Update::Route(ChangeSet& changes) const {
+  std::vector<const Group*> groups;
+  groups.reserve(groups_.size());
+  for (const auto& [number, group] : groups_) groups.push_back(&group);
+  std::vector<std::vector<StepBuilder>> builders(groups.size());
+  // Threads take whole tables, unless those are so few that they have to share each one's shards.
+  const size_t shares = groups.empty() ? 1 : (MostThreadsFor(ids_) - 1) / groups.size() + 1;
+  for (size_t i = 0; shares > 1 && i < groups.size(); ++i)
+    builders[i] = BuildersFor(*groups[i], changes);
+  RETURN_IF_ERROR(ShareWork(groups.size() * shares, ids_, [&](size_t part) {
+    const StandardArithmetic arithmetic;
+    const Group& group = *groups[part / shares];
+    std::vector<StepBuilder>& own = builders[part / shares];
+    if (shares == 1) own = BuildersFor(group, changes);
+    std::vector<bool> shards = shards_;
+    for (size_t shard = 0; shard < shards.size(); ++shard) {
+      if (shard * shares / shards.size() != part % shares) shards[shard] = false;
+    }
+    for (const Feature& feature : group.features) Deal(feature, group.table->dim(), shards, own);
+    return absl::OkStatus();
+  }));
+  for (std::vector<StepBuilder>& some : builders) Hand(std::move(some), changes);
+  return absl::OkStatus();
+}
+
 absl::StatusOr<v1::UpdateResponse> Update::Run() const {
   v1::UpdateResponse response;
   if (!space_) return response;
   const StandardArithmetic arithmetic;
   ChangeSet changes(*space_, request_, step_);
-  for (const auto& [number, group] : groups_) Route(group, changes);
+  RETURN_IF_ERROR(Route(changes));
   ASSIGN_OR_RETURN(
       const ChangeSet::Outcome outcome,
       seat_ ? std::move(changes).CommitInRound(*seat_, shards_) : std::move(changes).Commit());

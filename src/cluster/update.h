@@ -55,8 +55,13 @@ class Update {
   absl::Status AddFeatures(const v1::UpdateRequest& request);
   absl::Status Add(const std::shared_ptr<const Table>& table,
                    const v1::UpdateRequest::Feature& message);
-  void Route(const Group& group, ChangeSet& changes) const;
-  void Deal(const Feature& feature, size_t dim, std::vector<StepBuilder>& builders) const;
+  absl::Status Route(ChangeSet& changes) const;
+  // One builder for each shard, with room for its ids.
+  std::vector<StepBuilder> BuildersFor(const Group& group, const ChangeSet& changes) const;
+  // Gives the builders of these shards their part of a feature.
+  static void Deal(const Feature& feature, size_t dim, const std::vector<bool>& shards,
+                   std::vector<StepBuilder>& builders);
+  void Hand(std::vector<StepBuilder> builders, ChangeSet& changes) const;
 
   std::shared_ptr<Namespace> space_;
   std::vector<bool> shards_;

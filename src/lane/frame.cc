@@ -26,6 +26,7 @@ absl::Status SendParcel(const Socket& socket, Head head, const Parcel& parcel, P
   const std::vector<std::string*> fields = parcel.arrays();
   std::vector<std::string> arrays(fields.size());
   std::string front;
+  head.array_bytes = 0;
   for (size_t i = 0; i < fields.size(); ++i) {
     arrays[i].swap(*fields[i]);
     AppendNumber<uint32_t>(front, arrays[i].size());

@@ -15,6 +15,8 @@ constexpr int kHeatPerUse = 2;
 constexpr int kMostHeat = 7;
 // Every table turns its clock in the same number of sweeps, so all rows age at one rate.
 constexpr size_t kSweepsPerTurn = 256;
+constexpr size_t kIdsAlwaysListed = 64;
+constexpr size_t kRowsPerListedId = 16;
 
 }  // namespace
 
@@ -39,7 +41,20 @@ void RowCache::MarkDirty(Row& row) {
     std::memcpy(copy.stored(), row.stored(), Row::StoredBytes(floats()));
   }
   row.dirty |= dirty_bit_;
-  dirty_ids_.push_back(row.id);
+  if (!dirty_ids_) return;
+  dirty_ids_->push_back(row.id);
+  if (dirty_ids_->size() > std::max(kIdsAlwaysListed, rows_.size() / kRowsPerListedId))
+    dirty_ids_.reset();
+}
+
+void RowCache::VisitDirty(absl::FunctionRef<void(const Row&)> visit) const {
+  if (dirty_ids_) {
+    for (const int64_t id : *dirty_ids_) visit(*rows_.Find(id));
+    return;
+  }
+  for (size_t position = 0; position < rows_.size(); ++position) {
+    if (const Row& row = *rows_.At(position); (row.dirty & dirty_bit_) != 0) visit(row);
+  }
 }
 
 Row& RowCache::Create(int64_t id) {
@@ -63,7 +78,15 @@ RowCache::Ids RowCache::Freeze() {
   dirty_bit_ = frozen_bit();
   next_unread_id_ = std::numeric_limits<int64_t>::min();
   frozen_copies_.Clear();
-  return std::exchange(dirty_ids_, {});
+  return std::exchange(dirty_ids_, Ids()).value_or(Ids());
+}
+
+size_t RowCache::ListFrozen(size_t end, size_t count, Ids& ids) const {
+  // A row only ever moves to a lower position, so none escapes.
+  for (end = std::min(end, rows_.size()); end > 0 && count > 0; --count) {
+    if (const Row& row = *rows_.At(--end); (row.dirty & frozen_bit()) != 0) ids.push_back(row.id);
+  }
+  return end;
 }
 
 std::vector<bool> RowCache::ReadFrozen(std::span<const int64_t> ids, std::string& values) {

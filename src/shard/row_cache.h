@@ -5,10 +5,12 @@
 
 #include <cstdint>
 #include <deque>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "src/shard/row_map.h"
 
 namespace embank {
@@ -52,11 +54,17 @@ class RowCache {
   // To be called before a row is changed.
   void MarkDirty(Row& row);
 
-  // The rows that changed since the last Freeze.
-  const Ids& dirty_ids() const { return dirty_ids_; }
+  // Of the rows that changed since the last Freeze.
+  bool has_dirty_rows() const { return !dirty_ids_ || !dirty_ids_->empty(); }
+  void VisitDirty(absl::FunctionRef<void(const Row&)> visit) const;
 
-  // Freezes the dirty rows and returns their ids. Those of the last Freeze have been thawed.
+  // Freezes the dirty rows. Those of the last Freeze have been thawed. Returns their ids, or none
+  // if they are so many that ListFrozen has to find them.
   Ids Freeze();
+
+  // Adds the ids of the frozen rows among the `count` positions below `end`, and returns the next
+  // end. From the highest end down to zero that yields all, some twice, whatever happens between.
+  size_t ListFrozen(size_t end, size_t count, Ids& ids) const;
 
   // Appends the stored form that these rows had at the Freeze, and returns which were erased. Ids
   // ascend, across calls too.
@@ -81,7 +89,8 @@ class RowCache {
 
   RowMap rows_;
   RowMap frozen_copies_;
-  Ids dirty_ids_;
+  // Given up once many rows are dirty, when looking at all costs little more and takes no memory.
+  std::optional<Ids> dirty_ids_ = Ids();
   uint8_t dirty_bit_ = 1;       // Row::dirty has two bits, which swap roles at each Freeze.
   size_t unwritten_rows_ = 0;   // Dirty, frozen or both.
   int64_t next_unread_id_ = 0;  // Frozen rows below this id have been read.

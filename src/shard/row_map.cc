@@ -85,7 +85,7 @@ void RowMap::FindAll(std::span<const int64_t> ids, std::span<Row*> rows) const {
 }
 
 Row* RowMap::Insert(int64_t id) {
-  if (5 * (size_ + 1) > 4 * buckets()) Reindex(index_pages_.size() * 3 / 2 + 1);
+  if (5 * (size_ + 1) > 4 * buckets()) Reindex(index_pages_.size() * 4 / 3 + 1);
   if (size_ == row_pages_.size() * rows_per_page_) row_pages_.push_back(pool_.Allocate());
   const uint32_t slot = SlotAt(size_++);
   Index(HashOf(id), slot);

@@ -13,9 +13,11 @@ namespace embank {
 namespace {
 
 constexpr size_t kRowsAhead = 8;
+constexpr size_t kFloatsPerLine = 16;
+constexpr size_t kMostFloatsAhead = 256;
 // A write-back takes the lock for this much at a time.
 constexpr size_t kWriteBackRunBytes = 64 * kKiB;
-constexpr size_t kThawRunRows = 4096;
+constexpr size_t kRowsPerRun = 1024;
 
 std::vector<uint32_t> IndexesOfNull(std::span<Row* const> rows) {
   std::vector<uint32_t> indexes;
@@ -103,6 +105,9 @@ absl::Status RowStore::Read(const Table& table, const RowRead& read) {
       for (size_t i = 0; i < rows.size(); ++i) {
         if (i + kRowsAhead < rows.size() && rows[i + kRowsAhead] != nullptr) {
           cached.Prefetch(rows[i + kRowsAhead], floats);
+          const std::span<float> place = out(i + kRowsAhead);
+          for (size_t at = 0; at < std::min(floats, kMostFloatsAhead); at += kFloatsPerLine)
+            __builtin_prefetch(&place[at], 1);
         }
         if (rows[i] == nullptr) continue;
         if (rows[i]->erased) {
@@ -221,10 +226,7 @@ absl::StatusOr<ScannedRows> RowStore::Scan(const Table& table, const RowScan& sc
     if (headers.size() == scan.limit) scanned.last = headers.back().id;
     // With no write-back running, whatever RocksDB lacks is among the dirty rows.
     const absl::ReaderMutexLock lock(&mu_);
-    const RowCache& cache = Find(table.number())->caches[scan.kind];
-    for (const int64_t id : cache.dirty_ids()) {
-      if (id >= scan.first && id <= scanned.last) add_cached(*cache.rows().Find(id));
-    }
+    Find(table.number())->caches[scan.kind].VisitDirty(add_cached);
   }
   KeepLowest(headers, scan.limit, scanned.last);
   for (const Row& row : headers) {
@@ -295,7 +297,7 @@ RowStore::Frozen RowStore::Freeze() {
   for (const auto& [number, entry] : tables_) {
     for (const RowKind kind : kRowKinds) {
       RowCache& cache = entry->caches[kind];
-      if (!cache.dirty_ids().empty()) frozen.ids[{number, kind}] = cache.Freeze();
+      if (cache.has_dirty_rows()) frozen.ids[{number, kind}] = cache.Freeze();
     }
   }
   return frozen;
@@ -303,7 +305,14 @@ RowStore::Frozen RowStore::Freeze() {
 
 absl::Status RowStore::WriteBack(Frozen frozen) {
   if (frozen.ids.empty() && frozen.dropped.empty()) return absl::OkStatus();
-  for (auto& [owner, ids] : frozen.ids) std::ranges::sort(ids);
+  for (auto& [owner, ids] : frozen.ids) {
+    for (size_t end = ids.empty() ? std::numeric_limits<size_t>::max() : 0; end > 0;) {
+      const absl::ReaderMutexLock lock(&mu_);
+      end = Find(owner.first)->caches[owner.second].ListFrozen(end, kRowsPerRun, ids);
+    }
+    std::ranges::sort(ids);
+    ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
+  }
   absl::Status written = db_.Write([&](LocalDb::Batch& batch) { return WriteRows(frozen, batch); });
   {
     const absl::MutexLock lock(&mu_);
@@ -311,8 +320,8 @@ absl::Status RowStore::WriteBack(Frozen frozen) {
     if (written.ok()) dropped_.clear();
   }
   for (const auto& [owner, ids] : frozen.ids) {
-    for (size_t start = 0; start < ids.size(); start += kThawRunRows) {
-      const std::vector<int64_t> run = RunOf(ids, start, kThawRunRows);
+    for (size_t start = 0; start < ids.size(); start += kRowsPerRun) {
+      const std::vector<int64_t> run = RunOf(ids, start, kRowsPerRun);
       const absl::MutexLock lock(&mu_);
       Find(owner.first)->caches[owner.second].Thaw(run, written.ok());
       Recount();

@@ -40,7 +40,8 @@ class RowStore {
   using Prepared = std::vector<PreparedPart>;
   // The rows that a write-back has to store, and the tables that it has to erase.
   struct Frozen {
-    std::map<std::pair<uint32_t, RowKind>, RowCache::Ids> ids;  // By table and kind.
+    std::map<std::pair<uint32_t, RowKind>, RowCache::Ids>
+        ids;  // By table and kind; see RowCache::Freeze.
     std::vector<uint32_t> dropped;
   };
 

@@ -46,6 +46,12 @@ Journal::Registrar RegistrarOf(DriveSet& drives, std::shared_ptr<ShardClaim> cla
 
 }  // namespace
 
+struct Shard::Cut {
+  stored::SnapshotManifest manifest;
+  RowStore::Frozen frozen;
+  uint64_t enrolment = 0;  // That of the segment which follows it.
+};
+
 absl::StatusOr<std::shared_ptr<Shard>> Shard::Open(const ShardContext& context,
                                                    const ShardAddress& address,
                                                    const std::shared_ptr<ShardClaim>& claim,
@@ -75,7 +81,11 @@ absl::StatusOr<std::shared_ptr<Shard>> Shard::Open(const ShardContext& context,
   shard->journal_ = std::move(journal);
   // From its first snapshot on, a shard would notice the loss of its journal. On several drives a
   // snapshot also fixes where the journal ended, and gives what was replayed its full protection.
-  if (!position || context.drives.lone() == nullptr) RETURN_IF_ERROR(shard->Snapshot());
+  if (!position || context.drives.lone() == nullptr) {
+    const absl::MutexLock lock(&shard->flush_mu_);
+    RETURN_IF_ERROR(shard->Commit(shard->TakeCut()));
+    shard->untidy_ = true;
+  }
   return shard;
 }
 
@@ -260,12 +270,6 @@ absl::Status Shard::WriteBack() {
   return NoteOutcome(rows_.WriteBack(std::move(frozen)));
 }
 
-struct Shard::Cut {
-  stored::SnapshotManifest manifest;
-  RowStore::Frozen frozen;
-  uint64_t enrolment = 0;  // That of the segment which follows it.
-};
-
 absl::Status Shard::Snapshot() {
   const absl::MutexLock lock(&flush_mu_);
   return closed_ ? absl::OkStatus() : NoteOutcome(Store(TakeCut()));
@@ -344,7 +348,19 @@ absl::StatusOr<Shard::Cut> Shard::TakeCut() {
   return cut;
 }
 
+absl::Status Shard::Tidy() {
+  const absl::MutexLock lock(&flush_mu_);
+  return closed_ || !std::exchange(untidy_, false) ? absl::OkStatus()
+                                                   : NoteOutcome(RemoveReplaced());
+}
+
 absl::Status Shard::Store(absl::StatusOr<Cut> cut) {
+  untidy_ = false;
+  RETURN_IF_ERROR(Commit(std::move(cut)));
+  return RemoveReplaced();
+}
+
+absl::Status Shard::Commit(absl::StatusOr<Cut> cut) {
   RETURN_IF_ERROR(cut.status());
   RETURN_IF_ERROR(rows_.WriteBack(std::move(cut->frozen)));
   RETURN_IF_ERROR(journal_->Anchor());
@@ -352,10 +368,12 @@ absl::Status Shard::Store(absl::StatusOr<Cut> cut) {
   RETURN_IF_ERROR(snapshots_->Commit(std::move(cut->manifest), *db_, cut->enrolment));
   snapshot_db_version_ = db_version;
   NoteNewestSnapshot();
-  {
-    const absl::MutexLock lock(&report_mu_);
-    ++report_.snapshots;
-  }
+  const absl::MutexLock lock(&report_mu_);
+  ++report_.snapshots;
+  return absl::OkStatus();
+}
+
+absl::Status Shard::RemoveReplaced() {
   RETURN_IF_ERROR(journal_->Trim(snapshots_->newest().position()));
   return snapshots_->CollectGarbage();
 }

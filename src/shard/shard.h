@@ -98,6 +98,7 @@ class Shard final : public CacheBudget::Member {
   };
 
   // Checks out the newest snapshot of a shard that has just been claimed, and replays the journal.
+  // Tidy has to follow.
   static absl::StatusOr<std::shared_ptr<Shard>> Open(const ShardContext& context,
                                                      const ShardAddress& address,
                                                      const std::shared_ptr<ShardClaim>& claim,
@@ -128,6 +129,8 @@ class Shard final : public CacheBudget::Member {
   // Stores the shard's exact state at this moment and trims the journal. Changes are held up
   // only for the cut, which takes microseconds.
   absl::Status Snapshot() ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
+  // Removes what the snapshot of the opening has replaced. Calls need not wait for that.
+  absl::Status Tidy() ABSL_LOCKS_EXCLUDED(flush_mu_);
   double SnapshotUrgency(bool disk_low) const;
 
   // Keeps the snapshots with these manifests from now on, and removes the files of all others but
@@ -183,6 +186,9 @@ class Shard final : public CacheBudget::Member {
   struct Cut;
   absl::StatusOr<Cut> TakeCut() ABSL_EXCLUSIVE_LOCKS_REQUIRED(flush_mu_);
   absl::Status Store(absl::StatusOr<Cut> cut) ABSL_EXCLUSIVE_LOCKS_REQUIRED(flush_mu_);
+  // Store is these two.
+  absl::Status Commit(absl::StatusOr<Cut> cut) ABSL_EXCLUSIVE_LOCKS_REQUIRED(flush_mu_);
+  absl::Status RemoveReplaced() ABSL_EXCLUSIVE_LOCKS_REQUIRED(flush_mu_);
   void NoteNewestSnapshot() ABSL_EXCLUSIVE_LOCKS_REQUIRED(flush_mu_);
   absl::Status NoteOutcome(const absl::Status& outcome) ABSL_LOCKS_EXCLUDED(report_mu_);
   absl::Status CheckOpen() const;
@@ -204,6 +210,7 @@ class Shard final : public CacheBudget::Member {
   absl::Mutex flush_mu_ ABSL_ACQUIRED_BEFORE(change_mu_);
   const std::unique_ptr<SnapshotStore> snapshots_ ABSL_PT_GUARDED_BY(flush_mu_);
   std::map<std::string, uint64_t> captured_ ABSL_GUARDED_BY(flush_mu_);  // Turns by manifest.
+  bool untidy_ ABSL_GUARDED_BY(flush_mu_) = false;  // Only the opening has taken a Cut.
   uint64_t pinned_turn_ ABSL_GUARDED_BY(flush_mu_) = 0;
 
   // Puts changes in order, and keeps their rows from being evicted. Reads never take it.

@@ -94,6 +94,25 @@ TEST_F(RowCacheTest, AFailedWriteBackLeavesItsRowsDirty) {
   EXPECT_THAT(cache_.Freeze(), testing::UnorderedElementsAre(1, 2));
 }
 
+TEST_F(RowCacheTest, ManyFrozenRowsAreAllFoundThoughSweepsMoveThem) {
+  std::set<int64_t> frozen;
+  for (int64_t id = 0; id < 3000; ++id) {
+    if (MixId(id) % 3 == 0) {
+      Set(*frozen.insert(id).first, 10);
+    } else {
+      cache_.Insert(id);
+    }
+  }
+  RowCache::Ids ids = cache_.Freeze();
+  EXPECT_THAT(ids, testing::IsEmpty());
+  for (size_t end = 3000; end > 0; end = cache_.ListFrozen(end, 50, ids)) {
+    Set(-1 - static_cast<int64_t>(end), 20);
+    SweepAll();
+  }
+  EXPECT_LT(cache_.rows().size(), 1500);
+  EXPECT_EQ(std::set(ids.begin(), ids.end()), frozen);
+}
+
 TEST_F(RowCacheTest, AScanDoesNotDisplaceRowsInUse) {
   constexpr int64_t kHot = 500;
   for (int64_t id = 0; id < kHot; ++id) RowCache::Touch(*cache_.Insert(id));

@@ -4,6 +4,7 @@
 #include <fstream>
 
 #include "absl/strings/match.h"
+#include "absl/synchronization/notification.h"
 #include "src/checkpoint/checkpoints.h"
 #include "storage/local_file.h"
 #include "tests/support/status_matchers.h"
@@ -137,6 +138,23 @@ TEST_F(RedundancyTest, ADriveThatHangsIsLeftOutUntilItsCallHasReturned) {
   while (LossesSurvived() < 2) ASSERT_OK(store_.Heal());
   Wipe({0, 1});
   ASSERT_OK(Reopen());
+}
+
+TEST_F(RedundancyTest, AnOperatorsProbeWaitsForACallThatStillRunsOnTheDrive) {
+  DriveSet& drives = store_->storage().drives();
+  const DriveSet::Holder holder = drives.All()[3];
+  absl::Notification running;
+  const std::jthread caller([&] {
+    drives.Run({&holder, 1}, DriveSet::Access::kRead, [&](Drive&, size_t) {
+      drives.Leave(holder, absl::NotFoundError("it is missing"));
+      running.Notify();
+      absl::SleepFor(absl::Milliseconds(100));
+      return absl::OkStatus();
+    });
+  });
+  running.WaitForNotification();
+  store_->storage().roll().Probe(/*insist=*/true);
+  EXPECT_OK(drives.reports()[3].problem);
 }
 
 TEST_F(RedundancyTest, AReadThatMeetsRotHasItHealed) {

@@ -6,17 +6,20 @@ if(EMBANK_FUZZ)
   get_target_property(sources embank_codecs SOURCES)
   list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/src/formats/)
   add_library(embank_fuzz_support STATIC support.cc ${sources}
-    ${PROJECT_SOURCE_DIR}/src/table/quantization.cc ${PROJECT_SOURCE_DIR}/storage/checksum.cc)
-  target_link_libraries(embank_fuzz_support PUBLIC embank_base embank_tensorflow_messages
+    ${PROJECT_SOURCE_DIR}/src/table/quantization.cc ${PROJECT_SOURCE_DIR}/storage/checksum.cc
+    ${PROJECT_SOURCE_DIR}/src/lane/frame.cc ${PROJECT_SOURCE_DIR}/src/lane/parcels.cc
+    ${PROJECT_SOURCE_DIR}/src/lane/socket.cc)
+  target_link_libraries(embank_fuzz_support PUBLIC
+    embank_base embank_messages embank_tensorflow_messages
     nlohmann_json::nlohmann_json PkgConfig::IsaL ${FARMHASH_LIBRARY} ${LEVELDB_LIBRARY})
   target_link_options(embank_fuzz_support INTERFACE -fsanitize=fuzzer)
 else()
   add_library(embank_fuzz_support STATIC run_seeds.cc support.cc)
-  target_link_libraries(embank_fuzz_support PUBLIC embank_codecs)
+  target_link_libraries(embank_fuzz_support PUBLIC embank_codecs embank_lane)
 endif()
 
 add_custom_target(embank_fuzzers)
-foreach(format bundle npy safetensors word_vectors)
+foreach(format bundle lane npy safetensors word_vectors)
   add_executable(fuzz_${format} ${format}.cc)
   target_link_libraries(fuzz_${format} PRIVATE embank_fuzz_support)
   add_dependencies(embank_fuzzers fuzz_${format})

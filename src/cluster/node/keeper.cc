@@ -234,6 +234,7 @@ absl::Status Keeper::Open(const Situation& now) {
   LogInfo(absl::StrFormat("opened shard %s with epoch %d in %d ms", address.name,
                           (*shard)->claim().epoch(),
                           absl::ToInt64Milliseconds(absl::Now() - start)));
+  (*shard)->Tidy().IgnoreError();  // A failure makes its next snapshot urgent.
   return absl::OkStatus();
 }
 
