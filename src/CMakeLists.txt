@@ -14,6 +14,7 @@ add_library(embank_cluster STATIC
   cluster/store.cc cluster/store_generations.cc cluster/table_set.cc cluster/update.cc)
 target_link_libraries(embank_cluster PUBLIC embank_shard)
 
+add_subdirectory(access)
 add_subdirectory(lane)
 add_subdirectory(cluster/node)
 
@@ -23,17 +24,6 @@ add_library(embank_checkpoint STATIC
 target_link_libraries(embank_checkpoint PUBLIC embank_cluster)
 
 add_subdirectory(formats)
-
 add_subdirectory(client)
-
-add_library(embank_server STATIC
-  server/call.cc server/cluster_report.cc server/http_server.cc server/lane_service.cc
-  server/listen_address.cc server/memory_gate.cc server/metrics.cc server/peer_service.cc
-  server/port.cc server/server.cc server/service.cc server/status_report.cc server/watchdog.cc)
-target_compile_definitions(embank_server PUBLIC EMBANK_VERSION="${PROJECT_VERSION}")
-target_link_libraries(embank_server
-  PUBLIC embank_checkpoint embank_node
-  PRIVATE embank_grpc embank_cluster_grpc embank_lane gRPC::grpc++_reflection
-    ${CIVETWEB_LIBRARY} ${PROMETHEUS_LIBRARY})
-
+add_subdirectory(server)
 add_subdirectory(cli)

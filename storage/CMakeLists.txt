@@ -12,4 +12,4 @@ add_library(embank_storage STATIC
 target_link_libraries(embank_storage
   PUBLIC embank_base
   PRIVATE embank_messages CURL::libcurl OpenSSL::Crypto PkgConfig::IsaL PkgConfig::RocksDB
-    pugixml::pugixml spdlog::spdlog)
+    nlohmann_json::nlohmann_json pugixml::pugixml spdlog::spdlog)

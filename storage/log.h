@@ -6,6 +6,10 @@
 
 namespace embank {
 
+// From here on, each line is a JSON object with `time`, `level` and `message`. Call it before any
+// thread starts.
+void LogAsJson();
+
 void LogInfo(absl::string_view message);
 void LogWarning(absl::string_view message);
 

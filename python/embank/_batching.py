@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from embank._values import FLOAT, ID, Ids
+from embank._values import FLOAT, ID, Ids, Schema
 
 PAYLOAD_BYTES = 4 * 2**20 - 64 * 2**10
 MAX_IDS = 2**18
@@ -41,9 +41,13 @@ class Extent(NamedTuple):
         return count, int(sizes[count]), int(ids[count])
 
 
-def surely_fit(features: int, ids: int, row_bytes: int) -> bool:
-    """Whether one message takes so much, if none of it is in bags."""
-    return features <= MAX_FEATURES and ids <= MAX_IDS and row_bytes <= PAYLOAD_BYTES
+def surely_fit(features: Sequence[tuple[Schema, Ids]]) -> bool:
+    """Whether these have any ids, and one message takes them all, if none are in bags."""
+    count = row_bytes = 0
+    for table, ids in features:
+        count += len(ids)
+        row_bytes += len(ids) * table.row_bytes()
+    return len(features) <= MAX_FEATURES and 0 < count <= MAX_IDS and row_bytes <= PAYLOAD_BYTES
 
 
 def plan_messages(features: Iterable[Extent]) -> list[list[Piece]]:

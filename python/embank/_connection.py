@@ -12,6 +12,7 @@ from google.protobuf.message import Message
 
 from embank import _lane, _wire, errors
 from embank._batching import PAYLOAD_BYTES
+from embank._credentials import Credentials
 from embank._pipeline import Pipeline
 from embank._servers import SERVICE, Link, Routes, Servers
 from embank.v1 import checkpoint_pb2, cluster_pb2, embank_pb2
@@ -65,10 +66,6 @@ def _refuse_fork() -> None:
             "a fork; start workers with multiprocessing's 'spawn' or 'forkserver' method, or fork "
             "before the first embank.connect"
         )
-
-
-def _announce(message_bytes: int) -> tuple[tuple[str, str], ...]:
-    return (("embank-bytes", str(message_bytes)),)
 
 
 class _Attempts:
@@ -132,7 +129,7 @@ def _call_once(
             if answer is not None:
                 return answer
         payload, timeout = request.whole(), attempts.start()
-    answer = attempts.link.unary[method](payload, timeout, _announce(len(payload)))
+    answer = attempts.link.unary[method](payload, timeout, attempts.link.metadata(len(payload)))
     return _wire.take_rows(answer, places)
 
 
@@ -145,6 +142,7 @@ class Connection:
         namespace: str,
         timeout: float,
         replica: embank_pb2.Replica | None,
+        credentials: Credentials,
     ) -> None:
         _refuse_fork()
         self.address = ",".join(addresses)
@@ -152,7 +150,7 @@ class Connection:
         self.timeout = timeout
         self.replica = replica
         self.generation = 0  # Of the namespace, from the first answer that had one.
-        self.servers = Servers(addresses)
+        self.servers = Servers(addresses, credentials)
         self.pipeline = Pipeline()
         self._closed = False
         self._has_met = False
@@ -276,7 +274,7 @@ class Connection:
                 method: grpc.StreamUnaryMultiCallable[bytes, bytes]
                 method = attempts.link.channel.stream_unary(SERVICE + "Load")
                 try:
-                    method(requests(), timeout, _announce(PAYLOAD_BYTES))
+                    method(requests(), timeout, attempts.link.metadata(PAYLOAD_BYTES))
                     return
                 except grpc.RpcError as error:
                     attempts.recover(error)
@@ -322,7 +320,8 @@ class Connection:
             method: grpc.UnaryStreamMultiCallable[bytes, bytes]
             method = attempts.link.channel.unary_stream(SERVICE + name)
             try:
-                for message in method(request.SerializeToString(), timeout):
+                payload = request.SerializeToString()
+                for message in method(payload, timeout, attempts.link.metadata(len(payload))):
                     progress = checkpoint_pb2.CheckpointProgress.FromString(message)
                     furthest = max(furthest, progress.shards_done)
                     yield progress
@@ -341,7 +340,7 @@ class Connection:
             method: grpc.UnaryStreamMultiCallable[bytes, bytes]
             method = attempts.link.channel.unary_stream(SERVICE + name)
             payload = request.SerializeToString()
-            stream = method(payload, timeout, _announce(len(payload)))
+            stream = method(payload, timeout, attempts.link.metadata(len(payload)))
             try:
                 yield from stream
                 return
@@ -367,7 +366,7 @@ class Connection:
             method = attempts.link.channel.stream_unary(SERVICE + "UpdateInRound")
             try:
                 largest = max(map(len, payloads))
-                return method(iter(payloads), patience + _ROUND_GRACE, _announce(largest))
+                return method(iter(payloads), patience + _ROUND_GRACE, attempts.link.metadata(largest))
             except grpc.RpcError as error:
                 attempts.recover(error)
 

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import errno
+import queue
 import select
 import socket
 import struct
+import threading
 import time
 from collections.abc import Callable, Sequence
 
 import grpc
 
+from embank._credentials import Credentials
 from embank._wire import Request
 
 _Buffer = bytes | bytearray | memoryview
@@ -19,7 +23,7 @@ _Buffer = bytes | bytearray | memoryview
 METHODS = {"Lookup": 1, "Update": 2}
 
 _GREETING = b"EMBLANE1"
-_HEAD = struct.Struct("<5I")
+_HEAD = struct.Struct("<6I")
 _STILL_WORKING = 255
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
 
@@ -48,19 +52,47 @@ class Failure(grpc.RpcError):
         return self._details
 
 
+class _Broken(ConnectionError):
+    """Unlike what a caller's signal handler may raise, it has an errno, as the kernel's do."""
+
+    def __init__(self, reason: str, number: int = errno.ECONNABORTED) -> None:
+        super().__init__(number, reason)
+
+
+def _connect(address: str, deadline: float) -> socket.socket:
+    """Nothing can interrupt the resolver, so this uses a thread that may be left behind."""
+    outcome: queue.SimpleQueue[socket.socket | OSError] = queue.SimpleQueue()
+
+    def connect() -> None:
+        host, _, port = address.rpartition(":")
+        try:
+            timeout = deadline - time.monotonic()
+            outcome.put(socket.create_connection((host.strip("[]"), int(port)), timeout))
+        except (OSError, ValueError, OverflowError) as error:
+            outcome.put(error if isinstance(error, ConnectionError) else _Broken(str(error)))
+
+    threading.Thread(target=connect, daemon=True).start()
+    try:
+        connected = outcome.get(timeout=max(deadline - time.monotonic(), 0))
+    except queue.Empty:
+        raise _Broken("it cannot be reached") from None
+    if isinstance(connected, OSError):
+        raise connected
+    return connected
+
+
 class _Line:
-    """One connection. Its errors are OSError, and TimeoutError for the deadline."""
+    """One connection. Its errors are OSError, with ETIME for the deadline."""
 
     def __init__(self, address: str, deadline: float, silence: float) -> None:
-        host, _, port = address.rpartition(":")
-        self.socket = socket.create_connection(
-            (host.strip("[]"), int(port)), deadline - time.monotonic()
-        )
+        self.socket = _connect(address, deadline)
         self.deadline = deadline
         self.idle_since = 0.0
         self._silence = silence
         self._poll = select.poll()
         self._poll.register(self.socket, select.POLLIN)
+        self._room = select.poll()
+        self._room.register(self.socket, select.POLLOUT)
         self.socket.settimeout(None)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
@@ -76,11 +108,11 @@ class _Line:
         return not self._poll.poll(0)
 
     def send(self, buffers: Sequence[_Buffer]) -> None:
-        self._transfer(self.socket.sendmsg, buffers)
+        self._transfer(self._room, self.socket.sendmsg, buffers)
 
     def receive_into(self, buffers: Sequence[_Buffer]) -> None:
         self._transfer(
-            lambda some: self.socket.recvmsg_into(some, 0, socket.MSG_WAITALL)[0], buffers
+            self._poll, lambda some: self.socket.recvmsg_into(some, 0, socket.MSG_WAITALL)[0], buffers
         )
 
     def receive(self, size: int) -> bytearray:
@@ -92,41 +124,46 @@ class _Line:
         return 0 if self.is_quiet() else len(self.socket.recv(4096, socket.MSG_PEEK))
 
     def _transfer(
-        self, move: Callable[[Sequence[_Buffer]], int], buffers: Sequence[_Buffer]
+        self, ready: select.poll, move: Callable[[Sequence[_Buffer]], int], buffers: Sequence[_Buffer]
     ) -> None:
         silence, heard = 0.0, 0
         while size := sum(map(len, buffers)):
+            if time.monotonic() > self.deadline:
+                raise _Broken("the deadline has passed", errno.ETIME)
             try:
-                done = move(buffers[:_MOST_BUFFERS])
+                # Each signal would start the socket's own wait anew, but not this one.
+                done = move(buffers[:_MOST_BUFFERS]) if ready.poll(1000 * _WAIT) else None
             except BlockingIOError:
+                done = None
+            if done is None:
                 # A server that is not ready for a request yet still says that it is working.
                 before, heard = heard, self._pending_bytes()
                 silence = silence + _WAIT if heard == before else 0.0
                 if silence >= self._silence:
-                    raise ConnectionError(f"it has been silent for {self._silence:g} s") from None
+                    raise _Broken(f"it has been silent for {self._silence:g} s")
             else:
                 if done == size:
                     return
                 if done == 0 and any(map(len, buffers[:_MOST_BUFFERS])):
-                    raise ConnectionError("it has closed the connection")
+                    raise _Broken("it has closed the connection")
                 whole, silence = 0, 0.0
                 while done >= len(buffers[whole]):
                     done -= len(buffers[whole])
                     whole += 1
                 buffers = [memoryview(buffers[whole])[done:], *buffers[whole + 1 :]]
-            if time.monotonic() > self.deadline:
-                raise TimeoutError("the deadline has passed")
 
 
 class Lane:
     """To one server. Each call in progress has a connection to itself. Thread-safe."""
 
-    def __init__(self, address: str, silence: float) -> None:
+    def __init__(self, address: str, credentials: Credentials, silence: float) -> None:
         """A call is given up once the server has shown no sign of life for `silence` seconds."""
         self._address = address
         self._silence = silence
         self._idle: collections.deque[_Line] = collections.deque()  # Oldest first.
-        self._closed_until = 0.0 if hasattr(socket.socket, "sendmsg") else float("inf")
+        self._credentials = credentials
+        usable = hasattr(socket.socket, "sendmsg") and not credentials.speaks_tls
+        self._closed_until = 0.0 if usable else float("inf")
         self._pause = 0.0
 
     def call(
@@ -134,28 +171,27 @@ class Lane:
     ) -> bytes | None:
         """The answer, whose arrays go to `places`. None: nothing was sent; use gRPC."""
         deadline = time.monotonic() + timeout
-        line = self._borrow(timeout)
-        if line is None:
-            return None
         message, arrays = request.apart()
         sizes = list(map(len, arrays))
-        if len(message) + sum(sizes) > _MOST_BYTES:
-            self._idle.append(line)
+        line = self._borrow(timeout) if len(message) + sum(sizes) <= _MOST_BYTES else None
+        if line is None:
             return None
         milliseconds = int(min(max(1000 * timeout, 0), 2**32 - 1))
-        front = (METHODS[method], milliseconds, len(sizes), len(message), sum(sizes), *sizes)
+        token = self._credentials.token.encode()
+        counts = len(token), len(sizes), len(message), sum(sizes)
+        head = _HEAD.pack(METHODS[method], milliseconds, *counts)
         line.deadline = deadline
         try:
-            line.send([struct.pack(f"<{len(front)}I", *front) + message, *arrays])
+            line.send([head + token + struct.pack(f"<{len(sizes)}I", *sizes) + message, *arrays])
             code, answer = _receive_answer(line, places)
         except BaseException as error:
             line.socket.close()
             self._idle.clear()
-            if not isinstance(error, OSError):
+            if not isinstance(error, OSError) or error.errno is None:
                 raise
-            late = isinstance(error, TimeoutError)
+            late = error.errno == errno.ETIME
             status = grpc.StatusCode.DEADLINE_EXCEEDED if late else grpc.StatusCode.UNAVAILABLE
-            raise Failure(status, f"{self._address}: {error}") from None
+            raise Failure(status, f"{self._address}: {error.strerror}") from None
         line.idle_since = time.monotonic()
         if self._closed_until != float("inf"):
             self._idle.append(line)
@@ -187,8 +223,9 @@ class Lane:
                 return line
         except ConnectionRefusedError:
             pause = _SHORTEST_PAUSE  # A server that is down may have a lane as soon as it is back.
-        except (OSError, ValueError, OverflowError):
-            pass
+        except OSError as error:
+            if error.errno is None:
+                raise
         if self._closed_until <= now:
             self._pause, self._closed_until = pause, time.monotonic() + pause
         return None
@@ -196,13 +233,13 @@ class Lane:
 
 def _receive_answer(line: _Line, places: Sequence[memoryview]) -> tuple[int, bytes]:
     """Its status code, and its message or the text of its error."""
-    code, _, arrays, message_bytes, _ = _HEAD.unpack(line.receive(_HEAD.size))
+    code = _STILL_WORKING
     while code == _STILL_WORKING:
-        code, _, arrays, message_bytes, _ = _HEAD.unpack(line.receive(_HEAD.size))
+        code, _, _, arrays, message_bytes, _ = _HEAD.unpack(line.receive(_HEAD.size))
     expected = struct.pack(f"<{len(places)}I", *map(len, places)) if code == 0 else b""
     if 4 * arrays == len(expected) and message_bytes <= 2 * _MOST_BYTES:
         front = line.receive(len(expected) + message_bytes)
         if front.startswith(expected):
             line.receive_into(places if code == 0 else [])
             return code, bytes(front[len(expected) :])
-    raise ConnectionError("its answer does not fit the call")
+    raise _Broken("its answer does not fit the call")

@@ -170,13 +170,8 @@ def start(
 
 def _run_plainly(connection: Connection, features: Sequence[Feature]) -> bool:
     """The short way for the usual call: one message to one server, with no options."""
-    ids = row_bytes = 0
-    for feature in features:
-        if not feature.is_plain:
-            return False
-        ids += len(feature.ids)
-        row_bytes += len(feature.ids) * feature.table.row_bytes()
-    if not (ids and surely_fit(len(features), ids, row_bytes) and connection.routes().is_direct):
+    plain = [(feature.table, feature.ids) for feature in features if feature.is_plain]
+    if not (len(plain) == len(features) and surely_fit(plain) and connection.routes().is_direct):
         return False
     common = embank_pb2.LookupRequest(**connection.scope).SerializeToString()
     request = Request(common, [(f.table.plain_feature, [raw(f.ids)]) for f in features])

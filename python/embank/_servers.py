@@ -11,6 +11,7 @@ import grpc
 import numpy as np
 from numpy.typing import NDArray
 
+from embank._credentials import Credentials
 from embank._lane import Lane
 from embank._values import Ids
 from embank.v1 import cluster_pb2, embank_pb2
@@ -48,15 +49,22 @@ _LEAST_MAP_AGE = 0.25
 class Link:
     """The ways to one address."""
 
-    def __init__(self, address: str, impatient: bool) -> None:
+    def __init__(self, address: str, impatient: bool, credentials: Credentials) -> None:
         self.address = address
-        self.lane = Lane(address, silence=3 if impatient else 30)
+        self._credentials = credentials
+        self.lane = Lane(address, credentials, silence=3 if impatient else 30)
         options = _CHANNEL_OPTIONS | (_IMPATIENT_OPTIONS if impatient else {})
-        self.channel = grpc.insecure_channel(address, options=list(options.items()))
+        self.channel = credentials.open_channel(address, options)
         self.unary: dict[str, grpc.UnaryUnaryMultiCallable[bytes, bytes]] = {
             method.name: self.channel.unary_unary(SERVICE + method.name)
             for method in embank_pb2.DESCRIPTOR.services_by_name["Embank"].methods
         }
+
+    def metadata(self, message_bytes: int) -> tuple[tuple[str, str], ...]:
+        """For a call whose largest message has that size."""
+        size = ("embank-bytes", str(message_bytes))
+        token = self._credentials.token
+        return (size, ("authorization", f"Bearer {token}")) if token else (size,)
 
 
 class Route(NamedTuple):
@@ -125,7 +133,8 @@ def busy_routes(shares: Sequence[Sequence[Places]]) -> list[int]:
 class Servers:
     """Any server takes any call, so what is known here only saves time. Thread-safe."""
 
-    def __init__(self, seeds: Sequence[str]) -> None:
+    def __init__(self, seeds: Sequence[str], credentials: Credentials) -> None:
+        self._credentials = credentials
         self._seeds = list(seeds)
         self._members: list[str] = []
         self._links: dict[tuple[str, bool], Link] = {}
@@ -146,7 +155,7 @@ class Servers:
                 wanted = min(known, key=self._failure)
             key = wanted, len(known) > 1
             if key not in self._links:
-                self._links[key] = Link(*key)
+                self._links[key] = Link(*key, self._credentials)
             if len(known) == 1:
                 self._sole = self._links[key]
             return self._links[key]

@@ -121,15 +121,8 @@ class Update:
     def _run_plainly(self) -> bool:
         """The short way for the usual call: one message to one server, with no bags."""
         connection, features = self._connection, self._features
-        ids = row_bytes = 0
-        for feature in features:
-            if feature.bags is not None:
-                return False
-            ids += len(feature.ids)
-            row_bytes += len(feature.ids) * feature.table.row_bytes()
-        if not (
-            ids and surely_fit(len(features), ids, row_bytes) and connection.routes().is_direct
-        ):
+        plain = [(feature.table, feature.ids) for feature in features if feature.bags is None]
+        if not (len(plain) == len(features) and surely_fit(plain) and connection.routes().is_direct):
             return False
         common = embank_pb2.UpdateRequest(**connection.scope).SerializeToString()
         parts = [feature.part(slice(None)) for feature in features]

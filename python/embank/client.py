@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from embank import _lookup, _tpu_config, _update, checkpoint, initializers, optimizers
 from embank._connection import Connection
+from embank._credentials import Credentials, File
 from embank._selection import Layout, check_layout
 from embank._values import FLOAT, Floats, Keys, Schema, checking
 from embank.bags import Bags
@@ -39,6 +40,11 @@ def connect(
     replica: int | None = None,
     replicas: int | None = None,
     reduction: Reduction | None = None,
+    token: str | None = None,
+    token_file: File | None = None,
+    tls_ca: File | None = None,
+    tls_cert: File | None = None,
+    tls_key: File | None = None,
 ) -> Client:
     """Returns a client at once; its first call connects.
 
@@ -52,6 +58,12 @@ def connect(
             one from each replica, all with the same step, are applied as one.
         replicas: How many workers there are.
         reduction: Whether their gradients are added, or averaged.
+        token: For a server that has a --token-file.
+        token_file: A file whose first token is used, and read again when it changes. By default
+            EMBANK_TOKEN_FILE.
+        tls_ca: Speaks TLS, and trusts the authorities in this file. By default EMBANK_TLS_CA.
+        tls_cert: The certificate to show, if the server asks. By default EMBANK_TLS_CERT.
+        tls_key: Its key. By default EMBANK_TLS_KEY.
     """
     if not timeout > 0:
         raise InvalidArgument(f"timeout is {timeout}; give a positive number of seconds")
@@ -61,7 +73,9 @@ def connect(
     ]
     if not all(addresses):
         raise InvalidArgument(f"address is {address!r}; give HOST:PORT, or several with commas")
-    return Client(Connection(addresses, namespace, timeout, _seat(replica, replicas, reduction)))
+    seat = _seat(replica, replicas, reduction)
+    credentials = Credentials(token, token_file, tls_ca, tls_cert, tls_key)
+    return Client(Connection(addresses, namespace, timeout, seat, credentials))
 
 
 def _seat(index: int | None, count: int | None, reduction: object) -> embank_pb2.Replica | None:

@@ -1,6 +1,7 @@
 add_executable(embank
   admin.cc allocator.cc checkpoint.cc copies.cc export.cc import.cc import_target.cc list_file.cc
-  main.cc serve.cc status.cc table_flags.cc terminal.cc transfer.cc transfer_report.cc)
+  main.cc serve.cc serve_flags.cc status.cc table_flags.cc terminal.cc transfer.cc
+  transfer_report.cc)
 target_link_libraries(embank PRIVATE
   embank_allocator embank_client embank_formats embank_server
   CLI11::CLI11 nlohmann_json::nlohmann_json)

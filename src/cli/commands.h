@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "src/access/credentials.h"
 #include "src/server/server.h"
 
 namespace embank::cli {
@@ -18,8 +19,15 @@ struct Common {
   std::string server = "127.0.0.1:7421";
   std::string namespace_name = "default";
   double timeout_seconds = 10;
+  Credentials credentials;
   bool json = false;
   bool yes = false;
+};
+
+struct ServeFlags {
+  ServerOptions server;
+  bool json_logs = false;
+  bool stop_on_eof = false;
 };
 
 // The flags of `table create`.
@@ -65,7 +73,7 @@ struct SettingFlag {
 std::vector<SettingFlag> SettingFlags();
 
 // Runs until SIGTERM or SIGINT, or with `stop_on_eof` until standard input ends.
-absl::Status Serve(ServerOptions options, bool stop_on_eof);
+absl::Status Serve(const ServeFlags& flags);
 
 absl::Status ShowStatus(const Common& common, bool check);
 absl::Status Heal(const Common& common, bool wait);

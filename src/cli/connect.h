@@ -7,7 +7,8 @@ namespace embank::cli {
 
 inline Client Connect(const Common& common) {
   return Client::Connect(common.server, {.namespace_name = common.namespace_name,
-                                         .timeout = absl::Seconds(common.timeout_seconds)});
+                                         .timeout = absl::Seconds(common.timeout_seconds),
+                                         .credentials = common.credentials});
 }
 
 }  // namespace embank::cli

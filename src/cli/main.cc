@@ -6,19 +6,21 @@
 
 #include "absl/synchronization/mutex.h"
 #include "src/cli/commands.h"
+#include "src/cli/serve_flags.h"
 #include "src/cli/transfer.h"
+#include "storage/status.h"
 
 namespace embank::cli {
 namespace {
 
 constexpr int kFailed = 1;
 constexpr int kWrongUsage = 2;
-constexpr char kParityHelp[] =
-    "How many of them may be lost; by default 0 of one, 1 of up to five, else 2";
 
 struct Arguments {
   Common common;
-  ServerOptions server;
+  std::string token_file;
+  TlsFiles tls;
+  ServeFlags serve;
   TableFlags table;
   EvictFlags evict;
   CheckpointFlags checkpoint;
@@ -27,121 +29,8 @@ struct Arguments {
   bool check = false;
   bool wait = false;
   bool forget = false;
-  bool stop_on_eof = false;
   std::function<absl::Status()> action;
 };
-
-// The flags of `serve` that make it one of a cluster.
-void AddClusterFlags(CLI::App& serve, NodeOptions& node) {
-  CLI::App& flags = *serve.add_option_group("Cluster");
-  CLI::Option* etcd =
-      flags.add_option("--etcd", node.etcd.endpoints, "The endpoints of the cluster's etcd")
-          ->type_name("HOST:PORT,...")
-          ->delimiter(',');
-  const auto add = [&](const std::string& name, auto& value, const std::string& type,
-                       const std::string& help) {
-    return flags.add_option(name, value, help)->type_name(type)->needs(etcd);
-  };
-  etcd->needs(add("--name", node.name, "NAME", "This server's name, which stays with its disk"));
-  add("--cluster", node.cluster, "NAME", "Tells clusters on one etcd apart")->capture_default_str();
-  add("--servers", node.servers, "N", "Found the cluster if it is new, and wait for this many")
-      ->check(CLI::Range(1, 1000).description(""));
-  add("--advertise", node.advertise, "HOST:PORT",
-      "Where clients and peers reach this server; by default --listen");
-  add("--zone", node.zone, "NAME", "What may fail together with this server, such as its rack");
-  add("--lease", node.lease_seconds, "SECONDS",
-      "How long after this server's last sign of life its shards move")
-      ->check(CLI::Range(2, 3600).description(""))
-      ->capture_default_str();
-  add("--rebuild-after", node.rebuild_after_seconds, "SECONDS",
-      "How long a server may be away before its pieces are rebuilt")
-      ->check(CLI::Range(0.0, 1e6).description(""))
-      ->capture_default_str();
-  add("--rebuild-rate", node.rebuild_bytes_per_second, "SIZE",
-      "How much this server rebuilds in a second; 0 sets no limit")
-      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
-      ->default_str("64MiB");
-  add("--etcd-ca", node.etcd.ca_file, "FILE", "Speak TLS to etcd, and trust this authority");
-  add("--etcd-cert", node.etcd.cert_file, "FILE", "The certificate to show to etcd");
-  add("--etcd-key", node.etcd.key_file, "FILE", "Its key");
-  add("--recover-without", node.recover_without, "NAME,...",
-      "Servers that --recover-etcd need not wait for, as they were lost and healed around")
-      ->delimiter(',');
-  flags
-      .add_flag("--recover-etcd", node.recover_etcd,
-                "If etcd has lost data, put the catalog back from the servers' drives")
-      ->needs(etcd);
-}
-
-void AddServe(CLI::App& app, Arguments& args) {
-  ServerOptions& options = args.server;
-  CLI::App& serve = *app.add_subcommand("serve", "Run a server");
-  serve
-      .add_option("--data", options.data,
-                  "The folder for working copies; with no --drive, also for the store")
-      ->type_name("DIR")
-      ->required();
-  serve.add_option("--drive", options.drives, "A folder on a disk of its own; may be repeated")
-      ->type_name("DIR");
-  serve.add_option("--parity", options.parity, kParityHelp)->type_name("M");
-  serve.add_option("--listen", options.listen, "Address for calls; port 0 picks a free one")
-      ->type_name("HOST:PORT")
-      ->capture_default_str();
-  serve.add_option("--metrics", options.metrics, "Address for /metrics, /healthz and /readyz")
-      ->type_name("HOST:PORT")
-      ->capture_default_str();
-  serve
-      .add_option("--shards", options.shards,
-                  "Shards in each new namespace; by default 8, or 4 for each server")
-      ->type_name("N");
-  serve.add_option("--memory", options.memory_bytes, "Memory to stay within, such as 512MiB")
-      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
-      ->type_name("SIZE")
-      ->default_str("2GiB");
-  serve
-      .add_option_function<std::string>(
-          "--sync", [&](const std::string& mode) { options.sync_always = mode == "always"; },
-          "Sync the journal within a second, or before each acknowledgement")
-      ->check(CLI::IsMember({"interval", "always"}))
-      ->default_str("interval");
-  serve
-      .add_option_function<std::string>(
-          "--create", [&](const std::string& mode) { options.create_if_missing = mode != "never"; },
-          "Whether an empty folder becomes a new store")
-      ->check(CLI::IsMember({"if-missing", "never"}))
-      ->default_str("if-missing");
-  serve
-      .add_option_function<std::string>(
-          "--lane", [&](const std::string& mode) { options.lane = mode == "on"; },
-          "Whether callers may use the direct lane, which is faster than gRPC")
-      ->check(CLI::IsMember({"on", "off"}))
-      ->default_str("on");
-  serve
-      .add_option("--drive-timeout", options.drive_timeout_seconds,
-                  "How long a drive may lag behind the others before it is left out")
-      ->type_name("SECONDS")
-      ->check(CLI::Range(0.01, 3600.0).description(""))
-      ->capture_default_str();
-  serve
-      .add_option("--scrub-rate", options.scrub_bytes_per_second,
-                  "How much a scrub reads in a second, from all drives together; 0 turns it off")
-      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
-      ->type_name("SIZE")
-      ->default_str("16MiB");
-  serve
-      .add_option("--scrub-interval", options.scrub_interval_seconds,
-                  "How long after the start of a scrub the next one starts")
-      ->type_name("SECONDS")
-      ->check(CLI::Range(0.1, 1e9).description(""))
-      ->capture_default_str();
-  serve.add_flag("--accept-lost-tail", options.accept_lost_tail,
-                 "Start even if more drives than the parity have lost unsynced updates");
-  serve.add_flag("--insecure", options.insecure, "Allow addresses beyond loopback");
-  serve.add_flag("--stop-on-eof", args.stop_on_eof,
-                 "Stop when standard input ends, so as not to outlive a parent process");
-  AddClusterFlags(serve, options.node);
-  serve.callback([&] { args.action = [&] { return Serve(options, args.stop_on_eof); }; });
-}
 
 // Adds a verb that talks to a server.
 CLI::App& AddVerb(CLI::App& parent, Arguments& args, const std::string& name,
@@ -160,8 +49,21 @@ CLI::App& AddVerb(CLI::App& parent, Arguments& args, const std::string& name,
       ->type_name("SECONDS")
       ->check(CLI::PositiveNumber.description(""))
       ->capture_default_str();
+  const auto add_file = [&](const char* flag, std::string& path, const char* variable,
+                            const char* about) {
+    verb.add_option(flag, path, about)->type_name("FILE")->envname(variable);
+  };
+  add_file("--token-file", args.token_file, "EMBANK_TOKEN_FILE", "Show the first token in it");
+  add_file("--tls-ca", args.tls.ca, "EMBANK_TLS_CA", "Speak TLS, and trust this authority");
+  add_file("--tls-cert", args.tls.cert, "EMBANK_TLS_CERT", "The certificate to show");
+  add_file("--tls-key", args.tls.key, "EMBANK_TLS_KEY", "Its key");
   verb.add_flag("--json", common.json, "Print JSON");
-  verb.callback([&args, action] { args.action = action; });
+  verb.callback([&args, action] {
+    args.action = [&args, action] {
+      ASSIGN_OR_RETURN(args.common.credentials, LoadCredentials(args.token_file, args.tls));
+      return action();
+    };
+  });
   return verb;
 }
 
@@ -351,14 +253,20 @@ int Main(int argc, char** argv) {
   app.set_version_flag("--version", "embank " EMBANK_VERSION);
   app.require_subcommand(0, 1);
   Arguments args;
-  AddServe(app, args);
+  app.add_subcommand("serve", "Run a server");
   AddClientVerbs(app, args);
   AddCheckpointVerbs(app, args);
   AddTransferVerbs(app, args);
+  // CLI11 reads a file of flags only for a command that stands alone.
+  CLI::App serve("Run a server.", "embank serve");
+  AddServeFlags(serve, args.serve);
+  serve.callback([&] { args.action = [&] { return Serve(args.serve); }; });
+  const int serves = argc > 1 && absl::string_view(argv[1]) == "serve" ? 1 : 0;
+  CLI::App& chosen = serves == 1 ? serve : app;
   try {
-    app.parse(argc, argv);
+    chosen.parse(argc - serves, argv + serves);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : kWrongUsage;
+    return chosen.exit(error) == 0 ? 0 : kWrongUsage;
   }
   if (!args.action) {
     std::cerr << app.help();

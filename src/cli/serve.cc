@@ -12,6 +12,7 @@
 #include "absl/strings/str_format.h"
 #include "src/cli/allocator.h"
 #include "src/cli/commands.h"
+#include "storage/log.h"
 #include "storage/status.h"
 
 namespace embank::cli {
@@ -36,7 +37,10 @@ bool AwaitStop(int signals, bool stop_on_eof) {
 
 }  // namespace
 
-absl::Status Serve(ServerOptions options, bool stop_on_eof) {
+absl::Status Serve(const ServeFlags& flags) {
+  ServerOptions options = flags.server;
+  const bool stop_on_eof = flags.stop_on_eof;
+  if (flags.json_logs) LogAsJson();
   // Blocked before any thread starts, so that only the descriptor receives them.
   sigset_t stops;
   sigemptyset(&stops);

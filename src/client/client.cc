@@ -8,7 +8,7 @@ namespace embank {
 
 Client Client::Connect(const std::string& addresses, ClientOptions options) {
   Client client(Connection::Open(addresses, std::move(options.namespace_name), options.timeout,
-                                 std::move(options.replica)));
+                                 std::move(options.replica), std::move(options.credentials)));
   if (options.shard_map) client.connection_->servers().TakeMap(*options.shard_map);
   return client;
 }

@@ -20,7 +20,8 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "embank/v1/embank.pb.h"
-#include "src/client/keys.h"  // IWYU pragma: export
+#include "src/access/credentials.h"  // IWYU pragma: export
+#include "src/client/keys.h"         // IWYU pragma: export
 
 namespace embank {
 
@@ -35,6 +36,7 @@ struct ClientOptions {
   std::optional<v1::Replica> replica;
   // A map to start with, which saves asking for one. It is replaced when it proves out of date.
   std::optional<v1::ShardMap> shard_map;
+  Credentials credentials;  // See LoadCredentials.
 };
 
 // Cuts a feature's ids into bags, each with one vector in place of one for each id. v1::Bags has

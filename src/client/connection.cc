@@ -1,6 +1,6 @@
 #include "src/client/connection.h"
 
-#include <grpcpp/create_channel.h>
+#include <grpcpp/channel.h>
 #include <grpcpp/generic/generic_stub.h>
 
 #include <algorithm>
@@ -15,6 +15,7 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 #include "embank/v1/embank.grpc.pb.h"
+#include "src/access/channel.h"
 #include "src/lane/caller.h"
 #include "src/lane/parcels.h"
 #include "src/table/limits.h"
@@ -76,35 +77,24 @@ struct Attempts {
   }
 };
 
-void Prepare(grpc::ClientContext& context, absl::Time deadline, size_t message_bytes) {
-  context.set_deadline(absl::ToChronoTime(deadline));
-  context.AddMetadata(kMessageBytesKey, std::to_string(message_bytes));
-}
-
 // The ways to one address.
 struct Link {
   // An `impatient` one soon gives up a server that hangs, since another can take over.
-  Link(std::string to, bool impatient)
-      : address(std::move(to)), lane(address, absl::Seconds(impatient ? 3 : 30)) {
-    grpc::ChannelArguments arguments;
-    arguments.SetMaxReceiveMessageSize(2 * kMaxMessageBytes);
-    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-    arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-    arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-    // A restarted server is found within a fraction of a second, not gRPC's two minutes.
-    arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
-    arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 500);
-    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, impatient ? 1'000 : 10'000);
-    arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-    if (impatient) {
-      arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 3'000);
-      arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 2'000);  // How long connecting may take.
-    }
-    channel = grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
-    stub = v1::Embank::NewStub(channel);
+  Link(std::string to, const Dialer& by, bool impatient)
+      : address(std::move(to)),
+        dialer(by),
+        lane(address, dialer.credentials(), absl::Seconds(impatient ? 3 : 30)),
+        channel(dialer.Dial(address, impatient)),
+        stub(v1::Embank::NewStub(channel)) {}
+
+  void Prepare(grpc::ClientContext& context, absl::Time deadline, size_t message_bytes) const {
+    context.set_deadline(absl::ToChronoTime(deadline));
+    context.AddMetadata(kMessageBytesKey, std::to_string(message_bytes));
+    dialer.Sign(context);
   }
 
   std::string address;
+  const Dialer& dialer;
   mutable lane::Caller lane;
   std::shared_ptr<grpc::Channel> channel;
   std::unique_ptr<v1::Embank::Stub> stub;
@@ -114,7 +104,7 @@ absl::Status CallOnce(const Link& link, const std::string& method, const Message
                       Message& response, absl::Time deadline) {
   const std::string path = absl::StrCat("/", v1::Embank::service_full_name(), "/", method);
   grpc::ClientContext context;
-  Prepare(context, deadline, request.ByteSizeLong());
+  link.Prepare(context, deadline, request.ByteSizeLong());
   grpc::CompletionQueue queue;
   grpc::Status status;
   const auto call = grpc::TemplatedGenericStub<Message, Message>(link.channel)
@@ -146,9 +136,10 @@ absl::Status JoinRoundOnce(const Link& link, v1::Replica replica, std::span<v1::
   size_t largest = 0;
   for (const v1::RoundRequest& part : parts) largest = std::max(largest, part.ByteSizeLong());
   grpc::ClientContext context;
-  Prepare(context,
-          std::max(deadline, absl::Now() + absl::Seconds(replica.patience_seconds())) + kRoundGrace,
-          largest);
+  link.Prepare(
+      context,
+      std::max(deadline, absl::Now() + absl::Seconds(replica.patience_seconds())) + kRoundGrace,
+      largest);
   const auto stream = link.stub->UpdateInRound(&context, &response);
   for (const v1::RoundRequest& part : parts) {
     if (!stream->Write(part)) break;
@@ -160,8 +151,9 @@ absl::Status JoinRoundOnce(const Link& link, v1::Replica replica, std::span<v1::
 class GrpcConnection final : public Connection {
  public:
   GrpcConnection(const std::string& addresses, std::string namespace_name, absl::Duration timeout,
-                 std::optional<v1::Replica> replica)
+                 std::optional<v1::Replica> replica, Credentials credentials)
       : servers_(addresses),
+        dialer_(std::move(credentials)),
         namespace_name_(std::move(namespace_name)),
         timeout_(timeout),
         replica_(std::move(replica)) {}
@@ -246,7 +238,8 @@ class GrpcConnection final : public Connection {
       size_t furthest = 0;
       return Retry(attempts, [&](const Link& link) {
         grpc::ClientContext context;
-        Prepare(context, attempts.deadline + (messages - 1) * timeout_, kPayloadBytesPerMessage);
+        link.Prepare(context, attempts.deadline + (messages - 1) * timeout_,
+                     kPayloadBytesPerMessage);
         v1::LoadResponse response;
         const auto stream = link.stub->Load(&context, &response);
         for (size_t index = 0; index < messages; ++index) {
@@ -273,7 +266,7 @@ class GrpcConnection final : public Connection {
     // A stream that outlasts its deadline is resumed like any broken one.
     RETURN_IF_ERROR(Retry(attempts, [&](const Link& link) {
       grpc::ClientContext context;
-      Prepare(context, attempts.deadline, request.ByteSizeLong());
+      link.Prepare(context, attempts.deadline, request.ByteSizeLong());
       const auto stream = link.stub->Retrieve(&context, request);
       v1::RetrieveResponse response;
       while (visited.ok() && stream->Read(&response)) {
@@ -295,7 +288,7 @@ class GrpcConnection final : public Connection {
     int64_t evicted = 0;
     RETURN_IF_ERROR(Retry(attempts, [&](const Link& link) {
       grpc::ClientContext context;
-      Prepare(context, absl::InfiniteFuture(), request.ByteSizeLong());
+      link.Prepare(context, absl::InfiniteFuture(), request.ByteSizeLong());
       const auto stream = link.stub->Evict(&context, request);
       for (v1::EvictResponse message; stream->Read(&message); evicted += message.rows()) {
         if (message.rows() > 0) attempts.NoteProgress();
@@ -306,33 +299,26 @@ class GrpcConnection final : public Connection {
   }
 
   Outcome Follow(const v1::CreateCheckpointRequest& request, Reporter report) override {
-    return FollowStream(
-        [&](auto& stub, auto* context) { return stub.CreateCheckpoint(context, request); }, report);
+    return FollowStream(&v1::Embank::Stub::CreateCheckpoint, request, report);
   }
 
   Outcome Follow(const v1::CheckpointRequest& verify, Reporter report) override {
-    return FollowStream(
-        [&](auto& stub, auto* context) { return stub.VerifyCheckpoint(context, verify); }, report);
+    return FollowStream(&v1::Embank::Stub::VerifyCheckpoint, verify, report);
   }
 
   Outcome Follow(const v1::RestoreCheckpointRequest& request, Reporter report) override {
-    return FollowStream(
-        [&](auto& stub, auto* context) { return stub.RestoreCheckpoint(context, request); },
-        report);
+    return FollowStream(&v1::Embank::Stub::RestoreCheckpoint, request, report);
   }
 
  private:
-  using ProgressStream = std::unique_ptr<grpc::ClientReader<v1::CheckpointProgress>>;
-
-  Outcome FollowStream(
-      absl::FunctionRef<ProgressStream(v1::Embank::Stub&, grpc::ClientContext*)> start,
-      Reporter report) {
+  Outcome FollowStream(auto start, const auto& request, Reporter report) {
     Attempts attempts{timeout_};
     v1::CheckpointProgress last;
     int furthest = -1;
     RETURN_IF_ERROR(Retry(attempts, [&](const Link& link) {
       grpc::ClientContext context;
-      const ProgressStream stream = start(*link.stub, &context);
+      link.Prepare(context, absl::InfiniteFuture(), request.ByteSizeLong());
+      const auto stream = std::invoke(start, *link.stub, &context, request);
       const int before = furthest;
       for (v1::CheckpointProgress message; stream->Read(&message); last = message) {
         furthest = std::max(furthest, message.shards_done());
@@ -359,7 +345,7 @@ class GrpcConnection final : public Connection {
     const std::string address = servers_.Choose(attempts.to);
     const bool impatient = servers_.are_several();
     const absl::MutexLock lock(&mu_);
-    return links_.try_emplace({address, impatient}, address, impatient).first->second;
+    return links_.try_emplace({address, impatient}, address, dialer_, impatient).first->second;
   }
 
   absl::Status Retry(Attempts& attempts, absl::FunctionRef<absl::Status(const Link&)> attempt) {
@@ -413,6 +399,7 @@ class GrpcConnection final : public Connection {
   }
 
   Servers servers_;
+  const Dialer dialer_;
   const std::string namespace_name_;
   const absl::Duration timeout_;
   const std::optional<v1::Replica> replica_;
@@ -431,9 +418,10 @@ absl::Status InDoubt(const absl::Status& status) {
 
 std::shared_ptr<Connection> Connection::Open(const std::string& addresses,
                                              std::string namespace_name, absl::Duration timeout,
-                                             std::optional<v1::Replica> replica) {
+                                             std::optional<v1::Replica> replica,
+                                             Credentials credentials) {
   return std::make_shared<GrpcConnection>(addresses, std::move(namespace_name), timeout,
-                                          std::move(replica));
+                                          std::move(replica), std::move(credentials));
 }
 
 }  // namespace embank

@@ -13,6 +13,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "embank/v1/embank.pb.h"
+#include "src/access/credentials.h"
 #include "src/client/servers.h"
 
 namespace embank {
@@ -22,7 +23,8 @@ class Connection {
  public:
   static std::shared_ptr<Connection> Open(const std::string& addresses, std::string namespace_name,
                                           absl::Duration timeout,
-                                          std::optional<v1::Replica> replica);
+                                          std::optional<v1::Replica> replica,
+                                          Credentials credentials);
   virtual ~Connection() = default;
 
   virtual const std::string& namespace_name() const = 0;

@@ -25,7 +25,8 @@ absl::Status CheckCount(absl::string_view things, size_t count, size_t limit) {
 }  // namespace
 
 uint64_t WorkingBytes(const Namespace& space, const Table& table, size_t ids) {
-  const uint64_t at_once = std::min(ids, MostThreadsFor(ids) * 2 * ids / space.shard_count() + 1);
+  const uint64_t at_once =
+      std::min(ids, MostThreadsFor(kMaxIdsPerMessage) * 2 * ids / space.shard_count() + 1);
   const uint64_t row_bytes = 2 * sizeof(Row) + table.floats_per_row() * sizeof(float);
   // A table that a shard has not cached yet starts with a page of rows and one of index.
   return 2 * PagePool::kPageBytes + ids * kRoutingBytesPerId + at_once * kCopiesOfARow * row_bytes;

@@ -1,9 +1,13 @@
 #include "src/lane/caller.h"
 
 #include <google/protobuf/message_lite.h>
+#include <netdb.h>
 
 #include <algorithm>
+#include <thread>
 
+#include "absl/strings/strip.h"
+#include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
 #include "src/table/limits.h"
 #include "storage/status.h"
@@ -16,14 +20,37 @@ constexpr absl::Duration kLongestGreeting = absl::Seconds(1);
 constexpr absl::Duration kShortestPause = absl::Milliseconds(250);
 constexpr absl::Duration kLongestPause = absl::Seconds(60);
 
+// Of HOST:PORT. Nothing can interrupt the resolver, so it has a thread that may be left behind.
+absl::StatusOr<std::shared_ptr<addrinfo>> Resolve(const std::string& address, absl::Time deadline) {
+  struct Search {
+    absl::Notification done;
+    std::shared_ptr<addrinfo> found;
+  };
+  const auto search = std::make_shared<Search>();
+  std::thread([search, address] {
+    const size_t colon = std::min(address.rfind(':'), address.size() - 1);
+    const std::string host(absl::StripSuffix(
+        absl::StripPrefix(absl::string_view(address).substr(0, colon), "["), "]"));
+    const addrinfo hints = {.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+    if (addrinfo* found = nullptr;
+        getaddrinfo(host.c_str(), &address[colon + 1], &hints, &found) == 0)
+      search->found.reset(found, freeaddrinfo);
+    search->done.Notify();
+  }).detach();
+  if (search->done.WaitForNotificationWithTimeout(deadline - absl::Now()) && search->found)
+    return search->found;
+  return absl::UnavailableError(absl::StrCat("cannot resolve ", address));
+}
+
 // Returns whether the connection is sound, and leaves the server's verdict in `answer`.
-absl::Status Exchange(const Socket& socket, Method method, const Parcel& request,
-                      const Parcel& response, Patience patience, absl::Status& answer) {
+absl::Status Exchange(const Socket& socket, Method method, absl::string_view token,
+                      const Parcel& request, const Parcel& response, Patience patience,
+                      absl::Status& answer) {
   const int64_t timeout_ms = std::clamp<int64_t>(
       absl::ToInt64Milliseconds(patience.deadline - absl::Now()), 0, UINT32_MAX);
   RETURN_IF_ERROR(SendParcel(socket,
                              {static_cast<uint32_t>(method), static_cast<uint32_t>(timeout_ms)},
-                             request, patience));
+                             request, patience, token));
   Head head{.kind = kStillWorking};
   while (head.kind == kStillWorking) {
     ASSIGN_OR_RETURN(head, ReceiveHead(socket, patience));
@@ -40,6 +67,7 @@ absl::Status Exchange(const Socket& socket, Method method, const Parcel& request
 
 std::optional<absl::Status> Caller::Call(Method method, const Parcel& request,
                                          const Parcel& response, absl::Time deadline) {
+  if (!credentials_.tls.ca.empty()) return std::nullopt;
   // gRPC has the last word near the limit, where the two would count differently.
   if (request.message.ByteSizeLong() > kMaxMessageBytes * 3 / 4) return std::nullopt;
   std::unique_ptr<Socket> socket = Borrow(deadline);
@@ -50,7 +78,8 @@ std::optional<absl::Status> Caller::Call(Method method, const Parcel& request,
     busy_.insert(socket.get());
   }
   absl::Status answer;
-  absl::Status sound = Exchange(*socket, method, request, response, {deadline, silence_}, answer);
+  absl::Status sound = Exchange(*socket, method, credentials_.token(), request, response,
+                                {deadline, silence_}, answer);
   const absl::MutexLock lock(&mu_);
   busy_.erase(socket.get());
   if (!sound.ok()) {
@@ -92,7 +121,8 @@ std::unique_ptr<Socket> Caller::Borrow(absl::Time deadline) {
 }
 
 absl::StatusOr<std::unique_ptr<Socket>> Caller::Greet(absl::Time deadline) const {
-  ASSIGN_OR_RETURN(std::unique_ptr<Socket> socket, Socket::Connect(address_, deadline));
+  ASSIGN_OR_RETURN(const auto addresses, Resolve(address_, deadline));
+  ASSIGN_OR_RETURN(std::unique_ptr<Socket> socket, Socket::Connect(*addresses, deadline));
   std::string reply(kGreeting.size(), 0);
   RETURN_IF_ERROR(socket->Send({{kGreeting}}, {deadline}));
   RETURN_IF_ERROR(socket->Receive({{std::span(reply)}}, {deadline}));

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "absl/synchronization/mutex.h"
+#include "src/access/credentials.h"
 #include "src/lane/frame.h"
 
 namespace embank::lane {
@@ -17,8 +18,9 @@ namespace embank::lane {
 class Caller {
  public:
   // A call is given up once the server has shown no sign of life for `silence`.
-  Caller(std::string address, absl::Duration silence)
-      : address_(std::move(address)), silence_(silence) {}
+  // The lane is not encrypted, so a caller that speaks TLS never takes it.
+  Caller(std::string address, Credentials credentials, absl::Duration silence)
+      : address_(std::move(address)), credentials_(std::move(credentials)), silence_(silence) {}
 
   // The server's answer, or the error of a Socket. Nothing: the lane is off or out of reach, or the
   // request is too large for it; nothing was sent, and the call is for gRPC to make.
@@ -39,6 +41,7 @@ class Caller {
   absl::StatusOr<std::unique_ptr<Socket>> Greet(absl::Time deadline) const;
 
   const std::string address_;
+  const Credentials credentials_;
   const absl::Duration silence_;
   absl::Mutex mu_;
   std::deque<Idle> idle_ ABSL_GUARDED_BY(mu_);  // Oldest first.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "src/access/tokens.h"
 #include "storage/bytes.h"
 #include "storage/status.h"
 
@@ -22,7 +23,8 @@ absl::string_view BytesOf(const Head& head) { return AsBytes(std::span(&head, 1)
 
 }  // namespace
 
-absl::Status SendParcel(const Socket& socket, Head head, const Parcel& parcel, Patience patience) {
+absl::Status SendParcel(const Socket& socket, Head head, const Parcel& parcel, Patience patience,
+                        absl::string_view token) {
   const std::vector<std::string*> fields = parcel.arrays();
   std::vector<std::string> arrays(fields.size());
   std::string front;
@@ -35,7 +37,8 @@ absl::Status SendParcel(const Socket& socket, Head head, const Parcel& parcel, P
   head.arrays = arrays.size();
   parcel.message.AppendToString(&front);
   head.message_bytes = front.size() - arrays.size() * sizeof(uint32_t);
-  std::vector<absl::string_view> parts = {BytesOf(head), front};
+  head.token_bytes = token.size();
+  std::vector<absl::string_view> parts = {BytesOf(head), token, front};
   parts.insert(parts.end(), arrays.begin(), arrays.end());
   absl::Status sent = socket.Send(parts, patience);
   for (size_t i = 0; i < fields.size(); ++i) arrays[i].swap(*fields[i]);
@@ -53,6 +56,14 @@ absl::StatusOr<Head> ReceiveHead(const Socket& socket, Patience patience) {
   RETURN_IF_ERROR(
       socket.Receive({{std::span(reinterpret_cast<char*>(&head), sizeof(head))}}, patience));
   return head;
+}
+
+absl::StatusOr<std::string> ReceiveToken(const Socket& socket, const Head& head,
+                                         Patience patience) {
+  if (head.token_bytes > kMostTokenBytes) return Malformed("has a token that is too long");
+  std::string token(head.token_bytes, 0);
+  RETURN_IF_ERROR(socket.Receive({{std::span(token)}}, patience));
+  return token;
 }
 
 absl::Status ReceiveParcel(const Socket& socket, const Head& head, const Parcel& parcel,

@@ -31,7 +31,8 @@ inline constexpr absl::Duration kLongestIdle = absl::Seconds(60);
 
 struct Head {
   uint32_t kind = 0;
-  uint32_t timeout_ms = 0;  // Of a request.
+  uint32_t timeout_ms = 0;   // Of a request.
+  uint32_t token_bytes = 0;  // Of a request. The token comes between the head and the body.
   uint32_t arrays = 0;
   uint32_t message_bytes = 0;
   uint32_t array_bytes = 0;  // Of all together.
@@ -40,7 +41,7 @@ struct Head {
     return uint64_t{arrays} * sizeof(uint32_t) + message_bytes + array_bytes;
   }
 };
-static_assert(sizeof(Head) == 20);
+static_assert(sizeof(Head) == 24);
 
 // A message, and those of its fields that travel as arrays.
 struct Parcel {
@@ -51,12 +52,15 @@ struct Parcel {
 };
 
 // Takes the kind and the timeout from `head`. The parcel is as it was when this returns.
-absl::Status SendParcel(const Socket& socket, Head head, const Parcel& parcel, Patience patience);
+absl::Status SendParcel(const Socket& socket, Head head, const Parcel& parcel, Patience patience,
+                        absl::string_view token = {});
 absl::Status SendError(const Socket& socket, const absl::Status& error, Patience patience);
 
 absl::StatusOr<Head> ReceiveHead(const Socket& socket, Patience patience);
+// InvalidArgument: it is longer than any token; the socket is then of no more use.
+absl::StatusOr<std::string> ReceiveToken(const Socket& socket, const Head& head, Patience patience);
 
-// These take the body that follows a head, whose size the caller has checked.
+// These take the body that follows, whose size the caller has checked.
 // InvalidArgument: the body is not such a parcel; the socket is then of no more use.
 absl::Status ReceiveParcel(const Socket& socket, const Head& head, const Parcel& parcel,
                            Patience patience);

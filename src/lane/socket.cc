@@ -14,7 +14,6 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "storage/status.h"
 
@@ -31,19 +30,9 @@ absl::Status Broken(int error_number) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Socket>> Socket::Connect(const std::string& address,
+absl::StatusOr<std::unique_ptr<Socket>> Socket::Connect(const addrinfo& addresses,
                                                         absl::Time deadline) {
-  const size_t colon = address.rfind(':');
-  const std::string host(
-      absl::StripSuffix(absl::StripPrefix(absl::string_view(address).substr(0, colon), "["), "]"));
-  const addrinfo hints = {.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
-  if (colon == std::string::npos ||
-      getaddrinfo(host.c_str(), &address[colon + 1], &hints, &found) != 0) {
-    return absl::NotFoundError(absl::StrCat("cannot resolve ", address));
-  }
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, freeaddrinfo);
-  for (const addrinfo* next = found; next != nullptr; next = next->ai_next) {
+  for (const addrinfo* next = &addresses; next != nullptr; next = next->ai_next) {
     const int fd = socket(next->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0) continue;
     auto opened = std::make_unique<Socket>(fd);
@@ -55,7 +44,7 @@ absl::StatusOr<std::unique_ptr<Socket>> Socket::Connect(const std::string& addre
     socklen_t size = sizeof(error);
     if (getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &size) == 0 && error == 0) return opened;
   }
-  return absl::NotFoundError(absl::StrCat("nothing listens at ", address));
+  return absl::NotFoundError("nothing listens there");
 }
 
 Socket::~Socket() { close(fd_); }

@@ -10,6 +10,7 @@
 #include "absl/strings/string_view.h"
 #include "absl/time/time.h"
 
+struct addrinfo;
 struct iovec;
 
 namespace embank::lane {
@@ -24,8 +25,8 @@ struct Patience {
 // no more use. One thread may send while another receives.
 class Socket {
  public:
-  // To HOST:PORT. NotFound: that is no such address, or nothing listens there.
-  static absl::StatusOr<std::unique_ptr<Socket>> Connect(const std::string& address,
+  // NotFound: nothing listens at any of the addresses.
+  static absl::StatusOr<std::unique_ptr<Socket>> Connect(const addrinfo& addresses,
                                                          absl::Time deadline);
 
   // Owns the descriptor.

@@ -10,18 +10,17 @@
 #include "storage/status.h"
 
 namespace embank {
-namespace {
 
-// A caller that waits longer than this for memory is told to try again.
-constexpr absl::Duration kLongestWait = absl::Seconds(10);
-
-}  // namespace
+absl::Status Call::Allow(const std::string& namespace_name) const {
+  return CheckCovers(grant, NamespaceOrDefault(namespace_name));
+}
 
 absl::StatusOr<Call::Reservation> Call::Reserve(MemoryGate& gate, uint64_t bytes) const {
-  return gate.Reserve(bytes, std::min(deadline, absl::Now() + kLongestWait));
+  return gate.Reserve(bytes, std::min(deadline, absl::Now() + kLongestWaitForMemory));
 }
 
 absl::StatusOr<Call::Reservation> Call::ReserveIntake(MemoryGate& gate) const {
+  if (message_bytes <= kUnadmittedBytesPerCall) return Reserve(gate, 0);
   return Reserve(gate, 2 * std::min<uint64_t>(message_bytes, kMaxMessageBytes));
 }
 
@@ -36,6 +35,7 @@ absl::Status Call::Lookup(Reader<v1::LookupRequest> read, Writer<v1::LookupRespo
   ASSIGN_OR_RETURN(Reservation intake, ReserveIntake(state.intake));
   v1::LookupRequest request;
   RETURN_IF_ERROR(read(request));
+  RETURN_IF_ERROR(Allow(request.namespace_()));
   ASSIGN_OR_RETURN(const auto lookup, embank::Lookup::Plan(store, request));
   ASSIGN_OR_RETURN(const Reservation memory, Admit(intake, lookup.memory_bytes()));
   v1::LookupResponse response;
@@ -49,6 +49,7 @@ absl::Status Call::Update(Reader<v1::UpdateRequest> read, Writer<v1::UpdateRespo
   ASSIGN_OR_RETURN(Reservation intake, ReserveIntake(state.intake));
   v1::UpdateRequest request;
   RETURN_IF_ERROR(read(request));
+  RETURN_IF_ERROR(Allow(request.namespace_()));
   ASSIGN_OR_RETURN(const auto update, embank::Update::Plan(store, request));
   ASSIGN_OR_RETURN(const Reservation memory, Admit(intake, update.memory_bytes()));
   ASSIGN_OR_RETURN(v1::UpdateResponse response, update.Run());
@@ -57,17 +58,19 @@ absl::Status Call::Update(Reader<v1::UpdateRequest> read, Writer<v1::UpdateRespo
   return absl::OkStatus();
 }
 
-absl::Status ServeCall(ServerState& state, Metrics& metrics, absl::string_view method,
-                       absl::Time deadline, uint64_t message_bytes,
+absl::Status ServeCall(ServerState& state, Metrics& metrics, const Arrival& arrival,
                        absl::FunctionRef<absl::Status(Call&)> handle) {
   const absl::Time start = absl::Now();
+  const absl::string_view method = arrival.method;
   absl::Status status;
   uint64_t rows = 0;
   ++state.calls_in_flight;
-  if (state.stopping) {
+  if (const auto grant = state.doorkeeper.Admit(method, arrival.token); !grant.ok()) {
+    status = grant.status();
+  } else if (state.stopping) {
     status = absl::UnavailableError("the server is stopping");
   } else if (Store* store = state.store; store != nullptr) {
-    Call call{state, *store, deadline, message_bytes};
+    Call call{state, *store, *grant, arrival.deadline, arrival.message_bytes};
     status = handle(call);
     // Only a writer is ever aborted, to a caller. Any other conflict is worth a retry.
     if (absl::IsAborted(status) && method != "Update" && method != "UpdateInRound" &&

@@ -8,6 +8,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "src/access/tokens.h"
 #include "src/server/memory_gate.h"
 
 namespace embank {
@@ -24,6 +25,19 @@ struct ServerState;
 
 // How long sending or receiving one message may take, since memory is reserved meanwhile.
 inline constexpr absl::Duration kLongestStall = absl::Seconds(10);
+// A caller that waits longer than this for memory is told to try again.
+inline constexpr absl::Duration kLongestWaitForMemory = absl::Seconds(10);
+
+// How much of a message a caller may send before the server has set memory aside for it.
+inline constexpr int kUnadmittedBytesPerCall = 64 << 10;
+
+// What is known of a call before its message is read.
+struct Arrival {
+  absl::string_view method;
+  absl::string_view token;
+  absl::Time deadline;
+  uint64_t message_bytes = 0;
+};
 
 struct Call {
   using Reservation = MemoryGate::Reservation;
@@ -34,13 +48,17 @@ struct Call {
 
   ServerState& state;
   Store& store;
+  const Grant& grant;
   absl::Time deadline;
   uint64_t message_bytes = 0;  // The most that one of its messages has, as its caller says.
   uint64_t rows = 0;           // What it has read or written.
 
+  // PermissionDenied: the caller's token is for other namespaces.
+  absl::Status Allow(const std::string& namespace_name) const;
+
   absl::StatusOr<Reservation> Reserve(MemoryGate& gate, uint64_t bytes) const;
   // Makes room for a message as it arrives and as parsed. Until the handler reads, flow control
-  // keeps the message with its sender.
+  // keeps the message with its sender. A small one needs no room, and so waits for nobody.
   absl::StatusOr<Reservation> ReserveIntake(MemoryGate& gate) const;
   // Trades a message's intake for the memory to work on it.
   absl::StatusOr<Reservation> Admit(Reservation& intake, uint64_t bytes) const;
@@ -51,9 +69,9 @@ struct Call {
   absl::Status Update(Reader<v1::UpdateRequest> read, Writer<v1::UpdateResponse> write);
 };
 
-// Has `handle` work on a call, and counts it. Unavailable: the server is starting or stopping.
-absl::Status ServeCall(ServerState& state, Metrics& metrics, absl::string_view method,
-                       absl::Time deadline, uint64_t message_bytes,
+// Has `handle` work on a call if its token allows the method, and counts it. Unavailable: the
+// server is starting or stopping.
+absl::Status ServeCall(ServerState& state, Metrics& metrics, const Arrival& arrival,
                        absl::FunctionRef<absl::Status(Call&)> handle);
 
 }  // namespace embank

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <system_error>
 
 #include "absl/strings/str_format.h"
 #include "embank/peer/peer.pb.h"
@@ -11,12 +12,14 @@
 #include "src/server/call.h"
 #include "src/server/server_state.h"
 #include "src/table/limits.h"
+#include "storage/log.h"
 #include "storage/status.h"
 
 namespace embank {
 namespace {
 
 constexpr absl::Duration kWatchInterval = absl::Milliseconds(400);
+constexpr absl::Duration kStopInterval = absl::Milliseconds(20);
 
 lane::Patience Briefly() { return {absl::Now() + kLongestStall}; }
 
@@ -67,12 +70,14 @@ class LaneService::Line {
   }
 
   absl::Status Dispatch() {
+    sound_ = false;
+    ASSIGN_OR_RETURN(token_, lane::ReceiveToken(socket_, head_, Briefly()));
     if (head_.body_bytes() > kMaxMessageBytes) {
-      sound_ = false;
       return absl::InvalidArgumentError(
           absl::StrFormat("the request has %d bytes, and the limit is %d; split the call",
                           head_.body_bytes(), kMaxMessageBytes));
     }
+    sound_ = true;
     const auto read = [&](auto& request) { return Read(lane::ParcelOf(request)); };
     const auto write = [&](auto& response) { Write(lane::ParcelOf(response)); };
     switch (head_.kind) {
@@ -90,11 +95,14 @@ class LaneService::Line {
 
   absl::Status Serve(absl::string_view method, absl::FunctionRef<absl::Status(Call&)> handle) {
     ++state_.lane_calls;
-    return ServeCall(state_, metrics_, method, absl::Now() + absl::Milliseconds(head_.timeout_ms),
-                     head_.body_bytes(), handle);
+    return ServeCall(
+        state_, metrics_,
+        {method, token_, absl::Now() + absl::Milliseconds(head_.timeout_ms), head_.body_bytes()},
+        handle);
   }
 
   absl::Status ServeDrive() {
+    RETURN_IF_ERROR(state_.doorkeeper.Admit(kPeerMethod, token_).status());
     Node* node = state_.node;
     if (node == nullptr) return absl::UnavailableError("it is starting, or no part of a cluster");
     peer::DriveRequest request;
@@ -131,6 +139,7 @@ class LaneService::Line {
 
   // Only the line's own thread uses these.
   lane::Head head_;
+  std::string token_;
   bool unread_ = false;  // The body that follows the head.
   bool sound_ = false;   // Whether both ends agree on where the next frame starts.
 
@@ -152,16 +161,24 @@ LaneService::~LaneService() {
 
 void LaneService::Take(int fd) {
   const absl::MutexLock lock(&mu_);
-  if (lines_.size() < kMostConnections) {
-    lines_.emplace_back(fd, state_, metrics_);
-  } else {
+  if (lines_.size() >= kMostConnections) {
     close(fd);
+    return;
+  }
+  try {
+    lines_.emplace_back(fd, state_, metrics_);
+  } catch (const std::system_error& error) {
+    LogWarning(absl::StrCat("the direct lane has no thread for a caller: ", error.what()));
   }
 }
 
 void LaneService::Watch() {
   const absl::MutexLock lock(&mu_);
-  while (!mu_.AwaitWithTimeout(absl::Condition(&stopping_), kWatchInterval)) {
+  while (!stopping_ || !lines_.empty()) {
+    // Once it is stopping, lines end at any moment.
+    const bool never = false;
+    mu_.AwaitWithTimeout(absl::Condition(stopping_ ? &never : &stopping_),
+                         stopping_ ? kStopInterval : kWatchInterval);
     lines_.remove_if([](const Line& line) { return line.has_ended(); });
     for (Line& line : lines_) line.Reassure();
   }

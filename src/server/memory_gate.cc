@@ -17,6 +17,7 @@ void MemoryGate::Reservation::Release() {
 }
 
 absl::StatusOr<MemoryGate::Reservation> MemoryGate::Reserve(uint64_t bytes, absl::Time deadline) {
+  if (bytes == 0) return Reservation(*this, 0);
   bytes = std::min(bytes, capacity_bytes_);
   const absl::MutexLock lock(&mu_);
   const auto place = waiting_.insert(waiting_.end(), bytes);

@@ -1,8 +1,10 @@
 #include "src/server/peer_service.h"
 
 #include "embank/peer/peer.grpc.pb.h"
+#include "src/access/channel.h"
 #include "src/cluster/node/node.h"
 #include "src/cluster/node/shard_host.h"
+#include "src/server/call.h"
 #include "src/server/cluster_report.h"
 #include "src/server/server_state.h"
 
@@ -11,21 +13,27 @@ namespace {
 
 using ShardStream = grpc::ServerReaderWriter<peer::ShardResponse, peer::ShardRequest>;
 
-constexpr absl::Duration kLongestWait = absl::Seconds(10);
-
-class PeerService final : public peer::Peer::Service {
+class PeerService final : public peer::Peer::StreamedService {
  public:
   explicit PeerService(ServerState& state) : state_(state) {}
 
-  grpc::Status Drive(grpc::ServerContext* /*context*/, const peer::DriveRequest* request,
-                     peer::DriveResponse* response) override {
-    return Serve([&](Node& node) { return node.drive_host().Serve(*request, *response); });
+  grpc::Status StreamedDrive(
+      grpc::ServerContext* context,
+      grpc::ServerUnaryStreamer<peer::DriveRequest, peer::DriveResponse>* stream) override {
+    return Serve(*context, [&](Node& node) {
+      peer::DriveRequest request;
+      peer::DriveResponse response;
+      RETURN_IF_ERROR(Read(*stream, request));
+      RETURN_IF_ERROR(node.drive_host().Serve(request, response));
+      stream->Write(response);
+      return absl::OkStatus();
+    });
   }
 
-  grpc::Status Shards(grpc::ServerContext* /*context*/, ShardStream* stream) override {
-    return Serve([&](Node& node) {
+  grpc::Status Shards(grpc::ServerContext* context, ShardStream* stream) override {
+    return Serve(*context, [&](Node& node) {
       peer::ShardRequest request;
-      if (!stream->Read(&request)) return absl::UnavailableError("the request did not arrive");
+      RETURN_IF_ERROR(Read(*stream, request));
       // The caller holds memory of its own meanwhile, so this waits at a gate that only peers use.
       // A replica waits at none.
       const uint64_t bytes = MemoryBytesFor(node.store(), request);
@@ -35,12 +43,12 @@ class PeerService final : public peer::Peer::Service {
       std::optional<MemoryGate::Reservation> memory;
       if (!in_round && bytes > 0) {
         ASSIGN_OR_RETURN(MemoryGate::Reservation reserved,
-                         state_.peers.Reserve(bytes, absl::Now() + kLongestWait));
+                         state_.peers.Reserve(bytes, absl::Now() + kLongestWaitForMemory));
         memory.emplace(std::move(reserved));
       }
       for (peer::ShardRequest more; request.payload().size() < request.payload_bytes();
            request.mutable_payload()->append(more.payload())) {
-        if (!stream->Read(&more)) return absl::UnavailableError("the request broke off");
+        RETURN_IF_ERROR(Read(*stream, more));
       }
       return ServeShards(node.store(), request, [&](const peer::ShardResponse& response) {
         return stream->Write(response);
@@ -48,19 +56,29 @@ class PeerService final : public peer::Peer::Service {
     });
   }
 
-  grpc::Status Report(grpc::ServerContext* /*context*/, const peer::ReportRequest* request,
-                      peer::ReportResponse* response) override {
-    return Serve([&](Node& node) {
-      *response = ReportOwnPart(node, state_.started, request->heal_ticket());
+  grpc::Status StreamedReport(
+      grpc::ServerContext* context,
+      grpc::ServerUnaryStreamer<peer::ReportRequest, peer::ReportResponse>* stream) override {
+    return Serve(*context, [&](Node& node) {
+      peer::ReportRequest request;
+      RETURN_IF_ERROR(Read(*stream, request));
+      stream->Write(ReportOwnPart(node, state_.started, request.heal_ticket()));
       return absl::OkStatus();
     });
   }
 
  private:
-  grpc::Status Serve(absl::FunctionRef<absl::Status(Node&)> handle) const {
+  static absl::Status Read(auto& stream, auto& message) {
+    return stream.Read(&message) ? absl::OkStatus()
+                                 : absl::UnavailableError("the request did not arrive whole");
+  }
+
+  grpc::Status Serve(const grpc::ServerContext& context,
+                     absl::FunctionRef<absl::Status(Node&)> handle) const {
     Node* node = state_.node;
-    const absl::Status status =
-        node != nullptr ? handle(*node) : absl::UnavailableError("it is starting");
+    absl::Status status = state_.doorkeeper.Admit(kPeerMethod, TokenOf(context)).status();
+    if (status.ok())
+      status = node != nullptr ? handle(*node) : absl::UnavailableError("it is starting");
     return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
   }
 

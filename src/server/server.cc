@@ -12,12 +12,14 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "src/access/channel.h"
 #include "src/cluster/data_folder.h"
 #include "src/cluster/node/node.h"
-#include "src/server/http_server.h"
+#include "src/server/call.h"
 #include "src/server/lane_service.h"
 #include "src/server/listen_address.h"
 #include "src/server/metrics.h"
+#include "src/server/pages.h"
 #include "src/server/peer_service.h"
 #include "src/server/port.h"
 #include "src/server/server_state.h"
@@ -33,34 +35,44 @@ namespace {
 using Acceptor = grpc::experimental::ExternalConnectionAcceptor;
 
 constexpr int kMostThreads = 1024;
-// How much of a message a caller may send before the server has set memory aside for it.
-constexpr int kUnadmittedBytesPerCall = 64 << 10;
 constexpr absl::Duration kLongestHandover = absl::Seconds(60);
 constexpr absl::Duration kShutdownGrace = absl::Seconds(10);
 constexpr absl::Duration kTimeForAnswers = absl::Milliseconds(100);
 
 absl::StatusOr<ListenAddress> CheckAddress(absl::string_view flag, const std::string& text,
-                                           bool insecure) {
+                                           const ServerOptions& options) {
   absl::StatusOr<ListenAddress> address = ListenAddress::Parse(text);
   RETURN_IF_ERROR(Annotate(address.status(), flag));
-  if (address->is_loopback || insecure) return address;
+  const bool secured = !options.token_file.empty() && !options.tls.cert.empty();
+  if (address->is_loopback || secured || options.insecure) return address;
   return absl::InvalidArgumentError(absl::StrFormat(
-      "%s %s is open to other machines, and the server has neither authentication nor "
-      "encryption; listen on 127.0.0.1, or pass --insecure on a network that you trust",
+      "%s %s is open to other machines; give --token-file, --tls-cert and --tls-key, listen on "
+      "127.0.0.1, or pass --insecure on a network that you trust",
       flag, text));
+}
+
+absl::Status CheckTls(const ServerOptions& options) {
+  RETURN_IF_ERROR(options.tls.Check());
+  if (options.tls.cert.empty() && !options.tls.ca.empty())
+    return absl::InvalidArgumentError("--tls-ca needs --tls-cert and --tls-key; give all three");
+  if (!options.tls.cert.empty() && options.tls.ca.empty() && options.in_cluster()) {
+    return absl::InvalidArgumentError(
+        "the servers of a cluster check each other's certificates; give --tls-ca");
+  }
+  return absl::OkStatus();
 }
 
 class RunningServer final : public Server {
  public:
-  explicit RunningServer(const MemoryPlan& memory) : memory_(memory), state_(memory) {}
+  RunningServer(const MemoryPlan& memory, Doorkeeper doorkeeper)
+      : memory_(memory), state_(memory, std::move(doorkeeper)) {}
 
   absl::Status Start(const ServerOptions& options) {
-    ASSIGN_OR_RETURN(const auto listen, CheckAddress("--listen", options.listen, options.insecure));
-    ASSIGN_OR_RETURN(const auto metrics,
-                     CheckAddress("--metrics", options.metrics, options.insecure));
-    const bool in_cluster = !options.node.etcd.endpoints.empty();
+    ASSIGN_OR_RETURN(const auto listen, CheckAddress("--listen", options.listen, options));
+    ASSIGN_OR_RETURN(const auto metrics, CheckAddress("--metrics", options.metrics, options));
+    const bool in_cluster = options.in_cluster();
     if (in_cluster) peer_service_ = NewPeerService(state_);
-    RETURN_IF_ERROR(Listen(listen, options.lane));
+    RETURN_IF_ERROR(Listen(listen, options));
     RETURN_IF_ERROR(StartHttp(metrics));
 
     ASSIGN_OR_RETURN(DataFolder folder, DataFolder::Open(options.data, options.drives));
@@ -86,13 +98,13 @@ class RunningServer final : public Server {
     LogInfo("finishing the calls in flight");
     state_.stopping = true;
     port_.reset();
-    lane_.reset();
     grpc_->GetHealthCheckService()->Shutdown();
     // gRPC itself would also wait for idle clients, which take seconds to notice.
     for (const absl::Time end = absl::Now() + kShutdownGrace;
          state_.calls_in_flight > 0 && absl::Now() < end;)
       absl::SleepFor(absl::Milliseconds(5));
     grpc_->Shutdown(absl::ToChronoTime(absl::Now() + kTimeForAnswers));
+    lane_.reset();
     if (node_) {
       node_->Leave();
     } else {
@@ -145,6 +157,7 @@ class RunningServer final : public Server {
           "the others cannot reach this server at %s; give --advertise HOST:PORT", node.advertise));
     }
     node.parity = options.parity;
+    node.credentials = {[keeper = state_.doorkeeper] { return keeper.PeerToken(); }, options.tls};
     node.may_found = options.create_if_missing;
     node.drive_timeout = absl::Seconds(options.drive_timeout_seconds);
     RETURN_IF_ERROR(folder.Make());
@@ -154,11 +167,13 @@ class RunningServer final : public Server {
     return &node_->store();
   }
 
-  absl::Status Listen(const ListenAddress& listen, bool with_lane) {
+  absl::Status Listen(const ListenAddress& listen, const ServerOptions& options) {
     ASSIGN_OR_RETURN(port_, Port::Bind(listen));
     address_ = listen.WithPort(port_->number());
-    RETURN_IF_ERROR(StartGrpc());
-    if (with_lane) lane_.emplace(state_, metrics_);
+    TlsFiles tls = options.tls;
+    if (!options.client_certs) tls.ca.clear();
+    RETURN_IF_ERROR(StartGrpc(tls));
+    if (options.lane && tls.cert.empty()) lane_.emplace(state_, metrics_);
     port_->Start([this](int fd) { lane_ ? lane_->Take(fd) : void(close(fd)); },
                  [this, listener = port_->fd()](int fd) {
                    Acceptor::NewConnectionParameters connection{listener, fd};
@@ -167,13 +182,13 @@ class RunningServer final : public Server {
     return absl::OkStatus();
   }
 
-  absl::Status StartGrpc() {
+  absl::Status StartGrpc(const TlsFiles& tls) {
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
         grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
-        grpc::InsecureServerCredentials());
+        ServerCredentialsOf(tls));
     builder.RegisterService(service_.get());
     if (peer_service_) builder.RegisterService(peer_service_.get());
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
@@ -193,17 +208,7 @@ class RunningServer final : public Server {
   }
 
   absl::Status StartHttp(const ListenAddress& listen) {
-    using Page = HttpServer::Page;
-    HttpServer::Pages pages;
-    pages["/metrics"] = [this] {
-      return Page{200, metrics_.Render(), "text/plain; version=0.0.4; charset=utf-8"};
-    };
-    pages["/healthz"] = [] { return Page{200, "ok\n"}; };
-    pages["/readyz"] = [this] {
-      if (state_.ready()) return Page{200, "ready\n"};
-      return Page{503, state_.stopping ? "stopping\n" : "recovering\n"};
-    };
-    ASSIGN_OR_RETURN(http_, HttpServer::Start(listen.ToString(), std::move(pages)));
+    ASSIGN_OR_RETURN(http_, HttpServer::Start(listen.ToString(), PagesOf(state_, metrics_)));
     metrics_address_ = listen.WithPort(http_->port());
     return absl::OkStatus();
   }
@@ -239,7 +244,11 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
     return absl::InvalidArgumentError(
         absl::StrFormat("--shards is %d; give a number from 1 to %d", shards, kMaxShards));
   }
-  auto server = std::make_unique<RunningServer>(MemoryPlan::For(options.memory_bytes));
+  RETURN_IF_ERROR(CheckTls(options));
+  ASSIGN_OR_RETURN(Doorkeeper doorkeeper,
+                   Doorkeeper::Open(options.token_file, options.in_cluster()));
+  auto server =
+      std::make_unique<RunningServer>(MemoryPlan::For(options.memory_bytes), std::move(doorkeeper));
   RETURN_IF_ERROR(server->Start(options));
   return server;
 }

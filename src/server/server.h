@@ -24,13 +24,18 @@ struct ServerOptions {
   uint64_t memory_bytes = uint64_t{2} << 30;
   bool sync_always = false;
   bool create_if_missing = true;
+  std::string token_file;
+  TlsFiles tls;
+  bool client_certs = true;  // With a `tls.ca`, whether callers must show a certificate.
   bool insecure = false;
   bool lane = true;
   double drive_timeout_seconds = 5;
   uint64_t scrub_bytes_per_second = uint64_t{16} << 20;
   double scrub_interval_seconds = 24 * 60 * 60;
   bool accept_lost_tail = false;
-  NodeOptions node;  // With endpoints of etcd, the server is one of a cluster.
+  NodeOptions node;
+
+  bool in_cluster() const { return !node.etcd.endpoints.empty(); }
 };
 
 class Server {

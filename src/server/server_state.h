@@ -6,6 +6,7 @@
 
 #include "absl/time/clock.h"
 #include "src/cluster/store.h"
+#include "src/server/doorkeeper.h"
 #include "src/server/memory_gate.h"
 
 namespace embank {
@@ -16,8 +17,9 @@ class Node;
 // fixed order, calls cannot block each other for good. Loads and retrieves wait on their peers
 // for long, so they take `streams` in place of `intake` and cannot starve training calls.
 struct ServerState {
-  explicit ServerState(const MemoryPlan& plan)
-      : intake(plan.intake_bytes),
+  ServerState(const MemoryPlan& plan, Doorkeeper keeper)
+      : doorkeeper(std::move(keeper)),
+        intake(plan.intake_bytes),
         streams(plan.stream_bytes),
         calls(plan.call_bytes),
         peers(plan.call_bytes / 2) {}
@@ -29,6 +31,7 @@ struct ServerState {
   }
 
   const absl::Time started = absl::Now();
+  const Doorkeeper doorkeeper;
   MemoryGate intake;
   MemoryGate streams;
   MemoryGate calls;

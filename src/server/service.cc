@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_format.h"
 #include "embank/v1/embank.grpc.pb.h"
 #include "src/checkpoint/checkpoints.h"
 #include "src/checkpoint/transfers.h"
@@ -12,11 +10,10 @@
 #include "src/cluster/retrieve.h"
 #include "src/cluster/sample.h"
 #include "src/cluster/update.h"
-#include "src/server/call.h"
 #include "src/server/cluster_report.h"
+#include "src/server/grpc_call.h"
 #include "src/server/server_state.h"
 #include "src/server/status_report.h"
-#include "src/server/watchdog.h"
 #include "src/table/limits.h"
 #include "storage/status.h"
 
@@ -24,202 +21,192 @@ namespace embank {
 namespace {
 
 using grpc::ServerContext;
-using ProgressStream = grpc::ServerWriter<v1::CheckpointProgress>;
-using LookupStream = grpc::ServerUnaryStreamer<v1::LookupRequest, v1::LookupResponse>;
 using Reservation = MemoryGate::Reservation;
+template <typename Request, typename Response>
+using Unary = grpc::ServerUnaryStreamer<Request, Response>;
+template <typename Request, typename Response = v1::CheckpointProgress>
+using Streaming = grpc::ServerSplitStreamer<Request, Response>;
 
 constexpr absl::Duration kLongestStreamStall = absl::Seconds(60);
 
-absl::Status Unreadable() {
-  return absl::InvalidArgumentError(absl::StrFormat(
-      "no request arrived that parses and holds at most %d bytes", kMaxMessageBytes));
-}
-
-// One that has come by gRPC.
-struct GrpcCall : Call {
-  ServerContext& context;
-  Watchdog& watchdog;
-  absl::Duration longest_stall = kLongestStall;
-
-  // These end the call if its peer stalls.
-  template <typename Stream, typename Message>
-  bool Read(Stream& stream, Message& message) const {
-    const Watchdog::Guard guard(watchdog, longest_stall, [this] { context.TryCancel(); });
-    return stream.Read(&message);
+// Checks every namespace that a request names.
+template <typename Request>
+absl::Status Allow(const Call& call, const Request& request) {
+  if constexpr (requires { request.into(); }) {
+    if (!request.into().empty()) RETURN_IF_ERROR(call.Allow(request.into()));
   }
-  template <typename Stream, typename Message>
-  bool Write(Stream& stream, const Message& message) const {
-    const Watchdog::Guard guard(watchdog, longest_stall, [this] { context.TryCancel(); });
-    return stream.Write(message);
-  }
-
-  // The same for the handlers of Call.
-  auto ReaderOf(auto& stream) const {
-    return [&](auto& message) { return Read(stream, message) ? absl::OkStatus() : Unreadable(); };
-  }
-  auto WriterOf(auto& stream) const {
-    return [&](const auto& message) { Write(stream, message); };
-  }
-};
-
-// Nothing if the caller's metadata is no number.
-std::optional<uint64_t> AnnouncedBytes(const ServerContext& context) {
-  const auto announced = context.client_metadata().find(kMessageBytesKey);
-  if (announced == context.client_metadata().end()) return kMaxMessageBytes;
-  uint64_t bytes = 0;
-  if (!absl::SimpleAtoi({announced->second.data(), announced->second.size()}, &bytes))
-    return std::nullopt;
-  return bytes;
-}
-
-template <typename T>
-absl::Status Respond(absl::StatusOr<T> result, T* response) {
-  ASSIGN_OR_RETURN(*response, std::move(result));
+  if constexpr (requires { request.checkpoint(); }) return Allow(call, request.checkpoint());
+  if constexpr (requires { request.namespace_(); }) return call.Allow(request.namespace_());
   return absl::OkStatus();
 }
 
-// The handlers of large messages read them themselves, once they have memory for them.
-using ServiceBase =
-    v1::Embank::WithStreamedUnaryMethod_Lookup<v1::Embank::WithStreamedUnaryMethod_Update<
-        v1::Embank::WithStreamedUnaryMethod_Prefetch<v1::Embank::WithSplitStreamingMethod_Evict<
-            v1::Embank::WithSplitStreamingMethod_Retrieve<v1::Embank::Service>>>>>;
+// Takes a call's one request, and returns the memory that was set aside for it.
+absl::StatusOr<Reservation> Receive(const GrpcCall& call, auto& stream, auto& request) {
+  ASSIGN_OR_RETURN(Reservation intake, call.ReserveIntake(call.state.intake));
+  if (!call.Read(stream, request)) return GrpcCall::Unreadable();
+  RETURN_IF_ERROR(Allow(call, request));
+  return intake;
+}
 
-class Service final : public ServiceBase {
+// For a call whose response has no fields.
+template <typename Response>
+absl::StatusOr<Response> Empty(const absl::Status& status) {
+  RETURN_IF_ERROR(status);
+  return Response();
+}
+
+class Service final : public v1::Embank::StreamedService {
  public:
   Service(ServerState& state, Metrics& metrics) : state_(state), metrics_(metrics) {}
 
-  grpc::Status GetStatus(ServerContext* context, const v1::GetStatusRequest* /*request*/,
-                         v1::GetStatusResponse* response) override {
-    return Serve("GetStatus", context, [&](GrpcCall& call) {
+  grpc::Status StreamedGetStatus(
+      ServerContext* context, Unary<v1::GetStatusRequest, v1::GetStatusResponse>* stream) override {
+    return Answer("GetStatus", context, stream, [&](Call& call, const auto& /*request*/) {
       Node* node = state_.node;
-      *response = node != nullptr ? ReportCluster(*node, state_.started)
-                                  : ReportStatus(call.store, state_.started);
-      return absl::OkStatus();
+      return node != nullptr ? ReportCluster(*node, state_.started)
+                             : ReportStatus(call.store, state_.started);
     });
   }
 
-  grpc::Status Heal(ServerContext* context, const v1::HealRequest* request,
-                    v1::HealResponse* response) override {
-    return Serve("Heal", context, [&](GrpcCall& call) {
-      const uint64_t ticket = request->ticket() != 0 ? request->ticket() : NewUid();
+  grpc::Status StreamedHeal(ServerContext* context,
+                            Unary<v1::HealRequest, v1::HealResponse>* stream) override {
+    return Answer("Heal", context, stream, [&](Call& call, const auto& request) {
+      const uint64_t ticket = request.ticket() != 0 ? request.ticket() : NewUid();
+      v1::HealResponse response;
       if (Node* node = state_.node) {
-        *response = HealCluster(*node, ticket);
+        response = HealCluster(*node, ticket);
       } else {
-        response->set_done(call.store.healer().Request(ticket));
-        *response->mutable_redundancy() = ReportRedundancy(call.store);
+        response.set_done(call.store.healer().Request(ticket));
+        *response.mutable_redundancy() = ReportRedundancy(call.store);
       }
-      response->set_ticket(ticket);
-      return absl::OkStatus();
+      response.set_ticket(ticket);
+      return response;
     });
   }
 
-  grpc::Status GetShardMap(ServerContext* context, const v1::GetShardMapRequest* request,
-                           v1::ShardMap* response) override {
-    return Serve("GetShardMap", context, [&](GrpcCall& /*call*/) {
+  grpc::Status StreamedGetShardMap(ServerContext* context,
+                                   Unary<v1::GetShardMapRequest, v1::ShardMap>* stream) override {
+    return Answer("GetShardMap", context, stream, [&](Call& /*call*/, const auto& request) {
       const Node* node = state_.node;
-      return node != nullptr ? Respond(MapShards(*node, *request), response) : absl::OkStatus();
+      return node != nullptr ? MapShards(*node, request) : v1::ShardMap();
     });
   }
 
-  grpc::Status Drain(ServerContext* context, const v1::DrainRequest* request,
-                     v1::DrainResponse* response) override {
-    return Serve("Drain", context, [&](GrpcCall& /*call*/) {
-      if (Node* node = state_.node) return Respond(embank::Drain(*node, *request), response);
-      return absl::FailedPreconditionError(
-          "this server is no part of a cluster, so there is nowhere to drain to; see --etcd");
+  grpc::Status StreamedDrain(ServerContext* context,
+                             Unary<v1::DrainRequest, v1::DrainResponse>* stream) override {
+    return Answer("Drain", context, stream, [&](Call& /*call*/, const auto& request) {
+      Node* node = state_.node;
+      return node != nullptr ? embank::Drain(*node, request)
+                             : absl::FailedPreconditionError(
+                                   "this server is no part of a cluster, so there is nowhere to "
+                                   "drain to; see --etcd");
     });
   }
 
-  grpc::Status ListNamespaces(ServerContext* context, const v1::ListNamespacesRequest* /*request*/,
-                              v1::ListNamespacesResponse* response) override {
-    return Serve("ListNamespaces", context,
-                 [&](GrpcCall& call) { return Respond(ReportNamespaces(call.store), response); });
-  }
-
-  grpc::Status DropNamespace(ServerContext* context, const v1::DropNamespaceRequest* request,
-                             v1::DropNamespaceResponse* /*response*/) override {
-    return Serve("DropNamespace", context,
-                 [&](GrpcCall& call) { return checkpoints_.DropNamespace(call.store, *request); });
-  }
-
-  grpc::Status CreateTable(ServerContext* context, const v1::CreateTableRequest* request,
-                           v1::TableInfo* response) override {
-    return Serve("CreateTable", context, [&](GrpcCall& call) {
-      return Respond(call.store.CreateTable(request->namespace_(), request->definition(),
-                                            request->generation()),
-                     response);
+  grpc::Status StreamedListNamespaces(
+      ServerContext* context,
+      Unary<v1::ListNamespacesRequest, v1::ListNamespacesResponse>* stream) override {
+    return Answer("ListNamespaces", context, stream, [&](Call& call, const auto& /*request*/) {
+      return ReportNamespaces(call.store, call.grant);
     });
   }
 
-  grpc::Status DescribeTable(ServerContext* context, const v1::DescribeTableRequest* request,
-                             v1::TableInfo* response) override {
-    return Serve("DescribeTable", context, [&](GrpcCall& call) {
-      ASSIGN_OR_RETURN(const auto space, call.store.Find(*request, request->table()));
-      return Respond(space->DescribeTable(request->table()), response);
+  grpc::Status StreamedDropNamespace(
+      ServerContext* context,
+      Unary<v1::DropNamespaceRequest, v1::DropNamespaceResponse>* stream) override {
+    return Answer("DropNamespace", context, stream, [&](Call& call, const auto& request) {
+      return Empty<v1::DropNamespaceResponse>(checkpoints_.DropNamespace(call.store, request));
     });
   }
 
-  grpc::Status ListTables(ServerContext* context, const v1::ListTablesRequest* request,
-                          v1::ListTablesResponse* response) override {
-    return Serve("ListTables", context, [&](GrpcCall& call) {
-      ASSIGN_OR_RETURN(const auto space,
-                       call.store.Find(request->namespace_(), request->generation()));
-      if (!space) return absl::OkStatus();
-      ASSIGN_OR_RETURN(auto tables, space->ListTables());
-      for (v1::TableInfo& table : tables) *response->add_tables() = std::move(table);
-      response->set_generation(space->generation());
-      return absl::OkStatus();
+  grpc::Status StreamedCreateTable(ServerContext* context,
+                                   Unary<v1::CreateTableRequest, v1::TableInfo>* stream) override {
+    return Answer("CreateTable", context, stream, [&](Call& call, const auto& request) {
+      return call.store.CreateTable(request.namespace_(), request.definition(),
+                                    request.generation());
     });
   }
 
-  grpc::Status SetOptimizer(ServerContext* context, const v1::SetOptimizerRequest* request,
-                            v1::TableInfo* response) override {
-    return Serve("SetOptimizer", context, [&](GrpcCall& call) {
-      ASSIGN_OR_RETURN(const auto space, call.store.Find(*request, request->table()));
-      return Respond(space->SetOptimizer(request->table(), request->optimizer()), response);
+  grpc::Status StreamedDescribeTable(
+      ServerContext* context, Unary<v1::DescribeTableRequest, v1::TableInfo>* stream) override {
+    return Answer("DescribeTable", context, stream,
+                  [&](Call& call, const auto& request) -> absl::StatusOr<v1::TableInfo> {
+                    ASSIGN_OR_RETURN(const auto space, call.store.Find(request, request.table()));
+                    return space->DescribeTable(request.table());
+                  });
+  }
+
+  grpc::Status StreamedListTables(
+      ServerContext* context,
+      Unary<v1::ListTablesRequest, v1::ListTablesResponse>* stream) override {
+    return Answer("ListTables", context, stream,
+                  [&](Call& call, const auto& request) -> absl::StatusOr<v1::ListTablesResponse> {
+                    ASSIGN_OR_RETURN(const auto space,
+                                     call.store.Find(request.namespace_(), request.generation()));
+                    v1::ListTablesResponse response;
+                    if (!space) return response;
+                    ASSIGN_OR_RETURN(auto tables, space->ListTables());
+                    for (v1::TableInfo& table : tables) *response.add_tables() = std::move(table);
+                    response.set_generation(space->generation());
+                    return response;
+                  });
+  }
+
+  grpc::Status StreamedSetOptimizer(
+      ServerContext* context, Unary<v1::SetOptimizerRequest, v1::TableInfo>* stream) override {
+    return Answer("SetOptimizer", context, stream,
+                  [&](Call& call, const auto& request) -> absl::StatusOr<v1::TableInfo> {
+                    ASSIGN_OR_RETURN(const auto space, call.store.Find(request, request.table()));
+                    return space->SetOptimizer(request.table(), request.optimizer());
+                  });
+  }
+
+  grpc::Status StreamedDropTable(
+      ServerContext* context, Unary<v1::DropTableRequest, v1::DropTableResponse>* stream) override {
+    return Answer("DropTable", context, stream, [&](Call& call, const auto& request) {
+      const auto space = call.store.Find(request, request.table());
+      return Empty<v1::DropTableResponse>(space.ok() ? (*space)->DropTable(request.table())
+                                                     : space.status());
     });
   }
 
-  grpc::Status DropTable(ServerContext* context, const v1::DropTableRequest* request,
-                         v1::DropTableResponse* /*response*/) override {
-    return Serve("DropTable", context, [&](GrpcCall& call) {
-      ASSIGN_OR_RETURN(const auto space, call.store.Find(*request, request->table()));
-      return space->DropTable(request->table());
-    });
+  grpc::Status StreamedOpenWriter(ServerContext* context,
+                                  Unary<v1::OpenWriterRequest, v1::Writer>* stream) override {
+    return Answer("OpenWriter", context, stream,
+                  [&](Call& call, const auto& /*request*/) { return call.store.OpenWriter(); });
   }
 
-  grpc::Status OpenWriter(ServerContext* context, const v1::OpenWriterRequest* /*request*/,
-                          v1::Writer* response) override {
-    return Serve("OpenWriter", context,
-                 [&](GrpcCall& call) { return Respond(call.store.OpenWriter(), response); });
-  }
-
-  grpc::Status StreamedLookup(ServerContext* context, LookupStream* stream) override {
+  grpc::Status StreamedLookup(ServerContext* context,
+                              Unary<v1::LookupRequest, v1::LookupResponse>* stream) override {
     return Serve("Lookup", context, [&](GrpcCall& call) {
       return call.Lookup(call.ReaderOf(*stream), call.WriterOf(*stream));
     });
   }
 
-  grpc::Status StreamedPrefetch(ServerContext* context, LookupStream* stream) override {
+  grpc::Status StreamedPrefetch(ServerContext* context,
+                                Unary<v1::LookupRequest, v1::LookupResponse>* stream) override {
     return Serve("Prefetch", context, [&](GrpcCall& call) {
       return call.Lookup(call.ReaderOf(*stream), call.WriterOf(*stream), /*prefetch=*/true);
     });
   }
 
-  grpc::Status Sample(ServerContext* context, const v1::SampleRequest* request,
-                      v1::SampleResponse* response) override {
-    return Serve("Sample", context, [&](GrpcCall& call) {
-      ASSIGN_OR_RETURN(const auto sample, embank::Sample::Plan(call.store, *request));
-      ASSIGN_OR_RETURN(const Reservation memory, call.Reserve(state_.calls, sample.memory_bytes()));
-      RETURN_IF_ERROR(Respond(sample.Run(), response));
-      call.rows = request->draws();
-      return absl::OkStatus();
-    });
+  grpc::Status StreamedSample(ServerContext* context,
+                              Unary<v1::SampleRequest, v1::SampleResponse>* stream) override {
+    std::optional<Reservation> memory;
+    return Answer("Sample", context, stream,
+                  [&](Call& call, const auto& request) -> absl::StatusOr<v1::SampleResponse> {
+                    ASSIGN_OR_RETURN(const auto sample, embank::Sample::Plan(call.store, request));
+                    ASSIGN_OR_RETURN(Reservation reserved,
+                                     call.Reserve(state_.calls, sample.memory_bytes()));
+                    memory.emplace(std::move(reserved));
+                    ASSIGN_OR_RETURN(v1::SampleResponse response, sample.Run());
+                    call.rows = request.draws();
+                    return response;
+                  });
   }
 
-  grpc::Status StreamedUpdate(
-      ServerContext* context,
-      grpc::ServerUnaryStreamer<v1::UpdateRequest, v1::UpdateResponse>* stream) override {
+  grpc::Status StreamedUpdate(ServerContext* context,
+                              Unary<v1::UpdateRequest, v1::UpdateResponse>* stream) override {
     return Serve("Update", context, [&](GrpcCall& call) {
       return call.Update(call.ReaderOf(*stream), call.WriterOf(*stream));
     });
@@ -235,30 +222,29 @@ class Service final : public ServiceBase {
         ASSIGN_OR_RETURN(const Reservation intake, call.ReserveIntake(state_.intake));
         v1::RoundRequest message;
         if (!call.Read(*stream, message)) break;
+        if (messages.empty()) RETURN_IF_ERROR(Allow(call, message.update()));
         ASSIGN_OR_RETURN(loans.emplace_back(), call.store.cache().Lend(message.SpaceUsedLong()));
         messages.push_back(std::move(message));
       }
       if (messages.empty() ||
           std::cmp_not_equal(messages.size(), std::max(messages[0].messages(), 1))) {
-        return Unreadable();
+        return GrpcCall::Unreadable();
       }
       ASSIGN_OR_RETURN(const auto update, embank::Update::PlanRound(call.store, messages, [&] {
                          return context->IsCancelled() || state_.stopping;
                        }));
       ASSIGN_OR_RETURN(loans.emplace_back(), call.store.cache().Lend(update.memory_bytes()));
-      RETURN_IF_ERROR(Respond(update.Run(), response));
+      ASSIGN_OR_RETURN(*response, update.Run());
       call.rows = update.ids();
       return absl::OkStatus();
     });
   }
 
-  grpc::Status StreamedEvict(
-      ServerContext* context,
-      grpc::ServerSplitStreamer<v1::EvictRequest, v1::EvictResponse>* stream) override {
+  grpc::Status StreamedEvict(ServerContext* context,
+                             Streaming<v1::EvictRequest, v1::EvictResponse>* stream) override {
     return Serve("Evict", context, [&](GrpcCall& call) {
-      ASSIGN_OR_RETURN(Reservation intake, call.ReserveIntake(state_.intake));
       v1::EvictRequest request;
-      if (!call.Read(*stream, request)) return Unreadable();
+      ASSIGN_OR_RETURN(Reservation intake, Receive(call, *stream, request));
       ASSIGN_OR_RETURN(auto evict, embank::Evict::Begin(call.store, request));
       request = {};
       while (!evict.done()) {
@@ -281,11 +267,12 @@ class Service final : public ServiceBase {
       while (true) {
         ASSIGN_OR_RETURN(Reservation intake, call.ReserveIntake(state_.streams));
         v1::LoadRequest request;
-        if (!call.Read(*stream, request)) return load ? load->Finish() : Unreadable();
+        if (!call.Read(*stream, request)) return load ? load->Finish() : GrpcCall::Unreadable();
         if (request.has_header() == load.has_value()) {
           return absl::InvalidArgumentError("put the header in a load's first message alone");
         }
         if (!load) {
+          RETURN_IF_ERROR(Allow(call, request.header()));
           ASSIGN_OR_RETURN(load, embank::Load::Begin(call.store, request.header()));
         }
         ASSIGN_OR_RETURN(const Reservation memory,
@@ -298,11 +285,10 @@ class Service final : public ServiceBase {
 
   grpc::Status StreamedRetrieve(
       ServerContext* context,
-      grpc::ServerSplitStreamer<v1::RetrieveRequest, v1::RetrieveResponse>* stream) override {
+      Streaming<v1::RetrieveRequest, v1::RetrieveResponse>* stream) override {
     return Serve("Retrieve", context, [&](GrpcCall& call) {
-      ASSIGN_OR_RETURN(Reservation intake, call.ReserveIntake(state_.intake));
       v1::RetrieveRequest request;
-      if (!call.Read(*stream, request)) return Unreadable();
+      ASSIGN_OR_RETURN(Reservation intake, Receive(call, *stream, request));
       ASSIGN_OR_RETURN(auto retrieve, embank::Retrieve::Begin(call.store, request));
       request = {};
       intake.Release();
@@ -323,82 +309,99 @@ class Service final : public ServiceBase {
     });
   }
 
-  grpc::Status CreateCheckpoint(ServerContext* context, const v1::CreateCheckpointRequest* request,
-                                ProgressStream* stream) override {
-    return Serve("CreateCheckpoint", context, [&](GrpcCall& call) {
-      return checkpoints_.Create(call.store, *request,
-                                 [&](const auto& step) { return call.Write(*stream, step); });
+  grpc::Status StreamedCreateCheckpoint(ServerContext* context,
+                                        Streaming<v1::CreateCheckpointRequest>* stream) override {
+    return Follow("CreateCheckpoint", context, stream, &Checkpoints::Create);
+  }
+
+  grpc::Status StreamedListCheckpoints(
+      ServerContext* context,
+      Unary<v1::ListCheckpointsRequest, v1::CheckpointList>* stream) override {
+    return Answer("ListCheckpoints", context, stream, [&](Call& call, const auto& request) {
+      return Checkpoints::List(call.store, request);
     });
   }
 
-  grpc::Status ListCheckpoints(ServerContext* context, const v1::ListCheckpointsRequest* request,
-                               v1::CheckpointList* response) override {
-    return Serve("ListCheckpoints", context, [&](GrpcCall& call) {
-      return Respond(Checkpoints::List(call.store, *request), response);
+  grpc::Status StreamedVerifyCheckpoint(ServerContext* context,
+                                        Streaming<v1::CheckpointRequest>* stream) override {
+    return Follow("VerifyCheckpoint", context, stream, &Checkpoints::Verify);
+  }
+
+  grpc::Status StreamedDeleteCheckpoint(
+      ServerContext* context, Unary<v1::CheckpointRequest, v1::CheckpointList>* stream) override {
+    return Answer("DeleteCheckpoint", context, stream, [&](Call& call, const auto& request) {
+      return checkpoints_.Delete(call.store, request);
     });
   }
 
-  grpc::Status VerifyCheckpoint(ServerContext* context, const v1::CheckpointRequest* request,
-                                ProgressStream* stream) override {
-    return Serve("VerifyCheckpoint", context, [&](GrpcCall& call) {
-      return checkpoints_.Verify(call.store, *request,
-                                 [&](const auto& step) { return call.Write(*stream, step); });
+  grpc::Status StreamedPruneCheckpoints(
+      ServerContext* context,
+      Unary<v1::PruneCheckpointsRequest, v1::CheckpointList>* stream) override {
+    return Answer("PruneCheckpoints", context, stream, [&](Call& call, const auto& request) {
+      return checkpoints_.Prune(call.store, request);
     });
   }
 
-  grpc::Status DeleteCheckpoint(ServerContext* context, const v1::CheckpointRequest* request,
-                                v1::CheckpointList* response) override {
-    return Serve("DeleteCheckpoint", context, [&](GrpcCall& call) {
-      return Respond(checkpoints_.Delete(call.store, *request), response);
-    });
+  grpc::Status StreamedRestoreCheckpoint(ServerContext* context,
+                                         Streaming<v1::RestoreCheckpointRequest>* stream) override {
+    return Follow("RestoreCheckpoint", context, stream, &Checkpoints::Restore);
   }
 
-  grpc::Status PruneCheckpoints(ServerContext* context, const v1::PruneCheckpointsRequest* request,
-                                v1::CheckpointList* response) override {
-    return Serve("PruneCheckpoints", context, [&](GrpcCall& call) {
-      return Respond(checkpoints_.Prune(call.store, *request), response);
-    });
-  }
-
-  grpc::Status RestoreCheckpoint(ServerContext* context,
-                                 const v1::RestoreCheckpointRequest* request,
-                                 ProgressStream* stream) override {
-    return Serve("RestoreCheckpoint", context, [&](GrpcCall& call) {
-      return checkpoints_.Restore(call.store, *request,
-                                  [&](const auto& step) { return call.Write(*stream, step); });
-    });
-  }
-
-  grpc::Status ReadCheckpoint(ServerContext* context, const v1::ReadCheckpointRequest* request,
-                              v1::FileChunk* response) override {
+  grpc::Status StreamedReadCheckpoint(
+      ServerContext* context, Unary<v1::ReadCheckpointRequest, v1::FileChunk>* stream) override {
     return Serve("ReadCheckpoint", context, [&](GrpcCall& call) {
-      return Respond(embank::ReadCheckpoint(call.store, *request), response);
+      v1::ReadCheckpointRequest request;
+      RETURN_IF_ERROR(Receive(call, *stream, request).status());
+      ASSIGN_OR_RETURN(const Reservation sending, call.Reserve(state_.streams, kMaxMessageBytes));
+      ASSIGN_OR_RETURN(const v1::FileChunk chunk, embank::ReadCheckpoint(call.store, request));
+      call.Write(*stream, chunk);
+      return absl::OkStatus();
     });
   }
 
-  grpc::Status StageCheckpoint(ServerContext* context, const v1::StageCheckpointRequest* request,
-                               v1::StageCheckpointResponse* /*response*/) override {
-    return Serve("StageCheckpoint", context,
-                 [&](GrpcCall& call) { return embank::StageCheckpoint(call.store, *request); });
+  grpc::Status StreamedStageCheckpoint(
+      ServerContext* context,
+      Unary<v1::StageCheckpointRequest, v1::StageCheckpointResponse>* stream) override {
+    return Serve("StageCheckpoint", context, [&](GrpcCall& call) {
+      ASSIGN_OR_RETURN(const Reservation intake, call.ReserveIntake(state_.streams));
+      v1::StageCheckpointRequest request;
+      if (!call.Read(*stream, request)) return GrpcCall::Unreadable();
+      RETURN_IF_ERROR(embank::StageCheckpoint(call.store, request));
+      call.Write(*stream, v1::StageCheckpointResponse());
+      return absl::OkStatus();
+    });
   }
 
  private:
   grpc::Status Serve(absl::string_view method, ServerContext* context,
                      absl::FunctionRef<absl::Status(GrpcCall&)> handle) {
-    const std::optional<uint64_t> bytes = AnnouncedBytes(*context);
-    const absl::Status status = ServeCall(
-        state_, metrics_, method, absl::FromChrono(context->deadline()), bytes.value_or(0),
-        [&](Call& call) {
-          if (!bytes) {
-            return absl::InvalidArgumentError(absl::StrCat("the metadata ", kMessageBytesKey,
-                                                           " is no number of bytes; leave it out"));
-          }
-          GrpcCall ours{call, *context, watchdog_};
-          absl::Status outcome = handle(ours);
-          call.rows = ours.rows;
-          return outcome;
-        });
-    return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
+    return ServeGrpcCall(state_, metrics_, watchdog_, method, *context, handle);
+  }
+
+  // Serves a call whose request is small. `respond` returns the response, or an error.
+  template <typename Request, typename Response>
+  grpc::Status Answer(absl::string_view method, ServerContext* context,
+                      Unary<Request, Response>* stream, auto respond) {
+    return Serve(method, context, [&](GrpcCall& call) {
+      Request request;
+      RETURN_IF_ERROR(Receive(call, *stream, request).status());
+      const absl::StatusOr<Response> response = respond(call, request);
+      if (response.ok()) call.Write(*stream, *response);
+      return response.status();
+    });
+  }
+
+  // Serves a call that reports its progress.
+  template <typename Request>
+  grpc::Status Follow(absl::string_view method, ServerContext* context, Streaming<Request>* stream,
+                      absl::Status (Checkpoints::*run)(Store&, const Request&,
+                                                       Checkpoints::Reporter)) {
+    return Serve(method, context, [&](GrpcCall& call) {
+      Request request;
+      RETURN_IF_ERROR(Receive(call, *stream, request).status());
+      return (checkpoints_.*run)(call.store, request,
+                                 [&](const auto& step) { return call.Write(*stream, step); });
+    });
   }
 
   ServerState& state_;

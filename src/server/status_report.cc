@@ -116,10 +116,12 @@ v1::GetStatusResponse ReportStatus(const Store& store, absl::Time started) {
   return status;
 }
 
-absl::StatusOr<v1::ListNamespacesResponse> ReportNamespaces(const Store& store) {
+absl::StatusOr<v1::ListNamespacesResponse> ReportNamespaces(const Store& store,
+                                                            const Grant& grant) {
   if (store.cluster() != nullptr) RETURN_IF_ERROR(store.cluster()->CheckLease());
   v1::ListNamespacesResponse response;
   for (const auto& space : store.namespaces()) {
+    if (!grant.Covers(space->name())) continue;
     v1::ListNamespacesResponse::Namespace& row = *response.add_namespaces();
     row.set_name(space->name());
     row.set_uid(space->uid());

@@ -43,17 +43,18 @@ void RowCache::MarkDirty(Row& row) {
   row.dirty |= dirty_bit_;
   if (!dirty_ids_) return;
   dirty_ids_->push_back(row.id);
-  if (dirty_ids_->size() > std::max(kIdsAlwaysListed, rows_.size() / kRowsPerListedId))
+  if (!keeps_dirty_ids_ &&
+      dirty_ids_->size() > std::max(kIdsAlwaysListed, rows_.size() / kRowsPerListedId))
     dirty_ids_.reset();
 }
 
-void RowCache::VisitDirty(absl::FunctionRef<void(const Row&)> visit) const {
-  if (dirty_ids_) {
-    for (const int64_t id : *dirty_ids_) visit(*rows_.Find(id));
-    return;
-  }
+void RowCache::KeepDirtyIds() {
+  keeps_dirty_ids_ = true;
+  if (dirty_ids_) return;
+  dirty_ids_.emplace();
   for (size_t position = 0; position < rows_.size(); ++position) {
-    if (const Row& row = *rows_.At(position); (row.dirty & dirty_bit_) != 0) visit(row);
+    if (const Row& row = *rows_.At(position); (row.dirty & dirty_bit_) != 0)
+      dirty_ids_->push_back(row.id);
   }
 }
 
@@ -76,6 +77,7 @@ void RowCache::Erase(Row& row) {
 
 RowCache::Ids RowCache::Freeze() {
   dirty_bit_ = frozen_bit();
+  keeps_dirty_ids_ = false;
   next_unread_id_ = std::numeric_limits<int64_t>::min();
   frozen_copies_.Clear();
   return std::exchange(dirty_ids_, Ids()).value_or(Ids());

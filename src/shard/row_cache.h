@@ -10,7 +10,6 @@
 #include <string>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "src/shard/row_map.h"
 
 namespace embank {
@@ -56,7 +55,9 @@ class RowCache {
 
   // Of the rows that changed since the last Freeze.
   bool has_dirty_rows() const { return !dirty_ids_ || !dirty_ids_->empty(); }
-  void VisitDirty(absl::FunctionRef<void(const Row&)> visit) const;
+  // After the first, and until the next Freeze, the second has their ids however many they are.
+  void KeepDirtyIds();
+  const Ids& dirty_ids() const { return *dirty_ids_; }
 
   // Freezes the dirty rows. Those of the last Freeze have been thawed. Returns their ids, or none
   // if they are so many that ListFrozen has to find them.
@@ -91,6 +92,7 @@ class RowCache {
   RowMap frozen_copies_;
   // Given up once many rows are dirty, when looking at all costs little more and takes no memory.
   std::optional<Ids> dirty_ids_ = Ids();
+  bool keeps_dirty_ids_ = false;
   uint8_t dirty_bit_ = 1;       // Row::dirty has two bits, which swap roles at each Freeze.
   size_t unwritten_rows_ = 0;   // Dirty, frozen or both.
   int64_t next_unread_id_ = 0;  // Frozen rows below this id have been read.

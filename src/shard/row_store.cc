@@ -225,8 +225,15 @@ absl::StatusOr<ScannedRows> RowStore::Scan(const Table& table, const RowScan& sc
                              add_stored));
     if (headers.size() == scan.limit) scanned.last = headers.back().id;
     // With no write-back running, whatever RocksDB lacks is among the dirty rows.
+    {
+      const absl::MutexLock lock(&mu_);
+      Find(table.number())->caches[scan.kind].KeepDirtyIds();
+    }
     const absl::ReaderMutexLock lock(&mu_);
-    Find(table.number())->caches[scan.kind].VisitDirty(add_cached);
+    const RowCache& cache = Find(table.number())->caches[scan.kind];
+    for (const int64_t id : cache.dirty_ids()) {
+      if (id >= scan.first && id <= scanned.last) add_cached(*cache.rows().Find(id));
+    }
   }
   KeepLowest(headers, scan.limit, scanned.last);
   for (const Row& row : headers) {

@@ -74,6 +74,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   for (auto head = ReceiveHead(pair.far, kNone);
        head.ok() && head->body_bytes() <= embank::kMaxMessageBytes;
        head = ReceiveHead(pair.far, kNone)) {
+    if (!ReceiveToken(pair.far, *head, kNone).ok()) break;
     const int before = pair.far.pending_bytes();
     const absl::Status taken = TakeFrame(pair.far, *head);
     Require(taken.ok() ? std::cmp_equal(before - pair.far.pending_bytes(), head->body_bytes())

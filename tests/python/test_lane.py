@@ -1,6 +1,7 @@
 """The direct lane, through the client and through frames made from docs/formats.md."""
 
 import contextlib
+import signal
 import socket
 import struct
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,7 @@ from embank.v1 import embank_pb2
 from support import assert_same_state, counter, eventually, frozen, increment, metric
 
 GREETING = b"EMBLANE1"
-HEAD = struct.Struct("<5I")
+HEAD = struct.Struct("<6I")
 LOOKUP, UPDATE, STILL_WORKING = 1, 2, 255
 INVALID_ARGUMENT, NOT_FOUND, UNIMPLEMENTED = 3, 5, 12
 
@@ -34,7 +35,7 @@ def send(stream, data):
 
 def frame(kind, message, arrays):
     sizes = [len(array) for array in arrays]
-    head = HEAD.pack(kind, 60_000, len(arrays), len(message), sum(sizes))
+    head = HEAD.pack(kind, 60_000, 0, len(arrays), len(message), sum(sizes))
     return b"".join([head, struct.pack(f"<{len(sizes)}I", *sizes), message, *arrays])
 
 
@@ -42,14 +43,14 @@ def receive(stream):
     """The status code, the message and the arrays of an answer."""
     kind = STILL_WORKING
     while kind == STILL_WORKING:
-        kind, _, arrays, message_bytes, _ = HEAD.unpack(stream.read(HEAD.size))
+        kind, _, _, arrays, message_bytes, _ = HEAD.unpack(stream.read(HEAD.size))
     sizes = struct.unpack(f"<{arrays}I", stream.read(4 * arrays))
     return kind, stream.read(message_bytes), [stream.read(size) for size in sizes]
 
 
 def lookup_in(client, table="t"):
     request = embank_pb2.LookupRequest(namespace=client.namespace)
-    request.features.add().table.name = table
+    request.features.add().table.table_name = table
     return request.SerializeToString()
 
 
@@ -110,13 +111,14 @@ def test_a_refused_call_leaves_the_connection_usable(server, client):
 @pytest.mark.parametrize(
     ("request_", "text"),
     [
-        (HEAD.pack(UPDATE, 1000, 0, 0, 2**31), b"the limit is 8388608"),
-        (HEAD.pack(LOOKUP, 1000, 2**32 - 1, 0, 0), b"the limit is 8388608"),
-        (HEAD.pack(LOOKUP, 1000, 1, 0, 8) + struct.pack("<I", 2**30), b"do not add up"),
+        (HEAD.pack(UPDATE, 1000, 0, 0, 0, 2**31), b"the limit is 8388608"),
+        (HEAD.pack(LOOKUP, 1000, 0, 2**32 - 1, 0, 0), b"the limit is 8388608"),
+        (HEAD.pack(LOOKUP, 1000, 0, 1, 0, 8) + struct.pack("<I", 2**30), b"do not add up"),
+        (HEAD.pack(LOOKUP, 1000, 513, 0, 0, 0), b"a token that is too long"),
         (frame(UPDATE, b"\xff\xff", []), b"a message that is not one"),
         (frame(LOOKUP, b"", [b""]), b"too many arrays"),
     ],
-    ids=["bytes", "arrays", "sizes", "message", "count"],
+    ids=["bytes", "arrays", "sizes", "token", "message", "count"],
 )
 def test_a_malformed_frame_is_named_and_ends_only_its_connection(server, client, request_, text):
     table = counter(client)
@@ -132,7 +134,7 @@ def test_a_malformed_frame_is_named_and_ends_only_its_connection(server, client,
 def test_an_update_that_breaks_off_changes_nothing(server, client):
     table = counter(client)
     request = embank_pb2.UpdateRequest(namespace=client.namespace)
-    request.features.add().table.name = "t"
+    request.features.add().table.table_name = "t"
     whole = frame(UPDATE, request.SerializeToString(), [IDS, np.float32([-1, -1]).tobytes()])
     failures = metric(server, "embank_call_errors_total", method="Update") or 0
     with line_to(server) as line:
@@ -150,7 +152,7 @@ def test_a_long_call_is_told_that_the_server_lives(server, client):
     request = frame(LOOKUP, lookup_in(client), [IDS])
     with line_to(server) as line:
         send(line, request[:-1])
-        assert HEAD.unpack(line.read(HEAD.size)) == (STILL_WORKING, 0, 0, 0, 0)
+        assert HEAD.unpack(line.read(HEAD.size)) == (STILL_WORKING, 0, 0, 0, 0, 0)
         send(line, request[-1:])
         assert receive(line)[0] == 0
 
@@ -162,6 +164,31 @@ def test_a_hung_server_fails_the_call_and_its_late_answer_is_not_taken_for_anoth
         with frozen(server), pytest.raises(embank.Unavailable, match="within 2 s"):
             table.lookup([1])
         assert table.lookup([2]).tolist() == [[0]]
+
+
+@contextlib.contextmanager
+def alarms(handle, interval):
+    before = signal.signal(signal.SIGALRM, lambda *_: handle())
+    timer = signal.setitimer(signal.ITIMER_REAL, interval, interval)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, *timer)
+        signal.signal(signal.SIGALRM, before)
+
+
+def test_signals_neither_get_lost_nor_put_the_deadline_off(tmp_path):
+    def give_up():
+        raise TimeoutError("the caller's own")
+
+    with embank.serve(tmp_path) as server, embank.connect(server.address, timeout=2) as client:
+        table = counter(client)
+        table.lookup([1])
+        with frozen(server), alarms(give_up, 0.5), pytest.raises(TimeoutError, match="own"):
+            table.lookup([1])
+        table.lookup([1])
+        with frozen(server), alarms(lambda: None, 0.01), pytest.raises(embank.Unavailable):
+            table.lookup([1])
 
 
 def test_threads_have_a_connection_each_and_give_them_back(tmp_path):

@@ -3,5 +3,5 @@ add_library(embank_node STATIC
   peer_link.cc placement.cc rediscovery.cc remote_owner.cc server_roll.cc session.cc shard_host.cc
   view.cc)
 target_link_libraries(embank_node
-  PUBLIC embank_cluster embank_cluster_messages
+  PUBLIC embank_access embank_cluster embank_cluster_messages
   PRIVATE embank_cluster_grpc embank_lane)

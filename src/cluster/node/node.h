@@ -79,7 +79,7 @@ class Node final : public Cluster {
 
   const NodeOptions options_;
   const std::shared_ptr<EtcdCatalog> catalog_;
-  const std::shared_ptr<PeerLinks> links_ = std::make_shared<PeerLinks>();
+  const std::shared_ptr<PeerLinks> links_ = std::make_shared<PeerLinks>(options_.credentials);
   std::atomic<bool> leaving_ = false;
   std::atomic<bool> distrusted_ = false;
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
+#include "src/access/credentials.h"
 #include "src/cluster/node/etcd_client.h"
 
 namespace embank {
@@ -28,6 +29,7 @@ struct NodeOptions {
 
   // These follow from the other flags.
   std::optional<int> parity;
+  Credentials credentials;  // For calling the other servers.
   bool may_found = true;
   absl::Duration drive_timeout = absl::Seconds(5);
   std::function<bool()> interrupted = [] { return false; };  // Ends a start that is waiting.

@@ -1,6 +1,6 @@
 #include "src/cluster/node/peer_link.h"
 
-#include <grpcpp/create_channel.h>
+#include <grpcpp/channel.h>
 
 #include <set>
 
@@ -21,23 +21,12 @@ constexpr absl::Duration kReportTimeout = absl::Seconds(2);
 
 class GrpcLink final : public PeerLink {
  public:
-  GrpcLink(std::string name, const std::string& address)
-      : name_(std::move(name)), lane_(address, kLongestSilence) {
-    grpc::ChannelArguments arguments;
-    arguments.SetMaxReceiveMessageSize(-1);
-    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-    arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-    arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-    arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
-    arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 250);
-    arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS,
-                     2000);  // The time that connecting may take.
-    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 1000);
-    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 3000);
-    arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-    channel_ = grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
-    stub_ = peer::Peer::NewStub(channel_);
-  }
+  GrpcLink(std::string name, const std::string& address, const Dialer& dialer)
+      : name_(std::move(name)),
+        dialer_(dialer),
+        lane_(address, dialer.credentials(), kLongestSilence),
+        channel_(dialer.Dial(address, /*impatient=*/true)),
+        stub_(peer::Peer::NewStub(channel_)) {}
 
   absl::Status Drive(peer::DriveRequest& request, peer::DriveResponse& response,
                      absl::Duration timeout) override {
@@ -98,6 +87,7 @@ class GrpcLink final : public PeerLink {
  private:
   absl::Status Call(absl::FunctionRef<grpc::Status(grpc::ClientContext&)> call) {
     grpc::ClientContext context;
+    dialer_.Sign(context);
     {
       const absl::MutexLock lock(&mu_);
       if (severed_) return absl::UnavailableError(absl::StrFormat("server %s is down", name_));
@@ -110,10 +100,12 @@ class GrpcLink final : public PeerLink {
     }
     if (status.ok()) return absl::OkStatus();
     auto code = static_cast<absl::StatusCode>(status.error_code());
-    // gRPC makes these itself. The last is from a process that has taken the port over.
-    for (const auto broken : {absl::StatusCode::kCancelled, absl::StatusCode::kDeadlineExceeded,
-                              absl::StatusCode::kInternal, absl::StatusCode::kUnknown,
-                              absl::StatusCode::kUnimplemented}) {
+    // gRPC makes the first four itself. The rest are from a process that has taken the port over,
+    // or that has yet to read a new token.
+    for (const auto broken :
+         {absl::StatusCode::kCancelled, absl::StatusCode::kDeadlineExceeded,
+          absl::StatusCode::kInternal, absl::StatusCode::kUnknown, absl::StatusCode::kUnimplemented,
+          absl::StatusCode::kUnauthenticated}) {
       if (code == broken) code = absl::StatusCode::kUnavailable;
     }
     if (code != absl::StatusCode::kUnavailable) return {code, status.error_message()};
@@ -127,6 +119,7 @@ class GrpcLink final : public PeerLink {
   }
 
   const std::string name_;
+  const Dialer dialer_;
   lane::Caller lane_;
   std::shared_ptr<grpc::Channel> channel_;
   std::unique_ptr<peer::Peer::Stub> stub_;
@@ -137,8 +130,9 @@ class GrpcLink final : public PeerLink {
 
 }  // namespace
 
-std::shared_ptr<PeerLink> PeerLink::Open(std::string name, const std::string& address) {
-  return std::make_shared<GrpcLink>(std::move(name), address);
+std::shared_ptr<PeerLink> PeerLink::Open(std::string name, const std::string& address,
+                                         const Dialer& dialer) {
+  return std::make_shared<GrpcLink>(std::move(name), address, dialer);
 }
 
 void PeerLinks::Follow(const std::map<std::string, Target>& targets) {
@@ -150,7 +144,8 @@ void PeerLinks::Follow(const std::map<std::string, Target>& targets) {
     return ended;
   });
   for (const auto& [name, target] : targets) {
-    if (!links_.contains(name)) links_[name] = {target, PeerLink::Open(name, target.address)};
+    if (!links_.contains(name))
+      links_[name] = {target, PeerLink::Open(name, target.address, dialer_)};
   }
 }
 

@@ -11,6 +11,7 @@
 #include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
+#include "src/access/channel.h"
 
 namespace embank {
 namespace peer {
@@ -26,7 +27,8 @@ class ShardResponse;
 // fails within seconds. Thread-safe.
 class PeerLink {
  public:
-  static std::shared_ptr<PeerLink> Open(std::string name, const std::string& address);
+  static std::shared_ptr<PeerLink> Open(std::string name, const std::string& address,
+                                        const Dialer& dialer);
   virtual ~PeerLink() = default;
 
   virtual absl::Status Drive(peer::DriveRequest& request, peer::DriveResponse& response,
@@ -54,6 +56,8 @@ class PeerLinks {
     bool operator==(const Target&) const = default;
   };
 
+  explicit PeerLinks(Credentials credentials) : dialer_(std::move(credentials)) {}
+
   // Severs the links whose session has ended, and opens those that are new.
   void Follow(const std::map<std::string, Target>& targets) ABSL_LOCKS_EXCLUDED(mu_);
 
@@ -61,6 +65,7 @@ class PeerLinks {
   std::shared_ptr<PeerLink> To(const std::string& name) const ABSL_LOCKS_EXCLUDED(mu_);
 
  private:
+  const Dialer dialer_;
   mutable absl::Mutex mu_;
   std::map<std::string, std::pair<Target, std::shared_ptr<PeerLink>>> links_ ABSL_GUARDED_BY(mu_);
 };

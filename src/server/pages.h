@@ -1,0 +1,15 @@
+// What the metrics port serves.
+
+#pragma once
+
+#include "src/server/http_server.h"
+
+namespace embank {
+
+class Metrics;
+struct ServerState;
+
+// Both arguments outlive the pages.
+HttpServer::Pages PagesOf(const ServerState& state, const Metrics& metrics);
+
+}  // namespace embank
