@@ -20,7 +20,7 @@ class FlagFile final : public CLI::ConfigTOML {
     if (text.find('\0') != std::string::npos)
       throw CLI::ConfigError("--config: the file has NUL bytes, as UTF-16 does; save it as UTF-8");
     std::istringstream lines(std::string(absl::StripPrefix(text, "\xEF\xBB\xBF")));
-    return ConfigTOML::from_config(lines);
+    return CLI::ConfigTOML::from_config(lines);
   }
 };
 
