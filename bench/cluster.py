@@ -16,9 +16,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from contenders import cpu_seconds, metric
 
 import embank
+from contenders import cpu_seconds, metric
 from local_cluster import LocalCluster
 
 DIM = 64

@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+
 import report
 from contenders import Contender, Embank, Native, Operation, cpu_seconds, resident_bytes
 from peers import PyTorch, Redis, TensorFlow
@@ -46,9 +47,9 @@ class Field(contextlib.ExitStack):
         return Path(tempfile.mkdtemp(dir=self._folder))
 
     def add(
-        self, kind: Callable[..., Contender], workload: Workload, **options: object
+        self, make: Callable[..., Contender], workload: Workload, **options: object
     ) -> Contender:
-        return self.enter_context(kind(workload, self.folder(), **options))
+        return self.enter_context(make(workload, self.folder(), **options))
 
     def cpp(self, workload: Workload, **options: object) -> Contender:
         """A server of its own, and the C++ client."""
@@ -107,7 +108,7 @@ def clients(field: Field) -> Iterator[Trial]:
 
 
 def cold(field: Field) -> Iterator[Trial]:
-    workload = Workload(rows=10 * 2**28 // 512, zipf=1.05, memory=2**28)
+    workload = Workload(rows=10 * 2**27 // 512, zipf=1.05, memory=2**27)
     yield Trial("Embank, C++", field.cpp(workload), "step", LONG)
     yield Trial("RocksDB", field.add(Native, workload, kind="rocksdb"), "step", LONG)
 

@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from workloads import LEARNING_RATE, Floats, Ids, Workload
 
 import embank
 from local_cluster import LocalCluster
+from workloads import LEARNING_RATE, Floats, Ids, Workload
 
 Operation = Literal["lookup", "update", "step"]
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from contenders import PythonContender
-from workloads import INITIAL_ACCUMULATOR, LEARNING_RATE, Floats, Ids, Workload
 
+from contenders import PythonContender
 from local_cluster import free_address
+from workloads import INITIAL_ACCUMULATOR, LEARNING_RATE, Floats, Ids, Workload
 
 os.environ.update(NO_GCE_CHECK="true", JAX_PLATFORMS="cpu", AWS_EC2_METADATA_DISABLED="true")
 os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", no_proxy="127.0.0.1")
@@ -125,6 +125,7 @@ class PyTorch(PythonContender):
         import torch
 
         super().__init__(workload)
+        torch.sparse.check_sparse_tensor_invariants.disable()
         self._tensor = torch.from_numpy
         weights = torch.from_numpy(workload.initial_weights(np.arange(workload.rows)))
         self._bags = torch.nn.EmbeddingBag(*weights.shape, mode="sum", sparse=True, _weight=weights)

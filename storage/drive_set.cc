@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <thread>
 #include <tuple>
 
 #include "absl/strings/str_format.h"
@@ -16,6 +17,9 @@ namespace {
 constexpr int kWaitsPerPatience = 10;
 // When more than m drives are slow, none stands out, and they get this many times the patience.
 constexpr int kPatiencesForMany = 6;
+// An append on a local disk takes less time than waking a thread. So one thread makes all calls of
+// a Run, and others join it only after this long.
+constexpr absl::Duration kHeadStart = absl::Microseconds(300);
 
 class GuardedReader final : public FileReader {
  public:
@@ -58,6 +62,23 @@ struct DriveSet::Round {
     if (--pending == 0) finished.Signal();
   }
 
+  // Makes calls that no other thread has taken, until none is left.
+  void Work() {
+    for (size_t next = 0; (next = taken++) < admitted.size();) {
+      const auto& [place, member] = admitted[next];
+      absl::Status outcome = task(*member->drive, place);
+      --member->running;
+      Finish(place, std::move(outcome));
+    }
+  }
+
+  // Stays awake, since falling asleep and waking would take about as long.
+  bool EndsWithin(absl::Duration time) const {
+    for (const absl::Time end = absl::Now() + time; pending > 0 && absl::Now() < end;)
+      std::this_thread::yield();
+    return pending == 0;
+  }
+
   // Nothing stands for a call that hangs.
   std::vector<std::optional<absl::Status>> Await(absl::Duration patience, size_t parity) {
     const absl::MutexLock lock(&mu);
@@ -71,10 +92,12 @@ struct DriveSet::Round {
   }
 
   const Task task;
+  std::vector<std::pair<size_t, std::shared_ptr<Member>>> admitted;  // Fixed before any Work.
+  std::atomic<size_t> taken = 0;
   absl::Mutex mu;
   absl::CondVar finished;
   std::vector<std::optional<absl::Status>> outcomes ABSL_GUARDED_BY(mu);
-  size_t pending ABSL_GUARDED_BY(mu);
+  std::atomic<size_t> pending;  // Changes under `mu`.
 };
 
 DriveSet::DriveSet(const std::vector<std::shared_ptr<Drive>>& drives, absl::Duration patience,
@@ -288,15 +311,17 @@ std::vector<absl::Status> DriveSet::Run(std::span<const Holder> holders, Access 
   const auto round = std::make_shared<Round>(std::move(task), holders.size());
   for (size_t place = 0; place < holders.size(); ++place) {
     absl::StatusOr<std::shared_ptr<Member>> admitted = Admit(holders[place], access);
-    if (!admitted.ok()) {
+    if (admitted.ok()) {
+      round->admitted.emplace_back(place, *std::move(admitted));
+    } else {
       round->Finish(place, admitted.status());
-      continue;
     }
-    RunInBackground([round, place, member = *std::move(admitted)] {
-      absl::Status outcome = round->task(*member->drive, place);
-      --member->running;
-      round->Finish(place, std::move(outcome));
-    });
+  }
+  const auto add_thread = [&] { RunInBackground([round] { round->Work(); }); };
+  add_thread();
+  if (is_cluster() || !round->EndsWithin(kHeadStart)) {
+    for (size_t call = std::max<size_t>(round->taken, 1); call < round->admitted.size(); ++call)
+      add_thread();
   }
   std::vector<absl::Status> outcomes;
   for (std::optional<absl::Status>& outcome : round->Await(patience_, layout_.m)) {

@@ -366,7 +366,9 @@ class Connection:
             method = attempts.link.channel.stream_unary(SERVICE + "UpdateInRound")
             try:
                 largest = max(map(len, payloads))
-                return method(iter(payloads), patience + _ROUND_GRACE, attempts.link.metadata(largest))
+                return method(
+                    iter(payloads), patience + _ROUND_GRACE, attempts.link.metadata(largest)
+                )
             except grpc.RpcError as error:
                 attempts.recover(error)
 

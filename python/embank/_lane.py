@@ -112,7 +112,9 @@ class _Line:
 
     def receive_into(self, buffers: Sequence[_Buffer]) -> None:
         self._transfer(
-            self._poll, lambda some: self.socket.recvmsg_into(some, 0, socket.MSG_WAITALL)[0], buffers
+            self._poll,
+            lambda some: self.socket.recvmsg_into(some, 0, socket.MSG_WAITALL)[0],
+            buffers,
         )
 
     def receive(self, size: int) -> bytearray:
@@ -124,7 +126,10 @@ class _Line:
         return 0 if self.is_quiet() else len(self.socket.recv(4096, socket.MSG_PEEK))
 
     def _transfer(
-        self, ready: select.poll, move: Callable[[Sequence[_Buffer]], int], buffers: Sequence[_Buffer]
+        self,
+        ready: select.poll,
+        move: Callable[[Sequence[_Buffer]], int],
+        buffers: Sequence[_Buffer],
     ) -> None:
         silence, heard = 0.0, 0
         while size := sum(map(len, buffers)):

@@ -122,7 +122,9 @@ class Update:
         """The short way for the usual call: one message to one server, with no bags."""
         connection, features = self._connection, self._features
         plain = [(feature.table, feature.ids) for feature in features if feature.bags is None]
-        if not (len(plain) == len(features) and surely_fit(plain) and connection.routes().is_direct):
+        if not (
+            len(plain) == len(features) and surely_fit(plain) and connection.routes().is_direct
+        ):
             return False
         common = embank_pb2.UpdateRequest(**connection.scope).SerializeToString()
         parts = [feature.part(slice(None)) for feature in features]

@@ -139,7 +139,9 @@ def test_an_update_that_breaks_off_changes_nothing(server, client):
     failures = metric(server, "embank_call_errors_total", method="Update") or 0
     with line_to(server) as line:
         send(line, whole[:-1])
-    eventually(lambda: (metric(server, "embank_call_errors_total", method="Update") or 0) > failures)
+    eventually(
+        lambda: (metric(server, "embank_call_errors_total", method="Update") or 0) > failures
+    )
     assert table.size() == 0
     with line_to(server) as line:
         send(line, whole)
