@@ -13,7 +13,7 @@
 namespace embank {
 namespace {
 
-constexpr absl::string_view kMagic = "EMBKCTLG";
+constexpr absl::string_view kCatalogMagic = "EMBKCTLG";
 // A revision is the number of an opening followed by this many bits of count.
 constexpr int kCountBits = 32;
 
@@ -63,7 +63,7 @@ class DriveCatalog final : public Catalog {
       added.set_value(entry.value);
       added.set_revision(entry.revision);
     }
-    const absl::Status written = Write(Seal(kMagic, image.SerializeAsString()));
+    const absl::Status written = Write(Seal(kCatalogMagic, image.SerializeAsString()));
     in_doubt_ = !written.ok();
     RETURN_IF_ERROR(written);
     entries_ = std::move(next);
@@ -111,7 +111,7 @@ class DriveCatalog final : public Catalog {
 
 absl::StatusOr<stored::CatalogImage> ReadCatalogImage(Drive& drive) {
   ASSIGN_OR_RETURN(const std::string sealed, drive.Get(kCatalogPath));
-  return UnsealMessage<stored::CatalogImage>(kMagic, sealed, drive.Describe(kCatalogPath));
+  return UnsealMessage<stored::CatalogImage>(kCatalogMagic, sealed, drive.Describe(kCatalogPath));
 }
 
 absl::StatusOr<std::unique_ptr<Catalog>> OpenDriveCatalog(DriveSet& drives,

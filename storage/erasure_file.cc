@@ -143,6 +143,12 @@ absl::Status ErasureReader::Read(uint64_t offset, std::span<char> out) const {
       }
     }
     if (std::ssize(known) < layout.k) {
+      // A piece whose drive has stopped answering is not known to be lost.
+      for (const auto& file : files_) {
+        std::string byte(1, '\0');
+        if (absl::Status read = file ? file->Read(0, byte) : absl::OkStatus(); IsUnavailable(read))
+          return read;
+      }
       return absl::DataLossError(
           absl::StrFormat("block %d of %s has %d good pieces, and needs %d of its %d", block,
                           object_.id, known.size(), layout.k, layout.pieces()));

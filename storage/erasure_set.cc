@@ -57,6 +57,11 @@ absl::Status Interrupted(const std::string& path) {
   return absl::CancelledError(absl::StrCat("the work on ", path, " was interrupted"));
 }
 
+absl::Status Unreachable(const std::string& path, const std::string& reasons) {
+  return absl::UnavailableError(
+      absl::StrCat("too few pieces of ", path, " can be reached", reasons));
+}
+
 }  // namespace
 
 // Where a file's pieces are.
@@ -113,8 +118,10 @@ absl::StatusOr<ErasureSet::Located> ErasureSet::Locate(const std::string& path) 
   ASSIGN_OR_RETURN(const std::vector<std::string> versions, VersionsOf(path));
   for (const std::string& version : versions) {
     absl::StatusOr<Located> other = LocateVersion(path, version);
-    if (other.ok() ? !best.ok() || other->spare() > best->spare() : absl::IsNotFound(best.status()))
-      best = std::move(other);
+    const bool better = other.ok() ? !best.ok() || other->spare() > best->spare()
+                                   : absl::IsNotFound(best.status()) ||
+                                         (!best.ok() && absl::IsUnavailable(other.status()));
+    if (better) best = std::move(other);
   }
   if (best.ok()) return best;
   std::string away;
@@ -122,7 +129,7 @@ absl::StatusOr<ErasureSet::Located> ErasureSet::Locate(const std::string& path) 
     if (IsAway(report)) absl::StrAppend(&away, "; ", report.problem.message());
   }
   if (away.empty()) return best;
-  return absl::UnavailableError(absl::StrCat("too few pieces of ", path, " can be reached", away));
+  return Unreachable(path, away);
 }
 
 absl::StatusOr<std::vector<std::string>> ErasureSet::VersionsOf(const std::string& path) {
@@ -150,13 +157,19 @@ absl::StatusOr<ErasureSet::Located> ErasureSet::LocateVersion(const std::string&
   // A write that was interrupted may have left pieces of another layout.
   std::vector<Located> layouts;
   std::string absences;
+  std::string silences;
   bool seen = false;
   for (const Holder holder : holders) {
     const absl::StatusOr<Piece>& found = pieces[holder.index];
     seen = seen || found.ok() || absl::IsDataLoss(found.status()) ||
            absl::IsOutOfRange(found.status());
     if (!found.ok()) {
-      absl::StrAppend(&absences, " ", drives_.reports()[holder.index].path);
+      const DriveSet::Report drive = drives_.reports()[holder.index];
+      absl::StrAppend(&absences, " ", drive.path);
+      // One that did not answer has not said that it lacks its piece, even if it is back by now.
+      const bool counts = drives_.is_cluster() && (drive.problem.ok() || IsAway(drive));
+      if (counts && absl::IsUnavailable(found.status()))
+        absl::StrAppend(&silences, "; ", found.status().message());
       continue;
     }
     const auto& [object, piece] = found->label;
@@ -169,11 +182,12 @@ absl::StatusOr<ErasureSet::Located> ErasureSet::LocateVersion(const std::string&
       file->lacking.erase(piece);
     }
   }
-  if (!seen) return absl::NotFoundError(absl::StrCat("no drive in use has a piece of ", path));
   const auto best = std::ranges::max_element(layouts, {}, [](const Located& file) {
     return std::pair(file.readable() >= file.object.layout.k, file.spare());
   });
   if (best != layouts.end() && best->readable() >= best->object.layout.k) return std::move(*best);
+  if (!silences.empty()) return Unreachable(path, silences);
+  if (!seen) return absl::NotFoundError(absl::StrCat("no drive in use has a piece of ", path));
   return absl::DataLossError(
       absl::StrFormat("%s has too few pieces left, as these drives lack theirs:%s; bring them "
                       "back, or restore from "

@@ -12,7 +12,7 @@
 namespace embank {
 namespace {
 
-constexpr absl::string_view kMagic = "EMBKFENC";
+constexpr absl::string_view kFenceMagic = "EMBKFENC";
 
 std::string FenceIn(const std::string& folder) { return folder + "/fence"; }
 
@@ -57,7 +57,7 @@ class FencedDrive final : public Drive {
     gate->epoch = epoch;
     std::string bytes;
     AppendNumber(bytes, epoch);
-    return drive_->Put(FenceIn(folder), Seal(kMagic, bytes));
+    return drive_->Put(FenceIn(folder), Seal(kFenceMagic, bytes));
   }
 
   absl::StatusOr<std::unique_ptr<FileWriter>> Create(const std::string& path) override {
@@ -127,7 +127,7 @@ absl::StatusOr<uint64_t> ReadFence(Drive& drive, const std::string& folder) {
   if (absl::IsNotFound(sealed.status())) return 0;
   RETURN_IF_ERROR(sealed.status());
   ASSIGN_OR_RETURN(const absl::string_view bytes,
-                   Unseal(kMagic, *sealed, drive.Describe(FenceIn(folder))));
+                   Unseal(kFenceMagic, *sealed, drive.Describe(FenceIn(folder))));
   if (bytes.size() != sizeof(uint64_t))
     return absl::DataLossError(drive.Describe(FenceIn(folder)) + " is damaged; remove it");
   return NumberAt<uint64_t>(bytes, 0);

@@ -12,7 +12,7 @@ namespace {
 
 // Opening reads this much: unlike HEAD, a GET says why it fails, and small files need no more.
 constexpr uint64_t kOpeningBytes = uint64_t{64} * 1024;
-constexpr uint64_t kWindowBytes = 4 * kMiB;
+constexpr uint64_t kRangeBytes = 4 * kMiB;
 
 class S3Reader final : public FileReader {
  public:
@@ -62,7 +62,7 @@ class S3Reader final : public FileReader {
   }
 
   absl::Status MoveWindow(uint64_t offset) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
-    const uint64_t bytes = std::min(kWindowBytes, size_ - offset);
+    const uint64_t bytes = std::min(kRangeBytes, size_ - offset);
     absl::StatusOr<S3Reply> reply = Fetch(offset, bytes);
     if (reply.ok() ? reply->Header("etag") != etag_ : absl::IsOutOfRange(reply.status())) {
       return absl::UnavailableError(absl::StrCat(name_, " was replaced while open: try again"));

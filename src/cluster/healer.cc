@@ -12,8 +12,8 @@ namespace embank {
 namespace {
 
 constexpr absl::Duration kProbePause = absl::Milliseconds(200);
-constexpr absl::Duration kIdlePause = absl::Milliseconds(50);
-constexpr absl::Duration kFailurePause = absl::Seconds(2);
+constexpr absl::Duration kWatchPause = absl::Milliseconds(50);
+constexpr absl::Duration kRetryPause = absl::Seconds(2);
 // Soon, so that a server which restarts often still scrubs.
 constexpr absl::Duration kFirstScrubAfter = absl::Minutes(1);
 
@@ -26,7 +26,7 @@ class Throttle {
 
   absl::Time After(uint64_t bytes) {
     if (bytes_per_second_ == 0) return absl::InfinitePast();
-    return allowed_ = std::max(allowed_, absl::Now() - kIdlePause) +
+    return allowed_ = std::max(allowed_, absl::Now() - kWatchPause) +
                       absl::Seconds(bytes) / bytes_per_second_;
   }
 
@@ -131,7 +131,7 @@ bool Healer::AwaitsReturn() const {
 void Healer::KeepHealing() {
   uint64_t insisted = 0;
   absl::Time due_since = absl::Now();
-  for (absl::Time retry_at; RestUntil(absl::Now() + kIdlePause);) {
+  for (absl::Time retry_at; RestUntil(absl::Now() + kWatchPause);) {
     uint64_t request = 0;
     bool asked = false;
     {
@@ -148,7 +148,7 @@ void Healer::KeepHealing() {
       storage_.roll().Probe(/*insist=*/true);
     const absl::Status healed = Heal(/*thorough=*/asked);
     if (absl::IsCancelled(healed)) continue;
-    if (!healed.ok()) retry_at = absl::Now() + kFailurePause;
+    if (!healed.ok()) retry_at = absl::Now() + kRetryPause;
     due_since = absl::Now();
     const absl::MutexLock lock(&mu_);
     requests_served_ = request;

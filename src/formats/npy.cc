@@ -16,7 +16,7 @@ namespace {
 
 constexpr absl::string_view kMagic = "\x93NUMPY";
 constexpr size_t kLengthOffset = 8;  // After the magic and two bytes of version.
-constexpr size_t kMaxHeaderBytes = 64 * kKiB;
+constexpr size_t kMaxNpyHeaderBytes = 64 * kKiB;
 constexpr size_t kAlignment = 64;
 
 // The three entries of the header's dictionary.
@@ -94,8 +94,8 @@ class HeaderParser {
 };
 
 // The header's text, and the offset of the values.
-absl::StatusOr<std::pair<std::string, uint64_t>> ReadHeader(const std::string& path,
-                                                            const FileReader& file) {
+absl::StatusOr<std::pair<std::string, uint64_t>> ReadNpyHeader(const std::string& path,
+                                                               const FileReader& file) {
   constexpr size_t kStartBytes = kLengthOffset + sizeof(uint32_t);
   ASSIGN_OR_RETURN(const std::string start,
                    ReadBytes(file, 0, std::min<uint64_t>(file.size(), kStartBytes)));
@@ -112,7 +112,7 @@ absl::StatusOr<std::pair<std::string, uint64_t>> ReadHeader(const std::string& p
   const uint64_t offset = version == 1 ? kLengthOffset + sizeof(uint16_t) : kStartBytes;
   const uint64_t length = version == 1 ? NumberAt<uint16_t>(start, kLengthOffset)
                                        : NumberAt<uint32_t>(start, kLengthOffset);
-  if (length > kMaxHeaderBytes || offset + length > file.size()) {
+  if (length > kMaxNpyHeaderBytes || offset + length > file.size()) {
     return Damaged(path, absl::StrFormat("it has %d bytes, and its header goes on to byte %d",
                                          file.size(), offset + length));
   }
@@ -120,7 +120,7 @@ absl::StatusOr<std::pair<std::string, uint64_t>> ReadHeader(const std::string& p
   return std::pair(std::move(text), offset + length);
 }
 
-DType TypeOf(absl::string_view descr) {
+DType TypeOfDescr(absl::string_view descr) {
   if (descr.size() < 2 || !absl::StrContains("<>|=", descr[0])) return DType::kOther;
   for (const DTypeNames& type : AllDTypes()) {
     if (descr.substr(1) == type.npy) return type.dtype;
@@ -132,7 +132,7 @@ DType TypeOf(absl::string_view descr) {
 
 absl::StatusOr<TensorFile> OpenNpy(const std::string& path, const FileOpener& open) {
   ASSIGN_OR_RETURN(const std::unique_ptr<FileReader> file, open(path));
-  ASSIGN_OR_RETURN(const auto found, ReadHeader(path, *file));
+  ASSIGN_OR_RETURN(const auto found, ReadNpyHeader(path, *file));
   const auto& [text, offset] = found;
   HeaderParser parser(text);
   const std::optional<Header> header = parser.Parse();
@@ -144,7 +144,7 @@ absl::StatusOr<TensorFile> OpenNpy(const std::string& path, const FileOpener& op
     return Damaged(path, absl::StrFormat("its header makes no sense at byte %d",
                                          offset - parser.rest().size()));
   }
-  const DType dtype = TypeOf(*header->descr);
+  const DType dtype = TypeOfDescr(*header->descr);
   if (dtype == DType::kOther) {
     return Unusable(path,
                     absl::StrCat("its array has the type ", Quoted(*header->descr), "; ", kRemedy));

@@ -40,7 +40,7 @@ constexpr std::pair<absl::string_view, absl::string_view> kTf2Slots[] = {
     {"v", "velocities"},
 };
 
-bool IsSlot(absl::string_view name) { return std::ranges::count(kSlots, name) > 0; }
+bool NamesSlot(absl::string_view name) { return std::ranges::count(kSlots, name) > 0; }
 
 bool IsMatrix(const Tensor& tensor) {
   return tensor.shape.size() == 2 && (IsFloat(tensor.dtype) || tensor.dtype == DType::kInt8);
@@ -69,7 +69,7 @@ absl::string_view RoleOf(absl::string_view key, absl::string_view member) {
       if (name == slot.name) return slot.role;
     }
   }
-  return IsSlot(name) ? name : "";
+  return NamesSlot(name) ? name : "";
 }
 
 // What an export has recorded, if `key` is its table.

@@ -39,7 +39,7 @@ Reports AskAll(Node& node, const ClusterView& view, absl::Time started, uint64_t
   return reports;
 }
 
-const char* StateOf(const ClusterView::Server& server, const Reports& reports) {
+const char* StateOfServer(const ClusterView::Server& server, const Reports& reports) {
   if (!server.live) return server.member.draining() ? "drained" : "down";
   if (!reports.at(server.name).ok()) return "unreachable";
   if (server.is_in(LiveRecord::STOPPING)) return "stopping";
@@ -53,7 +53,7 @@ void AddOnce(const std::string& problem,
   if (std::ranges::count(problems, problem) == 0) *problems.Add() = problem;
 }
 
-void AddRedundancy(const v1::Redundancy& part, v1::Redundancy& whole) {
+void MergeRedundancy(const v1::Redundancy& part, v1::Redundancy& whole) {
   whole.set_losses_survived(std::min(whole.losses_survived(), part.losses_survived()));
   whole.set_healing(whole.healing() || part.healing());
   whole.set_healing_done_bytes(whole.healing_done_bytes() + part.healing_done_bytes());
@@ -103,7 +103,7 @@ v1::GetStatusResponse Merge(const Node& node, const ClusterView& view, const Rep
     const v1::GetStatusResponse& part = report->status();
     for (const auto& shard : part.shards()) (open[shard.name()] = shard).set_owner(name);
     if (name == own) continue;
-    AddRedundancy(part.redundancy(), *status.mutable_redundancy());
+    MergeRedundancy(part.redundancy(), *status.mutable_redundancy());
     for (const std::string& problem : part.problems()) AddOnce(problem, *status.mutable_problems());
   }
   AddShards(node, view, open, status);
@@ -115,7 +115,7 @@ v1::GetStatusResponse Merge(const Node& node, const ClusterView& view, const Rep
     row.set_name(name);
     row.set_address(server.member.address());
     row.set_zone(server.member.zone());
-    row.set_state(StateOf(server, reports));
+    row.set_state(StateOfServer(server, reports));
     row.set_shards(static_cast<int>(
         std::ranges::count(status.shards(), name, &v1::GetStatusResponse::Shard::owner)));
   }

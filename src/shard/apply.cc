@@ -9,7 +9,7 @@
 namespace embank {
 namespace {
 
-constexpr size_t kRowsAhead = 4;
+constexpr size_t kStepsAhead = 4;
 
 // `values` has these columns of the weights, and then of each slot.
 void CopyColumns(const Table& table, Columns columns, const float* values, float* row) {
@@ -107,8 +107,8 @@ class Applier {
   // The entry of the part's id at that place, if it has one. It may be from this very part.
   Row* Own(size_t place) const {
     const std::vector<Row*>& rows = prepared_.rows;
-    if (place + kRowsAhead < rows.size() && rows[place + kRowsAhead] != nullptr) {
-      own_.rows().Prefetch(rows[place + kRowsAhead], own_.rows().floats_per_row());
+    if (place + kStepsAhead < rows.size() && rows[place + kStepsAhead] != nullptr) {
+      own_.rows().Prefetch(rows[place + kStepsAhead], own_.rows().floats_per_row());
     }
     if (rows[place] == nullptr) return own_.Find(part_.ids[place]);
     return rows[place]->erased ? nullptr : rows[place];

@@ -5,3 +5,5 @@ target_include_directories(embank_table SYSTEM PRIVATE ${RANDOM123_INCLUDE_DIR})
 target_link_libraries(embank_table
   PUBLIC embank_base embank_messages
   PRIVATE hwy::hwy ${FARMHASH_LIBRARY})
+# Highway has this file include itself.
+set_source_files_properties(optimizer.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

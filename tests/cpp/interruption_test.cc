@@ -16,7 +16,7 @@ namespace {
 using testing::AnyOf;
 using testing::Each;
 
-bool Listen(const v1::CheckpointProgress& /*progress*/) { return true; }
+bool StayOn(const v1::CheckpointProgress& /*progress*/) { return true; }
 
 // Calls `attempt` with ever later deaths, until it reports that the process has outlived its work.
 void AtEveryWrite(absl::FunctionRef<bool(int writes)> attempt) {
@@ -44,14 +44,14 @@ class InterruptionTest : public testing::TestWithParam<int> {
     v1::CreateCheckpointRequest request;
     request.set_name(name);
     request.set_overwrite(true);
-    return checkpoints_.Create(*store_, request, Listen);
+    return checkpoints_.Create(*store_, request, StayOn);
   }
 
   absl::Status Restore(const std::string& name, std::optional<int> shards = std::nullopt) {
     v1::RestoreCheckpointRequest request;
     request.set_name(name);
     if (shards) request.set_shards(*shards);
-    return checkpoints_.Restore(*store_, request, Listen);
+    return checkpoints_.Restore(*store_, request, StayOn);
   }
 
   float Count() {

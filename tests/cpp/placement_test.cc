@@ -48,7 +48,7 @@ class ServersTest : public testing::Test {
  protected:
   ServersTest() {
     for (std::shared_ptr<Drive>& drive : drives_)
-      drive = NewFencedDrive(std::make_shared<FaultyDrive>());
+      drive = NewFencedDrive(disks_.emplace_back(std::make_shared<FaultyDrive>()));
   }
 
   std::unique_ptr<DriveSet> View() const {
@@ -80,6 +80,7 @@ class ServersTest : public testing::Test {
                          });
   }
 
+  std::vector<std::shared_ptr<FaultyDrive>> disks_;
   std::array<std::shared_ptr<Drive>, 6> drives_;
   std::vector<std::vector<uint64_t>> groups_;
   std::vector<std::string> replayed_;
@@ -127,6 +128,25 @@ TEST_F(ServersTest, AJournalOpensWithMServersOfEachSegmentAway) {
   EXPECT_THAT(replayed_, ElementsAre("one", "two"));
   Lose(*set, first[1].index);
   EXPECT_THAT(Open(*set, 3), FailsWith(StatusCode::kUnavailable, "away"));
+}
+
+TEST_F(ServersTest, AFileIsNotCalledLostWhileServersInUseDoNotAnswer) {
+  const auto set = View();
+  ErasureSet files(*set);
+  ASSERT_OK(files.Put("a/file", "rows"));
+  const auto opened = Must(files.Open("a/file"));
+  const DriveSet::Holders holders = set->Choose("a");
+  std::string bytes(4, '\0');
+  disks_[holders[0].index]->Deafen(true);
+  for (const int piece : {1, 2}) {
+    disks_[holders[piece].index]->Deafen(true);
+    EXPECT_EQ(files.Get("a/file").status().code(), StatusCode::kUnavailable);
+    EXPECT_EQ(opened->Read(0, bytes).code(), StatusCode::kUnavailable);
+  }
+  for (const auto& disk : disks_) disk->Deafen(false);
+  EXPECT_EQ(Must(files.Get("a/file")), "rows");
+  for (const int piece : {0, 1}) disks_[holders[piece].index]->Become({});
+  EXPECT_EQ(files.Get("a/file").status().code(), StatusCode::kDataLoss);
 }
 
 TEST_F(ServersTest, AFileIsStripedAnewWhenServersAreGoneForGood) {

@@ -27,7 +27,8 @@ class FaultyCluster(LocalCluster):
         self.switchboard = Switchboard(self._names_by_pid)
         self.switchboard.holds = lambda *line: any(cut(*line) for cut in list(self._partitions))
         flags = [f"--lease={LEASE_SECONDS}", "--rebuild-after=3", "--memory=64MiB"]
-        super().__init__(folder, servers, flags)
+        # Each shard's every piece passes the switchboard, which has one core at best.
+        super().__init__(folder, servers, [*flags, f"--shards={servers + 3}"])
 
     def close(self):
         super().close()

@@ -6,7 +6,6 @@ import os
 import socket
 import struct
 import threading
-from pathlib import Path
 
 from local_cluster import free_address
 
@@ -89,9 +88,12 @@ class Switchboard:
     def _caller_of(self, from_port, to_port):
         sockets = {f"socket:[{inode}]" for inode in _inodes_of(from_port, to_port)}
         for pid, name in self._names().items():
+            # The newest sockets tend to have the highest numbers.
             with contextlib.suppress(OSError):
-                for descriptor in Path(f"/proc/{pid}/fd").iterdir():
-                    with contextlib.suppress(OSError):
-                        if os.readlink(descriptor) in sockets:
+                for descriptor in reversed(os.listdir(f"/proc/{pid}/fd")):
+                    try:
+                        if os.readlink(f"/proc/{pid}/fd/{descriptor}") in sockets:
                             return name
+                    except OSError:
+                        continue
         return "client"

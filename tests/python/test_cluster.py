@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import embank
+from certificates import Authority
 from embank.v1 import embank_pb2
 from local_cluster import Etcd, LocalCluster
 from support import (
@@ -231,23 +232,16 @@ def test_a_member_of_etcd_may_die_and_history_may_be_compacted(tmp_path):
 
 
 def test_etcd_may_demand_tls(tmp_path):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    subprocess.run(
-        [
-            *("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"),
-            *("-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate),
-        ],
-        check=True,
-        capture_output=True,
-    )
+    authority = Authority(tmp_path / "authority")
+    certificate, key = authority.issue("both ends")
     demands = [
         f"--cert-file={certificate}",
         f"--key-file={key}",
-        f"--trusted-ca-file={certificate}",
+        f"--trusted-ca-file={authority.ca}",
     ]
     etcd = Etcd(tmp_path / "etcd", [*demands, "--client-cert-auth"], "https")
     etcd.start()
-    flags = [f"--etcd-ca={certificate}", f"--etcd-cert={certificate}", f"--etcd-key={key}"]
+    flags = [f"--etcd-ca={authority.ca}", f"--etcd-cert={certificate}", f"--etcd-key={key}"]
     with trained(tmp_path, 1, *flags, etcd=[etcd]) as (_, _, table):
         assert_at(table, 2)
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import signal
-import socket
 import struct
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,41 +10,10 @@ import pytest
 
 import embank
 from embank.v1 import embank_pb2
+from lane import HEAD, LOOKUP, STILL_WORKING, UPDATE, frame, line_to, receive, send
 from support import assert_same_state, counter, eventually, frozen, increment, metric
 
-GREETING = b"EMBLANE1"
-HEAD = struct.Struct("<6I")
-LOOKUP, UPDATE, STILL_WORKING = 1, 2, 255
 INVALID_ARGUMENT, NOT_FOUND, UNIMPLEMENTED = 3, 5, 12
-
-
-@contextlib.contextmanager
-def line_to(server):
-    host, port = server.address.split(":")
-    with socket.create_connection((host, int(port))) as line, line.makefile("rwb") as stream:
-        send(stream, GREETING)
-        assert stream.read(len(GREETING)) == GREETING
-        yield stream
-
-
-def send(stream, data):
-    stream.write(data)
-    stream.flush()
-
-
-def frame(kind, message, arrays):
-    sizes = [len(array) for array in arrays]
-    head = HEAD.pack(kind, 60_000, 0, len(arrays), len(message), sum(sizes))
-    return b"".join([head, struct.pack(f"<{len(sizes)}I", *sizes), message, *arrays])
-
-
-def receive(stream):
-    """The status code, the message and the arrays of an answer."""
-    kind = STILL_WORKING
-    while kind == STILL_WORKING:
-        kind, _, _, arrays, message_bytes, _ = HEAD.unpack(stream.read(HEAD.size))
-    sizes = struct.unpack(f"<{arrays}I", stream.read(4 * arrays))
-    return kind, stream.read(message_bytes), [stream.read(size) for size in sizes]
 
 
 def lookup_in(client, table="t"):

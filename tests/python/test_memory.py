@@ -1,15 +1,22 @@
 """Peak memory stays under 1.1 times --memory plus 100 MiB. EMBANK_TEST_MEMORY_MIB sets the size."""
 
+import contextlib
 import os
 import re
+import resource
+import socket
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import grpc
 import numpy as np
 import pytest
 
 import embank
-from support import counter, increment
+from embank.v1 import embank_pb2
+from lane import UPDATE, frame
+from support import channel_to, counter, increment
 
 MIB = 2**20
 BUDGET = int(os.environ.get("EMBANK_TEST_MEMORY_MIB", "64")) * MIB
@@ -70,3 +77,35 @@ def test_many_callers_with_large_calls_stay_within_it_too(tmp_path):
         check_peak(server)
         with embank.connect(server.address) as client:
             assert [table.lookup(0)[0] for table in client.tables()] == [21, 21, 21]
+
+
+def test_idle_stalled_malformed_and_oversized_callers_leave_it_answering(tmp_path):
+    resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+    http2 = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes.fromhex("000000040000000000")
+    most_of_an_update = b"EMBLANE1" + frame(UPDATE, b"", [bytes(7 * MIB)])[:MIB]
+    openings = [
+        *[b"", http2, b"EMBLANE1"] * 334,
+        *[most_of_an_update] * 50,
+        *[b"GET / HTTP/1.0\r\n\r\n", b"EMBLANE9", http2 + b"\xff" * 100] * 10,
+    ]
+    with embank.serve(tmp_path, memory=BUDGET) as server, contextlib.ExitStack() as stack:
+        host, port = server.address.split(":")
+        for opening in openings:
+            line = stack.enter_context(socket.create_connection((host, int(port))))
+            line.send(opening, socket.MSG_DONTWAIT)
+        channel = stack.enter_context(channel_to(server.address))
+        hold = threading.Event()
+        stack.callback(hold.set)
+        calls = []
+        for method in embank_pb2.DESCRIPTOR.services_by_name["Embank"].methods:
+            call = channel.stream_stream(f"/embank.v1.Embank/{method.name}")
+            calls.append(call(iter(hold.wait, True)))
+            calls += [call(iter([b"\xff" * size])) for size in (3, 7 * MIB, 9 * MIB)]
+
+        with embank.connect(server.address, timeout=300) as client:
+            table = counter(client)
+            increment(table, np.arange(1000))
+            assert np.all(table.lookup(np.arange(1000)) == 1)
+        hold.set()
+        assert grpc.StatusCode.OK not in {call.code() for call in calls}
+        check_peak(server)

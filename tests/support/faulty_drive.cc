@@ -14,11 +14,13 @@ namespace {
 
 class Reader final : public FileReader {
  public:
-  explicit Reader(std::string contents) : contents_(std::move(contents)) {}
+  Reader(std::string contents, std::shared_ptr<const std::atomic<bool>> deaf)
+      : contents_(std::move(contents)), deaf_(std::move(deaf)) {}
 
   uint64_t size() const override { return contents_.size(); }
 
   absl::Status Read(uint64_t offset, std::span<char> out) const override {
+    if (*deaf_) return absl::UnavailableError("no answer");
     if (offset + out.size() > size()) return absl::OutOfRangeError("past the end");
     contents_.copy(out.data(), out.size(), offset);
     return absl::OkStatus();
@@ -26,6 +28,7 @@ class Reader final : public FileReader {
 
  private:
   const std::string contents_;
+  const std::shared_ptr<const std::atomic<bool>> deaf_;
 };
 
 }  // namespace
@@ -197,8 +200,9 @@ absl::StatusOr<std::unique_ptr<FileWriter>> FaultyDrive::Draft(const std::string
 
 absl::StatusOr<std::unique_ptr<FileReader>> FaultyDrive::Open(const std::string& path) {
   const absl::MutexLock lock(&mu_);
+  if (*deaf_) return absl::UnavailableError("no answer");
   if (!files_.contains(path)) return FileError("open", path, ENOENT);
-  return std::make_unique<Reader>(files_[path]->contents);
+  return std::make_unique<Reader>(files_[path]->contents, deaf_);
 }
 
 absl::Status FaultyDrive::Put(const std::string& path, absl::string_view contents) {

@@ -41,6 +41,9 @@ class FaultyDrive final : public Drive {
   // Each file loses some of its unsynced bytes, from the end or the middle, or its unsynced name.
   void LosePower();
 
+  // While it is deaf, opening and reading files are Unavailable.
+  void Deafen(bool deaf) { *deaf_ = deaf; }
+
   // Every write to a hung drive waits.
   void Hang(bool hung);
 
@@ -91,6 +94,7 @@ class FaultyDrive final : public Drive {
   bool swapped_ ABSL_GUARDED_BY(mu_) = false;  // Since the last Lock.
   uint64_t free_bytes_ ABSL_GUARDED_BY(mu_) = uint64_t{1} << 40;
   std::map<std::string, std::shared_ptr<File>> files_ ABSL_GUARDED_BY(mu_);
+  const std::shared_ptr<std::atomic<bool>> deaf_ = std::make_shared<std::atomic<bool>>();
 };
 
 }  // namespace embank

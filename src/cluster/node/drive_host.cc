@@ -12,7 +12,7 @@
 namespace embank {
 namespace {
 
-using Request = peer::DriveRequest;
+using peer::DriveRequest;
 
 // Enough for the header of a piece, and for all of a small manifest's.
 constexpr uint64_t kFirstBytes = 8 * kKiB;
@@ -70,11 +70,11 @@ std::shared_ptr<DriveHost::Attachment> DriveHost::AttachmentOf(const std::string
 
 void DriveHost::Detach(const std::string& caller) { AttachmentOf(caller)->Renew(0); }
 
-absl::Status DriveHost::Serve(const Request& request, peer::DriveResponse& response) {
+absl::Status DriveHost::Serve(const DriveRequest& request, peer::DriveResponse& response) {
   if (request.drive() != id_ || request.attachment() == 0)
     return absl::UnavailableError("it has another drive now");
   const std::shared_ptr<Attachment> attachment = AttachmentOf(request.caller());
-  if (request.method() == Request::ATTACH) {
+  if (request.method() == DriveRequest::ATTACH) {
     attachment->Renew(request.attachment());
     return absl::OkStatus();
   }
@@ -88,21 +88,21 @@ absl::Status DriveHost::Serve(const Request& request, peer::DriveResponse& respo
   return absl::OkStatus();
 }
 
-absl::Status DriveHost::OnPath(const Request& request, Attachment& attachment,
+absl::Status DriveHost::OnPath(const DriveRequest& request, Attachment& attachment,
                                peer::DriveResponse& response) {
   const std::string& path = request.path();
-  const bool on_root = request.method() == Request::FREE_BYTES ||
-                       (request.method() == Request::LIST && path.empty());
+  const bool on_root = request.method() == DriveRequest::FREE_BYTES ||
+                       (request.method() == DriveRequest::LIST && path.empty());
   if (!on_root) RETURN_IF_ERROR(CheckPath(path));
   switch (request.method()) {
-    case Request::CREATE:
-    case Request::DRAFT: {
-      const bool is_journal = request.method() == Request::CREATE;
+    case DriveRequest::CREATE:
+    case DriveRequest::DRAFT: {
+      const bool is_journal = request.method() == DriveRequest::CREATE;
       ASSIGN_OR_RETURN(auto writer, is_journal ? drive_->Create(path) : drive_->Draft(path));
       response.set_handle(attachment.Keep({.writer = std::move(writer), .is_journal = is_journal}));
       return absl::OkStatus();
     }
-    case Request::OPEN: {
+    case DriveRequest::OPEN: {
       ASSIGN_OR_RETURN(auto reader, drive_->Open(path));
       response.set_number(reader->size());
       RETURN_IF_ERROR(reader->Read(
@@ -112,24 +112,24 @@ absl::Status DriveHost::OnPath(const Request& request, Attachment& attachment,
         response.set_handle(attachment.Keep({.reader = std::move(reader)}));
       return absl::OkStatus();
     }
-    case Request::LIST: {
+    case DriveRequest::LIST: {
       ASSIGN_OR_RETURN(const std::vector<std::string> names, drive_->List(path));
       response.mutable_names()->Assign(names.begin(), names.end());
       return absl::OkStatus();
     }
-    case Request::FREE_BYTES: {
+    case DriveRequest::FREE_BYTES: {
       ASSIGN_OR_RETURN(const uint64_t free, drive_->FreeBytes());
       response.set_number(free);
       return absl::OkStatus();
     }
-    case Request::SYNC:
+    case DriveRequest::SYNC:
       return drive_->Sync(path);
-    case Request::REMOVE:
+    case DriveRequest::REMOVE:
       return drive_->Remove(path);
-    case Request::LINK:
+    case DriveRequest::LINK:
       RETURN_IF_ERROR(CheckPath(request.data()));
       return drive_->Link(path, request.data());
-    case Request::FENCE:
+    case DriveRequest::FENCE:
       return drive_->Fence(path, request.number());
     default:
       return absl::InvalidArgumentError(
@@ -137,7 +137,7 @@ absl::Status DriveHost::OnPath(const Request& request, Attachment& attachment,
   }
 }
 
-absl::Status DriveHost::OnFile(const Request& request, Attachment& attachment,
+absl::Status DriveHost::OnFile(const DriveRequest& request, Attachment& attachment,
                                peer::DriveResponse& response) {
   Attachment::File file;
   {
@@ -145,15 +145,16 @@ absl::Status DriveHost::OnFile(const Request& request, Attachment& attachment,
     const auto found = attachment.files.find(request.handle());
     if (found == attachment.files.end()) return absl::UnavailableError("the file is closed");
     file = found->second;
-    if (request.method() == Request::CLOSE) attachment.files.erase(found);
+    if (request.method() == DriveRequest::CLOSE) attachment.files.erase(found);
   }
-  if (request.method() == Request::CLOSE) return absl::OkStatus();
-  if (request.method() == Request::SYNC_FILE && file.writer) return file.writer->Sync();
-  if (request.method() == Request::APPEND && file.writer) {
+  if (request.method() == DriveRequest::CLOSE) return absl::OkStatus();
+  if (request.method() == DriveRequest::SYNC_FILE && file.writer) return file.writer->Sync();
+  if (request.method() == DriveRequest::APPEND && file.writer) {
     (file.is_journal ? journal_bytes_ : file_bytes_) += request.ByteSizeLong();
     return file.writer->Append({{request.data()}});
   }
-  if (request.method() == Request::READ && file.reader && request.count() <= kMostBytesPerRead) {
+  if (request.method() == DriveRequest::READ && file.reader &&
+      request.count() <= kMostBytesPerRead) {
     return file.reader->Read(request.number(),
                              ResizeToNumbers<char>(*response.mutable_data(), request.count()));
   }

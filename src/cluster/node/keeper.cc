@@ -211,9 +211,13 @@ absl::Status Keeper::Open(const Situation& now) {
            .puts = {{layout::TurnKey(now.space->uid()), ""}}}});
   if (!shard.ok()) {
     if (absl::IsAborted(shard.status())) return shard.status();
-    // Only when every drive has answered is a loss certain.
-    const bool certain = absl::IsDataLoss(shard.status()) &&
-                         std::ranges::none_of(store_.storage().drives().reports(), IsAway);
+    // A drive may miss one call, so a loss is certain only when found twice with all of them there.
+    bool certain = absl::IsDataLoss(shard.status()) &&
+                   std::ranges::none_of(store_.storage().drives().reports(), IsAway);
+    {
+      const absl::MutexLock lock(&mu_);
+      certain = certain && slots_[address.catalog_key].last_failure == shard.status().message();
+    }
     now.space->local().Take(now.index, certain
                                            ? shard.status()
                                            : absl::UnavailableError(absl::StrCat(

@@ -11,16 +11,16 @@
 namespace embank {
 namespace {
 
-using Request = peer::DriveRequest;
-using Response = peer::DriveResponse;
+using peer::DriveRequest;
+using peer::DriveResponse;
 
-constexpr absl::Duration kCallTimeout = absl::Seconds(60);
+constexpr absl::Duration kDriveCallTimeout = absl::Seconds(60);
 constexpr absl::Duration kAttachTimeout = absl::Seconds(2);
 constexpr size_t kBytesPerCall = 4 * kMiB;
 constexpr size_t kReadAheadBytes = 512 * kKiB;
 
-Request RequestFor(Request::Method method, const std::string& path = "") {
-  Request request;
+DriveRequest RequestFor(DriveRequest::Method method, const std::string& path = "") {
+  DriveRequest request;
   request.set_method(method);
   request.set_path(path);
   return request;
@@ -35,7 +35,7 @@ class Caller {
   const std::string& name() const { return name_; }
 
   // A request without an attachment gets the present one.
-  absl::StatusOr<Response> Call(Request& request) {
+  absl::StatusOr<DriveResponse> Call(DriveRequest& request) {
     if (request.attachment() == 0) {
       ASSIGN_OR_RETURN(const uint64_t attachment, Attach());
       request.set_attachment(attachment);
@@ -43,8 +43,8 @@ class Caller {
       return absl::UnavailableError(
           absl::StrFormat("server %s has closed the file, as a call to it failed", name_));
     }
-    Response response;
-    if (absl::Status sent = Send(request, response, kCallTimeout); !sent.ok()) {
+    DriveResponse response;
+    if (absl::Status sent = Send(request, response, kDriveCallTimeout); !sent.ok()) {
       uint64_t failed = request.attachment();
       attachment_.compare_exchange_strong(failed, 0);
       return sent;
@@ -62,16 +62,16 @@ class Caller {
     if (const uint64_t present = attachment_; present != 0) return present;
     // Callers that have queued behind an attempt share its failure.
     if (attempts != attempts_) RETURN_IF_ERROR(last_attempt_);
-    Request request = RequestFor(Request::ATTACH);
+    DriveRequest request = RequestFor(DriveRequest::ATTACH);
     request.set_attachment(NewUid());
-    Response response;
+    DriveResponse response;
     last_attempt_ = Send(request, response, kAttachTimeout);
     ++attempts_;
     RETURN_IF_ERROR(last_attempt_);
     return attachment_ = request.attachment();
   }
 
-  absl::Status Send(Request& request, Response& response, absl::Duration timeout) const {
+  absl::Status Send(DriveRequest& request, DriveResponse& response, absl::Duration timeout) const {
     const std::shared_ptr<PeerLink> link = links_->To(name_);
     if (!link) return absl::UnavailableError(absl::StrFormat("server %s is down", name_));
     request.set_drive(id_);
@@ -97,10 +97,10 @@ class Handle {
   Handle(const Handle&) = delete;
   Handle& operator=(const Handle&) = delete;
   ~Handle() {
-    if (number_ != 0) Call(RequestFor(Request::CLOSE)).IgnoreError();
+    if (number_ != 0) Call(RequestFor(DriveRequest::CLOSE)).IgnoreError();
   }
 
-  absl::StatusOr<Response> Call(Request request) const {
+  absl::StatusOr<DriveResponse> Call(DriveRequest request) const {
     request.set_attachment(attachment_);
     request.set_handle(number_);
     return caller_->Call(request);
@@ -114,16 +114,17 @@ class Handle {
 
 class PeerWriter final : public FileWriter {
  public:
-  PeerWriter(std::shared_ptr<Caller> caller, const Request& request, const Response& opened)
+  PeerWriter(std::shared_ptr<Caller> caller, const DriveRequest& request,
+             const DriveResponse& opened)
       : handle_(std::move(caller), request.attachment(), opened.handle()) {}
 
   absl::Status Append(std::span<const absl::string_view> parts) override {
-    Request request = RequestFor(Request::APPEND);
+    DriveRequest request = RequestFor(DriveRequest::APPEND);
     for (absl::string_view part : parts) {
       while (!part.empty()) {
         if (request.data().size() == kBytesPerCall)
           RETURN_IF_ERROR(
-              handle_.Call(std::exchange(request, RequestFor(Request::APPEND))).status());
+              handle_.Call(std::exchange(request, RequestFor(DriveRequest::APPEND))).status());
         const absl::string_view some = part.substr(0, kBytesPerCall - request.data().size());
         request.mutable_data()->append(some.data(), some.size());
         part.remove_prefix(some.size());
@@ -132,7 +133,9 @@ class PeerWriter final : public FileWriter {
     return handle_.Call(std::move(request)).status();
   }
 
-  absl::Status Sync() override { return handle_.Call(RequestFor(Request::SYNC_FILE)).status(); }
+  absl::Status Sync() override {
+    return handle_.Call(RequestFor(DriveRequest::SYNC_FILE)).status();
+  }
 
  private:
   const Handle handle_;
@@ -140,7 +143,7 @@ class PeerWriter final : public FileWriter {
 
 class PeerReader final : public FileReader {
  public:
-  PeerReader(std::shared_ptr<Caller> caller, const Request& request, Response opened)
+  PeerReader(std::shared_ptr<Caller> caller, const DriveRequest& request, DriveResponse opened)
       : handle_(std::move(caller), request.attachment(), opened.handle()),
         size_(opened.number()),
         window_(std::move(*opened.mutable_data())) {}
@@ -155,11 +158,11 @@ class PeerReader final : public FileReader {
     const absl::MutexLock lock(&mu_);
     while (!out.empty()) {
       if (offset < start_ || offset >= start_ + window_.size()) {
-        Request request = RequestFor(Request::READ);
+        DriveRequest request = RequestFor(DriveRequest::READ);
         request.set_number(offset);
         request.set_count(
             std::min(std::clamp(out.size(), kReadAheadBytes, kBytesPerCall), size_ - offset));
-        ASSIGN_OR_RETURN(Response response, handle_.Call(std::move(request)));
+        ASSIGN_OR_RETURN(DriveResponse response, handle_.Call(std::move(request)));
         if (response.data().empty()) return absl::UnavailableError("a read has yielded nothing");
         start_ = offset;
         window_ = std::move(*response.mutable_data());
@@ -188,15 +191,15 @@ class PeerDrive final : public Drive {
   }
 
   absl::StatusOr<std::unique_ptr<FileWriter>> Create(const std::string& path) override {
-    return Start(RequestFor(Request::CREATE, path));
+    return Start(RequestFor(DriveRequest::CREATE, path));
   }
   absl::StatusOr<std::unique_ptr<FileWriter>> Draft(const std::string& path) override {
-    return Start(RequestFor(Request::DRAFT, path));
+    return Start(RequestFor(DriveRequest::DRAFT, path));
   }
 
   absl::StatusOr<std::unique_ptr<FileReader>> Open(const std::string& path) override {
-    Request request = RequestFor(Request::OPEN, path);
-    ASSIGN_OR_RETURN(Response opened, caller_->Call(request));
+    DriveRequest request = RequestFor(DriveRequest::OPEN, path);
+    ASSIGN_OR_RETURN(DriveResponse opened, caller_->Call(request));
     return std::make_unique<PeerReader>(caller_, request, std::move(opened));
   }
 
@@ -207,39 +210,39 @@ class PeerDrive final : public Drive {
   }
 
   absl::Status Sync(const std::string& path) override {
-    return Call(RequestFor(Request::SYNC, path)).status();
+    return Call(RequestFor(DriveRequest::SYNC, path)).status();
   }
   absl::Status Remove(const std::string& path) override {
-    return Call(RequestFor(Request::REMOVE, path)).status();
+    return Call(RequestFor(DriveRequest::REMOVE, path)).status();
   }
 
   absl::StatusOr<std::vector<std::string>> List(const std::string& folder) override {
-    ASSIGN_OR_RETURN(const Response response, Call(RequestFor(Request::LIST, folder)));
+    ASSIGN_OR_RETURN(const DriveResponse response, Call(RequestFor(DriveRequest::LIST, folder)));
     return std::vector<std::string>(response.names().begin(), response.names().end());
   }
 
   absl::StatusOr<uint64_t> FreeBytes() override {
-    ASSIGN_OR_RETURN(const Response response, Call(RequestFor(Request::FREE_BYTES)));
+    ASSIGN_OR_RETURN(const DriveResponse response, Call(RequestFor(DriveRequest::FREE_BYTES)));
     return response.number();
   }
 
   absl::Status Link(const std::string& from, const std::string& to) override {
-    Request request = RequestFor(Request::LINK, from);
+    DriveRequest request = RequestFor(DriveRequest::LINK, from);
     request.set_data(to);
     return Call(std::move(request)).status();
   }
 
   absl::Status Fence(const std::string& folder, uint64_t epoch) override {
-    Request request = RequestFor(Request::FENCE, folder);
+    DriveRequest request = RequestFor(DriveRequest::FENCE, folder);
     request.set_number(epoch);
     return Call(std::move(request)).status();
   }
 
  private:
-  absl::StatusOr<Response> Call(Request request) { return caller_->Call(request); }
+  absl::StatusOr<DriveResponse> Call(DriveRequest request) { return caller_->Call(request); }
 
-  absl::StatusOr<std::unique_ptr<FileWriter>> Start(Request request) {
-    ASSIGN_OR_RETURN(const Response opened, caller_->Call(request));
+  absl::StatusOr<std::unique_ptr<FileWriter>> Start(DriveRequest request) {
+    ASSIGN_OR_RETURN(const DriveResponse opened, caller_->Call(request));
     return std::make_unique<PeerWriter>(caller_, request, opened);
   }
 

@@ -1,0 +1,137 @@
+"""TLS and mutual TLS, for clients and peers."""
+
+import contextlib
+import shutil
+import socket
+
+import numpy as np
+import pytest
+
+import embank
+from certificates import Authority
+from lane import GREETING
+from local_cluster import LocalCluster
+from support import counter, eventually, increment, metric, run
+
+
+@pytest.fixture
+def ours(tmp_path):
+    return Authority(tmp_path / "ours")
+
+
+@pytest.fixture
+def foreign(tmp_path):
+    return Authority(tmp_path / "foreign")
+
+
+def files(ca=None, cert=None, key=None):
+    named = {"tls_ca": ca, "tls_cert": cert, "tls_key": key}
+    return {name: path for name, path in named.items() if path}
+
+
+def flags(*paths):
+    return [f"--{name.replace('_', '-')}={path}" for name, path in files(*paths).items()]
+
+
+def python_gets_in(server, *paths):
+    try:
+        with embank.connect(server.address, timeout=1, **files(*paths)) as client:
+            client.namespaces()
+    except embank.Unavailable:
+        return False
+    return True
+
+
+def gets_in(server, *paths):
+    """Both clients must fare alike."""
+    status = run("status", f"--server={server.address}", "--timeout=1", *flags(*paths))
+    return {python_gets_in(server, *paths), status.returncode == 0}
+
+
+def test_only_a_caller_that_speaks_tls_and_trusts_the_server_gets_in(tmp_path, ours, foreign):
+    with embank.serve(tmp_path / "store", flags=flags(None, *ours.issue("server"))) as server:
+        with embank.connect(server.address, tls_ca=ours.ca) as client:
+            table = counter(client, dim=64)
+            increment(table, np.arange(30_000))
+            assert np.all(table.lookup(np.arange(30_000)) == 1)
+        eventually(lambda: gets_in(server, ours.ca) == {True})
+        assert gets_in(server) == gets_in(server, foreign.ca) == {False}
+
+        host, port = server.address.split(":")
+        with socket.create_connection((host, int(port))) as line:
+            line.sendall(GREETING)
+            with contextlib.suppress(ConnectionResetError):
+                assert line.recv(len(GREETING)) == b""
+        assert metric(server, "embank_lane_calls_total") == 0
+
+
+def test_a_certificate_for_another_address_is_refused(tmp_path, ours):
+    identity = ours.issue("server", "127.0.0.2")
+    with embank.serve(tmp_path / "store", flags=flags(None, *identity)) as server:
+        assert gets_in(server, ours.ca) == {False}
+
+
+def test_mutual_tls_demands_a_certificate_unless_told_not_to(tmp_path, ours, foreign):
+    mutual = flags(ours.ca, *ours.issue("server"))
+    job = ours.issue("job")
+    with embank.serve(tmp_path / "store", flags=mutual) as server:
+        eventually(lambda: gets_in(server, ours.ca, *job) == {True})
+        assert (
+            gets_in(server, ours.ca) == gets_in(server, ours.ca, *foreign.issue("job")) == {False}
+        )
+    with embank.serve(tmp_path / "store", flags=[*mutual, "--client-certs=ignore"]) as server:
+        eventually(lambda: gets_in(server, ours.ca) == {True})
+
+
+def test_a_cluster_trains_on_through_new_certificates_and_a_lost_server(
+    tmp_path, ours, foreign, monkeypatch
+):
+    live = [tmp_path / name for name in ("ca", "cert", "key")]
+
+    def install(*sources):
+        for source, path in zip(sources, live, strict=True):
+            shutil.copy(source, tmp_path / "draft")
+            (tmp_path / "draft").replace(path)
+
+    def client():
+        return embank.connect(cluster.address)
+
+    install(ours.ca, *ours.issue("server"))
+    (tmp_path / "token").write_text("a-token-for-everything")
+    monkeypatch.setenv("EMBANK_TOKEN_FILE", str(tmp_path / "token"))
+    for name, path in files(*live).items():
+        monkeypatch.setenv(f"EMBANK_{name.upper()}", str(path))
+    with LocalCluster(
+        tmp_path, 3, [*flags(*live), f"--token-file={tmp_path / 'token'}"]
+    ) as cluster:
+        with client() as before:
+            increment(counter(before), np.arange(1000))
+        install(foreign.ca, *foreign.issue("server"))
+        eventually(lambda: all(map(python_gets_in, cluster.servers.values())))
+        cluster.destroy("s1")
+        cluster.start("s1")
+        with client() as after:
+            increment(after.table("t"), np.arange(1000))
+            assert np.all(after.table("t").lookup(np.arange(1000)) == 2)
+        cluster.await_protection()
+
+
+def test_files_that_cannot_be_used_are_named(tmp_path, ours):
+    (cert, key), (_, other_key) = ours.issue("one"), ours.issue("other")
+    cases = [
+        (flags(None, cert), "go together"),
+        (flags(ours.ca), "--tls-ca needs --tls-cert"),
+        (flags(None, tmp_path / "none", key), "--tls-cert .*none: No such file"),
+        (flags(None, cert, other_key), "--tls-key .*other.key: key values mismatch"),
+        (flags(key, cert, key), "--tls-ca .*one.key"),
+        ([*flags(None, cert, key), "--etcd=127.0.0.1:1", "--name=a"], "give --tls-ca"),
+    ]
+    for given, words in cases:
+        with pytest.raises(embank.InvalidArgument, match=words):
+            embank.serve(tmp_path / "store", flags=given)
+    with pytest.raises(embank.InvalidArgument, match="give --token-file, --tls-cert"):
+        embank.serve(tmp_path / "store", listen="0.0.0.0:0", flags=flags(None, cert, key))
+    assert not (tmp_path / "store").exists()
+    for paths in [(tmp_path / "none",), (ours.ca, cert, other_key), (None, cert, key)]:
+        with pytest.raises(embank.InvalidArgument, match="tls_"):
+            embank.connect(**files(*paths))
