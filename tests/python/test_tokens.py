@@ -19,7 +19,7 @@ from support import channel_to, counter, eventually, http_get, increment, metric
 
 ROLES = ["read", "write", "admin"]
 GRANTS = [(role, limit) for role in ROLES for limit in ("", "ours")]
-METHODS = embank_pb2.DESCRIPTOR.services_by_name["Embank"].methods
+METHODS = list(embank_pb2.DESCRIPTOR.services_by_name["Embank"].methods)
 DENIED, UNKNOWN = grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.UNAUTHENTICATED
 
 
