@@ -2,7 +2,8 @@ add_library(embank_messages STATIC
   embank/stored/catalog.proto embank/stored/shard.proto
   embank/v1/checkpoint.proto embank/v1/cluster.proto embank/v1/embank.proto embank/v1/table.proto)
 protobuf_generate(TARGET embank_messages)
-target_include_directories(embank_messages SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(embank_messages SYSTEM PUBLIC
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}>)
 target_link_libraries(embank_messages PUBLIC protobuf::libprotobuf)
 
 # The messages that only the servers of a cluster need.

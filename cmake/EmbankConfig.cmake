@@ -1,0 +1,11 @@
+# What find_package(Embank) reads. It gives the target Embank::client.
+
+include(CMakeFindDependencyMacro)
+find_dependency(Threads)
+find_dependency(absl CONFIG)
+find_dependency(Protobuf)
+find_dependency(gRPC CONFIG)
+find_dependency(hwy CONFIG)
+find_dependency(OpenSSL)
+
+include(${CMAKE_CURRENT_LIST_DIR}/EmbankTargets.cmake)
