@@ -20,8 +20,14 @@ def write_descriptors(path):
 
 def breaking_changes(protos, descriptors):
     """The names of the rules that this folder of protos breaks, each with buf's message."""
-    command = [BUF, "breaking", protos, f"--against={descriptors}", f"--config={RULES}"]
-    done = subprocess.run([*command, "--error-format=json"], capture_output=True, text=True)
+    command = [
+        BUF,
+        "breaking",
+        f"--against={descriptors}",
+        f"--config={RULES}",
+        "--error-format=json",
+    ]
+    done = subprocess.run(command, cwd=protos, capture_output=True, text=True)
     assert done.returncode in (0, 100), done.stderr  # The latter says that it has found some.
     return [
         (found["type"], found["message"]) for found in map(json.loads, done.stdout.splitlines())
