@@ -82,6 +82,11 @@ def ratios_of(results: Sequence[Result]) -> str:
         met = ratio >= target if least else ratio <= target
         aim = f"{'at least' if least else 'at most'} {target:g}{'' if met else ': missed'}"
         rows.append([comparison, operation, f"{ours} / {theirs}", figure, f"{ratio:.2f}", aim])
+    if ("large", "update", "2 M rows") in medians:
+        more, fewer = (medians["large", "update", f"{n} M rows"].peak_mib for n in (20, 2))
+        beyond = (more - fewer) * 2**20 / 18e6 - 2 * 64 * 4
+        aim = f"at most 40{'' if beyond <= 40 else ': missed'}"
+        rows.append(["large", "", "each further row", "bytes beyond floats", f"{beyond:.1f}", aim])
     return _markdown(["Comparison", "Call", "Contenders", "Figure", "Ratio", "Target"], rows)
 
 

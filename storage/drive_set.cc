@@ -9,6 +9,7 @@
 #include "absl/time/clock.h"
 #include "storage/checksum.h"
 #include "storage/log.h"
+#include "storage/silence.h"
 
 namespace embank {
 namespace {
@@ -303,7 +304,8 @@ absl::StatusOr<std::shared_ptr<DriveSet::Member>> DriveSet::Admit(Holder holder,
     return standing.member;
   }
   if (access == Access::kProbe) return problem;
-  return absl::UnavailableError(absl::StrCat("drive ", standing.report.path, " was left out"));
+  return Silence(
+      absl::UnavailableError(absl::StrCat("drive ", standing.report.path, " was left out")));
 }
 
 std::vector<absl::Status> DriveSet::Run(std::span<const Holder> holders, Access access, Task task) {
@@ -333,7 +335,7 @@ std::vector<absl::Status> DriveSet::Run(std::span<const Holder> holders, Access 
       Leave(All()[holder.index], absl::DeadlineExceededError(message));
       // To any caller but a probe, this is a fault like another, and worth a retry.
       outcome = access == Access::kProbe ? absl::DeadlineExceededError(message)
-                                         : absl::UnavailableError(message);
+                                         : Silence(absl::UnavailableError(message));
     } else if (access == Access::kWrite && !outcome->ok() && !absl::IsAborted(*outcome)) {
       Leave(holder, *outcome);
     }

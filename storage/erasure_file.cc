@@ -5,6 +5,7 @@
 #include "absl/strings/str_format.h"
 #include "storage/checksum.h"
 #include "storage/envelope.h"
+#include "storage/silence.h"
 #include "storage/status.h"
 
 namespace embank {
@@ -143,11 +144,11 @@ absl::Status ErasureReader::Read(uint64_t offset, std::span<char> out) const {
       }
     }
     if (std::ssize(known) < layout.k) {
-      // A piece whose drive has stopped answering is not known to be lost.
+      // A piece whose drive has stopped answering is not known to be lost. Its start may be cached.
       for (const auto& file : files_) {
-        std::string byte(1, '\0');
-        if (absl::Status read = file ? file->Read(0, byte) : absl::OkStatus(); IsUnavailable(read))
-          return read;
+        if (!file) continue;
+        std::string last(1, '\0');
+        if (absl::Status read = file->Read(file->size() - 1, last); IsSilence(read)) return read;
       }
       return absl::DataLossError(
           absl::StrFormat("block %d of %s has %d good pieces, and needs %d of its %d", block,

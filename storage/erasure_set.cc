@@ -8,6 +8,7 @@
 #include "absl/strings/strip.h"
 #include "storage/checksum.h"
 #include "storage/local_file.h"
+#include "storage/silence.h"
 
 namespace embank {
 namespace {
@@ -168,7 +169,7 @@ absl::StatusOr<ErasureSet::Located> ErasureSet::LocateVersion(const std::string&
       absl::StrAppend(&absences, " ", drive.path);
       // One that did not answer has not said that it lacks its piece, even if it is back by now.
       const bool counts = drives_.is_cluster() && (drive.problem.ok() || IsAway(drive));
-      if (counts && absl::IsUnavailable(found.status()))
+      if (counts && IsSilence(found.status()))
         absl::StrAppend(&silences, "; ", found.status().message());
       continue;
     }

@@ -193,8 +193,7 @@ class Connection:
 
     def call(self, method: str, request: Message, response: type[_Response]) -> _Response:
         """Calls a unary method that is safe to repeat."""
-        if not self._has_met:
-            self.routes()  # Learns of the other servers, while the first still answers.
+        self._learn_of_servers()
         answer = response.FromString(self._call(method, request, _Attempts(self)))
         # An answer from before this client's own restore must not take it back.
         if getattr(request, "generation", None) == self.generation:
@@ -312,6 +311,7 @@ class Connection:
 
         A retry sends the request as it is then.
         """
+        self._learn_of_servers()
         attempts = _Attempts(self)
         furthest = -1
         while True:
@@ -330,6 +330,11 @@ class Connection:
                 if furthest > before:
                     attempts.note_progress()
                 attempts.recover(error)
+
+    def _learn_of_servers(self) -> None:
+        """At first, and after one has failed, while some that are known still answer."""
+        if not self._has_met or self.servers.is_doubted:
+            self.routes()
 
     def _resume(
         self, name: str, request: Message, attempts: _Attempts, extra_seconds: float

@@ -142,7 +142,7 @@ class Servers:
         self._failed_at: dict[str, float] = {}
         self._lock = threading.Lock()
         self._mapped_at = 0.0
-        self._doubted = False
+        self.is_doubted = False
         self.routes: Routes | None = None  # None until a map has come.
 
     def link(self, wanted: str | None = None) -> Link:
@@ -166,7 +166,7 @@ class Servers:
         self.doubt_map()
 
     def doubt_map(self) -> None:
-        self._doubted = bool(self._members)
+        self.is_doubted = bool(self._members)
 
     def forget_map(self) -> None:
         """For a namespace that is new, and may have another number of shards."""
@@ -174,14 +174,14 @@ class Servers:
 
     def needs_map(self) -> bool:
         aged = time.monotonic() > self._mapped_at + _LEAST_MAP_AGE
-        return self.routes is None or (self._doubted and aged)
+        return self.routes is None or (self.is_doubted and aged)
 
     def take_map(self, shard_map: cluster_pb2.ShardMap) -> Routes:
         routes = Routes.of(shard_map)
         with self._lock:
             self._members = list(shard_map.servers)
             self._mapped_at = time.monotonic()
-            self._doubted = bool(shard_map.servers) and not shard_map.owners
+            self.is_doubted = bool(shard_map.servers) and not shard_map.owners
             self.routes = routes
         return routes
 

@@ -14,6 +14,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
+#include "src/table/limits.h"
 #include "storage/bytes.h"
 #include "storage/status.h"
 
@@ -26,8 +27,9 @@ constexpr size_t kMostFileBytes = 256 * kKiB;
 constexpr absl::Duration kLongestUnread = absl::Seconds(1);
 
 bool IsNamespaceName(absl::string_view name) {
-  return std::ranges::all_of(
-      name, [](char c) { return absl::ascii_isalnum(c) || c == '_' || c == '-' || c == '.'; });
+  return name.size() <= kMaxNamespaceNameBytes && std::ranges::all_of(name, [](char c) {
+           return absl::ascii_isalnum(c) || c == '_' || c == '-' || c == '.';
+         });
 }
 
 absl::StatusOr<Token> ParseToken(const std::vector<absl::string_view>& words) {

@@ -62,6 +62,17 @@ absl::Status CheckTls(const ServerOptions& options) {
   return absl::OkStatus();
 }
 
+// Reflection's streams ask for no token, and each may hold a thread for good.
+class WithoutReflection final : public grpc::ServerBuilderOption {
+ public:
+  void UpdateArguments(grpc::ChannelArguments* /*arguments*/) override {}
+  void UpdatePlugins(std::vector<std::unique_ptr<grpc::ServerBuilderPlugin>>* plugins) override {
+    std::erase_if(*plugins, [](const auto& plugin) {
+      return plugin->name() == grpc::reflection::ProtoServerReflectionPlugin().name();
+    });
+  }
+};
+
 class RunningServer final : public Server {
  public:
   RunningServer(const MemoryPlan& memory, Doorkeeper doorkeeper)
@@ -170,10 +181,8 @@ class RunningServer final : public Server {
   absl::Status Listen(const ListenAddress& listen, const ServerOptions& options) {
     ASSIGN_OR_RETURN(port_, Port::Bind(listen));
     address_ = listen.WithPort(port_->number());
-    TlsFiles tls = options.tls;
-    if (!options.client_certs) tls.ca.clear();
-    RETURN_IF_ERROR(StartGrpc(tls));
-    if (options.lane && tls.cert.empty()) lane_.emplace(state_, metrics_);
+    RETURN_IF_ERROR(StartGrpc(options));
+    if (options.lane && options.tls.cert.empty()) lane_.emplace(state_, metrics_);
     port_->Start([this](int fd) { lane_ ? lane_->Take(fd) : void(close(fd)); },
                  [this, listener = port_->fd()](int fd) {
                    Acceptor::NewConnectionParameters connection{listener, fd};
@@ -182,10 +191,13 @@ class RunningServer final : public Server {
     return absl::OkStatus();
   }
 
-  absl::Status StartGrpc(const TlsFiles& tls) {
+  absl::Status StartGrpc(const ServerOptions& options) {
+    TlsFiles tls = options.tls;
+    if (!options.client_certs) tls.ca.clear();
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
+    if (!options.token_file.empty()) builder.SetOption(std::make_unique<WithoutReflection>());
     acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
         grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
         ServerCredentialsOf(tls));

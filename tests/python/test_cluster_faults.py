@@ -147,6 +147,7 @@ def test_nothing_acknowledged_is_lost_or_doubled(tmp_path, servers, parity):
             deck = []
             while struck.total() < FAULTS:
                 settle(cluster, load, workers)
+                client.namespaces()  # An idle client would not outlive all servers that it knows.
                 if draw.random() < 0.2:
                     client.checkpoint("last", overwrite=True)
                 struck.update(strike(cluster, load, draw, parity, deck))

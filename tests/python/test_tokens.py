@@ -2,14 +2,13 @@
 
 import os
 import re
+import subprocess
 from pathlib import Path
 
 import grpc
 import pytest
-from google.protobuf import descriptor_pool, message_factory
-from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
-    ProtoReflectionDescriptorDatabase,
-)
+from google.protobuf import message_factory
+from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
 import embank
 from embank.v1 import embank_pb2
@@ -49,9 +48,9 @@ def guarded(tmp_path_factory):
         yield cluster.servers["s0"]
 
 
-def outcome(channel, method, secret, request=b""):
+def outcome(channel, path, secret, request=b""):
     metadata = [("authorization", f"Bearer {secret}")] if secret else []
-    call = channel.stream_stream(f"/{method.containing_service.full_name}/{method.name}")
+    call = channel.stream_stream(path)
     answers = call(iter([request]), 60, metadata)
     try:
         list(answers)
@@ -81,34 +80,38 @@ def request_for(method, names):
 @pytest.mark.parametrize("method", METHODS, ids=lambda method: method.name)
 def test_each_method_needs_the_role_that_the_manual_says(guarded, method):
     least, takes_limited = documented_needs()[method.name]
+    path = f"/embank.v1.Embank/{method.name}"
     places = list(places_of_namespaces(method.input_type))
     ours = dict.fromkeys(places, "ours")
     with channel_to(guarded.address) as channel:
         for stranger in (None, "x", token("admin")[:-1], token("admin") + "x"):
-            assert outcome(channel, method, stranger) == UNKNOWN
+            assert outcome(channel, path, stranger) == UNKNOWN
         for role, limit in GRANTS:
             allowed = ROLES.index(role) >= ROLES.index(least) and (takes_limited or not limit)
-            code = outcome(channel, method, token(role, limit), request_for(method, ours))
+            code = outcome(channel, path, token(role, limit), request_for(method, ours))
             assert code != UNKNOWN
             assert (code != DENIED) == allowed, (role, limit, code)
         for place in places:
             # An empty name means "default", but `into` may be left out.
             for name in ("theirs", *[""] * (place != ("into",))):
                 request = request_for(method, ours | {place: name})
-                assert outcome(channel, method, token("admin", "ours"), request) == DENIED
+                assert outcome(channel, path, token("admin", "ours"), request) == DENIED
 
 
-def test_the_calls_of_peers_need_a_token_for_everything(guarded):
+def test_the_calls_of_peers_need_a_token_for_everything(guarded, tmp_path):
+    protos = Path(__file__).parents[2] / "proto"
+    command = ["protoc", f"-I{protos}", f"-o{tmp_path / 'set'}", "embank/peer/peer.proto"]
+    subprocess.run(command, check=True)
+    (peers,) = FileDescriptorSet.FromString((tmp_path / "set").read_bytes()).file
+    paths = [f"/{peers.package}.{s.name}/{m.name}" for s in peers.service for m in s.method]
+    assert len(paths) >= 3
     with channel_to(guarded.address) as channel:
-        served = ProtoReflectionDescriptorDatabase(channel)
-        (name,) = (name for name in served.get_services() if name.startswith("embank.peer"))
-        methods = descriptor_pool.DescriptorPool(served).FindServiceByName(name).methods
-        assert len(methods) >= 3
-        for method in methods:
-            assert outcome(channel, method, None) == UNKNOWN
+        for path in paths:
+            assert outcome(channel, path, None) == UNKNOWN
             for grant in GRANTS:
-                denied = outcome(channel, method, token(*grant)) == DENIED
-                assert denied == (grant != ("admin", ""))
+                assert (outcome(channel, path, token(*grant)) == DENIED) == (grant != ("admin", ""))
+        reflection = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"
+        assert outcome(channel, reflection, None) == grpc.StatusCode.UNIMPLEMENTED
 
 
 def test_the_lane_asks_for_the_same(guarded):
@@ -209,6 +212,7 @@ def test_a_token_file_from_windows_works_for_the_server_and_both_clients(tmp_pat
         (b"secret-of", "line 1: the first word is no token"),
         (f"\n{token('a')} {token('b')}".encode(), "line 2: the second word is no role"),
         (f"{token('a')} read *".encode(), "line 1: a word after the role is no namespace"),
+        (f"{token('a')} read ads{64 * 'f'}".encode(), "a word after the role is no namespace"),
         (f"{token('a')} read\n{token('a')}".encode(), "line 2: an earlier line has this token"),
         (f"{token('a')} read\r{token('b')} admin\r".encode(), "CR alone"),
         (token("a").encode("utf-16"), "save it as UTF-8"),

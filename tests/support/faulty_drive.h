@@ -41,7 +41,7 @@ class FaultyDrive final : public Drive {
   // Each file loses some of its unsynced bytes, from the end or the middle, or its unsynced name.
   void LosePower();
 
-  // While it is deaf, opening and reading files are Unavailable.
+  // While it is deaf, opening and reading files get no answer.
   void Deafen(bool deaf) { *deaf_ = deaf; }
 
   // Every write to a hung drive waits.

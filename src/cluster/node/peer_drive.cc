@@ -6,6 +6,7 @@
 #include "absl/strings/str_format.h"
 #include "embank/peer/peer.pb.h"
 #include "src/cluster/namespace.h"
+#include "storage/silence.h"
 #include "storage/status.h"
 
 namespace embank {
@@ -40,8 +41,8 @@ class Caller {
       ASSIGN_OR_RETURN(const uint64_t attachment, Attach());
       request.set_attachment(attachment);
     } else if (request.attachment() != attachment_) {
-      return absl::UnavailableError(
-          absl::StrFormat("server %s has closed the file, as a call to it failed", name_));
+      return Silence(absl::UnavailableError(
+          absl::StrFormat("server %s has closed the file, as a call to it failed", name_)));
     }
     DriveResponse response;
     if (absl::Status sent = Send(request, response, kDriveCallTimeout); !sent.ok()) {
@@ -73,10 +74,10 @@ class Caller {
 
   absl::Status Send(DriveRequest& request, DriveResponse& response, absl::Duration timeout) const {
     const std::shared_ptr<PeerLink> link = links_->To(name_);
-    if (!link) return absl::UnavailableError(absl::StrFormat("server %s is down", name_));
+    if (!link) return Silence(absl::UnavailableError(absl::StrFormat("server %s is down", name_)));
     request.set_drive(id_);
     request.set_caller(caller_);
-    return link->Drive(request, response, timeout);
+    return Silence(link->Drive(request, response, timeout));
   }
 
   const std::shared_ptr<const PeerLinks> links_;
