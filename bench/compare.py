@@ -22,7 +22,7 @@ from report import Figures
 from workloads import Workload
 
 # Seconds. A long run of updates writes enough for snapshots and compactions.
-SHORT, LONG = 2.0, 20.0
+SHORT, LONG = 2.0, 16.0
 REFERENCE = Workload()
 
 

@@ -21,11 +21,9 @@ class FaultyCluster(LocalCluster):
     def __init__(self, folder, servers):
         self._cleanup = contextlib.ExitStack()
         self._lines = {}
-        self._partitions = []
         self._numbers = itertools.count(servers)
         self.has_disks = os.geteuid() == 0
         self.switchboard = Switchboard(self._names_by_pid)
-        self.switchboard.holds = lambda *line: any(cut(*line) for cut in list(self._partitions))
         flags = [f"--lease={LEASE_SECONDS}", "--rebuild-after=3", "--memory=64MiB"]
         # Each shard's every piece passes the switchboard, which has one core at best.
         super().__init__(folder, servers, [*flags, f"--shards={servers + 3}"])
@@ -154,9 +152,9 @@ class FaultyCluster(LocalCluster):
 
     @contextlib.contextmanager
     def _partition(self, cut):
-        self._partitions.append(cut)
+        self.switchboard.cuts.append(cut)
         yield
-        self._partitions.remove(cut)
+        self.switchboard.cuts.remove(cut)
 
     def _must(self, *arguments):
         result = self.command(*arguments, "--timeout=60")

@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import socket
 import struct
 import threading
+import time
 
 from local_cluster import free_address
 
@@ -24,16 +26,25 @@ def _inodes_of(from_port, to_port):
     return struct.unpack_from("=I", answer, 84) if found else ()
 
 
+def _files_of(pid):
+    with contextlib.suppress(OSError):
+        for descriptor in os.listdir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(OSError):
+                yield os.readlink(f"/proc/{pid}/fd/{descriptor}")
+
+
 class Switchboard:
     """What is held up is delivered late, as after a real partition.
 
-    `names` gives the callers' names by process id. `holds(caller, callee, is_reply)` tells whether
-    bytes have to wait.
+    `names` gives the callers' names by process id. Bytes wait while any of the `cuts` says so, when
+    called with the caller's name, the callee's, and whether they are a reply.
     """
 
     def __init__(self, names):
-        self.holds = lambda caller, callee, is_reply: False
+        self.cuts = []
         self._names = names
+        self._owners = {}  # Of sockets.
+        self._owners_as_of = 0.0
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
@@ -43,7 +54,9 @@ class Switchboard:
         """An address that leads to that one."""
 
         async def connect(reader, writer):
-            caller = self._caller_of(writer.get_extra_info("peername")[1], port)
+            inodes, since = _inodes_of(writer.get_extra_info("peername")[1], port), time.monotonic()
+            # Finding the caller takes long, and most connections never meet a cut.
+            caller = functools.cache(lambda: self._owner_of(inodes, since))
             with contextlib.suppress(OSError, asyncio.CancelledError), contextlib.closing(writer):
                 far_reader, far_writer = await asyncio.open_connection(*address.split(":"))
                 with contextlib.closing(far_writer):
@@ -74,26 +87,21 @@ class Switchboard:
     def _run(self, work):
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
-    async def _relay(self, reader, writer, *line):
+    async def _relay(self, reader, writer, caller, *line):
         with contextlib.suppress(OSError), contextlib.closing(writer):
             while True:
                 data = await reader.read(1 << 20)
-                while self.holds(*line):
+                while any(cut(caller(), *line) for cut in list(self.cuts)):
                     await asyncio.sleep(0.02)
                 if not data:
                     return
                 writer.write(data)
                 await writer.drain()
 
-    def _caller_of(self, from_port, to_port):
-        sockets = {f"socket:[{inode}]" for inode in _inodes_of(from_port, to_port)}
-        for pid, name in self._names().items():
-            # The newest sockets tend to have the highest numbers.
-            with contextlib.suppress(OSError):
-                for descriptor in reversed(os.listdir(f"/proc/{pid}/fd")):
-                    try:
-                        if os.readlink(f"/proc/{pid}/fd/{descriptor}") in sockets:
-                            return name
-                    except OSError:
-                        continue
-        return "client"
+    def _owner_of(self, inodes, since):
+        if self._owners_as_of < since:
+            self._owners_as_of = time.monotonic()
+            self._owners = {
+                file: name for pid, name in self._names().items() for file in _files_of(pid)
+            }
+        return next((self._owners.get(f"socket:[{inode}]") for inode in inodes), None) or "client"
