@@ -1,7 +1,7 @@
 add_library(embank_server STATIC
   call.cc cluster_report.cc doorkeeper.cc grpc_call.cc http_server.cc lane_service.cc
   listen_address.cc memory_gate.cc metrics.cc pages.cc peer_service.cc port.cc server.cc service.cc
-  status_report.cc watchdog.cc)
+  settling.cc status_report.cc watchdog.cc)
 target_compile_definitions(embank_server PUBLIC EMBANK_VERSION="${PROJECT_VERSION}")
 target_link_libraries(embank_server
   PUBLIC embank_checkpoint embank_node

@@ -14,7 +14,7 @@ int Answer(mg_connection* connection) {
   const auto& pages = *static_cast<const HttpServer::Pages*>(request.user_data);
   const absl::string_view method = request.request_method;
   const auto found = pages.find(request.local_uri != nullptr ? request.local_uri : "");
-  HttpServer::Page page{404, "Not found. Try /metrics, /healthz or /readyz.\n"};
+  HttpServer::Page page{404, "Not found. Try /metrics, /healthz, /readyz or /settledz.\n"};
   if (method != "GET" && method != "HEAD") {
     page = {405, "Only GET and HEAD are allowed.\n"};
   } else if (found != pages.end()) {
