@@ -21,6 +21,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/time/clock.h"
 #include "storage/bytes.h"
+#include "storage/db_statistics.h"
 #include "storage/local_file.h"
 #include "storage/log.h"
 #include "storage/status.h"
@@ -89,6 +90,7 @@ std::unique_ptr<rocksdb::Options> MakeOptions(const std::shared_ptr<rocksdb::Cac
   options->advise_random_on_open = false;        // Lets the kernel read ahead of a retrieve.
   options->allow_fallocate = false;
   options->max_file_opening_threads = 1;
+  options->statistics = DbStatistics::Collector();
   options->stats_dump_period_sec = 0;
   options->stats_persist_period_sec = 0;
   options->info_log = std::make_shared<ErrorLog>();
