@@ -14,16 +14,17 @@ int Answer(mg_connection* connection) {
   const auto& pages = *static_cast<const HttpServer::Pages*>(request.user_data);
   const absl::string_view method = request.request_method;
   const auto found = pages.find(request.local_uri != nullptr ? request.local_uri : "");
-  HttpServer::Page page{404, "Not found. Try /metrics, /healthz, /readyz or /settledz.\n"};
+  HttpServer::Page page{404, "Not found. Try /, /metrics, /healthz, /readyz or /settledz.\n"};
   if (method != "GET" && method != "HEAD") {
     page = {405, "Only GET and HEAD are allowed.\n"};
   } else if (found != pages.end()) {
     page = found->second();
   }
   const std::string response = absl::StrFormat(
-      "HTTP/1.1 %d %s\r\nContent-Type: %s\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s",
+      "HTTP/1.1 %d %s\r\nContent-Type: %s\r\nContent-Length: %d\r\nContent-Security-Policy: %s\r\n"
+      "X-Content-Type-Options: nosniff\r\nCache-Control: no-store\r\nConnection: close\r\n\r\n%s",
       page.status, mg_get_response_code_text(connection, page.status), page.content_type,
-      page.body.size(), method == "HEAD" ? "" : page.body);
+      page.body.size(), page.policy, method == "HEAD" ? "" : page.body);
   mg_write(connection, response.data(), response.size());
   return page.status;
 }

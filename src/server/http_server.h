@@ -16,10 +16,15 @@ namespace embank {
 // Answers GET and HEAD for a few fixed paths, from its start until it is destroyed.
 class HttpServer {
  public:
+  // The Content-Security-Policy that allows nothing.
+  static constexpr char kStrictPolicy[] =
+      "default-src 'none'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+
   struct Page {
     int status = 200;
     std::string body;
     std::string content_type = "text/plain; charset=utf-8";
+    std::string policy = kStrictPolicy;
   };
   // By path. They are called from several threads.
   using Pages = std::map<std::string, std::function<Page()>>;

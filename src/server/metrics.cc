@@ -6,11 +6,17 @@
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
 
+#include <atomic>
+#include <ctime>
+
 #include "absl/container/flat_hash_map.h"
 #include "src/cluster/node/node.h"
+#include "src/server/disks.h"
+#include "src/server/known_checkpoints.h"
 #include "src/server/resident_memory.h"
 #include "src/server/server_state.h"
 #include "src/server/status_report.h"
+#include "storage/db_statistics.h"
 
 namespace embank {
 namespace {
@@ -51,13 +57,11 @@ void AddTable(Scrape& scrape, const Namespace& space, const v1::TableInfo& table
 
 void AddShard(Scrape& scrape, const Namespace& space, const Shard& shard) {
   const Shard::Report report = shard.report();
-  const Labels of_namespace = {{"namespace", space.name()}};
-  scrape.Counter("embank_cache_hits_total", "Rows found in the row cache.", of_namespace,
-                 report.cache.hits);
-  scrape.Counter("embank_cache_misses_total", "Rows that had to be looked for in RocksDB.",
-                 of_namespace, report.cache.misses);
-
   const Labels labels = {{"namespace", space.name()}, {"shard", shard.name()}};
+  scrape.Counter("embank_cache_hits_total", "Rows found in the row cache.", labels,
+                 report.cache.hits);
+  scrape.Counter("embank_cache_misses_total", "Rows that had to be looked for in RocksDB.", labels,
+                 report.cache.misses);
   scrape.Gauge("embank_shard_healthy", "0 while the shard's last write or sync has failed.", labels,
                report.problem.ok());
   scrape.Counter("embank_journal_records_total", "Records that the journal has ever taken.", labels,
@@ -79,15 +83,15 @@ void AddShard(Scrape& scrape, const Namespace& space, const Shard& shard) {
                absl::ToDoubleSeconds(absl::Now() - report.snapshot_time));
 }
 
-void AddCheckpoints(Scrape& scrape, const Namespace& space) {
-  const auto checkpoints = space.checkpoints();
+void AddCheckpoints(Scrape& scrape, const Namespace& space, const Node* node) {
+  const auto checkpoints = KnownCheckpoints(space, node);
   if (!checkpoints.ok()) return;
   const Labels labels = {{"namespace", space.name()}};
   scrape.Gauge("embank_checkpoints", "Checkpoints kept.", labels, checkpoints->size());
   if (checkpoints->empty()) return;
   scrape.Gauge("embank_checkpoint_timestamp_seconds",
                "When the newest checkpoint's state was taken.", labels,
-               checkpoints->back().info().time_micros() / 1'000'000);
+               checkpoints->back().time_micros() / 1'000'000);
 }
 
 void AddRedundancy(Scrape& scrape, const v1::Redundancy& redundancy) {
@@ -115,6 +119,36 @@ void AddRedundancy(Scrape& scrape, const v1::Redundancy& redundancy) {
   scrape.Counter("embank_heal_pieces_total", "Pieces rebuilt.", {}, redundancy.rebuilt_pieces());
 }
 
+void AddDisk(Scrape& scrape, const Disk& disk) {
+  const Labels labels = {{"folder", disk.folder}};
+  scrape.Gauge("embank_disk_size_bytes", "Size of the folder's filesystem.", labels,
+               disk.size_bytes);
+  scrape.Gauge("embank_disk_free_bytes", "Space left on the folder's filesystem.", labels,
+               disk.free_bytes);
+}
+
+void AddRocksDb(Scrape& scrape, const DbStatistics& db) {
+  for (const auto& [kind, blocks] :
+       {std::pair("data", db.data), std::pair("index", db.index), std::pair("filter", db.filter)}) {
+    scrape.Counter("embank_rocksdb_block_cache_hits_total", "Blocks found in RocksDB's cache.",
+                   {{"kind", kind}}, blocks.hits);
+    scrape.Counter("embank_rocksdb_block_cache_misses_total",
+                   "Blocks that RocksDB had to read from a file.", {{"kind", kind}}, blocks.misses);
+  }
+  scrape.Counter("embank_rocksdb_keys_read_total", "Keys looked up in RocksDB, apart from scans.",
+                 {}, db.keys_read);
+  scrape.Counter("embank_rocksdb_keys_found_total", "Keys that were looked up and existed.", {},
+                 db.keys_found);
+  scrape.Counter("embank_rocksdb_filter_skips_total",
+                 "Times that a Bloom filter spared the search of a file.", {}, db.filter_skips);
+  scrape.Counter("embank_rocksdb_file_read_bytes_total", "Bytes that RocksDB read from its files.",
+                 {}, db.file_read_bytes);
+  scrape.Counter("embank_rocksdb_compaction_read_bytes_total", "Bytes that compactions read.", {},
+                 db.compaction_read_bytes);
+  scrape.Counter("embank_rocksdb_compaction_written_bytes_total", "Bytes that compactions wrote.",
+                 {}, db.compaction_written_bytes);
+}
+
 void AddStore(Scrape& scrape, const ServerState& state, const Store& store) {
   scrape.Gauge("embank_memory_budget_bytes", "The value of --memory.", {},
                store.options().memory.total_bytes);
@@ -128,12 +162,17 @@ void AddStore(Scrape& scrape, const ServerState& state, const Store& store) {
   }
   scrape.Gauge("embank_cache_unwritten_bytes", "Changed rows that RocksDB does not have yet.", {},
                store.cache().unwritten_bytes());
+  scrape.Gauge("embank_writable", "0 while updates are refused for lack of space or of drives.", {},
+               store.CheckSpace(0).ok());
+  for (const Disk& disk : MeasureDisks(state)) AddDisk(scrape, disk);
   AddRedundancy(scrape, ReportRedundancy(store));
   scrape.Gauge("embank_scrub_timestamp_seconds", "When the last scrub ended; 0 if none has.", {},
                absl::ToUnixSeconds(store.healer().report().last_scrub));
   for (const auto& space : store.namespaces()) {
     for (const v1::TableInfo& table : space->ListLocalTables()) AddTable(scrape, *space, table);
-    AddCheckpoints(scrape, *space);
+    AddCheckpoints(scrape, *space, state.node);
+    scrape.Gauge("embank_shards", "Shards of the namespace, on all servers.",
+                 {{"namespace", space->name()}}, space->shard_count());
     for (const auto& shard : space->local().all()) AddShard(scrape, *space, *shard);
   }
 }
@@ -171,6 +210,11 @@ struct Metrics::Calls {
                                                         .Help("Calls that failed.")
                                                         .Register(registry);
   absl::flat_hash_map<std::string, Method> methods;
+  std::atomic<uint64_t> failures = 0;
+
+  prometheus::Counter& ErrorsOf(absl::string_view method, absl::StatusCode code) {
+    return errors.Add({{"method", std::string(method)}, {"code", absl::StatusCodeToString(code)}});
+  }
 };
 
 Metrics::Metrics(const ServerState& state, const std::vector<std::string>& methods)
@@ -191,6 +235,11 @@ Metrics::Metrics(const ServerState& state, const std::vector<std::string>& metho
     calls_->methods.emplace(
         method, Calls::Method{calls.Add(labels), rows.Add(labels), seconds.Add(labels, buckets)});
   }
+  // Prometheus sees no rise in a series that begins at one, so those of training begin at zero.
+  for (const char* method : {"Lookup", "Update", "UpdateInRound"}) {
+    for (int code = 1; code <= static_cast<int>(absl::StatusCode::kUnauthenticated); ++code)
+      calls_->ErrorsOf(method, static_cast<absl::StatusCode>(code));
+  }
 }
 
 Metrics::~Metrics() = default;
@@ -202,9 +251,20 @@ void Metrics::RecordCall(absl::string_view method, absl::StatusCode code, absl::
   metrics.rows.Increment(static_cast<double>(rows));
   metrics.seconds.Observe(absl::ToDoubleSeconds(time));
   if (code != absl::StatusCode::kOk) {
-    calls_->errors.Add({{"method", std::string(method)}, {"code", absl::StatusCodeToString(code)}})
-        .Increment();
+    calls_->ErrorsOf(method, code).Increment();
+    ++calls_->failures;
   }
+}
+
+Traffic Metrics::traffic() const {
+  const auto rows = [&](absl::string_view method) {
+    return calls_->methods.at(method).rows.Value();
+  };
+  Traffic traffic{.rows_looked_up = rows("Lookup"),
+                  .rows_updated = rows("Update") + rows("UpdateInRound"),
+                  .failed_calls = static_cast<double>(calls_->failures)};
+  for (const auto& [name, method] : calls_->methods) traffic.calls += method.calls.Value();
+  return traffic;
 }
 
 std::string Metrics::Render() const {
@@ -215,10 +275,13 @@ std::string Metrics::Render() const {
   scrape.Gauge("process_start_time_seconds", "When the process started.", {},
                absl::ToUnixSeconds(state_.started));
   scrape.Gauge("process_resident_memory_bytes", "Resident memory.", {}, ResidentBytes());
+  scrape.Counter("process_cpu_seconds_total", "User and system time spent.", {},
+                 static_cast<double>(std::clock()) / CLOCKS_PER_SEC);
   scrape.Gauge("embank_lane_connections", "Connections of the direct lane.", {},
                state_.lane_connections.load());
   scrape.Counter("embank_lane_calls_total", "Lookups and updates that came by the direct lane.", {},
                  state_.lane_calls.load());
+  AddRocksDb(scrape, DbStatistics::Read());
   if (store != nullptr) AddStore(scrape, state_, *store);
   if (const Node* node = state_.node) AddNode(scrape, *node);
   return prometheus::TextSerializer().Serialize(calls_->registry.Collect()) + scrape.Text();

@@ -1,4 +1,4 @@
-// The server's Prometheus metrics. docs/operations.md lists them.
+// The server's Prometheus metrics. docs/monitoring.md lists them.
 
 #pragma once
 
@@ -14,6 +14,14 @@ namespace embank {
 
 struct ServerState;
 
+// Amounts of clients' work, in all or in a second.
+struct Traffic {
+  double rows_looked_up = 0;
+  double rows_updated = 0;
+  double calls = 0;
+  double failed_calls = 0;
+};
+
 // Thread-safe.
 class Metrics {
  public:
@@ -24,6 +32,9 @@ class Metrics {
   // `rows` counts the ids that the call read or wrote.
   void RecordCall(absl::string_view method, absl::StatusCode code, absl::Duration time,
                   uint64_t rows);
+
+  // Of all calls that were recorded.
+  Traffic traffic() const;
 
   // All metrics in Prometheus's text format. Those of the store's state are read just now.
   std::string Render() const;

@@ -1,16 +1,25 @@
 #include "src/server/pages.h"
 
 #include <memory>
+#include <semaphore>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "src/server/metrics.h"
+#include "src/server/overview.h"
 #include "src/server/server_state.h"
 #include "src/server/settling.h"
+#include "src/server/status_page.h"
+#include "src/server/throughput.h"
 
 namespace embank {
 namespace {
 
 using Page = HttpServer::Page;
+
+// A status page may wait for a peer, and must leave threads for the probes.
+constexpr int kMostStatusPagesAtOnce = 2;
+using Turns = std::counting_semaphore<kMostStatusPagesAtOnce>;
 
 Page Readiness(const ServerState& state) {
   if (state.ready()) return {200, "ready\n"};
@@ -21,6 +30,12 @@ Page Readiness(const ServerState& state) {
 
 HttpServer::Pages PagesOf(const ServerState& state, const Metrics& metrics) {
   HttpServer::Pages pages;
+  pages["/"] = [&state, throughput = std::make_shared<Throughput>(metrics),
+                turns = std::make_shared<Turns>(kMostStatusPagesAtOnce)] {
+    if (!turns->try_acquire()) return Page{503, "Others are loading this page. Try again.\n"};
+    const absl::Cleanup release = [&] { turns->release(); };
+    return StatusPage(Overview::Of(state), throughput->rates());
+  };
   pages["/metrics"] = [&metrics] {
     return Page{200, metrics.Render(), "text/plain; version=0.0.4; charset=utf-8"};
   };

@@ -9,7 +9,7 @@ namespace embank {
 class Metrics;
 struct ServerState;
 
-// Both arguments outlive the pages.
+// Both arguments outlive the pages, which keep threads of their own.
 HttpServer::Pages PagesOf(const ServerState& state, const Metrics& metrics);
 
 }  // namespace embank
