@@ -83,7 +83,7 @@ groups:
           summary: "Files of {{ $labels.job }} have too few pieces left to be read: {{ $value }}."
           runbook: docs/monitoring.md#embankfileslost
 
-      # Compactions make the free space swing, so the trend counts only on a disk that is mostly full.
+      # Compactions make the free space swing, so the trend counts only on a mostly full disk.
       - alert: EmbankDiskFilling
         expr: |
           min without (folder) (
