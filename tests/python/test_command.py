@@ -159,7 +159,7 @@ def test_metrics(server, client):
 
 def test_the_manual_lists_every_metric(server, client):
     counter(client)
-    manual = (Path(__file__).parents[2] / "docs" / "operations.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "monitoring.md").read_text()
     lines = http_get(server, "/metrics")[1].splitlines()
     names = [line.split()[2] for line in lines if line.startswith("# TYPE")]
     assert len(names) > 20
