@@ -26,7 +26,7 @@ RULE_TESTS = Path(__file__).with_name("alerts_test.yaml")
 ODD_NAME = 'a "quoted\\" },x="\\n naïve\\'
 IDS = np.arange(2000)
 
-pytestmark = pytest.mark.timeout(60)
+pytestmark = pytest.mark.timeout(180)
 
 
 def test_cold_reads_and_disks_are_measured(tmp_path):

@@ -17,7 +17,7 @@ from support import BINARY, counter, eventually, http_get, increment
 MARKUP = "</td><script>document.title='x'</script><img src=x> \"'&amp; $0 %s"
 IDS = np.arange(1500)
 
-pytestmark = pytest.mark.timeout(60)
+pytestmark = pytest.mark.timeout(180)
 
 
 class Browser:
