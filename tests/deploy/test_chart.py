@@ -1,0 +1,513 @@
+"""The Helm chart and the Dockerfile.
+
+helm installs the chart into a real API server, Kubernetes's controllers make and replace its pods,
+and `PodRunner` runs those as real servers. No image is built, and no container is started.
+"""
+
+import contextlib
+import http.server
+import json
+import re
+import shutil
+import subprocess
+import threading
+import urllib.parse
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import embank
+from control_plane import CHART, ControlPlane, helm, self_signed
+from local_cluster import Etcd
+from pod_runner import PodRunner, decoded
+from support import BINARY, counter, increment, metric, run
+
+pytestmark = pytest.mark.timeout(120)
+
+ROOT = CHART.parents[1]
+IDS = np.arange(500)
+ADMIN = "token-of-the-administrator"
+READER = "token-of-a-reader-of-one"
+OPEN = {"insecure": True, "tokens": {"enabled": False}, "tls": {"enabled": False}}
+HASTY = {"lease": 2, "rebuild-after": 0.5, "shards": 4}
+AWKWARD = "it's \"$(BACKUP_KEEP)\" $$ `id`; {{ .Values }} #: *\n- ü"
+EVERYTHING = {
+    "backup": {"enabled": True, "buckets": ["s3://b/p"], "claims": ["c"], "s3Secret": "s3"},
+    "serviceMonitor": {"enabled": True, "labels": {"release": "1"}},
+    "prometheusRule": {"enabled": True},
+    "dashboard": {"enabled": True},
+    "imagePullSecrets": ["123"],
+    "nodeSelector": {"disk": "true"},
+    "tolerations": [{"key": "embank", "operator": "Exists"}],
+    "priorityClassName": "high",
+    "podLabels": {"team": "null"},
+    "podAnnotations": {"note": AWKWARD},
+    "service": {"type": "LoadBalancer", "annotations": {"note": AWKWARD}},
+    "storage": {"className": "fast"},
+}
+
+
+@pytest.fixture(scope="module")
+def plane(tmp_path_factory):
+    with ControlPlane(tmp_path_factory.mktemp("plane")) as plane:
+        plane.start()
+        # The Prometheus Operator's kinds, without its schemas.
+        for kind in "ServiceMonitor", "PrometheusRule":
+            schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+            version = {"name": "v1", "served": True, "storage": True}
+            definition = {
+                "metadata": {"name": f"{kind.lower()}s.monitoring.coreos.com"},
+                "spec": {
+                    "group": "monitoring.coreos.com",
+                    "scope": "Namespaced",
+                    "names": {"kind": kind, "plural": f"{kind.lower()}s"},
+                    "versions": [{**version, "schema": {"openAPIV3Schema": schema}}],
+                },
+            }
+            plane.call("POST", "customresourcedefinitions", body=definition)
+        yield plane
+
+
+class Release:
+    """The release `embank`, in a namespace that admits only restricted pods."""
+
+    def __init__(self, plane, namespace, folder):
+        self.plane = plane
+        self.namespace = namespace
+        self.pods = PodRunner(plane, namespace, folder)
+        labels = {f"pod-security.kubernetes.io/{how}": "restricted" for how in ("enforce", "warn")}
+        plane.call("POST", "namespaces", body={"metadata": {"name": namespace, "labels": labels}})
+
+    def helm(self, verb, values=None, *flags, succeeds=True):
+        chart = [CHART] if verb in ("install", "upgrade") else []
+        arguments = [verb, "embank", *chart, f"--namespace={self.namespace}", "--timeout=60s"]
+        result = helm(self.plane.folder, *arguments, *flags, values=values)
+        assert (result.returncode == 0) == succeeds, result.stderr
+        # The API server warns of unknown fields, of deprecated ones, and of pods it would refuse.
+        assert "warning" not in result.stderr.lower()
+
+    def get(self, kind, name=""):
+        return self.plane.call("GET", kind, name, self.namespace)
+
+    def create(self, kind, name, **fields):
+        body = {"metadata": {"name": name}, **fields}
+        assert self.plane.call("POST", kind, "", self.namespace, body)
+
+    def delete(self, kind, name, **options):
+        assert self.plane.call("DELETE", kind, name, self.namespace, options)
+
+    def crash(self, *names):
+        for name in names:
+            self.delete("pods", name, gracePeriodSeconds=1)
+
+    def lose_volumes(self, *names):
+        for name in names:
+            self.delete("persistentvolumeclaims", f"data-{name}")
+        self.crash(*names)
+
+    def await_ready(self, *names):
+        """Until these pods are of the newest revision, and ready."""
+
+        def is_ready(name):
+            owner, pod = self.get("statefulsets", "embank"), self.get("pods", name)
+            return (
+                pod is not None
+                and "deletionTimestamp" not in pod["metadata"]
+                and owner["status"].get("observedGeneration") == owner["metadata"]["generation"]
+                and owner["status"]["updateRevision"] in pod["metadata"]["labels"].values()
+                and any(
+                    (condition["type"], condition["status"]) == ("Ready", "True")
+                    for condition in pod["status"].get("conditions", [])
+                )
+            )
+
+        self.pods.wait_until(lambda: all(map(is_ready, names)))
+
+    def await_log(self, name, text, times=1):
+        self.pods.wait_until(lambda: self.pods.log_of(name).count(text) >= times)
+
+    def address(self, *names):
+        return ",".join(f"{self.pods.host_of(name)}:7421" for name in names)
+
+    def metric(self, pod, name, **labels):
+        server = SimpleNamespace(metrics_address=f"{self.pods.host_of(pod)}:9421")
+        return metric(server, name, **labels) or 0
+
+    def back_up(self, name):
+        """Runs the CronJob's job once, and tells whether it has succeeded."""
+        job = self.get("cronjobs", "embank-backup")["spec"]["jobTemplate"]
+        self.create("jobs", name, spec=job["spec"])
+
+        def phases():
+            pods = self.get("pods")["items"]
+            own = [pod for pod in pods if pod["metadata"]["labels"].get("job-name") == name]
+            return {pod["status"]["phase"] for pod in own} & {"Succeeded", "Failed"}
+
+        self.pods.wait_until(phases)
+        return phases() == {"Succeeded"}
+
+
+@pytest.fixture
+def release(plane, tmp_path):
+    # All digits, which YAML would take for a number.
+    release = Release(plane, str(len(plane.call("GET", "namespaces")["items"])), tmp_path)
+    with release.pods:
+        yield release
+
+
+def servers(count):
+    return [f"embank-{number}" for number in range(count)]
+
+
+def assert_counts(client, count):
+    assert (client.table("t").lookup(IDS) == count).all()
+
+
+def template(folder, values):
+    return helm(folder, "template", "embank", CHART, values=values)
+
+
+@pytest.mark.parametrize("values", [{}, {"servers": 6, "parity": 2, **EVERYTHING}])
+def test_lint_passes(tmp_path, values):
+    result = helm(tmp_path, "lint", "--strict", CHART, values=values)
+    assert result.returncode == 0, result.stdout
+
+
+@pytest.mark.parametrize(
+    ("values", "complaint"),
+    [
+        ({"replicas": 3}, "'replicas' not allowed"),
+        ({"servers": 0}, "/servers"),
+        ({"servers": 3, "parity": 0}, "/parity"),
+        ({"servers": 3, "parity": 2}, "give at least 4"),
+        ({"etcd": {"endpoints": ["etcd:2379"]}}, "are for a cluster"),
+        ({"etcd": {"endpoints": ["http://etcd:2379"]}}, "/etcd/endpoints/0"),
+        ({"settings": {"lease": 5}}, "settings.lease is for a cluster"),
+        ({"settings": {"create": "if-missing"}}, "'create' not allowed"),
+        ({"resources": {"limits": {"memory": "4GB"}}}, "/resources/limits/memory"),
+        ({"resources": {"limits": {"memory": "200Mi"}}}, "at least 256Mi"),
+        ({"tls": {"enabled": False}}, "insecure=true"),
+        ({"tls": {"clientCertificates": True}}, "give tls.secret"),
+        ({"backup": {"prefix": ""}}, "/backup/prefix"),
+        ({"backup": {"namespaces": ["a b"]}}, "/backup/namespaces/0"),
+        ({"backup": {"enabled": True, "buckets": ["s3://b"]}}, "give backup.s3Secret"),
+        ({"backup": {"enabled": True, "claims": ["c"], "parity": 1}}, "backup.parity is 1"),
+        ({"podLabels": {"app.kubernetes.io/name": "x"}}, "by which the chart finds its pods"),
+        ({"fullnameOverride": "1.x"}, "starts with a letter"),
+    ],
+)
+def test_bad_values_are_named(tmp_path, values, complaint):
+    result = template(tmp_path, values)
+    assert result.returncode != 0
+    assert complaint in result.stderr
+
+
+@pytest.mark.parametrize(("limit", "size"), [("256Mi", 2**28), ("1.5Gi", 3 * 2**29), ("2T", 2e12)])
+def test_the_memory_fills_the_limit(tmp_path, limit, size):
+    rendered = template(tmp_path, {"resources": {"limits": {"memory": limit}}}).stdout
+    [mebibytes] = re.findall(r"--memory=(\d+)MiB", rendered)
+    assert 0 < size / 2**20 - (1.1 * int(mebibytes) + 100) < 32
+
+
+def test_rendering_without_a_connection_permits_no_new_store(tmp_path):
+    rendered = template(tmp_path, {"servers": 3}).stdout
+    assert re.findall(r"EMBANK_SERVE_CREATE: (.*)", rendered) == ["never"]
+    assert not re.search("--create|--servers|EMBANK_SERVE_SERVERS", rendered)
+
+
+@pytest.mark.parametrize(
+    "mode",
+    [
+        {},
+        {"servers": 6, "parity": 2, "networkPolicy": {"monitors": []}},
+        {"servers": 3, "parity": 1, "spread": {"nodes": "preferred", "zones": "required"}, **OPEN},
+    ],
+    ids=["single", "cluster", "open"],
+)
+def test_the_api_server_accepts_every_object(release, mode):
+    # No such priority class exists, so no pod is made.
+    release.helm("install", {**EVERYTHING, **mode}, "--no-hooks")
+
+    pod = release.get("statefulsets", "embank")["spec"]["template"]
+    assert pod["metadata"]["annotations"] == {"note": AWKWARD}
+    assert pod["spec"]["containers"][0]["securityContext"]["readOnlyRootFilesystem"]
+    assert ("--insecure" in pod["spec"]["containers"][0]["args"]) == ("insecure" in mode)
+    budget = release.get("poddisruptionbudgets", "embank")
+    assert (budget and budget["spec"]["maxUnavailable"]) == mode.get("parity")
+    for policy in release.get("networkpolicies")["items"]:
+        assert all(rule["from"] for rule in policy["spec"]["ingress"])
+
+    monitored = release.get("servicemonitors", "embank")["spec"]["selector"]["matchLabels"]
+    [service] = [
+        service["spec"]
+        for service in release.get("services")["items"]
+        if monitored.items() <= service["metadata"]["labels"].items()
+    ]
+    assert service["selector"].items() <= pod["metadata"]["labels"].items()
+    assert "metrics" in [port["name"] for port in service["ports"]]
+    groups = release.get("prometheusrules", "embank")["spec"]["groups"]
+    assert [rule["alert"] for group in groups for rule in group["rules"] if "alert" in rule] == (
+        re.findall(r"- alert: (\w+)", (CHART / "files/alerts.yaml").read_text())
+    )
+    dashboard = release.get("configmaps", "embank-dashboard")["data"]["embank.json"]
+    assert dashboard == (CHART / "files/dashboard.json").read_text()
+
+
+def test_a_single_server_is_backed_up_and_never_takes_a_blank_volume(release, tmp_path):
+    tls = self_signed(tmp_path / "own", [release.pods.host_of("embank-0")])
+    release.create("secrets", "own-tls", stringData=tls)
+    release.create("secrets", "own-tokens", stringData={"tokens": ADMIN})
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    for name in "near", "far":
+        release.create("persistentvolumeclaims", name, spec=claim)
+    backup = {"claims": ["near", "far"], "namespaces": ["default", "other"], "keep": 1}
+    values = {
+        "resources": {"limits": {"memory": "1Gi"}},
+        "settings": {"shards": 2, "scrub-interval": 10_000_000, "accept-lost-tail": False},
+        "tokens": {"secret": "own-tokens"},
+        "tls": {"secret": "own-tls", "clientCertificates": True},
+        "backup": {"enabled": True, "keepCopies": 1, **backup},
+    }
+    release.helm("install", values)
+    assert release.get("configmaps", "embank-new-store") is None
+    assert release.metric("embank-0", "embank_memory_budget_bytes") == 814 * 2**20
+
+    def connect(namespace="default"):
+        files = {"tls_ca": "ca.crt", "tls_cert": "tls.crt", "tls_key": "tls.key"}
+        paths = {option: tmp_path / "own" / name for option, name in files.items()}
+        return embank.connect(
+            release.address("embank-0"), namespace=namespace, token=ADMIN, **paths
+        )
+
+    def copies_of(namespace):
+        folders = [release.pods.volume_of(one) / "embank" / namespace for one in backup["claims"]]
+        listed = run("checkpoint", "list", "--json", "--from", *folders)
+        return [(one["name"], one["rows"]) for one in json.loads(listed.stdout)["checkpoints"]]
+
+    with connect() as client, connect("other") as other:
+        increment(counter(client), IDS)
+        increment(counter(other), IDS[:7])
+        client.checkpoint("by-hand")
+        client.checkpoint("scheduled-earlier")
+        assert release.back_up("first")
+        increment(counter(client), IDS + 100)
+        assert release.back_up("second")
+        by_hand, newest = [checkpoint.name for checkpoint in client.checkpoints()]
+        assert by_hand == "by-hand"
+        assert copies_of("default") == [(newest, "600")]
+        assert [rows for _, rows in copies_of("other")] == ["7"]
+
+    release.crash("embank-0")
+    release.await_ready("embank-0")
+    with connect() as client:
+        assert client.table("t").size() == 600
+
+    refusal = "--create is never"
+    release.lose_volumes("embank-0")
+    release.await_log("embank-0", refusal)
+    release.helm("uninstall")
+    release.pods.wait_until(lambda: release.get("pods", "embank-0") is None)
+    refusals = release.pods.log_of("embank-0").count(refusal)
+    release.helm("install", values)
+    release.await_log("embank-0", refusal, refusals + 1)
+    assert not list(release.pods.volume_of("data-embank-0").iterdir())
+
+    release.create("configmaps", "embank-new-store", data={"EMBANK_SERVE_CREATE": "if-missing"})
+    release.helm("upgrade", values)
+    assert release.get("configmaps", "embank-new-store") is None
+    # The empty store's backup must not push the copies out.
+    assert not release.back_up("third")
+    assert copies_of("default") == [(newest, "600")]
+
+
+@contextlib.contextmanager
+def refusing_bucket():
+    """Yields its URL, and a list that gets the target and the signature of each request."""
+    requests = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def refuse(self):
+            requests.append((urllib.parse.unquote(self.path), self.headers["Authorization"]))
+            self.send_error(403)
+
+        do_GET = do_HEAD = do_PUT = refuse
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", requests
+        server.shutdown()
+
+
+def test_a_refused_copy_fails_the_backup_after_trying_each_namespace(release):
+    prefix = AWKWARD.replace("\n", "")
+    backup = {"buckets": [f"s3://bucket/{prefix}/"], "s3Secret": "s3", "namespaces": ["a", "b"]}
+    with refusing_bucket() as (url, requests):
+        keys = {"AWS_ACCESS_KEY_ID": "the-key", "AWS_SECRET_ACCESS_KEY": "secret"}
+        release.create("secrets", "s3", stringData={"AWS_ENDPOINT_URL": url, **keys})
+        release.helm("install", {**OPEN, "backup": {"enabled": True, **backup}})
+        for namespace in backup["namespaces"]:
+            with embank.connect(release.address("embank-0"), namespace=namespace) as client:
+                increment(counter(client), IDS)
+        assert not release.back_up("refused")
+    for namespace in backup["namespaces"]:
+        assert any(f"{prefix}/{namespace}/" in target for target, _ in requests), requests
+    assert all("Credential=the-key/" in signature for _, signature in requests)
+
+
+def test_upgrades_keep_the_margin_and_go_on_around_a_dead_server(release, tmp_path):
+    names = servers(4)
+    members = [release.pods.host_of(f"embank-etcd-{number}") for number in range(3)]
+    # Connections within 127.0.0.0/8 come from 127.0.0.1, and etcd checks where its peers' do.
+    tls = self_signed(tmp_path / "own", [*members, "127.0.0.1"])
+    release.create("secrets", "own-etcd", stringData=tls)
+    values = {
+        "servers": 4,
+        "settings": HASTY,
+        "tls": {"extraHosts": [release.pods.host_of(name) for name in names]},
+        "etcd": {"tlsSecret": "own-etcd"},
+    }
+    release.helm("install", values)
+    release.await_ready(*names)
+    generated = [release.get("secrets", f"embank-{one}")["data"] for one in ("tokens", "tls")]
+    tokens = release.pods.files_of("embank-tokens")
+    authority = release.pods.files_of("embank-tls") / "ca.crt"
+    stops = []
+
+    def note_stop(name):
+        flags = [f"--token-file={tokens}/read", f"--tls-ca={authority}"]
+        status = json.loads(run("status", "--json", f"--server={release.address(name)}", *flags).stdout)
+        up = {one["name"]: one["zone"] for one in status["cluster"]["servers"] if one["state"] == "up"}
+        stops.append((name, status["redundancy"]["losses_survived"], up))
+
+    def count_looks():
+        return release.metric("embank-3", "embank_calls_total", method="GetStatus")
+
+    release.pods.before_sigterm = note_stop
+    address = release.address(*names)
+    with embank.connect(address, token_file=tokens / "write", tls_ca=authority) as client:
+        increment(counter(client), IDS)
+
+        # With two servers gone the margin cannot come back, and Kubernetes begins all the same.
+        release.pods.dead |= {"embank-0", "embank-1"}
+        release.helm("upgrade", {**values, "podAnnotations": {"revision": "2"}})
+        looks = count_looks()
+        release.pods.wait_until(lambda: stops or count_looks() >= looks + 2)
+        assert "deletionTimestamp" in release.get("pods", "embank-3")["metadata"]
+        assert not stops
+
+        release.pods.dead.remove("embank-1")
+        updates = 1
+        while len(stops) < 3:
+            increment(client.table("t"), IDS)
+            updates += 1
+        release.await_ready(*names[1:])
+        alive = {name: f"zone-of-{name}" for name in names[1:]}
+        assert stops == [(name, 1, alive) for name in reversed(alive)]
+        assert_counts(client, updates)
+
+        # A cold start, still without the dead server. Then that one gets a blank volume.
+        release.crash(*alive, *(f"embank-etcd-{number}" for number in range(3)))
+        release.await_ready(*alive)
+        release.lose_volumes("embank-0")
+        release.pods.dead.clear()
+        release.await_ready(*names)
+        assert_counts(client, updates)
+    assert generated == [release.get("secrets", f"embank-{one}")["data"] for one in ("tokens", "tls")]
+
+
+def test_a_cluster_outlives_its_etcd_and_is_never_founded_again(release, tmp_path):
+    names = servers(3)
+    etcd = Etcd(tmp_path / "etcd")
+
+    def lose_etcd():
+        etcd.kill()
+        shutil.rmtree(etcd.folder)
+        etcd.start()
+
+    etcd.start()
+    try:
+        values = {"servers": 3, "settings": HASTY, "etcd": {"endpoints": [etcd.address]}, **OPEN}
+        release.helm("install", values)
+        with embank.connect(release.address(*names)) as client:
+            increment(counter(client), IDS)
+            lose_etcd()
+            release.helm("upgrade", {**values, "settings": {**HASTY, "recover-etcd": True}})
+            release.crash(*names)
+            release.await_ready(*names)
+            assert_counts(client, 1)
+
+        release.pods.dead |= set(names)
+        release.helm("rollback")
+        release.lose_volumes(*names)
+        lose_etcd()
+        release.pods.dead.clear()
+        for name in names:
+            release.await_log(name, "and --create is never")
+    finally:
+        etcd.kill()
+
+
+def test_a_stop_waits_out_its_patience_if_its_token_is_refused(tmp_path):
+    (tmp_path / "tokens").write_text(f"{READER} read one\n{ADMIN}\n")
+    (tmp_path / "embank").symlink_to(BINARY)
+    with embank.serve(tmp_path / "store", flags=[f"--token-file={tmp_path}/tokens"]) as server:
+        result = subprocess.run(
+            ["sh", CHART / "files/await-margin.sh", "2"],
+            env={
+                "PATH": f"{tmp_path}:/usr/bin:/bin",
+                "EMBANK_SERVER": server.address,
+                "EMBANK_TOKEN_FILE": tmp_path / "tokens",
+            },
+            capture_output=True,
+            text=True,
+        )
+    assert result.returncode == 1
+    assert "was not seen to be full" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("secret", "hosts"),
+    [
+        ("tls", ["embank", "embank.default.svc", "embank-7.embank-headless.default.svc.k8s.test"]),
+        ("etcd-tls", ["embank-etcd-2.embank-etcd.default.svc.k8s.test"]),
+    ],
+)
+def test_the_generated_certificates_name_the_pods(tmp_path, secret, hosts):
+    rendered = template(tmp_path, {"servers": 3, "clusterDomain": "k8s.test"}).stdout
+    [text] = [one for one in rendered.split("\n---") if f'\n  name: "embank-{secret}"' in one]
+    for name, pem in decoded({"data": dict(re.findall(r"(\w+\.crt): (\S+)", text))}).items():
+        (tmp_path / name).write_text(pem)
+    for host in hosts:
+        for purpose in "sslserver", "sslclient":
+            checks = ["-CAfile", "ca.crt", "-purpose", purpose, "-verify_hostname", host]
+            verified = subprocess.run(["openssl", "verify", *checks, "tls.crt"], cwd=tmp_path)
+            assert verified.returncode == 0
+
+
+def packages_in(stage):
+    """What a stage of the Dockerfile installs."""
+    text = (ROOT / "Dockerfile").read_text().replace("\\\n", " ").split(f" AS {stage}\n")[1]
+    return set(re.search(r"--no-install-recommends ([^&\n]*)", text)[1].split())
+
+
+def test_the_image_is_built_with_the_packages_of_dev():
+    listed = re.search(r"^build_packages=\(([^)]*)\)", (ROOT / "dev").read_text(), re.M)[1].split()
+    for_developers = {"ccache", "e2fsprogs", "libgmock-dev", "libgtest-dev", "python3-venv"}
+    assert packages_in("build") == set(listed) - for_developers
+
+
+def test_the_image_has_the_libraries_of_the_program():
+    def output(*command):
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+    needed = set(re.findall(r"NEEDED.*\[(.*)\]", output("readelf", "--dynamic", BINARY)))
+    base = ["libc6", "libgcc-s1", "libstdc++6"]
+    files = output("dpkg-query", "--listfiles", *base, *packages_in("embank")).split()
+    assert needed
+    assert needed <= {path.rpartition("/")[2] for path in files}
+
+
+def test_the_chart_is_of_this_version():
+    version = run("--version").stdout.split()[1]
+    assert f'appVersion: "{version}"' in (CHART / "Chart.yaml").read_text()
