@@ -33,6 +33,10 @@ def decoded(secret):
     return {key: base64.b64decode(value).decode() for key, value in secret["data"].items()}
 
 
+class _MissingError(Exception):
+    """An object that a pod needs is not there."""
+
+
 def _end(process):
     if process is not None and process.poll() is None:
         os.killpg(process.pid, signal.SIGKILL)
@@ -87,7 +91,7 @@ class PodRunner:
 
     def volume_of(self, claim):
         """A claim that was deleted and made again has a new, blank one."""
-        uid = self._get("persistentvolumeclaims", claim)["metadata"]["uid"]
+        uid = self._need("persistentvolumeclaims", claim)["metadata"]["uid"]
         (self._folder / uid).mkdir(exist_ok=True)
         return self._folder / uid
 
@@ -95,7 +99,7 @@ class PodRunner:
         """Writes a Secret into its folder, as it is now, and returns that."""
         folder = self._folder / secret
         folder.mkdir(exist_ok=True)
-        for key, text in decoded(self._get("secrets", secret)).items():
+        for key, text in decoded(self._need("secrets", secret)).items():
             draft = folder / f".{threading.get_ident()}"
             draft.write_text(text)
             draft.rename(folder / key)
@@ -115,6 +119,12 @@ class PodRunner:
 
     def _get(self, kind, name=""):
         return self._plane.call("GET", kind, name, self._namespace)
+
+    def _need(self, kind, name):
+        found = self._get(kind, name)
+        if found is None:
+            raise _MissingError(f"there is no {name} among the {kind}")
+        return found
 
     def _keep_running(self):
         try:
@@ -149,7 +159,10 @@ class PodRunner:
         else:
             self._report(name, container, "Running", ready=running and self._is_ready(pod))
             if not running and name not in self.dead:
-                self._start(pod, container)
+                try:
+                    self._start(pod, container)
+                except _MissingError as missing:
+                    print(f"{name} waits: {missing}")
 
     def _schedule(self, name):
         """Each pod has a node to itself, and each node a zone."""
@@ -198,7 +211,7 @@ class PodRunner:
         container.process = self._spawn(name, command, container.variables)
 
     def _resolve(self, pod, service, namespace):
-        spec = self._get("services", service)["spec"]
+        spec = self._need("services", service)["spec"]
         assert namespace == self._namespace
         assert spec["clusterIP"] == "None"
         assert spec["publishNotReadyAddresses"]
@@ -211,11 +224,11 @@ class PodRunner:
         variables = {}
         for source in spec.get("envFrom", []):
             if reference := source.get("secretRef"):
-                variables |= decoded(self._get("secrets", reference["name"]))
-            elif found := self._get("configmaps", source["configMapRef"]["name"]):
-                variables |= found.get("data", {})
+                variables |= decoded(self._need("secrets", reference["name"]))
             else:
-                assert source["configMapRef"]["optional"]
+                reference = source["configMapRef"]
+                find = self._get if reference.get("optional") else self._need
+                variables |= (find("configmaps", reference["name"]) or {}).get("data", {})
         fields = {
             "metadata.name": pod["metadata"]["name"],
             f"metadata.labels['{ZONE_LABEL}']": pod["metadata"]["labels"].get(ZONE_LABEL, ""),

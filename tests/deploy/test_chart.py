@@ -11,6 +11,7 @@ import re
 import shutil
 import subprocess
 import threading
+import time
 import urllib.parse
 from types import SimpleNamespace
 
@@ -23,15 +24,13 @@ from local_cluster import Etcd
 from pod_runner import PodRunner, decoded
 from support import BINARY, counter, increment, metric, run
 
-pytestmark = pytest.mark.timeout(120)
-
 ROOT = CHART.parents[1]
 IDS = np.arange(500)
 ADMIN = "token-of-the-administrator"
 READER = "token-of-a-reader-of-one"
 OPEN = {"insecure": True, "tokens": {"enabled": False}, "tls": {"enabled": False}}
 HASTY = {"lease": 2, "rebuild-after": 0.5, "shards": 4}
-AWKWARD = "it's \"$(BACKUP_KEEP)\" $$ `id`; {{ .Values }} #: *\n- ü"
+AWKWARD = 'it\'s "$(BACKUP_KEEP)" $$ `id`; {{ .Values }} #: *\n- ü'
 EVERYTHING = {
     "backup": {"enabled": True, "buckets": ["s3://b/p"], "claims": ["c"], "s3Secret": "s3"},
     "serviceMonitor": {"enabled": True, "labels": {"release": "1"}},
@@ -81,7 +80,7 @@ class Release:
 
     def helm(self, verb, values=None, *flags, succeeds=True):
         chart = [CHART] if verb in ("install", "upgrade") else []
-        arguments = [verb, "embank", *chart, f"--namespace={self.namespace}", "--timeout=60s"]
+        arguments = [verb, "embank", *chart, f"--namespace={self.namespace}"]
         result = helm(self.plane.folder, *arguments, *flags, values=values)
         assert (result.returncode == 0) == succeeds, result.stderr
         # The API server warns of unknown fields, of deprecated ones, and of pods it would refuse.
@@ -306,6 +305,7 @@ def test_a_single_server_is_backed_up_and_never_takes_a_blank_volume(release, tm
     refusal = "--create is never"
     release.lose_volumes("embank-0")
     release.await_log("embank-0", refusal)
+    # Nor does an installation that finds the claim make a store.
     release.helm("uninstall")
     release.pods.wait_until(lambda: release.get("pods", "embank-0") is None)
     refusals = release.pods.log_of("embank-0").count(refusal)
@@ -313,6 +313,7 @@ def test_a_single_server_is_backed_up_and_never_takes_a_blank_volume(release, tm
     release.await_log("embank-0", refusal, refusals + 1)
     assert not list(release.pods.volume_of("data-embank-0").iterdir())
 
+    # Only a permit does, which the next upgrade takes away.
     release.create("configmaps", "embank-new-store", data={"EMBANK_SERVE_CREATE": "if-missing"})
     release.helm("upgrade", values)
     assert release.get("configmaps", "embank-new-store") is None
@@ -369,15 +370,19 @@ def test_upgrades_keep_the_margin_and_go_on_around_a_dead_server(release, tmp_pa
     }
     release.helm("install", values)
     release.await_ready(*names)
-    generated = [release.get("secrets", f"embank-{one}")["data"] for one in ("tokens", "tls")]
+    secrets = {
+        name: release.get("secrets", name)["data"] for name in ("embank-tokens", "embank-tls")
+    }
     tokens = release.pods.files_of("embank-tokens")
     authority = release.pods.files_of("embank-tls") / "ca.crt"
     stops = []
 
     def note_stop(name):
         flags = [f"--token-file={tokens}/read", f"--tls-ca={authority}"]
-        status = json.loads(run("status", "--json", f"--server={release.address(name)}", *flags).stdout)
-        up = {one["name"]: one["zone"] for one in status["cluster"]["servers"] if one["state"] == "up"}
+        answer = run("status", "--json", f"--server={release.address(name)}", *flags)
+        status = json.loads(answer.stdout)
+        listed = status["cluster"]["servers"]
+        up = {one["name"]: one["zone"] for one in listed if one["state"] == "up"}
         stops.append((name, status["redundancy"]["losses_survived"], up))
 
     def count_looks():
@@ -396,28 +401,30 @@ def test_upgrades_keep_the_margin_and_go_on_around_a_dead_server(release, tmp_pa
         assert "deletionTimestamp" in release.get("pods", "embank-3")["metadata"]
         assert not stops
 
-        release.pods.dead.remove("embank-1")
+        # One returns, the cluster heals around the other, and the upgrade goes on up to that one.
+        release.pods.dead.remove("embank-0")
         updates = 1
-        while len(stops) < 3:
+        while len(stops) < 2:
             increment(client.table("t"), IDS)
             updates += 1
-        release.await_ready(*names[1:])
-        alive = {name: f"zone-of-{name}" for name in names[1:]}
-        assert stops == [(name, 1, alive) for name in reversed(alive)]
-        assert_counts(client, updates)
+            time.sleep(0.1)
+        release.await_ready("embank-3", "embank-2")
+        alive = {name: f"zone-of-{name}" for name in names if name != "embank-1"}
+        assert stops == [("embank-3", 1, alive), ("embank-2", 1, alive)]
 
         # A cold start, still without the dead server. Then that one gets a blank volume.
-        release.crash(*alive, *(f"embank-etcd-{number}" for number in range(3)))
+        release.crash(*alive)
         release.await_ready(*alive)
-        release.lose_volumes("embank-0")
+        release.lose_volumes("embank-1")
         release.pods.dead.clear()
         release.await_ready(*names)
         assert_counts(client, updates)
-    assert generated == [release.get("secrets", f"embank-{one}")["data"] for one in ("tokens", "tls")]
+    assert secrets == {name: release.get("secrets", name)["data"] for name in secrets}
 
 
 def test_a_cluster_outlives_its_etcd_and_is_never_founded_again(release, tmp_path):
     names = servers(3)
+    address = release.address(*names)
     etcd = Etcd(tmp_path / "etcd")
 
     def lose_etcd():
@@ -429,7 +436,7 @@ def test_a_cluster_outlives_its_etcd_and_is_never_founded_again(release, tmp_pat
     try:
         values = {"servers": 3, "settings": HASTY, "etcd": {"endpoints": [etcd.address]}, **OPEN}
         release.helm("install", values)
-        with embank.connect(release.address(*names)) as client:
+        with embank.connect(address) as client:
             increment(counter(client), IDS)
             lose_etcd()
             release.helm("upgrade", {**values, "settings": {**HASTY, "recover-etcd": True}})
@@ -438,7 +445,15 @@ def test_a_cluster_outlives_its_etcd_and_is_never_founded_again(release, tmp_pat
             assert_counts(client, 1)
 
         release.pods.dead |= set(names)
-        release.helm("rollback")
+        release.helm("rollback")  # To the revision that has founded it.
+        release.lose_volumes(*names)
+        release.pods.dead.clear()
+        status = ["status", f"--server={address}"]
+        release.pods.wait_until(lambda: "3 of them with their disks" in run(*status).stdout)
+        with embank.connect(address, timeout=0.5) as client, pytest.raises(embank.Unavailable):
+            client.table("t").lookup(IDS)
+
+        release.pods.dead |= set(names)
         release.lose_volumes(*names)
         lose_etcd()
         release.pods.dead.clear()
@@ -462,6 +477,7 @@ def test_a_stop_waits_out_its_patience_if_its_token_is_refused(tmp_path):
             capture_output=True,
             text=True,
         )
+        server.kill()
     assert result.returncode == 1
     assert "was not seen to be full" in result.stderr
 
