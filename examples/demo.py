@@ -30,8 +30,6 @@ METRICS = (
     'embank_calls_total{method="Update"}',
     'embank_call_rows_total{method="Update"}',
     "embank_table_rows{",
-    "embank_cache_hits_total{",
-    "embank_cache_misses_total{",
     "embank_losses_survived ",
     "process_resident_memory_bytes ",
 )

@@ -31,6 +31,7 @@ _CHANNEL_OPTIONS = {
     # A restarted server is found within a fraction of a second, not gRPC's two minutes.
     "grpc.initial_reconnect_backoff_ms": 100,
     "grpc.max_reconnect_backoff_ms": 500,
+    "grpc.dns_min_time_between_resolutions_ms": 1_000,  # It may have moved.
     "grpc.keepalive_time_ms": 10_000,
     "grpc.http2.max_pings_without_data": 0,
 }

@@ -65,7 +65,7 @@ class Server:
 
     Attributes:
         address: HOST:PORT for `connect`.
-        metrics_address: HOST:PORT of /metrics, /healthz and /readyz.
+        metrics_address: HOST:PORT of /metrics, the probes and the status page.
     """
 
     def __init__(self, command: list[str], listen: str, metrics: str) -> None:

@@ -52,6 +52,7 @@ std::shared_ptr<grpc::Channel> Dialer::Dial(const std::string& address, bool imp
   // A restarted server is found within a fraction of a second, not gRPC's two minutes.
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 250);
+  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1'000);  // It may have moved.
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, impatient ? 1'000 : 10'000);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   if (impatient) {

@@ -203,7 +203,7 @@ Html CheckpointRow(const Overview::Space& space, const v1::CheckpointInfo& info,
       Grouped(info.rows()), HumanBytes(info.bytes()));
 }
 
-Html Checkpoints(const Overview& overview) {
+Html CheckpointTable(const Overview& overview) {
   Html rows;
   for (const Overview::Space& space : overview.namespaces) {
     const size_t count = space.checkpoints.size();
@@ -241,7 +241,7 @@ HttpServer::Page StatusPage(const Overview& overview, std::span<const Traffic> r
   main += Html("<section id='summary' class='grid'>$0</section>\n", Summary(overview));
   main += Rates(rates);
   if (overview.status)
-    main += Html("$0$1$2", StatusMap(overview), Tables(overview), Checkpoints(overview));
+    main += Html("$0$1$2", StatusMap(overview), Tables(overview), CheckpointTable(overview));
   const Html page(R"(<!doctype html>
 <html lang="en">
 <head>

@@ -5,6 +5,10 @@
 
 #include <sanitizer/tsan_interface.h>
 
+#include <array>
+#include <cstdint>
+#include <mutex>
+
 #include "absl/synchronization/blocking_counter.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
@@ -121,5 +125,12 @@ WRAP(_ZN4absl7debian315BlockingCounter14DecrementCountEv,
 WRAP(_ZN4absl7debian315BlockingCounter4WaitEv, void, Wait, absl::BlockingCounter* counter) {
   RealWait(counter);
   __tsan_acquire(counter);
+}
+
+// Whoever drops the last reference to an error frees it.
+WRAP(_ZN4absl7debian36Status15UnrefNonInlinedEm, void, Unref, uintptr_t error) {
+  static auto& stripes = *new std::array<std::mutex, 251>;
+  const std::lock_guard lock(stripes[error % stripes.size()]);
+  RealUnref(error);
 }
 // clang-format on
