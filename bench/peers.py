@@ -128,7 +128,9 @@ class PyTorch(PythonContender):
         torch.sparse.check_sparse_tensor_invariants.disable()
         self._tensor = torch.from_numpy
         weights = torch.from_numpy(workload.initial_weights(np.arange(workload.rows)))
-        self._bags = torch.nn.EmbeddingBag(*weights.shape, mode="sum", sparse=True, _weight=weights)
+        self._bags = torch.nn.EmbeddingBag(
+            workload.rows, workload.dim, mode="sum", sparse=True, _weight=weights
+        )
         self._optimizer = torch.optim.Adagrad(
             self._bags.parameters(), LEARNING_RATE, initial_accumulator_value=INITIAL_ACCUMULATOR
         )

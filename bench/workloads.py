@@ -57,7 +57,8 @@ class Workload:
     def initial_weights(self, ids: Ids) -> Floats:
         """bench/native/contender.h has the same."""
         patterns = (np.arange(1024)[:, None] * 31 + np.arange(self.dim) * 17) % 1024
-        return (patterns / 1024 - 0.5).astype(np.float32)[ids % 1024]
+        weights: Floats = (patterns / 1024 - 0.5).astype(np.float32)[ids % 1024]
+        return weights
 
     def check(self, vectors: Floats, table: int, updates: list[range]) -> None:
         """Takes what a lookup of the first batch yields, once those calls have updated a table."""

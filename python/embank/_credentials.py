@@ -57,7 +57,7 @@ class Credentials:
     def open_channel(self, address: str, options: dict[str, int]) -> grpc.Channel:
         if not self.speaks_tls:
             return grpc.insecure_channel(address, list(options.items()))
-        ca, cert, key = (path and path.read_bytes() for path in self._tls)
+        ca, cert, key = (path.read_bytes() if path else None for path in self._tls)
         credentials = grpc.ssl_channel_credentials(ca, key, cert)
         return grpc.secure_channel(address, credentials, list(options.items()))
 
