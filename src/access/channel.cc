@@ -12,25 +12,25 @@
 namespace embank {
 namespace {
 
-namespace tls = grpc::experimental;
+namespace api = grpc::experimental;
 
 constexpr char kTokenKey[] = "authorization";
 constexpr absl::string_view kTokenScheme = "Bearer ";
 constexpr unsigned kRereadSeconds = 1;
 constexpr int kLargestAnswerBytes = 256 << 20;
 
-std::shared_ptr<tls::CertificateProviderInterface> WatcherOf(const TlsFiles& files) {
-  return std::make_shared<tls::FileWatcherCertificateProvider>(files.key, files.cert, files.ca,
+std::shared_ptr<api::CertificateProviderInterface> WatcherOf(const TlsFiles& files) {
+  return std::make_shared<api::FileWatcherCertificateProvider>(files.key, files.cert, files.ca,
                                                                kRereadSeconds);
 }
 
 std::shared_ptr<grpc::ChannelCredentials> ChannelCredentialsOf(const TlsFiles& files) {
   if (files.ca.empty()) return grpc::InsecureChannelCredentials();
-  tls::TlsChannelCredentialsOptions options;
+  api::TlsChannelCredentialsOptions options;
   options.set_certificate_provider(WatcherOf(files));
   options.watch_root_certs();
   if (!files.cert.empty()) options.watch_identity_key_cert_pairs();
-  return tls::TlsCredentials(options);
+  return api::TlsCredentials(options);
 }
 
 }  // namespace
@@ -67,15 +67,15 @@ void Dialer::Sign(grpc::ClientContext& context) const {
     context.AddMetadata(kTokenKey, absl::StrCat(kTokenScheme, token));
 }
 
-std::shared_ptr<grpc::ServerCredentials> ServerCredentialsOf(const TlsFiles& files) {
-  if (files.cert.empty()) return grpc::InsecureServerCredentials();
-  tls::TlsServerCredentialsOptions options(WatcherOf(files));
+std::shared_ptr<grpc::ServerCredentials> ServerCredentialsOf(const TlsFiles& tls) {
+  if (tls.cert.empty()) return grpc::InsecureServerCredentials();
+  api::TlsServerCredentialsOptions options(WatcherOf(tls));
   options.watch_identity_key_cert_pairs();
-  if (!files.ca.empty()) {
+  if (!tls.ca.empty()) {
     options.watch_root_certs();
     options.set_cert_request_type(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
   }
-  return tls::TlsServerCredentials(options);
+  return api::TlsServerCredentials(options);
 }
 
 absl::string_view TokenOf(const grpc::ServerContext& context) {
