@@ -196,9 +196,12 @@ TEST_F(RedundancyTest, LiveFilesComeBackFromTheWorkingCopyAndLostCheckpointsAreN
 }
 
 TEST_F(RedundancyTest, ADriveThatMissedADropLosesThoseFilesWhenItIsBack) {
+  const std::string file = RowFile();
   store_.drive(2).SetFaults({.writes = 1});
   ASSERT_OK(store_->DropNamespace("default", 0));
   store_.drive(2).SetFaults({});
+  // A removal that fails may take effect all the same.
+  ASSERT_OK(store_.drive(2).Put(file, "missed"));
   EXPECT_EQ(Must(store_.drive(2).List("")).size(), 3);
   ASSERT_OK(store_.Heal());
   EXPECT_EQ(Must(store_.drive(2).List("")).size(), 2);
