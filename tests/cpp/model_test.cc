@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <limits>
 #include <random>
+#include <stdexcept>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -128,7 +129,11 @@ class ModelTest : public testing::TestWithParam<int> {
         victim->Become(backups_[victim]);
       } else if (harm == 2) {
         for (const auto& [path, bytes] : now) {
-          if (!bytes.empty() && Chance(70)) victim->Flip(path, Below(bytes.size()));
+          try {
+            if (!bytes.empty() && Chance(70)) victim->Flip(path, Below(bytes.size()));
+          } catch (const std::out_of_range&) {
+            continue;  // A snapshot in the background has just removed it.
+          }
         }
       }
       if (Chance(50)) backups_[victim] = now;
