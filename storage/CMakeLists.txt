@@ -7,7 +7,7 @@ add_library(embank_storage STATIC
   background.cc checksum.cc db_statistics.cc
   drive.cc drive_catalog.cc drive_label.cc drive_roll.cc drive_set.cc
   envelope.cc erasure_code.cc erasure_file.cc erasure_set.cc fenced_drive.cc file_group.cc
-  folder_drive.cc  journal.cc journal_recovery.cc journal_segment.cc local_db.cc local_file.cc log.cc
+  folder_drive.cc journal.cc journal_recovery.cc journal_segment.cc local_db.cc local_file.cc log.cc
   s3_client.cc s3_drive.cc s3_http.cc s3_reader.cc s3_request.cc s3_settings.cc s3_writer.cc
   s3_xml.cc storage.cc)
 target_link_libraries(embank_storage

@@ -3,11 +3,9 @@
 #include <atomic>
 
 #include "absl/strings/match.h"
-#include "absl/strings/str_format.h"
 #include "absl/synchronization/mutex.h"
 #include "embank/stored/catalog.pb.h"
 #include "storage/envelope.h"
-#include "storage/file_group.h"
 #include "storage/status.h"
 
 namespace embank {

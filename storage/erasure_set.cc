@@ -1,7 +1,5 @@
 #include "storage/erasure_set.h"
 
-#include <optional>
-
 #include "absl/cleanup/cleanup.h"
 #include "absl/random/random.h"
 #include "absl/strings/str_format.h"

@@ -5,10 +5,10 @@
 // It is dropped, with all after it, only if something other than a loss explains it:
 //
 //   - No frame says that it was synced, and
-//   - the machines of its pieces have restarted since it was written, so unsynced pieces may be
-//   gone
-//     or torn; or some have, and the drives that are away could not complete it; or
-//     a drive's file ends before it, and no later frame shows that it was ever complete.
+//   - one of these holds:
+//       - the machines of its pieces have restarted since, so unsynced pieces may be gone or torn;
+//       - some have, and the drives that are away or silent could not complete it;
+//       - a drive's file ends before it, and no later frame shows that it was ever complete.
 //
 // A missing file or a damaged piece explains nothing. Without parity there is no second piece to
 // ask, and any damage that is not known to be synced counts as a torn tail.

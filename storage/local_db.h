@@ -8,7 +8,6 @@
 #include <memory>
 #include <span>
 #include <string>
-#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
@@ -80,8 +79,8 @@ class LocalDb {
       absl::string_view begin, absl::string_view end, size_t limit,
       absl::FunctionRef<absl::Status(absl::string_view key, absl::string_view value)> visit) const;
 
-  // Adds all that `fill` puts in the batch in one atomic step. After a
-  // failure the database holds all of it or none.
+  // Adds all that `fill` puts in the batch in one atomic step. After a failure the database
+  // holds all of it or none.
   absl::Status Write(absl::FunctionRef<absl::Status(Batch&)> fill);
 
   // Waits, for some seconds at most, while so many files await compaction that reads suffer.

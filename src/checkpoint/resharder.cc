@@ -1,6 +1,5 @@
 #include "src/checkpoint/resharder.h"
 
-#include <algorithm>
 #include <limits>
 
 #include "absl/strings/str_format.h"

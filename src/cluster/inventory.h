@@ -15,9 +15,9 @@ namespace embank {
 // Sizes by path. Manifests count as empty.
 using Inventory = std::map<std::string, uint64_t>;
 
-// The files of the local shards' newest snapshots and of all checkpoints, pending ones included.
-// What is stored after the call began may be left out, and so are the files of a manifest that
-// cannot be read; that manifest is listed.
+// The files of the local shards' newest snapshots, and those shards' share of the checkpoints',
+// pending ones included. What is stored after the call began may be left out, and so are the files
+// of a manifest that cannot be read; that manifest is listed.
 absl::StatusOr<Inventory> TakeInventory(const std::vector<std::shared_ptr<Namespace>>& spaces,
                                         FileStore& files);
 

@@ -178,8 +178,7 @@ absl::StatusOr<v1::TableInfo> Namespace::CreateTable(const v1::TableDefinition& 
         if (draft.tables.size() >= kMaxTablesPerNamespace) {
           return absl::ResourceExhaustedError(
               absl::StrFormat("cannot create %s: namespace '%s' has %d tables, which is the limit; "
-                              "drop one, or use "
-                              "another namespace",
+                              "drop one, or use another namespace",
                               TableLabel(definition.name()), name(), draft.tables.size()));
         }
         *record.mutable_first_optimizer() = record.definition().optimizer();

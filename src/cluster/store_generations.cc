@@ -18,8 +18,7 @@ absl::StatusOr<std::shared_ptr<Namespace>> Store::Replace(stored::NamespaceRecor
   const std::shared_ptr<Namespace> previous = Loaded(next.name());
   if (!previous) {
     RETURN_IF_ERROR(CheckNamespaceCount(next.name()));
-    // Generations start afresh, so only this keeps out the jobs of an earlier namespace of the
-    // name.
+    // Generations start afresh, so only this keeps out the jobs of an earlier namesake.
     for (stored::TableRecord& table : tables) table.set_uid(NewUid());
   }
   ASSIGN_OR_RETURN(const Catalog::Entry building, BeginGeneration(previous.get(), next));

@@ -10,13 +10,11 @@
 
 #include "src/shard/shard_claim.h"
 #include "src/shard/snapshot.h"
-#include "storage/drive.h"
 #include "storage/local_db.h"
 
 namespace embank {
 
-// A snapshot exists from the moment the catalog points to it.
-// Not thread-safe.
+// A snapshot exists from the moment the catalog points to it. Not thread-safe.
 class SnapshotStore {
  public:
   // Reads the snapshot that the claim found.
@@ -66,8 +64,8 @@ class SnapshotStore {
   SnapshotFolder folder_;
   std::set<std::string> pinned_;
   bool in_doubt_ = false;
-  // By identity. A failed Commit may have taken effect, so what it stored is kept
-  // and never written again.
+  // By identity. A failed Commit may have taken effect, so what it stored is kept and never written
+  // again.
   std::map<std::string, Stored> stored_;
   std::string newest_name_;
   std::unique_ptr<stored::SnapshotManifest> newest_;

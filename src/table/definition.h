@@ -2,7 +2,9 @@
 
 #pragma once
 
-#include "absl/status/statusor.h"
+#include <optional>
+
+#include "absl/status/status.h"
 #include "src/table/initializer.h"
 #include "src/table/optimizer.h"
 #include "src/table/quantization.h"

@@ -2,8 +2,8 @@
 
 #pragma once
 
-#include <memory>
-#include <optional>
+#include <string>
+#include <utility>
 
 #include "src/cluster/node/options.h"
 #include "src/cluster/node/view.h"

@@ -1,6 +1,6 @@
 #include "src/cluster/node/etcd_catalog.h"
 
-#include "absl/strings/str_format.h"
+#include "absl/strings/str_cat.h"
 #include "embank/peer/etcd.pb.h"
 
 namespace embank {

@@ -41,8 +41,8 @@ class GrpcEtcdClient final : public EtcdClient {
     arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
     arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
     arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 250);
-    arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS,
-                     2000);  // The time that connecting may take.
+    // Despite its name, this is the time that connecting may take.
+    arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 2000);
     for (const std::string& address : addresses)
       endpoints_.push_back({address, grpc::CreateCustomChannel(address, credentials, arguments)});
   }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <tuple>
 
 #include "src/table/partition.h"
 #include "storage/checksum.h"

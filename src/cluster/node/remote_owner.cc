@@ -1,6 +1,5 @@
 #include "src/cluster/node/remote_owner.h"
 
-#include <algorithm>
 #include <cstring>
 #include <deque>
 

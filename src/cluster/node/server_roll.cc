@@ -6,7 +6,6 @@
 #include "absl/time/clock.h"
 #include "src/cluster/node/peer_drive.h"
 #include "storage/bytes.h"
-#include "storage/log.h"
 
 namespace embank {
 namespace {

@@ -1,12 +1,10 @@
 #include "src/cluster/node/shard_host.h"
 
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 
 #include "absl/strings/str_format.h"
 #include "embank/peer/peer.pb.h"
-#include "src/cluster/routing.h"
 #include "src/table/limits.h"
 #include "storage/status.h"
 

@@ -71,8 +71,7 @@ absl::Status ClusterView::CheckCanOpen(const stored::ShardRecord& shard) const {
     if (down + replaced <= cluster.parity_pieces()) continue;
     return absl::UnavailableError(absl::StrFormat(
         "%d of the %d servers that have its journal are gone, %d of them with their disks, and %d "
-        "may be%s; "
-        "bring them back with their disks, or restore a checkpoint's copy",
+        "may be%s; bring them back with their disks, or restore a checkpoint's copy",
         down + replaced, group.ids_size(), replaced, cluster.parity_pieces(), NameDown()));
   }
   return absl::OkStatus();
