@@ -1,5 +1,6 @@
 #include "storage/erasure_file.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_format.h"

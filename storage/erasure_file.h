@@ -2,7 +2,6 @@
 
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -19,9 +18,6 @@ namespace embank {
 
 // An object is cut into blocks, and each block into k runs of equal length, padded with zeros.
 struct ErasureLayout {
-  // The length of an object that is not known yet, and so of its pieces.
-  static constexpr uint64_t kUnknownLength = -1;
-
   int k = 1;
   int m = 0;
   uint64_t block_bytes = kMiB;
@@ -34,13 +30,7 @@ struct ErasureLayout {
   uint64_t ShardSize() const { return RunBytes(block_bytes); }
   // What a piece holds of an object. Each block is padded by itself.
   uint64_t ShardFileSize(uint64_t length) const {
-    if (length == kUnknownLength) return kUnknownLength;
     return length / block_bytes * ShardSize() + RunBytes(length % block_bytes);
-  }
-  // Where a read of the object's bytes [offset, offset + count) ends in a piece, at the latest.
-  uint64_t ShardFileOffset(uint64_t offset, uint64_t count, uint64_t length) const {
-    if (length == kUnknownLength) return kUnknownLength;
-    return std::min(((offset + count) / block_bytes + 1) * ShardSize(), ShardFileSize(length));
   }
   uint64_t RunBytes(uint64_t bytes) const { return (bytes + k - 1) / k; }
 

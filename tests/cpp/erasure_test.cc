@@ -17,30 +17,26 @@ TEST(ErasureCodeTest, ParityIsThatOfTheCauchyMatrix) {
 }
 
 TEST(ErasureLayoutTest, WorkedValues) {
-  constexpr uint64_t kUnknown = ErasureLayout::kUnknownLength;
   const struct {
     int k;
-    uint64_t block, length, offset, count, shard_size, file_size, file_offset;
+    uint64_t block, length, shard_size, file_size;
   } cases[] = {
-      {4, kMiB, 0, 0, 0, 262144, 0, 0},
-      {4, kMiB, kUnknown, 0, 1, 262144, kUnknown, kUnknown},
-      {4, kMiB, 1, 0, 1, 262144, 1, 1},
-      {4, kMiB, 1048575, 0, 1048575, 262144, 262144, 262144},
-      {4, kMiB, 1048576, 0, 1048576, 262144, 262144, 262144},
-      {4, kMiB, 1048577, 0, 1048577, 262144, 262145, 262145},
-      {4, kMiB, 3145728, 0, 1048575, 262144, 786432, 262144},
-      {4, kMiB, 3145728, 0, 1048576, 262144, 786432, 524288},
-      {3, kMiB, 1048576, 0, 1048576, 349526, 349526, 349526},
-      {3, kMiB, 1048577, 1048576, 1, 349526, 349527, 349527},
-      {12, kMiB, 10485765, 5242887, 100, 87382, 873821, 524292},
-      {3, 10, 25, 9, 2, 4, 10, 8},
-      {1, kMiB, 1048577, 0, 1, 1048576, 1048577, 1048576},
+      {4, kMiB, 0, 262144, 0},
+      {4, kMiB, 1, 262144, 1},
+      {4, kMiB, 1048575, 262144, 262144},
+      {4, kMiB, 1048576, 262144, 262144},
+      {4, kMiB, 1048577, 262144, 262145},
+      {4, kMiB, 3145728, 262144, 786432},
+      {3, kMiB, 1048576, 349526, 349526},
+      {3, kMiB, 1048577, 349526, 349527},
+      {12, kMiB, 10485765, 87382, 873821},
+      {3, 10, 25, 4, 10},
+      {1, kMiB, 1048577, 1048576, 1048577},
   };
   for (const auto& c : cases) {
     const ErasureLayout layout{c.k, 2, c.block};
     EXPECT_EQ(layout.ShardSize(), c.shard_size);
     EXPECT_EQ(layout.ShardFileSize(c.length), c.file_size);
-    EXPECT_EQ(layout.ShardFileOffset(c.offset, c.count, c.length), c.file_offset);
   }
 }
 
