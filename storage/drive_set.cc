@@ -1,6 +1,5 @@
 #include "storage/drive_set.h"
 
-#include <map>
 #include <optional>
 #include <thread>
 #include <tuple>
@@ -51,6 +50,13 @@ absl::Status AllOf(std::span<const absl::Status> outcomes) {
   absl::Status first;
   for (const absl::Status& outcome : outcomes) first.Update(outcome);
   return first;
+}
+
+absl::Status CheckNoneSilent(const DriveSet::Silent& silent, absl::string_view what) {
+  if (silent.empty()) return absl::OkStatus();
+  std::string message(what);
+  for (const auto& [index, silence] : silent) absl::StrAppend(&message, "; ", silence.message());
+  return absl::UnavailableError(message);
 }
 
 // The calls of one Run.
@@ -247,6 +253,23 @@ DriveSet::Changes DriveSet::changes() const {
   return changes_;
 }
 
+void DriveSet::NoteSilence(size_t index, const absl::Status& silence) {
+  const absl::MutexLock lock(&mu_);
+  standings_[index].last_silence = silence;
+  standings_[index].silent_at = ++silences_;
+}
+
+DriveSet::Silent DriveSet::SilentSince(uint64_t silences) const {
+  const absl::ReaderMutexLock lock(&mu_);
+  Silent silent;
+  for (size_t index = 0; index < standings_.size(); ++index) {
+    const Standing& standing = standings_[index];
+    if (standing.silent_at > silences && !standing.report.retired)
+      silent[index] = standing.last_silence;
+  }
+  return silent;
+}
+
 void DriveSet::AwaitIdle(size_t index) const {
   const auto is_busy = [&] {
     const absl::ReaderMutexLock lock(&mu_);
@@ -305,7 +328,8 @@ absl::StatusOr<std::shared_ptr<DriveSet::Member>> DriveSet::Admit(Holder holder,
   }
   if (access == Access::kProbe) return problem;
   return Silence(
-      absl::UnavailableError(absl::StrCat("drive ", standing.report.path, " was left out")));
+      absl::UnavailableError(absl::StrCat("drive ", standing.report.path, " was left out",
+                                          problem.ok() ? "" : ": ", problem.message())));
 }
 
 std::vector<absl::Status> DriveSet::Run(std::span<const Holder> holders, Access access, Task task) {
@@ -339,6 +363,7 @@ std::vector<absl::Status> DriveSet::Run(std::span<const Holder> holders, Access 
     } else if (access == Access::kWrite && !outcome->ok() && !absl::IsAborted(*outcome)) {
       Leave(holder, *outcome);
     }
+    if (is_cluster_ && IsSilence(*outcome)) NoteSilence(holder.index, *outcome);
     outcomes.push_back(*std::move(outcome));
   }
   return outcomes;

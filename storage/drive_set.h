@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <set>
 #include <span>
@@ -112,6 +113,13 @@ class DriveSet {
   std::vector<Report> reports() const ABSL_LOCKS_EXCLUDED(mu_);
   Changes changes() const ABSL_LOCKS_EXCLUDED(mu_);
 
+  // Counts the calls that a cluster's drives have not answered; see storage/silence.h.
+  uint64_t silences() const { return silences_; }
+  // By index, the drives that have missed a call since that count, unless they are retired. What
+  // seemed to be lost meanwhile may be on them.
+  using Silent = std::map<size_t, absl::Status>;
+  Silent SilentSince(uint64_t silences) const ABSL_LOCKS_EXCLUDED(mu_);
+
   // Waits until no call runs on a drive that is left out, unless it hangs.
   void AwaitIdle(size_t index) const ABSL_LOCKS_EXCLUDED(mu_);
 
@@ -178,6 +186,8 @@ class DriveSet {
     uint64_t id = 0;
     uint32_t boot = 0;
     std::string zone;
+    absl::Status last_silence;
+    uint64_t silent_at = 0;  // The count of silences with that one.
   };
   struct Round;
 
@@ -187,6 +197,7 @@ class DriveSet {
   absl::StatusOr<std::shared_ptr<Member>> Admit(Holder holder, Access access) const
       ABSL_LOCKS_EXCLUDED(mu_);
   Holder HolderAt(size_t index) const ABSL_SHARED_LOCKS_REQUIRED(mu_);
+  void NoteSilence(size_t index, const absl::Status& silence) ABSL_LOCKS_EXCLUDED(mu_);
 
   const bool is_cluster_;
   Drive* const lone_ = nullptr;
@@ -196,7 +207,11 @@ class DriveSet {
   mutable absl::Mutex mu_;
   std::vector<Standing> standings_ ABSL_GUARDED_BY(mu_);
   Changes changes_ ABSL_GUARDED_BY(mu_);
+  std::atomic<uint64_t> silences_ = 0;  // Changes under `mu_`.
 };
+
+// Unavailable: says `what`, and why each of the drives was silent. OK if there are none.
+absl::Status CheckNoneSilent(const DriveSet::Silent& silent, absl::string_view what);
 
 // Whether a drive is left out against the operator's will, and may come back with its pieces.
 inline bool IsAway(const DriveSet::Report& drive) {

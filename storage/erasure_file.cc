@@ -106,23 +106,27 @@ absl::Status ErasureWriter::Finish() {
   return WriteBlock();
 }
 
-ErasureReader::ErasureReader(ErasureObject object, Files files, std::function<void(int)> on_damage)
+ErasureReader::ErasureReader(ErasureObject object, Files files, std::function<void(int)> on_damage,
+                             absl::Status silence)
     : object_(std::move(object)),
       code_(object_.layout.k, object_.layout.m),
       files_(std::move(files)),
-      on_damage_(std::move(on_damage)) {}
+      on_damage_(std::move(on_damage)),
+      silence_(std::move(silence)) {}
 
 uint64_t ErasureReader::BlockBytes(uint64_t block) const {
   return std::min(object_.layout.block_bytes, object_.length - block * object_.layout.block_bytes);
 }
 
-bool ErasureReader::ReadRun(int piece, uint64_t block, std::span<char> run) const {
+absl::Status ErasureReader::ReadRun(int piece, uint64_t block, std::span<char> run) const {
+  if (!files_[piece]) return absl::NotFoundError("the piece is missing");
   const uint64_t start =
       Header(object_, piece).size() + block * (kChecksumBytes + object_.layout.ShardSize());
   std::string checksum(kChecksumBytes, '\0');
-  return files_[piece] && files_[piece]->Read(start, checksum).ok() &&
-         files_[piece]->Read(start + kChecksumBytes, run).ok() &&
-         checksum == Checksum(object_, piece, block, AsBytes(run));
+  RETURN_IF_ERROR(files_[piece]->Read(start, checksum));
+  RETURN_IF_ERROR(files_[piece]->Read(start + kChecksumBytes, run));
+  if (checksum == Checksum(object_, piece, block, AsBytes(run))) return absl::OkStatus();
+  return absl::DataLossError("the piece is damaged");
 }
 
 absl::Status ErasureReader::Read(uint64_t offset, std::span<char> out) const {
@@ -136,21 +140,19 @@ absl::Status ErasureReader::Read(uint64_t offset, std::span<char> out) const {
     stripe.run_bytes = layout.RunBytes(BlockBytes(block));
     stripe.runs.resize(layout.k * stripe.run_bytes);
     std::vector<int> known;
+    absl::Status silence = silence_;
     for (int piece = 0; piece < layout.pieces() && std::ssize(known) < layout.k; ++piece) {
       if (piece >= layout.k) stripe.runs.resize((piece + 1) * stripe.run_bytes);
-      if (ReadRun(piece, block, stripe.Run(piece))) {
+      if (const absl::Status read = ReadRun(piece, block, stripe.Run(piece)); read.ok()) {
         known.push_back(piece);
+      } else if (IsSilence(read)) {
+        silence.Update(read);
       } else if (files_[piece] && on_damage_) {
         on_damage_(piece);
       }
     }
     if (std::ssize(known) < layout.k) {
-      // A piece whose drive has stopped answering is not known to be lost. Its start may be cached.
-      for (const auto& file : files_) {
-        if (!file) continue;
-        std::string last(1, '\0');
-        if (absl::Status read = file->Read(file->size() - 1, last); IsSilence(read)) return read;
-      }
+      RETURN_IF_ERROR(silence);
       return absl::DataLossError(
           absl::StrFormat("block %d of %s has %d good pieces, and needs %d of its %d", block,
                           object_.id, known.size(), layout.k, layout.pieces()));
@@ -166,7 +168,7 @@ absl::Status ErasureReader::Read(uint64_t offset, std::span<char> out) const {
 }
 
 ErasureReader::Damage ErasureReader::Scrub(Pace pace) const {
-  Damage damage;
+  Damage damage{.silence = silence_};
   std::string bytes;
   for (int piece = 0; piece < object_.layout.pieces(); ++piece) {
     const std::string header = Header(object_, piece);
@@ -181,7 +183,9 @@ ErasureReader::Damage ErasureReader::Scrub(Pace pace) const {
     if (!pace(bytes.size() * object_.layout.pieces())) break;
     int bad = 0;
     for (int piece = 0; piece < object_.layout.pieces(); ++piece) {
-      if (ReadRun(piece, block, bytes)) continue;
+      const absl::Status read = ReadRun(piece, block, bytes);
+      if (read.ok()) continue;
+      if (IsSilence(read)) damage.silence.Update(read);
       damage.pieces.insert(piece);
       ++bad;
     }

@@ -82,21 +82,25 @@ class ErasureWriter {
 };
 
 // Reads any range of an object. It reads the data pieces, and turns to parity for each block in
-// which one is missing or damaged. DataLoss: a block has fewer than k good pieces.
+// which one is missing or damaged. DataLoss: a block has fewer than k good pieces. Unavailable: so
+// it seems, but a drive has not answered.
 class ErasureReader final : public FileReader {
  public:
   using Files = std::vector<std::shared_ptr<const FileReader>>;
 
   // `files` has one file for each piece, or null for a piece that is missing. `on_damage` is told
-  // of each piece in which a Read meets damage.
-  ErasureReader(ErasureObject object, Files files, std::function<void(int)> on_damage = nullptr);
+  // of each piece in which a Read meets damage. `silence` is an error if the missing pieces may be
+  // on drives that have not answered.
+  ErasureReader(ErasureObject object, Files files, std::function<void(int)> on_damage = nullptr,
+                absl::Status silence = {});
 
   uint64_t size() const override { return object_.length; }
   absl::Status Read(uint64_t offset, std::span<char> out) const override;
 
   struct Damage {
-    std::set<int> pieces;  // Missing, or wrong in any byte.
+    std::set<int> pieces;  // Missing, unanswered, or wrong in any byte.
     bool readable = true;  // Every block still has k good pieces.
+    absl::Status silence;  // Of a drive that may have a good one.
   };
   // Told how many bytes are about to be read. False ends the work.
   using Pace = absl::FunctionRef<bool(uint64_t bytes)>;
@@ -107,14 +111,15 @@ class ErasureReader final : public FileReader {
   }
 
  private:
-  // Fills `run` with a piece's part of a block. False: it is missing or damaged.
-  bool ReadRun(int piece, uint64_t block, std::span<char> run) const;
+  // Fills `run` with a piece's part of a block. NotFound: it is missing. DataLoss: it is damaged.
+  absl::Status ReadRun(int piece, uint64_t block, std::span<char> run) const;
   uint64_t BlockBytes(uint64_t block) const;
 
   ErasureObject object_;
   ErasureCode code_;
   Files files_;
   std::function<void(int)> on_damage_;
+  absl::Status silence_;
 };
 
 }  // namespace embank

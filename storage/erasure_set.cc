@@ -6,7 +6,6 @@
 #include "absl/strings/strip.h"
 #include "storage/checksum.h"
 #include "storage/local_file.h"
-#include "storage/silence.h"
 
 namespace embank {
 namespace {
@@ -54,11 +53,6 @@ bool Unpaced(uint64_t /*bytes*/) { return true; }
 
 absl::Status Interrupted(const std::string& path) {
   return absl::CancelledError(absl::StrCat("the work on ", path, " was interrupted"));
-}
-
-absl::Status Unreachable(const std::string& path, const std::string& reasons) {
-  return absl::UnavailableError(
-      absl::StrCat("too few pieces of ", path, " can be reached", reasons));
 }
 
 }  // namespace
@@ -109,26 +103,39 @@ struct ErasureSet::Located {
   ErasureReader::Files files;  // By piece, as are the holders.
   DriveSet::Holders holders;
   std::set<int> lacking;  // Missing, damaged, or on a drive that is left out.
+  absl::Status silence;   // Names the drives that have not answered, if a piece is missing.
 };
 
 absl::StatusOr<ErasureSet::Located> ErasureSet::Locate(const std::string& path) {
+  const uint64_t silences = drives_.silences();
+  absl::StatusOr<Located> file = LocateBest(path);
+  if (file.ok() && file->readable() == file->object.layout.pieces()) return file;
+  absl::Status silence = CheckNoneSilent(
+      drives_.SilentSince(silences), absl::StrCat("too few pieces of ", path, " can be reached"));
+  if (file.ok()) {
+    file->silence = std::move(silence);
+  } else {
+    RETURN_IF_ERROR(silence);
+  }
+  return file;
+}
+
+absl::StatusOr<ErasureSet::Located> ErasureSet::LocateBest(const std::string& path) {
   absl::StatusOr<Located> best = LocateVersion(path, path);
   if (!drives_.is_cluster() || (best.ok() && best->lacking.empty())) return best;
-  ASSIGN_OR_RETURN(const std::vector<std::string> versions, VersionsOf(path));
-  for (const std::string& version : versions) {
-    absl::StatusOr<Located> other = LocateVersion(path, version);
-    const bool better = other.ok() ? !best.ok() || other->spare() > best->spare()
-                                   : absl::IsNotFound(best.status()) ||
-                                         (!best.ok() && absl::IsUnavailable(other.status()));
-    if (better) best = std::move(other);
+  // Another server may replace a version between its listing and its opening.
+  for (std::vector<std::string> tried;;) {
+    ASSIGN_OR_RETURN(std::vector<std::string> versions, VersionsOf(path));
+    if (versions == tried) return best;
+    for (const std::string& version : versions) {
+      absl::StatusOr<Located> other = LocateVersion(path, version);
+      const bool better = other.ok() ? !best.ok() || other->spare() > best->spare()
+                                     : absl::IsNotFound(best.status());
+      if (better) best = std::move(other);
+    }
+    if (best.ok()) return best;
+    tried = std::move(versions);
   }
-  if (best.ok()) return best;
-  std::string away;
-  for (const DriveSet::Report& report : drives_.reports()) {
-    if (IsAway(report)) absl::StrAppend(&away, "; ", report.problem.message());
-  }
-  if (away.empty()) return best;
-  return Unreachable(path, away);
 }
 
 absl::StatusOr<std::vector<std::string>> ErasureSet::VersionsOf(const std::string& path) {
@@ -155,22 +162,12 @@ absl::StatusOr<ErasureSet::Located> ErasureSet::LocateVersion(const std::string&
       });
   // A write that was interrupted may have left pieces of another layout.
   std::vector<Located> layouts;
-  std::string absences;
-  std::string silences;
   bool seen = false;
   for (const Holder holder : holders) {
     const absl::StatusOr<Piece>& found = pieces[holder.index];
     seen = seen || found.ok() || absl::IsDataLoss(found.status()) ||
            absl::IsOutOfRange(found.status());
-    if (!found.ok()) {
-      const DriveSet::Report drive = drives_.reports()[holder.index];
-      absl::StrAppend(&absences, " ", drive.path);
-      // One that did not answer has not said that it lacks its piece, even if it is back by now.
-      const bool counts = drives_.is_cluster() && (drive.problem.ok() || IsAway(drive));
-      if (counts && IsSilence(found.status()))
-        absl::StrAppend(&silences, "; ", found.status().message());
-      continue;
-    }
+    if (!found.ok()) continue;
     const auto& [object, piece] = found->label;
     auto file = std::ranges::find(layouts, object, &Located::object);
     if (file == layouts.end()) file = layouts.emplace(file, path, stored, object);
@@ -185,21 +182,26 @@ absl::StatusOr<ErasureSet::Located> ErasureSet::LocateVersion(const std::string&
     return std::pair(file.readable() >= file.object.layout.k, file.spare());
   });
   if (best != layouts.end() && best->readable() >= best->object.layout.k) return std::move(*best);
-  if (!silences.empty()) return Unreachable(path, silences);
   if (!seen) return absl::NotFoundError(absl::StrCat("no drive in use has a piece of ", path));
+  std::string absences;
+  const std::vector<DriveSet::Report> reports = drives_.reports();
+  for (const Holder holder : holders) {
+    if (!pieces[holder.index].ok()) absl::StrAppend(&absences, " ", reports[holder.index].path);
+  }
   return absl::DataLossError(
       absl::StrFormat("%s has too few pieces left, as these drives lack theirs:%s; bring them "
-                      "back, or restore from "
-                      "a backup",
+                      "back, or restore from a backup",
                       path, absences));
 }
 
 ErasureReader ErasureSet::ReaderOf(const Located& file) {
-  return {file.object, file.files, [this, path = file.path, lacking = file.lacking](int piece) {
+  return {file.object, file.files,
+          [this, path = file.path, lacking = file.lacking](int piece) {
             std::set<int> pieces = lacking;
             pieces.insert(piece);
             Suspect(path, pieces);
-          }};
+          },
+          file.silence};
 }
 
 absl::StatusOr<std::unique_ptr<FileReader>> ErasureSet::Open(const std::string& path) {
@@ -351,6 +353,7 @@ absl::Status ErasureSet::FindRot(Located& file, ErasureReader::Pace pace) {
   if (file.lacking.size() > lacked) Suspect(path, file.lacking);
   if (!whole) return Interrupted(path);
   if (damage.readable) return absl::OkStatus();
+  RETURN_IF_ERROR(damage.silence);
   return absl::DataLossError(
       absl::StrFormat("a block of %s is damaged in too many pieces; restore from a backup", path));
 }

@@ -26,7 +26,7 @@ namespace embank {
 // A cluster may have to do with fewer drives for good, so there a file can be striped anew. Each
 // such *version* has a name of its own that sorts after the earlier ones, and these are removed
 // only once it is whole. So two servers that mend one file at once cannot destroy it between them.
-// Unavailable: drives are away that may have the missing pieces.
+// Unavailable: drives have not answered that may have the missing pieces.
 class ErasureSet final : public FileStore {
  public:
   explicit ErasureSet(DriveSet& drives) : drives_(drives) {}
@@ -67,6 +67,8 @@ class ErasureSet final : public FileStore {
   struct Located;
 
   absl::StatusOr<Located> Locate(const std::string& path);
+  // The version with the most pieces to spare, among those on the drives that answer.
+  absl::StatusOr<Located> LocateBest(const std::string& path);
   // `stored` is the path of one of its versions.
   absl::StatusOr<Located> LocateVersion(const std::string& path, const std::string& stored);
   // The paths of the later versions, the newest first.

@@ -24,7 +24,8 @@ struct Tail {
 
 struct Survey {
   std::map<SegmentName, std::vector<PiecePlace>> places;
-  int away = 0;  // Drives that may have pieces, and may come back.
+  int away = 0;           // Drives that may have pieces, and may come back.
+  uint64_t silences = 0;  // The drives' count once the places were found.
 };
 
 absl::StatusOr<Survey> SurveyMachine(DriveSet& drives, const std::string& folder) {
@@ -69,17 +70,18 @@ absl::StatusOr<Survey> SurveyCluster(DriveSet& drives, const std::string& folder
         absl::StrFormat("epoch %d is over, as the journal has a segment of epoch %d", epoch,
                         found.places.rbegin()->first.epoch));
   }
-  return Survey{std::move(found.places), static_cast<int>(away)};
+  return Survey{std::move(found.places), static_cast<int>(away), drives.silences()};
 }
 
 class Recovery {
  public:
-  Recovery(DriveSet& drives, const std::string& folder, uint64_t position, Replayer replay)
-      : drives_(drives), folder_(folder), position_(position), replay_(replay) {}
+  Recovery(DriveSet& drives, const std::string& folder, const Survey& survey, uint64_t position,
+           Replayer replay)
+      : drives_(drives), folder_(folder), survey_(survey), position_(position), replay_(replay) {}
 
   // Replays a segment's records before `end`, and returns its size.
   absl::StatusOr<uint64_t> Read(const SegmentName& name, const std::vector<PiecePlace>& places,
-                                int away, uint64_t end) {
+                                uint64_t end) {
     ASSIGN_OR_RETURN(SegmentReader reader, SegmentReader::Open(drives_, name, places));
     const auto rebooted = std::ranges::count(places, true, &PiecePlace::rebooted);
     while (true) {
@@ -101,8 +103,8 @@ class Recovery {
         tail_.denied = pieces.denials > 0;
       }
       tail_.begun = true;
-      tail_.may_be_torn =
-          name.m == 0 || rebooted == std::ssize(places) || (rebooted > 0 && intact + away < name.k);
+      tail_.may_be_torn = name.m == 0 || rebooted == std::ssize(places) ||
+                          (rebooted > 0 && intact + Unheard(places) < name.k);
     }
   }
 
@@ -128,19 +130,27 @@ class Recovery {
   uint64_t position() const { return position_; }
 
  private:
+  // How many pieces of a segment may be on drives that are away, or have fallen silent since.
+  int Unheard(const std::vector<PiecePlace>& places) const {
+    const DriveSet::Silent silent = drives_.SilentSince(survey_.silences);
+    return survey_.away + static_cast<int>(std::ranges::count_if(places, [&](const auto& place) {
+             return silent.contains(place.holder.index);
+           }));
+  }
+
   DriveSet& drives_;
   const std::string& folder_;
+  const Survey& survey_;
   uint64_t position_;
   const Replayer replay_;
   Tail tail_;
   std::string payload_;
 };
 
-}  // namespace
-
-absl::StatusOr<RecoveredJournal> RecoverJournal(DriveSet& drives, const std::string& folder,
-                                                uint64_t epoch, const ReplayOptions& options,
-                                                Replayer replay) {
+// RecoverJournal, as far as the drives that answer can tell.
+absl::StatusOr<RecoveredJournal> RecoverFromAnswers(DriveSet& drives, const std::string& folder,
+                                                    uint64_t epoch, const ReplayOptions& options,
+                                                    Replayer replay) {
   const uint64_t start = options.snapshot_position.value_or(0);
   ASSIGN_OR_RETURN(const Survey survey, drives.is_cluster()
                                             ? SurveyCluster(drives, folder, epoch, options.drives)
@@ -154,7 +164,7 @@ absl::StatusOr<RecoveredJournal> RecoverJournal(DriveSet& drives, const std::str
         absl::StrFormat("%s lacks the journal from record %d on; restore the store from a backup",
                         drives.Describe(folder), start + 1));
   }
-  Recovery recovery(drives, folder, start, replay);
+  Recovery recovery(drives, folder, survey, start, replay);
   RecoveredJournal recovered;
   std::set<SegmentName> spent;
   for (auto segment = found.begin(); segment != found.end(); ++segment) {
@@ -170,7 +180,7 @@ absl::StatusOr<RecoveredJournal> RecoverJournal(DriveSet& drives, const std::str
       end = std::min(end, later->first.first_position);
     }
     const uint64_t before = recovery.position();
-    ASSIGN_OR_RETURN(const uint64_t bytes, recovery.Read(name, segment->second, survey.away, end));
+    ASSIGN_OR_RETURN(const uint64_t bytes, recovery.Read(name, segment->second, end));
     if (recovery.position() > before || is_anchor(*segment)) {
       recovered.segments.push_back({name, bytes, is_anchor(*segment)});
     } else {
@@ -185,6 +195,26 @@ absl::StatusOr<RecoveredJournal> RecoverJournal(DriveSet& drives, const std::str
         drives, folder, [spent](const SegmentName& name) { return spent.contains(name); }));
   }
   recovered.position = recovery.position();
+  return recovered;
+}
+
+}  // namespace
+
+absl::StatusOr<RecoveredJournal> RecoverJournal(DriveSet& drives, const std::string& folder,
+                                                uint64_t epoch, const ReplayOptions& options,
+                                                Replayer replay) {
+  const uint64_t silences = drives.silences();
+  absl::StatusOr<RecoveredJournal> recovered =
+      RecoverFromAnswers(drives, folder, epoch, options, replay);
+  if (!absl::IsDataLoss(recovered.status())) return recovered;
+  DriveSet::Silent silent = drives.SilentSince(silences);
+  std::erase_if(silent, [&](const auto& drive) {
+    return std::ranges::none_of(options.drives, [id = drives.IdOf(drive.first)](const auto& group) {
+      return std::ranges::count(group, id) > 0;
+    });
+  });
+  RETURN_IF_ERROR(CheckNoneSilent(
+      silent, absl::StrCat("too few pieces of the journal in ", folder, " can be reached")));
   return recovered;
 }
 

@@ -49,7 +49,8 @@ struct RecoveredJournal {
 
 // Passes each record after the snapshot to `replay`, and on a lone drive removes the segments that
 // have none. DataLoss: the anchor is gone, or a record that may have been acknowledged. No file has
-// changed. Unavailable: too many drives are away. Aborted: a later `epoch` has begun.
+// changed. Unavailable: too many drives are away, or one that has not answered may have what is
+// missing. Aborted: a later `epoch` has begun.
 absl::StatusOr<RecoveredJournal> RecoverJournal(DriveSet& drives, const std::string& folder,
                                                 uint64_t epoch, const ReplayOptions& options,
                                                 Replayer replay);

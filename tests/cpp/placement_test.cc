@@ -130,6 +130,45 @@ TEST_F(ServersTest, AJournalOpensWithMServersOfEachSegmentAway) {
   EXPECT_THAT(Open(*set, 3), FailsWith(StatusCode::kUnavailable, "away"));
 }
 
+TEST_F(ServersTest, ARecordIsNeitherDroppedNorCalledLostWhileASilentServerMayCompleteIt) {
+  const auto set = View();
+  ASSERT_OK(Must(Open(*set, 1))->Append({{"one"}}));
+  const DriveSet::Holders holders = set->Choose("j");
+  FaultyDrive::Contents torn = disks_[holders[0].index]->contents();
+  torn.begin()->second.pop_back();
+  disks_[holders[0].index]->Become(torn);
+  set->Locate(holders[0].index, "", /*boot=*/1);
+
+  // It lists its piece, and only then falls silent.
+  disks_[holders[1].index]->Deafen(true);
+  EXPECT_THAT(Open(*set, 2), FailsWith(StatusCode::kUnavailable, "no answer"));
+  disks_[holders[1].index]->Deafen(false);
+  Lose(*set, holders[1].index);
+  EXPECT_THAT(Open(*set, 3), FailsWith(StatusCode::kUnavailable, "is down"));
+  set->Join(holders[1].index, kGiB);
+  ASSERT_OK(Open(*set, 4));
+  EXPECT_THAT(replayed_, ElementsAre("one"));
+  set->Retire(holders[1].index, absl::FailedPreconditionError("it has another disk"));
+  EXPECT_THAT(Open(*set, 5), FailsWith(StatusCode::kDataLoss, "record 1"));
+}
+
+TEST_F(ServersTest, RotIsNoLossUntilTheServerThatIsAwayIsGoneForGood) {
+  const auto set = View();
+  ErasureSet files(*set);
+  ASSERT_OK(files.Put("a/file", "rows"));
+  const DriveSet::Holders holders = set->Choose("a");
+  FaultyDrive& rotten = *disks_[holders[0].index];
+  rotten.Flip("a/file", rotten.contents().at("a/file").size() - 1);
+  const auto expect = [&](StatusCode code, const char* words) {
+    EXPECT_THAT(files.Get("a/file"), FailsWith(code, words));
+    EXPECT_THAT(files.Scrub("a/file", [](uint64_t) { return true; }), FailsWith(code, words));
+  };
+  Lose(*set, holders[1].index);
+  expect(StatusCode::kUnavailable, "is down");
+  set->Retire(holders[1].index, absl::FailedPreconditionError("it has another disk"));
+  expect(StatusCode::kDataLoss, "pieces");
+}
+
 TEST_F(ServersTest, AFileIsNotCalledLostWhileServersInUseDoNotAnswer) {
   const auto set = View();
   ErasureSet files(*set);

@@ -209,20 +209,20 @@ absl::Status Keeper::Open(const Situation& now) {
                                   {namespace_key, now.view->image->At(namespace_key).revision}},
            .erased_keys = {layout::FetchKey(now.space->record(), now.index)},
            .puts = {{layout::TurnKey(now.space->uid()), ""}}}});
+  if (absl::IsAborted(shard.status())) return shard.status();
+  if (absl::IsDataLoss(shard.status())) {
+    // A later owner, a restore or a drop may have removed the files.
+    ASSIGN_OR_RETURN(const Catalog::Entry entry,
+                     store_.storage().catalog().Get(address.catalog_key));
+    ASSIGN_OR_RETURN(const auto present, ParseEntry<stored::ShardRecord>(entry));
+    if (present.epoch() != now.entry.record.epoch() + 1) return absl::CancelledError("");
+    now.space->local().Take(now.index, shard.status());
+    return shard.status();
+  }
   if (!shard.ok()) {
-    if (absl::IsAborted(shard.status())) return shard.status();
-    // A drive may miss one call, so a loss is certain only when found twice with all of them there.
-    bool certain = absl::IsDataLoss(shard.status()) &&
-                   std::ranges::none_of(store_.storage().drives().reports(), IsAway);
-    {
-      const absl::MutexLock lock(&mu_);
-      certain = certain && slots_[address.catalog_key].last_failure == shard.status().message();
-    }
-    now.space->local().Take(now.index, certain
-                                           ? shard.status()
-                                           : absl::UnavailableError(absl::StrCat(
-                                                 shard.status().message(), view_()->NameDown())));
-    return certain ? shard.status() : absl::UnavailableError(shard.status().message());
+    now.space->local().Take(now.index, absl::UnavailableError(absl::StrCat(shard.status().message(),
+                                                                           view_()->NameDown())));
+    return absl::UnavailableError(shard.status().message());
   }
   store_.healer().NoteArrival();
   {
