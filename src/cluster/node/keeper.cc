@@ -34,6 +34,13 @@ bool IsAble(const ClusterView& view, const std::string& name) {
          (server->is_in(LiveRecord::UP) || server->is_in(LiveRecord::STOPPING));
 }
 
+// False while the first probes of a server that has just joined are on their way.
+bool HasReachedAll(const ClusterView& view, const DriveSet& drives) {
+  return std::ssize(drives.InUse()) >= std::ranges::count_if(view.servers, [](const auto& item) {
+           return item.second.live && !item.second.member.draining();
+         });
+}
+
 }  // namespace
 
 Keeper::Keeper(Store& store, const Session& session, const NodeOptions& options, ViewSource view)
@@ -151,6 +158,7 @@ Keeper::Task Keeper::Choose(const Situation& now, Slot& slot) {
       return nullptr;
     return record.rediscover() ? &Keeper::Rediscover : &Keeper::Open;
   }
+  if (early && !HasReachedAll(*now.view, store_.storage().drives())) return nullptr;
   const Catalog::Entry fetched =
       now.view->image->At(layout::FetchKey(now.space->record(), now.index));
   const bool current =
