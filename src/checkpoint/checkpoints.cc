@@ -6,8 +6,10 @@
 #include "absl/strings/str_format.h"
 #include "src/checkpoint/checkpoint_files.h"
 #include "src/checkpoint/shelf.h"
+#include "src/checkpoint/transfers.h"
 #include "src/cluster/layout.h"
 #include "src/table/limits.h"
+#include "storage/local_file.h"
 #include "storage/status.h"
 
 namespace embank {
@@ -144,6 +146,38 @@ absl::StatusOr<stored::NamespaceRecord> Successor(const std::string& into, const
   return next;
 }
 
+// The caller holds both namespaces.
+absl::Status RestoreInto(const std::string& into, Store& store,
+                         const v1::RestoreCheckpointRequest& request,
+                         Checkpoints::Reporter report) {
+  ASSIGN_OR_RETURN(const auto target, store.Find(into, 0));
+  const std::optional<uint64_t> done = RestoredBefore(target.get(), request.token());
+  ASSIGN_OR_RETURN(const Shelf shelf,
+                   Shelf::Of(store, request.namespace_(), done ? 0 : request.generation()));
+  const bool is_copy = !request.copy().empty();
+  absl::StatusOr<Record> found = is_copy ? ParseCopy(request.copy()) : shelf.Find(request.name());
+  // The checkpoint may have been deleted since an earlier attempt restored it.
+  if (done && !found.ok()) found.emplace().mutable_info()->set_name(request.name());
+  ASSIGN_OR_RETURN(const Record record, std::move(found));
+  Progress progress(report, record.manifests_size());
+  if (done) return progress.Succeed(record, *done);
+  const CheckpointFiles files = is_copy ? CheckpointFiles(store, request.token(), record)
+                                        : CheckpointFiles(store, shelf.space->record(), record);
+
+  ASSIGN_OR_RETURN(stored::NamespaceRecord next, Successor(into, target.get(), request, record));
+  // Other shards are written anew, and may be compacted at once.
+  const bool same_shards = std::cmp_equal(next.shards(), record.manifests_size());
+  RETURN_IF_ERROR(store.CheckSpace(same_shards ? 0 : 2 * record.info().bytes()));
+  progress.Begin();
+  ASSIGN_OR_RETURN(
+      const auto restored,
+      store.Replace(std::move(next), {record.tables().begin(), record.tables().end()},
+                    [&](const ShardContext& context, const std::vector<ShardAddress>& addresses) {
+                      return files.Rebuild(context, addresses, [&] { progress.Advance(); });
+                    }));
+  return progress.Succeed(record, restored->generation());
+}
+
 }  // namespace
 
 // Has the checkpoints of some namespaces to itself. Taking them all at once rules out deadlock.
@@ -249,33 +283,12 @@ absl::Status Checkpoints::Restore(Store& store, const v1::RestoreCheckpointReque
   const std::string into =
       NamespaceOrDefault(request.into().empty() ? request.namespace_() : request.into());
   Hold hold(*this, {request.namespace_(), into});
-  RETURN_IF_ERROR(hold.Extend(store.cluster()));
-  ASSIGN_OR_RETURN(const auto target, store.Find(into, 0));
-  const std::optional<uint64_t> done = RestoredBefore(target.get(), request.token());
-  ASSIGN_OR_RETURN(const Shelf shelf,
-                   Shelf::Of(store, request.namespace_(), done ? 0 : request.generation()));
-  const bool is_copy = !request.copy().empty();
-  absl::StatusOr<Record> found = is_copy ? ParseCopy(request.copy()) : shelf.Find(request.name());
-  // The checkpoint may have been deleted since an earlier attempt restored it.
-  if (done && !found.ok()) found.emplace().mutable_info()->set_name(request.name());
-  ASSIGN_OR_RETURN(const Record record, std::move(found));
-  Progress progress(report, record.manifests_size());
-  if (done) return progress.Succeed(record, *done);
-  const CheckpointFiles files = is_copy ? CheckpointFiles(store, request.token(), record)
-                                        : CheckpointFiles(store, shelf.space->record(), record);
-
-  ASSIGN_OR_RETURN(stored::NamespaceRecord next, Successor(into, target.get(), request, record));
-  // Other shards are written anew, and may be compacted at once.
-  const bool same_shards = std::cmp_equal(next.shards(), record.manifests_size());
-  RETURN_IF_ERROR(store.CheckSpace(same_shards ? 0 : 2 * record.info().bytes()));
-  progress.Begin();
-  ASSIGN_OR_RETURN(
-      const auto restored,
-      store.Replace(std::move(next), {record.tables().begin(), record.tables().end()},
-                    [&](const ShardContext& context, const std::vector<ShardAddress>& addresses) {
-                      return files.Rebuild(context, addresses, [&] { progress.Advance(); });
-                    }));
-  return progress.Succeed(record, restored->generation());
+  absl::Status outcome = hold.Extend(store.cluster());
+  if (outcome.ok()) outcome = RestoreInto(into, store, request, report);
+  // Only Unavailable brings a retry, which needs the files that were staged.
+  if (!request.copy().empty() && !absl::IsUnavailable(outcome))
+    RemoveLocal(StagingFolder(store, request.token())).IgnoreError();
+  return outcome;
 }
 
 absl::StatusOr<v1::CheckpointList> Checkpoints::Delete(Store& store,

@@ -6,6 +6,7 @@
 
 #include "embank/stored/shard.pb.h"
 #include "src/checkpoint/checkpoints.h"
+#include "src/checkpoint/transfers.h"
 #include "storage/local_file.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/tables.h"
@@ -272,6 +273,20 @@ TEST(StoreTest, LateAttemptsAtCheckpointsAndRestoresChangeNothing) {
     return true;
   }));
   EXPECT_THAT(Must(store.Lookup("t", {1})), ElementsAre(1));
+}
+
+TEST(StoreTest, ARefusedRestoreOfACopyRemovesWhatWasStaged) {
+  TestStore store({});
+  v1::StageCheckpointRequest part;
+  part.set_token(7);
+  part.set_file("rows");
+  ASSERT_OK(StageCheckpoint(*store, part));
+  v1::RestoreCheckpointRequest restore;
+  restore.set_token(7);
+  restore.set_copy("no record");
+  EXPECT_THAT(Checkpoints().Restore(*store, restore, [](const auto&) { return true; }),
+              FailsWith(StatusCode::kInvalidArgument, "copy"));
+  EXPECT_THAT(Must(ListLocalFolder(StagingFolder(*store, 7))), testing::IsEmpty());
 }
 
 TEST(StoreTest, AFormerOwnerCannotCommitASnapshot) {
