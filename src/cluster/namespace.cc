@@ -181,6 +181,12 @@ absl::StatusOr<v1::TableInfo> Namespace::CreateTable(const v1::TableDefinition& 
                               "drop one, or use another namespace",
                               TableLabel(definition.name()), name(), draft.tables.size()));
         }
+        if (record.number() >= kMaxTableNumber) {
+          return absl::ResourceExhaustedError(absl::StrFormat(
+              "cannot create %s: namespace '%s' has used up its %d table numbers; use another "
+              "namespace",
+              TableLabel(definition.name()), name(), kMaxTableNumber - 1));
+        }
         *record.mutable_first_optimizer() = record.definition().optimizer();
         draft.record.set_last_table_number(record.number());
         draft.transaction.puts[layout::TableKey(fixed_, record.number())] =

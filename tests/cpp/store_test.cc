@@ -7,6 +7,7 @@
 #include "embank/stored/shard.pb.h"
 #include "src/checkpoint/checkpoints.h"
 #include "src/checkpoint/transfers.h"
+#include "src/table/limits.h"
 #include "storage/local_file.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/tables.h"
@@ -314,6 +315,18 @@ TEST(StoreTest, ANamespaceThatCannotBeOpenedIsNotLeftBehind) {
   store.Kill();
   ASSERT_OK(store.Open());
   EXPECT_TRUE(store->namespaces().empty());
+}
+
+TEST(StoreTest, TableNumbersEndBeforeTheirKeysWrapAround) {
+  TestStore store({.shards = 1});
+  Must(store->CreateTable("", Counter("t", 1)));
+  Must(store.space()->Edit([](Namespace::Draft& draft) {
+    draft.record.set_last_table_number(kMaxTableNumber - 2);
+    return absl::OkStatus();
+  }));
+  Must(store->CreateTable("", Counter("last", 1)));
+  EXPECT_THAT(store->CreateTable("", Counter("more", 1)),
+              FailsWith(StatusCode::kResourceExhausted, "table numbers"));
 }
 
 TEST(StoreTest, ARepeatedDropSparesANewNamespaceOfTheSameName) {
