@@ -1,6 +1,6 @@
 add_executable(embank
-  admin.cc allocator.cc checkpoint.cc copies.cc export.cc import.cc import_target.cc list_file.cc
-  main.cc serve.cc serve_flags.cc status.cc table_flags.cc terminal.cc transfer.cc
+  admin.cc allocator.cc checkpoint.cc copies.cc export.cc flag_file.cc import.cc import_target.cc
+  list_file.cc main.cc serve.cc serve_flags.cc status.cc table_flags.cc terminal.cc transfer.cc
   transfer_report.cc)
 target_link_libraries(embank PRIVATE
   embank_allocator embank_client embank_formats embank_server

@@ -3,25 +3,50 @@
 #include <CLI/CLI.hpp>
 #include <array>
 #include <iterator>
-#include <sstream>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
-#include "absl/strings/strip.h"
+#include "src/cli/flag_file.h"
+#include "storage/status.h"
 
 namespace embank::cli {
 namespace {
 
-// TOML, also with the mark that Windows puts before UTF-8.
+// Leaves alone a flag that the arguments have given.
+absl::Status SetFlag(CLI::App& flags, const FlagInFile& flag) {
+  CLI::Option* option = flags.get_option_no_throw("--" + flag.name);
+  if (option == nullptr || !option->get_configurable())
+    return absl::InvalidArgumentError("there is no such setting; see `embank serve --help`");
+  if (!option->empty() || flag.values.empty()) return absl::OkStatus();
+  try {
+    option->add_result(flag.values)->run_callback();
+  } catch (const CLI::ParseError& error) {
+    return absl::InvalidArgumentError(error.what());
+  }
+  return absl::OkStatus();
+}
+
+// Sets the flags itself, since CLI11's errors would not tell that a value came from the file.
 class FlagFile final : public CLI::ConfigTOML {
  public:
+  explicit FlagFile(CLI::App& flags) : flags_(flags) {}
+
   std::vector<CLI::ConfigItem> from_config(std::istream& file) const override {
-    const std::string text(std::istreambuf_iterator<char>(file), {});
-    if (text.find('\0') != std::string::npos)
-      throw CLI::ConfigError("--config: the file has NUL bytes, as UTF-16 does; save it as UTF-8");
-    std::istringstream lines(std::string(absl::StripPrefix(text, "\xEF\xBB\xBF")));
-    return CLI::ConfigTOML::from_config(lines);
+    const absl::Status status = SetAll(std::string(std::istreambuf_iterator<char>(file), {}));
+    if (status.ok()) return {};
+    throw CLI::ConfigError(absl::StrCat("--config ", flags_.get_config_ptr()->results().back(),
+                                        ": ", status.message()));
   }
+
+ private:
+  absl::Status SetAll(const std::string& text) const {
+    ASSIGN_OR_RETURN(const std::vector<FlagInFile> found, ParseFlagFile(text));
+    for (const FlagInFile& flag : found)
+      RETURN_IF_ERROR(Annotate(SetFlag(flags_, flag), flag.Place()));
+    return absl::OkStatus();
+  }
+
+  CLI::App& flags_;
 };
 
 // Adds a flag with two values. `take` is told whether it is the first, which is the default.
@@ -117,7 +142,9 @@ void AddServeFlags(CLI::App& serve, ServeFlags& all) {
   serve.add_option("--listen", options.listen, "Address for calls; port 0 picks a free one")
       ->type_name("HOST:PORT")
       ->capture_default_str();
-  serve.add_option("--metrics", options.metrics, "Address for /metrics, /healthz and /readyz")
+  serve
+      .add_option("--metrics", options.metrics,
+                  "Address for the status page, /metrics, /healthz, /readyz and /settledz")
       ->type_name("HOST:PORT")
       ->capture_default_str();
   serve
@@ -167,8 +194,7 @@ void AddServeFlags(CLI::App& serve, ServeFlags& all) {
   serve.option_defaults()->group("Options");
   serve.set_config("--config", "", "Flags as `name = value` lines; arguments come before them")
       ->type_name("FILE");
-  serve.config_formatter(std::make_shared<FlagFile>());
-  serve.allow_config_extras(CLI::config_extras_mode::error);
+  serve.config_formatter(std::make_shared<FlagFile>(serve));
   serve.footer("Flags that are given nowhere else come from the variables named above.");
 }
 
