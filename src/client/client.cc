@@ -7,6 +7,7 @@
 namespace embank {
 
 Client Client::Connect(const std::string& addresses, ClientOptions options) {
+  if (options.namespace_name.empty()) options.namespace_name = ClientOptions().namespace_name;
   Client client(Connection::Open(addresses, std::move(options.namespace_name), options.timeout,
                                  std::move(options.replica), std::move(options.credentials)));
   if (options.shard_map) client.connection_->servers().TakeMap(*options.shard_map);
@@ -20,9 +21,7 @@ absl::StatusOr<v1::GetStatusResponse> Client::GetStatus() const {
 absl::StatusOr<v1::HealResponse> Client::Heal(uint64_t ticket) const {
   v1::HealRequest request;
   request.set_ticket(ticket);
-  v1::HealResponse response;
-  RETURN_IF_ERROR(connection_->Call("Heal", request, response));
-  return response;
+  return Ask<v1::HealResponse>(*connection_, "Heal", request);
 }
 
 absl::StatusOr<v1::DrainResponse> Client::Drain(const v1::DrainRequest& request) const {
