@@ -53,8 +53,17 @@ void AddOnce(const std::string& problem,
   if (std::ranges::count(problems, problem) == 0) *problems.Add() = problem;
 }
 
-void MergeRedundancy(const v1::Redundancy& part, v1::Redundancy& whole) {
-  whole.set_losses_survived(std::min(whole.losses_survived(), part.losses_survived()));
+// A server that does not answer counts as lost, even before `part` has left its drive out.
+int LossesSurvived(const v1::Redundancy& part, const Reports& reports) {
+  const auto unnoticed = std::ranges::count_if(part.drives(), [&](const auto& drive) {
+    const auto report = reports.find(drive.path());
+    return IsInUse(drive) && report != reports.end() && !report->second.ok();
+  });
+  return std::max(part.losses_survived() - static_cast<int>(unnoticed), 0);
+}
+
+void MergeRedundancy(const v1::Redundancy& part, const Reports& reports, v1::Redundancy& whole) {
+  whole.set_losses_survived(std::min(whole.losses_survived(), LossesSurvived(part, reports)));
   whole.set_healing(whole.healing() || part.healing());
   whole.set_healing_done_bytes(whole.healing_done_bytes() + part.healing_done_bytes());
   whole.set_healing_total_bytes(whole.healing_total_bytes() + part.healing_total_bytes());
@@ -92,6 +101,7 @@ v1::GetStatusResponse Merge(const Node& node, const ClusterView& view, const Rep
   const std::string& own = node.options().name;
   v1::GetStatusResponse status = reports.at(own)->status();
   status.clear_shards();
+  status.mutable_redundancy()->set_losses_survived(LossesSurvived(status.redundancy(), reports));
   std::map<std::string, v1::GetStatusResponse::Shard> open;
   for (const auto& [name, report] : reports) {
     if (!report.ok()) {
@@ -103,7 +113,7 @@ v1::GetStatusResponse Merge(const Node& node, const ClusterView& view, const Rep
     const v1::GetStatusResponse& part = report->status();
     for (const auto& shard : part.shards()) (open[shard.name()] = shard).set_owner(name);
     if (name == own) continue;
-    MergeRedundancy(part.redundancy(), *status.mutable_redundancy());
+    MergeRedundancy(part.redundancy(), reports, *status.mutable_redundancy());
     for (const std::string& problem : part.problems()) AddOnce(problem, *status.mutable_problems());
   }
   AddShards(node, view, open, status);

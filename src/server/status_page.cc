@@ -11,6 +11,7 @@
 #include "src/server/metrics.h"
 #include "src/server/overview.h"
 #include "src/server/status_map.h"
+#include "src/server/status_report.h"
 #include "src/server/status_style.h"
 #include "src/server/status_widgets.h"
 #include "storage/bytes.h"
@@ -54,10 +55,7 @@ Verdict Judge(const Overview& overview) {
   if (!overview.writable) return {kBad, "Read-only", "Updates are refused. Lookups go on."};
   if (redundancy.parity_drives() > 0 && redundancy.losses_survived() == 0)
     return {kBad, "At risk", "Every shard is open, but one more loss may take data."};
-  const auto is_in_use = [](const v1::Redundancy::Drive& drive) {
-    return drive.state() == "ok" || drive.state() == "healing";
-  };
-  if (redundancy.healing() && std::ranges::all_of(redundancy.drives(), is_in_use))
+  if (redundancy.healing() && std::ranges::all_of(redundancy.drives(), IsInUse))
     return {kWarn, "Healing", "Every shard is open, and pieces are being checked and rebuilt."};
   if (!status.problems().empty())
     return {kWarn, "Degraded", "Every shard is open, but something needs attention."};
