@@ -9,6 +9,7 @@
 #include "src/cli/connect.h"
 #include "src/cli/copies.h"
 #include "src/cli/terminal.h"
+#include "src/cluster/store.h"
 #include "storage/bytes.h"
 #include "storage/status.h"
 
@@ -116,7 +117,8 @@ absl::Status CopyCheckpoint(const Common& common, const CheckpointFlags& flags) 
 
 absl::Status RestoreCheckpoint(const Common& common, const CheckpointFlags& flags) {
   const Client client = Connect(common);
-  const std::string& into = flags.into.empty() ? common.namespace_name : flags.into;
+  const std::string into =
+      NamespaceOrDefault(flags.into.empty() ? common.namespace_name : flags.into);
   ASSIGN_OR_RETURN(const auto existing, client.ListNamespaces());
   if (std::ranges::any_of(existing.namespaces(),
                           [&](const auto& space) { return space.name() == into; })) {

@@ -11,12 +11,14 @@ from pathlib import Path
 import pytest
 
 import embank
+from local_cluster import LocalCluster
 from support import (
     FREE_PORTS,
     IN_CLUSTER,
     contents_of,
     counter,
     eventually,
+    frozen,
     http_get,
     increment,
     metric,
@@ -93,6 +95,17 @@ def test_status_names_the_shards(server, client):
     assert f"{client.namespace}-00002-of-00003" in run("status", env=env).stdout
 
 
+def test_status_counts_a_silent_server_as_lost_before_its_drive_is_left_out(tmp_path):
+    with LocalCluster(tmp_path, 3, ["--lease=60", "--drive-timeout=60"]) as cluster:
+        assert cluster.await_protection()["redundancy"]["losses_survived"] == 1
+        with frozen(cluster.servers["s2"]):
+            status = json.loads(
+                run("status", "--json", "--server", cluster.address_of("s0")).stdout
+            )
+        assert status["redundancy"]["losses_survived"] == 0
+        cluster.await_protection()
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "words"),
     [
@@ -123,6 +136,15 @@ def test_dropping_asks_first(ask, client):
         os.close(terminal)
     assert ask("namespace", "drop", client.namespace, "--yes").returncode == 0
     assert client.tables() == []
+
+
+def test_a_restore_asks_first_also_if_the_namespace_is_given_as_empty(tmp_path):
+    with embank.serve(tmp_path) as server, embank.connect(server.address) as client:
+        counter(client)
+        where = ["--server", server.address, "--namespace", ""]
+        assert run("checkpoint", "create", "one", *where).returncode == 0
+        refused = run("checkpoint", "restore", "one", *where)
+        assert "replace all tables of namespace 'default'" in refused.stderr
 
 
 def test_a_server_that_is_gone_is_named(tmp_path):
