@@ -4,8 +4,7 @@
 #include <future>
 
 #include "absl/random/random.h"
-#include "src/client/client.h"
-#include "src/client/connection.h"
+#include "src/client/requests.h"
 #include "src/table/limits.h"
 #include "storage/status.h"
 
@@ -72,10 +71,8 @@ absl::StatusOr<v1::CheckpointInfo> Client::CreateCheckpoint(
 }
 
 absl::StatusOr<v1::CheckpointList> Client::ListCheckpoints() const {
-  v1::CheckpointList list;
-  RETURN_IF_ERROR(connection_->Call("ListCheckpoints",
-                                    connection_->NewRequest<v1::ListCheckpointsRequest>(), list));
-  return list;
+  return Ask<v1::CheckpointList>(*connection_, "ListCheckpoints",
+                                 connection_->NewRequest<v1::ListCheckpointsRequest>());
 }
 
 absl::StatusOr<v1::CheckpointInfo> Client::VerifyCheckpoint(
@@ -103,9 +100,7 @@ absl::StatusOr<v1::CheckpointList> Client::PruneCheckpoints(int keep, const std:
   request.set_keep(keep);
   request.set_prefix(prefix);
   request.set_dry_run(dry_run);
-  v1::CheckpointList deleted;
-  RETURN_IF_ERROR(connection_->Call("PruneCheckpoints", request, deleted));
-  return deleted;
+  return Ask<v1::CheckpointList>(*connection_, "PruneCheckpoints", request);
 }
 
 absl::StatusOr<v1::CheckpointInfo> Client::Restore(const std::string& name,

@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/str_format.h"
+#include "absl/strings/str_cat.h"
 #include "src/formats/errors.h"
 #include "storage/bytes.h"
 #include "storage/status.h"

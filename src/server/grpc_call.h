@@ -3,8 +3,6 @@
 
 #pragma once
 
-#include <string>
-
 #include "src/server/call.h"
 #include "src/server/watchdog.h"
 

@@ -40,12 +40,9 @@ class PeerService final : public peer::Peer::StreamedService {
       const bool in_round = request.method() == peer::ShardRequest::APPLY_IN_ROUND;
       ASSIGN_OR_RETURN(const CacheBudget::Loan loan,
                        in_round ? node.store().cache().Lend(bytes) : CacheBudget::Loan());
-      std::optional<MemoryGate::Reservation> memory;
-      if (!in_round && bytes > 0) {
-        ASSIGN_OR_RETURN(MemoryGate::Reservation reserved,
-                         state_.peers.Reserve(bytes, absl::Now() + kLongestWaitForMemory));
-        memory.emplace(std::move(reserved));
-      }
+      ASSIGN_OR_RETURN(
+          const MemoryGate::Reservation memory,
+          state_.peers.Reserve(in_round ? 0 : bytes, absl::Now() + kLongestWaitForMemory));
       for (peer::ShardRequest more; request.payload().size() < request.payload_bytes();
            request.mutable_payload()->append(more.payload())) {
         RETURN_IF_ERROR(Read(*stream, more));
