@@ -1,4 +1,4 @@
-"""The Helm chart and the Dockerfile.
+"""The Helm chart, installed.
 
 helm installs the chart into a real API server, Kubernetes's controllers make and replace its pods,
 and `PodRunner` runs those as real servers. No image is built, and no container is started.
@@ -9,42 +9,23 @@ import http.server
 import json
 import re
 import shutil
-import subprocess
 import threading
 import time
 import urllib.parse
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import embank
-from control_plane import CHART, ControlPlane, helm, self_signed
+from chart_values import AWKWARD, EVERYTHING, OPEN
+from control_plane import CHART, ControlPlane, self_signed
 from local_cluster import Etcd
-from pod_runner import PodRunner, decoded
-from support import BINARY, counter, increment, metric, run
+from release import Release
+from support import counter, increment, run
 
-ROOT = CHART.parents[1]
 IDS = np.arange(500)
 ADMIN = "token-of-the-administrator"
-READER = "token-of-a-reader-of-one"
-OPEN = {"insecure": True, "tokens": {"enabled": False}, "tls": {"enabled": False}}
 HASTY = {"lease": 2, "rebuild-after": 0.5, "shards": 4}
-AWKWARD = 'it\'s "$(BACKUP_KEEP)" $$ `id`; {{ .Values }} #: *\n- ü'
-EVERYTHING = {
-    "backup": {"enabled": True, "buckets": ["s3://b/p"], "claims": ["c"], "s3Secret": "s3"},
-    "serviceMonitor": {"enabled": True, "labels": {"release": "1"}},
-    "prometheusRule": {"enabled": True},
-    "dashboard": {"enabled": True},
-    "imagePullSecrets": ["123"],
-    "nodeSelector": {"disk": "true"},
-    "tolerations": [{"key": "embank", "operator": "Exists"}],
-    "priorityClassName": "high",
-    "podLabels": {"team": "null"},
-    "podAnnotations": {"note": AWKWARD},
-    "service": {"type": "LoadBalancer", "annotations": {"note": AWKWARD}},
-    "storage": {"className": "fast"},
-}
 
 
 @pytest.fixture(scope="module")
@@ -68,85 +49,6 @@ def plane(tmp_path_factory):
         yield plane
 
 
-class Release:
-    """The release `embank`, in a namespace that admits only restricted pods."""
-
-    def __init__(self, plane, namespace, folder):
-        self.plane = plane
-        self.namespace = namespace
-        self.pods = PodRunner(plane, namespace, folder)
-        labels = {f"pod-security.kubernetes.io/{how}": "restricted" for how in ("enforce", "warn")}
-        plane.call("POST", "namespaces", body={"metadata": {"name": namespace, "labels": labels}})
-
-    def helm(self, verb, values=None, *flags, succeeds=True):
-        chart = [CHART] if verb in ("install", "upgrade") else []
-        arguments = [verb, "embank", *chart, f"--namespace={self.namespace}"]
-        result = helm(self.plane.folder, *arguments, *flags, values=values)
-        assert (result.returncode == 0) == succeeds, result.stderr
-        # The API server warns of unknown fields, of deprecated ones, and of pods it would refuse.
-        assert "warning" not in result.stderr.lower()
-
-    def get(self, kind, name=""):
-        return self.plane.call("GET", kind, name, self.namespace)
-
-    def create(self, kind, name, **fields):
-        body = {"metadata": {"name": name}, **fields}
-        assert self.plane.call("POST", kind, "", self.namespace, body)
-
-    def delete(self, kind, name, **options):
-        assert self.plane.call("DELETE", kind, name, self.namespace, options)
-
-    def crash(self, *names):
-        for name in names:
-            self.delete("pods", name, gracePeriodSeconds=1)
-
-    def lose_volumes(self, *names):
-        for name in names:
-            self.delete("persistentvolumeclaims", f"data-{name}")
-        self.crash(*names)
-
-    def await_ready(self, *names):
-        """Until these pods are of the newest revision, and ready."""
-
-        def is_ready(name):
-            owner, pod = self.get("statefulsets", "embank"), self.get("pods", name)
-            return (
-                pod is not None
-                and "deletionTimestamp" not in pod["metadata"]
-                and owner["status"].get("observedGeneration") == owner["metadata"]["generation"]
-                and owner["status"]["updateRevision"] in pod["metadata"]["labels"].values()
-                and any(
-                    (condition["type"], condition["status"]) == ("Ready", "True")
-                    for condition in pod["status"].get("conditions", [])
-                )
-            )
-
-        self.pods.wait_until(lambda: all(map(is_ready, names)))
-
-    def await_log(self, name, text, times=1):
-        self.pods.wait_until(lambda: self.pods.log_of(name).count(text) >= times)
-
-    def address(self, *names):
-        return ",".join(f"{self.pods.host_of(name)}:7421" for name in names)
-
-    def metric(self, pod, name, **labels):
-        server = SimpleNamespace(metrics_address=f"{self.pods.host_of(pod)}:9421")
-        return metric(server, name, **labels) or 0
-
-    def back_up(self, name):
-        """Runs the CronJob's job once, and tells whether it has succeeded."""
-        job = self.get("cronjobs", "embank-backup")["spec"]["jobTemplate"]
-        self.create("jobs", name, spec=job["spec"])
-
-        def phases():
-            pods = self.get("pods")["items"]
-            own = [pod for pod in pods if pod["metadata"]["labels"].get("job-name") == name]
-            return {pod["status"]["phase"] for pod in own} & {"Succeeded", "Failed"}
-
-        self.pods.wait_until(phases)
-        return phases() == {"Succeeded"}
-
-
 @pytest.fixture
 def release(plane, tmp_path):
     # All digits, which YAML would take for a number.
@@ -161,58 +63,6 @@ def servers(count):
 
 def assert_counts(client, count):
     assert (client.table("t").lookup(IDS) == count).all()
-
-
-def template(folder, values):
-    return helm(folder, "template", "embank", CHART, values=values)
-
-
-@pytest.mark.parametrize("values", [{}, {"servers": 6, "parity": 2, **EVERYTHING}])
-def test_lint_passes(tmp_path, values):
-    result = helm(tmp_path, "lint", "--strict", CHART, values=values)
-    assert result.returncode == 0, result.stdout
-
-
-@pytest.mark.parametrize(
-    ("values", "complaint"),
-    [
-        ({"replicas": 3}, "'replicas' not allowed"),
-        ({"servers": 0}, "/servers"),
-        ({"servers": 3, "parity": 0}, "/parity"),
-        ({"servers": 3, "parity": 2}, "give at least 4"),
-        ({"etcd": {"endpoints": ["etcd:2379"]}}, "are for a cluster"),
-        ({"etcd": {"endpoints": ["http://etcd:2379"]}}, "/etcd/endpoints/0"),
-        ({"settings": {"lease": 5}}, "settings.lease is for a cluster"),
-        ({"settings": {"create": "if-missing"}}, "'create' not allowed"),
-        ({"resources": {"limits": {"memory": "4GB"}}}, "/resources/limits/memory"),
-        ({"resources": {"limits": {"memory": "200Mi"}}}, "at least 256Mi"),
-        ({"tls": {"enabled": False}}, "insecure=true"),
-        ({"tls": {"clientCertificates": True}}, "give tls.secret"),
-        ({"backup": {"prefix": ""}}, "/backup/prefix"),
-        ({"backup": {"namespaces": ["a b"]}}, "/backup/namespaces/0"),
-        ({"backup": {"enabled": True, "buckets": ["s3://b"]}}, "give backup.s3Secret"),
-        ({"backup": {"enabled": True, "claims": ["c"], "parity": 1}}, "backup.parity is 1"),
-        ({"podLabels": {"app.kubernetes.io/name": "x"}}, "by which the chart finds its pods"),
-        ({"fullnameOverride": "1.x"}, "starts with a letter"),
-    ],
-)
-def test_bad_values_are_named(tmp_path, values, complaint):
-    result = template(tmp_path, values)
-    assert result.returncode != 0
-    assert complaint in result.stderr
-
-
-@pytest.mark.parametrize(("limit", "size"), [("256Mi", 2**28), ("1.5Gi", 3 * 2**29), ("2T", 2e12)])
-def test_the_memory_fills_the_limit(tmp_path, limit, size):
-    rendered = template(tmp_path, {"resources": {"limits": {"memory": limit}}}).stdout
-    [mebibytes] = re.findall(r"--memory=(\d+)MiB", rendered)
-    assert 0 < size / 2**20 - (1.1 * int(mebibytes) + 100) < 32
-
-
-def test_rendering_without_a_connection_permits_no_new_store(tmp_path):
-    rendered = template(tmp_path, {"servers": 3}).stdout
-    assert re.findall(r"EMBANK_SERVE_CREATE: (.*)", rendered) == ["never"]
-    assert not re.search("--create|--servers|EMBANK_SERVE_SERVERS", rendered)
 
 
 @pytest.mark.parametrize(
@@ -461,69 +311,3 @@ def test_a_cluster_outlives_its_etcd_and_is_never_founded_again(release, tmp_pat
             release.await_log(name, "and --create is never")
     finally:
         etcd.kill()
-
-
-def test_a_stop_waits_out_its_patience_if_its_token_is_refused(tmp_path):
-    (tmp_path / "tokens").write_text(f"{READER} read one\n{ADMIN}\n")
-    (tmp_path / "embank").symlink_to(BINARY)
-    with embank.serve(tmp_path / "store", flags=[f"--token-file={tmp_path}/tokens"]) as server:
-        result = subprocess.run(
-            ["sh", CHART / "files/await-margin.sh", "2"],
-            env={
-                "PATH": f"{tmp_path}:/usr/bin:/bin",
-                "EMBANK_SERVER": server.address,
-                "EMBANK_TOKEN_FILE": tmp_path / "tokens",
-            },
-            capture_output=True,
-            text=True,
-        )
-        server.kill()
-    assert result.returncode == 1
-    assert "was not seen to be full" in result.stderr
-
-
-@pytest.mark.parametrize(
-    ("secret", "hosts"),
-    [
-        ("tls", ["embank", "embank.default.svc", "embank-7.embank-headless.default.svc.k8s.test"]),
-        ("etcd-tls", ["embank-etcd-2.embank-etcd.default.svc.k8s.test"]),
-    ],
-)
-def test_the_generated_certificates_name_the_pods(tmp_path, secret, hosts):
-    rendered = template(tmp_path, {"servers": 3, "clusterDomain": "k8s.test"}).stdout
-    [text] = [one for one in rendered.split("\n---") if f'\n  name: "embank-{secret}"' in one]
-    for name, pem in decoded({"data": dict(re.findall(r"(\w+\.crt): (\S+)", text))}).items():
-        (tmp_path / name).write_text(pem)
-    for host in hosts:
-        for purpose in "sslserver", "sslclient":
-            checks = ["-CAfile", "ca.crt", "-purpose", purpose, "-verify_hostname", host]
-            verified = subprocess.run(["openssl", "verify", *checks, "tls.crt"], cwd=tmp_path)
-            assert verified.returncode == 0
-
-
-def packages_in(stage):
-    """What a stage of the Dockerfile installs."""
-    text = (ROOT / "Dockerfile").read_text().replace("\\\n", " ").split(f" AS {stage}\n")[1]
-    return set(re.search(r"--no-install-recommends ([^&\n]*)", text)[1].split())
-
-
-def test_the_image_is_built_with_the_packages_of_dev():
-    listed = re.search(r"^build_packages=\(([^)]*)\)", (ROOT / "dev").read_text(), re.M)[1].split()
-    for_developers = {"ccache", "e2fsprogs", "libgmock-dev", "libgtest-dev", "python3-venv"}
-    assert packages_in("build") == set(listed) - for_developers
-
-
-def test_the_image_has_the_libraries_of_the_program():
-    def output(*command):
-        return subprocess.run(command, check=True, capture_output=True, text=True).stdout
-
-    needed = set(re.findall(r"NEEDED.*\[(.*)\]", output("readelf", "--dynamic", BINARY)))
-    base = ["libc6", "libgcc-s1", "libstdc++6"]
-    files = output("dpkg-query", "--listfiles", *base, *packages_in("embank")).split()
-    assert needed
-    assert needed <= {path.rpartition("/")[2] for path in files}
-
-
-def test_the_chart_is_of_this_version():
-    version = run("--version").stdout.split()[1]
-    assert f'appVersion: "{version}"' in (CHART / "Chart.yaml").read_text()

@@ -1,4 +1,4 @@
-"""The metrics, alerts and dashboard in a real Prometheus, and the probe for rolling upgrades."""
+"""The metrics, alerts and dashboard in a real Prometheus."""
 
 import contextlib
 import json
@@ -43,54 +43,6 @@ def test_cold_reads_and_disks_are_measured(tmp_path):
         for folder in (f"{tmp_path}/work", f"{tmp_path}/drive"):
             assert metric(server, "embank_disk_size_bytes", folder=folder) == size
             assert 0 < metric(server, "embank_disk_free_bytes", folder=folder) <= size
-
-
-def settled(server):
-    return http_get(server, "/settledz")[0] == 200
-
-
-def await_unsettled(server):
-    eventually(lambda: "losses survived is 0, and should be 1" in http_get(server, "/settledz")[1])
-    assert [http_get(server, path)[0] for path in ("/readyz", "/settledz")] == [200, 503]
-
-
-def test_a_server_settles_when_its_drives_are_whole_and_stays_so(tmp_path):
-    drives = [tmp_path / f"drive{number}" for number in range(3)]
-    with embank.serve(tmp_path / "data", drives=drives) as server:
-        eventually(lambda: settled(server))
-    shutil.rmtree(drives[0])
-    with embank.serve(tmp_path / "data", drives=drives, create="never") as server:
-        await_unsettled(server)
-        drives[0].mkdir()
-        eventually(lambda: settled(server))
-        for drive in drives[1:]:
-            drive.rename(drive.with_suffix(".gone"))
-        eventually(lambda: metric(server, "embank_writable") == 0)
-        assert settled(server)
-
-
-def test_a_newcomer_settles_once_a_lost_server_is_rebuilt_around(tmp_path):
-    with LocalCluster(tmp_path, 3, ["--shards=3", "--lease=2", "--rebuild-after=3600"]) as cluster:
-        with embank.connect(cluster.address) as client:
-            increment(counter(client), IDS)
-            client.checkpoint("first")
-        cluster.await_protection()
-        first = cluster.servers["s0"]
-        eventually(lambda: settled(first))
-        cluster.servers.pop("s2").kill()
-        eventually(lambda: metric(first, "embank_cluster_servers", state="down") == 1)
-        cluster.start("s3")
-        await_unsettled(cluster.servers["s3"])
-        assert settled(first)
-
-        while not settled(cluster.servers["s3"]):
-            cluster.command("heal", "--wait")
-        assert metric(first, "embank_cluster_servers", state="down") == 1
-
-        cluster.etcd[0].kill()
-        eventually(lambda: not settled(first))
-        assert metric(first, "embank_ready") == 0
-        assert metric(first, "embank_checkpoints") == 1
 
 
 def promtool(*arguments, **options):

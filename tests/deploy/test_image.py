@@ -1,0 +1,32 @@
+"""The Dockerfile's lists of packages. No image is built."""
+
+import re
+import subprocess
+from pathlib import Path
+
+from support import BINARY
+
+ROOT = Path(__file__).parents[2]
+
+
+def packages_in(stage):
+    """What a stage of the Dockerfile installs."""
+    text = (ROOT / "Dockerfile").read_text().replace("\\\n", " ").split(f" AS {stage}\n")[1]
+    return set(re.search(r"--no-install-recommends ([^&\n]*)", text)[1].split())
+
+
+def test_the_image_is_built_with_the_packages_of_dev():
+    listed = re.search(r"^build_packages=\(([^)]*)\)", (ROOT / "dev").read_text(), re.M)[1].split()
+    for_developers = {"ccache", "e2fsprogs", "libgmock-dev", "libgtest-dev", "python3-venv"}
+    assert packages_in("build") == set(listed) - for_developers
+
+
+def test_the_image_has_the_libraries_of_the_program():
+    def output(*command):
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+    needed = set(re.findall(r"NEEDED.*\[(.*)\]", output("readelf", "--dynamic", BINARY)))
+    base = ["libc6", "libgcc-s1", "libstdc++6"]
+    files = output("dpkg-query", "--listfiles", *base, *packages_in("embank")).split()
+    assert needed
+    assert needed <= {path.rpartition("/")[2] for path in files}
