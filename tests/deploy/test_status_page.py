@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 
 import embank
-from local_cluster import Etcd, LocalCluster, free_address
-from support import BINARY, counter, eventually, http_get, increment
+from founder import waiting_founder
+from local_cluster import LocalCluster
+from support import counter, eventually, http_get, increment
 
 MARKUP = "</td><script>document.title='x'</script><img src=x> \"'&amp; $0 %s"
 IDS = np.arange(1500)
@@ -218,32 +219,8 @@ def test_a_cluster_shows_who_has_which_shard_as_servers_and_etcd_fail(browser, t
         await_verdict(browser, server, "Not serving")
 
 
-class Founder:
-    """A server that waits for two others, and so never becomes ready."""
-
-    def __init__(self, folder, etcd):
-        self.metrics_address = free_address()
-        flags = [f"--data={folder}", f"--etcd={etcd.address}", "--name=a", "--servers=3"]
-        flags += ["--listen=127.0.0.1:0", f"--metrics={self.metrics_address}", "--stop-on-eof"]
-        self._process = subprocess.Popen([BINARY, "serve", *flags], stdin=subprocess.PIPE)
-
-    def is_alive(self):
-        assert self._process.poll() is None
-        with contextlib.suppress(OSError):
-            return http_get(self, "/healthz")[0] == 200
-        return False
-
-    def close(self):
-        self._process.communicate()
-
-
 def test_a_server_that_is_not_ready_yet_says_so(browser, tmp_path):
-    etcd = Etcd(tmp_path / "etcd")
-    with contextlib.ExitStack() as stack:
-        etcd.start()
-        stack.callback(etcd.kill)
-        server = stack.enter_context(contextlib.closing(Founder(tmp_path / "a", etcd)))
-        eventually(server.is_alive)
+    with waiting_founder(tmp_path) as server:
         assert browser.visit(server.metrics_address).verdict == "Recovering"
         assert browser.texts("#summary small") == ["Time since the start", "Memory"]
         assert http_get(server, "/settledz") == (503, "recovering\n")

@@ -19,8 +19,12 @@ while [ "$(date +%s)" -lt "$deadline" ]; do
   if status=$(embank status --json 2>&1); then
     is_full && exit 0
   else
-    # A server that does not answer is lost to the cluster already. One that refuses a token is not.
-    case $status in *--token-file* | *"another token"*) ;; *) exit 0 ;; esac
+    # In these states the cluster is doing without the server already. One that is slow to answer,
+    # or does not let this caller in, may be serving all the same.
+    case $status in *"Connection refused"* | *"server is recovering"* | *"server is stopping"*)
+      exit 0
+      ;;
+    esac
   fi
   sleep 1
 done
