@@ -83,7 +83,7 @@ def test_the_api_server_accepts_every_object(release, mode):
     assert pod["spec"]["containers"][0]["securityContext"]["readOnlyRootFilesystem"]
     assert ("--insecure" in pod["spec"]["containers"][0]["args"]) == ("insecure" in mode)
     budget = release.get("poddisruptionbudgets", "embank")
-    assert (budget and budget["spec"]["maxUnavailable"]) == mode.get("parity")
+    assert (budget and budget["spec"]["maxUnavailable"]) == (1 if "servers" in mode else None)
     for policy in release.get("networkpolicies")["items"]:
         assert all(rule["from"] for rule in policy["spec"]["ingress"])
 

@@ -94,7 +94,8 @@ apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata: {{- include "embank.metadata" (list . "server" "") | nindent 2 }}
 spec:
-  maxUnavailable: {{ int .Values.parity }}
+  {{- /* Pods that are evicted together would each see a full redundancy, and all stop. */}}
+  maxUnavailable: 1
   selector:
     matchLabels: {{- include "embank.selector" (list . "server") | nindent 6 }}
 {{- end }}
