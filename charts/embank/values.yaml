@@ -109,7 +109,7 @@ backup:
   claims: []  # Names of PersistentVolumeClaims.
   parity: null  # By the number of locations.
   s3Secret: ""  # Its keys are variables, such as AWS_ACCESS_KEY_ID.
-  resources:
+  resources:  # Also for the job that awaits a new store.
     requests:
       cpu: 100m
     limits:

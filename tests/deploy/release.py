@@ -24,6 +24,7 @@ class Release:
         assert (result.returncode == 0) == succeeds, result.stderr
         # The API server warns of unknown fields, of deprecated ones, and of pods it would refuse.
         assert "warning" not in result.stderr.lower()
+        return result.stderr
 
     def get(self, kind, name=""):
         return self.plane.call("GET", kind, name, self.namespace)

@@ -103,6 +103,37 @@ def test_the_api_server_accepts_every_object(release, mode):
     assert dashboard == (CHART / "files/dashboard.json").read_text()
 
 
+@pytest.mark.parametrize(
+    ("installed", "refused", "taken"),
+    [
+        ({}, [({"servers": 3}, "a single server and a cluster")], []),
+        (
+            {"servers": 6, "parity": 2},
+            [
+                ({"servers": 1, "parity": 1}, "a single server and a cluster"),
+                ({"servers": 4}, "lower it by one"),
+                ({"parity": 1}, "has --parity=2"),
+                ({"etcd": {"cluster": "other"}}, "has --cluster=embank."),
+                ({"etcd": {"members": 1}}, "was installed with 3"),
+            ],
+            [{"servers": 5}, {"servers": 8}],
+        ),
+    ],
+    ids=["single", "cluster"],
+)
+def test_an_upgrade_that_the_store_cannot_follow_is_refused(release, installed, refused, taken):
+    # No such priority class exists, so no pod is made.
+    values = {"priorityClassName": "high", **OPEN, **installed}
+    release.helm("install", values, "--no-hooks")
+    for change, complaint in refused:
+        assert complaint in release.helm("upgrade", values | change, succeeds=False)
+    for change in taken:
+        release.helm("upgrade", values | change)
+    # There is no store to follow while an installation is unfinished.
+    release.create("configmaps", "embank-new-store")
+    release.helm("upgrade", values | refused[0][0], "--no-hooks")
+
+
 def test_a_single_server_is_backed_up_and_never_takes_a_blank_volume(release, tmp_path):
     tls = self_signed(tmp_path / "own", [release.pods.host_of("embank-0")])
     release.create("secrets", "own-tls", stringData=tls)
