@@ -14,6 +14,7 @@ import click_data
 import embank
 import two_tower
 from embank.jax import Embeddings, padded_bags
+from support import counter
 
 STEPS, BATCH, DIM = 200, 128, 8
 DENSE = optax.adam(0.01)
@@ -24,11 +25,6 @@ NORMAL = embank.Normal(0.3, seed=1)
 def clicks(ratings):
     read = click_data.read(ratings)
     return read[np.random.default_rng(0).permutation(len(read))[: STEPS * BATCH]]
-
-
-def counter(client, name="t", **options):
-    options = {"optimizer": embank.SGD(1), "initializer": embank.Zeros(), **options}
-    return client.create_table(name, 1, **options)
 
 
 def features_of(ids):

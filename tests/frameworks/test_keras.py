@@ -15,7 +15,7 @@ import click_data
 import embank
 import wide_and_deep
 from embank.keras import Embedding, EmbeddingCollection, Optimizer, using
-from support import eventually
+from support import counter, eventually, stored
 
 # Two workers in this process wait for each other inside ops, so each needs a thread.
 os.environ["TF_NUM_INTEROP_THREADS"] = "4"
@@ -68,13 +68,8 @@ def batches(*tensors, size):
     return tf.data.Dataset.from_tensor_slices(tensors).batch(size)
 
 
-def counter(client, name="t", **options):
-    """With `counting`, each step adds the learning rate to the rows of its ids."""
-    options = {"optimizer": embank.SGD(1), "initializer": embank.Zeros(), **options}
-    return client.create_table(name, 1, **options)
-
-
 def counting(table, dense="sgd", compiling=None, **options):
+    """A model of which each step adds the learning rate to the rows of a `counter`."""
     ids = keras.Input((), dtype="int64")
     model = keras.Model(ids, Embedding(table)(ids))
     model.compile(Optimizer(dense, **options), loss=weighted_sum, **(compiling or {}))
@@ -89,11 +84,6 @@ def weighted_sum(labels, outputs):
 def count(model, ids, labels=None):
     labels = np.ones(len(ids)) if labels is None else labels
     return fit(model, batches(np.array(ids), np.float32(labels)[:, None], size=1))
-
-
-def stored(table):
-    state = table.retrieve()
-    return dict(zip(state["ids"].tolist(), state["parameters"][:, 0].tolist(), strict=True))
 
 
 def click_model(embed):

@@ -13,11 +13,6 @@ from table_files import VALUE, Command, random_rows
 ROWS, DIM = 50, 6
 
 
-@pytest.fixture
-def command(server: embank.Server, client: embank.Client) -> Command:
-    return Command(server.address, client.namespace)
-
-
 def batch(step: int) -> tuple[np.ndarray, np.ndarray]:
     """Ids, some of them repeated, and the rows that they are pulled towards."""
     return np.random.default_rng(step).integers(ROWS, size=32), random_rows(32, DIM, step)

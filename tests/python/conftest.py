@@ -7,6 +7,7 @@ import pytest
 import embank
 from local_cluster import LocalCluster
 from support import IN_CLUSTER
+from table_files import Command
 
 _numbers = itertools.count()
 
@@ -37,3 +38,9 @@ def client(server):
         yield connected
         if connected.namespace in connected.namespaces():
             connected.drop_namespace(connected.namespace)
+
+
+@pytest.fixture
+def command(client):
+    """The `embank` command, on that client's server and namespace."""
+    return Command(client.address, client.namespace)

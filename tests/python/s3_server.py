@@ -20,7 +20,7 @@ _HOST = "127.0.0.1"
 _BUCKET = "embank-test"
 _KEY_ID = "embank-test-key"
 _SECRET = "embank/test+secret"
-_NO_WEED = "no S3 server: set EMBANK_WEED to SeaweedFS's `weed` program, as .ci/run does"
+_NO_WEED = "no S3 server: set EMBANK_WEED to SeaweedFS's `weed` program, as `./dev` does"
 _SKIPPED = 77
 
 

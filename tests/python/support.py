@@ -24,13 +24,18 @@ FREE_PORTS = ["--listen=127.0.0.1:0", "--metrics=127.0.0.1:0"]
 
 def counter(client, name="t", dim=1, **options):
     """A table in which each gradient of -1 adds exactly 1, so that a row counts its updates."""
-    return client.create_table(
-        name, dim, optimizer=embank.SGD(1), initializer=embank.Zeros(), **options
-    )
+    options = {"optimizer": embank.SGD(1), "initializer": embank.Zeros(), **options}
+    return client.create_table(name, dim, **options)
 
 
-def increment(table, ids):
-    table.update(ids, np.full((len(ids), table.dim), -1, np.float32))
+def increment(table, ids, step=None):
+    table.update(ids, np.full((len(ids), table.dim), -1, np.float32), step=step)
+
+
+def stored(table):
+    """The first weight of each row, by id."""
+    state = table.retrieve()
+    return dict(zip(state["ids"].tolist(), state["parameters"][:, 0].tolist(), strict=True))
 
 
 def assert_same_state(actual, expected):

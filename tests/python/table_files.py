@@ -2,13 +2,13 @@
 
 import json
 import subprocess
-from pathlib import Path
 
 import numpy as np
 
+from goldens import GOLDEN
 from support import run
 
-CHECKPOINTS = Path(__file__).parents[1] / "golden" / "checkpoints"
+CHECKPOINTS = GOLDEN / "checkpoints"
 VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"
 
 

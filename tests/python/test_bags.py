@@ -1,15 +1,13 @@
 """Bags, pooled by the server."""
 
-import json
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import embank
+from goldens import golden
 from support import assert_same_state, counter, metric
 
-CASES = json.loads((Path(__file__).parents[1] / "golden/combiners.json").read_text())["cases"]
+CASES = golden("combiners")["cases"]
 
 
 def flat(bags):

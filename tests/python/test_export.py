@@ -24,11 +24,6 @@ OPTIMIZERS = [
 ]
 
 
-@pytest.fixture
-def command(server: embank.Server, client: embank.Client) -> Command:
-    return Command(server.address, client.namespace)
-
-
 def trained(
     client: embank.Client, size: int | None, optimizer: object = OPTIMIZERS[1]
 ) -> embank.Table:

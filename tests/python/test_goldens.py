@@ -1,30 +1,29 @@
 """TensorFlow's own outputs, through a real server."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import embank
+from goldens import GOLDEN, golden
 
-GOLDEN = Path(__file__).parent.parent / "golden"
 OPTIMIZER_FILES = sorted((GOLDEN / "optimizers").glob("*.json"))
 
 
-def optimizer_of(golden):
-    options = {"sum_duplicates": golden["gradient_accumulation"]}
-    if clip := golden["clip"]:
+def optimizer_of(recorded):
+    options = {"sum_duplicates": recorded["gradient_accumulation"]}
+    if clip := recorded["clip"]:
         low, high = clip["weight"]
         options |= {"clipvalue": clip["gradient"], "clip_weight_min": low, "clip_weight_max": high}
-    hyper = golden["hyper"]
-    if golden["optimizer"] == "sgd":
+    hyper = recorded["hyper"]
+    if recorded["optimizer"] == "sgd":
         return embank.SGD(**options)
-    if golden["optimizer"] == "adagrad":
+    if recorded["optimizer"] == "adagrad":
         return embank.Adagrad(epsilon=hyper["epsilon"], **options)
-    if golden["optimizer"] == "momentum":
+    if recorded["optimizer"] == "momentum":
         return embank.Momentum(**hyper, **options)
-    if golden["optimizer"] == "adam":
+    if recorded["optimizer"] == "adam":
         return embank.Adam(
             beta_1=hyper["beta1"],
             beta_2=hyper["beta2"],
@@ -50,14 +49,14 @@ def test_all_optimizer_files_are_there():
 
 @pytest.mark.parametrize("path", OPTIMIZER_FILES, ids=lambda path: path.stem)
 def test_optimizer(client, path):
-    golden = json.loads(path.read_text())
+    recorded = json.loads(path.read_text())
     nans = 0
-    for number, case in enumerate(golden["cases"]):
+    for number, case in enumerate(recorded["cases"]):
         table = client.create_table(
             f"case{number}",
             case["dim"],
             vocabulary_size=case["rows"],
-            optimizer=optimizer_of(golden),
+            optimizer=optimizer_of(recorded),
         )
         table.load(**case["initial"])
         for t, step in enumerate(case["steps"], 1):
@@ -75,7 +74,7 @@ def test_optimizer(client, path):
 
 @pytest.mark.parametrize("layout", ["div", "mod"])
 def test_row_partitions(client, layout):
-    cases = json.loads((GOLDEN / "row_partitions.json").read_text())["cases"]
+    cases = golden("row_partitions")["cases"]
     for number, case in enumerate(cases):
         table = client.create_table(f"case{number}", 2, vocabulary_size=case["vocabulary_size"])
         parts = [
@@ -92,7 +91,7 @@ def test_row_partitions(client, layout):
 
 
 def test_a_seed_gives_tensorflows_stateless_values(client):
-    case = json.loads((GOLDEN / "stateless_random.json").read_text())["cases"][0]
+    case = golden("stateless_random")["cases"][0]
     assert case["seed"] == [0, 0]
     rows, dim = case["shape"]
     for name, initializer in [

@@ -21,11 +21,6 @@ LINES = [" ".join([token, *map(str, row)]) for token, row in zip(TOKENS, WEIGHTS
 GLOVE = "".join(line + "\n" for line in LINES)
 
 
-@pytest.fixture
-def command(server: embank.Server, client: embank.Client) -> Command:
-    return Command(server.address, client.namespace)
-
-
 @pytest.mark.parametrize("folder", sorted(CHECKPOINTS.iterdir()), ids=lambda folder: folder.name)
 def test_golden_checkpoints(folder: Path, command: Command, client: embank.Client) -> None:
     expected = json.loads((folder / "expected.json").read_text())

@@ -6,16 +6,7 @@ import numpy as np
 import pytest
 
 import embank
-from support import assert_same_state, counter, eventually, increment, metric
-
-
-def touch(table, ids, step):
-    table.update(ids, np.full((len(ids), table.dim), -1, np.float32), step=step)
-
-
-def stored(table):
-    state = table.retrieve()
-    return dict(zip(state["ids"].tolist(), state["parameters"][:, 0].tolist(), strict=True))
+from support import assert_same_state, counter, eventually, increment, metric, stored
 
 
 def changes(table, since_step):
@@ -38,13 +29,13 @@ def test_an_id_is_admitted_at_its_nth_occurrence(client):
 def test_an_evicted_id_starts_afresh(client):
     table = client.create_table("t", 2, optimizer=embank.Adagrad(), admit_after=2)
     initial = table.lookup([1])
-    touch(table, [1, 1, 2], step=1)
+    increment(table, [1, 1, 2], step=1)
     first = table.retrieve(ids=[1], counts=True)
-    touch(table, [3, 3, 4], step=5)
+    increment(table, [3, 3, 4], step=5)
     assert table.evict(before_step=5) == 1
     assert table.lookup([1]).tobytes() == initial.tobytes()
     assert (table.size(), table.describe().candidates) == (1, 1)
-    touch(table, [1, 1, 2, 4], step=6)
+    increment(table, [1, 1, 2, 4], step=6)
     assert table.retrieve()["ids"].tolist() == [1, 3, 4]
     assert_same_state(table.retrieve(ids=[1], counts=True), first)
 
@@ -54,7 +45,7 @@ def test_rows_without_a_step_are_kept_and_always_count_as_changed(client):
     increment(table, [1])
     with pytest.raises(embank.FailedPrecondition, match="no update with a step"):
         table.evict(before_step=1)
-    touch(table, [2, 3], step=1)
+    increment(table, [2, 3], step=1)
     increment(table, [3])
     assert table.evict(before_step=100) == 1
     assert changes(table, 50) == ([1, 3], [])
@@ -63,7 +54,7 @@ def test_rows_without_a_step_are_kept_and_always_count_as_changed(client):
 def test_an_import_is_as_old_as_the_first_step_after_it(client):
     table = counter(client)
     table.load([[1], [2]], ids=[1, 2])
-    touch(table, [2], step=1_000_000)
+    increment(table, [2], step=1_000_000)
     assert table.evict(before_step=990_000) == 0
     table.load([[3]], ids=[3])
     assert changes(table, 1_000_001) == ([3], [])
@@ -72,11 +63,11 @@ def test_an_import_is_as_old_as_the_first_step_after_it(client):
 
 def test_forgotten_evictions_are_not_passed_over(client):
     table = counter(client)
-    touch(table, [1], step=1)
-    touch(table, [2], step=2)
+    increment(table, [1], step=1)
+    increment(table, [2], step=2)
     table.evict(before_step=2)
     assert changes(table, 3) == ([], [1])
-    touch(table, [2], step=20)
+    increment(table, [2], step=20)
     table.evict(before_step=2, history_steps=10)
     with pytest.raises(embank.FailedPrecondition, match="before step 4 are forgotten"):
         table.retrieve(since_step=3)
@@ -113,7 +104,7 @@ def test_it_all_survives_kills_restores_and_a_small_cache(tmp_path):
         table = counter(client, dim=2048, admit_after=2)
         for step in range(60):
             ids = random.integers(-2000, 2000, 400).tolist()
-            touch(table, ids, step)
+            increment(table, ids, step)
             for key, times in collections.Counter(ids).items():
                 counts[key] += times
                 steps[key] = step
@@ -147,8 +138,8 @@ def test_eviction_returns_disk_space(tmp_path):
 
     with embank.serve(tmp_path, shards=2) as server, embank.connect(server.address) as client:
         table = counter(client, dim=64)
-        touch(table, np.arange(100_000), step=1)
-        touch(table, np.arange(1000), step=2)
+        increment(table, np.arange(100_000), step=1)
+        increment(table, np.arange(1000), step=2)
         server.restart()
         full = size()
         assert table.evict(before_step=2) == 99_000
@@ -215,7 +206,7 @@ def test_draws_depend_on_the_seed_and_the_counts_alone(client):
 )
 def test_bad_calls_change_nothing(client, call, message):
     table = counter(client)
-    touch(table, [1], step=0)
+    increment(table, [1], step=0)
     with pytest.raises(embank.InvalidArgument, match=f"table 't'.*{message}"):
         call(table)
     assert stored(table) == {1: 1}
