@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 from tests.python.conftest import client, command, server  # noqa: F401
 
+import click_data
+
 # The frameworks read these as they load, here and in child processes.
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
@@ -17,6 +19,8 @@ os.environ.update(
     NO_GCE_CHECK="true",
     OMP_NUM_THREADS="1",
     TF_CPP_MIN_LOG_LEVEL="2",
+    # Two Keras workers in one process wait for each other inside ops, so each needs a thread.
+    TF_NUM_INTEROP_THREADS="4",
 )
 
 MOVIELENS = Path(__file__).parents[3] / "shared/data/ml-latest-small/ratings.csv"
@@ -48,3 +52,10 @@ def ratings(tmp_path_factory):
     path = tmp_path_factory.mktemp("ratings") / "ratings.csv"
     pd.DataFrame(columns).to_csv(path, index=False)
     return path
+
+
+@pytest.fixture(scope="session")
+def clicks(ratings):
+    """Those ratings, shuffled: enough for 200 steps of 128."""
+    read = click_data.read(ratings)
+    return read[np.random.default_rng(0).permutation(len(read))[: 200 * 128]]

@@ -10,7 +10,6 @@ import numpy as np
 import optax
 import pytest
 
-import click_data
 import embank
 import two_tower
 from embank.jax import Embeddings, padded_bags
@@ -19,12 +18,6 @@ from support import counter
 STEPS, BATCH, DIM = 200, 128, 8
 DENSE = optax.adam(0.01)
 NORMAL = embank.Normal(0.3, seed=1)
-
-
-@pytest.fixture(scope="module")
-def clicks(ratings):
-    read = click_data.read(ratings)
-    return read[np.random.default_rng(0).permutation(len(read))[: STEPS * BATCH]]
 
 
 def features_of(ids):
