@@ -40,6 +40,9 @@ def padded_bags(
     """A bag for each row of a matrix of ids. `weights` have the same shape."""
     with checking("ids", "them as a matrix", "the bags'"):
         matrix = np.asarray(ids)
+        # Of a list, NumPy would make numbers strings or floats, and drop a key's trailing NULs.
+        if isinstance(ids, list | tuple) and matrix.dtype.kind not in "iu":
+            matrix = np.asarray(ids, dtype=object)
     if matrix.ndim != 2:
         raise InvalidArgument(f"the ids have shape {matrix.shape}; give one row for each bag")
     if weights is not None and np.shape(weights) != matrix.shape:

@@ -190,6 +190,17 @@ def test_features_that_share_a_table_make_one_step_and_none_trains_nothing(clien
     assert (frozen.size(), tables.step) == (0, 4)
 
 
+def test_padded_bags_take_a_lists_ids_as_the_client_does(client):
+    table = counter(client)
+    table.load([[1], [2], [4]], ids=embank.fingerprint(["a", "a\0", "b"]))
+    table.load([[8]], ids=[2**63 + 1])
+    words = padded_bags([["a\0", "b"], ["a", ""]], combiner="sum", padding_id="")
+    assert table.lookup(words).tolist() == [[6], [1]]
+    assert table.lookup(padded_bags([[2**63 + 1, -1]], combiner="sum", padding_id=-1)).item() == 8
+    with pytest.raises(embank.InvalidArgument, match="key -1 is no string"):
+        table.lookup(padded_bags([["a", -1]], combiner="sum", padding_id=-1))
+
+
 def test_rows_arrive_in_the_dtype_and_the_sharding(client):
     table = counter(client, initializer=embank.Constant(1 + 2**-10))
     mesh = jax.sharding.Mesh(np.array(jax.devices()), ["batch"])
