@@ -10,11 +10,11 @@ class InvalidArgument(Error, ValueError):
 
 
 class NotFound(Error):
-    """There is no such table or namespace."""
+    """There is no such table, namespace or checkpoint."""
 
 
 class AlreadyExists(Error):
-    """A table of that name exists with another definition."""
+    """The name is taken: by a checkpoint, or by a table with another definition."""
 
 
 class FailedPrecondition(Error):
