@@ -33,12 +33,13 @@ include_directories(${PROJECT_SOURCE_DIR})
 
 include(cmake/Dependencies.cmake)
 
-# Each layer links only those before it.
-add_subdirectory(proto)
 # Most of a file's time goes to its headers, which a batch of files reads only once.
 if(EMBANK_SANITIZE OR EMBANK_RACES)
   set(CMAKE_UNITY_BUILD ON)
 endif()
+
+# Each layer links only those before it.
+add_subdirectory(proto)
 add_subdirectory(storage)
 if(EMBANK_RACES)
   add_subdirectory(tests/races)

@@ -3,8 +3,7 @@
 include(CMakeFindDependencyMacro)
 find_dependency(Threads)
 find_dependency(absl CONFIG)
-find_dependency(Protobuf)
-find_dependency(gRPC CONFIG)
+find_dependency(gRPC CONFIG) # It finds the Protobuf that it was built with.
 find_dependency(hwy CONFIG)
 find_dependency(OpenSSL)
 

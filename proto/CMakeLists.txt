@@ -1,3 +1,6 @@
+# Generated files all use the same private names, so they cannot be compiled in batches.
+set(CMAKE_UNITY_BUILD OFF)
+
 add_library(embank_messages STATIC
   embank/stored/catalog.proto embank/stored/shard.proto
   embank/v1/checkpoint.proto embank/v1/cluster.proto embank/v1/embank.proto embank/v1/table.proto)

@@ -24,6 +24,7 @@
 #include "storage/db_statistics.h"
 #include "storage/local_file.h"
 #include "storage/log.h"
+#include "storage/rocksdb_versions.h"
 #include "storage/status.h"
 
 namespace embank {
@@ -157,10 +158,7 @@ absl::StatusOr<std::unique_ptr<LocalDb>> LocalDb::Open(std::string folder,
 
 absl::Status LocalDb::Start(const rocksdb::Options& options) {
   const absl::MutexLock lock(&mu_);
-  rocksdb::DB* opened = nullptr;
-  RETURN_IF_ERROR(ToStatus(rocksdb::DB::Open(options, folder_, &opened), folder_));
-  db_.reset(opened);
-  return absl::OkStatus();
+  return ToStatus(OpenRocksDb(options, folder_, db_), folder_);
 }
 
 absl::Status LocalDb::Reopen() {
@@ -319,9 +317,7 @@ absl::Status LocalDb::WithFiles(absl::FunctionRef<absl::Status(const Files&)> us
   RETURN_IF_ERROR(CheckOpen());
   rocksdb::DB& db = *db_;
   RETURN_IF_ERROR(ToStatus(db.DisableFileDeletions(), folder_));
-  const absl::Cleanup unpin = [&] {
-    db.EnableFileDeletions(/*force=*/false).PermitUncheckedError();
-  };
+  const absl::Cleanup unpin = [&] { UndoDisableFileDeletions(db).PermitUncheckedError(); };
   Files files;
   rocksdb::LiveFilesStorageInfoOptions options;
   options.wal_size_for_flush = std::numeric_limits<uint64_t>::max();  // There is nothing to flush.

@@ -8,6 +8,7 @@
 #include "bench/native/contender.h"
 #include "src/shard/row.h"
 #include "storage/bytes.h"
+#include "storage/rocksdb_versions.h"
 #include "storage/status.h"
 
 namespace embank::bench {
@@ -34,9 +35,7 @@ class PlainRocksDb final : public Contender {
     options.write_buffer_size = kMemtableBytes;
     options.compression = rocksdb::kNoCompression;
     options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(blocks));
-    rocksdb::DB* opened = nullptr;
-    RETURN_IF_ERROR(Check(rocksdb::DB::Open(options, folder, &opened)));
-    db_.reset(opened);
+    RETURN_IF_ERROR(Check(OpenRocksDb(options, folder, db_)));
 
     rocksdb::WriteOptions unlogged;
     unlogged.disableWAL = true;

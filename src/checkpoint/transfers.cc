@@ -33,7 +33,7 @@ absl::StatusOr<v1::FileChunk> ReadCheckpoint(const Store& store,
   ASSIGN_OR_RETURN(const auto record, shelf.Find(named.name(), named.uid()));
   v1::FileChunk chunk;
   if (request.file().empty()) {
-    record.SerializeToString(chunk.mutable_data());
+    chunk.set_data(record.SerializeAsString());
     return chunk;
   }
   RETURN_IF_ERROR(CheckFile(request.shard(), record.manifests_size(), request.file()));

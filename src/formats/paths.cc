@@ -1,6 +1,7 @@
 #include "src/formats/paths.h"
 
 #include <fnmatch.h>
+#include <google/protobuf/io/tokenizer.h>
 #include <google/protobuf/text_format.h>
 
 #include <algorithm>
@@ -70,13 +71,22 @@ std::string WithoutShardSuffix(const fs::path& path) {
   return whole.erase(whole.size() - extension.size() - kShardSuffixBytes, kShardSuffixBytes);
 }
 
+class UnloggedErrors final : public google::protobuf::io::ErrorCollector {
+#if GOOGLE_PROTOBUF_VERSION < 4022000
+  void AddError(int /*line*/, int /*column*/, const std::string& /*message*/) override {}
+#else
+  void RecordError(int /*line*/, int /*column*/, absl::string_view /*message*/) override {}
+#endif
+};
+
 absl::StatusOr<std::string> NewestPrefix(const fs::path& state_path) {
   ASSIGN_OR_RETURN(const std::unique_ptr<FileReader> file, OpenLocalFile(state_path));
   ASSIGN_OR_RETURN(const std::string text,
                    ReadBytes(*file, 0, std::min(file->size(), kMaxStateBytes)));
   google::protobuf::TextFormat::Parser parser;
   parser.AllowUnknownField(true);
-  const google::protobuf::LogSilencer silence;
+  UnloggedErrors errors;
+  parser.RecordErrorsTo(&errors);
   tf::CheckpointState state;
   if (!parser.ParseFromString(text, &state) || state.model_checkpoint_path().empty()) {
     return Unusable(state_path.string(), "it names no checkpoint; give the .index file instead");

@@ -35,7 +35,7 @@ absl::Status SendParcel(const Socket& socket, Head head, const Parcel& parcel, P
     head.array_bytes += arrays[i].size();
   }
   head.arrays = arrays.size();
-  parcel.message.AppendToString(&front);
+  front += parcel.message.SerializeAsString();
   head.message_bytes = front.size() - arrays.size() * sizeof(uint32_t);
   head.token_bytes = token.size();
   std::vector<absl::string_view> parts = {BytesOf(head), token, front};

@@ -104,7 +104,7 @@ EncodedChange::EncodedChange(const Change& change,
     }
   }
   AppendNumber<uint32_t>(header_, header.ByteSizeLong());
-  header.AppendToString(&header_);
+  header_ += header.SerializeAsString();
   pieces_.front() = header_;
 }
 
