@@ -107,26 +107,35 @@ absl::Status ErasureWriter::Finish() {
 }
 
 ErasureReader::ErasureReader(ErasureObject object, Files files, std::function<void(int)> on_damage,
-                             absl::Status silence)
+                             absl::Status silence, Twins twins)
     : object_(std::move(object)),
       code_(object_.layout.k, object_.layout.m),
       files_(std::move(files)),
       on_damage_(std::move(on_damage)),
-      silence_(std::move(silence)) {}
+      silence_(std::move(silence)),
+      twins_(std::move(twins)) {}
 
 uint64_t ErasureReader::BlockBytes(uint64_t block) const {
   return std::min(object_.layout.block_bytes, object_.length - block * object_.layout.block_bytes);
 }
 
-absl::Status ErasureReader::ReadRun(int piece, uint64_t block, std::span<char> run) const {
-  if (!files_[piece]) return absl::NotFoundError("the piece is missing");
+absl::Status ErasureReader::ReadRun(const FileReader* file, int piece, uint64_t block,
+                                    std::span<char> run) const {
+  if (file == nullptr) return absl::NotFoundError("the piece is missing");
   const uint64_t start =
       Header(object_, piece).size() + block * (kChecksumBytes + object_.layout.ShardSize());
   std::string checksum(kChecksumBytes, '\0');
-  RETURN_IF_ERROR(files_[piece]->Read(start, checksum));
-  RETURN_IF_ERROR(files_[piece]->Read(start + kChecksumBytes, run));
+  RETURN_IF_ERROR(file->Read(start, checksum));
+  RETURN_IF_ERROR(file->Read(start + kChecksumBytes, run));
   if (checksum == Checksum(object_, piece, block, AsBytes(run))) return absl::OkStatus();
   return absl::DataLossError("the piece is damaged");
+}
+
+bool ErasureReader::ReadFromTwin(int piece, uint64_t block, std::span<char> run) const {
+  const auto [first, end] = twins_.equal_range(piece);
+  return std::any_of(first, end, [&](const auto& twin) {
+    return ReadRun(twin.second.get(), piece, block, run).ok();
+  });
 }
 
 absl::Status ErasureReader::Read(uint64_t offset, std::span<char> out) const {
@@ -143,11 +152,11 @@ absl::Status ErasureReader::Read(uint64_t offset, std::span<char> out) const {
     absl::Status silence = silence_;
     for (int piece = 0; piece < layout.pieces() && std::ssize(known) < layout.k; ++piece) {
       if (piece >= layout.k) stripe.runs.resize((piece + 1) * stripe.run_bytes);
-      if (const absl::Status read = ReadRun(piece, block, stripe.Run(piece)); read.ok()) {
-        known.push_back(piece);
-      } else if (IsSilence(read)) {
+      const absl::Status read = ReadRun(files_[piece].get(), piece, block, stripe.Run(piece));
+      if (read.ok() || ReadFromTwin(piece, block, stripe.Run(piece))) known.push_back(piece);
+      if (IsSilence(read)) {
         silence.Update(read);
-      } else if (files_[piece] && on_damage_) {
+      } else if (!read.ok() && files_[piece] && on_damage_) {
         on_damage_(piece);
       }
     }
@@ -183,11 +192,11 @@ ErasureReader::Damage ErasureReader::Scrub(Pace pace) const {
     if (!pace(bytes.size() * object_.layout.pieces())) break;
     int bad = 0;
     for (int piece = 0; piece < object_.layout.pieces(); ++piece) {
-      const absl::Status read = ReadRun(piece, block, bytes);
+      const absl::Status read = ReadRun(files_[piece].get(), piece, block, bytes);
       if (read.ok()) continue;
       if (IsSilence(read)) damage.silence.Update(read);
       damage.pieces.insert(piece);
-      ++bad;
+      if (!ReadFromTwin(piece, block, bytes)) ++bad;
     }
     if (bad > object_.layout.m) damage.readable = false;
   }

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <set>
 #include <string>
@@ -87,12 +88,14 @@ class ErasureWriter {
 class ErasureReader final : public FileReader {
  public:
   using Files = std::vector<std::shared_ptr<const FileReader>>;
+  // Further files that say they have a piece, as when a drive is back after its piece was rebuilt.
+  using Twins = std::multimap<int, std::shared_ptr<const FileReader>>;
 
   // `files` has one file for each piece, or null for a piece that is missing. `on_damage` is told
   // of each piece in which a Read meets damage. `silence` is an error if the missing pieces may be
-  // on drives that have not answered.
+  // on drives that have not answered. A twin stands in where its piece's file is damaged.
   ErasureReader(ErasureObject object, Files files, std::function<void(int)> on_damage = nullptr,
-                absl::Status silence = {});
+                absl::Status silence = {}, Twins twins = {});
 
   uint64_t size() const override { return object_.length; }
   absl::Status Read(uint64_t offset, std::span<char> out) const override;
@@ -112,7 +115,9 @@ class ErasureReader final : public FileReader {
 
  private:
   // Fills `run` with a piece's part of a block. NotFound: it is missing. DataLoss: it is damaged.
-  absl::Status ReadRun(int piece, uint64_t block, std::span<char> run) const;
+  absl::Status ReadRun(const FileReader* file, int piece, uint64_t block,
+                       std::span<char> run) const;
+  bool ReadFromTwin(int piece, uint64_t block, std::span<char> run) const;
   uint64_t BlockBytes(uint64_t block) const;
 
   ErasureObject object_;
@@ -120,6 +125,7 @@ class ErasureReader final : public FileReader {
   Files files_;
   std::function<void(int)> on_damage_;
   absl::Status silence_;
+  Twins twins_;
 };
 
 }  // namespace embank

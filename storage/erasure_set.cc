@@ -102,6 +102,7 @@ struct ErasureSet::Located {
   ErasureObject object;
   ErasureReader::Files files;  // By piece, as are the holders.
   DriveSet::Holders holders;
+  ErasureReader::Twins twins;
   std::set<int> lacking;  // Missing, damaged, or on a drive that is left out.
   absl::Status silence;   // Names the drives that have not answered, if a piece is missing.
 };
@@ -110,8 +111,13 @@ absl::StatusOr<ErasureSet::Located> ErasureSet::Locate(const std::string& path) 
   const uint64_t silences = drives_.silences();
   absl::StatusOr<Located> file = LocateBest(path);
   if (file.ok() && file->readable() == file->object.layout.pieces()) return file;
-  absl::Status silence = CheckNoneSilent(
-      drives_.SilentSince(silences), absl::StrCat("too few pieces of ", path, " can be reached"));
+  // A server that is drained may be switched off, and must not hide losses from then on.
+  DriveSet::Silent silent = drives_.SilentSince(silences);
+  const std::vector<DriveSet::Report> reports = drives_.reports();
+  std::erase_if(
+      silent, [&](const auto& drive) { return absl::IsOutOfRange(reports[drive.first].problem); });
+  absl::Status silence =
+      CheckNoneSilent(silent, absl::StrCat("too few pieces of ", path, " can be reached"));
   if (file.ok()) {
     file->silence = std::move(silence);
   } else {
@@ -171,8 +177,10 @@ absl::StatusOr<ErasureSet::Located> ErasureSet::LocateVersion(const std::string&
     const auto& [object, piece] = found->label;
     auto file = std::ranges::find(layouts, object, &Located::object);
     if (file == layouts.end()) file = layouts.emplace(file, path, stored, object);
+    std::shared_ptr<const FileReader> other = drives_.Guard(holder, found->file);
+    if (file->lacking.contains(piece)) other.swap(file->files[piece]);
+    if (other) file->twins.emplace(piece, std::move(other));
     if (!file->lacking.contains(piece)) continue;
-    file->files[piece] = drives_.Guard(holder, found->file);
     file->holders[piece] = holder;
     if (found->file->size() == object.PieceFileBytes() && std::ranges::count(in_use, holder) > 0) {
       file->lacking.erase(piece);
@@ -201,7 +209,7 @@ ErasureReader ErasureSet::ReaderOf(const Located& file) {
             pieces.insert(piece);
             Suspect(path, pieces);
           },
-          file.silence};
+          file.silence, file.twins};
 }
 
 absl::StatusOr<std::unique_ptr<FileReader>> ErasureSet::Open(const std::string& path) {

@@ -11,12 +11,15 @@
 namespace embank {
 namespace {
 
+constexpr uint64_t kNoEnd = std::numeric_limits<uint64_t>::max();
+
 // What is known of the record after the last one kept.
 struct Tail {
   uint64_t synced_position = 0;
   bool begun = false;      // It has a frame, or a later one does.
   bool completed = false;  // A later frame was written, which happens only once it was.
   bool denied = false;     // A drive's file ends before it.
+  int intact = 0;          // Of its pieces.
   bool may_be_torn = false;
 
   bool IsExplained() const { return !begun || may_be_torn || (denied && !completed); }
@@ -86,10 +89,9 @@ class Recovery {
     const auto rebooted = std::ranges::count(places, true, &PiecePlace::rebooted);
     while (true) {
       ASSIGN_OR_RETURN(const std::optional<Frame> frame, reader.Next());
-      if (!frame) return reader.bytes();
+      if (!frame) break;
       tail_.synced_position = std::max(tail_.synced_position, frame->synced_position);
       if (frame->position <= position_ || frame->position >= end) continue;
-      int intact = 0;
       if (frame->position > position_ + 1 || frame->payload_bytes == 0) {
         tail_.completed = true;
       } else {
@@ -99,13 +101,19 @@ class Recovery {
               Annotate(replay_(payload_), absl::StrCat("journal record ", ++position_)));
           continue;
         }
-        intact = pieces.intact;
+        tail_.intact = pieces.intact;
         tail_.denied = pieces.denials > 0;
       }
       tail_.begun = true;
       tail_.may_be_torn = name.m == 0 || rebooted == std::ssize(places) ||
-                          (rebooted > 0 && intact + Unheard(places) < name.k);
+                          (rebooted > 0 && tail_.intact + Unheard(places) < name.k);
     }
+    // With k <= m, a tail can be whole on the drives that are unheard, and gone from all others.
+    if (end == kNoEnd && rebooted == std::ssize(places) && rebooted <= name.m &&
+        Unheard(places) >= name.k) {
+      tail_ = {.synced_position = tail_.synced_position, .begun = true};
+    }
+    return reader.bytes();
   }
 
   absl::Status JudgeTail(bool accept_loss) const {
@@ -147,11 +155,24 @@ class Recovery {
   std::string payload_;
 };
 
+// Those of the journal's drives that have missed a call since that count.
+DriveSet::Silent SilentHolders(const DriveSet& drives, uint64_t silences,
+                               const ReplayOptions& options) {
+  DriveSet::Silent silent = drives.SilentSince(silences);
+  std::erase_if(silent, [&](const auto& drive) {
+    return std::ranges::none_of(options.drives, [id = drives.IdOf(drive.first)](const auto& group) {
+      return std::ranges::count(group, id) > 0;
+    });
+  });
+  return silent;
+}
+
 // RecoverJournal, as far as the drives that answer can tell.
 absl::StatusOr<RecoveredJournal> RecoverFromAnswers(DriveSet& drives, const std::string& folder,
                                                     uint64_t epoch, const ReplayOptions& options,
                                                     Replayer replay) {
   const uint64_t start = options.snapshot_position.value_or(0);
+  const uint64_t silences = drives.silences();
   ASSIGN_OR_RETURN(const Survey survey, drives.is_cluster()
                                             ? SurveyCluster(drives, folder, epoch, options.drives)
                                             : SurveyMachine(drives, folder));
@@ -175,7 +196,7 @@ absl::StatusOr<RecoveredJournal> RecoverFromAnswers(DriveSet& drives, const std:
     }
     // Later segments take over from their first positions. Those may be at or before a record of
     // this one: its append failed, or it was part of a dropped tail.
-    uint64_t end = std::numeric_limits<uint64_t>::max();
+    uint64_t end = kNoEnd;
     for (auto later = std::next(segment); later != found.end(); ++later) {
       end = std::min(end, later->first.first_position);
     }
@@ -187,7 +208,8 @@ absl::StatusOr<RecoveredJournal> RecoverFromAnswers(DriveSet& drives, const std:
       spent.insert(name);
     }
   }
-  RETURN_IF_ERROR(recovery.JudgeTail(options.accept_lost_tail));
+  RETURN_IF_ERROR(recovery.JudgeTail(options.accept_lost_tail &&
+                                     SilentHolders(drives, silences, options).empty()));
   // A dropped tail must never come back. On several drives the next snapshot sees to that, whereas
   // a removal that is interrupted could take just the files that deny it.
   if (!spent.empty() && drives.lone() != nullptr) {
@@ -207,14 +229,9 @@ absl::StatusOr<RecoveredJournal> RecoverJournal(DriveSet& drives, const std::str
   absl::StatusOr<RecoveredJournal> recovered =
       RecoverFromAnswers(drives, folder, epoch, options, replay);
   if (!absl::IsDataLoss(recovered.status())) return recovered;
-  DriveSet::Silent silent = drives.SilentSince(silences);
-  std::erase_if(silent, [&](const auto& drive) {
-    return std::ranges::none_of(options.drives, [id = drives.IdOf(drive.first)](const auto& group) {
-      return std::ranges::count(group, id) > 0;
-    });
-  });
   RETURN_IF_ERROR(CheckNoneSilent(
-      silent, absl::StrCat("too few pieces of the journal in ", folder, " can be reached")));
+      SilentHolders(drives, silences, options),
+      absl::StrCat("too few pieces of the journal in ", folder, " can be reached")));
   return recovered;
 }
 

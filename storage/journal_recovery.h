@@ -6,7 +6,8 @@
 //
 //   - No frame says that it was synced, and
 //   - one of these holds:
-//       - the machines of its pieces have restarted since, so unsynced pieces may be gone or torn;
+//       - the machines of its pieces have restarted since, so unsynced pieces may be gone or torn,
+//         unless they are m or fewer and k others are unheard;
 //       - some have, and the drives that are away or silent could not complete it;
 //       - a drive's file ends before it, and no later frame shows that it was ever complete.
 //
@@ -28,7 +29,8 @@ namespace embank {
 struct ReplayOptions {
   // The last record that a snapshot covers. Without one the journal is read from its start.
   std::optional<uint64_t> snapshot_position;
-  bool accept_lost_tail = false;  // Drops an unsynced tail even if nothing explains its loss.
+  // Drops an unsynced tail even if nothing explains its loss, unless a silent drive may have it.
+  bool accept_lost_tail = false;
   // In a cluster: the ids of the drives of each segment that there may be. All but m of each are
   // fenced and read, and so at least one.
   std::vector<std::vector<uint64_t>> drives;

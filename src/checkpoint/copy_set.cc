@@ -173,15 +173,20 @@ void CopySet::Begin(const stored::CheckpointRecord& checkpoint) {
 
 ErasureReader CopySet::OpenFile(const ErasureObject& object) {
   ErasureReader::Files files(object.layout.pieces());
+  ErasureReader::Twins twins;
   for (int piece = 0; piece < object.layout.pieces(); ++piece) {
     const std::string path = PiecePath(object, piece);
     for (auto [it, end] = holders_.equal_range(path); it != end; ++it) {
       auto file = it->second->Open(path);
-      if (file.ok() && (!files[piece] || (*file)->size() == object.PieceFileBytes()))
+      if (!file.ok()) continue;
+      if (files[piece]) {
+        twins.emplace(piece, *std::move(file));
+      } else {
         files[piece] = *std::move(file);
+      }
     }
   }
-  return {object, std::move(files)};
+  return {object, std::move(files), nullptr, {}, std::move(twins)};
 }
 
 absl::StatusOr<uint64_t> CopySet::Write(const stored::CheckpointRecord& checkpoint, int parity,

@@ -71,7 +71,8 @@ class ServersTest : public testing::Test {
       replayed_.emplace_back(record);
       return absl::OkStatus();
     };
-    return Journal::Open(set, "j", epoch, {.drives = groups_}, replay,
+    return Journal::Open(set, "j", epoch,
+                         {.accept_lost_tail = accept_lost_tail_, .drives = groups_}, replay,
                          [this, &set](const DriveSet::Holders& holders) {
                            std::vector<uint64_t>& ids = groups_.emplace_back();
                            for (const DriveSet::Holder holder : holders)
@@ -84,6 +85,7 @@ class ServersTest : public testing::Test {
   std::array<std::shared_ptr<Drive>, 6> drives_;
   std::vector<std::vector<uint64_t>> groups_;
   std::vector<std::string> replayed_;
+  bool accept_lost_tail_ = false;
 };
 
 TEST_F(ServersTest, PiecesGoToDistinctZonesAndToAllServers) {
@@ -132,9 +134,11 @@ TEST_F(ServersTest, AJournalOpensWithMServersOfEachSegmentAway) {
 
 TEST_F(ServersTest, ARecordIsNeitherDroppedNorCalledLostWhileASilentServerMayCompleteIt) {
   const auto set = View();
-  ASSERT_OK(Must(Open(*set, 1))->Append({{"one"}}));
+  const auto journal = Must(Open(*set, 1));
+  ASSERT_OK(journal->Append({{"one"}}));
   const DriveSet::Holders holders = set->Choose("j");
   FaultyDrive::Contents torn = disks_[holders[0].index]->contents();
+  ASSERT_OK(journal->Append({{"two"}}));
   torn.begin()->second.pop_back();
   disks_[holders[0].index]->Become(torn);
   set->Locate(holders[0].index, "", /*boot=*/1);
@@ -145,11 +149,32 @@ TEST_F(ServersTest, ARecordIsNeitherDroppedNorCalledLostWhileASilentServerMayCom
   disks_[holders[1].index]->Deafen(false);
   Lose(*set, holders[1].index);
   EXPECT_THAT(Open(*set, 3), FailsWith(StatusCode::kUnavailable, "is down"));
+  accept_lost_tail_ = true;
+  EXPECT_THAT(Open(*set, 3), FailsWith(StatusCode::kUnavailable, "is down"));
+  accept_lost_tail_ = false;
   set->Join(holders[1].index, kGiB);
   ASSERT_OK(Open(*set, 4));
-  EXPECT_THAT(replayed_, ElementsAre("one"));
+  EXPECT_THAT(replayed_, ElementsAre("one", "two"));
   set->Retire(holders[1].index, absl::FailedPreconditionError("it has another disk"));
   EXPECT_THAT(Open(*set, 5), FailsWith(StatusCode::kDataLoss, "record 1"));
+  accept_lost_tail_ = true;
+  EXPECT_OK(Open(*set, 6));
+}
+
+TEST_F(ServersTest, AMirroredTailIsAwaitedThoughTheServerThatAnswersHasNoTraceOfIt) {
+  const auto set = View();
+  for (size_t index = 2; index < 6; ++index) Lose(*set, index);
+  const auto journal = Must(Open(*set, 1));
+  ASSERT_OK(journal->Append({{"one"}}));
+  const FaultyDrive::Contents synced = disks_[0]->contents();
+  ASSERT_OK(journal->Append({{"two"}}));
+  disks_[0]->Become(synced);
+  set->Locate(0, "", /*boot=*/1);
+  Lose(*set, 1);
+  EXPECT_THAT(Open(*set, 2), FailsWith(StatusCode::kUnavailable, "is down"));
+  set->Join(1, kGiB);
+  ASSERT_OK(Open(*set, 3));
+  EXPECT_THAT(replayed_, ElementsAre("one", "two"));
 }
 
 TEST_F(ServersTest, RotIsNoLossUntilTheServerThatIsAwayIsGoneForGood) {
@@ -167,6 +192,35 @@ TEST_F(ServersTest, RotIsNoLossUntilTheServerThatIsAwayIsGoneForGood) {
   expect(StatusCode::kUnavailable, "is down");
   set->Retire(holders[1].index, absl::FailedPreconditionError("it has another disk"));
   expect(StatusCode::kDataLoss, "pieces");
+}
+
+TEST_F(ServersTest, ARottenPieceThatIsBackHidesNoGoodCopyOfIt) {
+  for (size_t copy = 0; copy < 2; ++copy) {
+    const auto set = View();
+    ErasureSet files(*set);
+    const std::string path = absl::StrCat("a/file", copy);
+    ASSERT_OK(files.Put(path, "rows"));
+    const DriveSet::Holders holders = set->Choose("a");
+    const std::array twins = {holders[0].index, set->Rank("a", holders)[0].index};
+    ASSERT_OK(drives_[twins[1]]->Put(path, Must(drives_[twins[0]]->Get(path))));
+    ASSERT_OK(drives_[holders[1].index]->Remove(path));
+    FaultyDrive& rotten = *disks_[twins[copy]];
+    rotten.Flip(path, rotten.contents().at(path).size() - 1);
+    EXPECT_EQ(Must(files.Get(path)), "rows");
+    EXPECT_EQ(Must(files.Mend(path, /*thorough=*/true, [](uint64_t) { return true; })), 1);
+    ASSERT_OK(drives_[holders[2].index]->Remove(path));
+    EXPECT_EQ(Must(files.Get(path)), "rows");
+  }
+}
+
+TEST_F(ServersTest, ADrainedServerThatIsSwitchedOffHidesNoLoss) {
+  const auto set = View();
+  set->Leave(set->All()[0], absl::OutOfRangeError("it is being drained"));
+  ErasureSet files(*set);
+  ASSERT_OK(files.Put("a/file", "rows"));
+  disks_[0]->Deafen(true);
+  for (const auto& disk : disks_) disk->Become({});
+  EXPECT_THAT(files.Get("a/file"), FailsWith(StatusCode::kNotFound, "a/file"));
 }
 
 TEST_F(ServersTest, AFileIsNotCalledLostWhileServersInUseDoNotAnswer) {
