@@ -74,6 +74,7 @@ std::unique_ptr<rocksdb::Options> MakeOptions(const std::shared_ptr<rocksdb::Cac
   table.cache_index_and_filter_blocks = true;
   table.index_type = rocksdb::BlockBasedTableOptions::kTwoLevelIndexSearch;
   table.partition_filters = true;
+  table.index_block_restart_interval = 16;  // Entries in between are stored as differences.
 
   auto options = std::make_unique<rocksdb::Options>();
   options->create_if_missing = true;

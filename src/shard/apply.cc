@@ -9,8 +9,6 @@
 namespace embank {
 namespace {
 
-constexpr size_t kStepsAhead = 4;
-
 // `values` has these columns of the weights, and then of each slot.
 void CopyColumns(const Table& table, Columns columns, const float* values, float* row) {
   std::copy_n(values, columns.count, row + columns.first);
@@ -29,7 +27,8 @@ class Applier {
         table_(*part.table),
         prepared_(prepared),
         caches_(caches),
-        own_(caches[part.kind]) {}
+        own_(caches[part.kind]),
+        reader_(own_.rows(), prepared.rows, own_.rows().floats_per_row()) {}
 
   TableFacts Step(std::optional<int64_t> step) {
     Stepper stepper(table_.rule(), table_.dim(), part_.learning_rate, step);
@@ -44,7 +43,7 @@ class Applier {
     for (size_t i = 0; i < part_.ids.size(); ++i) {
       const int64_t id = part_.ids[i];
       const uint32_t occurrences = part_.counts.empty() ? 1 : part_.counts[i];
-      Row* row = Own(i);
+      Row* row = Next(id);
       if (row == nullptr) {
         Row* candidate = caches_[RowKind::kCandidate].Find(id);
         if (SumOfCounts(candidate != nullptr ? candidate->count : 0, occurrences) <
@@ -76,7 +75,7 @@ class Applier {
     const size_t floats = part_.floats_per_id();
     const Columns columns = part_.columns.value_or(Columns{0, table_.dim()});
     for (size_t i = 0; i < part_.ids.size(); ++i) {
-      Row* found = Own(i);
+      Row* found = Next(part_.ids[i]);
       Row& row = Admit(part_.ids[i], found);
       if (found == nullptr && part_.columns)
         table_.Initialize(row.id, {row.values(), table_.floats_per_row()});
@@ -89,7 +88,7 @@ class Applier {
 
   TableFacts Evict() {
     for (size_t i = 0; i < part_.ids.size(); ++i) {
-      Row* row = Own(i);
+      Row* row = Next(part_.ids[i]);
       if (row == nullptr || (part_.before_step && !IsBefore(row->last_step, *part_.before_step)))
         continue;
       Erase(part_.kind, *row);
@@ -104,14 +103,11 @@ class Applier {
   }
 
  private:
-  // The entry of the part's id at that place, if it has one. It may be from this very part.
-  Row* Own(size_t place) const {
-    const std::vector<Row*>& rows = prepared_.rows;
-    if (place + kStepsAhead < rows.size() && rows[place + kStepsAhead] != nullptr) {
-      own_.rows().Prefetch(rows[place + kStepsAhead], own_.rows().floats_per_row());
-    }
-    if (rows[place] == nullptr) return own_.Find(part_.ids[place]);
-    return rows[place]->erased ? nullptr : rows[place];
+  // The entry of the part's next id, if it has one. It may be from this very part.
+  Row* Next(int64_t id) {
+    Row* row = reader_.Next(id);
+    if (row == nullptr) return own_.Find(id);
+    return row->erased ? nullptr : row;
   }
 
   // Readies the entry that was `found` for a change, or a new one.
@@ -145,6 +141,7 @@ class Applier {
   const PreparedPart& prepared_;
   TableCaches& caches_;
   const RowCache& own_;
+  RowMap::Reader reader_;
   TableFacts added_;
 };
 

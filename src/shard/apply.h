@@ -4,7 +4,6 @@
 
 #include <array>
 #include <optional>
-#include <span>
 #include <vector>
 
 #include "src/shard/change.h"
@@ -28,7 +27,7 @@ class TableCaches {
 
 // What can be done for a part before readers are locked out.
 struct PreparedPart {
-  // For each id, its cached entry of the part's kind; null or erased if it has none.
+  // For each id, a guess at its cached entry of the part's kind; see RowMap::GuessAll.
   std::vector<Row*> rows;
   // The part's gradients, if they are not its values.
   std::vector<float> gradients;

@@ -93,10 +93,11 @@ size_t RowCache::ListFrozen(size_t end, size_t count, Ids& ids) const {
 
 std::vector<bool> RowCache::ReadFrozen(std::span<const int64_t> ids, std::string& values) {
   std::vector<Row*> rows(ids.size());
-  rows_.FindAll(ids, rows);
-  for (const Row* row : rows) rows_.Prefetch(row, floats());
+  rows_.GuessAll(ids, rows);
+  RowMap::Reader reader(rows_, rows, floats());
   std::vector<bool> erased;
-  for (const Row* row : rows) {
+  for (const int64_t id : ids) {
+    const Row* row = reader.Next(id);
     if ((row->dirty & dirty_bit_) != 0) row = frozen_copies_.Find(row->id);
     erased.push_back(row->erased);
     values.append(row->stored(), Row::StoredBytes(floats()));

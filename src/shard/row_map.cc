@@ -11,8 +11,9 @@
 namespace embank {
 namespace {
 
-// Ids whose buckets and rows are in flight together.
+// Ids whose buckets are in flight together.
 constexpr size_t kOverlap = 32;
+constexpr size_t kUsualProbes = 3;
 
 // The upper half, since the ids of one shard agree in their lower bits.
 uint32_t HashOf(int64_t id) { return static_cast<uint32_t>(MixId(id) >> 32) | 1; }
@@ -60,28 +61,32 @@ Row* RowMap::Find(int64_t id) const {
   return bucket.hash == 0 ? nullptr : RowIn(bucket.slot);
 }
 
-void RowMap::FindAll(std::span<const int64_t> ids, std::span<Row*> rows) const {
-  std::ranges::fill(rows, nullptr);
-  if (size_ == 0) return;
+void RowMap::GuessAll(std::span<const int64_t> ids, std::span<Row*> rows) const {
+  if (size_ == 0) {
+    std::ranges::fill(rows, nullptr);
+    return;
+  }
   std::array<uint32_t, kOverlap> hashes{};
-  for (size_t start = 0; start < ids.size(); start += kOverlap) {
-    const size_t count = std::min(kOverlap, ids.size() - start);
-    for (size_t i = 0; i < count; ++i) {
-      hashes[i] = HashOf(ids[start + i]);
-      __builtin_prefetch(&BucketAt(HomeOf(hashes[i])));
+  for (size_t i = 0; i < ids.size() + kOverlap; ++i) {
+    uint32_t& hash = hashes[i % kOverlap];
+    if (i >= kOverlap) {
+      size_t index = HomeOf(hash);
+      while (BucketAt(index).hash != 0 && BucketAt(index).hash != hash) index = After(index);
+      rows[i - kOverlap] = BucketAt(index).hash == 0 ? nullptr : RowIn(BucketAt(index).slot);
     }
-    // The first bucket with the right hash is nearly always the right row.
-    for (size_t i = 0; i < count; ++i) {
-      size_t index = HomeOf(hashes[i]);
-      while (BucketAt(index).hash != 0 && BucketAt(index).hash != hashes[i]) index = After(index);
-      if (BucketAt(index).hash == 0) continue;
-      rows[start + i] = RowIn(BucketAt(index).slot);
-      __builtin_prefetch(rows[start + i]);
-    }
-    for (size_t i = start; i < start + count; ++i) {
-      if (rows[i] != nullptr && rows[i]->id != ids[i]) rows[i] = Find(ids[i]);
+    if (i < ids.size()) {
+      hash = HashOf(ids[i]);
+      const size_t home = HomeOf(hash);
+      __builtin_prefetch(&BucketAt(home));
+      __builtin_prefetch(&BucketAt(std::min(home + kUsualProbes, buckets() - 1)));
     }
   }
+}
+
+void RowMap::FindAll(std::span<const int64_t> ids, std::span<Row*> rows) const {
+  GuessAll(ids, rows);
+  Reader reader(*this, rows, 0);
+  for (size_t i = 0; i < ids.size(); ++i) rows[i] = reader.Next(ids[i]);
 }
 
 Row* RowMap::Insert(int64_t id) {

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -20,6 +21,50 @@ class RowMap {
   // Null if there is no such row.
   Row* Find(int64_t id) const;
 
+  // For each id, null if it has no row, and otherwise nearly always its own. It reads no row, so
+  // that a Reader can load each one whole.
+  void GuessAll(std::span<const int64_t> ids, std::span<Row*> rows) const;
+
+  // Takes guesses in turn, with that many floats of the next ones on their way from memory.
+  class Reader {
+   public:
+    Reader(const RowMap& map, std::span<Row* const> guesses, size_t floats)
+        : map_(map),
+          guesses_(guesses),
+          bytes_(std::min(sizeof(Row) + floats * sizeof(float), kMostPrefetchedBytes)),
+          ahead_(std::clamp<size_t>(kBytesInFlight / (bytes_ + kLineBytes), 4, 24)) {
+      for (size_t i = 0; i < ahead_; ++i) Prefetch(i);
+    }
+
+    // The row of the id that the next guess is for, or null.
+    Row* Next(int64_t id) {
+      Prefetch(next_ + ahead_);
+      Row* guess = guesses_[next_++];
+      return guess == nullptr || guess->id == id ? guess : map_.Find(id);
+    }
+
+   private:
+    static constexpr size_t kLineBytes = 64;
+    static constexpr size_t kMostPrefetchedBytes = 1024;
+    static constexpr size_t kBytesInFlight = 4096;
+    static constexpr int kSecondLevel = 2;  // That cache can await more lines than the first.
+
+    // GCC takes a function that only prefetches to do nothing, unless it is inlined first.
+    [[gnu::always_inline]] void Prefetch(size_t i) const {
+      if (i >= guesses_.size() || guesses_[i] == nullptr) return;
+      const char* row = reinterpret_cast<const char*>(guesses_[i]);
+      for (size_t at = 0; at < bytes_; at += kLineBytes)
+        __builtin_prefetch(row + at, 0, kSecondLevel);
+      __builtin_prefetch(row + bytes_ - 1, 0, kSecondLevel);
+    }
+
+    const RowMap& map_;
+    std::span<Row* const> guesses_;
+    size_t bytes_;
+    size_t ahead_;
+    size_t next_ = 0;
+  };
+
   // Find for each id, with their cache misses overlapping.
   void FindAll(std::span<const int64_t> ids, std::span<Row*> rows) const;
 
@@ -31,14 +76,6 @@ class RowMap {
   void EraseAt(size_t position);
 
   void Clear();
-
-  // Starts loading a row's values into the processor's cache.
-  void Prefetch(const Row* row, size_t floats) const {
-    const char* bytes = reinterpret_cast<const char*>(row);
-    const size_t end = std::min(sizeof(Row) + floats * sizeof(float), kMostPrefetchedBytes);
-    for (size_t offset = 0; offset < end; offset += 64) __builtin_prefetch(bytes + offset);
-    __builtin_prefetch(bytes + end - 1);
-  }
 
   size_t size() const { return size_; }
   size_t floats_per_row() const { return floats_per_row_; }
@@ -52,7 +89,6 @@ class RowMap {
   };
   static constexpr int kPlaceBits = 12;
   static constexpr size_t kBucketsPerPage = PagePool::kPageBytes / sizeof(Bucket);
-  static constexpr size_t kMostPrefetchedBytes = 1024;
 
   uint32_t SlotAt(size_t position) const;
   Row* RowIn(uint32_t slot) const;

@@ -12,9 +12,6 @@
 namespace embank {
 namespace {
 
-constexpr size_t kRowsAhead = 8;
-constexpr size_t kFloatsPerLine = 16;
-constexpr size_t kMostFloatsAhead = 256;
 // A write-back takes the lock for this much at a time.
 constexpr size_t kWriteBackRunBytes = 64 * kKiB;
 constexpr size_t kRowsPerRun = 1024;
@@ -101,14 +98,10 @@ absl::Status RowStore::Read(const Table& table, const RowRead& read) {
     if (const Entry* entry = Find(table.number())) {
       all_cached = entry->all_cached(RowKind::kRow);
       const RowMap& cached = entry->caches[RowKind::kRow].rows();
-      cached.FindAll(read.ids, rows);
+      cached.GuessAll(read.ids, rows);
+      RowMap::Reader ahead(cached, rows, floats);
       for (size_t i = 0; i < rows.size(); ++i) {
-        if (i + kRowsAhead < rows.size() && rows[i + kRowsAhead] != nullptr) {
-          cached.Prefetch(rows[i + kRowsAhead], floats);
-          const std::span<float> place = out(i + kRowsAhead);
-          for (size_t at = 0; at < std::min(floats, kMostFloatsAhead); at += kFloatsPerLine)
-            __builtin_prefetch(&place[at], 1);
-        }
+        rows[i] = ahead.Next(read.ids[i]);
         if (rows[i] == nullptr) continue;
         if (rows[i]->erased) {
           absent.push_back(i);
@@ -250,7 +243,13 @@ absl::StatusOr<std::vector<Row*>> RowStore::Gather(const std::shared_ptr<const T
     const absl::ReaderMutexLock lock(&mu_);
     if (const Entry* entry = Find(table->number())) {
       all_cached = entry->all_cached(kind);
-      entry->caches[kind].rows().FindAll(ids, rows);
+      const RowMap& cached = entry->caches[kind].rows();
+      // A wrong guess matters here only if it hides a row or a candidate that has to be fetched.
+      if (all_cached && table->admit_after() == 0) {
+        cached.GuessAll(ids, rows);
+      } else {
+        cached.FindAll(ids, rows);
+      }
     }
   }
   std::vector<uint32_t> missing = IndexesOfNull(rows);

@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -40,8 +39,8 @@ class RowStore {
   using Prepared = std::vector<PreparedPart>;
   // The rows that a write-back has to store, and the tables that it has to erase.
   struct Frozen {
-    std::map<std::pair<uint32_t, RowKind>, RowCache::Ids>
-        ids;  // By table and kind; see RowCache::Freeze.
+    // By table and kind; see RowCache::Freeze.
+    std::map<std::pair<uint32_t, RowKind>, RowCache::Ids> ids;
     std::vector<uint32_t> dropped;
   };
 

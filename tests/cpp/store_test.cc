@@ -8,6 +8,7 @@
 #include "src/checkpoint/checkpoints.h"
 #include "src/checkpoint/transfers.h"
 #include "src/table/limits.h"
+#include "src/table/partition.h"
 #include "storage/local_file.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/tables.h"
@@ -337,6 +338,33 @@ TEST(StoreTest, ARepeatedDropSparesANewNamespaceOfTheSameName) {
   Must(store->CreateTable("a", Counter("t", 1)));
   EXPECT_THAT(store->DropNamespace("a", uid), FailsWith(StatusCode::kNotFound, "'a'"));
   EXPECT_EQ(store->namespaces().size(), 1);
+}
+
+// Two ids that a shard's index cannot tell apart without looking at their rows.
+std::pair<int64_t, int64_t> Twins() {
+  std::map<uint64_t, int64_t> by_hash;
+  for (int64_t id = 0;; ++id) {
+    if (const auto [first, added] = by_hash.emplace(MixId(id) >> 32, id); !added)
+      return {first->second, id};
+  }
+}
+
+TEST(StoreTest, ARowIsNeverTakenForItsTwin) {
+  const auto [one, other] = Twins();
+  TestStore store(StoreOptions{.shards = 1});
+  Must(store->CreateTable("", Counter("t", 1)));
+  EXPECT_OK(store.Update(Increment({one})));
+  EXPECT_THAT(Must(store.Lookup("t", {other, one})), ElementsAre(0, 1));
+  for (int i = 0; i < 2; ++i) EXPECT_OK(store.Update(Increment({other})));
+  EXPECT_THAT(Must(store.Lookup("t", {other, one})), ElementsAre(2, 1));
+
+  // With one of them cached, the other is still fetched.
+  EXPECT_OK(store->shards().at(0)->Snapshot());
+  store.Kill();
+  ASSERT_OK(store.Open());
+  EXPECT_THAT(Must(store.Lookup("t", {one})), ElementsAre(1));
+  EXPECT_OK(store.Update(Increment({other})));
+  EXPECT_THAT(Must(store.Lookup("t", {other, one})), ElementsAre(3, 1));
 }
 
 }  // namespace
