@@ -100,13 +100,14 @@ absl::StatusOr<int64_t> LocalShards::Apply(std::vector<Write> writes) {
   std::vector<std::shared_ptr<Shard>> shards;
   size_t ids = 0;
   for (const Write& write : writes) {
+    ids += write.ids;
     for (const Change::Part& part : write.change.parts) ids += part.ids.size();
     ASSIGN_OR_RETURN(shards.emplace_back(), Get(write.shard));
     RETURN_IF_ERROR(CheckRemembered(*shards.back(), write.change));
   }
   std::atomic<int64_t> evicted = 0;
   RETURN_IF_ERROR(ShareWork(writes.size(), ids, [&](size_t i) {
-    const absl::StatusOr<int64_t> applied = shards[i]->Apply(std::move(writes[i].change));
+    const absl::StatusOr<int64_t> applied = shards[i]->Apply(std::move(writes[i].Complete()));
     evicted += applied.value_or(0);
     return PartlyApplied(*shards[i], applied.status());
   }));
@@ -119,7 +120,7 @@ absl::Status LocalShards::ApplyInRound(const Seat& seat, std::vector<Write> writ
   std::vector<Rounds::Share> shares;
   for (Write& write : writes) {
     ASSIGN_OR_RETURN(shards.emplace_back(), Get(write.shard));
-    shares.push_back({shards.back(), std::move(write.change)});
+    shares.push_back({shards.back(), std::move(write.Complete())});
   }
   // The other replicas go to a shard's next owner, so there is no use in waiting for them here.
   Seat watchful = seat;

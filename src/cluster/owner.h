@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <functional>
 #include <map>
-#include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "absl/time/time.h"
@@ -44,6 +44,15 @@ class Owner {
   struct Write {
     uint32_t shard = 0;
     Change change;
+    // If set, it yields the change's parts, for that many ids. The thread that takes the
+    // change on makes them, and so has their bytes at hand.
+    std::function<std::vector<Change::Part>()> make_parts;
+    size_t ids = 0;
+
+    Change& Complete() {
+      if (make_parts) change.parts = std::exchange(make_parts, nullptr)();
+      return change;
+    }
   };
 
   virtual ~Owner() = default;

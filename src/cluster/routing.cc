@@ -52,28 +52,27 @@ absl::StatusOr<std::vector<bool>> ShardsIn(const Namespace& space, const v1::Sha
   return chosen;
 }
 
+ShardOrder::ShardOrder(std::span<const int64_t> ids, uint32_t shards)
+    : places_(ids.size()), starts_(shards + 1) {
+  std::vector<uint32_t> owners(ids.size());
+  for (size_t i = 0; i < ids.size(); ++i) ++starts_[(owners[i] = ShardOf(ids[i], shards)) + 1];
+  std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
+  std::vector<uint32_t> next = starts_;
+  for (uint32_t i = 0; i < ids.size(); ++i) places_[next[owners[i]]++] = i;
+}
+
 void ReadSet::Add(const Table& table, const RowRead& read) {
   std::ranges::fill(read.found, 1);
-  // A counting sort by shard.
-  const std::span<const int64_t> ids = read.ids;
-  const uint32_t shards = space_.shard_count();
-  std::vector<uint32_t> owners(ids.size());
-  std::vector<uint32_t> starts(shards + 1);
-  for (size_t i = 0; i < ids.size(); ++i) ++starts[(owners[i] = ShardOf(ids[i], shards)) + 1];
-  std::partial_sum(starts.begin(), starts.end(), starts.begin());
-  Sorted& sorted = sorted_.emplace_back(&table, std::vector<int64_t>(ids.size()),
-                                        std::vector<uint32_t>(ids.size()));
-  std::vector<uint32_t> next = starts;
-  for (uint32_t i = 0; i < ids.size(); ++i) {
-    sorted.ids[next[owners[i]]] = ids[i];
-    sorted.places[next[owners[i]]++] = i;
-  }
-  for (uint32_t shard = 0; shard < shards; ++shard) {
-    const size_t count = starts[shard + 1] - starts[shard];
-    if (count == 0) continue;
+  Sorted& sorted = sorted_.emplace_back(&table, ShardOrder(read.ids, space_.shard_count()),
+                                        std::vector<int64_t>(read.ids.size()));
+  std::ranges::transform(sorted.order.places(), sorted.ids.begin(),
+                         [&](uint32_t place) { return read.ids[place]; });
+  for (const uint32_t shard : space_.all_shards()) {
+    const std::span<const uint32_t> places = sorted.order.of(shard);
+    if (places.empty()) continue;
     RowRead& share = reads_.emplace_back(shard, &table, read).rows;
-    share.ids = std::span(sorted.ids).subspan(starts[shard], count);
-    share.places = std::span(sorted.places).subspan(starts[shard], count);
+    share.ids = std::span(sorted.ids).subspan(sorted.order.start(shard), places.size());
+    share.places = places;
   }
 }
 
@@ -107,25 +106,18 @@ absl::StatusOr<bool> ReadSet::Run() {
 
 ChangeSet::ChangeSet(const Namespace& space, std::optional<RequestId> request,
                      std::optional<int64_t> step)
-    : space_(space), changes_(space.shard_count(), {.step = step}) {
-  if (!request) return;
-  for (Change& change : changes_) change.requests = {*request};
-}
-
-std::vector<size_t> ChangeSet::Count(std::span<const std::span<const int64_t>> ids) const {
-  const uint32_t shards = space_.shard_count();
-  std::vector<size_t> counts(shards);
-  for (const std::span<const int64_t> run : ids) {
-    for (const int64_t id : run) ++counts[ShardOf(id, shards)];
-  }
-  return counts;
+    : space_(space) {
+  Change change{.step = step};
+  if (request) change.requests = {*request};
+  for (const uint32_t shard : space.all_shards()) writes_.push_back({shard, change});
 }
 
 void ChangeSet::StartPart(const Change::Part& model, std::span<const int64_t> ids) {
-  const std::vector<size_t> counts = Count({&ids, 1});
+  std::vector<size_t> counts(space_.shard_count());
+  for (const int64_t id : ids) ++counts[ShardOf(id, space_.shard_count())];
   for (uint32_t shard = 0; shard < counts.size(); ++shard) {
     if (counts[shard] == 0) continue;
-    Change::Part& part = changes_[shard].parts.emplace_back(model);
+    Change::Part& part = writes_[shard].change.parts.emplace_back(model);
     part.ids.reserve(counts[shard]);
     part.values.reserve(counts[shard] * part.floats_per_id());
   }
@@ -133,8 +125,9 @@ void ChangeSet::StartPart(const Change::Part& model, std::span<const int64_t> id
 
 absl::StatusOr<ChangeSet::Outcome> ChangeSet::Commit() && {
   std::vector<uint32_t> shards;
-  std::ranges::copy_if(space_.all_shards(), std::back_inserter(shards),
-                       [&](uint32_t shard) { return !changes_[shard].parts.empty(); });
+  std::ranges::copy_if(space_.all_shards(), std::back_inserter(shards), [&](uint32_t shard) {
+    return writes_[shard].make_parts || !writes_[shard].change.parts.empty();
+  });
   return Send(shards, [](Owner& owner, auto writes) { return owner.Apply(std::move(writes)); });
 }
 
@@ -157,7 +150,7 @@ absl::StatusOr<ChangeSet::Outcome> ChangeSet::Send(const std::vector<uint32_t>& 
   const absl::StatusOr<bool> forwarded =
       space_.VisitOwners(shards, [&](Owner& owner, Owner::Shards own) {
         std::vector<Owner::Write> writes;
-        for (const uint32_t shard : own) writes.push_back({shard, std::move(changes_[shard])});
+        for (const uint32_t shard : own) writes.push_back(std::move(writes_[shard]));
         const absl::StatusOr<int64_t> applied = apply(owner, std::move(writes));
         if (!absl::IsAborted(applied.status())) reached = true;
         if (applied.ok()) landed = true;

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
@@ -24,6 +25,24 @@ absl::Status CheckFeatureCount(size_t features);
 // For each shard, whether a caller's set has it. An empty message has them all.
 absl::StatusOr<std::vector<bool>> ShardsIn(const Namespace& space, const v1::ShardSet& set);
 
+// The places of some ids, in order of shard and otherwise as they were.
+class ShardOrder {
+ public:
+  ShardOrder() = default;
+  ShardOrder(std::span<const int64_t> ids, uint32_t shards);
+
+  std::span<const uint32_t> places() const { return places_; }
+  // Where a shard's are among them.
+  size_t start(uint32_t shard) const { return starts_[shard]; }
+  std::span<const uint32_t> of(uint32_t shard) const {
+    return places().subspan(starts_[shard], starts_[shard + 1] - starts_[shard]);
+  }
+
+ private:
+  std::vector<uint32_t> places_;
+  std::vector<uint32_t> starts_;
+};
+
 // One call's reads, of any number of tables.
 class ReadSet {
  public:
@@ -40,8 +59,8 @@ class ReadSet {
   // One table's ids in order of shard, and where each was.
   struct Sorted {
     const Table* table;
+    ShardOrder order;
     std::vector<int64_t> ids;
-    std::vector<uint32_t> places;
   };
 
   const Namespace& space_;
@@ -59,16 +78,17 @@ class ChangeSet {
 
   ChangeSet(const Namespace& space, std::optional<RequestId> request, std::optional<int64_t> step);
 
-  // How many of these ids each shard owns.
-  std::vector<size_t> Count(std::span<const std::span<const int64_t>> ids) const;
-
-  void Add(uint32_t shard, Change::Part part) { changes_[shard].parts.push_back(std::move(part)); }
+  // Leaves it to `make` to yield all of a shard's parts; see Owner::Write.
+  void Promise(uint32_t shard, size_t ids, std::function<std::vector<Change::Part>()> make) {
+    writes_[shard].ids = ids;
+    writes_[shard].make_parts = std::move(make);
+  }
 
   // Starts a part like `model` in every shard that owns one of the `ids` expected for it.
   void StartPart(const Change::Part& model, std::span<const int64_t> ids);
   // The part that StartPart began in the shard that owns `id`, one of those expected.
   Change::Part& PartFor(int64_t id) {
-    return changes_[ShardOf(id, space_.shard_count())].parts.back();
+    return writes_[ShardOf(id, space_.shard_count())].change.parts.back();
   }
 
   // Applies the changes that have parts. Errors are those of Owner::Apply.
@@ -82,7 +102,7 @@ class ChangeSet {
   absl::StatusOr<Outcome> Send(const std::vector<uint32_t>& shards, Applier apply);
 
   const Namespace& space_;
-  std::vector<Change> changes_;
+  std::vector<Owner::Write> writes_;  // By shard.
 };
 
 }  // namespace embank

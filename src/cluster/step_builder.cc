@@ -1,5 +1,6 @@
 #include "src/cluster/step_builder.h"
 
+#include <algorithm>
 #include <bit>
 #include <utility>
 

@@ -2,7 +2,6 @@
 
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -26,7 +25,6 @@ class StepBuilder {
   // Adds all of another part of the same table. If that has terms, this one is pooled.
   void AddPart(const Change::Part& other);
 
-  bool empty() const { return part_.ids.empty(); }
   Change::Part Finish() &&;
 
  private:

@@ -1,10 +1,9 @@
 #include "src/cluster/update.h"
 
 #include <algorithm>
-#include <limits>
+#include <utility>
 
 #include "absl/strings/str_format.h"
-#include "src/cluster/routing.h"
 #include "src/cluster/sharing.h"
 #include "src/cluster/step_builder.h"
 #include "src/table/encoding.h"
@@ -16,6 +15,7 @@ namespace embank {
 namespace {
 
 constexpr absl::Duration kDefaultPatience = absl::Seconds(60);
+constexpr size_t kVectorsAhead = 8;
 
 // A feature's vectors as float32. Narrow ones are widened one at a time, so that they take no more
 // memory than their message.
@@ -30,6 +30,13 @@ class Vectors {
     Widen(feature_.encoding(),
           AsNumbers<uint16_t>(feature_.gradients()).subspan(index * dim_, dim_), wide_);
     return wide_;
+  }
+
+  // Another core may have received the message.
+  [[gnu::always_inline]] void Prefetch(size_t index) const {
+    const size_t bytes = dim_ * (wide_.empty() ? sizeof(float) : sizeof(uint16_t));
+    for (size_t at = 0; at < std::min<size_t>(bytes, 256); at += 64)
+      __builtin_prefetch(&feature_.gradients()[index * bytes + at]);
   }
 
  private:
@@ -180,7 +187,8 @@ absl::Status Update::Add(const std::shared_ptr<const Table>& table,
   ASSIGN_OR_RETURN(const float rate, table->RateOf(own, rates_by_tag_));
   Group& group = groups_.try_emplace(table->number(), table, rate).first->second;
   RETURN_IF_ERROR(table->CheckRate(rate, group.learning_rate));
-  group.features.push_back(feature);
+  group.features.push_back(features_.size());
+  features_.push_back(feature);
   ids_ += ids;
   // A vector is in the message, and in each shard that has an id for it.
   const size_t copies = vectors + std::min(ids, vectors * space_->shard_count());
@@ -189,92 +197,93 @@ absl::Status Update::Add(const std::shared_ptr<const Table>& table,
   return absl::OkStatus();
 }
 
-void Update::Deal(const Feature& feature, size_t dim, const std::vector<bool>& shards,
-                  std::vector<StepBuilder>& builders) {
-  const auto count = static_cast<uint32_t>(shards.size());
-  Vectors vectors(*feature.message, dim);
-  if (!feature.bags) {
-    // Picked out first and with no branch, which could not be foreseen.
-    std::vector<std::pair<uint32_t, uint32_t>> picked(feature.ids.size());
-    size_t end = 0;
-    for (uint32_t i = 0; i < feature.ids.size(); ++i) {
-      const uint32_t shard = ShardOf(feature.ids[i], count);
-      picked[end] = {i, shard};
-      end += static_cast<size_t>(shards[shard]);
+std::vector<Update::Dealt> Update::Deal() const {
+  std::vector<Dealt> all(features_.size());
+  const auto deal = [&](size_t index) {
+    const Feature& feature = features_[index];
+    Dealt& dealt = all[index];
+    if (feature.bags) {
+      const StandardArithmetic arithmetic;
+      dealt.ids.reserve(feature.ids.size());
+      dealt.shares.reserve(feature.ids.size());
+      feature.bags->ForEach([&](size_t bag, int64_t id, float share) {
+        dealt.ids.push_back(id);
+        dealt.shares.emplace_back(bag, share);
+      });
     }
-    for (const auto& [i, shard] : std::span(picked).first(end)) {
-      builders[shard].Add(feature.ids[i], vectors.At(i).data(),
-                          feature.counts.empty() ? 1 : feature.counts[i]);
+    dealt.order = ShardOrder(feature.bags ? dealt.ids : feature.ids, space_->shard_count());
+    return absl::OkStatus();
+  };
+  ShareWork(all.size(), ids_, deal).IgnoreError();
+  return all;
+}
+
+std::optional<size_t> Update::IdsFor(uint32_t shard, const Group& group,
+                                     std::span<const Dealt> dealt) const {
+  if (!shards_[shard]) return std::nullopt;
+  const auto count = [&](uint32_t one) {
+    size_t ids = 0;
+    for (const size_t index : group.features) ids += dealt[index].order.of(one).size();
+    return shards_[one] ? ids : 0;
+  };
+  // A step counts for the table even if it names no row, so the first shard hears of it. In a round
+  // all do, so that each can compare the replicas' rates.
+  if (const size_t ids = count(shard); ids > 0 || seat_) return ids;
+  if (step_ && std::find(shards_.begin(), shards_.end(), true) == shards_.begin() + shard &&
+      std::ranges::none_of(space_->all_shards(), count)) {
+    return 0;
+  }
+  return std::nullopt;
+}
+
+std::vector<Change::Part> Update::PartsFor(uint32_t shard, std::span<const Dealt> dealt) const {
+  const StandardArithmetic arithmetic;
+  std::vector<Change::Part> parts;
+  for (const auto& [number, group] : groups_) {
+    const std::optional<size_t> ids = IdsFor(shard, group, dealt);
+    if (!ids) continue;
+    const bool pooled = std::ranges::any_of(
+        group.features, [&](size_t index) { return features_[index].bags.has_value(); });
+    StepBuilder builder({.table = group.table, .learning_rate = group.learning_rate}, pooled, *ids);
+    for (const size_t index : group.features)
+      Hand(shard, features_[index], dealt[index], group.table->dim(), builder);
+    parts.push_back(std::move(builder).Finish());
+  }
+  return parts;
+}
+
+void Update::Hand(uint32_t shard, const Feature& feature, const Dealt& dealt, size_t dim,
+                  StepBuilder& builder) {
+  Vectors vectors(*feature.message, dim);
+  const std::span<const uint32_t> places = dealt.order.of(shard);
+  if (!feature.bags) {
+    for (size_t i = 0; i < places.size(); ++i) {
+      if (i + kVectorsAhead < places.size()) vectors.Prefetch(places[i + kVectorsAhead]);
+      builder.Add(feature.ids[places[i]], vectors.At(places[i]).data(),
+                  feature.counts.empty() ? 1 : feature.counts[places[i]]);
     }
     return;
   }
-  // For each shard, the last bag that it has, and where it has that.
-  std::vector<std::pair<size_t, uint32_t>> latest(count, {std::numeric_limits<size_t>::max(), 0});
-  feature.bags->ForEach([&](size_t bag, int64_t id, float share) {
-    const uint32_t shard = ShardOf(id, count);
-    if (!shards[shard]) return;
-    if (latest[shard].first != bag)
-      latest[shard] = {bag, builders[shard].AddVector(vectors.At(bag).data())};
-    builders[shard].AddTerm(id, latest[shard].second, share, 1);
-  });
-}
-
-std::vector<StepBuilder> Update::BuildersFor(const Group& group, const ChangeSet& changes) const {
-  std::vector<std::span<const int64_t>> ids(group.features.size());
-  std::ranges::transform(group.features, ids.begin(), &Feature::ids);
-  const bool pooled = std::ranges::any_of(
-      group.features, [](const Feature& feature) { return feature.bags.has_value(); });
-  std::vector<StepBuilder> builders;
-  builders.reserve(space_->shard_count());
-  for (const size_t count : changes.Count(ids)) {
-    builders.emplace_back(Change::Part{.table = group.table, .learning_rate = group.learning_rate},
-                          pooled, shards_[builders.size()] ? count : 0);
+  std::optional<uint32_t> last_bag;
+  for (uint32_t vector = 0; const uint32_t place : places) {
+    const auto [bag, share] = dealt.shares[place];
+    if (std::exchange(last_bag, bag) != bag) vector = builder.AddVector(vectors.At(bag).data());
+    builder.AddTerm(dealt.ids[place], vector, share, 1);
   }
-  return builders;
-}
-
-void Update::Hand(std::vector<StepBuilder> builders, ChangeSet& changes) const {
-  // A step counts for the table even if it names no row, so one shard hears of it. In a round all
-  // do, so that each can compare the replicas' rates.
-  bool unheard = step_ && std::ranges::all_of(builders, &StepBuilder::empty);
-  for (uint32_t shard = 0; shard < builders.size(); ++shard) {
-    if (shards_[shard] && (std::exchange(unheard, false) || seat_ || !builders[shard].empty())) {
-      changes.Add(shard, std::move(builders[shard]).Finish());
-    }
-  }
-}
-
-absl::Status Update::Route(ChangeSet& changes) const {
-  std::vector<const Group*> groups;
-  groups.reserve(groups_.size());
-  for (const auto& [number, group] : groups_) groups.push_back(&group);
-  std::vector<std::vector<StepBuilder>> builders(groups.size());
-  // Threads take whole tables, unless those are so few that they have to share each one's shards.
-  const size_t shares = groups.empty() ? 1 : (MostThreadsFor(ids_) - 1) / groups.size() + 1;
-  for (size_t i = 0; shares > 1 && i < groups.size(); ++i)
-    builders[i] = BuildersFor(*groups[i], changes);
-  RETURN_IF_ERROR(ShareWork(groups.size() * shares, ids_, [&](size_t part) {
-    const StandardArithmetic arithmetic;
-    const Group& group = *groups[part / shares];
-    std::vector<StepBuilder>& own = builders[part / shares];
-    if (shares == 1) own = BuildersFor(group, changes);
-    std::vector<bool> shards = shards_;
-    for (size_t shard = 0; shard < shards.size(); ++shard) {
-      if (shard * shares / shards.size() != part % shares) shards[shard] = false;
-    }
-    for (const Feature& feature : group.features) Deal(feature, group.table->dim(), shards, own);
-    return absl::OkStatus();
-  }));
-  for (std::vector<StepBuilder>& some : builders) Hand(std::move(some), changes);
-  return absl::OkStatus();
 }
 
 absl::StatusOr<v1::UpdateResponse> Update::Run() const {
   v1::UpdateResponse response;
   if (!space_) return response;
-  const StandardArithmetic arithmetic;
+  const std::vector<Dealt> dealt = Deal();
   ChangeSet changes(*space_, request_, step_);
-  RETURN_IF_ERROR(Route(changes));
+  for (const uint32_t shard : space_->all_shards()) {
+    std::optional<size_t> ids;
+    for (const auto& [number, group] : groups_) {
+      if (const auto some = IdsFor(shard, group, dealt)) ids = ids.value_or(0) + *some;
+    }
+    if (ids) changes.Promise(shard, *ids, [&, shard] { return PartsFor(shard, dealt); });
+  }
   ASSIGN_OR_RETURN(
       const ChangeSet::Outcome outcome,
       seat_ ? std::move(changes).CommitInRound(*seat_, shards_) : std::move(changes).Commit());

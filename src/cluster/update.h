@@ -10,12 +10,12 @@
 #include <span>
 #include <vector>
 
+#include "src/cluster/routing.h"
 #include "src/cluster/store.h"
 #include "src/table/bags.h"
 
 namespace embank {
 
-class ChangeSet;
 class StepBuilder;
 
 class Update {
@@ -43,11 +43,17 @@ class Update {
     std::span<const uint32_t> counts;
     std::optional<Bags> bags;
   };
+  // A feature's ids by shard. Those of bags leave out the padding, and have a bag and a share each.
+  struct Dealt {
+    ShardOrder order;
+    std::vector<int64_t> ids;
+    std::vector<std::pair<uint32_t, float>> shares;
+  };
   // The features that name one table.
   struct Group {
     std::shared_ptr<const Table> table;
     float learning_rate = 0;
-    std::vector<Feature> features;
+    std::vector<size_t> features;  // Indexes.
   };
 
   // Takes all but the features from a call's first message, and then the features of each.
@@ -55,13 +61,13 @@ class Update {
   absl::Status AddFeatures(const v1::UpdateRequest& request);
   absl::Status Add(const std::shared_ptr<const Table>& table,
                    const v1::UpdateRequest::Feature& message);
-  absl::Status Route(ChangeSet& changes) const;
-  // One builder for each shard, with room for its ids.
-  std::vector<StepBuilder> BuildersFor(const Group& group, const ChangeSet& changes) const;
-  // Gives the builders of these shards their part of a feature.
-  static void Deal(const Feature& feature, size_t dim, const std::vector<bool>& shards,
-                   std::vector<StepBuilder>& builders);
-  void Hand(std::vector<StepBuilder> builders, ChangeSet& changes) const;
+  std::vector<Dealt> Deal() const;
+  // Whether a shard gets a part for a table, and for how many ids.
+  std::optional<size_t> IdsFor(uint32_t shard, const Group& group,
+                               std::span<const Dealt> dealt) const;
+  std::vector<Change::Part> PartsFor(uint32_t shard, std::span<const Dealt> dealt) const;
+  static void Hand(uint32_t shard, const Feature& feature, const Dealt& dealt, size_t dim,
+                   StepBuilder& builder);
 
   std::shared_ptr<Namespace> space_;
   std::vector<bool> shards_;
@@ -69,6 +75,7 @@ class Update {
   std::optional<Seat> seat_;
   std::span<const float> rates_by_tag_;
   std::optional<int64_t> step_;
+  std::vector<Feature> features_;
   std::map<uint32_t, Group> groups_;  // By table number.
   size_t ids_ = 0;
   uint64_t memory_bytes_ = 0;

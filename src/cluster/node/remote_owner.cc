@@ -158,11 +158,13 @@ class RemoteOwner final : public Owner {
     return item;
   }
 
-  absl::StatusOr<int64_t> Send(Request request, const std::vector<Write>& writes,
+  absl::StatusOr<int64_t> Send(Request request, std::span<Write> writes,
                                const std::function<bool()>& abandoned) {
     std::deque<EncodedChange> records;
     std::vector<absl::string_view> payload;
-    for (const auto& [shard, change] : writes) {
+    for (Write& write : writes) {
+      const uint32_t shard = write.shard;
+      const Change& change = write.Complete();
       Request::Item& item = AddItem(request, shard, 0);
       for (const absl::string_view piece :
            records.emplace_back(change, [](const Table&) { return false; }).pieces()) {
