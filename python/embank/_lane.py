@@ -20,11 +20,11 @@ from embank._wire import Request
 
 _Buffer = bytes | bytearray | memoryview
 
-METHODS = {"Lookup": 1, "Update": 2}
+METHODS = {"Lookup": 4, "Update": 2}
 
 _GREETING = b"EMBLANE1"
 _HEAD = struct.Struct("<6I")
-_STILL_WORKING = 255
+_RUN, _STILL_WORKING = 254, 255
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
 
 # gRPC has the last word near the limit, where the two would count differently.
@@ -238,9 +238,19 @@ class Lane:
 
 def _receive_answer(line: _Line, places: Sequence[memoryview]) -> tuple[int, bytes]:
     """Its status code, and its message or the text of its error."""
-    code = _STILL_WORKING
-    while code == _STILL_WORKING:
-        code, _, _, arrays, message_bytes, _ = _HEAD.unpack(line.receive(_HEAD.size))
+    head, left = line.receive(_HEAD.size), list(map(len, places))
+    while True:
+        code, index, offset, arrays, message_bytes, size = _HEAD.unpack(head)
+        if code == _STILL_WORKING:
+            line.receive_into([head])
+        elif code != _RUN:
+            break
+        elif index < len(places) and offset + size <= len(places[index]) and size <= left[index]:
+            left[index] -= size
+            line.receive_into([places[index][offset : offset + size], head])
+        else:
+            raise _Broken("its answer does not fit the call")
+    places = [place if rest else place[:0] for place, rest in zip(places, left, strict=True)]
     expected = struct.pack(f"<{len(places)}I", *map(len, places)) if code == 0 else b""
     if 4 * arrays == len(expected) and message_bytes <= 2 * _MOST_BYTES:
         front = line.receive(len(expected) + message_bytes)

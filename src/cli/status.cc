@@ -29,9 +29,10 @@ std::string Summary(const v1::Redundancy& redundancy, const char* unit = "drive"
 void PrintSummary(const Common& common, const v1::GetStatusResponse& status) {
   const v1::Redundancy& redundancy = status.redundancy();
   Rows rows = {
-      {"server", StrCat(status.has_cluster() ? status.cluster().answered_by() : common.server,
-                        ", embank ", status.version(), ", up ",
-                        absl::FormatDuration(absl::Seconds(status.uptime_seconds())))},
+      {"server",
+       StrCat(status.has_cluster() ? status.cluster().answered_by() : common.server, ", embank ",
+              status.version(), ", up ",
+              absl::FormatDuration(absl::Seconds(std::max<int64_t>(status.uptime_seconds(), 1))))},
       {"memory", StrCat(HumanBytes(status.cache_bytes()), " of cached rows, within ",
                         HumanBytes(status.memory_budget_bytes()))},
       {"storage", StrCat(HumanBytes(status.drive_free_bytes()), " free, sync ", status.sync())},

@@ -200,8 +200,8 @@ class GrpcConnection final : public Connection {
     std::optional<absl::Status> direct;
     Attempts attempts{timeout_, to};
     RETURN_IF_ERROR(Retry(attempts, [&](const Link& link) {
-      direct =
-          link.lane.Call(lane::Method::kLookup, lane::ParcelOf(request), answer, attempts.deadline);
+      direct = link.lane.Call(places.empty() ? lane::Method::kLookup : lane::Method::kLookupInRuns,
+                              lane::ParcelOf(request), answer, attempts.deadline);
       return direct ? *direct : CallOnce(link, "Lookup", request, response, attempts.deadline);
     }));
     return direct.has_value();

@@ -16,6 +16,9 @@ namespace {
 
 // Bags are pooled from this many bytes of rows at a time, which the processor can keep at hand.
 constexpr size_t kPoolingBytes = 256 * kKiB;
+// The caller takes one run while the next is gathered, and none leaves the processor's cache.
+constexpr size_t kRunBytes = 384 * kKiB;
+constexpr size_t kLeastBytesForRuns = 64 * kKiB;
 
 // Adds the vectors of the bags from `first` up to `end` to their places in `sums`, leaving out the
 // ids of other `shards`. Returns whether other servers were asked.
@@ -153,22 +156,67 @@ absl::StatusOr<bool> Lookup::Pool(const Table& table, const Bags& bags,
   return forwarded.load();
 }
 
-absl::Status Lookup::Run(v1::LookupResponse& response) const {
+bool Lookup::Feature::needs_found() const {
+  return asked->report_found() || !DefaultOf(*asked).empty();
+}
+
+bool Lookup::Feature::suits_runs() const {
+  return !bags && !needs_found() && asked->encoding() == v1::FLOAT32 &&
+         ids.size() * table->dim() * sizeof(float) >= kLeastBytesForRuns;
+}
+
+absl::StatusOr<bool> Lookup::WriteRuns(const RunWriter& write_run) const {
+  struct Stretch {
+    size_t feature, first, count;
+  };
+  std::vector<Stretch> runs;
+  size_t ids = 0;
+  for (size_t i = 0; i < features_.size(); ++i) {
+    if (!features_[i].suits_runs()) continue;
+    const size_t size = features_[i].ids.size();
+    const size_t count = (size * features_[i].table->dim() * sizeof(float) - 1) / kRunBytes + 1;
+    for (size_t run = 0; run < count; ++run)
+      runs.push_back({i, size * run / count, size * (run + 1) / count - size * run / count});
+    ids += size;
+  }
+  std::atomic<bool> forwarded = false;
+  RETURN_IF_ERROR(ShareWork(runs.size(), ids, [&](size_t part) {
+    const auto [index, first, count] = runs[part];
+    const Feature& feature = features_[index];
+    const size_t dim = feature.table->dim();
+    const auto room = std::make_unique_for_overwrite<float[]>(count * dim);  // NOLINT(*-c-arrays)
+    const std::span rows(room.get(), count * dim);
+    ReadSet reads(*space_);
+    reads.Add(*feature.table, {.ids = feature.ids.subspan(first, count), .out = rows});
+    ASSIGN_OR_RETURN(const bool asked_others, reads.Run());
+    if (asked_others) forwarded = true;
+    const StandardArithmetic arithmetic;
+    Present(*feature.table, *feature.asked, {}, rows);
+    return write_run(index, first * dim * sizeof(float), AsBytes(rows));
+  }));
+  return forwarded.load();
+}
+
+absl::Status Lookup::Run(v1::LookupResponse& response, const RunWriter& write_run) const {
   if (features_.empty()) return absl::OkStatus();
   const StandardArithmetic arithmetic;
   std::vector<RowRead> outputs;
   ReadSet reads(*space_);
   for (const Feature& feature : features_) {
-    const bool needs_found = feature.asked->report_found() || !DefaultOf(*feature.asked).empty();
+    const bool in_runs = write_run && feature.suits_runs();
+    const size_t floats = in_runs ? 0 : feature.vectors() * feature.table->dim();
     std::string& found = *response.add_extras()->mutable_found();
     outputs.push_back(
         {.ids = feature.ids,
-         .out =
-             ResizeToNumbers<float>(*response.add_rows(), feature.vectors() * feature.table->dim()),
-         .found = ResizeToNumbers<uint8_t>(found, needs_found ? feature.ids.size() : 0)});
-    if (!feature.bags) reads.Add(*feature.table, outputs.back());
+         .out = ResizeToNumbers<float>(*response.add_rows(), floats),
+         .found = ResizeToNumbers<uint8_t>(found, feature.needs_found() ? feature.ids.size() : 0)});
+    if (!feature.bags && !in_runs) reads.Add(*feature.table, outputs.back());
   }
   ASSIGN_OR_RETURN(bool forwarded, reads.Run());
+  if (write_run) {
+    ASSIGN_OR_RETURN(const bool asked_others, WriteRuns(write_run));
+    forwarded = forwarded || asked_others;
+  }
   for (int i = 0; const Feature& feature : features_) {
     const std::span<float> rows = outputs[i].out;
     if (feature.bags) {

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -21,7 +22,13 @@ class Lookup {
   uint64_t memory_bytes() const { return memory_bytes_; }
   size_t ids() const { return ids_; }
 
-  absl::Status Run(v1::LookupResponse& response) const;
+  // Takes a run of a feature's rows and the byte at which it starts. Threads may call it at once.
+  using RunWriter =
+      std::function<absl::Status(size_t feature, size_t offset, absl::string_view bytes)>;
+
+  // With `write_run`, large features of plain float32 rows go there as they are gathered, and stay
+  // empty in the response.
+  absl::Status Run(v1::LookupResponse& response, const RunWriter& write_run = nullptr) const;
   absl::Status Prefetch(v1::LookupResponse& response) const;
 
  private:
@@ -32,7 +39,12 @@ class Lookup {
     std::optional<Bags> bags;
 
     size_t vectors() const { return bags ? bags->size() : ids.size(); }
+    bool needs_found() const;
+    bool suits_runs() const;
   };
+
+  // Writes the features that suit runs, and returns whether other servers were asked.
+  absl::StatusOr<bool> WriteRuns(const RunWriter& write_run) const;
 
   // Adds each bag's vector to its place in `sums`, and returns whether other servers were asked.
   absl::StatusOr<bool> Pool(const Table& table, const Bags& bags, std::span<float> sums) const;

@@ -1,6 +1,6 @@
 #include "src/lane/caller.h"
 
-#include <google/protobuf/message_lite.h>
+#include <google/protobuf/message.h>
 #include <netdb.h>
 
 #include <algorithm>
@@ -51,14 +51,7 @@ absl::Status Exchange(const Socket& socket, Method method, absl::string_view tok
   RETURN_IF_ERROR(SendParcel(socket,
                              {static_cast<uint32_t>(method), static_cast<uint32_t>(timeout_ms)},
                              request, patience, token));
-  Head head{.kind = kStillWorking};
-  while (head.kind == kStillWorking) {
-    ASSIGN_OR_RETURN(head, ReceiveHead(socket, patience));
-  }
-  if (head.body_bytes() > 2 * kMaxMessageBytes)
-    return absl::UnavailableError("the answer is larger than any that a server sends");
-  const absl::Status received = head.kind == 0 ? ReceiveParcel(socket, head, response, patience)
-                                               : ReceiveError(socket, head, answer, patience);
+  const absl::Status received = ReceiveAnswer(socket, response, answer, patience);
   // To a caller, InvalidArgument would mean that the call has changed nothing.
   return absl::IsInvalidArgument(received) ? absl::UnavailableError(received.message()) : received;
 }

@@ -113,6 +113,11 @@ bool Socket::is_quiet() const {
   return poll(&watched, 1, 0) == 0;
 }
 
+bool Socket::has_room() const {
+  pollfd watched = {.fd = fd_, .events = POLLOUT};
+  return poll(&watched, 1, 0) > 0;
+}
+
 void Socket::StopReceiving() const { shutdown(fd_, SHUT_RD); }
 
 void Socket::Sever() const { shutdown(fd_, SHUT_RDWR); }

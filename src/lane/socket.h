@@ -4,7 +4,6 @@
 
 #include <memory>
 #include <span>
-#include <string>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
@@ -43,6 +42,8 @@ class Socket {
   // How many bytes have arrived, and whether the other end has neither sent any nor hung up.
   int pending_bytes() const;
   bool is_quiet() const;
+  // Whether a few bytes can be sent at once.
+  bool has_room() const;
 
   // These wake a thread that waits, and may be called from any.
   void StopReceiving() const;

@@ -6,5 +6,5 @@ add_library(embank_server STATIC
 target_compile_definitions(embank_server PUBLIC EMBANK_VERSION="${PROJECT_VERSION}")
 target_link_libraries(embank_server
   PUBLIC embank_checkpoint embank_node
-  PRIVATE embank_grpc embank_cluster_grpc embank_lane gRPC::grpc++_reflection
+  PRIVATE embank_cluster_grpc embank_lane gRPC::grpc++_reflection
     OpenSSL::Crypto ${CIVETWEB_LIBRARY} ${PROMETHEUS_LIBRARY})

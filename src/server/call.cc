@@ -31,7 +31,7 @@ absl::StatusOr<Call::Reservation> Call::Admit(Reservation& intake, uint64_t byte
 }
 
 absl::Status Call::Lookup(Reader<v1::LookupRequest> read, Writer<v1::LookupResponse> write,
-                          bool prefetch) {
+                          bool prefetch, const RunWriter& write_run) {
   ASSIGN_OR_RETURN(Reservation intake, ReserveIntake(state.intake));
   v1::LookupRequest request;
   RETURN_IF_ERROR(read(request));
@@ -39,7 +39,7 @@ absl::Status Call::Lookup(Reader<v1::LookupRequest> read, Writer<v1::LookupRespo
   ASSIGN_OR_RETURN(const auto lookup, embank::Lookup::Plan(store, request));
   ASSIGN_OR_RETURN(const Reservation memory, Admit(intake, lookup.memory_bytes()));
   v1::LookupResponse response;
-  RETURN_IF_ERROR(prefetch ? lookup.Prefetch(response) : lookup.Run(response));
+  RETURN_IF_ERROR(prefetch ? lookup.Prefetch(response) : lookup.Run(response, write_run));
   rows = lookup.ids();
   write(response);
   return absl::OkStatus();

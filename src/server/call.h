@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
@@ -45,6 +46,7 @@ struct Call {
   using Reader = absl::FunctionRef<absl::Status(Message&)>;
   template <typename Message>
   using Writer = absl::FunctionRef<void(Message&)>;
+  using RunWriter = std::function<absl::Status(size_t, size_t, absl::string_view)>;
 
   ServerState& state;
   Store& store;
@@ -63,9 +65,9 @@ struct Call {
   // Trades a message's intake for the memory to work on it.
   absl::StatusOr<Reservation> Admit(Reservation& intake, uint64_t bytes) const;
 
-  // Each reads at most once, and writes only if it succeeds.
+  // Each reads at most once, and writes only if it succeeds. For `write_run` see Lookup::Run.
   absl::Status Lookup(Reader<v1::LookupRequest> read, Writer<v1::LookupResponse> write,
-                      bool prefetch = false);
+                      bool prefetch = false, const RunWriter& write_run = nullptr);
   absl::Status Update(Reader<v1::UpdateRequest> read, Writer<v1::UpdateResponse> write);
 };
 

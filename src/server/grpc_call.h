@@ -1,50 +1,52 @@
-// A call that has come by gRPC. Its handler reads the messages itself, so that a caller is known,
-// and memory set aside, before they arrive.
+// Calls that come by gRPC. A handler reads its messages itself, so that the caller is known, and
+// memory set aside, before they arrive.
 
 #pragma once
 
-#include "src/server/call.h"
-#include "src/server/watchdog.h"
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
 
+#include "src/server/call.h"
+
+namespace google::protobuf {
+class Message;
+}  // namespace google::protobuf
 namespace grpc {
-class ServerContext;
-class Status;
+class Service;
 }  // namespace grpc
 
 namespace embank {
 
-struct GrpcCall : Call {
-  grpc::ServerContext& context;
-  Watchdog& watchdog;
-  absl::Duration longest_stall = kLongestStall;
+// It ends if its peer stalls.
+class GrpcCall : public Call {
+ public:
+  struct Stream;
 
-  // The error for a Read that fails where a message is due.
-  static absl::Status Unreadable();
+  GrpcCall(const Call& call, Stream& stream) : Call(call), stream_(stream) {}
 
-  // These end the call if its peer stalls.
-  bool Read(auto& stream, auto& message) const {
-    const Watchdog::Guard guard(watchdog, longest_stall, [this] { Cancel(); });
-    return stream.Read(&message);
-  }
-  bool Write(auto& stream, const auto& message) const {
-    const Watchdog::Guard guard(watchdog, longest_stall, [this] { Cancel(); });
-    return stream.Write(message);
-  }
+  // False: the caller has no more. InvalidArgument: the message is malformed, past a limit, or far
+  // larger than the caller has announced.
+  absl::StatusOr<bool> ReadNext(google::protobuf::Message& message) const;
+  // The same where a message is due.
+  absl::Status Read(google::protobuf::Message& message) const;
+  // Cancelled: the caller has gone.
+  absl::Status Write(const google::protobuf::Message& message) const;
 
-  // The same for the handlers of Call.
-  auto ReaderOf(auto& stream) const {
-    return [&](auto& message) { return Read(stream, message) ? absl::OkStatus() : Unreadable(); };
-  }
-  auto WriterOf(auto& stream) const {
-    return [&](const auto& message) { Write(stream, message); };
-  }
+  bool is_cancelled() const;
+  void set_longest_stall(absl::Duration stall) { longest_stall_ = stall; }
 
-  void Cancel() const;
+ private:
+  Stream& stream_;
+  absl::Duration longest_stall_ = kLongestStall;
 };
 
-// ServeCall, with what the context says.
-grpc::Status ServeGrpcCall(ServerState& state, Metrics& metrics, Watchdog& watchdog,
-                           absl::string_view method, grpc::ServerContext& context,
-                           absl::FunctionRef<absl::Status(GrpcCall&)> handle);
+// By the name of the method.
+using GrpcHandlers = std::map<std::string, std::function<absl::Status(GrpcCall&)>>;
+
+// Serves each method through ServeCall. `state` and `metrics` outlive the result.
+std::unique_ptr<grpc::Service> NewGrpcService(const std::string& name, GrpcHandlers handlers,
+                                              ServerState& state, Metrics& metrics);
 
 }  // namespace embank

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <functional>
 #include <system_error>
 
 #include "absl/strings/str_format.h"
@@ -38,11 +39,13 @@ class LaneService::Line {
 
   // Tells the caller that its call goes on, if that was so at the last time too.
   void Reassure() {
-    const absl::MutexLock lock(&mu_);
-    if (!working_ || !std::exchange(watched_, true)) return;
+    if (!mu_.TryLock()) return;  // A run is on its way.
     const lane::Head head{.kind = lane::kStillWorking};
-    if (!socket_.Send({{AsBytes(std::span(&head, 1))}}, {absl::InfinitePast()}).ok())
+    if (working_ && std::exchange(watched_, true) && socket_.has_room() &&
+        !socket_.Send({{AsBytes(std::span(&head, 1))}}, {absl::InfinitePast()}).ok()) {
       socket_.Sever();
+    }
+    mu_.Unlock();
   }
 
  private:
@@ -83,6 +86,11 @@ class LaneService::Line {
     switch (head_.kind) {
       case static_cast<uint32_t>(lane::Method::kLookup):
         return Serve("Lookup", [&](Call& call) { return call.Lookup(read, write); });
+      case static_cast<uint32_t>(lane::Method::kLookupInRuns):
+        return Serve("Lookup", [&](Call& call) {
+          return call.Lookup(read, write, /*prefetch=*/false,
+                             std::bind_front(&Line::WriteRun, this));
+        });
       case static_cast<uint32_t>(lane::Method::kUpdate):
         return Serve("Update", [&](Call& call) { return call.Update(read, write); });
       case static_cast<uint32_t>(lane::Method::kDrive):
@@ -125,8 +133,19 @@ class LaneService::Line {
     sound_ = lane::SendParcel(socket_, {}, response, Briefly()).ok();
   }
 
+  // Any thread may call this. All runs of a call together may stall as long as one message.
+  absl::Status WriteRun(size_t array, size_t offset, absl::string_view bytes) {
+    const absl::MutexLock lock(&mu_);
+    const absl::Time start = absl::Now();
+    absl::Status sent = lane::SendRun(socket_, array, offset, bytes, {start + stall_left_});
+    stall_left_ -= absl::Now() - start;
+    if (!sent.ok()) socket_.Sever();
+    return sent;
+  }
+
   void SetWorking(bool working) {
     const absl::MutexLock lock(&mu_);
+    stall_left_ = kLongestStall;
     working_ = working;
     watched_ = false;
   }
@@ -144,7 +163,8 @@ class LaneService::Line {
   bool sound_ = false;   // Whether both ends agree on where the next frame starts.
 
   absl::Mutex mu_;
-  bool working_ ABSL_GUARDED_BY(mu_) = false;  // While it is set, that thread sends nothing.
+  bool working_ ABSL_GUARDED_BY(mu_) = false;  // While it is set, senders hold the lock.
+  absl::Duration stall_left_ ABSL_GUARDED_BY(mu_);
   bool watched_ ABSL_GUARDED_BY(mu_) = false;
 
   std::jthread thread_;
@@ -156,6 +176,7 @@ LaneService::LaneService(ServerState& state, Metrics& metrics)
 LaneService::~LaneService() {
   const absl::MutexLock lock(&mu_);
   stopping_ = true;
+  stopped_.Signal();
   for (Line& line : lines_) line.Stop();
 }
 
@@ -176,9 +197,7 @@ void LaneService::Watch() {
   const absl::MutexLock lock(&mu_);
   while (!stopping_ || !lines_.empty()) {
     // Once it is stopping, lines end at any moment.
-    const bool never = false;
-    mu_.AwaitWithTimeout(absl::Condition(stopping_ ? &never : &stopping_),
-                         stopping_ ? kStopInterval : kWatchInterval);
+    stopped_.WaitWithTimeout(&mu_, stopping_ ? kStopInterval : kWatchInterval);
     lines_.remove_if([](const Line& line) { return line.has_ended(); });
     for (Line& line : lines_) line.Reassure();
   }

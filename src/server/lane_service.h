@@ -37,6 +37,7 @@ class LaneService {
   absl::Mutex mu_;
   std::list<Line> lines_ ABSL_GUARDED_BY(mu_);
   bool stopping_ ABSL_GUARDED_BY(mu_) = false;
+  absl::CondVar stopped_;
   std::jthread watcher_;
 };
 

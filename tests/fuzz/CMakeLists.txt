@@ -8,7 +8,7 @@ if(EMBANK_FUZZ)
   add_library(embank_fuzz_support STATIC support.cc ${sources}
     ${PROJECT_SOURCE_DIR}/src/table/quantization.cc ${PROJECT_SOURCE_DIR}/storage/checksum.cc
     ${PROJECT_SOURCE_DIR}/src/lane/frame.cc ${PROJECT_SOURCE_DIR}/src/lane/parcels.cc
-    ${PROJECT_SOURCE_DIR}/src/lane/socket.cc)
+    ${PROJECT_SOURCE_DIR}/src/lane/socket.cc ${PROJECT_SOURCE_DIR}/src/access/screening.cc)
   target_link_libraries(embank_fuzz_support PUBLIC
     embank_base embank_messages embank_tensorflow_messages
     nlohmann_json::nlohmann_json PkgConfig::IsaL ${FARMHASH_LIBRARY} ${LEVELDB_LIBRARY})

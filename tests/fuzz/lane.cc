@@ -1,4 +1,4 @@
-// The input is what a caller sends on the direct lane. Each request that is taken must come back
+// The input is what either end sends on the direct lane. Each request that is taken must come back
 // the same when it is sent on.
 
 #include <sys/socket.h>
@@ -47,20 +47,48 @@ absl::Status TakeAndEcho(const Socket& socket, const Head& head) {
   return absl::OkStatus();
 }
 
-absl::Status TakeFrame(const Socket& socket, const Head& head) {
-  absl::Status error;
+absl::Status TakeRequest(const Socket& socket, const Head& head) {
   switch (head.kind) {
-    case 0:
-      return TakeAndEcho<v1::LookupResponse>(socket, head);
     case static_cast<uint32_t>(Method::kLookup):
+    case static_cast<uint32_t>(Method::kLookupInRuns):
       return TakeAndEcho<v1::LookupRequest>(socket, head);
     case static_cast<uint32_t>(Method::kUpdate):
       return TakeAndEcho<v1::UpdateRequest>(socket, head);
-    case static_cast<uint32_t>(Method::kDrive):
-      return SkipBody(socket, head, kNone);
     default:
-      return ReceiveError(socket, head, error, kNone);
+      return SkipBody(socket, head, kNone);
   }
+}
+
+void RequireRefusal(const absl::Status& status) {
+  Require(absl::IsInvalidArgument(status) || absl::IsUnavailable(status));
+}
+
+void TakeRequests(const Socket& socket) {
+  for (auto head = ReceiveHead(socket, kNone); head.ok() && head->body_bytes() <= kMaxMessageBytes;
+       head = ReceiveHead(socket, kNone)) {
+    if (!ReceiveToken(socket, *head, kNone).ok()) return;
+    const int before = socket.pending_bytes();
+    if (const absl::Status taken = TakeRequest(socket, *head); !taken.ok()) {
+      RequireRefusal(taken);
+      return;
+    }
+    Require(std::cmp_equal(before - socket.pending_bytes(), head->body_bytes()));
+  }
+}
+
+// The first array has a place of 16 bytes, and the others have none.
+void TakeAnswers(const Socket& socket) {
+  std::vector<char> place(16);
+  const std::array<std::span<char>, 2> places = {place, {}};
+  absl::Status taken;
+  while (taken.ok()) {
+    v1::LookupResponse response;
+    Parcel parcel = ParcelOf(response);
+    parcel.places = places;
+    absl::Status verdict;
+    taken = ReceiveAnswer(socket, parcel, verdict, kNone);
+  }
+  RequireRefusal(taken);
 }
 
 }  // namespace
@@ -68,18 +96,11 @@ absl::Status TakeFrame(const Socket& socket, const Head& head) {
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace embank::lane;
-  const Pair pair;
-  Require(pair.near.Send({{{reinterpret_cast<const char*>(data), size}}}, kNone).ok());
-  pair.near.Sever();
-  for (auto head = ReceiveHead(pair.far, kNone);
-       head.ok() && head->body_bytes() <= embank::kMaxMessageBytes;
-       head = ReceiveHead(pair.far, kNone)) {
-    if (!ReceiveToken(pair.far, *head, kNone).ok()) break;
-    const int before = pair.far.pending_bytes();
-    const absl::Status taken = TakeFrame(pair.far, *head);
-    Require(taken.ok() ? std::cmp_equal(before - pair.far.pending_bytes(), head->body_bytes())
-                       : absl::IsInvalidArgument(taken) || absl::IsUnavailable(taken));
-    if (!taken.ok()) break;
+  for (const auto take : {TakeRequests, TakeAnswers}) {
+    const Pair pair;
+    Require(pair.near.Send({{{reinterpret_cast<const char*>(data), size}}}, kNone).ok());
+    pair.near.Sever();
+    take(pair.far);
   }
   return 0;
 }

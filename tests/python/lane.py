@@ -6,7 +6,7 @@ import struct
 
 GREETING = b"EMBLANE1"
 HEAD = struct.Struct("<6I")
-LOOKUP, UPDATE, DRIVE, STILL_WORKING = 1, 2, 3, 255
+LOOKUP, UPDATE, DRIVE, LOOKUP_IN_RUNS, RUN, STILL_WORKING = 1, 2, 3, 4, 254, 255
 
 
 @contextlib.contextmanager
@@ -29,10 +29,12 @@ def frame(kind, message, arrays, token=b""):
     return b"".join([head, token, struct.pack(f"<{len(sizes)}I", *sizes), message, *arrays])
 
 
-def receive(stream):
-    """The status code, the message and the arrays of an answer."""
+def receive(stream, runs=None):
+    """The status code, the message and the arrays of an answer. Runs go by array and offset."""
     kind = STILL_WORKING
-    while kind == STILL_WORKING:
-        kind, _, _, arrays, message_bytes, _ = HEAD.unpack(stream.read(HEAD.size))
+    while kind in (RUN, STILL_WORKING):
+        kind, array, offset, arrays, message_bytes, size = HEAD.unpack(stream.read(HEAD.size))
+        if kind == RUN:
+            runs[array, offset] = stream.read(size)
     sizes = struct.unpack(f"<{arrays}I", stream.read(4 * arrays))
     return kind, stream.read(message_bytes), [stream.read(size) for size in sizes]

@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import struct
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,15 +11,16 @@ import pytest
 
 import embank
 from embank.v1 import embank_pb2
-from lane import HEAD, LOOKUP, STILL_WORKING, UPDATE, frame, line_to, receive, send
+from lane import HEAD, LOOKUP, LOOKUP_IN_RUNS, STILL_WORKING, UPDATE, frame, line_to, receive, send
 from support import assert_same_state, counter, eventually, frozen, increment, metric
 
 INVALID_ARGUMENT, NOT_FOUND, UNIMPLEMENTED = 3, 5, 12
 
 
-def lookup_in(client, table="t"):
+def lookup_in(client, table="t", features=1):
     request = embank_pb2.LookupRequest(namespace=client.namespace)
-    request.features.add().table.table_name = table
+    for _ in range(features):
+        request.features.add().table.table_name = table
     return request.SerializeToString()
 
 
@@ -60,6 +62,23 @@ def test_a_frame_made_from_the_manual_is_answered(server, client):
     assert (code, arrays) == (0, [np.array([1, 0], np.float32).tobytes()])
 
 
+@pytest.mark.parametrize("pause", [0, 1.5], ids=["prompt", "slow"])
+def test_large_features_come_in_runs_and_small_ones_in_the_answer(server, client, pause):
+    table = client.create_table("t", 100)
+    ids = np.arange(20_000)
+    with line_to(server) as line:
+        send(line, frame(LOOKUP_IN_RUNS, lookup_in(client, features=2), [IDS, ids.tobytes()]))
+        time.sleep(pause)
+        code, _, arrays = receive(line, runs := {})
+    assert (code, arrays) == (0, [table.lookup([5, 6]).tobytes(), b""])
+    rows = b""
+    for place, run in sorted(runs.items()):
+        assert place == (1, len(rows))
+        rows += run
+    assert len(runs) > 1
+    assert rows == table.retrieve(ids=ids)["parameters"].tobytes()
+
+
 def test_a_refused_call_leaves_the_connection_usable(server, client):
     counter(client)
     calls = [
@@ -83,7 +102,7 @@ def test_a_refused_call_leaves_the_connection_usable(server, client):
         (HEAD.pack(LOOKUP, 1000, 0, 2**32 - 1, 0, 0), b"the limit is 8388608"),
         (HEAD.pack(LOOKUP, 1000, 0, 1, 0, 8) + struct.pack("<I", 2**30), b"do not add up"),
         (HEAD.pack(LOOKUP, 1000, 513, 0, 0, 0), b"a token that is too long"),
-        (frame(UPDATE, b"\xff\xff", []), b"a message that is not one"),
+        (frame(UPDATE, b"\xff\xff", []), b"does not parse"),
         (frame(LOOKUP, b"", [b""]), b"too many arrays"),
     ],
     ids=["bytes", "arrays", "sizes", "token", "message", "count"],

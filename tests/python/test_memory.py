@@ -15,7 +15,7 @@ import pytest
 
 import embank
 from embank.v1 import embank_pb2
-from lane import UPDATE, frame
+from lane import UPDATE, frame, line_to, receive, send
 from support import channel_to, counter, increment
 
 MIB = 2**20
@@ -109,3 +109,24 @@ def test_idle_stalled_malformed_and_oversized_callers_leave_it_answering(tmp_pat
         hold.set()
         assert grpc.StatusCode.OK not in {call.code() for call in calls}
         check_peak(server)
+
+
+def test_messages_that_would_swell_when_parsed_are_refused(tmp_path):
+    empty_features, unknown_fields = b"\x12\x00" * (4 * MIB - 8), b"\x7a\x00" * (4 * MIB - 8)
+    with embank.serve(tmp_path, memory=BUDGET) as server, channel_to(server.address) as channel:
+        for message in (empty_features, unknown_fields):
+            with line_to(server) as line:
+                send(line, frame(UPDATE, message, []))
+                assert b"nested messages or" in receive(line)[1]
+        for method in embank_pb2.DESCRIPTOR.services_by_name["Embank"].methods:
+            call = channel.stream_stream(f"/embank.v1.Embank/{method.name}")
+            for message in (empty_features, unknown_fields):
+                with pytest.raises(grpc.RpcError, match="nested messages or"):
+                    list(call(iter([message])))
+        check_peak(server)
+
+
+def test_a_message_far_larger_than_announced_is_refused(server):
+    request = embank_pb2.LookupRequest(features=[{"ids": bytes(MIB)}]).SerializeToString()
+    with channel_to(server.address) as channel, pytest.raises(grpc.RpcError, match="says 100;"):
+        channel.unary_unary("/embank.v1.Embank/Lookup")(request, metadata=[("embank-bytes", "100")])
