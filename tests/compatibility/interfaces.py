@@ -1,11 +1,13 @@
-"""Reads what programs and scripts rely on: the protos and the command's flags."""
+"""Reads what programs and scripts rely on: the protos, the flags, Python's calls, the metrics."""
 
+import inspect
 import json
 import os
 import re
 import subprocess
 from pathlib import Path
 
+import embank
 from support import run
 
 BUF = os.environ.get("EMBANK_BUF")
@@ -47,3 +49,36 @@ def flags_of(*verb):
     for name in re.findall(r"(?m)^  (\w[\w-]*)", "".join(below)):
         lines |= flags_of(*verb, name)
     return lines
+
+
+def calls_of(thing=embank, path="embank"):
+    """A line for each public name from here on, and for each way to pass one of its arguments."""
+    lines = {path}
+    if inspect.ismodule(thing):
+        names = thing.__all__
+    elif inspect.isclass(thing):
+        own = [kind for kind in thing.__mro__ if kind.__module__.startswith("embank")]
+        names = {name for kind in own for name in vars(kind) if not name.startswith("_")}
+    else:
+        names = []
+    for name in names:
+        lines |= calls_of(getattr(thing, name), f"{path}.{name}")
+    function = thing.__init__ if inspect.isclass(thing) else thing
+    if inspect.isfunction(function):
+        parameters = inspect.signature(function).parameters
+        for place, one in enumerate(one for one in parameters.values() if one.name != "self"):
+            lines.add(f"{path}({one.name})")
+            if one.kind == one.POSITIONAL_OR_KEYWORD:
+                lines.add(f"{path}({one.name}) in place {place}")
+            if one.default is not one.empty:
+                lines.add(f"{path}({one.name}) is optional")
+    return lines
+
+
+def metric_names():
+    """From the manual, which tests/deploy holds to what servers really export."""
+    manual = (PROTOS.parent / "docs" / "monitoring.md").read_text()
+    return set(re.findall(r"(?m)^\| `((?:embank|process)_\w+)` \|", manual))
+
+
+LISTS = {"flags.txt": flags_of, "calls.txt": calls_of, "metrics.txt": metric_names}

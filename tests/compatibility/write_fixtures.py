@@ -88,8 +88,9 @@ def main():
         sys.exit("error: set EMBANK_BUF to the program buf")
     release = Path(__file__).resolve().parent / run("--version", check=True).stdout.split()[1]
     release.mkdir(exist_ok=True)
-    if not (release / "flags.txt").exists():
-        (release / "flags.txt").write_text("\n".join(sorted(interfaces.flags_of())) + "\n")
+    for file, read in interfaces.LISTS.items():
+        if not (release / file).exists():
+            (release / file).write_text("\n".join(sorted(read())) + "\n")
     if not (release / "protos.binpb").exists():
         interfaces.write_descriptors(release / "protos.binpb")
     if not (release / "stores.tar.xz").exists():

@@ -102,10 +102,11 @@ def test_a_copy_is_restored(stores, names, shards):
 
 
 @each_release
-def test_no_flag_is_gone(release):
-    released = set((release / "flags.txt").read_text().splitlines())
-    assert "embank serve --data" in released
-    assert released - interfaces.flags_of() == set()
+@pytest.mark.parametrize("file", interfaces.LISTS)
+def test_no_flag_call_or_metric_is_gone(release, file):
+    released = set((release / file).read_text().splitlines())
+    assert len(released) > 20
+    assert released - interfaces.LISTS[file]() == set()
 
 
 @needs_buf
