@@ -20,6 +20,7 @@ from pathlib import Path
 import numpy as np
 
 import embank
+from contenders import fill_at_random, resident_bytes
 
 ROWS, DIM = 2**21, 64  # With Adagrad's slot, 1 GiB of floats.
 CHANGES = 12
@@ -37,15 +38,6 @@ def files_in(folders: list[Path]) -> dict[Path, int]:
         for path in folder.rglob("*")
         if path.is_file()
     }
-
-
-def fill(client: embank.Client) -> embank.Table:
-    table = client.create_table("t", DIM, vocabulary_size=ROWS, optimizer=embank.Adagrad(0.1))
-    random = np.random.default_rng(1)
-    for ids in np.split(np.arange(ROWS), 16):
-        weights, slots = random.random((2, len(ids), DIM), np.float32)
-        table.load(weights, ids=ids, accumulators=slots)
-    return table
 
 
 def longest_update_during_checkpoint(client: embank.Client, table: embank.Table) -> float:
@@ -104,11 +96,6 @@ def timed(source: list[Path], *command: str | Path) -> tuple[float, float]:
     return time.monotonic() - start, int(done.stderr.split()[-1]) / 1024
 
 
-def peak_mib(server: embank.Server) -> float:
-    status = Path(f"/proc/{server.pid}/status").read_text()
-    return int(status.split("VmHWM:")[1].split()[0]) / 1024
-
-
 def new_drives(folder: Path, count: int) -> list[Path]:
     return [folder / f"drive{number}" for number in range(count)]
 
@@ -139,7 +126,7 @@ def measure_copies(
             run("restore of the copy", [copy], new.address, "restore", "full", "--from", copy)
             if sample_of(client) != sample:
                 sys.exit("error: the restored table differs")
-            server_peaks.append(peak_mib(new))
+            server_peaks.append(resident_bytes(new.pid) / 2**20)
         shutil.rmtree(scratch)
         shutil.rmtree(copy)
         run("restore in place", drives, server.address, "restore", "full", "--yes")
@@ -167,7 +154,7 @@ def measure(count: int) -> tuple[int, Results]:
             embank.serve(folder / "data", drives=drives) as server,
             embank.connect(server.address) as client,
         ):
-            fill(client)
+            fill_at_random(client, ROWS, DIM)
             client.checkpoint("full")
             sample, full = sample_of(client), sum(files_in(drives).values())
             results = measure_changes(client, drives, full)

@@ -18,23 +18,13 @@ from pathlib import Path
 import numpy as np
 
 import embank
-from contenders import cpu_seconds, metric
+from contenders import cpu_seconds, fill_at_random, metric
 from local_cluster import LocalCluster
 
 DIM = 64
 LARGE, SMALL = 2**21, 2**14  # Rows. With Adagrad's slot, the first has 1 GiB of floats.
 BATCH = 4096
 SECONDS = 5
-
-
-def fill(client: embank.Client, rows: int) -> embank.Table:
-    table = client.create_table("t", DIM, vocabulary_size=rows, optimizer=embank.Adagrad(0.1))
-    random = np.random.default_rng(1)
-    for ids in np.array_split(np.arange(rows), rows // 2**17 + 1):
-        weights, slots = random.random((2, len(ids), DIM), np.float32)
-        table.load(weights, ids=ids, accumulators=slots)
-    client.checkpoint("filled")
-    return table
 
 
 class Trainer:
@@ -154,7 +144,8 @@ def measure(servers: int, rows: int, faults: bool) -> None:
         LocalCluster(Path(folder), servers) as cluster,
         embank.connect(cluster.address) as client,
     ):
-        trainer = Trainer(fill(client, rows), BATCH)
+        trainer = Trainer(fill_at_random(client, rows, DIM), BATCH)
+        client.checkpoint("filled")
         cluster.await_protection()
         os.sync()
         if rows == LARGE:

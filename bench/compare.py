@@ -24,6 +24,7 @@ from workloads import Workload
 # Seconds. A long run of updates writes enough for snapshots and compactions.
 SHORT, LONG = 2.0, 16.0
 REFERENCE = Workload()
+SNAPSHOTS = "embank_snapshots_total"
 
 
 @dataclasses.dataclass
@@ -167,12 +168,12 @@ def measure(trial: Trial) -> Figures:
     pids = [os.getpid(), *contender.pids]
     first = contender.updates[-1].stop if contender.updates else 0
     contender.time("lookup", first, 0.2, trial.clients)
-    snapshots, cpu, start = contender.snapshots(), cpu_seconds(pids), time.perf_counter()
+    snapshots, cpu, start = contender.metric(SNAPSHOTS), cpu_seconds(pids), time.perf_counter()
     times = run_calls(trial, first)
     seconds, cpu = time.perf_counter() - start, cpu_seconds(pids) - cpu
     calls = range(first, first + len(times))
     rows = sum(len(ids) for call in calls for ids in workload.ids_of(call))
-    snapshots = contender.snapshots() - snapshots
+    snapshots = contender.metric(SNAPSHOTS) - snapshots
     if contender.updates is not None:
         contender.updates += [calls] * (trial.operation != "lookup")
         for table, vectors in enumerate(contender.read()):
@@ -185,6 +186,7 @@ def measure(trial: Trial) -> Figures:
         cpu_ns_per_row=1e9 * cpu / rows,
         peak_mib=max(map(resident_bytes, contender.pids or pids)) / 2**20,
         snapshots=snapshots,
+        cache_mib=contender.metric('embank_memory_used_bytes{use="rows"') / 2**20,
     )
 
 

@@ -45,7 +45,8 @@ class Contender(contextlib.ExitStack, abc.ABC):
     def read(self) -> Sequence[Floats]:
         """For each table, the lookup of the first batch."""
 
-    def snapshots(self) -> int:
+    def metric(self, series: str) -> float:
+        """One of Embank's, summed over its servers. Zero for other contenders."""
         return 0
 
     def start(self, command: Sequence[str | Path]) -> subprocess.Popen[str]:
@@ -123,8 +124,8 @@ class Embank(PythonContender):
     def update(self, ids: Sequence[Ids], gradients: Sequence[Floats]) -> None:
         self.client.update(dict(zip(self._names, zip(ids, gradients, strict=True), strict=True)))
 
-    def snapshots(self) -> int:
-        return int(metric(self.servers, "embank_snapshots_total"))
+    def metric(self, series: str) -> float:
+        return metric(self.servers, series)
 
 
 class Native(Contender):
@@ -158,14 +159,24 @@ class Native(Contender):
     def read(self) -> Sequence[Floats]:
         return [np.array(self._ask(read=0), np.float32).reshape(-1, self.workload.dim)]
 
-    def snapshots(self) -> int:
-        return self._server.snapshots() if self._server else 0
+    def metric(self, series: str) -> float:
+        return self._server.metric(series) if self._server else 0
 
     def _ask(self, **order: object) -> list[float]:
         assert self._process.stdout is not None
         print(json.dumps(order), file=self._process.stdin, flush=True)
         answer: list[float] = json.loads(self._process.stdout.readline())
         return answer
+
+
+def fill_at_random(client: embank.Client, rows: int, dim: int) -> embank.Table:
+    """Makes the table "t", under Adagrad."""
+    table = client.create_table("t", dim, vocabulary_size=rows, optimizer=embank.Adagrad(0.1))
+    random = np.random.default_rng(1)
+    for ids in np.array_split(np.arange(rows), rows // 2**17 + 1):
+        weights, slots = random.random((2, len(ids), dim), np.float32)
+        table.load(weights, ids=ids, accumulators=slots)
+    return table
 
 
 def metric(servers: Sequence[embank.Server], series: str) -> float:

@@ -17,6 +17,7 @@ class Figures(NamedTuple):
     cpu_ns_per_row: float  # Of clients and servers.
     peak_mib: float  # Of the largest process.
     snapshots: float
+    cache_mib: float  # The pages of Embank's rows and their index.
 
 
 class Result(NamedTuple):
@@ -65,7 +66,7 @@ def _markdown(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 def table_of(results: Sequence[Result]) -> str:
     head = ["Comparison", "Contender", "Call", "M rows/s", "p50 ms", "p99 ms", "CPU ns/row"]
     rows = []
-    for *names, (rate, p50, p99, cpu, peak, snapshots), _ in results:
+    for *names, (rate, p50, p99, cpu, peak, snapshots, _), _ in results:
         figures = f"{rate / 1e6:.3f} {p50:.2f} {p99:.2f} {cpu:.0f} {peak:.0f} {snapshots:.0f}"
         rows.append([*map(str, names), *figures.split()])
     return _markdown([*head, "Peak MiB", "Snapshots"], rows)
@@ -82,11 +83,11 @@ def ratios_of(results: Sequence[Result]) -> str:
         met = ratio >= target if least else ratio <= target
         aim = f"{'at least' if least else 'at most'} {target:g}{'' if met else ': missed'}"
         rows.append([comparison, operation, f"{ours} / {theirs}", figure, f"{ratio:.2f}", aim])
-    if ("large", "update", "2 M rows") in medians:
-        more, fewer = (medians["large", "update", f"{n} M rows"].peak_mib for n in (20, 2))
+    for figure in ("cache_mib", "peak_mib") * (("large", "update", "2 M rows") in medians):
+        more, fewer = (getattr(medians["large", "update", f"{n} M rows"], figure) for n in (20, 2))
         beyond = (more - fewer) * 2**20 / 18e6 - 2 * 64 * 4
         aim = f"at most 40{'' if beyond <= 40 else ': missed'}"
-        rows.append(["large", "", "each further row", "bytes beyond floats", f"{beyond:.1f}", aim])
+        rows.append(["large", "", "bytes a row beyond floats", figure, f"{beyond:.1f}", aim])
     return _markdown(["Comparison", "Call", "Contenders", "Figure", "Ratio", "Target"], rows)
 
 
