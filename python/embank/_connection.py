@@ -80,6 +80,7 @@ class _Attempts:
         self._to = to
         self._excuses: dict[str, str] = {}  # The last of each server.
         self.in_doubt = False  # An earlier attempt may have taken effect.
+        self.has_advanced = False  # If this attempt fails, the time starts anew from then.
         self.note_progress()
 
     def note_progress(self) -> None:
@@ -99,6 +100,9 @@ class _Attempts:
             doubt = self._doubt if self.in_doubt or self._landed else ""
             raise _ERRORS.get(error.code(), errors.Error)(details + doubt) from None
         self.in_doubt = True
+        if self.has_advanced:
+            self.has_advanced = False
+            self.note_progress()
         self._connection.servers.note_failure(self.link)
         # Running out of time says less than what the server said before.
         if (
@@ -314,22 +318,11 @@ class Connection:
         self._learn_of_servers()
         attempts = _Attempts(self)
         furthest = -1
-        while True:
-            before = furthest
-            timeout = attempts.start(_LONGEST_ATTEMPT)
-            method: grpc.UnaryStreamMultiCallable[bytes, bytes]
-            method = attempts.link.channel.unary_stream(SERVICE + name)
-            try:
-                payload = request.SerializeToString()
-                for message in method(payload, timeout, attempts.link.metadata(len(payload))):
-                    progress = checkpoint_pb2.CheckpointProgress.FromString(message)
-                    furthest = max(furthest, progress.shards_done)
-                    yield progress
-                return
-            except grpc.RpcError as error:
-                if furthest > before:
-                    attempts.note_progress()
-                attempts.recover(error)
+        for message in self._resume(name, request, attempts, _LONGEST_ATTEMPT):
+            progress = checkpoint_pb2.CheckpointProgress.FromString(message)
+            if progress.shards_done > furthest:
+                furthest, attempts.has_advanced = progress.shards_done, True
+            yield progress
 
     def _learn_of_servers(self) -> None:
         """At first, and after one has failed, while some that are known still answer."""

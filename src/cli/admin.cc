@@ -8,6 +8,7 @@
 #include "src/cli/connect.h"
 #include "src/cli/table_flags.h"
 #include "src/cli/terminal.h"
+#include "src/table/definition.h"
 #include "src/table/table.h"
 #include "storage/status.h"
 
@@ -23,11 +24,6 @@ std::string VocabularyOf(const v1::TableDefinition& definition) {
 
 std::string StepOf(const v1::TableInfo& table) {
   return table.has_step() ? StrCat(table.step()) : "-";
-}
-
-std::string KindOf(const v1::Optimizer& optimizer) {
-  const auto* field = v1::Optimizer::descriptor()->FindFieldByNumber(optimizer.kind_case());
-  return field != nullptr ? std::string(field->name()) : "unknown";
 }
 
 absl::Status PrintTable(const Common& common, const v1::TableInfo& table) {
@@ -82,8 +78,9 @@ absl::Status ListTables(const Common& common) {
   for (const v1::TableInfo& table : response.tables()) {
     const v1::TableDefinition& definition = table.definition();
     rows.push_back({StrCat(table.table_id()), definition.name(), StrCat(definition.dim()),
-                    VocabularyOf(definition), KindOf(definition.optimizer()), StrCat(table.rows()),
-                    StepOf(table), table.partial_loads().empty() ? "ok" : "partial"});
+                    VocabularyOf(definition), KindNameOf(definition.optimizer()),
+                    StrCat(table.rows()), StepOf(table),
+                    table.partial_loads().empty() ? "ok" : "partial"});
   }
   PrintColumns(rows);
   return absl::OkStatus();

@@ -9,6 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "src/cluster/layout.h"
+#include "src/table/definition.h"
 #include "src/table/limits.h"
 #include "storage/status.h"
 
@@ -222,8 +223,7 @@ absl::StatusOr<v1::TableInfo> Namespace::SetOptimizer(const v1::TableRef& ref,
       return absl::InvalidArgumentError(absl::StrFormat(
           "%s uses %s, and its kind of optimizer cannot change; pass one of that kind, or load "
           "the weights into a new table",
-          TableLabel(record.definition().name()),
-          v1::Optimizer::descriptor()->FindFieldByNumber(current.kind_case())->name()));
+          TableLabel(record.definition().name()), KindNameOf(current)));
     }
     current = optimizer;
     return absl::OkStatus();

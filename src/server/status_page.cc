@@ -14,6 +14,7 @@
 #include "src/server/status_report.h"
 #include "src/server/status_style.h"
 #include "src/server/status_widgets.h"
+#include "src/table/definition.h"
 #include "storage/bytes.h"
 
 namespace embank {
@@ -157,8 +158,6 @@ Html Rest(const Overview::Space& space, size_t count, size_t shown, absl::string
 }
 
 Html TableRow(const Overview::Space& space, const v1::TableInfo& table) {
-  const v1::Optimizer& optimizer = table.definition().optimizer();
-  const auto* kind = v1::Optimizer::descriptor()->FindFieldByNumber(optimizer.kind_case());
   Html remarks;
   if (table.skipped_steps() > 0)
     remarks += Badge(kWarn, Counted(table.skipped_steps(), "skipped step"));
@@ -167,7 +166,7 @@ Html TableRow(const Overview::Space& space, const v1::TableInfo& table) {
   return Html(
       "<tr><td>$0</td><td class='name'>$1</td><td>$2</td><td>$3</td><td class='number'>$4</td>"
       "<td class='number'>$5</td><td class='number'>$6</td></tr>\n",
-      space.name, table.definition().name(), kind != nullptr ? StrCat(kind->name()) : "", remarks,
+      space.name, table.definition().name(), KindNameOf(table.definition().optimizer()), remarks,
       table.definition().dim(), Grouped(table.rows()),
       table.has_step() ? StrCat(table.step()) : "–");
 }

@@ -87,8 +87,8 @@ class Applier {
   }
 
   TableFacts Evict() {
-    for (size_t i = 0; i < part_.ids.size(); ++i) {
-      Row* row = Next(part_.ids[i]);
+    for (const int64_t id : part_.ids) {
+      Row* row = Next(id);
       if (row == nullptr || (part_.before_step && !IsBefore(row->last_step, *part_.before_step)))
         continue;
       Erase(part_.kind, *row);

@@ -230,6 +230,11 @@ absl::Status CompleteDefinition(v1::TableDefinition& definition) {
   return CompleteInitializer(definition);
 }
 
+std::string KindNameOf(const v1::Optimizer& optimizer) {
+  const auto* field = v1::Optimizer::descriptor()->FindFieldByNumber(optimizer.kind_case());
+  return field != nullptr ? std::string(field->name()) : "unknown";
+}
+
 OptimizerRule RuleOf(const v1::Optimizer& optimizer) {
   OptimizerRule rule;
   rule.learning_rate = optimizer.learning_rate();

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 
 #include "absl/status/status.h"
 #include "src/table/initializer.h"
@@ -18,6 +19,9 @@ class TableDefinition;
 // Fills in every default, so that equal tables have equal definitions and a stored one means the
 // same in every release. InvalidArgument: names the setting, its value and the values allowed.
 absl::Status CompleteDefinition(v1::TableDefinition& definition);
+
+// As in the proto, such as "rowwise_adagrad"; "unknown" for a kind of a later release.
+std::string KindNameOf(const v1::Optimizer& optimizer);
 
 // These take parts of a completed definition.
 OptimizerRule RuleOf(const v1::Optimizer& optimizer);
