@@ -230,15 +230,14 @@ class Connection:
         """
 
         def send(writer: embank_pb2.Writer) -> None:
-            signature = embank_pb2.UpdateRequest(writer=writer).SerializeToString()
-            signed = _wire.Request(messages[0].common + signature, messages[0].features)
+            signed = messages[0].signed_by(writer)
             attempts = _Attempts(self, "; the update may have reached some shards", not first, to)
             try:
                 if self.replica is None:
                     answer = self._call("Update", signed, attempts)
                 else:
                     answer = self._join_round(self.replica, [signed, *messages[1:]], attempts)
-                if embank_pb2.UpdateResponse.FromString(answer).forwarded:
+                if answer and embank_pb2.UpdateResponse.FromString(answer).forwarded:
                     self.servers.doubt_map()
             except _WriterExpired as error:
                 if not attempts.in_doubt:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import errno
 import queue
 import select
@@ -211,11 +210,13 @@ class Lane:
 
     def _borrow(self, timeout: float) -> _Line | None:
         now = time.monotonic()
-        with contextlib.suppress(IndexError):
-            while True:
+        while True:
+            try:
                 line = self._idle.pop()
-                if now < line.idle_since + _LONGEST_IDLE and line.is_quiet():
-                    return line
+            except IndexError:
+                break
+            if now < line.idle_since + _LONGEST_IDLE and line.is_quiet():
+                return line
         if now < self._closed_until:
             return None
         pause = min(max(2 * self._pause, _SHORTEST_PAUSE), _LONGEST_PAUSE)
@@ -250,11 +251,14 @@ def _receive_answer(line: _Line, places: Sequence[memoryview]) -> tuple[int, byt
             line.receive_into([places[index][offset : offset + size], head])
         else:
             raise _Broken("its answer does not fit the call")
+    if not (code or places or arrays or message_bytes):
+        return 0, b""  # The usual answer to an update.
     places = [place if rest else place[:0] for place, rest in zip(places, left, strict=True)]
     expected = struct.pack(f"<{len(places)}I", *map(len, places)) if code == 0 else b""
     if 4 * arrays == len(expected) and message_bytes <= 2 * _MOST_BYTES:
         front = line.receive(len(expected) + message_bytes)
         if front.startswith(expected):
-            line.receive_into(places if code == 0 else [])
+            if code == 0 and any(left):
+                line.receive_into(places)
             return code, bytes(front[len(expected) :])
     raise _Broken("its answer does not fit the call")

@@ -15,7 +15,7 @@ from embank._batching import Extent, Piece, plan_messages, surely_fit
 from embank._connection import Connection
 from embank._servers import Places, Routes, busy_routes
 from embank._values import ENCODINGS, FLOAT, INT8, Keys, Schema, checking
-from embank._wire import Array, Request, raw
+from embank._wire import Array, Request, lookup_scope, raw
 from embank.bags import Bags, CheckedBags
 from embank.quantization import Quantized
 from embank.v1 import embank_pb2
@@ -173,7 +173,7 @@ def _run_plainly(connection: Connection, features: Sequence[Feature]) -> bool:
     plain = [(feature.table, feature.ids) for feature in features if feature.is_plain]
     if not (len(plain) == len(features) and surely_fit(plain) and connection.routes().is_direct):
         return False
-    common = embank_pb2.LookupRequest(**connection.scope).SerializeToString()
+    common = lookup_scope(connection.namespace, connection.generation)
     request = Request(common, [(f.table.plain_feature, [raw(f.ids)]) for f in features])
     connection.lookup("Lookup", request, [raw(feature.rows) for feature in features], None)
     return True

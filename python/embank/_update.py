@@ -15,7 +15,7 @@ from embank._batching import Extent, Piece, plan_messages, surely_fit
 from embank._connection import Connection
 from embank._servers import Places, Routes, busy_routes
 from embank._values import COUNT, ENCODINGS, FLOAT, Ids, Keys, Schema, checking
-from embank._wire import Request, raw
+from embank._wire import Request, raw, update_scope
 from embank.bags import Bags, CheckedBags
 from embank.errors import DataLoss, FailedPrecondition, InvalidArgument, ResourceExhausted
 from embank.v1 import embank_pb2
@@ -45,7 +45,7 @@ class Feature(NamedTuple):
             with checking(table.name, f"the learning_rate {rate!r}"):
                 rate = float(rate)
         values = table.rows("gradients", table.floats("gradients", gradients, narrow=True), shape)
-        return Feature(table, array.reshape(-1), values, rate, bags)
+        return Feature(table, array if array.ndim == 1 else array.reshape(-1), values, rate, bags)
 
     @property
     def extent(self) -> Extent:
@@ -80,6 +80,10 @@ class Feature(NamedTuple):
         return self.table.plain_feature + rest, [raw(ids), raw(self.gradients[places])]
 
 
+def _serialized(**fields: Any) -> bytes:
+    return embank_pb2.UpdateRequest(**fields).SerializeToString()
+
+
 class Update:
     """One call."""
 
@@ -92,11 +96,10 @@ class Update:
     ) -> None:
         self._connection = connection
         self._features = features
-        self._common = embank_pb2.UpdateRequest()
-        name = features[0].table.name if features else ""
+        self._common = b""  # An UpdateRequest with what all of the call's messages say.
         if step is not None:
-            with checking(name, f"the step {step!r}"):
-                self._common.step = operator.index(step)
+            with checking(features[0].table.name if features else "", f"the step {step!r}"):
+                self._common = _serialized(step=operator.index(step))
         elif connection.replica is not None:
             raise InvalidArgument(
                 f"replica {connection.replica.index} sent an update with no step; give every "
@@ -104,7 +107,7 @@ class Update:
             )
         if rates_by_tag is not None and features:
             rates = features[0].table.floats("learning_rates", rates_by_tag)
-            self._common.learning_rates.extend(rates.ravel().tolist())
+            self._common += _serialized(learning_rates=rates.ravel().tolist())
 
     def run(self) -> None:
         self._connection.flush()
@@ -126,11 +129,9 @@ class Update:
             len(plain) == len(features) and surely_fit(plain) and connection.routes().is_direct
         ):
             return False
-        common = embank_pb2.UpdateRequest(**connection.scope).SerializeToString()
+        common = update_scope(connection.namespace, connection.generation)
         parts = [feature.part(slice(None)) for feature in features]
-        connection.update(
-            [Request(common + self._common.SerializeToString(), parts)], None, first=True
-        )
+        connection.update([Request(common + self._common, parts)], None, first=True)
         return True
 
     def _run(self) -> None:
@@ -167,11 +168,10 @@ class Update:
 
         def send(number: int) -> None:
             route = routes.routes[number]
-            common = embank_pb2.UpdateRequest(**connection.scope, only=route.only)
-            common.MergeFrom(self._common)
+            common = _serialized(**connection.scope, only=route.only) + self._common
             requests = [
                 Request(
-                    common.SerializeToString() if pieces is messages[0] else b"",
+                    common if pieces is messages[0] else b"",
                     [
                         self._features[index].part(by_route[number])
                         for (index, _), by_route in zip(pieces, shares, strict=True)

@@ -17,6 +17,7 @@ Array = NDArray[Any]
 # The same in LookupRequest and UpdateRequest. A feature's ids are followed by its gradients.
 _FEATURES = embank_pb2.UpdateRequest.FEATURES_FIELD_NUMBER
 _IDS = embank_pb2.UpdateRequest.Feature.IDS_FIELD_NUMBER
+_WRITER = embank_pb2.UpdateRequest.WRITER_FIELD_NUMBER
 _ROWS = embank_pb2.LookupResponse.ROWS_FIELD_NUMBER
 
 
@@ -38,11 +39,25 @@ def prefix(field: int, size: int) -> bytes:
     return bytes((*encoded, size))
 
 
+@functools.lru_cache(64)
+def lookup_scope(namespace: str, generation: int) -> bytes:
+    return embank_pb2.LookupRequest(namespace=namespace, generation=generation).SerializeToString()
+
+
+@functools.lru_cache(64)
+def update_scope(namespace: str, generation: int) -> bytes:
+    return embank_pb2.UpdateRequest(namespace=namespace, generation=generation).SerializeToString()
+
+
 class Request(NamedTuple):
     """A LookupRequest or an UpdateRequest, serialized but for its arrays."""
 
     common: bytes
     features: Sequence[tuple[bytes, Sequence[memoryview]]]
+
+    def signed_by(self, writer: embank_pb2.Writer) -> Request:
+        signature = writer.SerializeToString()
+        return Request(self.common + prefix(_WRITER, len(signature)) + signature, self.features)
 
     def whole(self) -> bytes:
         parts: list[bytes | memoryview] = [self.common]
@@ -55,9 +70,12 @@ class Request(NamedTuple):
 
     def apart(self) -> tuple[bytes, list[memoryview]]:
         """The message without its arrays, and those."""
-        parts = [prefix(_FEATURES, len(rest)) + rest for rest, _ in self.features]
-        arrays = [array for _, some in self.features for array in some]
-        return b"".join([self.common, *parts]), arrays
+        parts = [self.common]
+        arrays: list[memoryview] = []
+        for rest, some in self.features:
+            parts += prefix(_FEATURES, len(rest)), rest
+            arrays += some
+        return b"".join(parts), arrays
 
 
 def take_rows(answer: bytes, places: Sequence[memoryview]) -> bytes:

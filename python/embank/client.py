@@ -6,9 +6,9 @@ import contextlib
 import dataclasses
 import operator
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any, Literal, cast, overload
+from typing import Any, Literal, NamedTuple, cast, overload
 
 from numpy.typing import ArrayLike, DTypeLike
 
@@ -97,6 +97,21 @@ def _is_list_of_bags(given: object) -> bool:
     return isinstance(given, list) and bool(given) and isinstance(given[0], Bags)
 
 
+class _ForgettingOnError(NamedTuple):
+    """A table that was dropped and created again fails one call, and is then opened anew."""
+
+    schemas: dict[str, Schema]
+    connection: Connection
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None and isinstance(error, NotFound | InvalidArgument):
+            self.schemas.clear()
+            self.connection.servers.forget_map()
+
+
 class Client:
     """Get one from `connect`.
 
@@ -107,6 +122,7 @@ class Client:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._schemas: dict[str, Schema] = {}
+        self._forgetting_on_error = _ForgettingOnError(self._schemas, connection)
 
     def __enter__(self) -> Client:
         return self
@@ -262,7 +278,7 @@ class Client:
         self, ids: _Features, *, default: ArrayLike | None = None, dtype: DTypeLike = FLOAT
     ) -> dict[str, Any]:
         """Table.lookup for several tables in one call. A list of `Bags` yields a list."""
-        with self._forgetting_on_error():
+        with self._forgetting_on_error:
             features, result = self._plan_lookup(ids, default, dtype)
             _lookup.run(self._connection, features)
         return result()
@@ -271,12 +287,12 @@ class Client:
         self, ids: _Features, *, default: ArrayLike | None = None, dtype: DTypeLike = FLOAT
     ) -> Future[dict[str, Any]]:
         """`lookup` in the background. It sees every update that has finished by now."""
-        with self._forgetting_on_error():
+        with self._forgetting_on_error:
             return _lookup.start(self._connection, *self._plan_lookup(ids, default, dtype))
 
     def prefetch(self, ids: _Features) -> Future[None]:
         """Table.prefetch for several tables in one call."""
-        with self._forgetting_on_error():
+        with self._forgetting_on_error:
             features, _ = self._plan_lookup(ids, None, FLOAT)
         return _lookup.start(self._connection, features, lambda: None, "Prefetch")
 
@@ -284,7 +300,7 @@ class Client:
         self, ids: Mapping[str, Keys], *, default: ArrayLike | None = 0.0, dtype: DTypeLike = FLOAT
     ) -> dict[str, tuple[Any, _lookup.Found]]:
         """Table.find for several tables in one call."""
-        with self._forgetting_on_error():
+        with self._forgetting_on_error:
             features = {
                 name: _lookup.Feature(self._schema(name), given, default, dtype, find=True)
                 for name, given in ids.items()
@@ -310,7 +326,7 @@ class Client:
             learning_rates: For the tables with a `learning_rate_tag`: the rates, by tag.
             step: The training step.
         """
-        with self._forgetting_on_error():
+        with self._forgetting_on_error:
             features = self._plan_update(gradients, learning_rate)
             _update.Update(self._connection, features, step, learning_rates).run()
 
@@ -328,7 +344,7 @@ class Client:
         on tables but lookups and prefetches wait likewise, as do checkpoints. If nobody has asked
         the future, the first of them raises its error.
         """
-        with self._forgetting_on_error():
+        with self._forgetting_on_error:
             features = self._plan_update(gradients, learning_rate)
             return _update.Update(self._connection, features, step, learning_rates).start()
 
@@ -418,7 +434,7 @@ class Client:
         by_table = {
             name: [
                 _lookup.Feature(self._schema(name), one, default, dtype)
-                for one in cast(list[Keys | Bags], given if name in listed else [given])
+                for one in cast("list[Keys | Bags]", given if name in listed else [given])
             ]
             for name, given in ids.items()
         }
@@ -432,12 +448,16 @@ class Client:
         gradients: Mapping[str, _Gradients | list[_Gradients]],
         learning_rate: float | Mapping[str, float] | None,
     ) -> list[_update.Feature]:
-        if isinstance(learning_rate, Mapping):
-            rates: Mapping[str, float | None] = learning_rate
-        else:
-            rates = dict.fromkeys(gradients, learning_rate)
-        for name in rates.keys() - gradients.keys():
-            raise InvalidArgument(f"table {name!r} has a learning_rate but no gradients; add them")
+        rates: Mapping[str, float] = {}
+        if learning_rate is not None:
+            if isinstance(learning_rate, Mapping):
+                rates = learning_rate
+            else:
+                rates = dict.fromkeys(gradients, learning_rate)
+            for name in rates.keys() - gradients.keys():
+                raise InvalidArgument(
+                    f"table {name!r} has a learning_rate but no gradients; add them"
+                )
         features = []
         for name, given in gradients.items():
             table = self._schema(name)
@@ -461,13 +481,3 @@ class Client:
 
     def _schema(self, name: str) -> Schema:
         return self._schemas.get(name) or self.table(name)._schema
-
-    @contextlib.contextmanager
-    def _forgetting_on_error(self) -> Iterator[None]:
-        """A table that was dropped and created again fails one call, and is then opened anew."""
-        try:
-            yield
-        except (NotFound, InvalidArgument):
-            self._schemas.clear()
-            self._connection.servers.forget_map()
-            raise
