@@ -10,4 +10,8 @@ namespace embank {
 // even at the process's exit, so it must own all that it touches.
 void RunInBackground(std::function<void()> task);
 
+// The same for a caller that goes on to wait. The thread is bound to the caller's core, so that no
+// other core has to be woken, and the task finds the caller's bytes in the cache.
+void RunOnThisCore(std::function<void()> task);
+
 }  // namespace embank

@@ -343,11 +343,11 @@ std::vector<absl::Status> DriveSet::Run(std::span<const Holder> holders, Access 
       round->Finish(place, admitted.status());
     }
   }
-  const auto add_thread = [&] { RunInBackground([round] { round->Work(); }); };
-  add_thread();
+  const auto work = [round] { round->Work(); };
+  (is_cluster() ? RunInBackground : RunOnThisCore)(work);
   if (is_cluster() || !round->EndsWithin(kHeadStart)) {
     for (size_t call = std::max<size_t>(round->taken, 1); call < round->admitted.size(); ++call)
-      add_thread();
+      RunInBackground(work);
   }
   std::vector<absl::Status> outcomes;
   for (std::optional<absl::Status>& outcome : round->Await(patience_, layout_.m)) {
