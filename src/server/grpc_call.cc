@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <deque>
 #include <optional>
+#include <tuple>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
@@ -127,7 +128,7 @@ absl::Status GrpcCall::Read(google::protobuf::Message& message) const {
 
 absl::Status GrpcCall::Write(const google::protobuf::Message& message) const {
   const grpc::Slice slice(message.ByteSizeLong());
-  message.SerializeWithCachedSizesToArray(const_cast<uint8_t*>(slice.begin()));
+  std::ignore = message.SerializeWithCachedSizesToArray(const_cast<uint8_t*>(slice.begin()));
   const Watchdog::Guard guard(stream_.watchdog, longest_stall_,
                               [this] { stream_.context.TryCancel(); });
   return stream_.bytes.Write(grpc::ByteBuffer(&slice, 1))

@@ -148,7 +148,7 @@ class CopyInterruptionTest : public InterruptionTest {
 
   absl::Status Copy(const std::string& name) {
     stored::CheckpointRecord record;
-    record.ParseFromString(Must(Fetch(name, 0, "", 0)));
+    EXPECT_TRUE(record.ParseFromString(Must(Fetch(name, 0, "", 0))));
     return Copies()
         .Write(record, 1,
                [&](int shard, const std::string& file, CopySet::Visitor visit) {
