@@ -34,6 +34,8 @@ namespace {
 constexpr size_t kKeysPerRead = 128;
 // A seek costs about as much as this many steps to the next key.
 constexpr int kStepsPerSeek = 16;
+// The kernel takes this much in a small part of a lookup's time, and from the processor's cache.
+constexpr size_t kWriteBufferBytes = 128 * kKiB;
 // Ingestion bypasses RocksDB's own write stalls, so AwaitCompaction keeps this bound.
 constexpr int kMostUncompactedFiles = 16;
 
@@ -266,7 +268,10 @@ absl::Status LocalDb::Write(absl::FunctionRef<absl::Status(Batch&)> fill) {
   RETURN_IF_ERROR(RemoveLocal(path));
   const absl::Cleanup remove = [&] { RemoveLocal(path).IgnoreError(); };
   {
-    rocksdb::SstFileWriter writer({}, *options_, nullptr, /*invalidate_page_cache=*/false);
+    rocksdb::EnvOptions file_options;
+    file_options.writable_file_max_buffer_size = kWriteBufferBytes;
+    rocksdb::SstFileWriter writer(file_options, *options_, nullptr,
+                                  /*invalidate_page_cache=*/false);
     RETURN_IF_ERROR(ToStatus(writer.Open(path), folder_));
     FileBatch batch(writer, folder_);
     RETURN_IF_ERROR(fill(batch));

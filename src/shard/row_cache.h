@@ -18,7 +18,8 @@ namespace embank {
 // time: a frozen row is copied only if it changes before the write-back has read it. A row can be
 // evicted only while it is neither dirty nor frozen.
 //
-// Not thread-safe, but const methods, Touch and one ReadFrozen may run concurrently.
+// Not thread-safe, but const methods and Touch may run concurrently. Beside rows(), Find, size and
+// Touch, so may one ReadFrozen or Thaw: of a row, those change only its dirty bits.
 class RowCache {
  public:
   // A deque, because a growing vector would briefly need three times the memory.

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "absl/strings/str_format.h"
+#include "src/shard/pacer.h"
 #include "src/table/exact_math.h"
 #include "storage/bytes.h"
 #include "storage/status.h"
@@ -311,8 +312,10 @@ RowStore::Frozen RowStore::Freeze() {
 
 absl::Status RowStore::WriteBack(Frozen frozen) {
   if (frozen.ids.empty() && frozen.dropped.empty()) return absl::OkStatus();
+  Pacer pacer;
   for (auto& [owner, ids] : frozen.ids) {
     for (size_t end = ids.empty() ? std::numeric_limits<size_t>::max() : 0; end > 0;) {
+      pacer.Step();
       const absl::ReaderMutexLock lock(&mu_);
       end = Find(owner.first)->caches[owner.second].ListFrozen(end, kRowsPerRun, ids);
     }
@@ -325,10 +328,12 @@ absl::Status RowStore::WriteBack(Frozen frozen) {
     ++write_backs_;
     if (written.ok()) dropped_.clear();
   }
+  pacer = {};  // The write was paced by itself.
   for (const auto& [owner, ids] : frozen.ids) {
     for (size_t start = 0; start < ids.size(); start += kRowsPerRun) {
+      pacer.Step();
       const std::vector<int64_t> run = RunOf(ids, start, kRowsPerRun);
-      const absl::MutexLock lock(&mu_);
+      const absl::ReaderMutexLock lock(&mu_);
       Find(owner.first)->caches[owner.second].Thaw(run, written.ok());
       Recount();
     }
@@ -342,11 +347,13 @@ absl::Status RowStore::WriteRows(const Frozen& frozen, LocalDb::Batch& batch) {
         batch.EraseRange(RowKey::FirstOf(table).view(), RowKey::FirstOf(table + 1).view()));
   }
   std::string values;
+  Pacer pacer;
   for (const auto& [owner, ids] : frozen.ids) {
     const auto [number, kind] = owner;
     const size_t stored_bytes = StoredBytes(*state(number).table, kind);
     const size_t run_rows = kWriteBackRunBytes / stored_bytes + 1;
     for (size_t start = 0; start < ids.size(); start += run_rows) {
+      pacer.Step();
       const std::vector<int64_t> run = RunOf(ids, start, run_rows);
       values.clear();
       std::vector<bool> erased;

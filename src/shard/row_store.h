@@ -103,7 +103,8 @@ class RowStore {
   absl::StatusOr<std::vector<Row*>> Gather(const std::shared_ptr<const Table>& table, RowKind kind,
                                            std::span<const int64_t> ids) ABSL_LOCKS_EXCLUDED(mu_);
   absl::Status WriteRows(const Frozen& frozen, LocalDb::Batch& batch) ABSL_LOCKS_EXCLUDED(mu_);
-  void Recount() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // Of those who share the lock, only the write-back calls this.
+  void Recount() ABSL_SHARED_LOCKS_REQUIRED(mu_);
 
   LocalDb& db_;
   CacheBudget& budget_;
