@@ -11,8 +11,8 @@ namespace embank {
 // times what a lookup takes. For one thread.
 class Pacer {
  public:
-  // To be called often, outside the rows' lock. Offers the core to waiting threads, until
-  // they have had it for as long as the job has worked, so that a busy server still gets it done.
+  // To be called often, outside the rows' lock. Offers the core to waiting threads, until they have
+  // had it for as long as the job has worked, so that a busy server still gets it done.
   void Step() {
     const Clock::time_point now = Clock::now();
     if (now - resumed_ < kTurn) return;
