@@ -14,9 +14,9 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "src/client/client.h"
-#include "storage/bytes.h"
-#include "storage/local_file.h"
-#include "storage/status.h"
+#include "storage/base/bytes.h"
+#include "storage/drive/local_file.h"
+#include "storage/base/status.h"
 #include "tests/support/scratch_folder.h"
 #include "tests/support/server_process.h"
 

@@ -24,7 +24,7 @@ set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME client)
 # Our headers include each other by their paths in the tree, which include/embank mirrors.
 set(headers ${CMAKE_INSTALL_INCLUDEDIR}/embank)
 install(FILES cmake/client.h DESTINATION ${headers})
-install(FILES src/access/credentials.h DESTINATION ${headers}/src/access)
+install(FILES src/transport/credentials.h DESTINATION ${headers}/src/transport)
 install(FILES src/client/client.h src/client/keys.h DESTINATION ${headers}/src/client)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/proto/embank/v1 DESTINATION ${headers}
   FILES_MATCHING PATTERN *.pb.h PATTERN *.grpc.pb.h EXCLUDE)

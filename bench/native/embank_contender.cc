@@ -1,6 +1,6 @@
 #include "bench/native/contender.h"
 #include "src/client/client.h"
-#include "storage/status.h"
+#include "storage/base/status.h"
 
 namespace embank::bench {
 namespace {

@@ -12,7 +12,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "bench/native/contender.h"
-#include "storage/bytes.h"
+#include "storage/base/bytes.h"
 
 namespace embank::bench {
 namespace {

@@ -11,7 +11,7 @@
 #include "absl/synchronization/mutex.h"
 #include "bench/native/contender.h"
 #include "embank/v1/table.pb.h"
-#include "storage/status.h"
+#include "storage/base/status.h"
 
 namespace embank::bench {
 namespace {

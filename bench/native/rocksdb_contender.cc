@@ -7,9 +7,9 @@
 
 #include "bench/native/contender.h"
 #include "src/shard/row.h"
-#include "storage/bytes.h"
-#include "storage/rocksdb_versions.h"
-#include "storage/status.h"
+#include "storage/base/bytes.h"
+#include "storage/rocksdb/rocksdb_versions.h"
+#include "storage/base/status.h"
 
 namespace embank::bench {
 namespace {

@@ -6,11 +6,11 @@
 #include "embank/stored/shard.pb.h"
 #include "src/checkpoint/resharder.h"
 #include "src/checkpoint/transfers.h"
-#include "src/cluster/layout.h"
+#include "src/store/layout.h"
 #include "src/table/limits.h"
-#include "storage/folder_drive.h"
-#include "storage/local_file.h"
-#include "storage/status.h"
+#include "storage/drive/folder_drive.h"
+#include "storage/drive/local_file.h"
+#include "storage/base/status.h"
 
 namespace embank {
 

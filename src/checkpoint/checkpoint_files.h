@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "src/cluster/store.h"
+#include "src/store/store.h"
 
 namespace embank {
 

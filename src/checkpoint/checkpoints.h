@@ -7,7 +7,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/synchronization/mutex.h"
-#include "src/cluster/store.h"
+#include "src/store/store.h"
 
 namespace embank {
 

@@ -10,9 +10,9 @@
 #include "absl/synchronization/mutex.h"
 #include "src/shard/snapshot.h"
 #include "src/table/partition.h"
-#include "storage/checksum.h"
-#include "storage/envelope.h"
-#include "storage/status.h"
+#include "storage/base/checksum.h"
+#include "storage/base/envelope.h"
+#include "storage/base/status.h"
 
 namespace embank {
 namespace {

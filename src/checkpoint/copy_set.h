@@ -12,8 +12,8 @@
 #include "absl/functional/function_ref.h"
 #include "embank/stored/catalog.pb.h"
 #include "embank/stored/shard.pb.h"
-#include "storage/drive.h"
-#include "storage/erasure_file.h"
+#include "storage/drive/drive.h"
+#include "storage/erasure/erasure_file.h"
 
 namespace embank {
 

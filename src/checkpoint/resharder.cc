@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_format.h"
 #include "src/table/partition.h"
-#include "storage/status.h"
+#include "storage/base/status.h"
 
 namespace embank {
 

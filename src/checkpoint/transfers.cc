@@ -7,11 +7,11 @@
 #include <cerrno>
 
 #include "absl/strings/str_format.h"
-#include "src/checkpoint/shelf.h"
-#include "src/cluster/layout.h"
+#include "src/checkpoint/checkpoint_list.h"
+#include "src/store/layout.h"
 #include "src/table/limits.h"
-#include "storage/local_file.h"
-#include "storage/status.h"
+#include "storage/drive/local_file.h"
+#include "storage/base/status.h"
 
 namespace embank {
 namespace {

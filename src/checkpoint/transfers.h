@@ -5,7 +5,7 @@
 
 #include <string>
 
-#include "src/cluster/store.h"
+#include "src/store/store.h"
 
 namespace embank {
 

@@ -10,7 +10,7 @@
 #include "src/cli/terminal.h"
 #include "src/table/definition.h"
 #include "src/table/table.h"
-#include "storage/status.h"
+#include "storage/base/status.h"
 
 namespace embank::cli {
 namespace {

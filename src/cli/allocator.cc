@@ -3,8 +3,8 @@
 #ifdef EMBANK_JEMALLOC
 #include <jemalloc/jemalloc.h>
 
-#include "src/server/resident_memory.h"
-#include "storage/bytes.h"
+#include "src/monitoring/resident_memory.h"
+#include "storage/base/bytes.h"
 
 // With one arena, memory that one thread frees serves every other, however many calls run at once.
 const char* malloc_conf = "narenas:1";

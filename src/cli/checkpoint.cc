@@ -9,9 +9,9 @@
 #include "src/cli/connect.h"
 #include "src/cli/copies.h"
 #include "src/cli/terminal.h"
-#include "src/cluster/store.h"
-#include "storage/bytes.h"
-#include "storage/status.h"
+#include "src/store/store.h"
+#include "storage/base/bytes.h"
+#include "storage/base/status.h"
 
 namespace embank::cli {
 namespace {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "src/access/credentials.h"
+#include "src/transport/credentials.h"
 #include "src/server/server.h"
 
 namespace embank::cli {

@@ -7,9 +7,9 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "src/checkpoint/copy_set.h"
-#include "storage/folder_drive.h"
-#include "storage/s3_drive.h"
-#include "storage/status.h"
+#include "storage/drive/folder_drive.h"
+#include "storage/s3/s3_drive.h"
+#include "storage/base/status.h"
 
 namespace embank::cli {
 namespace {

@@ -14,9 +14,9 @@
 #include "src/formats/table_writer.h"
 #include "src/formats/word_vectors.h"
 #include "src/table/table.h"
-#include "storage/bytes.h"
-#include "storage/local_file.h"
-#include "storage/status.h"
+#include "storage/base/bytes.h"
+#include "storage/drive/local_file.h"
+#include "storage/base/status.h"
 
 namespace embank::cli {
 namespace {

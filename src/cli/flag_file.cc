@@ -8,7 +8,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "src/formats/errors.h"
-#include "storage/status.h"
+#include "storage/base/status.h"
 
 namespace embank::cli {
 namespace {

@@ -10,8 +10,8 @@
 #include "src/formats/errors.h"
 #include "src/formats/input.h"
 #include "src/table/table.h"
-#include "storage/bytes.h"
-#include "storage/status.h"
+#include "storage/base/bytes.h"
+#include "storage/base/status.h"
 
 namespace embank::cli {
 namespace {

@@ -4,7 +4,7 @@
 #include "src/cli/transfer.h"
 #include "src/cli/transfer_report.h"
 #include "src/formats/input.h"
-#include "storage/status.h"
+#include "storage/base/status.h"
 
 namespace embank::cli {
 namespace {

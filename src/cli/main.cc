@@ -8,7 +8,7 @@
 #include "src/cli/commands.h"
 #include "src/cli/serve_flags.h"
 #include "src/cli/transfer.h"
-#include "storage/status.h"
+#include "storage/base/status.h"
 
 namespace embank::cli {
 namespace {

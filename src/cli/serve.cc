@@ -12,8 +12,8 @@
 #include "absl/strings/str_format.h"
 #include "src/cli/allocator.h"
 #include "src/cli/commands.h"
-#include "storage/log.h"
-#include "storage/status.h"
+#include "storage/base/log.h"
+#include "storage/base/status.h"
 
 namespace embank::cli {
 namespace {

@@ -7,7 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "src/cli/flag_file.h"
-#include "storage/status.h"
+#include "storage/base/status.h"
 
 namespace embank::cli {
 namespace {

@@ -9,8 +9,8 @@
 #include "src/cli/commands.h"
 #include "src/cli/connect.h"
 #include "src/cli/terminal.h"
-#include "storage/bytes.h"
-#include "storage/status.h"
+#include "storage/base/bytes.h"
+#include "storage/base/status.h"
 
 namespace embank::cli {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "storage/bytes.h"
+#include "storage/base/bytes.h"
 
 namespace embank::cli {
 namespace {

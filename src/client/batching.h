@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "storage/bytes.h"
+#include "storage/base/bytes.h"
 
 namespace embank {
 

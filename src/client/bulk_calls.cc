@@ -1,7 +1,7 @@
 // The Client's calls on whole rows: Load, Retrieve and Evict.
 
 #include "src/client/requests.h"
-#include "storage/bytes.h"
+#include "storage/base/bytes.h"
 
 namespace embank {
 namespace {

@@ -6,7 +6,7 @@
 #include "absl/random/random.h"
 #include "src/client/requests.h"
 #include "src/table/limits.h"
-#include "storage/status.h"
+#include "storage/base/status.h"
 
 namespace embank {
 namespace {

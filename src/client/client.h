@@ -20,7 +20,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "embank/v1/embank.pb.h"
-#include "src/access/credentials.h"  // IWYU pragma: export
+#include "src/transport/credentials.h"  // IWYU pragma: export
 #include "src/client/keys.h"         // IWYU pragma: export
 
 namespace embank {

@@ -15,12 +15,12 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 #include "embank/v1/embank.grpc.pb.h"
-#include "src/access/channel.h"
-#include "src/lane/caller.h"
-#include "src/lane/parcels.h"
+#include "src/transport/channel.h"
+#include "src/transport/lane_caller.h"
+#include "src/transport/split_messages.h"
 #include "src/table/limits.h"
-#include "storage/bytes.h"
-#include "storage/status.h"
+#include "storage/base/bytes.h"
+#include "storage/base/status.h"
 
 namespace embank {
 namespace {

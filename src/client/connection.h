@@ -13,7 +13,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "embank/v1/embank.pb.h"
-#include "src/access/credentials.h"
+#include "src/transport/credentials.h"
 #include "src/client/servers.h"
 
 namespace embank {

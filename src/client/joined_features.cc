@@ -8,7 +8,7 @@
 #include "src/client/requests.h"
 #include "src/table/bags.h"
 #include "src/table/encoding.h"
-#include "storage/bytes.h"
+#include "storage/base/bytes.h"
 
 namespace embank {
 namespace {

@@ -4,10 +4,10 @@
 #include <functional>
 
 #include "absl/strings/str_format.h"
-#include "src/client/dealing.h"
+#include "src/client/partitioning.h"
 #include "src/client/requests.h"
 #include "src/table/encoding.h"
-#include "storage/bytes.h"
+#include "storage/base/bytes.h"
 
 namespace embank {
 namespace {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
-#include "storage/bytes.h"
+#include "storage/base/bytes.h"
 
 namespace embank {
 

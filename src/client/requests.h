@@ -11,7 +11,7 @@
 #include "src/client/client.h"
 #include "src/client/connection.h"
 #include "src/table/table.h"
-#include "storage/status.h"
+#include "storage/base/status.h"
 
 namespace embank {
 

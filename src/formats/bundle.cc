@@ -7,9 +7,9 @@
 #include "src/formats/errors.h"
 #include "src/formats/sparse_core_stacks.h"
 #include "src/formats/tensorflow.pb.h"
-#include "storage/bytes.h"
-#include "storage/checksum.h"
-#include "storage/status.h"
+#include "storage/base/bytes.h"
+#include "storage/base/checksum.h"
+#include "storage/base/status.h"
 
 namespace embank::formats {
 namespace {

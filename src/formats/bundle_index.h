@@ -9,7 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
-#include "storage/drive.h"
+#include "storage/drive/drive.h"
 
 namespace embank::formats {
 

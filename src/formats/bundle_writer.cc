@@ -6,8 +6,8 @@
 #include "absl/strings/strip.h"
 #include "src/formats/tensorflow.pb.h"
 #include "src/formats/variable_names.h"
-#include "storage/bytes.h"
-#include "storage/checksum.h"
+#include "storage/base/bytes.h"
+#include "storage/base/checksum.h"
 
 namespace embank::formats {
 namespace {

@@ -8,7 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "src/formats/bundle_writer.h"
 #include "src/formats/errors.h"
-#include "storage/status.h"
+#include "storage/base/status.h"
 
 namespace embank::formats {
 namespace {

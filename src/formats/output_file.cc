@@ -8,8 +8,8 @@
 
 #include "absl/random/random.h"
 #include "src/formats/tensor.h"
-#include "storage/bytes.h"
-#include "storage/status.h"
+#include "storage/base/bytes.h"
+#include "storage/base/status.h"
 
 namespace embank::formats {
 

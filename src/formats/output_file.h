@@ -7,7 +7,7 @@
 #include <optional>
 #include <string>
 
-#include "storage/local_file.h"
+#include "storage/drive/local_file.h"
 
 namespace embank::formats {
 

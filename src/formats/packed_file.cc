@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "storage/checksum.h"
-#include "storage/status.h"
+#include "storage/base/checksum.h"
+#include "storage/base/status.h"
 
 namespace embank::formats {
 

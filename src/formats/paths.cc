@@ -15,9 +15,9 @@
 #include "src/formats/errors.h"
 #include "src/formats/tensorflow.pb.h"
 #include "src/table/partition.h"
-#include "storage/bytes.h"
-#include "storage/local_file.h"
-#include "storage/status.h"
+#include "storage/base/bytes.h"
+#include "storage/drive/local_file.h"
+#include "storage/base/status.h"
 
 namespace embank::formats {
 namespace {

@@ -5,8 +5,8 @@
 
 #include "absl/strings/str_format.h"
 #include "src/formats/errors.h"
-#include "storage/bytes.h"
-#include "storage/status.h"
+#include "storage/base/bytes.h"
+#include "storage/base/status.h"
 
 namespace embank::formats {
 namespace {

@@ -10,8 +10,8 @@
 #include "src/formats/safetensors.h"
 #include "src/formats/word_vectors.h"
 #include "src/table/quantization.h"
-#include "storage/bytes.h"
-#include "storage/status.h"
+#include "storage/base/bytes.h"
+#include "storage/base/status.h"
 
 namespace embank::formats {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "storage/status.h"
+#include "storage/base/status.h"
 
 namespace embank::formats {
 

@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "storage/drive.h"
+#include "storage/drive/drive.h"
 
 namespace embank::formats {
 

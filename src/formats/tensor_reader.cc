@@ -6,9 +6,9 @@
 #include "absl/strings/str_format.h"
 #include "src/formats/errors.h"
 #include "src/table/quantization.h"
-#include "storage/bytes.h"
-#include "storage/checksum.h"
-#include "storage/status.h"
+#include "storage/base/bytes.h"
+#include "storage/base/checksum.h"
+#include "storage/base/status.h"
 
 namespace embank::formats {
 namespace {

@@ -9,8 +9,8 @@
 #include "src/formats/errors.h"
 #include "src/formats/tensor_reader.h"
 #include "src/table/limits.h"
-#include "storage/bytes.h"
-#include "storage/status.h"
+#include "storage/base/bytes.h"
+#include "storage/base/status.h"
 
 namespace embank::formats {
 namespace {

@@ -13,8 +13,8 @@
 #include "src/formats/line_reader.h"
 #include "src/formats/parallel.h"
 #include "src/table/limits.h"
-#include "storage/bytes.h"
-#include "storage/status.h"
+#include "storage/base/bytes.h"
+#include "storage/base/status.h"
 
 namespace embank::formats {
 namespace {

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "src/cluster/lookup.h"
-#include "src/cluster/update.h"
-#include "src/server/metrics.h"
+#include "src/operations/lookup.h"
+#include "src/operations/update.h"
+#include "src/monitoring/metrics.h"
 #include "src/server/server_state.h"
 #include "src/table/limits.h"
-#include "storage/status.h"
+#include "storage/base/status.h"
 
 namespace embank {
 

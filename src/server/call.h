@@ -9,7 +9,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "src/access/tokens.h"
+#include "src/transport/tokens.h"
 #include "src/server/memory_gate.h"
 
 namespace embank {

@@ -14,11 +14,11 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
-#include "src/access/channel.h"
-#include "src/access/screening.h"
+#include "src/transport/channel.h"
+#include "src/transport/screening.h"
 #include "src/server/watchdog.h"
 #include "src/table/limits.h"
-#include "storage/status.h"
+#include "storage/base/status.h"
 
 namespace embank {
 

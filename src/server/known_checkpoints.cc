@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "src/cluster/layout.h"
-#include "src/cluster/namespace.h"
-#include "src/cluster/node/node.h"
-#include "storage/status.h"
+#include "src/store/layout.h"
+#include "src/store/namespace.h"
+#include "src/cluster/node.h"
+#include "storage/base/status.h"
 
 namespace embank {
 namespace {

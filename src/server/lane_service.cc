@@ -8,13 +8,13 @@
 
 #include "absl/strings/str_format.h"
 #include "embank/peer/peer.pb.h"
-#include "src/cluster/node/node.h"
-#include "src/lane/parcels.h"
+#include "src/cluster/node.h"
+#include "src/transport/split_messages.h"
 #include "src/server/call.h"
 #include "src/server/server_state.h"
 #include "src/table/limits.h"
-#include "storage/log.h"
-#include "storage/status.h"
+#include "storage/base/log.h"
+#include "storage/base/status.h"
 
 namespace embank {
 namespace {

@@ -1,11 +1,11 @@
 #include "src/server/peer_service.h"
 
 #include "embank/peer/peer.grpc.pb.h"
-#include "src/access/channel.h"
-#include "src/cluster/node/node.h"
-#include "src/cluster/node/shard_host.h"
+#include "src/transport/channel.h"
+#include "src/cluster/node.h"
+#include "src/cluster/peer/shard_host.h"
 #include "src/server/call.h"
-#include "src/server/cluster_report.h"
+#include "src/monitoring/cluster_report.h"
 #include "src/server/server_state.h"
 
 namespace embank {

@@ -14,7 +14,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
-#include "src/lane/frame.h"
+#include "src/transport/lane_frame.h"
 
 namespace embank {
 namespace {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "src/cluster/node/options.h"
+#include "src/cluster/options.h"
 
 namespace embank {
 

@@ -5,8 +5,8 @@
 #include <atomic>
 
 #include "absl/time/clock.h"
-#include "src/cluster/store.h"
-#include "src/server/doorkeeper.h"
+#include "src/store/store.h"
+#include "src/server/authorizer.h"
 #include "src/server/memory_gate.h"
 
 namespace embank {

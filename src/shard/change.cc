@@ -4,8 +4,8 @@
 #include <cstring>
 
 #include "embank/stored/shard.pb.h"
-#include "storage/bytes.h"
-#include "storage/status.h"
+#include "storage/base/bytes.h"
+#include "storage/base/status.h"
 
 namespace embank {
 namespace {

@@ -7,8 +7,8 @@
 #include "absl/strings/str_format.h"
 #include "src/shard/pacer.h"
 #include "src/table/exact_math.h"
-#include "storage/bytes.h"
-#include "storage/status.h"
+#include "storage/base/bytes.h"
+#include "storage/base/status.h"
 
 namespace embank {
 namespace {

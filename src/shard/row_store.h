@@ -17,7 +17,7 @@
 #include "src/shard/cache_budget.h"
 #include "src/shard/change.h"
 #include "src/shard/row_access.h"
-#include "storage/local_db.h"
+#include "storage/rocksdb/local_db.h"
 
 namespace embank {
 

@@ -3,8 +3,8 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "embank/stored/shard.pb.h"
-#include "storage/log.h"
-#include "storage/status.h"
+#include "storage/base/log.h"
+#include "storage/base/status.h"
 
 namespace embank {
 namespace {

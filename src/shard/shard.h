@@ -18,7 +18,7 @@
 #include "src/shard/snapshot_policy.h"
 #include "src/shard/snapshot_store.h"
 #include "src/shard/writer_set.h"
-#include "storage/journal.h"
+#include "storage/journal/journal.h"
 
 namespace embank {
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/synchronization/mutex.h"
-#include "storage/catalog.h"
+#include "storage/catalog/catalog.h"
 
 namespace embank {
 

@@ -2,11 +2,11 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "embank/stored/shard.pb.h"
-#include "storage/envelope.h"
-#include "storage/local_db.h"
-#include "storage/local_file.h"
-#include "storage/log.h"
-#include "storage/status.h"
+#include "storage/base/envelope.h"
+#include "storage/rocksdb/local_db.h"
+#include "storage/drive/local_file.h"
+#include "storage/base/log.h"
+#include "storage/base/status.h"
 
 namespace embank {
 namespace {

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "storage/drive.h"
+#include "storage/drive/drive.h"
 
 namespace embank {
 namespace stored {

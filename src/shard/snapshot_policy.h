@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "absl/time/time.h"
-#include "storage/bytes.h"
+#include "storage/base/bytes.h"
 
 namespace embank {
 

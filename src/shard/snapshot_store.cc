@@ -3,9 +3,9 @@
 #include "absl/random/random.h"
 #include "absl/strings/str_format.h"
 #include "embank/stored/shard.pb.h"
-#include "storage/checksum.h"
-#include "storage/local_file.h"
-#include "storage/status.h"
+#include "storage/base/checksum.h"
+#include "storage/drive/local_file.h"
+#include "storage/base/status.h"
 
 namespace embank {
 namespace {

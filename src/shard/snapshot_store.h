@@ -10,7 +10,7 @@
 
 #include "src/shard/shard_claim.h"
 #include "src/shard/snapshot.h"
-#include "storage/local_db.h"
+#include "storage/rocksdb/local_db.h"
 
 namespace embank {
 

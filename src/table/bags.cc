@@ -7,8 +7,8 @@
 #include "absl/strings/str_format.h"
 #include "embank/v1/embank.pb.h"
 #include "src/table/table.h"
-#include "storage/bytes.h"
-#include "storage/status.h"
+#include "storage/base/bytes.h"
+#include "storage/base/status.h"
 
 namespace embank {
 namespace {

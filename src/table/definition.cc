@@ -9,7 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "embank/v1/table.pb.h"
 #include "src/table/limits.h"
-#include "storage/status.h"
+#include "storage/base/status.h"
 
 namespace embank {
 namespace {

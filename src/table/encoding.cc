@@ -5,7 +5,7 @@
 #include "absl/strings/str_format.h"
 #include "src/table/quantization.h"
 #include "src/table/table.h"
-#include "storage/bytes.h"
+#include "storage/base/bytes.h"
 
 namespace embank {
 namespace {

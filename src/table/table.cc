@@ -9,8 +9,8 @@
 #include "embank/v1/embank.pb.h"
 #include "src/table/definition.h"
 #include "src/table/limits.h"
-#include "storage/bytes.h"
-#include "storage/status.h"
+#include "storage/base/bytes.h"
+#include "storage/base/status.h"
 
 namespace embank {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "src/cluster/node/etcd_catalog.h"
+#include "src/cluster/etcd/etcd_catalog.h"
 #include "tests/support/etcd_process.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/test_machine.h"

@@ -1,12 +1,12 @@
 // One suite for every kind of Drive, and for the envelopes that stand on it.
 
-#include "storage/drive.h"
+#include "storage/drive/drive.h"
 
-#include "storage/checksum.h"
-#include "storage/envelope.h"
-#include "storage/folder_drive.h"
-#include "storage/local_file.h"
-#include "storage/s3_drive.h"
+#include "storage/base/checksum.h"
+#include "storage/base/envelope.h"
+#include "storage/drive/folder_drive.h"
+#include "storage/drive/local_file.h"
+#include "storage/s3/s3_drive.h"
 #include "tests/support/s3_bucket.h"
 #include "tests/support/scratch_folder.h"
 #include "tests/support/status_matchers.h"

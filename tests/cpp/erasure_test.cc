@@ -2,7 +2,7 @@
 #include <random>
 
 #include "absl/strings/str_cat.h"
-#include "storage/erasure_file.h"
+#include "storage/erasure/erasure_file.h"
 #include "tests/support/faulty_drive.h"
 #include "tests/support/status_matchers.h"
 

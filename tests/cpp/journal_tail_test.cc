@@ -7,7 +7,7 @@
 #include <set>
 
 #include "absl/strings/str_join.h"
-#include "storage/journal.h"
+#include "storage/journal/journal.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/test_machine.h"
 

@@ -1,9 +1,9 @@
-#include "storage/journal.h"
+#include "storage/journal/journal.h"
 
 #include <random>
 
 #include "absl/strings/str_cat.h"
-#include "storage/envelope.h"
+#include "storage/base/envelope.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/test_machine.h"
 

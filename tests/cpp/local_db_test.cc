@@ -1,4 +1,4 @@
-#include "storage/local_db.h"
+#include "storage/rocksdb/local_db.h"
 
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -9,7 +9,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "storage/folder_drive.h"
+#include "storage/drive/folder_drive.h"
 #include "tests/support/scratch_folder.h"
 #include "tests/support/status_matchers.h"
 

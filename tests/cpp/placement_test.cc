@@ -1,13 +1,13 @@
 // Where a cluster puts shards and pieces, and the fence that guards a journal.
 
-#include "src/cluster/node/placement.h"
+#include "src/cluster/placement.h"
 
 #include <map>
 #include <random>
 
-#include "storage/erasure_set.h"
-#include "storage/fenced_drive.h"
-#include "storage/journal.h"
+#include "storage/erasure/erasure_set.h"
+#include "storage/drive/fenced_drive.h"
+#include "storage/journal/journal.h"
 #include "tests/support/faulty_drive.h"
 #include "tests/support/status_matchers.h"
 

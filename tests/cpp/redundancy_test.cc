@@ -6,7 +6,7 @@
 #include "absl/strings/match.h"
 #include "absl/synchronization/notification.h"
 #include "src/checkpoint/checkpoints.h"
-#include "storage/local_file.h"
+#include "storage/drive/local_file.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/tables.h"
 #include "tests/support/test_store.h"

@@ -1,13 +1,13 @@
 // What is particular to S3. The suite for every Drive is in drive_test.cc.
 
-#include "storage/s3_drive.h"
+#include "storage/s3/s3_drive.h"
 
 #include <optional>
 #include <random>
 
 #include "absl/strings/str_cat.h"
-#include "storage/bytes.h"
-#include "storage/s3_settings.h"
+#include "storage/base/bytes.h"
+#include "storage/s3/s3_settings.h"
 #include "tests/support/s3_bucket.h"
 #include "tests/support/s3_script.h"
 #include "tests/support/status_matchers.h"

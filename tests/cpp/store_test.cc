@@ -9,7 +9,7 @@
 #include "src/checkpoint/transfers.h"
 #include "src/table/limits.h"
 #include "src/table/partition.h"
-#include "storage/local_file.h"
+#include "storage/drive/local_file.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/tables.h"
 #include "tests/support/test_store.h"

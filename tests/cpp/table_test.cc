@@ -8,8 +8,8 @@
 #include <random>
 
 #include "src/table/exact_math.h"
-#include "storage/bytes.h"
-#include "storage/checksum.h"
+#include "storage/base/bytes.h"
+#include "storage/base/checksum.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/tables.h"
 

@@ -9,7 +9,7 @@
 #include "src/formats/input.h"
 #include "src/formats/line_reader.h"
 #include "src/formats/table_writer.h"
-#include "storage/bytes.h"
+#include "storage/base/bytes.h"
 #include "tests/support/scratch_folder.h"
 #include "tests/support/status_matchers.h"
 

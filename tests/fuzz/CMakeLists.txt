@@ -6,9 +6,9 @@ if(EMBANK_FUZZ)
   get_target_property(sources embank_codecs SOURCES)
   list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/src/formats/)
   add_library(embank_fuzz_support STATIC support.cc ${sources}
-    ${PROJECT_SOURCE_DIR}/src/table/quantization.cc ${PROJECT_SOURCE_DIR}/storage/checksum.cc
-    ${PROJECT_SOURCE_DIR}/src/lane/frame.cc ${PROJECT_SOURCE_DIR}/src/lane/parcels.cc
-    ${PROJECT_SOURCE_DIR}/src/lane/socket.cc ${PROJECT_SOURCE_DIR}/src/access/screening.cc)
+    ${PROJECT_SOURCE_DIR}/src/table/quantization.cc ${PROJECT_SOURCE_DIR}/storage/base/checksum.cc
+    ${PROJECT_SOURCE_DIR}/src/transport/lane_frame.cc ${PROJECT_SOURCE_DIR}/src/transport/split_messages.cc
+    ${PROJECT_SOURCE_DIR}/src/transport/socket.cc ${PROJECT_SOURCE_DIR}/src/transport/screening.cc)
   target_link_libraries(embank_fuzz_support PUBLIC
     embank_base embank_messages embank_tensorflow_messages
     nlohmann_json::nlohmann_json PkgConfig::IsaL ${FARMHASH_LIBRARY} ${LEVELDB_LIBRARY})

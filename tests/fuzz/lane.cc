@@ -7,7 +7,7 @@
 #include <cstdlib>
 
 #include "embank/v1/embank.pb.h"
-#include "src/lane/parcels.h"
+#include "src/transport/split_messages.h"
 #include "src/table/limits.h"
 #include "tests/fuzz/support.h"
 

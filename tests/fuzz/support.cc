@@ -8,8 +8,8 @@
 #include "absl/strings/match.h"
 #include "src/formats/errors.h"
 #include "src/formats/tensor_source.h"
-#include "storage/bytes.h"
-#include "storage/status.h"
+#include "storage/base/bytes.h"
+#include "storage/base/status.h"
 
 namespace embank::fuzz {
 namespace {

@@ -7,7 +7,7 @@
 #include <memory>
 #include <string>
 
-#include "src/cluster/node/etcd_client.h"
+#include "src/cluster/etcd/etcd_client.h"
 #include "tests/support/scratch_folder.h"
 
 namespace embank {

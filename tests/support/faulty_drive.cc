@@ -6,9 +6,9 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
-#include "storage/local_file.h"
-#include "storage/silence.h"
-#include "storage/status.h"
+#include "storage/drive/local_file.h"
+#include "storage/drive/unreachable.h"
+#include "storage/base/status.h"
 
 namespace embank {
 namespace {

@@ -10,7 +10,7 @@
 #include <string>
 
 #include "absl/synchronization/mutex.h"
-#include "storage/drive.h"
+#include "storage/drive/drive.h"
 
 namespace embank {
 

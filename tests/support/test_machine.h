@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "storage/storage.h"
+#include "storage/pool/storage.h"
 #include "tests/support/faulty_drive.h"
 
 namespace embank {

@@ -2,11 +2,11 @@
 
 #include <numeric>
 
-#include "src/cluster/load.h"
-#include "src/cluster/lookup.h"
-#include "src/cluster/retrieve.h"
-#include "src/cluster/update.h"
-#include "storage/status.h"
+#include "src/operations/load.h"
+#include "src/operations/lookup.h"
+#include "src/operations/retrieve.h"
+#include "src/operations/update.h"
+#include "storage/base/status.h"
 #include "tests/support/status_matchers.h"
 
 namespace embank {

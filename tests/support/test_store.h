@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "src/cluster/store.h"
+#include "src/store/store.h"
 #include "tests/support/scratch_folder.h"
 #include "tests/support/test_machine.h"
 

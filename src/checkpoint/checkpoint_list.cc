@@ -1,0 +1,29 @@
+#include "src/checkpoint/checkpoint_list.h"
+
+#include "absl/strings/str_format.h"
+#include "src/table/limits.h"
+#include "storage/base/status.h"
+
+namespace embank {
+
+absl::StatusOr<Shelf> Shelf::Of(const Store& store, const std::string& name, uint64_t generation) {
+  Shelf shelf{NamespaceOrDefault(name)};
+  ASSIGN_OR_RETURN(shelf.space, store.Find(name, generation));
+  if (shelf.space) {
+    ASSIGN_OR_RETURN(shelf.checkpoints, shelf.space->checkpoints());
+  }
+  return shelf;
+}
+
+absl::StatusOr<stored::CheckpointRecord> Shelf::Find(const std::string& checkpoint,
+                                                     uint64_t uid) const {
+  RETURN_IF_ERROR(CheckPathName("checkpoint", checkpoint, kMaxCheckpointNameBytes));
+  for (const stored::CheckpointRecord& record : checkpoints) {
+    if (record.info().name() == checkpoint && (uid == 0 || record.info().uid() == uid))
+      return record;
+  }
+  return absl::NotFoundError(absl::StrFormat(
+      "namespace '%s' has no checkpoint '%s'; see `embank checkpoint list`", name, checkpoint));
+}
+
+}  // namespace embank

@@ -1,0 +1,163 @@
+#include "src/cluster/etcd/etcd_catalog.h"
+
+#include "absl/strings/str_cat.h"
+#include "embank/peer/etcd.pb.h"
+
+namespace embank {
+namespace {
+
+namespace pb = etcdserverpb;
+
+// The lowest key above all that start with `prefix`, which is ASCII.
+std::string EndOf(std::string prefix) {
+  ++prefix.back();
+  return prefix;
+}
+
+void SetRange(pb::KeyRange& range, const std::string& first, const std::string& end) {
+  range.set_key(first);
+  range.set_range_end(end);
+}
+
+Catalog::Entry EntryOf(const pb::KeyValue& found, const std::string& prefix) {
+  return {found.key().substr(prefix.size()), found.value(),
+          static_cast<uint64_t>(found.mod_revision())};
+}
+
+}  // namespace
+
+Catalog::Entry EtcdCatalog::Image::At(const std::string& key) const {
+  const auto found = entries.find(key);
+  return found == entries.end() ? Entry{.key = key} : found->second;
+}
+
+std::vector<Catalog::Entry> EtcdCatalog::Image::Under(const std::string& prefix) const {
+  return EntriesUnder(entries, prefix);
+}
+
+EtcdCatalog::EtcdCatalog(std::shared_ptr<EtcdClient> client, const std::string& cluster)
+    : client_(std::move(client)),
+      prefix_(absl::StrCat("/embank/", cluster, "/catalog/")),
+      counter_key_(absl::StrCat("/embank/", cluster, "/commits")) {}
+
+absl::Status EtcdCatalog::Transact(pb::TxnRequest& request, pb::TxnResponse& response,
+                                   const std::map<std::string, uint64_t>& expected) {
+  pb::Compare& intact = *request.add_compare();
+  intact.set_key(counter_key_);
+  intact.set_result(pb::Compare::GREATER);
+  intact.set_version(static_cast<int64_t>(least_commits_) - 1);
+  request.add_failure()->mutable_range()->set_key(counter_key_);
+  for (const auto& [key, revision] : expected) {
+    pb::Compare& compare = *request.add_compare();
+    compare.set_key(prefix_ + key);
+    compare.set_target(pb::Compare::MOD);
+    compare.set_mod_revision(static_cast<int64_t>(revision));
+    pb::KeyRange& read = *request.add_failure()->mutable_range();
+    read.set_key(compare.key());
+    read.set_keys_only(true);
+  }
+  RETURN_IF_ERROR(client_->Transact(request, response));
+  if (response.succeeded()) return absl::OkStatus();
+  const auto found = [&](int index) {
+    const auto& keys = response.responses(index).range().kvs();
+    return keys.empty() ? pb::KeyValue() : keys[0];
+  };
+  int index = 0;
+  for (const auto& [key, revision] : expected) {
+    const auto actual = static_cast<uint64_t>(found(++index).mod_revision());
+    if (actual != revision && found(0).version() > intact.version())
+      return Conflict(key, actual, revision);
+  }
+  return absl::UnavailableError("etcd has lost some of the cluster's data; see `embank status`");
+}
+
+absl::StatusOr<std::vector<Catalog::Entry>> EtcdCatalog::Find(const std::string& first,
+                                                              const std::string& end) {
+  pb::TxnRequest request;
+  SetRange(*request.add_success()->mutable_range(), first, end);
+  pb::TxnResponse response;
+  RETURN_IF_ERROR(Transact(request, response, {}));
+  std::vector<Entry> entries;
+  for (const pb::KeyValue& found : response.responses(0).range().kvs())
+    entries.push_back(EntryOf(found, prefix_));
+  return entries;
+}
+
+absl::StatusOr<Catalog::Entry> EtcdCatalog::Get(const std::string& key) {
+  ASSIGN_OR_RETURN(const std::vector<Entry> found, Find(prefix_ + key, ""));
+  return found.empty() ? Entry{.key = key} : found[0];
+}
+
+absl::StatusOr<std::vector<Catalog::Entry>> EtcdCatalog::List(const std::string& prefix) {
+  return Find(prefix_ + prefix, EndOf(prefix_ + prefix));
+}
+
+absl::StatusOr<uint64_t> EtcdCatalog::Commit(const Transaction& transaction) {
+  return CommitLeased(transaction, "", 0);
+}
+
+absl::StatusOr<uint64_t> EtcdCatalog::CommitLeased(const Transaction& transaction,
+                                                   const std::string& key, int64_t lease) {
+  pb::TxnRequest request;
+  // etcd refuses to erase and to write one key at once, so the erasures go around the puts.
+  for (const std::string& erased : transaction.erased_keys) {
+    if (!transaction.puts.contains(erased))
+      request.add_success()->mutable_erase()->set_key(prefix_ + erased);
+  }
+  for (const std::string& prefix : transaction.erased_prefixes) {
+    std::string first = prefix_ + prefix;
+    for (const auto& [put, value] : transaction.puts) {
+      if (!put.starts_with(prefix)) continue;
+      SetRange(*request.add_success()->mutable_erase(), first, prefix_ + put);
+      first = prefix_ + put + '\0';
+    }
+    SetRange(*request.add_success()->mutable_erase(), first, EndOf(prefix_ + prefix));
+  }
+  for (const auto& [name, value] : transaction.puts) {
+    pb::RequestOp::Put& put = *request.add_success()->mutable_put();
+    put.set_key(prefix_ + name);
+    put.set_value(value);
+    if (name == key) put.set_lease(lease);
+  }
+  request.add_success()->mutable_put()->set_key(counter_key_);
+  pb::TxnResponse response;
+  RETURN_IF_ERROR(Transact(request, response, transaction.expected_revisions));
+  return response.header().revision();
+}
+
+absl::StatusOr<std::shared_ptr<const EtcdCatalog::Image>> EtcdCatalog::Read() {
+  const absl::MutexLock lock(&mu_);
+  // The second time is for a catalog that has gone back, and so has old values that we lack.
+  for (bool whole = false;; whole = true) {
+    pb::TxnRequest request;
+    request.add_success()->mutable_range()->set_key(counter_key_);
+    pb::KeyRange& keys = *request.add_success()->mutable_range();
+    SetRange(keys, prefix_, EndOf(prefix_));
+    pb::KeyRange& changes = *request.add_success()->mutable_range() = keys;
+    keys.set_keys_only(true);
+    changes.set_min_mod_revision(whole ? 0 : static_cast<int64_t>(last_->revision) + 1);
+    pb::TxnResponse response;
+    RETURN_IF_ERROR(client_->Transact(request, response));
+
+    auto image = std::make_shared<Image>();
+    image->revision = response.header().revision();
+    for (const pb::KeyValue& counter : response.responses(0).range().kvs())
+      image->commits = counter.version();
+    for (const pb::KeyValue& found : response.responses(2).range().kvs()) {
+      image->entries[found.key().substr(prefix_.size())] = EntryOf(found, prefix_);
+    }
+    bool complete = image->revision >= last_->revision;
+    for (const pb::KeyValue& found : response.responses(1).range().kvs()) {
+      const Entry bare = EntryOf(found, prefix_);
+      const Entry& entry = image->entries.try_emplace(bare.key, last_->At(bare.key)).first->second;
+      complete = complete && entry.revision == bare.revision;
+    }
+    if (complete || whole) return last_ = std::move(image);
+  }
+}
+
+void EtcdCatalog::Watch(absl::FunctionRef<void()> ring) {
+  client_->Watch(prefix_, EndOf(prefix_), ring);
+}
+
+}  // namespace embank

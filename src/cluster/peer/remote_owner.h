@@ -1,0 +1,19 @@
+// The shards that another server has.
+
+#pragma once
+
+#include <memory>
+
+#include "src/cluster/peer/peer_link.h"
+#include "src/store/owner.h"
+
+namespace embank {
+namespace stored {
+class NamespaceRecord;
+}  // namespace stored
+
+// shard_host.h is the other end.
+std::shared_ptr<Owner> NewRemoteOwner(std::shared_ptr<PeerLink> link,
+                                      const stored::NamespaceRecord& space);
+
+}  // namespace embank

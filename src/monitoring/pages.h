@@ -1,0 +1,15 @@
+// What the metrics port serves.
+
+#pragma once
+
+#include "src/monitoring/http_server.h"
+
+namespace embank {
+
+class Metrics;
+struct ServerState;
+
+// Both arguments outlive the pages, which keep threads of their own.
+HttpServer::Pages PagesOf(const ServerState& state, const Metrics& metrics);
+
+}  // namespace embank

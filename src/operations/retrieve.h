@@ -1,0 +1,53 @@
+// The Retrieve call, apart from how it travels.
+
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "src/store/store.h"
+#include "src/table/partition.h"
+
+namespace embank {
+
+// Yields a table's rows a message at a time. It holds no lock and pins nothing in between.
+class Retrieve {
+ public:
+  static constexpr size_t kMessageBytes = kMiB;
+  // A message as built and as serialized.
+  static constexpr size_t kSendingBytes = 2 * kMessageBytes;
+
+  // Checks all of `request`.
+  static absl::StatusOr<Retrieve> Begin(const Store& store, const v1::RetrieveRequest& request);
+
+  // What one Next takes besides its message, at most.
+  uint64_t memory_bytes() const;
+
+  // Fills in the next message. It may have no rows, even before done().
+  absl::Status Next(v1::RetrieveResponse& response);
+
+  bool done() const { return next_listed_ == listed_.size() && !scan_from_ && rest_.rows == 0; }
+
+ private:
+  // Lists the next ids that have rows, or that have changed.
+  absl::Status Scan(int64_t first);
+  void ListFromPartition();
+  absl::Status CheckHistory(int64_t since_step) const;
+
+  std::shared_ptr<Namespace> space_;
+  std::shared_ptr<const Table> table_;
+  size_t rows_per_message_ = 0;
+  std::optional<int64_t> since_step_;
+  bool with_counts_ = false;
+  bool scans_ = false;  // Whether the ids come from scans, and are sent only if they have rows.
+  bool ascends_ = true;
+
+  // The ids still to send: those listed, and then those of a scan or of a partition.
+  std::vector<int64_t> listed_;
+  size_t next_listed_ = 0;
+  std::optional<int64_t> scan_from_;
+  Partition rest_;
+};
+
+}  // namespace embank

@@ -1,0 +1,108 @@
+// Takes a call's rows to the shards that own them.
+
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "src/store/namespace.h"
+#include "src/table/partition.h"
+
+namespace embank {
+
+// The most memory that work on `ids` rows of a table takes, apart from the messages: routing,
+// and a shard's share on each thread being fetched, cached and copied for a write-back.
+uint64_t WorkingBytes(const Namespace& space, const Table& table, size_t ids);
+
+// InvalidArgument: a message with this many is past the limit.
+absl::Status CheckIdCount(size_t ids);
+absl::Status CheckFeatureCount(size_t features);
+
+// For each shard, whether a caller's set has it. An empty message has them all.
+absl::StatusOr<std::vector<bool>> ShardsIn(const Namespace& space, const v1::ShardSet& set);
+
+// The places of some ids, in order of shard and otherwise as they were.
+class ShardOrder {
+ public:
+  ShardOrder() = default;
+  ShardOrder(std::span<const int64_t> ids, uint32_t shards);
+
+  std::span<const uint32_t> places() const { return places_; }
+  // Where a shard's are among them.
+  size_t start(uint32_t shard) const { return starts_[shard]; }
+  std::span<const uint32_t> of(uint32_t shard) const {
+    return places().subspan(starts_[shard], starts_[shard + 1] - starts_[shard]);
+  }
+
+ private:
+  std::vector<uint32_t> places_;
+  std::vector<uint32_t> starts_;
+};
+
+// One call's reads, of any number of tables.
+class ReadSet {
+ public:
+  explicit ReadSet(const Namespace& space) : space_(space) {}
+
+  // Asks for one row for each id, in order, so `read` has no places. Its `found` is set to 1 for
+  // the ids that have a stored row. What it is to fill outlives Run.
+  void Add(const Table& table, const RowRead& read);
+
+  // Returns whether other servers were asked.
+  absl::StatusOr<bool> Run();
+
+ private:
+  // One table's ids in order of shard, and where each was.
+  struct Sorted {
+    const Table* table;
+    ShardOrder order;
+    std::vector<int64_t> ids;
+  };
+
+  const Namespace& space_;
+  std::deque<Sorted> sorted_;
+  std::vector<Owner::Read> reads_;
+};
+
+// One call's changes: one for each shard of a namespace.
+class ChangeSet {
+ public:
+  struct Outcome {
+    int64_t evicted_rows = 0;
+    bool forwarded = false;
+  };
+
+  ChangeSet(const Namespace& space, std::optional<RequestId> request, std::optional<int64_t> step);
+
+  // Leaves it to `make` to yield all of a shard's parts; see Owner::Write.
+  void Promise(uint32_t shard, size_t ids, std::function<std::vector<Change::Part>()> make) {
+    writes_[shard].ids = ids;
+    writes_[shard].make_parts = std::move(make);
+  }
+
+  // Starts a part like `model` in every shard that owns one of the `ids` expected for it.
+  void StartPart(const Change::Part& model, std::span<const int64_t> ids);
+  // The part that StartPart began in the shard that owns `id`, one of those expected.
+  Change::Part& PartFor(int64_t id) {
+    return writes_[ShardOf(id, space_.shard_count())].change.parts.back();
+  }
+
+  // Applies the changes that have parts. Errors are those of Owner::Apply.
+  absl::StatusOr<Outcome> Commit() &&;
+  // Takes the changes of these shards to their round, with or without parts.
+  absl::StatusOr<Outcome> CommitInRound(const Seat& seat, const std::vector<bool>& shards) &&;
+
+ private:
+  using Applier = absl::FunctionRef<absl::StatusOr<int64_t>(Owner&, std::vector<Owner::Write>)>;
+
+  absl::StatusOr<Outcome> Send(const std::vector<uint32_t>& shards, Applier apply);
+
+  const Namespace& space_;
+  std::vector<Owner::Write> writes_;  // By shard.
+};
+
+}  // namespace embank

@@ -1,0 +1,84 @@
+// The Update and UpdateInRound calls, apart from how they travel.
+
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "src/operations/routing.h"
+#include "src/store/store.h"
+#include "src/table/bags.h"
+
+namespace embank {
+
+class StepBuilder;
+
+class Update {
+ public:
+  // Checks all of `request`, which must outlive the result. Changes nothing.
+  static absl::StatusOr<Update> Plan(const Store& store, const v1::UpdateRequest& request);
+
+  // The same for a replica's part in a round. It is the first of `messages`, with the features of
+  // the others added. `abandoned` tells whether the caller has stopped waiting.
+  static absl::StatusOr<Update> PlanRound(const Store& store,
+                                          const std::deque<v1::RoundRequest>& messages,
+                                          std::function<bool()> abandoned);
+
+  // What the request and Run take, at most.
+  uint64_t memory_bytes() const { return memory_bytes_; }
+  size_t ids() const { return ids_; }
+
+  // Returns when the update may be acknowledged. Errors are those of Owner::Apply and ApplyInRound.
+  absl::StatusOr<v1::UpdateResponse> Run() const;
+
+ private:
+  struct Feature {
+    const v1::UpdateRequest::Feature* message;
+    std::span<const int64_t> ids;
+    std::span<const uint32_t> counts;
+    std::optional<Bags> bags;
+  };
+  // A feature's ids by shard. Those of bags leave out the padding, and have a bag and a share each.
+  struct Dealt {
+    ShardOrder order;
+    std::vector<int64_t> ids;
+    std::vector<std::pair<uint32_t, float>> shares;
+  };
+  // The features that name one table.
+  struct Group {
+    std::shared_ptr<const Table> table;
+    float learning_rate = 0;
+    std::vector<size_t> features;  // Indexes.
+  };
+
+  // Takes all but the features from a call's first message, and then the features of each.
+  absl::Status Begin(const Store& store, const v1::UpdateRequest& request);
+  absl::Status AddFeatures(const v1::UpdateRequest& request);
+  absl::Status Add(const std::shared_ptr<const Table>& table,
+                   const v1::UpdateRequest::Feature& message);
+  std::vector<Dealt> Deal() const;
+  // Whether a shard gets a part for a table, and for how many ids.
+  std::optional<size_t> IdsFor(uint32_t shard, const Group& group,
+                               std::span<const Dealt> dealt) const;
+  std::vector<Change::Part> PartsFor(uint32_t shard, std::span<const Dealt> dealt) const;
+  static void Hand(uint32_t shard, const Feature& feature, const Dealt& dealt, size_t dim,
+                   StepBuilder& builder);
+
+  std::shared_ptr<Namespace> space_;
+  std::vector<bool> shards_;
+  std::optional<RequestId> request_;
+  std::optional<Seat> seat_;
+  std::span<const float> rates_by_tag_;
+  std::optional<int64_t> step_;
+  std::vector<Feature> features_;
+  std::map<uint32_t, Group> groups_;  // By table number.
+  size_t ids_ = 0;
+  uint64_t memory_bytes_ = 0;
+};
+
+}  // namespace embank

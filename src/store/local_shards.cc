@@ -1,0 +1,188 @@
+#include "src/store/local_shards.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_format.h"
+#include "src/store/sharing.h"
+#include "src/table/exact_math.h"
+#include "storage/base/status.h"
+
+namespace embank {
+namespace {
+
+constexpr size_t kRowsPerSampleScan = size_t{1} << 15;
+
+}  // namespace
+
+absl::Status CheckRemembered(const Shard& shard, const Change& change) {
+  if (shard.Judge(change.requests) != WriterSet::Verdict::kForgotten) return absl::OkStatus();
+  return absl::AbortedError(absl::StrFormat(
+      "writer %d has been idle for too long; open a new writer", change.requests.front().writer));
+}
+
+absl::Status PartlyApplied(const Shard& shard, const absl::Status& status) {
+  if (status.ok()) return status;
+  // A caller takes Aborted to be about its writer, and a shard is so told that it has a new owner.
+  return {absl::IsAborted(status) ? absl::StatusCode::kUnavailable : status.code(),
+          absl::StrFormat("shard %s: %s (the call may have reached some shards and not others)",
+                          shard.name(), status.message())};
+}
+
+bool LocalShards::Put(uint32_t index, std::shared_ptr<Shard> shard) {
+  const absl::MutexLock lock(&mu_);
+  if (!closed_.ok()) return false;
+  shards_[index] = std::move(shard);
+  absences_[index] = absl::OkStatus();
+  return true;
+}
+
+std::shared_ptr<Shard> LocalShards::Take(uint32_t index, absl::Status reason) {
+  const absl::MutexLock lock(&mu_);
+  absences_[index] = std::move(reason);
+  return std::exchange(shards_[index], nullptr);
+}
+
+void LocalShards::Close(const absl::Status& reason) {
+  std::vector<std::shared_ptr<Shard>> taken;
+  {
+    const absl::MutexLock lock(&mu_);
+    closed_.Update(reason);
+    taken = std::exchange(shards_, std::vector<std::shared_ptr<Shard>>(shards_.size()));
+  }
+  for (const auto& shard : taken) {
+    if (shard) shard->Close(reason);
+  }
+}
+
+absl::Status LocalShards::absence(uint32_t index) const {
+  const absl::ReaderMutexLock lock(&mu_);
+  return !closed_.ok() || index >= absences_.size() ? closed_ : absences_[index];
+}
+
+std::vector<uint32_t> LocalShards::indexes() const {
+  const absl::ReaderMutexLock lock(&mu_);
+  std::vector<uint32_t> here;
+  for (uint32_t index = 0; index < shards_.size(); ++index) {
+    if (shards_[index]) here.push_back(index);
+  }
+  return here;
+}
+
+std::shared_ptr<Shard> LocalShards::at(uint32_t index) const {
+  const absl::ReaderMutexLock lock(&mu_);
+  return index < shards_.size() ? shards_[index] : nullptr;
+}
+
+std::vector<std::shared_ptr<Shard>> LocalShards::all() const {
+  const absl::ReaderMutexLock lock(&mu_);
+  std::vector<std::shared_ptr<Shard>> here = shards_;
+  std::erase(here, nullptr);
+  return here;
+}
+
+absl::StatusOr<std::shared_ptr<Shard>> LocalShards::Get(uint32_t index) const {
+  if (std::shared_ptr<Shard> shard = at(index)) return shard;
+  RETURN_IF_ERROR(absence(index));
+  return absl::UnavailableError(
+      absl::StrFormat("shard %d is on its way between servers; try again", index));
+}
+
+absl::Status LocalShards::ReadRows(std::span<const Read> reads) {
+  size_t ids = 0;
+  for (const Read& read : reads) ids += read.rows.ids.size();
+  return ShareWork(reads.size(), ids, [&](size_t i) {
+    ASSIGN_OR_RETURN(const auto shard, Get(reads[i].shard));
+    return shard->Read(*reads[i].table, reads[i].rows);
+  });
+}
+
+absl::StatusOr<int64_t> LocalShards::Apply(std::vector<Write> writes) {
+  std::vector<std::shared_ptr<Shard>> shards;
+  size_t ids = 0;
+  for (const Write& write : writes) {
+    ids += write.ids;
+    for (const Change::Part& part : write.change.parts) ids += part.ids.size();
+    ASSIGN_OR_RETURN(shards.emplace_back(), Get(write.shard));
+    RETURN_IF_ERROR(CheckRemembered(*shards.back(), write.change));
+  }
+  std::atomic<int64_t> evicted = 0;
+  RETURN_IF_ERROR(ShareWork(writes.size(), ids, [&](size_t i) {
+    const absl::StatusOr<int64_t> applied = shards[i]->Apply(std::move(writes[i].Complete()));
+    evicted += applied.value_or(0);
+    return PartlyApplied(*shards[i], applied.status());
+  }));
+  for (const auto& shard : shards) RETURN_IF_ERROR(PartlyApplied(*shard, shard->Settle()));
+  return evicted.load();
+}
+
+absl::Status LocalShards::ApplyInRound(const Seat& seat, std::vector<Write> writes) {
+  std::vector<std::shared_ptr<Shard>> shards;
+  std::vector<Rounds::Share> shares;
+  for (Write& write : writes) {
+    ASSIGN_OR_RETURN(shards.emplace_back(), Get(write.shard));
+    shares.push_back({shards.back(), std::move(write.Complete())});
+  }
+  // The other replicas go to a shard's next owner, so there is no use in waiting for them here.
+  Seat watchful = seat;
+  watchful.abandoned = [&] {
+    return (seat.abandoned && seat.abandoned()) || std::ranges::any_of(shards, &Shard::is_closed);
+  };
+  RETURN_IF_ERROR(rounds_.Join(watchful, std::move(shares)));
+  for (const auto& shard : shards) RETURN_IF_ERROR(PartlyApplied(*shard, shard->Settle()));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<ScannedRows> LocalShards::Scan(uint32_t shard, const Table& table,
+                                              const RowScan& scan, StepFilter filter) {
+  ASSIGN_OR_RETURN(const auto found, Get(shard));
+  ASSIGN_OR_RETURN(ScannedRows scanned, found->Scan(table, scan));
+  std::erase_if(scanned.entries, [&](const ScannedRows::Entry& entry) {
+    return IsBefore(entry.last_step, filter.step) != filter.before;
+  });
+  return scanned;
+}
+
+absl::StatusOr<Sampler::Result> LocalShards::Sample(Shards shards, const Table& table,
+                                                    const Sampler::Settings& settings) {
+  const StandardArithmetic arithmetic;
+  Sampler sampler(settings);
+  for (const uint32_t shard : shards) {
+    for (RowScan scan{.limit = kRowsPerSampleScan};;) {
+      ASSIGN_OR_RETURN(const ScannedRows scanned, Scan(shard, table, scan, {}));
+      for (const ScannedRows::Entry& entry : scanned.entries) sampler.Offer(entry.id, entry.count);
+      if (scanned.is_final()) break;
+      scan.first = scanned.last + 1;
+    }
+  }
+  return std::move(sampler).Finish();
+}
+
+absl::StatusOr<Owner::FactsByTable> LocalShards::Facts(Shards shards) {
+  FactsByTable all;
+  for (const uint32_t index : shards) {
+    ASSIGN_OR_RETURN(const auto shard, Get(index));
+    ASSIGN_OR_RETURN(const auto tables, shard->tables());
+    for (const auto& [table, facts] : tables) all[table->number()].Add(facts);
+  }
+  return all;
+}
+
+absl::Status LocalShards::Sync(Shards shards) {
+  for (const uint32_t index : shards) {
+    ASSIGN_OR_RETURN(const auto shard, Get(index));
+    RETURN_IF_ERROR(shard->Sync());
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<Shard::Pinned>> LocalShards::Capture(Shards shards, uint64_t turn,
+                                                                absl::FunctionRef<void()> cut,
+                                                                absl::FunctionRef<void()> stored) {
+  std::vector<std::shared_ptr<Shard>> found;
+  for (const uint32_t index : shards) {
+    ASSIGN_OR_RETURN(found.emplace_back(), Get(index));
+  }
+  return Shard::SnapshotTogether(found, turn, cut, stored);
+}
+
+}  // namespace embank

@@ -1,0 +1,43 @@
+#include "src/store/maintenance/inventory.h"
+
+#include "embank/stored/shard.pb.h"
+#include "src/store/layout.h"
+#include "storage/drive/local_file.h"
+#include "storage/base/status.h"
+
+namespace embank {
+
+absl::StatusOr<Inventory> TakeInventory(const std::vector<std::shared_ptr<Namespace>>& spaces,
+                                        FileStore& files) {
+  Inventory inventory;
+  std::set<std::string> manifests;
+  for (const auto& space : spaces) {
+    // Shards go first, since a checkpoint is pinned in them before it is in the catalog.
+    for (const auto& shard : space->local().all()) {
+      Shard::Holdings holdings = shard->holdings();
+      inventory.merge(holdings.files);
+      manifests.merge(holdings.pinned);
+    }
+    ASSIGN_OR_RETURN(const auto checkpoints, space->checkpoints());
+    for (const stored::CheckpointRecord& checkpoint : checkpoints) {
+      const stored::NamespaceRecord home = layout::HomeOf(space->record(), checkpoint);
+      for (int index = 0; index < checkpoint.manifests_size(); ++index) {
+        // The files of an earlier generation are dealt out to the owners of this one's shards.
+        if (!space->local().at(index % space->shard_count())) continue;
+        manifests.insert(absl::StrCat(layout::AddressOf(home, index, "").files_folder(), "/",
+                                      checkpoint.manifests(index)));
+      }
+    }
+  }
+  for (const std::string& path : manifests) {
+    if (!inventory.emplace(path, 0).second) continue;
+    const auto manifest = ParseManifest(files.Get(path).value_or(""), path);
+    if (!manifest.ok()) continue;
+    for (const auto& file : manifest->files()) {
+      inventory[absl::StrCat(ParentOf(path), "/", file.stored_name())] = file.bytes();
+    }
+  }
+  return inventory;
+}
+
+}  // namespace embank

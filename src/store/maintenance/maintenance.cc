@@ -1,0 +1,65 @@
+#include "src/store/maintenance/maintenance.h"
+
+#include <algorithm>
+#include <functional>
+
+namespace embank {
+namespace {
+
+constexpr absl::Duration kSyncPause = absl::Milliseconds(200);
+constexpr absl::Duration kIdlePause = absl::Milliseconds(20);
+constexpr absl::Duration kFailurePause = absl::Milliseconds(500);
+constexpr absl::Duration kReclaimPause = absl::Seconds(1);
+constexpr absl::Duration kReclaimFailurePause = absl::Seconds(30);
+
+}  // namespace
+
+Maintenance::Maintenance(CacheBudget& cache, Hooks hooks)
+    : cache_(cache), hooks_(std::move(hooks)) {
+  for (const auto round :
+       {&Maintenance::SyncJournals, &Maintenance::WriteShards, &Maintenance::ReclaimSpace}) {
+    threads_.emplace_back([this, round] {
+      while (!stopping_.WaitForNotificationWithTimeout((this->*round)())) {
+      }
+    });
+  }
+}
+
+Maintenance::~Maintenance() {
+  stopping_.Notify();
+  for (const auto& shard : hooks_.shards()) shard->StopReclaiming();
+}
+
+absl::Duration Maintenance::SyncJournals() {
+  const absl::Time next = absl::Now() + kSyncPause;
+  // A failed sync shows in the shard's report, and makes its next snapshot urgent.
+  for (const auto& shard : hooks_.shards()) shard->Sync().IgnoreError();
+  return next - absl::Now();
+}
+
+absl::Duration Maintenance::WriteShards() {
+  bool worked = cache_.WriteBackAhead();
+  const bool disk_low = hooks_.disk_low();
+  std::vector<std::pair<double, std::shared_ptr<Shard>>> due;
+  for (const auto& shard : hooks_.shards()) {
+    const double urgency = shard->SnapshotUrgency(disk_low);
+    if (urgency >= 1) due.emplace_back(urgency, shard);
+  }
+  // One snapshot a round staggers them. A shard that fails does not stand in the others' way.
+  std::ranges::sort(due, std::greater());
+  const bool taken =
+      std::ranges::any_of(due, [](const auto& item) { return item.second->Snapshot().ok(); });
+  worked = worked || taken;
+  if (worked) return absl::ZeroDuration();
+  return due.empty() ? kIdlePause : kFailurePause;
+}
+
+absl::Duration Maintenance::ReclaimSpace() {
+  absl::Status reclaimed;
+  for (const auto& shard : hooks_.shards()) {
+    if (!stopping_.HasBeenNotified()) reclaimed.Update(shard->Reclaim());
+  }
+  return reclaimed.ok() ? kReclaimPause : kReclaimFailurePause;
+}
+
+}  // namespace embank

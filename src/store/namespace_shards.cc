@@ -1,0 +1,183 @@
+// The part of Namespace that deals with its shards, wherever they are.
+
+#include <algorithm>
+#include <optional>
+
+#include "absl/synchronization/blocking_counter.h"
+#include "absl/time/clock.h"
+#include "src/store/layout.h"
+#include "src/store/namespace.h"
+#include "storage/base/executor.h"
+#include "storage/base/status.h"
+
+namespace embank {
+namespace {
+
+// A handover takes less than this, and its callers are spared an error and a pause.
+constexpr absl::Duration kLongestWait = absl::Seconds(1);
+constexpr absl::Duration kWaitStep = absl::Milliseconds(5);
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Shard>> Namespace::OpenShard(uint32_t index,
+                                                            ClaimTerms terms) const {
+  const ShardAddress address = layout::AddressOf(fixed_, index, context_.work_root);
+  const auto open = [&]() -> absl::StatusOr<std::shared_ptr<Shard>> {
+    ASSIGN_OR_RETURN(const auto claim, ShardClaim::Take(context_.shards.catalog,
+                                                        address.catalog_key, std::move(terms)));
+    ASSIGN_OR_RETURN(const auto saved, checkpoints());
+    return Shard::Open(context_.shards, address, claim,
+                       {[this](uint32_t table) { return IsDropped(table); },
+                        layout::ManifestsIn(saved, generation(), index)});
+  };
+  absl::StatusOr<std::shared_ptr<Shard>> shard = open();
+  RETURN_IF_ERROR(Annotate(shard.status(), "cannot open shard " + address.name));
+  return shard;
+}
+
+absl::Status Namespace::OpenAllShards() {
+  for (const uint32_t index : all_shards_) {
+    ASSIGN_OR_RETURN(auto shard, OpenShard(index, {}));
+    RETURN_IF_ERROR(shard->Tidy());
+    local_.Put(index, std::move(shard));
+  }
+  return absl::OkStatus();
+}
+
+void Namespace::ForgetDroppedTables() const {
+  for (const auto& shard : local_.all()) {
+    for (const auto& [table, facts] :
+         shard->tables().value_or(std::vector<RowStore::TableState>())) {
+      if (IsDropped(table->number())) shard->DropTable(table->number());
+    }
+  }
+}
+
+absl::Status Namespace::PinCheckpoints() const {
+  // In this order, a checkpoint of an earlier turn is either listed or will never be.
+  const std::vector<uint32_t> indexes = local_.indexes();
+  std::vector<std::shared_ptr<Shard>> shards(indexes.size());
+  std::ranges::transform(indexes, shards.begin(), [&](uint32_t index) { return local_.at(index); });
+  ASSIGN_OR_RETURN(const Catalog::Entry turn, context_.shards.catalog.Get(layout::TurnKey(uid())));
+  ASSIGN_OR_RETURN(const auto saved, checkpoints());
+  absl::Status outcome;
+  for (size_t i = 0; i < indexes.size(); ++i) {
+    if (shards[i])
+      outcome.Update(
+          shards[i]->Pin(layout::ManifestsIn(saved, generation(), indexes[i]), turn.revision));
+  }
+  return outcome;
+}
+
+absl::StatusOr<bool> Namespace::VisitOwners(Owner::Shards shards, Visitor visit) const {
+  std::vector<uint32_t> here;
+  absl::StatusOr<std::vector<Cluster::Share>> elsewhere = std::vector<Cluster::Share>();
+  for (const absl::Time deadline = absl::Now() + kLongestWait; context_.cluster != nullptr;
+       absl::SleepFor(kWaitStep)) {
+    RETURN_IF_ERROR(context_.cluster->CheckLease());
+    RETURN_IF_ERROR(tables()->gone());
+    std::vector<uint32_t> away;
+    here.clear();
+    for (const uint32_t shard : shards) (local_.at(shard) ? here : away).push_back(shard);
+    elsewhere = context_.cluster->Locate(fixed_, away);
+    if (elsewhere.ok()) break;
+    if (absl::Now() < deadline) continue;
+    for (const uint32_t shard : away) RETURN_IF_ERROR(local_.absence(shard));
+    return elsewhere.status();
+  }
+  if (elsewhere->empty()) {
+    RETURN_IF_ERROR(visit(local_, shards));
+    return false;
+  }
+  std::vector<absl::Status> outcomes(elsewhere->size() + 1);
+  absl::BlockingCounter running(static_cast<int>(elsewhere->size()));
+  for (size_t i = 0; i < elsewhere->size(); ++i) {
+    RunInBackground([&, i] {
+      outcomes[i] = visit(*(*elsewhere)[i].owner, (*elsewhere)[i].shards);
+      running.DecrementCount();
+    });
+  }
+  if (!here.empty()) outcomes.back() = visit(local_, here);
+  running.Wait();
+  RETURN_IF_ERROR(AllOf(outcomes));
+  return true;
+}
+
+absl::StatusOr<Owner::FactsByTable> Namespace::Facts() const {
+  absl::Mutex mu;
+  Owner::FactsByTable all;
+  RETURN_IF_ERROR(VisitOwners(all_shards_, [&](Owner& owner, Owner::Shards own) {
+                    ASSIGN_OR_RETURN(const Owner::FactsByTable some, owner.Facts(own));
+                    const absl::MutexLock lock(&mu);
+                    for (const auto& [number, facts] : some) all[number].Add(facts);
+                    return absl::OkStatus();
+                  }).status());
+  return all;
+}
+
+absl::StatusOr<TableFacts> Namespace::FactsOf(const Table& table) const {
+  ASSIGN_OR_RETURN(Owner::FactsByTable all, Facts());
+  return all[table.number()];
+}
+
+absl::StatusOr<stored::CheckpointRecord> Namespace::Capture(
+    uint64_t turn, absl::FunctionRef<void()> cut,
+    absl::FunctionRef<void()> stored) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  // No table and no mark of a partial load may come or go before the cuts. A single server holds
+  // edits off, and a cluster finds out afterwards.
+  std::optional<absl::MutexLock> no_edits;
+  if (context_.cluster == nullptr) no_edits.emplace(&edit_mu_);
+  const State before = state();
+  stored::CheckpointRecord checkpoint;
+  v1::CheckpointInfo& info = *checkpoint.mutable_info();
+  std::vector<Shard::Pinned> snapshots(shard_count());
+  absl::Mutex mu;
+  size_t uncut = shard_count();
+  absl::Status undisturbed;
+  int unreported = 0;  // Shards that were stored before the last was cut.
+  const auto finish_cut = [&] {
+    info.set_time_micros(absl::ToUnixMicros(absl::Now()));
+    // A refresh could have to close the very shards that are being cut.
+    const absl::StatusOr<Catalog::Entry> entry =
+        context_.shards.catalog.Get(layout::NamespaceKey(name()));
+    undisturbed = entry.status();
+    if (entry.ok() && entry->revision != before.revision) {
+      undisturbed =
+          absl::UnavailableError("the tables were changed during the checkpoint's cut; try again");
+    }
+    no_edits.reset();
+    if (undisturbed.ok()) cut();
+  };
+  RETURN_IF_ERROR(VisitOwners(all_shards_, [&](Owner& owner, Owner::Shards own) {
+                    const auto note = [&](size_t newly_cut, int newly_stored) {
+                      const absl::MutexLock lock(&mu);
+                      uncut -= newly_cut;
+                      if (newly_cut > 0 && uncut == 0) finish_cut();
+                      for (unreported += newly_stored;
+                           uncut == 0 && undisturbed.ok() && unreported > 0; --unreported)
+                        stored();
+                    };
+                    ASSIGN_OR_RETURN(const auto pinned, owner.Capture(
+                                                            own, turn, [&] { note(own.size(), 0); },
+                                                            [&] { note(0, 1); }));
+                    for (size_t i = 0; i < own.size(); ++i) snapshots[own[i]] = pinned[i];
+                    return absl::OkStatus();
+                  }).status());
+  RETURN_IF_ERROR(undisturbed);
+
+  for (const auto& entry : before.tables->entries()) {
+    *checkpoint.add_tables() = entry->record;
+    info.add_tables(entry->table->name());
+  }
+  checkpoint.set_last_table_number(before.record.last_table_number());
+  checkpoint.set_generation(generation());
+  info.set_shards(static_cast<int>(shard_count()));
+  for (const Shard::Pinned& snapshot : snapshots) {
+    checkpoint.add_manifests(snapshot.manifest);
+    info.set_rows(info.rows() + snapshot.rows);
+    info.set_bytes(info.bytes() + snapshot.bytes);
+  }
+  return checkpoint;
+}
+
+}  // namespace embank

@@ -1,0 +1,385 @@
+#include "src/store/store.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_format.h"
+#include "src/store/maintenance/garbage.h"
+#include "src/store/layout.h"
+#include "src/table/limits.h"
+#include "storage/drive/folder_drive.h"
+#include "storage/drive/local_file.h"
+#include "storage/base/log.h"
+#include "storage/base/status.h"
+
+namespace embank {
+namespace {
+
+// Kept free for manifests, the catalog and a restart.
+constexpr uint64_t kSpareDiskBytes = 8 * kMiB;
+// A writer's number is the store's opening followed by this many bits of count.
+constexpr int kWriterCountBits = 40;
+constexpr uint32_t kDefaultShards = 8;
+constexpr uint32_t kShardsPerServer = 4;
+
+absl::StatusOr<std::string> CheckName(const std::string& name) {
+  RETURN_IF_ERROR(CheckPathName("namespace", NamespaceOrDefault(name), kMaxNamespaceNameBytes));
+  return NamespaceOrDefault(name);
+}
+
+absl::Status CheckGeneration(const Namespace& space, uint64_t callers) {
+  if (callers == 0 || callers >= space.generation()) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrFormat(
+      "namespace '%s' was restored from a checkpoint since this client connected; connect again, "
+      "and resume from that checkpoint",
+      space.name()));
+}
+
+absl::Status CheckRoom(FileStore& place, uint64_t needed) {
+  ASSIGN_OR_RETURN(const uint64_t free, place.FreeBytes());
+  if (free >= needed) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "the disk is full: %s has %s free, and writing needs %s; free some space, and writes will "
+      "be accepted again. Lookups still work",
+      place.Describe(""), HumanBytes(free), HumanBytes(needed)));
+}
+
+// Adds to a loss which drives may have to do with it.
+absl::Status NameSuspects(const absl::Status& outcome, Storage& storage) {
+  if (!absl::IsDataLoss(outcome) || storage.drives().lone() != nullptr) return outcome;
+  std::string message(outcome.message());
+  for (size_t index = 0; const DriveSet::Report& drive : storage.drives().reports()) {
+    const std::string why =
+        drive.problem.ok() ? storage.roll().ArrivalOf(index) : std::string(drive.problem.message());
+    if (!why.empty()) absl::StrAppend(&message, "\n  drive ", drive.path, ": ", why);
+    ++index;
+  }
+  return absl::DataLossError(message);
+}
+
+void LogLeftovers(const absl::Status& removal) {
+  if (!removal.ok()) LogWarning(absl::StrCat("unused files stay for now: ", removal.message()));
+}
+
+}  // namespace
+
+absl::Status CheckPathName(absl::string_view kind, const std::string& name, size_t most_bytes) {
+  const auto allowed = [](char c) {
+    return absl::ascii_isalnum(c) || c == '_' || c == '-' || c == '.';
+  };
+  if (!name.empty() && name.size() <= most_bytes && std::ranges::all_of(name, allowed) &&
+      name[0] != '-' && name[0] != '.') {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "'%s' cannot name a %s; use 1 to %d ASCII letters, digits, '_', '-' and '.', not starting "
+      "with the last two",
+      absl::CHexEscape(name.substr(0, 2 * most_bytes)), kind, most_bytes));
+}
+
+Store::Store(Storage& storage, StoreOptions options, Cluster* cluster)
+    : storage_(storage),
+      options_(std::move(options)),
+      cluster_(cluster),
+      catalog_(storage.catalog()),
+      work_(NewFolderDrive(options_.work_folder)),
+      cache_(options_.memory.row_cache_bytes),
+      blocks_(options_.memory.block_cache_bytes) {}
+
+absl::StatusOr<std::unique_ptr<Store>> Store::Open(Storage& storage, StoreOptions options,
+                                                   Cluster* cluster) {
+  std::unique_ptr<Store> store(new Store(storage, std::move(options), cluster));
+  RETURN_IF_ERROR(NameSuspects(store->Recover(), storage));
+  return store;
+}
+
+absl::Status Store::Recover() {
+  if (cluster_ == nullptr) RETURN_IF_ERROR(CountOpening());
+  RETURN_IF_ERROR(MakeLocalFolder(options_.work_folder));
+  LogLeftovers(RemoveLocal(absl::StrCat(options_.work_folder, "/", layout::kStagingFolder)));
+  if (cluster_ == nullptr) {
+    LogLeftovers(RemoveDroppedNamespaces(storage_, nullptr));
+    ASSIGN_OR_RETURN(const auto entries, catalog_.List(layout::kNamespaceKeys));
+    for (const Catalog::Entry& entry : entries) {
+      ASSIGN_OR_RETURN(const auto space, OpenNamespace(entry));
+      CollectGarbage(*space);
+    }
+    TidyWorkingCopies();
+  }
+  healer_ = std::make_unique<Healer>(storage_, options_.healer,
+                                     Healer::Hooks{.namespaces = [this] { return namespaces(); },
+                                                   .renew = [this] { return Renew(); }});
+  maintenance_ = std::make_unique<Maintenance>(
+      cache_, Maintenance::Hooks{.shards = [this] { return shards(); },
+                                 .disk_low = [this] { return MeasureSpace(); }});
+  return absl::OkStatus();
+}
+
+bool Store::MeasureSpace() {
+  uint64_t unstored = 0;
+  // A lone drive usually links them.
+  if (storage_.drives().lone() == nullptr) {
+    for (const auto& shard : shards()) unstored += shard->unstored_bytes();
+  }
+  unstored_bytes_ = unstored;
+  return !CheckSpace(cache_.unwritten_bytes() + unstored + kSpareDiskBytes).ok();
+}
+
+absl::Status Store::CountOpening() {
+  ASSIGN_OR_RETURN(const Catalog::Entry entry, catalog_.Get(layout::kStoreKey));
+  ASSIGN_OR_RETURN(auto record, ParseEntry<stored::StoreRecord>(entry));
+  if (entry.revision == 0) record.set_id(NewUid());
+  record.set_openings(record.openings() + 1);
+  id_ = record.id();
+  last_writer_ = record.openings() << kWriterCountBits;
+  return catalog_
+      .Commit({.expected_revisions = {{layout::kStoreKey, entry.revision}},
+               .puts = {{layout::kStoreKey, record.SerializeAsString()}}})
+      .status();
+}
+
+absl::Status Store::Renew() {
+  if (cluster_ == nullptr) RETURN_IF_ERROR(catalog_.Commit({}).status());
+  absl::Status renewed;
+  for (const auto& shard : shards()) {
+    renewed.Update(Annotate(shard->Snapshot(), "shard " + shard->name()));
+  }
+  // Whoever has the lock may keep it for long, and a later drop or start does the same.
+  if (edit_mu_.TryLock()) {
+    LogLeftovers(RemoveDroppedNamespaces(storage_, cluster_));
+    edit_mu_.Unlock();
+  }
+  return renewed;
+}
+
+bool Store::TidyWorkingCopies() {
+  if (!edit_mu_.TryLock()) return false;
+  LogLeftovers(RemoveOtherWorkingCopies([this] { return namespaces(); }, options_.work_folder));
+  edit_mu_.Unlock();
+  return true;
+}
+
+void Store::RemoveLeftovers() {
+  LogLeftovers(RemoveDroppedNamespaces(storage_, cluster_));
+  LogLeftovers(RemoveOtherWorkingCopies([this] { return namespaces(); }, options_.work_folder));
+}
+
+absl::Status Store::Follow(const std::map<std::string, Catalog::Entry>& entries) {
+  std::map<std::string, std::shared_ptr<Namespace>> spaces;
+  for (const Catalog::Entry& entry : EntriesUnder(entries, layout::kNamespaceKeys)) {
+    ASSIGN_OR_RETURN(const auto record, ParseEntry<stored::NamespaceRecord>(entry));
+    std::shared_ptr<Namespace>& space = spaces[record.name()] = Loaded(record.name());
+    if (space && (space->uid() != record.uid() || space->generation() != record.generation()))
+      space = nullptr;
+    if (space && space->revision() >= entry.revision) continue;
+    ASSIGN_OR_RETURN(Namespace::State state,
+                     Namespace::StateOf(entry, EntriesUnder(entries, layout::TableKeys(record))));
+    if (space) {
+      space->Follow(std::move(state));
+    } else {
+      space = std::make_shared<Namespace>(context(), std::move(state));
+    }
+  }
+  {
+    const absl::MutexLock lock(&mu_);
+    namespaces_.swap(spaces);
+  }
+  for (const auto& [name, former] : spaces) {
+    if (former == Loaded(name)) continue;
+    former->Retire(absl::UnavailableError(
+        absl::StrFormat("namespace '%s' has just been restored or dropped; try again", name)));
+    healer_->NoteRemoval();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Store::Shutdown() {
+  healer_->Stop();
+  maintenance_.reset();
+  const std::vector<std::shared_ptr<Shard>> all = shards();
+  // Syncs go first: they are quick, and whoever sent SIGTERM may not wait for the snapshots.
+  for (const auto& shard : all) shard->Sync().IgnoreError();
+  absl::Status durable;
+  for (const auto& shard : all) {
+    if (shard->SnapshotUrgency(/*disk_low=*/false) > 0 && shard->Snapshot().ok()) continue;
+    durable.Update(Annotate(shard->Sync(), "shard " + shard->name()));
+  }
+  return durable;
+}
+
+NamespaceContext Store::context() {
+  return {{storage_.drives(), storage_.files(), catalog_, cache_, blocks_, options_.sync,
+           options_.policy, options_.accept_lost_tail},
+          options_.work_folder,
+          cluster_};
+}
+
+absl::StatusOr<std::shared_ptr<Namespace>> Store::OpenNamespace(const Catalog::Entry& entry) {
+  ASSIGN_OR_RETURN(const auto record, ParseEntry<stored::NamespaceRecord>(entry));
+  ASSIGN_OR_RETURN(const auto tables, catalog_.List(layout::TableKeys(record)));
+  ASSIGN_OR_RETURN(Namespace::State state, Namespace::StateOf(entry, tables));
+  const auto opened = std::make_shared<Namespace>(context(), std::move(state));
+  RETURN_IF_ERROR(opened->OpenAllShards());
+  const absl::MutexLock lock(&mu_);
+  return namespaces_[opened->name()] = opened;
+}
+
+std::shared_ptr<Namespace> Store::Loaded(const std::string& name) const {
+  const absl::ReaderMutexLock lock(&mu_);
+  const auto found = namespaces_.find(name);
+  return found == namespaces_.end() ? nullptr : found->second;
+}
+
+absl::StatusOr<std::shared_ptr<Namespace>> Store::Find(const std::string& name,
+                                                       uint64_t generation) const {
+  ASSIGN_OR_RETURN(const std::string checked, CheckName(name));
+  if (cluster_ != nullptr) RETURN_IF_ERROR(cluster_->CheckLease());
+  std::shared_ptr<Namespace> found = Loaded(checked);
+  if (found) RETURN_IF_ERROR(CheckGeneration(*found, generation));
+  return found;
+}
+
+absl::Status Store::CheckNamespaceCount(const std::string& added) const {
+  if (namespaces().size() < kMaxNamespaces) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "cannot create namespace '%s': the server has %d, which is the limit; drop one", added,
+      kMaxNamespaces));
+}
+
+absl::StatusOr<std::shared_ptr<Namespace>> Store::FindOrCreate(const std::string& name) {
+  if (auto found = Loaded(name)) return found;
+  const absl::MutexLock lock(&edit_mu_);
+  if (auto found = Loaded(name)) return found;
+  RETURN_IF_ERROR(CheckNamespaceCount(name));
+  const Healer::Unseen unseen(*healer_);
+  // The entry exists already if an earlier attempt could neither open the shards nor undo it.
+  ASSIGN_OR_RETURN(Catalog::Entry entry, catalog_.Get(layout::NamespaceKey(name)));
+  if (entry.revision == 0) {
+    stored::NamespaceRecord record;
+    record.set_name(name);
+    record.set_uid(NewUid());
+    record.set_generation(1);
+    record.set_last_generation(1);
+    const uint32_t servers = cluster_ != nullptr ? cluster_->servers() : 1;
+    record.set_shards(options_.shards.value_or(
+        std::clamp(kShardsPerServer * servers, kDefaultShards, kMaxShards)));
+    entry.value = record.SerializeAsString();
+    const absl::StatusOr<uint64_t> revision =
+        catalog_.Commit({.expected_revisions = {{entry.key, 0}},
+                         .puts = {{entry.key, entry.value}, {layout::kEditKey, ""}}});
+    // Another server that was faster has done the work.
+    if (!absl::IsAborted(revision.status())) RETURN_IF_ERROR(revision.status());
+    entry.revision = revision.value_or(0);
+  }
+  if (cluster_ != nullptr) {
+    RETURN_IF_ERROR(cluster_->Refresh());
+    if (auto found = Loaded(name)) return found;
+    return absl::UnavailableError(
+        absl::StrFormat("namespace '%s' has just been dropped; try again", name));
+  }
+  absl::StatusOr<std::shared_ptr<Namespace>> opened = OpenNamespace(entry);
+  if (!opened.ok()) {
+    // It has no table yet, and would fail the next start for as long as the cause lasts.
+    ASSIGN_OR_RETURN(const auto record, ParseEntry<stored::NamespaceRecord>(entry));
+    if (catalog_.Commit(Namespace::Removal(record, entry.revision)).ok()) RemoveLeftovers();
+  }
+  return opened;
+}
+
+absl::StatusOr<v1::TableInfo> Store::CreateTable(const std::string& name,
+                                                 const v1::TableDefinition& definition,
+                                                 uint64_t generation) {
+  ASSIGN_OR_RETURN(const std::string checked, CheckName(name));
+  // A definition that will be refused must not leave a new namespace behind.
+  v1::TableDefinition completed = definition;
+  RETURN_IF_ERROR(Table::Make(0, completed).status());
+  ASSIGN_OR_RETURN(const auto space, FindOrCreate(checked));
+  RETURN_IF_ERROR(CheckGeneration(*space, generation));
+  return space->CreateTable(completed);
+}
+
+void Store::CollectGarbage(Namespace& space) {
+  LogLeftovers(RemoveUnusedFiles(space, storage_));
+  if (healer_) healer_->NoteRemoval();
+}
+
+absl::Status Store::DropNamespace(const std::string& name, uint64_t uid) {
+  if (name.empty()) return absl::InvalidArgumentError("name the namespace to drop");
+  const absl::MutexLock edit_lock(&edit_mu_);
+  ASSIGN_OR_RETURN(const std::shared_ptr<Namespace> space, Find(name, 0));
+  if (!space || (uid != 0 && uid != space->uid())) {
+    return absl::NotFoundError(
+        absl::StrFormat("there is no namespace '%s'; see `embank namespace list`", name));
+  }
+  RETURN_IF_ERROR(space->Drop());
+  if (cluster_ == nullptr) {
+    const absl::MutexLock lock(&mu_);
+    namespaces_.erase(name);
+  }
+  healer_->NoteRemoval();
+  RemoveLeftovers();
+  return absl::OkStatus();
+}
+
+std::vector<std::shared_ptr<Namespace>> Store::namespaces() const {
+  const absl::ReaderMutexLock lock(&mu_);
+  std::vector<std::shared_ptr<Namespace>> all;
+  all.reserve(namespaces_.size());
+  for (const auto& [name, space] : namespaces_) all.push_back(space);
+  return all;
+}
+
+std::vector<std::shared_ptr<Shard>> Store::shards() const {
+  std::vector<std::shared_ptr<Shard>> all;
+  for (const auto& space : namespaces()) {
+    std::ranges::move(space->local().all(), std::back_inserter(all));
+  }
+  return all;
+}
+
+absl::StatusOr<v1::Writer> Store::OpenWriter() {
+  ASSIGN_OR_RETURN(const uint64_t number,
+                   cluster_ != nullptr ? cluster_->NewWriterNumber() : ++last_writer_);
+  v1::Writer writer;
+  writer.set_store(cluster_ != nullptr ? cluster_->id() : id_);
+  writer.set_number(number);
+  return writer;
+}
+
+absl::StatusOr<std::optional<RequestId>> Store::CheckWriter(const v1::Writer& writer) const {
+  if (writer.number() == 0 && writer.store() == 0 && writer.sequence() == 0) return std::nullopt;
+  if (writer.number() == 0 || writer.sequence() == 0) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "the writer has number %d and sequence %d; take a writer from OpenWriter, and count its "
+        "requests from 1",
+        writer.number(), writer.sequence()));
+  }
+  if (cluster_ != nullptr ? writer.store() != cluster_->id()
+                          : writer.store() != id_ || writer.number() > last_writer_) {
+    return absl::AbortedError(absl::StrFormat(
+        "writer %d was not issued by this store; open a new writer", writer.number()));
+  }
+  return RequestId{writer.number(), writer.sequence()};
+}
+
+absl::Status Store::CheckWritable(uint64_t bytes) const {
+  RETURN_IF_ERROR(CheckSpace(bytes));
+  return catalog_.Settle();
+}
+
+absl::Status Store::CheckSpace(uint64_t bytes) const {
+  RETURN_IF_ERROR(CheckRoom(storage_.files(),
+                            bytes + cache_.unwritten_bytes() + kSpareDiskBytes + unstored_bytes_));
+  absl::Status room = CheckWorkSpace(bytes);
+  // Its shards are about to move to servers that have room.
+  if (!room.ok() && cluster_ != nullptr && cluster_->HasSuccessors())
+    return absl::UnavailableError(room.message());
+  return room;
+}
+
+absl::Status Store::CheckWorkSpace(uint64_t bytes) const {
+  return CheckRoom(*work_, bytes + cache_.unwritten_bytes() + kSpareDiskBytes);
+}
+
+}  // namespace embank

@@ -1,0 +1,78 @@
+// The frames of the direct lane, which carry gRPC's messages with their large arrays apart, so that
+// these go between the socket and their place with no copy. docs/formats.md draws them.
+
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "src/transport/socket.h"
+
+namespace google::protobuf {
+class Message;
+}  // namespace google::protobuf
+
+namespace embank::lane {
+
+// A caller sends this first, and a server that takes it up sends it back. HTTP/2 and TLS start with
+// another byte, so the lane shares gRPC's port.
+inline constexpr absl::string_view kGreeting = "EMBLANE1";
+
+// The kinds of requests. That of an answer is its status code, and its message then says why.
+enum class Method : uint8_t { kLookup = 1, kUpdate = 2, kDrive = 3, kLookupInRuns = 4 };
+// A frame of this kind has a run of one of the arrays of the answer to kLookupInRuns. Runs come
+// before the answer, in any order, and an array that came in runs is empty there.
+inline constexpr uint32_t kRun = 254;
+// A frame of this kind has no body. The server sends them while a call takes long.
+inline constexpr uint32_t kStillWorking = 255;
+
+// A server hangs up on a caller that has had no call for this long.
+inline constexpr absl::Duration kLongestIdle = absl::Seconds(60);
+
+struct Head {
+  uint32_t kind = 0;
+  uint32_t timeout_ms = 0;   // Of a request. A run has the index of its array here.
+  uint32_t token_bytes = 0;  // Of a request, between its head and body. A run has its offset here.
+  uint32_t arrays = 0;
+  uint32_t message_bytes = 0;
+  uint32_t array_bytes = 0;  // Of all together.
+
+  uint64_t body_bytes() const {
+    return uint64_t{arrays} * sizeof(uint32_t) + message_bytes + array_bytes;
+  }
+};
+static_assert(sizeof(Head) == 24);
+
+// A message, and those of its fields that travel as arrays.
+struct Parcel {
+  google::protobuf::Message& message;
+  std::function<std::vector<std::string*>()> arrays;
+  // For receiving: an array goes to its place here instead, if that is not empty. It must fit.
+  std::span<const std::span<char>> places;
+};
+
+// Takes the kind and the timeout from `head`. The parcel is as it was when this returns.
+absl::Status SendParcel(const Socket& socket, Head head, const Parcel& parcel, Patience patience,
+                        absl::string_view token = {});
+absl::Status SendRun(const Socket& socket, size_t array, size_t offset, absl::string_view bytes,
+                     Patience patience);
+absl::Status SendError(const Socket& socket, const absl::Status& error, Patience patience);
+
+absl::StatusOr<Head> ReceiveHead(const Socket& socket, Patience patience);
+// InvalidArgument: it is longer than any token; the socket is then of no more use.
+absl::StatusOr<std::string> ReceiveToken(const Socket& socket, const Head& head, Patience patience);
+
+// Takes all frames up to the answer, whose status goes to `verdict`, and the rest to `parcel`.
+// InvalidArgument: they are no such answer; the socket is then of no more use.
+absl::Status ReceiveAnswer(const Socket& socket, const Parcel& parcel, absl::Status& verdict,
+                           Patience patience);
+
+// These take the body that follows, whose size the caller has checked. Errors are as above.
+absl::Status ReceiveParcel(const Socket& socket, const Head& head, const Parcel& parcel,
+                           Patience patience);
+absl::Status SkipBody(const Socket& socket, const Head& head, Patience patience);
+
+}  // namespace embank::lane

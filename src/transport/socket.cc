@@ -1,0 +1,125 @@
+#include "src/transport/socket.h"
+
+#include <netdb.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <climits>
+#include <system_error>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "storage/base/status.h"
+
+namespace embank::lane {
+namespace {
+
+// Silence is counted in waits of this length, so that a pause of this process blames no other.
+constexpr absl::Duration kLongestWait = absl::Seconds(1);
+
+absl::Status Broken(int error_number) {
+  return absl::UnavailableError(
+      absl::StrCat("the connection broke: ", std::generic_category().message(error_number)));
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Socket>> Socket::Connect(const addrinfo& addresses,
+                                                        absl::Time deadline) {
+  for (const addrinfo* next = &addresses; next != nullptr; next = next->ai_next) {
+    const int fd = socket(next->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0) continue;
+    auto opened = std::make_unique<Socket>(fd);
+    const int on = 1;
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+    if (connect(fd, next->ai_addr, next->ai_addrlen) != 0 && errno != EINPROGRESS) continue;
+    RETURN_IF_ERROR(opened->Await(/*sending=*/true, {deadline}));
+    int error = 0;
+    socklen_t size = sizeof(error);
+    if (getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &size) == 0 && error == 0) return opened;
+  }
+  return absl::NotFoundError("nothing listens there");
+}
+
+Socket::~Socket() { close(fd_); }
+
+absl::Status Socket::Send(std::span<const absl::string_view> parts, Patience patience) const {
+  std::vector<iovec> vectors;
+  vectors.reserve(parts.size());
+  for (const absl::string_view part : parts) {
+    if (!part.empty()) vectors.push_back({const_cast<char*>(part.data()), part.size()});
+  }
+  return Transfer(vectors, /*sending=*/true, patience);
+}
+
+absl::Status Socket::Receive(std::span<const std::span<char>> parts, Patience patience) const {
+  std::vector<iovec> vectors;
+  vectors.reserve(parts.size());
+  for (const std::span<char> part : parts) {
+    if (!part.empty()) vectors.push_back({part.data(), part.size()});
+  }
+  return Transfer(vectors, /*sending=*/false, patience);
+}
+
+absl::Status Socket::Transfer(std::span<iovec> left, bool sending, Patience patience) const {
+  while (!left.empty()) {
+    msghdr message = {.msg_iov = left.data(), .msg_iovlen = std::min<size_t>(left.size(), IOV_MAX)};
+    const ssize_t result = sending ? sendmsg(fd_, &message, MSG_DONTWAIT | MSG_NOSIGNAL)
+                                   : recvmsg(fd_, &message, MSG_DONTWAIT);
+    if (result == 0) return absl::UnavailableError("the other end has closed the connection");
+    if (result < 0) {
+      if (errno != EAGAIN && errno != EINTR) return Broken(errno);
+      RETURN_IF_ERROR(Await(sending, patience));
+      continue;
+    }
+    auto done = static_cast<size_t>(result);
+    for (; !left.empty() && done >= left[0].iov_len; left = left.subspan(1))
+      done -= left[0].iov_len;
+    if (done > 0) left[0] = {static_cast<char*>(left[0].iov_base) + done, left[0].iov_len - done};
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Socket::Await(bool sending, Patience patience) const {
+  int heard = 0;
+  for (absl::Duration silence; silence < patience.silence; silence += kLongestWait) {
+    const absl::Duration left = patience.deadline - absl::Now();
+    const timespec wait = absl::ToTimespec(std::clamp(left, absl::ZeroDuration(), kLongestWait));
+    pollfd watched = {.fd = fd_, .events = static_cast<int16_t>(sending ? POLLOUT : POLLIN)};
+    if (ppoll(&watched, 1, &wait, nullptr) != 0) return absl::OkStatus();
+    if (left <= kLongestWait) return absl::DeadlineExceededError("the deadline has passed");
+    if (const int pending = pending_bytes(); pending > heard) {
+      heard = pending;
+      silence = -kLongestWait;
+    }
+  }
+  return absl::UnavailableError(
+      absl::StrCat("the other end has been silent for ", absl::FormatDuration(patience.silence)));
+}
+
+int Socket::pending_bytes() const {
+  int bytes = 0;
+  return ioctl(fd_, FIONREAD, &bytes) == 0 ? bytes : 0;
+}
+
+bool Socket::is_quiet() const {
+  pollfd watched = {.fd = fd_, .events = POLLIN};
+  return poll(&watched, 1, 0) == 0;
+}
+
+bool Socket::has_room() const {
+  pollfd watched = {.fd = fd_, .events = POLLOUT};
+  return poll(&watched, 1, 0) > 0;
+}
+
+void Socket::StopReceiving() const { shutdown(fd_, SHUT_RD); }
+
+void Socket::Sever() const { shutdown(fd_, SHUT_RDWR); }
+
+}  // namespace embank::lane

@@ -1,0 +1,207 @@
+#include "storage/drive/local_file.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <climits>
+#include <filesystem>
+#include <system_error>
+
+#include "absl/strings/str_format.h"
+#include "storage/base/status.h"
+
+namespace embank {
+namespace {
+
+constexpr size_t kLargeReadBytes = 64 << 10;
+constexpr size_t kReadsAhead = 4;
+
+class LocalWriter final : public FileWriter {
+ public:
+  LocalWriter(std::string path, Descriptor fd, bool eager)
+      : path_(std::move(path)), fd_(std::move(fd)), eager_(eager) {}
+
+  absl::Status Append(std::span<const absl::string_view> parts) override {
+    std::vector<iovec> vectors;
+    vectors.reserve(parts.size());
+    for (const absl::string_view part : parts) {
+      if (!part.empty()) vectors.push_back({const_cast<char*>(part.data()), part.size()});
+    }
+    for (std::span<iovec> left = vectors; !left.empty();) {
+      const auto count = static_cast<int>(std::min<size_t>(left.size(), IOV_MAX));
+      const ssize_t result = TEMP_FAILURE_RETRY(writev(fd_.get(), left.data(), count));
+      if (result < 0) return FileError("write", path_, errno);
+      auto written = static_cast<size_t>(result);
+      for (; !left.empty() && written >= left[0].iov_len; left = left.subspan(1)) {
+        written -= left[0].iov_len;
+      }
+      if (written > 0) {
+        left[0] = {static_cast<char*>(left[0].iov_base) + written, left[0].iov_len - written};
+      }
+    }
+    if (eager_) sync_file_range(fd_.get(), 0, 0, SYNC_FILE_RANGE_WRITE);
+    return absl::OkStatus();
+  }
+
+  absl::Status Sync() override {
+    if (fdatasync(fd_.get()) != 0) return FileError("sync", path_, errno);
+    RETURN_IF_ERROR(fd_.CheckIsAt(path_));
+    if (!name_synced_) RETURN_IF_ERROR(SyncLocal(ParentOf(path_)));
+    name_synced_ = true;
+    // Only a recovery reads these bytes again; the page cache is better spent on rows.
+    posix_fadvise(fd_.get(), 0, 0, POSIX_FADV_DONTNEED);
+    return absl::OkStatus();
+  }
+
+ private:
+  const std::string path_;
+  const Descriptor fd_;
+  const bool eager_;
+  bool name_synced_ = false;
+};
+
+class LocalReader final : public FileReader {
+ public:
+  LocalReader(std::string path, Descriptor fd, uint64_t size)
+      : path_(std::move(path)), fd_(std::move(fd)), size_(size) {}
+
+  uint64_t size() const override { return size_; }
+
+  absl::Status Read(uint64_t offset, std::span<char> out) const override {
+    // A large read is part of a pass, often over several files in turn or with this one reopened
+    // for each part, and the kernel would not see that.
+    if (out.size() >= kLargeReadBytes) {
+      posix_fadvise(fd_.get(), static_cast<off_t>(offset),
+                    static_cast<off_t>(kReadsAhead * out.size()), POSIX_FADV_WILLNEED);
+    }
+    while (!out.empty()) {
+      const ssize_t count =
+          TEMP_FAILURE_RETRY(pread(fd_.get(), out.data(), out.size(), static_cast<off_t>(offset)));
+      if (count < 0) return FileError("read", path_, errno);
+      if (count == 0) {
+        return absl::OutOfRangeError(absl::StrFormat("%s ends before byte %d", path_, offset));
+      }
+      out = out.subspan(count);
+      offset += count;
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  const std::string path_;
+  const Descriptor fd_;
+  const uint64_t size_;
+};
+
+absl::StatusOr<std::unique_ptr<FileWriter>> NewLocalWriter(const std::string& path, bool eager) {
+  RETURN_IF_ERROR(RemoveLocal(path));
+  ASSIGN_OR_RETURN(Descriptor fd, Descriptor::Open(path, O_WRONLY | O_CREAT | O_EXCL));
+  return std::make_unique<LocalWriter>(path, std::move(fd), eager);
+}
+
+}  // namespace
+
+absl::StatusOr<Descriptor> Descriptor::Open(const std::string& path, int flags) {
+  const int fd = open(path.c_str(), flags | O_CLOEXEC, 0644);
+  if (fd < 0) return FileError("open", path, errno);
+  return Descriptor(fd);
+}
+
+absl::StatusOr<Descriptor> Descriptor::LockFolder(const std::string& path) {
+  ASSIGN_OR_RETURN(Descriptor folder, Open(path, O_RDONLY | O_DIRECTORY));
+  if (flock(folder.get(), LOCK_EX | LOCK_NB) == 0) return folder;
+  if (errno != EWOULDBLOCK) return FileError("lock", path, errno);
+  return absl::AlreadyExistsError(
+      absl::StrCat(path, " is in use by another server; stop that one, or give another folder"));
+}
+
+absl::Status Descriptor::CheckIsAt(const std::string& path) const {
+  struct stat opened = {};
+  struct stat present = {};
+  if (fstat(fd_, &opened) != 0 || stat(path.c_str(), &present) != 0) {
+    return FileError("find", path, errno);
+  }
+  if (opened.st_dev == present.st_dev && opened.st_ino == present.st_ino) return absl::OkStatus();
+  return absl::NotFoundError(absl::StrCat(path, " was replaced while it was in use"));
+}
+
+Descriptor::~Descriptor() {
+  if (fd_ >= 0) close(fd_);
+}
+
+absl::Status FileError(absl::string_view action, absl::string_view path, int error_number) {
+  const std::string message = absl::StrFormat("cannot %s %s: %s", action, path,
+                                              std::generic_category().message(error_number));
+  switch (error_number) {
+    case ENOENT:
+      return absl::NotFoundError(message);
+    case ENOSPC:
+    case EDQUOT:
+      return absl::ResourceExhaustedError(message + "; the disk is full, so free space on it");
+    case EACCES:
+    case EPERM:
+      return absl::PermissionDeniedError(message + "; check its owner and mode");
+    default:
+      return absl::UnavailableError(message);
+  }
+}
+
+absl::StatusOr<std::unique_ptr<FileWriter>> CreateLocalFile(const std::string& path) {
+  return NewLocalWriter(path, /*eager=*/false);
+}
+
+absl::StatusOr<std::unique_ptr<FileWriter>> CreateBulkFile(const std::string& path) {
+  return NewLocalWriter(path, /*eager=*/true);
+}
+
+absl::StatusOr<std::unique_ptr<FileReader>> OpenLocalFile(const std::string& path) {
+  ASSIGN_OR_RETURN(Descriptor fd, Descriptor::Open(path, O_RDONLY));
+  struct stat facts = {};
+  if (fstat(fd.get(), &facts) != 0) return FileError("examine", path, errno);
+  return std::make_unique<LocalReader>(path, std::move(fd), facts.st_size);
+}
+
+absl::Status SyncLocal(const std::string& path) {
+  ASSIGN_OR_RETURN(const Descriptor fd, Descriptor::Open(path, O_RDONLY));
+  return fsync(fd.get()) == 0 ? absl::OkStatus() : FileError("sync", path, errno);
+}
+
+absl::Status MakeLocalFolder(const std::string& path) {
+  std::error_code ignored;
+  if (std::filesystem::is_directory(path, ignored)) return absl::OkStatus();
+  const std::string parent = ParentOf(path);
+  if (parent != path) RETURN_IF_ERROR(MakeLocalFolder(parent));
+  std::error_code error;
+  std::filesystem::create_directory(path, error);
+  return error ? FileError("create the folder", path, error.value()) : SyncLocal(parent);
+}
+
+absl::StatusOr<std::vector<std::string>> ListLocalFolder(const std::string& path) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(path, error), end; !error && entry != end;
+       entry.increment(error)) {
+    names.push_back(entry->path().filename());
+  }
+  if (error && error.value() != ENOENT) return FileError("list", path, error.value());
+  std::ranges::sort(names);
+  return names;
+}
+
+absl::Status RemoveLocal(const std::string& path) {
+  std::error_code error;
+  std::filesystem::remove_all(path, error);
+  return error ? FileError("remove", path, error.value()) : absl::OkStatus();
+}
+
+std::string ParentOf(const std::string& path) {
+  const std::string parent = std::filesystem::path(path).parent_path();
+  return parent.empty() ? "." : parent;
+}
+
+}  // namespace embank

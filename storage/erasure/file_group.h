@@ -1,0 +1,59 @@
+// The files of one object's pieces, each on a drive of its own, written in step.
+
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "storage/erasure/drive_set.h"
+#include "storage/erasure/erasure_code.h"
+
+namespace embank {
+
+// A drive that fails a call is left out. One thread may append while another syncs.
+class FileGroup {
+ public:
+  struct Part {
+    DriveSet::Holder holder;
+    int piece = 0;
+    std::string path;
+  };
+
+  enum class Kind : uint8_t {
+    kLog,    // See Drive::Create.
+    kDraft,  // See Drive::Draft.
+    // A draft for a file that its owner may remove meanwhile. That is Aborted, and no fault of the
+    // drive.
+    kRepair,
+  };
+
+  // Fails unless every file could be started. `drives` outlives the group's use.
+  static absl::StatusOr<FileGroup> Start(DriveSet& drives, std::vector<Part> parts, Kind kind);
+
+  // Adds its head and run to each file. Fails unless all of them took it.
+  absl::Status Append(Stripe stripe) const;
+  // Adds these bytes, without a copy, to the one file on a lone drive.
+  absl::Status AppendToLone(std::span<const absl::string_view> bytes) const;
+
+  // How the sync of each file went.
+  std::vector<absl::Status> Sync() const;
+
+  bool is_lone() const { return drives_->lone() != nullptr; }
+
+ private:
+  struct File {
+    int piece = 0;
+    std::shared_ptr<FileWriter> writer;
+  };
+
+  FileGroup(DriveSet& drives, Kind kind) : drives_(&drives), kind_(kind) {}
+
+  DriveSet* drives_;
+  Kind kind_;
+  DriveSet::Holders holders_;
+  std::shared_ptr<std::vector<File>> files_ = std::make_shared<std::vector<File>>();
+};
+
+}  // namespace embank

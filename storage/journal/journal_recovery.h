@@ -1,0 +1,60 @@
+// Reads a journal back after a crash, and decides where it ends.
+//
+// A record is acknowledged only once all its k + m pieces are written, so after m losses it still
+// has k, and every record with k intact pieces is kept. The first one with fewer ends the journal.
+// It is dropped, with all after it, only if something other than a loss explains it:
+//
+//   - No frame says that it was synced, and
+//   - one of these holds:
+//       - the machines of its pieces have restarted since, so unsynced pieces may be gone or torn,
+//         unless they are m or fewer and k others are unheard;
+//       - some have, and the drives that are away or silent could not complete it;
+//       - a drive's file ends before it, and no later frame shows that it was ever complete.
+//
+// A missing file or a damaged piece explains nothing. Without parity there is no second piece to
+// ask, and any damage that is not known to be synced counts as a torn tail.
+
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "storage/journal/journal_segment.h"
+
+namespace embank {
+
+struct ReplayOptions {
+  // The last record that a snapshot covers. Without one the journal is read from its start.
+  std::optional<uint64_t> snapshot_position;
+  // Drops an unsynced tail even if nothing explains its loss, unless a silent drive may have it.
+  bool accept_lost_tail = false;
+  // In a cluster: the ids of the drives of each segment that there may be. All but m of each are
+  // fenced and read, and so at least one.
+  std::vector<std::vector<uint64_t>> drives;
+};
+
+using Replayer = absl::FunctionRef<absl::Status(absl::string_view record)>;
+
+struct RecoveredJournal {
+  struct Segment {
+    SegmentName name;
+    uint64_t bytes = 0;
+    bool is_anchor = false;  // It starts right after the snapshot.
+  };
+
+  uint64_t position = 0;  // Of the last record.
+  std::vector<Segment> segments;
+};
+
+// Passes each record after the snapshot to `replay`, and on a lone drive removes the segments that
+// have none. DataLoss: the anchor is gone, or a record that may have been acknowledged. No file has
+// changed. Unavailable: too many drives are away, or one that has not answered may have what is
+// missing. Aborted: a later `epoch` has begun.
+absl::StatusOr<RecoveredJournal> RecoverJournal(DriveSet& drives, const std::string& folder,
+                                                uint64_t epoch, const ReplayOptions& options,
+                                                Replayer replay);
+
+}  // namespace embank

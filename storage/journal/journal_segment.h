@@ -1,0 +1,138 @@
+// The bytes of one journal segment, which is one file on each of its drives. docs/formats.md draws
+// them.
+
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "storage/erasure/file_group.h"
+
+namespace embank {
+
+// Segments sort in the order in which they were started. All this is in the names of their files,
+// so that no damage to the contents can take it.
+struct SegmentName {
+  uint64_t epoch = 0;
+  uint64_t number = 0;  // Counts the segments of one epoch.
+  uint64_t first_position = 0;
+  // Random. It seeds the frames' checksums, so that neither a frame of another file nor a caller's
+  // bytes can pass for one of them.
+  uint32_t salt = 0;
+  int k = 1;
+  int m = 0;
+
+  // The name of a piece's file also has the boot of the drive that took it.
+  std::string FileOf(int piece, uint32_t boot) const;
+  auto operator<=>(const SegmentName&) const = default;
+};
+
+// Where one piece of a segment is.
+struct PiecePlace {
+  int piece = 0;
+  DriveSet::Holder holder;
+  std::string path;
+  bool rebooted = false;  // Its machine has restarted since the segment began.
+};
+
+// The segments in a folder, on those of `holders` that answer.
+struct FoundSegments {
+  std::map<SegmentName, std::vector<PiecePlace>> places;  // In order of piece.
+  std::vector<absl::Status> outcomes;                     // For each holder.
+};
+FoundSegments ListSegments(DriveSet& drives, const DriveSet::Holders& holders,
+                           const std::string& folder);
+
+absl::Status RemoveSegments(DriveSet& drives, const std::string& folder,
+                            std::function<bool(const SegmentName&)> doomed);
+
+inline constexpr size_t kFrameBytes = 32;
+
+// Describes the payload whose pieces follow it. A frame with no payload is a *mark*, which is no
+// record and only tells how far the journal is synced.
+struct Frame {
+  uint64_t position = 0;
+  uint64_t synced_position = 0;  // Every record up to here was on the disks before this frame.
+  uint32_t payload_bytes = 0;
+};
+
+// One thread may append while another syncs.
+class SegmentWriter {
+ public:
+  // Piece i goes to holder i.
+  static absl::StatusOr<std::shared_ptr<const SegmentWriter>> Start(
+      DriveSet& drives, const DriveSet::Holders& holders, const std::string& folder,
+      const SegmentName& name);
+
+  SegmentWriter(const SegmentName& name, FileGroup files)
+      : name_(name), code_(name.k, name.m), files_(std::move(files)) {}
+
+  // Fails unless every piece is written. Nothing may be appended after that.
+  absl::Status Append(const Frame& frame, std::span<const absl::string_view> payload) const;
+  std::vector<absl::Status> Sync() const { return files_.Sync(); }
+
+ private:
+  const SegmentName name_;
+  const ErasureCode code_;
+  const FileGroup files_;
+};
+
+// Reads a segment's frames in order, stepping over damage. A frame has the same offset in all
+// pieces. An error means that reads have failed, and too few pieces are left to go by.
+class SegmentReader {
+ public:
+  // How the pieces of a record are.
+  struct Pieces {
+    int intact = 0;
+    // Their files end before they do, and have not been through a restart of the machine.
+    int denials = 0;
+  };
+
+  // Syncs the files first, so that what is read is on the disks.
+  static absl::StatusOr<SegmentReader> Open(DriveSet& drives, const SegmentName& name,
+                                            const std::vector<PiecePlace>& places);
+
+  // The next frame that is intact in any piece, or nothing at the end.
+  absl::StatusOr<std::optional<Frame>> Next();
+
+  // Reads the payload of the frame that Next returned, if k of its pieces are intact.
+  absl::StatusOr<Pieces> ReadPayload(const Frame& frame, std::string& payload);
+
+  // About how much was appended.
+  uint64_t bytes() const;
+
+ private:
+  // One piece's file, and the part of it that was read last.
+  struct Source {
+    int piece = 0;
+    bool rebooted = false;
+    std::shared_ptr<const FileReader> file;
+    uint64_t start = 0;
+    std::string window;
+    absl::Status failure;  // From then on it yields nothing.
+
+    // Fewer than `count` bytes if the file ends first.
+    absl::string_view At(uint64_t offset, size_t count);
+  };
+
+  explicit SegmentReader(const SegmentName& name) : name_(name), code_(name.k, name.m) {}
+
+  // The offset of the first intact frame in [offset_, end), or `end`.
+  uint64_t Search(Source& source, uint64_t end) const;
+  absl::Status CheckSources() const;
+
+  SegmentName name_;
+  ErasureCode code_;
+  std::vector<Source> sources_;
+  uint64_t frame_offset_ = 0;
+  uint64_t offset_ = 0;  // Where the next frame should be.
+};
+
+}  // namespace embank

@@ -1,0 +1,376 @@
+#include "storage/rocksdb/local_db.h"
+
+#include <rocksdb/cache.h>
+#include <rocksdb/convenience.h>
+#include <rocksdb/db.h>
+#include <rocksdb/filter_policy.h>
+#include <rocksdb/sst_file_reader.h>
+#include <rocksdb/sst_file_writer.h>
+#include <rocksdb/table.h>
+#include <rocksdb/unique_id.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdarg>
+#include <cstdio>
+#include <limits>
+#include <thread>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/numbers.h"
+#include "absl/time/clock.h"
+#include "storage/base/bytes.h"
+#include "storage/rocksdb/db_statistics.h"
+#include "storage/drive/local_file.h"
+#include "storage/base/log.h"
+#include "storage/rocksdb/rocksdb_versions.h"
+#include "storage/base/status.h"
+
+namespace embank {
+namespace {
+
+// Every key of a MultiGet pins a block until the call's results are released.
+constexpr size_t kKeysPerRead = 128;
+// A seek costs about as much as this many steps to the next key.
+constexpr int kStepsPerSeek = 16;
+// The kernel takes this much in a small part of a lookup's time, and from the processor's cache.
+constexpr size_t kWriteBufferBytes = 128 * kKiB;
+// Ingestion bypasses RocksDB's own write stalls, so AwaitCompaction keeps this bound.
+constexpr int kMostUncompactedFiles = 16;
+
+rocksdb::Slice ToSlice(absl::string_view bytes) { return {bytes.data(), bytes.size()}; }
+absl::string_view ToView(const rocksdb::Slice& slice) { return {slice.data(), slice.size()}; }
+
+absl::Status ToStatus(const rocksdb::Status& status, absl::string_view where) {
+  if (status.ok()) return absl::OkStatus();
+  const std::string message = absl::StrCat("RocksDB in ", where, ": ", status.ToString());
+  if (status.IsNoSpace()) {
+    return absl::ResourceExhaustedError(message + "; the disk is full, so free space on it");
+  }
+  if (status.IsCorruption()) {
+    return absl::DataLossError(message + "; restore the store from a backup");
+  }
+  return absl::UnavailableError(message);
+}
+
+// Sends RocksDB's errors to our log. A log file of its own would fail on a full disk.
+class ErrorLog final : public rocksdb::Logger {
+ public:
+  void Logv(const char* /*format*/, va_list /*arguments*/) override {}
+  void Logv(rocksdb::InfoLogLevel level, const char* format, va_list arguments) override {
+    if (level != rocksdb::ERROR_LEVEL && level != rocksdb::FATAL_LEVEL) return;
+    std::array<char, 512> text{};
+    if (std::vsnprintf(text.data(), text.size(), format, arguments) > 0) {
+      LogWarning(absl::StrCat("RocksDB: ", text.data()));
+    }
+  }
+};
+
+std::unique_ptr<rocksdb::Options> MakeOptions(const std::shared_ptr<rocksdb::Cache>& cache) {
+  rocksdb::BlockBasedTableOptions table;
+  table.format_version = 5;  // The newest that RocksDB 7.8 reads.
+  table.block_cache = cache;
+  table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
+  // Indexes and filters grow with the table, so they are paged through the cache in small parts.
+  table.cache_index_and_filter_blocks = true;
+  table.index_type = rocksdb::BlockBasedTableOptions::kTwoLevelIndexSearch;
+  table.partition_filters = true;
+  table.index_block_restart_interval = 16;  // Entries in between are stored as differences.
+
+  auto options = std::make_unique<rocksdb::Options>();
+  options->create_if_missing = true;
+  options->table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
+  options->compression = rocksdb::kNoCompression;  // Floats hardly compress.
+  // Every written file spans the whole key range, which levelled compaction would rewrite.
+  options->compaction_style = rocksdb::kCompactionStyleUniversal;
+  options->level0_file_num_compaction_trigger = 5;
+  options->compaction_readahead_size = 256 * kKiB;
+  options->max_background_compactions =
+      static_cast<int>(std::max(1U, std::thread::hardware_concurrency() / 4));
+  // The memtable is unused, but its size is the free space that recovery from ENOSPC waits for.
+  options->write_buffer_size = kMiB;
+  options->max_manifest_file_size = 256 * kKiB;  // Every snapshot holds a copy.
+  options->advise_random_on_open = false;        // Lets the kernel read ahead of a retrieve.
+  options->allow_fallocate = false;
+  options->max_file_opening_threads = 1;
+  options->statistics = DbStatistics::Collector();
+  options->stats_dump_period_sec = 0;
+  options->stats_persist_period_sec = 0;
+  options->info_log = std::make_shared<ErrorLog>();
+  return options;
+}
+
+rocksdb::Options UncachedOptions() {
+  rocksdb::BlockBasedTableOptions table;
+  table.no_block_cache = true;
+  rocksdb::Options options;
+  options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
+  return options;
+}
+
+class FileBatch final : public LocalDb::Batch {
+ public:
+  FileBatch(rocksdb::SstFileWriter& writer, absl::string_view folder)
+      : writer_(writer), folder_(folder) {}
+
+  absl::Status Put(absl::string_view key, absl::string_view value) override {
+    empty_ = false;
+    return ToStatus(writer_.Put(ToSlice(key), ToSlice(value)), folder_);
+  }
+  absl::Status Erase(absl::string_view key) override {
+    empty_ = false;
+    return ToStatus(writer_.Delete(ToSlice(key)), folder_);
+  }
+  absl::Status EraseRange(absl::string_view begin, absl::string_view end) override {
+    empty_ = false;
+    return ToStatus(writer_.DeleteRange(ToSlice(begin), ToSlice(end)), folder_);
+  }
+
+  bool empty() const { return empty_; }
+
+ private:
+  rocksdb::SstFileWriter& writer_;
+  absl::string_view folder_;
+  bool empty_ = true;
+};
+
+}  // namespace
+
+BlockCache::BlockCache(uint64_t capacity_bytes) {
+  rocksdb::LRUCacheOptions options;
+  options.capacity = capacity_bytes;
+  options.high_pri_pool_ratio = 0.8;  // For indexes and filters; hot rows have their own cache.
+  cache_ = rocksdb::NewLRUCache(options);
+}
+
+uint64_t BlockCache::used_bytes() const { return cache_->GetUsage(); }
+
+LocalDb::LocalDb(std::string folder, const BlockCache& cache)
+    : folder_(std::move(folder)), options_(MakeOptions(cache.cache_)) {}
+
+LocalDb::~LocalDb() { Close(); }
+
+absl::StatusOr<std::unique_ptr<LocalDb>> LocalDb::Open(std::string folder,
+                                                       const BlockCache& cache) {
+  RETURN_IF_ERROR(MakeLocalFolder(folder));
+  std::unique_ptr<LocalDb> db(new LocalDb(std::move(folder), cache));
+  RETURN_IF_ERROR(db->Start(*db->options_));
+  return db;
+}
+
+absl::Status LocalDb::Start(const rocksdb::Options& options) {
+  const absl::MutexLock lock(&mu_);
+  return ToStatus(OpenRocksDb(options, folder_, db_), folder_);
+}
+
+absl::Status LocalDb::Reopen() {
+  // A failed ingestion removes its file, but may leave the record of it in the MANIFEST. RocksDB
+  // then has to step back to the last state that has all its files. That is the present state, as
+  // long as none of the present files is missing.
+  {
+    const absl::ReaderMutexLock lock(&mu_);
+    std::vector<rocksdb::LiveFileMetaData> files;
+    if (db_) {
+      db_->DisableFileDeletions().PermitUncheckedError();
+      db_->GetLiveFilesMetaData(&files);
+    }
+    for (const auto& file : files) {
+      RETURN_IF_ERROR(OpenLocalFile(absl::StrCat(folder_, "/", file.relative_filename)).status());
+    }
+  }
+  Close();
+  rocksdb::Options options = *options_;
+  options.best_efforts_recovery = true;
+  options.create_if_missing = false;
+  return Start(options);
+}
+
+absl::StatusOr<std::string> LocalDb::IdentityOf(const std::string& table_path) {
+  rocksdb::SstFileReader reader(UncachedOptions());
+  RETURN_IF_ERROR(ToStatus(reader.Open(table_path), table_path));
+  std::string id;
+  RETURN_IF_ERROR(
+      ToStatus(rocksdb::GetExtendedUniqueIdFromTableProperties(*reader.GetTableProperties(), &id),
+               table_path));
+  return absl::BytesToHexString(id);
+}
+
+absl::Status LocalDb::VerifyTable(const std::string& table_path) {
+  // VerifyChecksum passes over the filters, which opening reads only into a cache that lacks them.
+  rocksdb::SstFileReader reader(*MakeOptions(rocksdb::NewLRUCache(kMiB)));
+  RETURN_IF_ERROR(ToStatus(reader.Open(table_path), table_path));
+  return ToStatus(reader.VerifyChecksum(), table_path);
+}
+
+absl::Status LocalDb::CheckOpen() const {
+  return db_ ? absl::OkStatus()
+             : absl::UnavailableError(absl::StrCat("RocksDB in ", folder_, " is not open"));
+}
+
+absl::Status LocalDb::Get(std::span<const absl::string_view> keys, Found found) const {
+  const absl::ReaderMutexLock lock(&mu_);
+  RETURN_IF_ERROR(CheckOpen());
+  std::array<rocksdb::Slice, kKeysPerRead> slices;
+  std::array<rocksdb::PinnableSlice, kKeysPerRead> values;
+  std::array<rocksdb::Status, kKeysPerRead> statuses;
+  for (size_t start = 0; start < keys.size(); start += kKeysPerRead) {
+    const size_t count = std::min(kKeysPerRead, keys.size() - start);
+    std::ranges::transform(keys.subspan(start, count), slices.begin(), ToSlice);
+    db_->MultiGet({}, db_->DefaultColumnFamily(), count, slices.data(), values.data(),
+                  statuses.data(), /*sorted_input=*/true);
+    for (size_t i = 0; i < count; ++i) {
+      if (statuses[i].IsNotFound()) continue;
+      RETURN_IF_ERROR(ToStatus(statuses[i], folder_));
+      found(start + i, ToView(values[i]));
+      values[i].Reset();
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status LocalDb::GetRun(std::span<const absl::string_view> keys, Found found) const {
+  const absl::ReaderMutexLock lock(&mu_);
+  RETURN_IF_ERROR(CheckOpen());
+  rocksdb::ReadOptions options;
+  options.fill_cache = false;
+  const std::unique_ptr<rocksdb::Iterator> it(db_->NewIterator(options));
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const rocksdb::Slice key = ToSlice(keys[i]);
+    const auto behind = [&] { return it->Valid() && it->key().compare(key) < 0; };
+    for (int steps = 0; steps < kStepsPerSeek && behind(); ++steps) it->Next();
+    if (i == 0 || behind()) it->Seek(key);
+    if (!it->Valid()) break;
+    if (it->key() == key) found(i, ToView(it->value()));
+  }
+  return ToStatus(it->status(), folder_);
+}
+
+absl::Status LocalDb::Scan(
+    absl::string_view begin, absl::string_view end, size_t limit,
+    absl::FunctionRef<absl::Status(absl::string_view, absl::string_view)> visit) const {
+  const absl::ReaderMutexLock lock(&mu_);
+  RETURN_IF_ERROR(CheckOpen());
+  const rocksdb::Slice upper_bound = ToSlice(end);
+  rocksdb::ReadOptions options;
+  options.fill_cache = false;
+  options.iterate_upper_bound = &upper_bound;
+  const std::unique_ptr<rocksdb::Iterator> it(db_->NewIterator(options));
+  for (it->Seek(ToSlice(begin)); limit > 0 && it->Valid(); it->Next(), --limit) {
+    RETURN_IF_ERROR(visit(ToView(it->key()), ToView(it->value())));
+  }
+  return ToStatus(it->status(), folder_);
+}
+
+absl::Status LocalDb::Write(absl::FunctionRef<absl::Status(Batch&)> fill) {
+  const std::string path = folder_ + "/incoming";
+  // A leftover may be a hard link to a live file, which must not be written through.
+  RETURN_IF_ERROR(RemoveLocal(path));
+  const absl::Cleanup remove = [&] { RemoveLocal(path).IgnoreError(); };
+  {
+    rocksdb::EnvOptions file_options;
+    file_options.writable_file_max_buffer_size = kWriteBufferBytes;
+    rocksdb::SstFileWriter writer(file_options, *options_, nullptr,
+                                  /*invalidate_page_cache=*/false);
+    RETURN_IF_ERROR(ToStatus(writer.Open(path), folder_));
+    FileBatch batch(writer, folder_);
+    RETURN_IF_ERROR(fill(batch));
+    if (batch.empty()) return absl::OkStatus();
+    RETURN_IF_ERROR(ToStatus(writer.Finish(), folder_));
+  }
+  // RocksDB cannot resume after every error. Reopening takes reads away if it fails, so it waits
+  // until now, when the disk has just taken a whole file.
+  if (needs_reopening_) RETURN_IF_ERROR(Reopen());
+  absl::Status ingested = Ingest(path);
+  needs_reopening_ = !ingested.ok();
+  return ingested;
+}
+
+absl::Status LocalDb::Ingest(const std::string& path) {
+  const absl::ReaderMutexLock lock(&mu_);
+  RETURN_IF_ERROR(CheckOpen());
+  rocksdb::IngestExternalFileOptions options;
+  options.move_files = true;
+  options.write_global_seqno = false;  // Keeps the file's bytes as they were written.
+  // While a snapshot exists the file goes to level 0 with a new sequence number, as a flush
+  // would, and not to a level that a running compaction is about to fill.
+  const rocksdb::ManagedSnapshot snapshot(db_.get());
+  return ToStatus(db_->IngestExternalFile({path}, options), folder_);
+}
+
+void LocalDb::AwaitCompaction() const {
+  const auto crowded = [&] {
+    const absl::ReaderMutexLock lock(&mu_);
+    std::string text;
+    int files = 0;
+    return db_ && db_->GetProperty("rocksdb.num-files-at-level0", &text) &&
+           absl::SimpleAtoi(text, &files) && files >= kMostUncompactedFiles;
+  };
+  const absl::Time deadline = absl::Now() + absl::Seconds(5);
+  while (crowded() && absl::Now() < deadline) absl::SleepFor(absl::Milliseconds(5));
+}
+
+absl::Status LocalDb::Compact() {
+  const absl::ReaderMutexLock lock(&mu_);
+  RETURN_IF_ERROR(CheckOpen());
+  rocksdb::CompactRangeOptions options;
+  options.exclusive_manual_compaction = false;
+  return ToStatus(db_->CompactRange(options, nullptr, nullptr), folder_);
+}
+
+absl::Status LocalDb::WithFiles(absl::FunctionRef<absl::Status(const Files&)> use) {
+  const absl::ReaderMutexLock lock(&mu_);
+  RETURN_IF_ERROR(CheckOpen());
+  rocksdb::DB& db = *db_;
+  RETURN_IF_ERROR(ToStatus(db.DisableFileDeletions(), folder_));
+  const absl::Cleanup unpin = [&] { UndoDisableFileDeletions(db).PermitUncheckedError(); };
+  Files files;
+  rocksdb::LiveFilesStorageInfoOptions options;
+  options.wal_size_for_flush = std::numeric_limits<uint64_t>::max();  // There is nothing to flush.
+  std::vector<rocksdb::LiveFileStorageInfo> live;
+  RETURN_IF_ERROR(ToStatus(db.GetLiveFilesStorageInfo(options, &live), folder_));
+
+  for (const rocksdb::LiveFileStorageInfo& file : live) {
+    const std::string& name = file.relative_filename;
+    if (file.file_type == rocksdb::kTableFile) {
+      files.tables[name] = file.size;
+    } else if (file.file_type == rocksdb::kCurrentFile) {
+      files.metadata[name] = file.replacement_contents;
+    } else if (file.file_type == rocksdb::kDescriptorFile) {
+      // The MANIFEST goes on growing; only this much of it describes these files.
+      ASSIGN_OR_RETURN(const auto manifest, OpenLocalFile(absl::StrCat(folder_, "/", name)));
+      files.metadata[name].resize(file.size);
+      RETURN_IF_ERROR(manifest->Read(0, files.metadata[name]));
+    }
+  }
+  return use(files);
+}
+
+std::map<std::string, uint64_t> LocalDb::TableSizes() const {
+  std::vector<rocksdb::LiveFileMetaData> live;
+  const absl::ReaderMutexLock lock(&mu_);
+  if (db_) db_->GetLiveFilesMetaData(&live);
+  std::map<std::string, uint64_t> sizes;
+  for (const rocksdb::LiveFileMetaData& file : live) sizes[file.relative_filename] = file.size;
+  return sizes;
+}
+
+uint64_t LocalDb::version() const {
+  const absl::ReaderMutexLock lock(&mu_);
+  uint64_t version = 0;
+  if (db_) db_->GetIntProperty(rocksdb::DB::Properties::kCurrentSuperVersionNumber, &version);
+  return version;
+}
+
+void LocalDb::StopCompacting() {
+  const absl::ReaderMutexLock lock(&mu_);
+  if (db_) db_->DisableManualCompaction();
+}
+
+void LocalDb::Close() {
+  StopCompacting();
+  const absl::MutexLock lock(&mu_);
+  db_.reset();
+}
+
+}  // namespace embank

@@ -1,0 +1,88 @@
+#include "storage/s3/s3_client.h"
+
+#include "absl/random/random.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
+#include "absl/time/clock.h"
+#include "storage/s3/s3_xml.h"
+#include "storage/base/status.h"
+
+namespace embank {
+namespace {
+
+constexpr int kMaxTries = 7;
+constexpr absl::Duration kFirstPause = absl::Milliseconds(100);
+constexpr absl::Duration kNoTriesAfter = absl::Minutes(2);
+
+}  // namespace
+
+std::string S3Client::Describe(const std::string& key) const {
+  return absl::StrCat("s3://", settings_.bucket, key.empty() ? "" : "/", key);
+}
+
+absl::StatusOr<S3Reply> S3Client::Send(const S3Request& request, absl::string_view action) {
+  const absl::Time deadline = absl::Now() + kNoTriesAfter;
+  absl::Duration pause = kFirstPause;
+  for (int tries = 1;; ++tries, pause *= 2) {
+    absl::StatusOr<S3Reply> reply = http_.Exchange(request, settings_);
+    const absl::Status status = reply.ok() ? Judge(request, *reply) : reply.status();
+    if (status.ok()) return reply;
+    if (!absl::IsUnavailable(status) || tries == kMaxTries || absl::Now() > deadline) {
+      return Annotate(status, absl::StrCat("cannot ", action,
+                                           tries > 1 ? absl::StrCat(" in ", tries, " tries") : ""));
+    }
+    absl::SleepFor(pause * absl::Uniform(absl::BitGen(), 0.5, 1.0));
+  }
+}
+
+absl::Status S3Client::Judge(const S3Request& request, const S3Reply& reply) const {
+  const bool accepted = reply.status / 100 == 2;
+  if (accepted && request.method != "POST") return absl::OkStatus();
+  // The answer to a POST starts before its work is done, so a 200 may end in an error or nothing.
+  const std::string code = XmlText(reply.body, "/Error/Code");
+  if (accepted && !XmlTexts(reply.body, "/*[not(self::Error)]").empty()) return absl::OkStatus();
+
+  std::string answer = absl::StrCat("HTTP ", reply.status);
+  for (const std::string& words : {code, XmlText(reply.body, "/Error/Message")}) {
+    if (!words.empty()) absl::StrAppend(&answer, ", ", words);
+  }
+  // Some servers quote the request.
+  answer = absl::StrReplaceAll(
+      answer, {{settings_.secret_access_key, "(secret)"}, {settings_.session_token, "(token)"}});
+  const auto error = [&](absl::StatusCode kind, absl::string_view cause, absl::string_view remedy) {
+    return absl::Status(kind, absl::StrCat(cause, " (", answer, "): ", remedy));
+  };
+
+  using enum absl::StatusCode;
+  if (code == "NoSuchKey") return absl::NotFoundError("there is no such file");
+  if (reply.status == 416) return absl::OutOfRangeError("the file ends before that");
+  if (code == "NoSuchBucket") {
+    return error(kFailedPrecondition, absl::StrCat("there is no bucket '", settings_.bucket, "'"),
+                 "create it, or correct the URL");
+  }
+  if (reply.status / 100 == 3 || code == "AuthorizationHeaderMalformed") {
+    const std::string region = reply.Header("x-amz-bucket-region");
+    return error(kFailedPrecondition, "the bucket is not in the region " + settings_.region,
+                 "set AWS_REGION to " + (region.empty() ? "its region" : region));
+  }
+  if (code == "RequestTimeTooSkewed") {
+    return error(kFailedPrecondition, "the server keeps another time", "set this machine's clock");
+  }
+  if (reply.status == 507 || absl::StrContains(code, "Quota")) {
+    return error(kResourceExhausted, "the bucket is full", "free some space, or raise its quota");
+  }
+  if (reply.status == 401 || reply.status == 403 || absl::EndsWith(code, "Token")) {
+    return error(kPermissionDenied, "the credentials were refused",
+                 "check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_SESSION_TOKEN, and that "
+                 "the bucket exists and is open to them");
+  }
+  if (accepted || (reply.status >= 500 && reply.status != 501) || reply.status == 408 ||
+      reply.status == 429 || code == "RequestTimeout" || code == "OperationAborted" ||
+      code == "XAmzContentSHA256Mismatch") {
+    return error(kUnavailable, "the server failed", "try again later");
+  }
+  return error(kFailedPrecondition, "the server refused the request",
+               "check the URL, AWS_ENDPOINT_URL and the bucket's settings");
+}
+
+}  // namespace embank

@@ -1,0 +1,86 @@
+#include "storage/s3/s3_request.h"
+
+#include <openssl/hmac.h>
+#include <openssl/sha.h>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+
+namespace embank {
+namespace {
+
+const unsigned char* Bytes(absl::string_view text) {
+  return reinterpret_cast<const unsigned char*>(text.data());
+}
+
+std::string HexSha256(absl::string_view text) {
+  std::string digest(SHA256_DIGEST_LENGTH, '\0');
+  SHA256(Bytes(text), text.size(), reinterpret_cast<unsigned char*>(digest.data()));
+  return absl::BytesToHexString(digest);
+}
+
+std::string Hmac(absl::string_view key, absl::string_view text) {
+  std::string digest(SHA256_DIGEST_LENGTH, '\0');
+  HMAC(EVP_sha256(), key.data(), key.size(), Bytes(text), text.size(),
+       reinterpret_cast<unsigned char*>(digest.data()), nullptr);
+  return digest;
+}
+
+std::string PercentEncode(absl::string_view text, absl::string_view kept = "-._~") {
+  std::string encoded;
+  for (const char c : text) {
+    if (absl::ascii_isalnum(c) || absl::StrContains(kept, c)) {
+      encoded += c;
+    } else {
+      absl::StrAppendFormat(&encoded, "%%%02X", static_cast<unsigned char>(c));
+    }
+  }
+  return encoded;
+}
+
+}  // namespace
+
+SignedS3Request Sign(const S3Request& request, const S3Settings& settings, absl::Time now) {
+  std::string path = settings.bucket_path;
+  if (path.empty() || !request.key.empty()) path += "/" + PercentEncode(request.key, "-._~/");
+  const std::string query = absl::StrJoin(request.query, "&", [](std::string* out, auto& item) {
+    absl::StrAppend(out, item.first, "=", PercentEncode(item.second));
+  });
+  const std::string time = absl::FormatTime("%Y%m%dT%H%M%SZ", now, absl::UTCTimeZone());
+  const std::string body_hash = HexSha256(request.body);
+
+  std::map<std::string, std::string> headers = request.headers;
+  headers["host"] = settings.host;
+  headers["x-amz-content-sha256"] = body_hash;
+  headers["x-amz-date"] = time;
+  if (!settings.session_token.empty()) headers["x-amz-security-token"] = settings.session_token;
+
+  SignedS3Request result{.url = absl::StrCat(settings.scheme, "://", settings.host, path,
+                                             query.empty() ? "" : "?", query)};
+  std::string names;
+  std::string canonical = absl::StrCat(request.method, "\n", path, "\n", query, "\n");
+  for (const auto& [name, value] : headers) {
+    absl::StrAppend(&names, names.empty() ? "" : ";", name);
+    absl::StrAppend(&canonical, name, ":", value, "\n");
+    result.header_lines.push_back(absl::StrCat(name, ": ", value));
+  }
+  absl::StrAppend(&canonical, "\n", names, "\n", body_hash);
+
+  const std::string scope =
+      absl::StrCat(time.substr(0, 8), "/", settings.region, "/s3/aws4_request");
+  std::string key = "AWS4" + settings.secret_access_key;
+  for (const absl::string_view part : absl::StrSplit(scope, '/')) key = Hmac(key, part);
+  const std::string signature =
+      Hmac(key, absl::StrCat("AWS4-HMAC-SHA256\n", time, "\n", scope, "\n", HexSha256(canonical)));
+  result.header_lines.push_back(absl::StrCat(
+      "authorization: AWS4-HMAC-SHA256 Credential=", settings.access_key_id, "/", scope,
+      ", SignedHeaders=", names, ", Signature=", absl::BytesToHexString(signature)));
+  return result;
+}
+
+}  // namespace embank
