@@ -29,14 +29,14 @@ if(EMBANK_RACES)
   add_compile_options(-fsanitize=thread)
   add_link_options(-fsanitize=thread)
 endif()
+# __FILE__ is then the same in every checkout, and so are the results that ccache keeps.
+add_compile_options(-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
 include_directories(${PROJECT_SOURCE_DIR})
 
 include(cmake/Dependencies.cmake)
 
 # Most of a file's time goes to its headers, which a batch of files reads only once.
-if(EMBANK_SANITIZE OR EMBANK_RACES)
-  set(CMAKE_UNITY_BUILD ON)
-endif()
+set(CMAKE_UNITY_BUILD ON)
 
 # Each layer links only those before it.
 add_subdirectory(proto)

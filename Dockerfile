@@ -7,7 +7,8 @@ RUN apt-get update && apt-get install --yes --no-install-recommends \
       libabsl-dev libcivetweb-dev libcli11-dev libcurl4-openssl-dev libfarmhash-dev \
       libgrpc++-dev libhwy-dev libisal-dev libjemalloc-dev libleveldb-dev libprotobuf-dev \
       libpugixml-dev librandom123-dev librocksdb-dev libspdlog-dev libssl-dev \
-      nlohmann-json3-dev prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
+      libtomlplusplus-dev nlohmann-json3-dev prometheus-cpp-dev protobuf-compiler \
+      protobuf-compiler-grpc
 COPY . /source
 RUN cmake -S /source -B /build -G Ninja -DBUILD_TESTING=OFF \
  && cmake --build /build --parallel "$(nproc)" \

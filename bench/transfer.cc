@@ -15,8 +15,8 @@
 #include "absl/time/clock.h"
 #include "src/client/client.h"
 #include "storage/base/bytes.h"
-#include "storage/drive/local_file.h"
 #include "storage/base/status.h"
+#include "storage/drive/local_file.h"
 #include "tests/support/scratch_folder.h"
 #include "tests/support/server_process.h"
 

@@ -21,6 +21,7 @@ find_library(CIVETWEB_LIBRARY civetweb REQUIRED)
 find_library(FARMHASH_LIBRARY farmhash REQUIRED)
 find_library(LEVELDB_LIBRARY leveldb REQUIRED)
 find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
+find_path(TOMLPLUSPLUS_INCLUDE_DIR toml++/toml.h REQUIRED)
 
 # Programs link this first. jemalloc reuses large buffers, where glibc faults them in anew.
 add_library(embank_allocator INTERFACE)

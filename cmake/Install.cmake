@@ -13,7 +13,7 @@ install(TARGETS embank)
 install(DIRECTORY proto examples DESTINATION ${CMAKE_INSTALL_DATADIR}/embank
   FILES_MATCHING PATTERN *.proto PATTERN *.py PATTERN __pycache__ EXCLUDE)
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/embank)
-install(FILES README.md DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/embank)
+install(FILES CHANGELOG.md README.md DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/embank)
 
 # The unit names fixed paths, so these are installed only for the Debian package.
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME service)
@@ -33,7 +33,7 @@ set_target_properties(embank_client PROPERTIES EXPORT_NAME client)
 target_compile_features(embank_client INTERFACE $<INSTALL_INTERFACE:cxx_std_20>)
 install(TARGETS embank_client EXPORT Embank
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR} ${headers})
-install(TARGETS embank_access embank_base embank_grpc embank_lane embank_messages embank_table
+install(TARGETS embank_base embank_grpc embank_messages embank_table embank_transport
   EXPORT Embank)
 
 set(package ${CMAKE_INSTALL_LIBDIR}/cmake/Embank)

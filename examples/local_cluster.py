@@ -15,21 +15,21 @@ from typing import Any
 
 import embank
 
-_taken_ports: set[int] = set()
+_reservations: list[socket.socket] = []
+# A lone member has nobody to hear from, and takes no call until it has elected itself.
+_QUICK_ELECTION = ("--heartbeat-interval=20", "--election-timeout=100")
 
 
 def free_address() -> str:
-    """One that is free now, and below the ports that the kernel hands to outgoing connections."""
-    while True:
-        port = 10_000 + int.from_bytes(os.urandom(2), "little") % 20_000
-        with socket.socket() as probe:
-            try:
-                probe.bind(("127.0.0.1", port))
-            except OSError:
-                continue
-        if port not in _taken_ports:
-            _taken_ports.add(port)
-            return f"127.0.0.1:{port}"
+    """One that no other call gets while this process lives, even in another process.
+
+    The port stays bound, but SO_REUSEADDR lets a server listen on it.
+    """
+    reservation = socket.socket()
+    reservation.bind(("127.0.0.1", 0))
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    _reservations.append(reservation)
+    return f"127.0.0.1:{reservation.getsockname()[1]}"
 
 
 class Etcd:
@@ -54,11 +54,20 @@ class Etcd:
             *(f"--listen-client-urls={url}", f"--advertise-client-urls={url}"),
             f"--listen-peer-urls={self.peer_url}",
             f"--initial-advertise-peer-urls={self.peer_url}",
+            *(() if members else _QUICK_ELECTION),
             *self.flags,
         ]
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         with self.folder.with_suffix(".log").open("ab") as log:
-            self._process = subprocess.Popen(command, stdout=log, stderr=log)
+            # Linux shares the processors out by session, so in one of its own a busy job cannot
+            # starve it. Its heap is small, so collecting garbage less often costs little memory.
+            self._process = subprocess.Popen(
+                command,
+                stdout=log,
+                stderr=log,
+                env={"GOGC": "400", **os.environ},
+                start_new_session=True,
+            )
 
     def kill(self) -> None:
         if self._process is not None:

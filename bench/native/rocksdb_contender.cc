@@ -8,8 +8,8 @@
 #include "bench/native/contender.h"
 #include "src/shard/row.h"
 #include "storage/base/bytes.h"
-#include "storage/rocksdb/rocksdb_versions.h"
 #include "storage/base/status.h"
+#include "storage/rocksdb/rocksdb_versions.h"
 
 namespace embank::bench {
 namespace {

@@ -56,6 +56,9 @@ etcd:
   cluster: ""
   # Has tls.crt, tls.key and ca.crt for etcd. The bundled etcd gets a generated one if tls.enabled.
   tlsSecret: ""
+  # For your own etcd: a user, and a Secret that has its password under the key `password`.
+  user: ""
+  passwordSecret: ""
   # The rest is for the bundled etcd. Its number of members is fixed at the installation.
   members: 3
   image:

@@ -120,7 +120,7 @@ class Load:
                 expected = np.arange(tile.rows.start, tile.rows.stop)
                 _check_ids(table, self._ids.reshape(-1), expected, "the tile")
             self._ids = ids_of(table, tile)
-        self._settle_rows()
+        self._choose_ids_or_partition()
         for name, rows in self._values.items():
             table.check_values(name, rows, self._ids)
         self._counts = None if counts is None else self._checked_counts(counts)
@@ -182,7 +182,7 @@ class Load:
             f"{padded} with its padding; check the sharding and the device"
         )
 
-    def _settle_rows(self) -> None:
+    def _choose_ids_or_partition(self) -> None:
         """Leaves either the ids or a partition."""
         if self._ids is not None:
             self._ids = self._ids.reshape(-1)

@@ -1,7 +1,12 @@
-"""Single messages and streams to a server or a cluster, with retries."""
+"""Sends single messages and streams to a server or a cluster, with retries.
+
+src/client/connection.cc follows the same rules, and tests/python/test_client_retries.py holds both
+clients to them.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -25,9 +30,10 @@ _LONGEST_PAUSE = 0.25
 _LONGEST_ATTEMPT = 30 * 86_400.0
 # Lets the server be the one that ends a round, since it knows who is missing.
 _ROUND_GRACE = 5.0
+_DISCOVERY_TIMEOUT = 2.0
 
 # A server that shuts down cancels the calls that it does not finish.
-_PASSING = {
+_TRANSIENT = {
     grpc.StatusCode.UNAVAILABLE,
     grpc.StatusCode.DEADLINE_EXCEEDED,
     grpc.StatusCode.CANCELLED,
@@ -68,22 +74,33 @@ def _refuse_fork() -> None:
         )
 
 
+def _is_partly_applied(error: grpc.RpcError) -> bool:
+    """Whether the server has marked the error as that of a partly applied update."""
+    if isinstance(error, _lane.Failure):
+        return error.partly_applied
+    # The stubs give the pairs a type of their own, which cannot be unpacked.
+    trailers: Any = error.trailing_metadata() or ()
+    return any(key == "embank-partly-applied" for key, _ in trailers)
+
+
 class _Attempts:
-    """The attempts of one call."""
+    """The state of one call across its retries."""
 
     def __init__(
-        self, connection: Connection, doubt: str = "", landed: bool = False, to: str | None = None
+        self, connection: Connection, side_effect: str = "", to: str | None = None
     ) -> None:
+        """`side_effect` is added to the call's error if an attempt may have taken effect."""
         self._connection = connection
-        self._doubt = doubt
-        self._landed = landed  # An earlier message of the call has taken effect.
+        self._side_effect = side_effect
         self._to = to
-        self._excuses: dict[str, str] = {}  # The last of each server.
-        self.in_doubt = False  # An earlier attempt may have taken effect.
-        self.has_advanced = False  # If this attempt fails, the time starts anew from then.
+        self._last_errors: dict[str, str] = {}  # By address.
+        self._with_other_store: set[str] = set()  # Addresses that have answered with another store.
+        self.may_have_applied = False  # An attempt has failed in a way that hides its effect.
+        self.has_advanced = False  # If this attempt fails, the timeout starts anew from then.
         self.note_progress()
 
     def note_progress(self) -> None:
+        """The timeout limits the time without progress, and not the length of a stream."""
         self._deadline = time.monotonic() + self._connection.timeout
         self._pause = _FIRST_PAUSE
 
@@ -96,10 +113,22 @@ class _Attempts:
     def recover(self, error: grpc.RpcError) -> None:
         """Waits before the next attempt, or raises if there is to be none."""
         details = error.details() or error.code().name
-        if error.code() not in _PASSING:
-            doubt = self._doubt if self.in_doubt or self._landed else ""
-            raise _ERRORS.get(error.code(), errors.Error)(details + doubt) from None
-        self.in_doubt = True
+        if self._has_met_other_store(error):
+            if self.link.address not in self._with_other_store:
+                # Other addresses, if there are any, may still lead to the right store.
+                self._with_other_store.add(self.link.address)
+                self._connection.servers.note_failure(self.link)
+                return
+            details = f"{self.link.address}: {details}"
+        if error.code() not in _TRANSIENT:
+            note = self._side_effect if self.may_have_applied else ""
+            failure = _ERRORS.get(error.code(), errors.Error)(details + note)
+            failure._partly_applied = _is_partly_applied(error)
+            if isinstance(failure, errors.InvalidArgument | errors.NotFound):
+                # The namespace may have been created again with another number of shards.
+                self._connection.servers.forget_map()
+            raise failure from None
+        self.may_have_applied = True
         if self.has_advanced:
             self.has_advanced = False
             self.note_progress()
@@ -107,18 +136,25 @@ class _Attempts:
         # Running out of time says less than what the server said before.
         if (
             error.code() != grpc.StatusCode.DEADLINE_EXCEEDED
-            or self.link.address not in self._excuses
+            or self.link.address not in self._last_errors
         ):
-            self._excuses[self.link.address] = details
+            self._last_errors[self.link.address] = details
         if time.monotonic() + self._pause >= self._deadline:
-            details = "; ".join(dict.fromkeys(self._excuses.values()))
+            details = "; ".join(dict.fromkeys(self._last_errors.values()))
             raise errors.Unavailable(
-                f"the server at {', '.join(self._excuses)} did not take the call within "
+                f"the server at {', '.join(self._last_errors)} did not take the call within "
                 f"{self._connection.timeout:g} s ({details}); check that it is running, or raise "
-                f"the timeout{self._doubt}"
+                f"the timeout{self._side_effect}"
             ) from None
         time.sleep(self._pause)
         self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+
+    def _has_met_other_store(self, error: grpc.RpcError) -> bool:
+        return (
+            error.code() == grpc.StatusCode.FAILED_PRECONDITION
+            and isinstance(error, grpc.Call)
+            and not self.link.pin.accepts_server_of(error)
+        )
 
 
 def _call_once(
@@ -133,8 +169,16 @@ def _call_once(
             if answer is not None:
                 return answer
         payload, timeout = request.whole(), attempts.start()
-    answer = attempts.link.unary[method](payload, timeout, attempts.link.metadata(len(payload)))
-    return _wire.take_rows(answer, places)
+    return _wire.take_rows(_call_unary(attempts.link, method, payload, timeout), places)
+
+
+def _call_unary(link: Link, method: str, payload: bytes, timeout: float) -> bytes:
+    if link.pin.metadata:
+        return link.unary[method](payload, timeout, link.metadata(len(payload)))
+    # Until a store is pinned, the slower form of the call is needed to see the server's metadata.
+    answer, call = link.unary[method].with_call(payload, timeout, link.metadata(len(payload)))
+    link.pin.accepts_server_of(call)
+    return answer
 
 
 class Connection:
@@ -157,7 +201,6 @@ class Connection:
         self.servers = Servers(addresses, credentials)
         self.pipeline = Pipeline()
         self._closed = False
-        self._has_met = False
         # Each thread takes one for the length of a call; a list's pop and append are atomic.
         self._idle_writers: list[embank_pb2.Writer] = []
 
@@ -183,11 +226,10 @@ class Connection:
 
     def routes(self) -> Routes:
         routes = self.servers.routes
-        if routes is not None and not self.servers.needs_map():
+        if routes is not None:
             return routes
         request = cluster_pb2.GetShardMapRequest(**self.scope)
         answer = self._call("GetShardMap", request, _Attempts(self))
-        self._has_met = True
         return self.servers.take_map(cluster_pb2.ShardMap.FromString(answer))
 
     def check_usable(self) -> None:
@@ -197,9 +239,10 @@ class Connection:
 
     def call(self, method: str, request: Message, response: type[_Response]) -> _Response:
         """Calls a unary method that is safe to repeat."""
-        self._learn_of_servers()
-        answer = response.FromString(self._call(method, request, _Attempts(self)))
-        # An answer from before this client's own restore must not take it back.
+        attempts = _Attempts(self)
+        answer = response.FromString(self._call(method, request, attempts))
+        self._discover_servers(attempts.link)
+        # An answer from before this client's own restore must not bring the old generation back.
         if getattr(request, "generation", None) == self.generation:
             self.generation = getattr(answer, "generation", self.generation)
         return answer
@@ -211,7 +254,7 @@ class Connection:
         answer = self._call(method, request, _Attempts(self, to=to), places)
         response = embank_pb2.LookupResponse.FromString(answer)
         if response.forwarded:
-            self.servers.doubt_map()
+            self.servers.mark_map_stale()
         return response
 
     def call_drop(self, method: str, request: Message) -> None:
@@ -220,32 +263,37 @@ class Connection:
         try:
             self._call(method, request, attempts)
         except errors.NotFound:
-            if not attempts.in_doubt:
+            if not attempts.may_have_applied:
                 raise
 
-    def update(self, messages: Sequence[_wire.Request], to: str | None, *, first: bool) -> None:
-        """Sets the writer, and has the update applied once. It may not be its call's `first`.
+    def update(self, messages: Sequence[_wire.Request], to: str | None) -> None:
+        """Sends an update under a writer, so that it is applied once however often it is retried.
 
-        Only a replica's part in a round may have several messages.
+        Only a replica's part in a round may have several messages. An error is marked as partly
+        applied if an attempt may have taken effect.
         """
 
         def send(writer: embank_pb2.Writer) -> None:
             signed = messages[0].signed_by(writer)
-            attempts = _Attempts(self, "; the update may have reached some shards", not first, to)
+            attempts = _Attempts(self, to=to)
             try:
                 if self.replica is None:
                     answer = self._call("Update", signed, attempts)
                 else:
                     answer = self._join_round(self.replica, [signed, *messages[1:]], attempts)
-                if answer and embank_pb2.UpdateResponse.FromString(answer).forwarded:
-                    self.servers.doubt_map()
-            except _WriterExpired as error:
-                if not attempts.in_doubt:
+            except errors.Error as error:
+                if not attempts.may_have_applied:
                     raise
-                raise errors.FailedPrecondition(
-                    "the server cannot tell whether an earlier attempt at this update was applied "
-                    f"({error})"
-                ) from None
+                if isinstance(error, _WriterExpired):
+                    # Sending the update again under a new writer could apply it twice.
+                    error = errors.FailedPrecondition(
+                        "the server cannot tell whether an earlier attempt at this update was "
+                        f"applied ({error})"
+                    )
+                error._note_partly_applied()
+                raise error from None
+            if answer and embank_pb2.UpdateResponse.FromString(answer).forwarded:
+                self.servers.mark_map_stale()
 
         self._with_writer(1, send)
 
@@ -314,32 +362,46 @@ class Connection:
 
         A retry sends the request as it is then.
         """
-        self._learn_of_servers()
         attempts = _Attempts(self)
         furthest = -1
-        for message in self._resume(name, request, attempts, _LONGEST_ATTEMPT):
+        for message in self._resume(name, request, attempts, _LONGEST_ATTEMPT, discover=True):
             progress = checkpoint_pb2.CheckpointProgress.FromString(message)
             if progress.shards_done > furthest:
                 furthest, attempts.has_advanced = progress.shards_done, True
             yield progress
 
-    def _learn_of_servers(self) -> None:
-        """At first, and after one has failed, while some that are known still answer."""
-        if not self._has_met or self.servers.is_doubted:
-            self.routes()
+    def _discover_servers(self, link: Link) -> None:
+        """Learns of the cluster's other servers, if that is due, so that retries can go to them.
+
+        A failure is ignored: a call such as ListNamespaces must work where GetShardMap does not.
+        """
+        if self.servers.needs_discovery:
+            request = cluster_pb2.GetShardMapRequest(**self.scope).SerializeToString()
+            with contextlib.suppress(grpc.RpcError):
+                answer = _call_unary(link, "GetShardMap", request, _DISCOVERY_TIMEOUT)
+                self.servers.take_map(cluster_pb2.ShardMap.FromString(answer))
 
     def _resume(
-        self, name: str, request: Message, attempts: _Attempts, extra_seconds: float
+        self,
+        name: str,
+        request: Message,
+        attempts: _Attempts,
+        extra_seconds: float,
+        *,
+        discover: bool = False,
     ) -> Iterator[bytes]:
         """Yields a stream's messages. A retry sends the request as it is then."""
         while True:
             timeout = attempts.start(extra_seconds)
+            if discover:  # Beforehand, since this server may die during so long a call.
+                self._discover_servers(attempts.link)
             method: grpc.UnaryStreamMultiCallable[bytes, bytes]
             method = attempts.link.channel.unary_stream(SERVICE + name)
             payload = request.SerializeToString()
             stream = method(payload, timeout, attempts.link.metadata(len(payload)))
             try:
                 yield from stream
+                attempts.link.pin.accepts_server_of(stream)
                 return
             except grpc.RpcError as error:
                 attempts.recover(error)
@@ -383,7 +445,10 @@ class Connection:
                 attempts.recover(error)
 
     def _with_writer(self, requests: int, use: Callable[[embank_pb2.Writer], None]) -> None:
-        """Lends a writer with that many unused sequence numbers, or a new one if it has expired."""
+        """Calls `use` with an idle writer, which may spend `requests` sequence numbers.
+
+        If the server has forgotten the writer, calls it again with another.
+        """
         while True:
             try:
                 writer, fresh = self._idle_writers.pop(), False

@@ -1,4 +1,4 @@
-"""What a client shows to its servers, and whom it trusts."""
+"""A client's token and TLS files."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from pathlib import Path
 
 import grpc
 
+from embank._paths import local_path
 from embank.errors import InvalidArgument
 
 File = str | os.PathLike[str]
@@ -47,7 +48,7 @@ class Credentials:
 
     @property
     def token(self) -> str:
-        """Empty if there is none. It follows its file, as long as that can be used."""
+        """Empty if there is none. Its file is read again, and ignored while it is unusable."""
         if self._token_file and time.monotonic() > self._read_at + _LONGEST_UNREAD:
             self._read_at = time.monotonic()
             with contextlib.suppress(InvalidArgument):
@@ -63,8 +64,12 @@ class Credentials:
 
 
 def _or_variable(given: File | None, name: str) -> Path | None:
-    path = given or os.environ.get(f"EMBANK_{name}")
-    return Path(path).absolute() if path else None
+    """An empty `given` stands for no file, whatever the variable says."""
+    path = os.environ.get(f"EMBANK_{name}") if given is None else given
+    if not path:
+        return None
+    local_path(path, name.lower())
+    return Path(path).absolute()
 
 
 def _checked(token: object, what: str) -> str:
@@ -85,7 +90,7 @@ def _read_token(path: Path) -> str:
 
 
 def _check_tls(ca: Path | None, cert: Path | None, key: Path | None) -> None:
-    """gRPC would only fail to connect, again and again."""
+    """Names a TLS file that is unusable. gRPC would only fail to connect, without saying why."""
     if (cert is None) != (key is None) or (cert and not ca):
         raise InvalidArgument("tls_cert and tls_key go together, and need tls_ca; give all three")
     if ca is None:

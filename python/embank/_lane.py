@@ -15,7 +15,9 @@ from collections.abc import Callable, Sequence
 import grpc
 
 from embank._credentials import Credentials
+from embank._store_pin import StorePin
 from embank._wire import Request
+from embank.v1 import embank_pb2
 
 _Buffer = bytes | bytearray | memoryview
 
@@ -23,15 +25,16 @@ METHODS = {"Lookup": 4, "Update": 2}
 
 _GREETING = b"EMBLANE1"
 _HEAD = struct.Struct("<6I")
-_RUN, _STILL_WORKING = 254, 255
+_IDENTIFY, _RUN, _STILL_WORKING = 5, 254, 255
+_PARTLY_APPLIED = 1  # A flag of an error.
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
 
-# gRPC has the last word near the limit, where the two would count differently.
+# The lane and gRPC count sizes differently, so a message near the limit goes by gRPC.
 _MOST_BYTES = 6 * 2**20
 _MOST_BUFFERS = 1024
 _LONGEST_GREETING = 1.0
 _LONGEST_IDLE = 30.0  # Half of what the server allows.
-# After each greeting that fails, the lane is left alone for twice as long.
+# After each greeting that fails, calls use gRPC for twice as long.
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.25, 60.0
 # The kernel ends each wait after this long. Python's own timeouts would take a megabyte in many
 # small steps.
@@ -41,8 +44,9 @@ _WAIT = 0.05
 class Failure(grpc.RpcError):
     """What gRPC would have raised."""
 
-    def __init__(self, code: grpc.StatusCode, details: str) -> None:
+    def __init__(self, code: grpc.StatusCode, details: str, partly_applied: bool = False) -> None:
         self._code, self._details = code, details
+        self.partly_applied = partly_applied
 
     def code(self) -> grpc.StatusCode:
         return self._code
@@ -59,7 +63,7 @@ class _Broken(ConnectionError):
 
 
 def _connect(address: str, deadline: float) -> socket.socket:
-    """Nothing can interrupt the resolver, so this uses a thread that may be left behind."""
+    """The resolver has no timeout, so this uses a thread that is abandoned at the deadline."""
     outcome: queue.SimpleQueue[socket.socket | OSError] = queue.SimpleQueue()
 
     def connect() -> None:
@@ -80,7 +84,7 @@ def _connect(address: str, deadline: float) -> socket.socket:
     return connected
 
 
-class _Line:
+class _Socket:
     """One connection. Its errors are OSError, with ETIME for the deadline."""
 
     def __init__(self, address: str, deadline: float, silence: float) -> None:
@@ -160,12 +164,15 @@ class _Line:
 class Lane:
     """To one server. Each call in progress has a connection to itself. Thread-safe."""
 
-    def __init__(self, address: str, credentials: Credentials, silence: float) -> None:
+    def __init__(
+        self, address: str, credentials: Credentials, pin: StorePin, silence: float
+    ) -> None:
         """A call is given up once the server has shown no sign of life for `silence` seconds."""
         self._address = address
         self._silence = silence
-        self._idle: collections.deque[_Line] = collections.deque()  # Oldest first.
+        self._idle: collections.deque[_Socket] = collections.deque()  # Oldest first.
         self._credentials = credentials
+        self._pin = pin
         usable = hasattr(socket.socket, "sendmsg") and not credentials.speaks_tls
         self._closed_until = 0.0 if usable else float("inf")
         self._pause = 0.0
@@ -187,7 +194,7 @@ class Lane:
         line.deadline = deadline
         try:
             line.send([head + token + struct.pack(f"<{len(sizes)}I", *sizes) + message, *arrays])
-            code, answer = _receive_answer(line, places)
+            code, flags, answer = _receive_answer(line, places)
         except BaseException as error:
             line.socket.close()
             self._idle.clear()
@@ -201,14 +208,14 @@ class Lane:
             self._idle.append(line)
         if code != 0:
             status = _CODES.get(code, grpc.StatusCode.UNKNOWN)
-            raise Failure(status, answer.decode(errors="replace"))
+            raise Failure(status, answer.decode(errors="replace"), bool(flags & _PARTLY_APPLIED))
         return answer
 
     def close(self) -> None:
         self._closed_until = float("inf")
         self._idle.clear()
 
-    def _borrow(self, timeout: float) -> _Line | None:
+    def _borrow(self, timeout: float) -> _Socket | None:
         now = time.monotonic()
         while True:
             try:
@@ -222,11 +229,13 @@ class Lane:
         pause = min(max(2 * self._pause, _SHORTEST_PAUSE), _LONGEST_PAUSE)
         try:
             # Half of the time is left for gRPC.
-            line = _Line(self._address, now + min(timeout / 2, _LONGEST_GREETING), self._silence)
+            line = _Socket(self._address, now + min(timeout / 2, _LONGEST_GREETING), self._silence)
             line.send([_GREETING])
             if line.receive(len(_GREETING)) == _GREETING:
-                self._pause = 0.0
-                return line
+                if self._leads_to_our_store(line):
+                    self._pause = 0.0
+                    return line
+                pause = _SHORTEST_PAUSE  # gRPC will say what is wrong.
         except ConnectionRefusedError:
             pause = _SHORTEST_PAUSE  # A server that is down may have a lane as soon as it is back.
         except OSError as error:
@@ -236,9 +245,19 @@ class Lane:
             self._pause, self._closed_until = pause, time.monotonic() + pause
         return None
 
+    def _leads_to_our_store(self, line: _Socket) -> bool:
+        """A connection stays with one process, and so with one store."""
+        token = self._credentials.token.encode()
+        line.send([_HEAD.pack(_IDENTIFY, 0, len(token), 0, 0, 0) + token])
+        code, _, answer = _receive_answer(line, ())
+        if code == 0:
+            return self._pin.accepts(embank_pb2.GetStatusResponse.FromString(answer).store)
+        # During an upgrade, some servers of a cluster do not implement _IDENTIFY yet.
+        return _CODES.get(code) == grpc.StatusCode.UNIMPLEMENTED
 
-def _receive_answer(line: _Line, places: Sequence[memoryview]) -> tuple[int, bytes]:
-    """Its status code, and its message or the text of its error."""
+
+def _receive_answer(line: _Socket, places: Sequence[memoryview]) -> tuple[int, int, bytes]:
+    """Returns its status code, an error's flags, and its message or the text of its error."""
     head, left = line.receive(_HEAD.size), list(map(len, places))
     while True:
         code, index, offset, arrays, message_bytes, size = _HEAD.unpack(head)
@@ -252,7 +271,7 @@ def _receive_answer(line: _Line, places: Sequence[memoryview]) -> tuple[int, byt
         else:
             raise _Broken("its answer does not fit the call")
     if not (code or places or arrays or message_bytes):
-        return 0, b""  # The usual answer to an update.
+        return 0, 0, b""  # The usual answer to an update.
     places = [place if rest else place[:0] for place, rest in zip(places, left, strict=True)]
     expected = struct.pack(f"<{len(places)}I", *map(len, places)) if code == 0 else b""
     if 4 * arrays == len(expected) and message_bytes <= 2 * _MOST_BYTES:
@@ -260,5 +279,5 @@ def _receive_answer(line: _Line, places: Sequence[memoryview]) -> tuple[int, byt
         if front.startswith(expected):
             if code == 0 and any(left):
                 line.receive_into(places)
-            return code, bytes(front[len(expected) :])
+            return code, index, bytes(front[len(expected) :])
     raise _Broken("its answer does not fit the call")

@@ -95,8 +95,8 @@ class Feature:
         """Stops sharing memory with the caller."""
         self.ids, self._bags = copy.deepcopy((self.ids, self._bags))
 
-    def deal(self, run: slice, routes: Routes) -> Sequence[Places]:
-        """For each route, its rows of a run. Each has a part in every bag."""
+    def partition(self, run: slice, routes: Routes) -> Sequence[Places]:
+        """For each route, its rows of a run. Every route gets all bags, and pools its own ids."""
         if self._bags is not None:
             return [run] * len(routes.routes)
         return routes.share(self.ids, run)
@@ -115,7 +115,7 @@ class Feature:
         return self.table.plain_feature + rest, [raw(ids)]
 
     def room(self, places: Places, shared: bool) -> Array:
-        """For the rows of that part: their own place, if one server has them all."""
+        """A buffer for the rows of that part: the result itself, if one server has them all."""
         if not isinstance(places, slice):
             return np.empty((len(places), self.table.dim), self._rows.dtype)
         return np.empty_like(self._rows[places], FLOAT) if shared else self._rows[places]
@@ -169,7 +169,7 @@ def start(
 
 
 def _run_plainly(connection: Connection, features: Sequence[Feature]) -> bool:
-    """The short way for the usual call: one message to one server, with no options."""
+    """The fast path for the usual call: one message to one server, with no options."""
     plain = [(feature.table, feature.ids) for feature in features if feature.is_plain]
     if not (len(plain) == len(features) and surely_fit(plain) and connection.routes().is_direct):
         return False
@@ -183,13 +183,14 @@ def _run_message(
     connection: Connection, features: Sequence[Feature], pieces: list[Piece], method: str
 ) -> None:
     routes = connection.routes()
-    dealt = [features[index].deal(rows, routes) for index, rows in pieces]
-    asked = busy_routes(dealt)
+    partitioned = [features[index].partition(rows, routes) for index, rows in pieces]
+    asked = busy_routes(partitioned)
 
     def ask(number: int) -> _Answer:
         route, shared = routes.routes[number], len(asked) > 1
         parts = [
-            (features[i], shares[number]) for (i, _), shares in zip(pieces, dealt, strict=True)
+            (features[i], shares[number])
+            for (i, _), shares in zip(pieces, partitioned, strict=True)
         ]
         request = Request(
             embank_pb2.LookupRequest(**connection.scope, only=route.only).SerializeToString(),
@@ -200,6 +201,6 @@ def _run_message(
 
     responses = connection.pipeline.each(ask, asked)
     if method == "Lookup":
-        for place, ((index, _), by_route) in enumerate(zip(pieces, dealt, strict=True)):
+        for place, ((index, _), by_route) in enumerate(zip(pieces, partitioned, strict=True)):
             answers = zip([by_route[number] for number in asked], responses, strict=True)
             features[index].take(place, list(answers))

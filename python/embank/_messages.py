@@ -1,4 +1,4 @@
-"""Reads the serialized messages of other projects, and lets nothing in them go unnoticed."""
+"""Reads the serialized messages of other projects, and refuses fields that we do not know."""
 
 from __future__ import annotations
 

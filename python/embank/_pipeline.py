@@ -17,7 +17,7 @@ _MOST_THREADS = 512
 
 
 class _UpdateFuture(futures.Future[None]):
-    """Knows whether anyone has been told its outcome."""
+    """Records whether anyone has asked for its outcome, so that no error goes unseen."""
 
     told = False
 
@@ -50,7 +50,7 @@ class Pipeline:
         return self._reads.submit(work)
 
     def write(self, work: Callable[[], None]) -> futures.Future[None]:
-        """Starts `work` once the last such has ended, and returns then."""
+        """Waits for the previous write to end, starts `work` in the background, and returns."""
         future = _UpdateFuture()
         future.set_running_or_notify_cancel()
 

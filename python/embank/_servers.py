@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from embank._credentials import Credentials
 from embank._lane import Lane
+from embank._store_pin import StorePin
 from embank._values import Ids
 from embank.v1 import cluster_pb2, embank_pb2
 
@@ -30,31 +31,34 @@ _CHANNEL_OPTIONS = {
     "grpc.use_local_subchannel_pool": 1,
     # A restarted server is found within a fraction of a second, not gRPC's two minutes.
     "grpc.initial_reconnect_backoff_ms": 100,
-    "grpc.max_reconnect_backoff_ms": 500,
+    "grpc.max_reconnect_backoff_ms": 250,
     "grpc.dns_min_time_between_resolutions_ms": 1_000,  # It may have moved.
     "grpc.keepalive_time_ms": 10_000,
     "grpc.http2.max_pings_without_data": 0,
 }
 # Where another server can take over, one that hangs is soon given up. The last is gRPC's name for
 # the time that connecting may take.
-_IMPATIENT_OPTIONS = {
+_FAIL_FAST_OPTIONS = {
     "grpc.keepalive_time_ms": 1_000,
     "grpc.keepalive_timeout_ms": 3_000,
     "grpc.http2.ping_timeout_ms": 3_000,
     "grpc.min_reconnect_backoff_ms": 2_000,
 }
-_SHUNNED_SECONDS = 2.0
+_AVOID_AFTER_FAILURE_SECONDS = 2.0
 _LEAST_MAP_AGE = 0.25
 
 
 class Link:
-    """The ways to one address."""
+    """The gRPC channel and the direct lane to one address."""
 
-    def __init__(self, address: str, impatient: bool, credentials: Credentials) -> None:
+    def __init__(
+        self, address: str, fail_fast: bool, credentials: Credentials, pin: StorePin
+    ) -> None:
         self.address = address
         self._credentials = credentials
-        self.lane = Lane(address, credentials, silence=3 if impatient else 30)
-        options = _CHANNEL_OPTIONS | (_IMPATIENT_OPTIONS if impatient else {})
+        self.pin = pin
+        self.lane = Lane(address, credentials, pin, silence=3 if fail_fast else 30)
+        options = _CHANNEL_OPTIONS | (_FAIL_FAST_OPTIONS if fail_fast else {})
         self.channel = credentials.open_channel(address, options)
         self.unary: dict[str, grpc.UnaryUnaryMultiCallable[bytes, bytes]] = {
             method.name: self.channel.unary_unary(SERVICE + method.name)
@@ -63,9 +67,9 @@ class Link:
 
     def metadata(self, message_bytes: int) -> tuple[tuple[str, str], ...]:
         """For a call whose largest message has that size."""
-        size = ("embank-bytes", str(message_bytes))
+        metadata = (("embank-bytes", str(message_bytes)), *self.pin.metadata)
         token = self._credentials.token
-        return (size, ("authorization", f"Bearer {token}")) if token else (size,)
+        return (*metadata, ("authorization", f"Bearer {token}")) if token else metadata
 
 
 class Route(NamedTuple):
@@ -85,16 +89,18 @@ class Routes(NamedTuple):
     def of(shard_map: cluster_pb2.ShardMap) -> Routes:
         if not shard_map.owners:
             return Routes()
-        owners, route_of_shard = np.unique(list(shard_map.owners), return_inverse=True)
+        # In the order of their first shards, which is also the order in which bags are summed.
+        owners = {owner: index for index, owner in enumerate(dict.fromkeys(shard_map.owners))}
+        route_of_shard = np.array([owners[owner] for owner in shard_map.owners], np.intp)
         routes = [
             Route(
-                shard_map.servers[owner] if owner >= 0 else None,
+                shard_map.servers[owner] if 0 <= owner < len(shard_map.servers) else None,
                 cluster_pb2.ShardSet(
                     shards=len(route_of_shard),
                     indexes=np.flatnonzero(route_of_shard == index).tolist(),
                 ),
             )
-            for index, owner in enumerate(owners.tolist())
+            for owner, index in owners.items()
         ]
         return Routes(routes, route_of_shard)
 
@@ -107,9 +113,9 @@ class Routes(NamedTuple):
         """For each route, its places in a run of ids."""
         if len(self.routes) == 1:
             return [run]
-        return [run.start + places for places in self._deal(ids[run])]
+        return [run.start + places for places in self._partition(ids[run])]
 
-    def _deal(self, ids: Ids) -> list[NDArray[np.intp]]:
+    def _partition(self, ids: Ids) -> list[NDArray[np.intp]]:
         """For each route, the places of its ids, in their order."""
         x = ids.astype(np.uint64)
         x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -132,19 +138,25 @@ def busy_routes(shares: Sequence[Sequence[Places]]) -> list[int]:
 
 
 class Servers:
-    """Any server takes any call, so what is known here only saves time. Thread-safe."""
+    """Chooses the server for each attempt, and says when to fetch a new shard map.
+
+    Any server takes any call and forwards what it does not own, so a map that is out of date costs
+    only time. Thread-safe.
+    """
 
     def __init__(self, seeds: Sequence[str], credentials: Credentials) -> None:
         self._credentials = credentials
+        self._pin = StorePin()
         self._seeds = list(seeds)
         self._members: list[str] = []
         self._links: dict[tuple[str, bool], Link] = {}
         self._sole: Link | None = None  # While just one address is known.
         self._failed_at: dict[str, float] = {}
         self._lock = threading.Lock()
-        self._mapped_at = 0.0
-        self.is_doubted = False
-        self.routes: Routes | None = None  # None until a map has come.
+        self._table_uids: dict[str, int] = {}
+        self._mapped_at = -np.inf
+        self._map_is_stale = False
+        self._routes: Routes | None = None
 
     def link(self, wanted: str | None = None) -> Link:
         """To that address unless it has just failed, or else to one that has not failed lately."""
@@ -152,11 +164,14 @@ class Servers:
             return self._sole
         with self._lock:
             known = self._seeds + self._members
-            if wanted is None or time.monotonic() < self._failure(wanted) + _SHUNNED_SECONDS:
+            if (
+                wanted is None
+                or time.monotonic() < self._failure(wanted) + _AVOID_AFTER_FAILURE_SECONDS
+            ):
                 wanted = min(known, key=self._failure)
             key = wanted, len(known) > 1
             if key not in self._links:
-                self._links[key] = Link(*key, self._credentials)
+                self._links[key] = Link(*key, self._credentials, self._pin)
             if len(known) == 1:
                 self._sole = self._links[key]
             return self._links[key]
@@ -164,26 +179,44 @@ class Servers:
     def note_failure(self, link: Link) -> None:
         with self._lock:
             self._failed_at[link.address] = time.monotonic()
-        self.doubt_map()
+        self.mark_map_stale()
 
-    def doubt_map(self) -> None:
-        self.is_doubted = bool(self._members)
+    def mark_map_stale(self) -> None:
+        """Shards may have moved. The map stays in use until it is _LEAST_MAP_AGE old."""
+        self._map_is_stale = bool(self._members)
 
     def forget_map(self) -> None:
-        """For a namespace that is new, and may have another number of shards."""
-        self.routes = None
+        """The namespace may be a new one with another number of shards.
 
-    def needs_map(self) -> bool:
-        aged = time.monotonic() > self._mapped_at + _LEAST_MAP_AGE
-        return self.routes is None or (self.is_doubted and aged)
+        Its servers would refuse calls that go by the old map.
+        """
+        self._routes = None
+
+    def note_table(self, name: str, uid: int) -> None:
+        """Forgets the map if the table is new to this client, since its namespace may be too."""
+        if self._table_uids.get(name) != uid:
+            self._table_uids[name] = uid
+            self.forget_map()
+
+    @property
+    def routes(self) -> Routes | None:
+        """None if a map must be fetched before the next lookup or update."""
+        return None if self._is_refresh_due() else self._routes
+
+    @property
+    def needs_discovery(self) -> bool:
+        """Whether the list of a cluster's servers, which comes with a map, is missing or stale."""
+        return self._mapped_at == -np.inf or self._is_refresh_due()
 
     def take_map(self, shard_map: cluster_pb2.ShardMap) -> Routes:
         routes = Routes.of(shard_map)
         with self._lock:
-            self._members = list(shard_map.servers)
+            # A single server names no servers, and may itself be one of those learned earlier.
+            self._members = list(shard_map.servers) or self._members
             self._mapped_at = time.monotonic()
-            self.is_doubted = bool(shard_map.servers) and not shard_map.owners
-            self.routes = routes
+            # A cluster names no owners until the namespace exists.
+            self._map_is_stale = bool(shard_map.servers) and not shard_map.owners
+            self._routes = routes
         return routes
 
     def close(self) -> None:
@@ -191,6 +224,9 @@ class Servers:
             for link in self._links.values():
                 link.lane.close()
                 link.channel.close()
+
+    def _is_refresh_due(self) -> bool:
+        return self._map_is_stale and time.monotonic() > self._mapped_at + _LEAST_MAP_AGE
 
     def _failure(self, address: str) -> float:
         return self._failed_at.get(address, -np.inf)

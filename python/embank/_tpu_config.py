@@ -14,7 +14,7 @@ from embank.v1 import table_pb2
 Config = str | _messages.Serialized
 
 # For each optimizer, our kind, and our name for each of its settings. Every table allows a zero
-# accumulator, so that switch has nothing to become.
+# accumulator, so TensorFlow's switch for that is ignored.
 _OPTIMIZERS: dict[str, tuple[str, dict[str, str | None]]] = {
     "stochastic_gradient_descent": ("sgd", {}),
     "adagrad": ("adagrad", {"initial_accumulator": "initial_accumulator_value"}),

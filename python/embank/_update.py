@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
@@ -14,10 +15,10 @@ from numpy.typing import ArrayLike, NDArray
 from embank._batching import Extent, Piece, plan_messages, surely_fit
 from embank._connection import Connection
 from embank._servers import Places, Routes, busy_routes
-from embank._values import COUNT, ENCODINGS, FLOAT, Ids, Keys, Schema, checking
+from embank._values import COUNT, ENCODINGS, FLOAT, ID, Ids, Keys, Schema, checking
 from embank._wire import Request, raw, update_scope
 from embank.bags import Bags, CheckedBags
-from embank.errors import DataLoss, FailedPrecondition, InvalidArgument, ResourceExhausted
+from embank.errors import Error, InvalidArgument
 from embank.v1 import embank_pb2
 
 
@@ -59,8 +60,8 @@ class Feature(NamedTuple):
         if self.bags is not None and self.bags.weights is not None:
             self.table.check_values("weights", self.bags.weights[:, None], self.ids)
 
-    def deal(self, run: slice, routes: Routes) -> Sequence[Places]:
-        """For each route, its rows of a run. Each has a part in every bag."""
+    def partition(self, run: slice, routes: Routes) -> Sequence[Places]:
+        """For each route, its rows of a run. Every route gets all bags, and takes its own ids."""
         return routes.share(self.ids, run) if self.bags is None else [run] * len(routes.routes)
 
     def part(self, places: Places) -> tuple[bytes, list[memoryview]]:
@@ -85,7 +86,7 @@ def _serialized(**fields: Any) -> bytes:
 
 
 class Update:
-    """One call."""
+    """One call of `update`, which may become several messages to several servers."""
 
     def __init__(
         self,
@@ -96,6 +97,8 @@ class Update:
     ) -> None:
         self._connection = connection
         self._features = features
+        self._is_checked = False
+        self._reached_shards = False  # Some server may have applied a part.
         self._common = b""  # An UpdateRequest with what all of the call's messages say.
         if step is not None:
             with checking(features[0].table.name if features else "", f"the step {step!r}"):
@@ -122,7 +125,7 @@ class Update:
         return self._connection.pipeline.write(self._run)
 
     def _run_plainly(self) -> bool:
-        """The short way for the usual call: one message to one server, with no bags."""
+        """The fast path for the usual call: one message to one server, with no bags."""
         connection, features = self._connection, self._features
         plain = [(feature.table, feature.ids) for feature in features if feature.bags is None]
         if not (
@@ -131,40 +134,56 @@ class Update:
             return False
         common = update_scope(connection.namespace, connection.generation)
         parts = [feature.part(slice(None)) for feature in features]
-        connection.update([Request(common + self._common, parts)], None, first=True)
+        connection.update([Request(common + self._common, parts)], None)
         return True
 
     def _run(self) -> None:
-        if self._run_plainly():
-            return
+        try:
+            if not self._run_plainly():
+                self._run_in_parts()
+        except Error as error:
+            if self._reached_shards:
+                error._note_partly_applied()
+            raise
+
+    def _run_in_parts(self) -> None:
         messages = self._plan()
         if self._connection.replica is not None:
-            self._send(messages or [[]], first=True)
+            self._send(messages or [[]])
             return
         if len(messages) > 1:
-            for feature in self._features:
-                feature.check()
+            self._check()
             joined = _join_by_table(self._connection, self._features)
             # An update without rows has every table, its rate and the step checked beforehand.
-            self._send([[(index, slice(0, 0)) for index in range(len(self._features))]], first=True)
+            self._send([[(index, slice(0, 0)) for index in range(len(self._features))]], rows=False)
             self._features = joined
             messages = self._plan()
         for pieces in messages:
-            self._send([pieces], first=pieces is messages[0])
+            self._send([pieces])
+
+    def _check(self) -> None:
+        """Finds bad rows before any are sent, for a call that no one message holds whole."""
+        if not self._is_checked:
+            for feature in self._features:
+                feature.check()
+            self._is_checked = True
 
     def _plan(self) -> list[list[Piece]]:
         return plan_messages(feature.extent for feature in self._features)
 
-    def _send(self, messages: list[list[Piece]], *, first: bool) -> None:
+    def _send(self, messages: list[list[Piece]], *, rows: bool = True) -> None:
         """Sends each server its share of these messages."""
         connection = self._connection
         routes = connection.routes()
-        dealt = [[self._features[i].deal(run, routes) for i, run in pieces] for pieces in messages]
+        partitioned = [
+            [self._features[i].partition(run, routes) for i, run in pieces] for pieces in messages
+        ]
         # Every replica sends every round to every shard.
-        asked = busy_routes(dealt[0]) if connection.replica is None else range(len(routes.routes))
-        if len(asked) > 1 and first:
-            for feature in self._features:
-                feature.check()
+        asked = (
+            busy_routes(partitioned[0]) if connection.replica is None else range(len(routes.routes))
+        )
+        if len(asked) > 1:
+            self._check()
 
         def send(number: int) -> None:
             route = routes.routes[number]
@@ -177,35 +196,35 @@ class Update:
                         for (index, _), by_route in zip(pieces, shares, strict=True)
                     ],
                 )
-                for pieces, shares in zip(messages, dealt, strict=True)
+                for pieces, shares in zip(messages, partitioned, strict=True)
             ]
-            connection.update(requests, route.address, first=first)
+            try:
+                connection.update(requests, route.address)
+            except Error as error:
+                if error._partly_applied:
+                    self._reached_shards = True
+                raise
+            if rows:
+                self._reached_shards = True
 
-        try:
-            connection.pipeline.each(send, asked)
-        except (DataLoss, FailedPrecondition, ResourceExhausted) as error:
-            # Each server has its own disk and its own rounds, whereas all judge the input alike.
-            if len(asked) > 1 and "some shards" not in str(error):
-                error.args = (f"{error}; the update may have reached some shards",)
-            raise
+        connection.pipeline.each(send, asked)
 
 
 def _join_by_table(connection: Connection, features: Sequence[Feature]) -> list[Feature]:
-    """One feature for each table, which can be cut anywhere and still make one step."""
+    """Each table's features joined, so that they can be cut anywhere and still make one step."""
     groups: dict[str, list[Feature]] = {}
     for feature in features:
         groups.setdefault(feature.table.name, []).append(feature)
-    joined = []
+    joined: list[Feature] = []
     for group in groups.values():
         table, rate = group[0].table, group[0].learning_rate
         parts = [f.gradients if f.bags is None else f.bags.spread(f.gradients) for f in group]
         alike = all(part.dtype == parts[0].dtype for part in parts)
         ids = np.concatenate([feature.ids for feature in group])
         feature = Feature(table, ids, np.concatenate(parts, dtype=None if alike else FLOAT), rate)
-        feature.check()
         request = embank_pb2.DescribeTableRequest(**connection.scope, table=table.ref)
         info = connection.call("DescribeTable", request, embank_pb2.TableInfo)
-        joined.append(_summed(feature) if info.definition.optimizer.sum_duplicates else feature)
+        joined += _finite(_summed(feature) if info.definition.optimizer.sum_duplicates else feature)
     return joined
 
 
@@ -221,8 +240,31 @@ def _summed(feature: Feature) -> Feature:
     sums = gradients[first]
     repeats = np.ones(len(ids), bool)
     repeats[first] = False
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
         np.add.at(sums, places[repeats], gradients[repeats])
-    largest = np.finfo(np.float32).max
-    np.clip(sums, -largest, largest, out=sums)
     return feature._replace(ids=distinct, gradients=sums, counts=counts.astype(COUNT))
+
+
+def _finite(feature: Feature) -> Iterator[Feature]:
+    """The same steps in the same order, with only finite gradients."""
+    overflowed = ~np.isfinite(feature.gradients).all(axis=1)
+    edges = np.flatnonzero(overflowed[1:] != overflowed[:-1]) + 1
+    for start, stop in itertools.pairwise([0, *edges, len(overflowed)]):
+        run = feature._replace(
+            ids=feature.ids[start:stop],
+            gradients=feature.gradients[start:stop],
+            counts=None if feature.counts is None else feature.counts[start:stop],
+        )
+        yield _overflowing_bags(run) if overflowed[start:stop].any() else run
+
+
+def _overflowing_bags(run: Feature) -> Feature:
+    """For each id, a bag whose shares overflow, so that the server skips its step and counts it."""
+    # The occurrences of a skipped id count only towards its admission.
+    counts = np.ones(len(run.ids), COUNT) if run.counts is None else run.counts
+    occurrences = np.minimum(counts, run.table.admit_after).astype(ID)
+    ids = np.repeat(run.ids, occurrences)
+    offsets = np.concatenate([[0], np.cumsum(occurrences)]).astype(ID)
+    bags = CheckedBags(ids, offsets, "sum", np.full(len(ids), 2, FLOAT))
+    gradients = np.full(run.gradients.shape, np.finfo(FLOAT).max, FLOAT)
+    return Feature(run.table, ids, gradients, run.learning_rate, bags)

@@ -1,4 +1,4 @@
-"""Turns callers' values into the flat arrays that travel."""
+"""Turns callers' values into the flat arrays that are sent."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ FLOAT = np.dtype("<f4")
 INT8 = np.dtype("i1")
 COUNT = np.dtype("<u4")
 
-# The types in which values can travel.
+# The types in which values can be sent.
 ENCODINGS: dict[np.dtype[Any], embank_pb2.Encoding] = {
     FLOAT: embank_pb2.FLOAT32,
     np.dtype(ml_dtypes.bfloat16): embank_pb2.BFLOAT16,
@@ -50,7 +50,7 @@ def checking(name: object, what: str, kind: str = "table") -> Iterator[None]:
 
 
 def _first(values: object) -> object:
-    """Of nested lists. Strings are found so without an array as wide as the longest of them."""
+    """The items of nested lists. np.asarray would make each string as wide as the longest."""
     while isinstance(values, list | tuple) and values:
         values = values[0]
     return values
@@ -163,7 +163,7 @@ class Schema:
         return array.reshape(-1, width)
 
     # The server makes the next two checks on each message. They are for calls of several messages,
-    # whose first must not land if a later one would be refused.
+    # whose first must not be applied if a later one would be refused.
 
     def check_range(self, ids: Ids) -> None:
         size = self.vocabulary_size

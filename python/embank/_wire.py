@@ -69,7 +69,7 @@ class Request(NamedTuple):
         return b"".join(parts)
 
     def apart(self) -> tuple[bytes, list[memoryview]]:
-        """The message without its arrays, and those."""
+        """The message without its arrays, and then the arrays, as the lane sends them."""
         parts = [self.common]
         arrays: list[memoryview] = []
         for rest, some in self.features:

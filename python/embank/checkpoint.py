@@ -137,4 +137,5 @@ def restore(connection: Connection, name: str, into: str | None, shards: int | N
     last = _last(connection.follow("RestoreCheckpoint", request))
     if not into or into == connection.namespace:
         connection.generation = last.generation
+        connection.servers.forget_map()
     return _of(last.checkpoint)

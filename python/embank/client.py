@@ -67,18 +67,19 @@ def connect(
     """
     if not timeout > 0:
         raise InvalidArgument(f"timeout is {timeout}; give a positive number of seconds")
-    address = address or os.environ.get("EMBANK_SERVER") or "127.0.0.1:7421"
+    if address is None:
+        address = os.environ.get("EMBANK_SERVER") or "127.0.0.1:7421"
     addresses = [
         one.strip() for one in (address.split(",") if isinstance(address, str) else address)
     ]
-    if not all(addresses):
+    if not addresses or not all(addresses):
         raise InvalidArgument(f"address is {address!r}; give HOST:PORT, or several with commas")
-    seat = _seat(replica, replicas, reduction)
+    info = _replica(replica, replicas, reduction)
     credentials = Credentials(token, token_file, tls_ca, tls_cert, tls_key)
-    return Client(Connection(addresses, namespace, timeout, seat, credentials))
+    return Client(Connection(addresses, namespace, timeout, info, credentials))
 
 
-def _seat(index: int | None, count: int | None, reduction: object) -> embank_pb2.Replica | None:
+def _replica(index: int | None, count: int | None, reduction: object) -> embank_pb2.Replica | None:
     if index is None and count is None and reduction is None:
         return None
     if reduction not in tuple(_REDUCTIONS):
@@ -101,7 +102,6 @@ class _ForgettingOnError(NamedTuple):
     """A table that was dropped and created again fails one call, and is then opened anew."""
 
     schemas: dict[str, Schema]
-    connection: Connection
 
     def __enter__(self) -> None:
         pass
@@ -109,20 +109,20 @@ class _ForgettingOnError(NamedTuple):
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if error is not None and isinstance(error, NotFound | InvalidArgument):
             self.schemas.clear()
-            self.connection.servers.forget_map()
 
 
 class Client:
     """Get one from `connect`.
 
     Calls of any size are split into messages, and are retried through restarts of the server.
+    While the server has another store than at the first call, they raise FailedPrecondition.
     Thread-safe. In a fork of a process that has connected, every call raises FailedPrecondition.
     """
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._schemas: dict[str, Schema] = {}
-        self._forgetting_on_error = _ForgettingOnError(self._schemas, connection)
+        self._forgetting_on_error = _ForgettingOnError(self._schemas)
 
     def __enter__(self) -> Client:
         return self
@@ -144,18 +144,18 @@ class Client:
     @property
     def replica(self) -> int | None:
         """This worker's number; None unless updates are synchronous. So too the next two."""
-        seat = self._connection.replica
-        return None if seat is None else seat.index
+        info = self._connection.replica
+        return None if info is None else info.index
 
     @property
     def replicas(self) -> int | None:
-        seat = self._connection.replica
-        return None if seat is None else seat.count
+        info = self._connection.replica
+        return None if info is None else info.count
 
     @property
     def reduction(self) -> Reduction | None:
-        seat = self._connection.replica
-        return None if seat is None else "mean" if seat.reduction == seat.MEAN else "sum"
+        info = self._connection.replica
+        return None if info is None else "mean" if info.reduction == info.MEAN else "sum"
 
     def flush(self) -> None:
         """Waits for the last `update_async`, and raises its error unless that has been seen."""
@@ -185,7 +185,7 @@ class Client:
             vocabulary_size: Ids run from 0 to this less one. None: every int64 is an id.
             optimizer: By default SGD().
             initializer: By default TruncatedNormal().
-            layout: How `num_shards` deals out the rows in loads and retrieves that name no layout.
+            layout: How `num_shards` divides the rows in loads and retrieves that name no layout.
             simulated_quantization: A grid that lookups round to.
             admit_after: An id gets a row at this occurrence in updates. Until then it is only
                 counted: its gradients are dropped, and it reads as its initial value.
@@ -380,7 +380,8 @@ class Client:
 
         It has every update that was acknowledged before this call. With `wait=False` the call
         returns as soon as the state is fixed, so that training goes on while it is stored; the
-        checkpoint exists once the future succeeds.
+        checkpoint exists once the future succeeds. A `write` token may `overwrite` only the
+        checkpoints that it has made.
         """
         self.flush()
         create = checkpoint.create if wait else checkpoint.create_in_background
@@ -413,7 +414,6 @@ class Client:
         """
         self.flush()
         restored = checkpoint.restore(self._connection, name, into, shards)
-        self._connection.servers.forget_map()
         self._schemas.clear()
         return restored
 
@@ -472,10 +472,7 @@ class Client:
 
     def _handle(self, info: embank_pb2.TableInfo) -> Table:
         table = Table(self, info)
-        known = self._schemas.get(table.name)
-        # It may be of a namespace that was dropped, and has come back with other shards.
-        if known is None or known.ref.uid != info.uid:
-            self._connection.servers.forget_map()
+        self._connection.servers.note_table(table.name, info.uid)
         self._schemas[table.name] = table._schema
         return table
 

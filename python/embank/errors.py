@@ -4,6 +4,14 @@
 class Error(Exception):
     """The base of all of Embank's errors."""
 
+    # The update may have reached some shards and not others, and the message says so.
+    _partly_applied = False
+
+    def _note_partly_applied(self) -> None:
+        if not self._partly_applied:
+            self._partly_applied = True
+            self.args = (f"{self}; the update may have reached some shards",)
+
 
 class InvalidArgument(Error, ValueError):
     """The input is wrong. Nothing has changed."""

@@ -12,6 +12,7 @@ import threading
 from collections.abc import Iterable
 from typing import Literal
 
+from embank._paths import local_path
 from embank.errors import FailedPrecondition, InvalidArgument
 
 _READY = re.compile(r"serving on (\S+), metrics on http://(\S+)/metrics")
@@ -21,7 +22,7 @@ _WRONG_USAGE = 2
 def serve(
     data: str | os.PathLike[str],
     *,
-    drives: Iterable[str | os.PathLike[str]] = (),
+    drives: Iterable[str | os.PathLike[str]] | None = None,
     parity: int | None = None,
     listen: str = "127.0.0.1:0",
     metrics: str = "127.0.0.1:0",
@@ -36,6 +37,7 @@ def serve(
 
     The other arguments are the command's flags; `memory` is bytes, or text such as "512MiB".
     `drives` has a folder for each `--drive`, and `flags` any others, such as "--scrub-rate=0".
+    A flag that is not given comes from its EMBANK_SERVE_ variable, if that is set.
     `binary` is the program: by default EMBANK_BINARY, or `embank` beside this Python or on PATH.
     The server stops when this process ends, in whatever way.
     """
@@ -43,13 +45,15 @@ def serve(
         raise InvalidArgument("`drives` and `flags` are lists; put a single one in brackets")
     named = {"parity": parity, "shards": shards, "memory": memory, "sync": sync, "create": create}
     arguments = [f"--{name}={value}" for name, value in named.items() if value is not None]
-    arguments += [*(f"--drive={os.path.abspath(drive)}" for drive in drives), *flags]
-    command = [_find(binary), "serve", "--stop-on-eof", f"--data={os.path.abspath(data)}"]
-    return Server(command + arguments, listen, metrics)
+    arguments += [*(f"--drive={local_path(drive, 'a drive')}" for drive in drives or ()), *flags]
+    command = [_find(binary), "serve", "--stop-on-eof", f"--data={local_path(data, 'data')}"]
+    # An empty list adds no flag that could take the variable's place.
+    unset = () if drives is None else ("EMBANK_SERVE_DRIVE",)
+    return Server(command + arguments, listen, metrics, unset)
 
 
 def _find(binary: str | os.PathLike[str] | None) -> str:
-    name = os.fspath(binary or os.environ.get("EMBANK_BINARY") or "embank")
+    name = (os.environ.get("EMBANK_BINARY") or "embank") if binary is None else os.fspath(binary)
     folders = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
     found = shutil.which(name, path=folders)
     if found is None:
@@ -68,8 +72,11 @@ class Server:
         metrics_address: HOST:PORT of /metrics, the probes and the status page.
     """
 
-    def __init__(self, command: list[str], listen: str, metrics: str) -> None:
+    def __init__(
+        self, command: list[str], listen: str, metrics: str, unset: tuple[str, ...] = ()
+    ) -> None:
         self._command = command
+        self._unset = unset
         self._parent = os.getpid()
         self.address = listen
         self.metrics_address = metrics
@@ -119,6 +126,7 @@ class Server:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
+            env={name: value for name, value in os.environ.items() if name not in self._unset},
             errors="replace",
             start_new_session=True,
         )

@@ -105,7 +105,7 @@ class Table:
 
     @property
     def layout(self) -> Layout:
-        """How `num_shards` deals out the rows in calls that name no layout."""
+        """How `num_shards` divides the rows in calls that name no layout."""
         return self._schema.layout
 
     @property

@@ -5,12 +5,13 @@
 #include "absl/strings/str_format.h"
 #include "embank/stored/shard.pb.h"
 #include "src/checkpoint/resharder.h"
+#include "src/checkpoint/restore_checks.h"
 #include "src/checkpoint/transfers.h"
 #include "src/store/layout.h"
 #include "src/table/limits.h"
+#include "storage/base/status.h"
 #include "storage/drive/folder_drive.h"
 #include "storage/drive/local_file.h"
-#include "storage/base/status.h"
 
 namespace embank {
 
@@ -18,20 +19,13 @@ namespace {
 
 using Manifest = stored::SnapshotManifest;
 
-// Rows are cached at the manifest's width and stepped at the record's, so the two must agree.
-absl::Status CheckWidths(const stored::CheckpointRecord& checkpoint, const Manifest& manifest) {
-  for (const stored::TableState& state : manifest.tables()) {
-    const auto record =
-        std::ranges::find(checkpoint.tables(), state.table(), &stored::TableRecord::number);
-    if (record == checkpoint.tables().end()) continue;
-    ASSIGN_OR_RETURN(const auto entry, TableEntry::Make(*record));
-    ASSIGN_OR_RETURN(const auto table, Table::Parse(state.table(), state.definition()));
-    if (table->floats_per_row() != entry->table->floats_per_row()) {
-      return absl::DataLossError(TableLabel(table->name()) +
-                                 " has another width in a manifest; use another copy");
-    }
-  }
-  return absl::OkStatus();
+// The files were verified a moment ago, so any damage is to the local copy, and worth a retry.
+absl::StatusOr<std::unique_ptr<LocalDb>> OpenVerified(const Manifest& manifest,
+                                                      const std::string& folder,
+                                                      const ShardContext& context) {
+  auto db = LocalDb::Open(folder, context.blocks, LocalNamesIn(manifest));
+  if (absl::IsDataLoss(db.status())) return absl::UnavailableError(db.status().message());
+  return db;
 }
 
 }  // namespace
@@ -42,7 +36,8 @@ CheckpointFiles::CheckpointFiles(const Store& store, const stored::NamespaceReco
   const stored::NamespaceRecord home = layout::HomeOf(space, checkpoint);
   for (uint32_t shard = 0; shard < home.shards(); ++shard) {
     snapshots_.emplace_back(store.storage().files(),
-                            layout::AddressOf(home, shard, "").files_folder());
+                            layout::AddressOf(home, shard, "").files_folder(),
+                            &store.storage().damage());
   }
 }
 
@@ -67,15 +62,20 @@ absl::StatusOr<Manifest> CheckpointFiles::CheckOut(int shard, const std::string&
     RETURN_IF_ERROR(
         CheckPathName("manifest", checkpoint_.manifests(shard), kMaxCheckpointNameBytes));
     ASSIGN_OR_RETURN(Manifest manifest, snapshots_[shard].Read(checkpoint_.manifests(shard)));
-    RETURN_IF_ERROR(CheckWidths(checkpoint_, manifest));
+    RETURN_IF_ERROR(snapshots_[shard].VerifyMetadata(checkpoint_.manifests(shard), manifest));
+    RETURN_IF_ERROR(CheckManifest(checkpoint_, manifest));
     if (!staged_) RETURN_IF_ERROR(snapshots_[shard].DropCaches(manifest));
     RETURN_IF_ERROR(snapshots_[shard].CheckOutVerified(manifest, folder));
     return manifest;
   };
   absl::StatusOr<Manifest> manifest = check_out();
-  RETURN_IF_ERROR(Annotate(manifest.status(), absl::StrFormat("checkpoint '%s' cannot be used",
-                                                              checkpoint_.info().name())));
-  return manifest;
+  if (manifest.ok()) return manifest;
+  const char* remedy = staged_ ? "; use another copy"
+                               : "; use another checkpoint or a copy of this one, and delete it";
+  return absl::Status(manifest.status().code(),
+                      absl::StrFormat("checkpoint '%s' cannot be used: %s%s",
+                                      checkpoint_.info().name(), manifest.status().message(),
+                                      absl::IsDataLoss(manifest.status()) ? remedy : ""));
 }
 
 absl::Status CheckpointFiles::Verify(absl::FunctionRef<void()> advance) const {
@@ -91,16 +91,16 @@ absl::Status CheckpointFiles::Rebuild(const ShardContext& context,
                                       absl::FunctionRef<void()> advance) const {
   const int shards = checkpoint_.manifests_size();
   if (std::cmp_equal(addresses.size(), shards)) {
-    // Every id stays in its shard, so the files serve as they are.
+    // With the same number of shards every id stays in its shard, so the files are used unchanged.
     for (int shard = 0; shard < shards; ++shard) {
       ASSIGN_OR_RETURN(const Manifest saved, CheckOut(shard, addresses[shard].work_folder));
-      ASSIGN_OR_RETURN(const auto db, LocalDb::Open(addresses[shard].work_folder, context.blocks));
+      ASSIGN_OR_RETURN(const auto db, OpenVerified(saved, addresses[shard].work_folder, context));
       Manifest manifest;
       *manifest.mutable_tables() = saved.tables();
       manifest.set_needs_reclaiming(saved.needs_reclaiming());
       const Shard::Origin origin{snapshots_[shard], saved};
-      RETURN_IF_ERROR(Shard::Seed(context, addresses[shard], std::move(manifest), *db,
-                                  staged_ ? nullptr : &origin));
+      RETURN_IF_ERROR(Shard::CreateFromDb(context, addresses[shard], std::move(manifest), *db,
+                                          staged_ ? nullptr : &origin));
       advance();
     }
     return absl::OkStatus();
@@ -111,7 +111,7 @@ absl::Status CheckpointFiles::Rebuild(const ShardContext& context,
   ASSIGN_OR_RETURN(Resharder resharder, Resharder::Begin(context, addresses, std::move(tables)));
   for (int shard = 0; shard < shards; ++shard) {
     ASSIGN_OR_RETURN(const Manifest saved, CheckOut(shard, scratch_folder()));
-    ASSIGN_OR_RETURN(const auto db, LocalDb::Open(scratch_folder(), context.blocks));
+    ASSIGN_OR_RETURN(const auto db, OpenVerified(saved, scratch_folder(), context));
     RETURN_IF_ERROR(resharder.Add(saved, *db));
     advance();
   }

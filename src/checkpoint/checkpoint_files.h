@@ -26,7 +26,8 @@ class CheckpointFiles {
 
   absl::Status Verify(absl::FunctionRef<void()> advance) const;
 
-  // Seeds the shards at `addresses`, however many they are, with the checkpoint's rows.
+  // Writes the checkpoint's rows as the first snapshots of the new shards at `addresses`. Their
+  // number need not be the checkpoint's.
   absl::Status Rebuild(const ShardContext& context, const std::vector<ShardAddress>& addresses,
                        absl::FunctionRef<void()> advance) const;
 

@@ -6,17 +6,18 @@
 
 namespace embank {
 
-absl::StatusOr<Shelf> Shelf::Of(const Store& store, const std::string& name, uint64_t generation) {
-  Shelf shelf{NamespaceOrDefault(name)};
-  ASSIGN_OR_RETURN(shelf.space, store.Find(name, generation));
-  if (shelf.space) {
-    ASSIGN_OR_RETURN(shelf.checkpoints, shelf.space->checkpoints());
+absl::StatusOr<CheckpointList> CheckpointList::Of(const Store& store, const std::string& name,
+                                                  uint64_t generation) {
+  CheckpointList saved{NamespaceOrDefault(name)};
+  ASSIGN_OR_RETURN(saved.space, store.Find(name, generation));
+  if (saved.space) {
+    ASSIGN_OR_RETURN(saved.checkpoints, saved.space->checkpoints());
   }
-  return shelf;
+  return saved;
 }
 
-absl::StatusOr<stored::CheckpointRecord> Shelf::Find(const std::string& checkpoint,
-                                                     uint64_t uid) const {
+absl::StatusOr<stored::CheckpointRecord> CheckpointList::Find(const std::string& checkpoint,
+                                                              uint64_t uid) const {
   RETURN_IF_ERROR(CheckPathName("checkpoint", checkpoint, kMaxCheckpointNameBytes));
   for (const stored::CheckpointRecord& record : checkpoints) {
     if (record.info().name() == checkpoint && (uid == 0 || record.info().uid() == uid))

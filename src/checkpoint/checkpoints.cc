@@ -6,11 +6,13 @@
 #include "absl/strings/str_format.h"
 #include "src/checkpoint/checkpoint_files.h"
 #include "src/checkpoint/checkpoint_list.h"
+#include "src/checkpoint/pruning.h"
+#include "src/checkpoint/restore_checks.h"
 #include "src/checkpoint/transfers.h"
 #include "src/store/layout.h"
 #include "src/table/limits.h"
-#include "storage/drive/local_file.h"
 #include "storage/base/status.h"
+#include "storage/drive/local_file.h"
 
 namespace embank {
 namespace {
@@ -19,45 +21,41 @@ using Record = stored::CheckpointRecord;
 
 constexpr int kRememberedRestores = 16;
 
-absl::Status Erase(Store& store, const Shelf& shelf, const v1::CheckpointList& doomed) {
-  if (doomed.checkpoints().empty()) return absl::OkStatus();
+v1::CheckpointList InfosOf(const CheckpointList& saved) {
+  v1::CheckpointList list;
+  for (const Record& record : saved.checkpoints) *list.add_checkpoints() = record.info();
+  return list;
+}
+
+absl::Status Erase(Store& store, const CheckpointList& saved, const v1::CheckpointList& to_delete) {
+  if (to_delete.checkpoints().empty()) return absl::OkStatus();
   constexpr int kAtOnce = Catalog::kMostKeys - 2;
-  for (int first = 0; first < doomed.checkpoints_size(); first += kAtOnce) {
-    RETURN_IF_ERROR(
-        shelf.space
-            ->Edit([&](Namespace::Draft& draft) {
-              for (int i = first; i < std::min(first + kAtOnce, doomed.checkpoints_size()); ++i) {
-                draft.transaction.erased_keys.push_back(layout::CheckpointKeys(shelf.space->uid()) +
-                                                        doomed.checkpoints(i).name());
-              }
-              return absl::OkStatus();
-            })
-            .status());
+  for (int first = 0; first < to_delete.checkpoints_size(); first += kAtOnce) {
+    RETURN_IF_ERROR(saved.space
+                        ->Edit([&](Namespace::Draft& draft) {
+                          for (int i = first;
+                               i < std::min(first + kAtOnce, to_delete.checkpoints_size()); ++i) {
+                            draft.transaction.erased_keys.push_back(
+                                layout::CheckpointKeys(saved.space->uid()) +
+                                to_delete.checkpoints(i).name());
+                          }
+                          return absl::OkStatus();
+                        })
+                        .status());
   }
-  store.CollectGarbage(*shelf.space);
+  store.CollectGarbage(*saved.space);
   return absl::OkStatus();
 }
 
-// A caller's record of a copy.
+// Parses and checks the record that a caller sends when it restores a copy.
 absl::StatusOr<Record> ParseCopy(const std::string& bytes) {
   Record record;
-  bool valid = record.ParseFromString(bytes) && !record.manifests().empty() &&
-               std::cmp_less_equal(record.manifests_size(), kMaxShards) &&
-               std::cmp_less_equal(record.tables_size(), kMaxTablesPerNamespace) &&
-               record.last_table_number() < kMaxTableNumber;
-  std::set<std::string> names;
-  uint32_t previous = 0;
-  for (const stored::TableRecord& table : record.tables()) {
-    valid = valid && names.insert(table.definition().name()).second &&
-            std::exchange(previous, table.number()) < table.number() &&
-            previous <= record.last_table_number();
-  }
-  if (valid) return record;
+  if (record.ParseFromString(bytes) && CheckRecord(record).ok()) return record;
   return absl::InvalidArgumentError(
       "`copy` is no checkpoint's record; send what ReadCheckpoint gave");
 }
 
-// Counts shards for the caller.
+// Reports to the caller how many shards are done.
 class Progress {
  public:
   Progress(Checkpoints::Reporter report, size_t shards) : report_(report) {
@@ -84,11 +82,11 @@ class Progress {
   v1::CheckpointProgress message_;
 };
 
-absl::Status CheckCreation(const Shelf& shelf, const v1::CreateCheckpointRequest& request,
-                           bool exists) {
+absl::Status CheckCreation(const CheckpointList& saved, const v1::CreateCheckpointRequest& request,
+                           const Record* existing, const CheckpointCreator& creator) {
   const auto refuse = [&](absl::StatusCode code, const std::string& why) {
     return absl::Status(code, absl::StrFormat("checkpoint '%s' of namespace '%s': %s",
-                                              request.name(), shelf.name, why));
+                                              request.name(), saved.name, why));
   };
   size_t metadata_bytes = 0;
   for (const auto& [key, value] : request.metadata()) metadata_bytes += key.size() + value.size();
@@ -102,14 +100,22 @@ absl::Status CheckCreation(const Shelf& shelf, const v1::CreateCheckpointRequest
         absl::StatusCode::kFailedPrecondition,
         "it was interrupted before its commit, and training may have gone on; take another");
   }
-  if (!shelf.space)
+  if (!saved.space)
     return refuse(absl::StatusCode::kNotFound,
                   "the namespace does not exist; create a table first");
-  if (exists && !request.overwrite()) {
+  if (existing != nullptr && !request.overwrite()) {
     return refuse(absl::StatusCode::kAlreadyExists,
                   "it exists; choose another name, or ask to overwrite it");
   }
-  if (!exists && shelf.checkpoints.size() >= kMaxCheckpointsPerNamespace) {
+  if (existing != nullptr && !creator.may_overwrite(existing->creator())) {
+    return refuse(
+        absl::StatusCode::kPermissionDenied,
+        absl::StrCat(existing->creator().empty() ? "it has no record of the token that made it"
+                                                 : "another token made it",
+                     ", so overwriting it needs the role admin; choose another name, or "
+                     "have an admin delete it"));
+  }
+  if (existing == nullptr && saved.checkpoints.size() >= kMaxCheckpointsPerNamespace) {
     return refuse(absl::StatusCode::kResourceExhausted,
                   absl::StrFormat("there are %d, which is the limit; prune them",
                                   kMaxCheckpointsPerNamespace));
@@ -126,10 +132,11 @@ std::optional<uint64_t> RestoredBefore(const Namespace* target, uint64_t token) 
   return std::nullopt;
 }
 
-// What a restore makes of the namespace `into`, which is `target` unless it is new.
-absl::StatusOr<stored::NamespaceRecord> Successor(const std::string& into, const Namespace* target,
-                                                  const v1::RestoreCheckpointRequest& request,
-                                                  const Record& checkpoint) {
+// The record that the namespace `into` has after the restore. `target` is that namespace as it is
+// now, or null if it does not exist.
+absl::StatusOr<stored::NamespaceRecord> RestoredNamespace(
+    const std::string& into, const Namespace* target, const v1::RestoreCheckpointRequest& request,
+    const Record& checkpoint) {
   const int shards = request.has_shards() ? request.shards() : checkpoint.manifests_size();
   if (shards < 1 || std::cmp_greater(shards, kMaxShards)) {
     return absl::InvalidArgumentError(
@@ -146,26 +153,27 @@ absl::StatusOr<stored::NamespaceRecord> Successor(const std::string& into, const
   return next;
 }
 
-// The caller holds both namespaces.
+// The caller has locked both namespaces.
 absl::Status RestoreInto(const std::string& into, Store& store,
-                         const v1::RestoreCheckpointRequest& request,
+                         const v1::RestoreCheckpointRequest& request, uint64_t staging_id,
                          Checkpoints::Reporter report) {
   ASSIGN_OR_RETURN(const auto target, store.Find(into, 0));
   const std::optional<uint64_t> done = RestoredBefore(target.get(), request.token());
-  ASSIGN_OR_RETURN(const Shelf shelf,
-                   Shelf::Of(store, request.namespace_(), done ? 0 : request.generation()));
+  ASSIGN_OR_RETURN(const CheckpointList saved, CheckpointList::Of(store, request.namespace_(),
+                                                                  done ? 0 : request.generation()));
   const bool is_copy = !request.copy().empty();
-  absl::StatusOr<Record> found = is_copy ? ParseCopy(request.copy()) : shelf.Find(request.name());
+  absl::StatusOr<Record> found = is_copy ? ParseCopy(request.copy()) : saved.Find(request.name());
   // The checkpoint may have been deleted since an earlier attempt restored it.
   if (done && !found.ok()) found.emplace().mutable_info()->set_name(request.name());
   ASSIGN_OR_RETURN(const Record record, std::move(found));
   Progress progress(report, record.manifests_size());
   if (done) return progress.Succeed(record, *done);
-  const CheckpointFiles files = is_copy ? CheckpointFiles(store, request.token(), record)
-                                        : CheckpointFiles(store, shelf.space->record(), record);
+  const CheckpointFiles files = is_copy ? CheckpointFiles(store, staging_id, record)
+                                        : CheckpointFiles(store, saved.space->record(), record);
 
-  ASSIGN_OR_RETURN(stored::NamespaceRecord next, Successor(into, target.get(), request, record));
-  // Other shards are written anew, and may be compacted at once.
+  ASSIGN_OR_RETURN(stored::NamespaceRecord next,
+                   RestoredNamespace(into, target.get(), request, record));
+  // With another number of shards the rows are written anew, and may be compacted at once.
   const bool same_shards = std::cmp_equal(next.shards(), record.manifests_size());
   RETURN_IF_ERROR(store.CheckSpace(same_shards ? 0 : 2 * record.info().bytes()));
   progress.Begin();
@@ -180,10 +188,11 @@ absl::Status RestoreInto(const std::string& into, Store& store,
 
 }  // namespace
 
-// Has the checkpoints of some namespaces to itself. Taking them all at once rules out deadlock.
-class Checkpoints::Hold {
+// Locks the checkpoints of some namespaces against other calls on this server. It takes all names
+// at once, which rules out deadlock.
+class Checkpoints::NamespaceLock {
  public:
-  Hold(Checkpoints& owner, std::initializer_list<std::string> names) : owner_(owner) {
+  NamespaceLock(Checkpoints& owner, std::initializer_list<std::string> names) : owner_(owner) {
     for (const std::string& name : names) names_.insert(NamespaceOrDefault(name));
     const auto free = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
       for (const std::string& name : names_) {
@@ -191,26 +200,26 @@ class Checkpoints::Hold {
       }
       return true;
     };
-    const absl::MutexLock lock(&owner_.mu_, absl::Condition(&free));
+    const MutexLock lock(&owner_.mu_, absl::Condition(&free));
     owner_.busy_.insert(names_.begin(), names_.end());
   }
-  Hold(const Hold&) = delete;
-  Hold& operator=(const Hold&) = delete;
+  NamespaceLock(const NamespaceLock&) = delete;
+  NamespaceLock& operator=(const NamespaceLock&) = delete;
 
-  // Keeps the other servers off too, if there are any. The names are locked in order.
-  absl::Status Extend(Cluster* cluster) {
-    if (cluster == nullptr) return absl::OkStatus();
+  // In a cluster, also locks out the other servers. The names are locked in sorted order, so that
+  // servers cannot deadlock.
+  absl::Status LockInCluster(Cluster& cluster) {
     for (const std::string& name : names_) {
       RETURN_IF_ERROR(CheckPathName("namespace", name, kMaxNamespaceNameBytes));
-      ASSIGN_OR_RETURN(locks_.emplace_back(), cluster->LockNamespace(name));
+      ASSIGN_OR_RETURN(locks_.emplace_back(), cluster.LockNamespace(name));
     }
-    // This call may be the retry of one whose commit no server has heard of.
-    return cluster->Announce();
+    // An earlier attempt at this call may have committed and died before it told the other servers.
+    return cluster.Announce();
   }
 
-  ~Hold() {
+  ~NamespaceLock() {
     locks_.clear();
-    const absl::MutexLock lock(&owner_.mu_);
+    const MutexLock lock(&owner_.mu_);
     for (const std::string& name : names_) owner_.busy_.erase(name);
   }
 
@@ -221,43 +230,47 @@ class Checkpoints::Hold {
 };
 
 absl::Status Checkpoints::Create(Store& store, const v1::CreateCheckpointRequest& request,
-                                 Reporter report) {
-  Hold hold(*this, {request.namespace_()});
-  RETURN_IF_ERROR(hold.Extend(store.cluster()));
-  ASSIGN_OR_RETURN(const Shelf shelf, Shelf::Of(store, request.namespace_(), request.generation()));
-  const absl::StatusOr<Record> existing = shelf.Find(request.name());
+                                 Reporter report, const CheckpointCreator& creator) {
+  NamespaceLock namespace_lock(*this, {request.namespace_()});
+  RETURN_IF_ERROR(namespace_lock.LockInCluster(store.cluster()));
+  ASSIGN_OR_RETURN(const CheckpointList saved,
+                   CheckpointList::Of(store, request.namespace_(), request.generation()));
+  const absl::StatusOr<Record> existing = saved.Find(request.name());
   if (!absl::IsNotFound(existing.status())) RETURN_IF_ERROR(existing.status());
   if (existing.ok() && existing->info().uid() == request.uid()) {
     return Progress(report, existing->manifests_size()).Succeed(*existing);
   }
-  RETURN_IF_ERROR(CheckCreation(shelf, request, existing.ok()));
+  RETURN_IF_ERROR(CheckCreation(saved, request, existing.ok() ? &*existing : nullptr, creator));
 
-  // Lets go of a checkpoint that was overwritten, or of this one if it fails.
-  const absl::Cleanup collect = [&] { store.CollectGarbage(*shelf.space); };
-  Progress progress(report, shelf.space->shard_count());
+  // Frees the files of a checkpoint that was overwritten, or of this one if it fails.
+  const absl::Cleanup collect = [&] { store.CollectGarbage(*saved.space); };
+  Progress progress(report, saved.space->shard_count());
   Catalog& catalog = store.storage().catalog();
-  const std::string turn_key = layout::TurnKey(shelf.space->uid());
-  // Every shard is open before the turn begins, since an opening ends it.
-  RETURN_IF_ERROR(shelf.space->ListTables().status());
-  ASSIGN_OR_RETURN(const uint64_t turn, catalog.Commit({.puts = {{turn_key, ""}}}));
+  const std::string pin_key = layout::PinKey(saved.space->uid());
+  // Listing the tables opens every shard. That must come before the pin is committed, because
+  // opening a shard releases the pin.
+  RETURN_IF_ERROR(saved.space->ListTables().status());
+  ASSIGN_OR_RETURN(const uint64_t pin_revision, catalog.Commit({.puts = {{pin_key, ""}}}));
   bool awaited = false;
-  ASSIGN_OR_RETURN(
-      Record record,
-      shelf.space->Capture(turn, [&] { awaited = progress.Begin(); }, [&] { progress.Advance(); }));
-  // A caller that gave up before the cut may have trained on, so this is not the state it meant.
+  ASSIGN_OR_RETURN(Record record, saved.space->Capture(
+                                      pin_revision, [&] { awaited = progress.Begin(); },
+                                      [&] { progress.Advance(); }));
+  // A caller that left before the state was captured may have gone on training, so this may be a
+  // later state than the one it asked for.
   if (!awaited) return absl::CancelledError("the caller left before the checkpoint's cut");
+  record.set_creator(creator.mark);
   v1::CheckpointInfo& info = *record.mutable_info();
   info.set_name(request.name());
   info.set_uid(request.uid() != 0 ? request.uid() : NewUid());
   *info.mutable_metadata() = request.metadata();
-  RETURN_IF_ERROR(shelf.space
+  RETURN_IF_ERROR(saved.space
                       ->Edit([&](Namespace::Draft& draft) {
                         draft.transaction = {
-                            .expected_revisions = {{turn_key, turn}},
-                            .puts = {{layout::CheckpointKeys(shelf.space->uid()) + request.name(),
+                            .expected_revisions = {{pin_key, pin_revision}},
+                            .puts = {{layout::CheckpointKeys(saved.space->uid()) + request.name(),
                                       record.SerializeAsString()}}};
-                        ASSIGN_OR_RETURN(const Catalog::Entry present, catalog.Get(turn_key));
-                        if (present.revision == turn) return absl::OkStatus();
+                        ASSIGN_OR_RETURN(const Catalog::Entry present, catalog.Get(pin_key));
+                        if (present.revision == pin_revision) return absl::OkStatus();
                         return absl::UnavailableError(
                             "a shard has moved during the checkpoint; try again");
                       })
@@ -267,11 +280,12 @@ absl::Status Checkpoints::Create(Store& store, const v1::CreateCheckpointRequest
 
 absl::Status Checkpoints::Verify(Store& store, const v1::CheckpointRequest& request,
                                  Reporter report) {
-  Hold hold(*this, {request.namespace_()});
-  RETURN_IF_ERROR(hold.Extend(store.cluster()));
-  ASSIGN_OR_RETURN(const Shelf shelf, Shelf::Of(store, request.namespace_(), request.generation()));
-  ASSIGN_OR_RETURN(const Record record, shelf.Find(request.name(), request.uid()));
-  const CheckpointFiles files(store, shelf.space->record(), record);
+  NamespaceLock namespace_lock(*this, {request.namespace_()});
+  RETURN_IF_ERROR(namespace_lock.LockInCluster(store.cluster()));
+  ASSIGN_OR_RETURN(const CheckpointList saved,
+                   CheckpointList::Of(store, request.namespace_(), request.generation()));
+  ASSIGN_OR_RETURN(const Record record, saved.Find(request.name(), request.uid()));
+  const CheckpointFiles files(store, saved.space->record(), record);
   Progress progress(report, record.manifests_size());
   progress.Begin();
   RETURN_IF_ERROR(files.Verify([&] { progress.Advance(); }));
@@ -279,28 +293,30 @@ absl::Status Checkpoints::Verify(Store& store, const v1::CheckpointRequest& requ
 }
 
 absl::Status Checkpoints::Restore(Store& store, const v1::RestoreCheckpointRequest& request,
-                                  Reporter report) {
+                                  Reporter report, std::optional<uint64_t> staging_id) {
+  const uint64_t staged = staging_id.value_or(request.token());
   const std::string into =
       NamespaceOrDefault(request.into().empty() ? request.namespace_() : request.into());
-  Hold hold(*this, {request.namespace_(), into});
-  absl::Status outcome = hold.Extend(store.cluster());
-  if (outcome.ok()) outcome = RestoreInto(into, store, request, report);
-  // Only Unavailable brings a retry, which needs the files that were staged.
+  NamespaceLock namespace_lock(*this, {request.namespace_(), into});
+  absl::Status outcome = namespace_lock.LockInCluster(store.cluster());
+  if (outcome.ok()) outcome = RestoreInto(into, store, request, staged, report);
+  // Clients retry only after Unavailable, and then need the staged files again.
   if (!request.copy().empty() && !absl::IsUnavailable(outcome))
-    RemoveLocal(StagingFolder(store, request.token())).IgnoreError();
+    RemoveLocal(StagingFolder(store, staged)).IgnoreError();
   return outcome;
 }
 
 absl::StatusOr<v1::CheckpointList> Checkpoints::Delete(Store& store,
                                                        const v1::CheckpointRequest& request) {
-  Hold hold(*this, {request.namespace_()});
-  RETURN_IF_ERROR(hold.Extend(store.cluster()));
-  ASSIGN_OR_RETURN(const Shelf shelf, Shelf::Of(store, request.namespace_(), request.generation()));
-  ASSIGN_OR_RETURN(const Record record, shelf.Find(request.name(), request.uid()));
-  v1::CheckpointList doomed;
-  *doomed.add_checkpoints() = record.info();
-  RETURN_IF_ERROR(Erase(store, shelf, doomed));
-  return doomed;
+  NamespaceLock namespace_lock(*this, {request.namespace_()});
+  RETURN_IF_ERROR(namespace_lock.LockInCluster(store.cluster()));
+  ASSIGN_OR_RETURN(const CheckpointList saved,
+                   CheckpointList::Of(store, request.namespace_(), request.generation()));
+  ASSIGN_OR_RETURN(const Record record, saved.Find(request.name(), request.uid()));
+  v1::CheckpointList to_delete;
+  *to_delete.add_checkpoints() = record.info();
+  RETURN_IF_ERROR(Erase(store, saved, to_delete));
+  return to_delete;
 }
 
 absl::StatusOr<v1::CheckpointList> Checkpoints::Prune(Store& store,
@@ -310,32 +326,26 @@ absl::StatusOr<v1::CheckpointList> Checkpoints::Prune(Store& store,
         absl::StrCat("keep is ", request.has_keep() ? absl::StrCat(request.keep()) : "not given",
                      "; say how many checkpoints to keep, zero or more"));
   }
-  Hold hold(*this, {request.namespace_()});
-  RETURN_IF_ERROR(hold.Extend(store.cluster()));
-  ASSIGN_OR_RETURN(const Shelf shelf, Shelf::Of(store, request.namespace_(), request.generation()));
-  v1::CheckpointList doomed;
-  for (const Record& record : shelf.checkpoints) {
-    if (record.info().name().starts_with(request.prefix()))
-      *doomed.add_checkpoints() = record.info();
-  }
-  const int spared = std::min(request.keep(), doomed.checkpoints_size());
-  doomed.mutable_checkpoints()->DeleteSubrange(doomed.checkpoints_size() - spared, spared);
-  if (!request.dry_run()) RETURN_IF_ERROR(Erase(store, shelf, doomed));
-  return doomed;
+  NamespaceLock namespace_lock(*this, {request.namespace_()});
+  RETURN_IF_ERROR(namespace_lock.LockInCluster(store.cluster()));
+  ASSIGN_OR_RETURN(const CheckpointList saved,
+                   CheckpointList::Of(store, request.namespace_(), request.generation()));
+  v1::CheckpointList to_delete = SelectForPruning(InfosOf(saved), request.keep(), request.prefix());
+  if (!request.dry_run()) RETURN_IF_ERROR(Erase(store, saved, to_delete));
+  return to_delete;
 }
 
 absl::Status Checkpoints::DropNamespace(Store& store, const v1::DropNamespaceRequest& request) {
-  Hold hold(*this, {request.namespace_()});
-  RETURN_IF_ERROR(hold.Extend(store.cluster()));
+  NamespaceLock namespace_lock(*this, {request.namespace_()});
+  RETURN_IF_ERROR(namespace_lock.LockInCluster(store.cluster()));
   return store.DropNamespace(request.namespace_(), request.uid());
 }
 
 absl::StatusOr<v1::CheckpointList> Checkpoints::List(const Store& store,
                                                      const v1::ListCheckpointsRequest& request) {
-  ASSIGN_OR_RETURN(const Shelf shelf, Shelf::Of(store, request.namespace_(), request.generation()));
-  v1::CheckpointList list;
-  for (const Record& record : shelf.checkpoints) *list.add_checkpoints() = record.info();
-  return list;
+  ASSIGN_OR_RETURN(const CheckpointList saved,
+                   CheckpointList::Of(store, request.namespace_(), request.generation()));
+  return InfosOf(saved);
 }
 
 }  // namespace embank

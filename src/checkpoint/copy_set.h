@@ -3,17 +3,13 @@
 #pragma once
 
 #include <functional>
-#include <map>
-#include <memory>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "embank/stored/catalog.pb.h"
-#include "embank/stored/shard.pb.h"
-#include "storage/drive/drive.h"
-#include "storage/erasure/erasure_file.h"
+#include "src/checkpoint/copy_locations.h"
+#include "storage/base/mutex.h"
 
 namespace embank {
 
@@ -21,70 +17,94 @@ namespace embank {
 // written last and removed first, so a copy is complete if any location has its index. Pieces are
 // found by name, so the order of the locations does not matter for reading.
 //
-// Not thread-safe, and Delete must not run while another process writes to the same locations.
+// An error that is about a copy's files or locations has a verdict; see copy_verdict.h.
+//
+// It lists the locations once, so it serves for one change. Not thread-safe. The locations have no
+// lock, so a Delete of another process can take the pieces of a Write, which looks for them again
+// just before it finishes.
 class CopySet {
  public:
-  // Row files' bytes that are dealt with, and in all.
+  // Is told how many bytes of row files are done, and how many there are.
   using Progress = std::function<void(uint64_t done, uint64_t total)>;
   // Passes the bytes of one of a shard's files to `visit`, in order, until that fails.
   using Visitor = absl::FunctionRef<absl::Status(absl::string_view bytes)>;
   using Source = absl::FunctionRef<absl::Status(int shard, const std::string& file, Visitor visit)>;
   using Sink = absl::FunctionRef<absl::Status(int shard, const std::string& file, uint64_t offset,
                                               absl::string_view bytes)>;
+  // How many bytes of a file of that size the sink has already.
+  using Received = absl::FunctionRef<absl::StatusOr<uint64_t>(int shard, const std::string& file,
+                                                              uint64_t size)>;
 
-  struct Health {
-    std::vector<std::string> damage;  // Empty if every location holds all that it should.
-    bool restorable = true;
-  };
+  CopySet(const std::vector<CopyLocation>& locations, Progress progress)
+      : locations_(locations), progress_(std::move(progress)) {}
 
-  CopySet(std::vector<std::shared_ptr<Drive>> locations, Progress progress)
-      : locations_(std::move(locations)), progress_(std::move(progress)) {}
+  // The locations and files that it has met so far and could not use.
+  std::vector<CopyProblem> problems() const { return locations_.problems(); }
 
-  // Oldest first. A location that cannot be read is passed over, as long as another can be.
+  // Oldest first. What cannot be read is passed over, as long as some copy is found.
   absl::StatusOr<std::vector<stored::CopyIndex>> List();
+  // The same, but it fails if a copy could be missing from the list.
+  absl::StatusOr<std::vector<stored::CopyIndex>> ListAll();
   absl::StatusOr<stored::CopyIndex> Find(const std::string& name);
+  // The folders that hold nothing although another location has a copy.
+  std::vector<std::string> EmptyFolders() const;
 
-  // Copies a checkpoint, and returns the bytes of row files that it had to fetch. Pieces that other
-  // copies use are taken as they are. Any others that are there already are checked, so repeating
-  // a copy resumes or repairs it. AlreadyExists: another checkpoint or layout has that name.
-  // DataLoss: a file from `source` is damaged.
+  // Copies a checkpoint, and returns the bytes of row files that it had to fetch. A new copy takes
+  // the pieces that other copies have checked as they are. All others are read, as are all of a
+  // copy that is there already, so repeating a copy resumes or repairs it. AlreadyExists: another
+  // checkpoint or layout has that name. DataLoss: a file from `source` is damaged.
   absl::StatusOr<uint64_t> Write(const stored::CheckpointRecord& checkpoint, int parity,
                                  Source source);
 
-  // Passes the manifests and row files to `sink`, as Source gave them, decoding around damage.
-  // It is called for several shards at once, each on one thread.
-  absl::Status Read(const stored::CopyIndex& index, Sink sink);
+  // Passes the manifests and row files to `sink`, as Source gave them, decoding around the pieces
+  // that it cannot use. Both functions are called for several shards at once, each on one thread.
+  absl::Status Read(const stored::CopyIndex& index, Received received, Sink sink);
 
-  // Reads every byte in every location.
-  absl::StatusOr<Health> Verify(const stored::CopyIndex& index);
+  // Reads every byte in every location, and checks what a restore checks. OK: the copy can be
+  // restored, and is intact if there are no problems().
+  absl::Status Verify(const stored::CopyIndex& index);
 
-  // Deletes these copies, and every piece that no other needs.
-  absl::Status Delete(const std::vector<stored::CopyIndex>& doomed);
+  // Deletes these copies, and every piece that no other needs. It removes nothing unless it can
+  // list every location and read what the other copies need. A copy that is itself too damaged to
+  // say what it needs can always be deleted, but then the pieces may stay.
+  absl::Status Delete(const std::set<std::string>& names);
 
  private:
-  struct Manifest {
-    std::string sealed;
-    stored::SnapshotManifest parsed;
+  // The paths of the pieces that a copy uses, each with the checksum of its row file.
+  using Pieces = std::set<std::pair<std::string, uint32_t>>;
+
+  // What Write has done so far.
+  struct Written {
+    uint64_t fetched_bytes = 0;
+    std::vector<std::vector<std::string>> pieces;  // For each row file, its path in each location.
   };
 
-  // With `strict`, an index or a location that cannot be read is an error.
-  absl::StatusOr<std::vector<stored::CopyIndex>> ReadIndexes(bool strict);
-  absl::StatusOr<Manifest> ReadManifest(const stored::CopyIndex& index, int shard);
-  // The pieces that these copies use.
-  absl::StatusOr<std::set<std::string>> PiecesOf(const std::vector<stored::CopyIndex>& indexes);
-  absl::StatusOr<bool> WriteFile(const ErasureObject& object, const std::set<std::string>& trusted,
-                                 absl::FunctionRef<absl::Status(Visitor)> read);
-  absl::Status ReadShard(const stored::CopyIndex& index, int shard, Sink sink,
-                         absl::FunctionRef<void(uint64_t)> advance);
-  ErasureReader OpenFile(const ErasureObject& object);
-  void Advance(uint64_t bytes) { progress_(done_ += bytes, total_); }
+  absl::StatusOr<std::vector<stored::CopyIndex>> ReadIndexes(absl::Status& first_failure);
+  absl::StatusOr<Pieces> PiecesOf(const stored::CopyIndex& index);
+  absl::StatusOr<Pieces> PiecesOf(const std::string& name);
+  // The pieces that a copy with this index need not read.
+  absl::StatusOr<Pieces> TrustedPieces(const stored::CopyIndex& index);
+  absl::Status WriteShard(stored::CopyIndex& index, int shard, const Pieces& trusted, Source source,
+                          Written& done);
+  // Aborted: a piece is gone that the copy has written or found.
+  absl::Status CheckStillThere(const Written& written);
+  // Whether a copy has been finished since the locations were listed.
+  bool HasNewCopy() const;
+  absl::Status PutEverywhere(const std::string& path, absl::string_view contents);
+  absl::Status ReadShard(const stored::CopyIndex& index, int shard, Received received, Sink sink);
+  absl::Status VerifyShard(const stored::CopyIndex& index, int shard);
+  // Notes a DataLoss from one of the restore's checks as damage to that file.
+  absl::Status NoteRefusal(const std::string& path, const absl::Status& check);
+  absl::StatusOr<std::set<std::string>> ManifestPathsOf(const std::string& name);
+  absl::Status RemoveEverywhere(const std::set<std::string>& paths);
   void Begin(const stored::CheckpointRecord& checkpoint);
+  void Advance(uint64_t bytes) ABSL_LOCKS_EXCLUDED(mu_);
 
-  std::vector<std::shared_ptr<Drive>> locations_;
-  Progress progress_;
-  std::multimap<std::string, Drive*> holders_;  // By piece, as of the last Begin.
-  uint64_t done_ = 0;
-  uint64_t total_ = 0;
+  CopyLocations locations_;
+  const Progress progress_;
+  Mutex mu_;
+  uint64_t done_ ABSL_GUARDED_BY(mu_) = 0;
+  uint64_t total_ ABSL_GUARDED_BY(mu_) = 0;
 };
 
 }  // namespace embank

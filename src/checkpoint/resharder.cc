@@ -27,7 +27,8 @@ absl::Status Resharder::Add(const stored::SnapshotManifest& manifest, const Loca
   }
   std::vector<LocalDb::Batch*> batches;
   return WithBatches(batches, [&] {
-    for (const auto& [number, table] : in_order) RETURN_IF_ERROR(Deal(*table, db, batches));
+    for (const auto& [number, table] : in_order)
+      RETURN_IF_ERROR(PartitionRows(*table, db, batches));
     return absl::OkStatus();
   });
 }
@@ -41,19 +42,20 @@ absl::Status Resharder::WithBatches(std::vector<LocalDb::Batch*>& batches,
   });
 }
 
-absl::Status Resharder::Deal(const stored::TableState& table, const LocalDb& db,
-                             const std::vector<LocalDb::Batch*>& batches) {
-  // All but the entries is gathered from all of a table's shards, so one can carry it.
-  std::vector<TableFacts> dealt(targets_.size());
-  dealt[0] = TableFacts::Of(table);
+absl::Status Resharder::PartitionRows(const stored::TableState& table, const LocalDb& db,
+                                      const std::vector<LocalDb::Batch*>& batches) {
+  // A table's figures other than its counts of entries are combined over all shards when they are
+  // read, so the first new shard can take all of them.
+  std::vector<TableFacts> facts_by_target(targets_.size());
+  facts_by_target[0] = TableFacts::Of(table);
   for (const RowKind kind : kRowKinds) {
-    const int64_t expected = std::exchange(dealt[0].entries(kind), 0);
+    const int64_t expected = std::exchange(facts_by_target[0].entries(kind), 0);
     int64_t total = 0;
     RETURN_IF_ERROR(db.Scan(
         RowKey::FirstOf(table.table(), kind).view(), RowKey::EndOf(table.table(), kind).view(),
         std::numeric_limits<size_t>::max(), [&](absl::string_view key, absl::string_view value) {
           const uint32_t owner = ShardOf(RowKey::IdOf(key), batches.size());
-          ++dealt[owner].entries(kind);
+          ++facts_by_target[owner].entries(kind);
           ++total;
           return batches[owner]->Put(key, value);
         }));
@@ -67,8 +69,8 @@ absl::Status Resharder::Deal(const stored::TableState& table, const LocalDb& db,
     stored::TableState& state = targets_[owner].tables[table.table()];
     state.set_table(table.table());
     state.set_definition(table.definition());
-    dealt[owner].Add(TableFacts::Of(state));
-    dealt[owner].Save(state);
+    facts_by_target[owner].Add(TableFacts::Of(state));
+    facts_by_target[owner].Save(state);
   }
   return absl::OkStatus();
 }
@@ -77,7 +79,7 @@ absl::Status Resharder::Finish() {
   for (Target& target : targets_) {
     stored::SnapshotManifest manifest;
     for (const auto& [number, state] : target.tables) *manifest.add_tables() = state;
-    RETURN_IF_ERROR(Shard::Seed(context_, target.address, std::move(manifest), *target.db));
+    RETURN_IF_ERROR(Shard::CreateFromDb(context_, target.address, std::move(manifest), *target.db));
     target.db.reset();
   }
   return absl::OkStatus();

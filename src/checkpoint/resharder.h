@@ -1,4 +1,4 @@
-// Deals the rows of some shards out to another number of shards.
+// Redistributes the rows of some shards over another number of shards.
 
 #pragma once
 
@@ -23,7 +23,7 @@ class Resharder {
   // Takes one old shard: a snapshot, checked out as `db`.
   absl::Status Add(const stored::SnapshotManifest& manifest, const LocalDb& db);
 
-  // Seeds the new shards.
+  // Writes the first snapshot of each new shard.
   absl::Status Finish();
 
  private:
@@ -39,8 +39,8 @@ class Resharder {
   // Opens a batch in each target that has none in `batches` yet, and then fills them all.
   absl::Status WithBatches(std::vector<LocalDb::Batch*>& batches,
                            absl::FunctionRef<absl::Status()> fill);
-  absl::Status Deal(const stored::TableState& table, const LocalDb& db,
-                    const std::vector<LocalDb::Batch*>& batches);
+  absl::Status PartitionRows(const stored::TableState& table, const LocalDb& db,
+                             const std::vector<LocalDb::Batch*>& batches);
 
   ShardContext context_;
   std::set<uint32_t> tables_;

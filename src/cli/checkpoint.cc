@@ -16,8 +16,10 @@
 namespace embank::cli {
 namespace {
 
-absl::Status PrintList(const Common& common, const v1::CheckpointList& list) {
-  if (common.json) return PrintJson(list);
+absl::Status PrintList(const Common& common, const v1::CheckpointList& list,
+                       const CopyReport& report) {
+  Warn(report);
+  if (common.json) return PrintJson(list, report);
   std::vector<std::vector<std::string>> rows = {
       {"NAME", "TAKEN", "SHARDS", "TABLES", "ROWS", "SIZE", "METADATA"}};
   for (const v1::CheckpointInfo& info : list.checkpoints()) {
@@ -35,14 +37,19 @@ absl::Status PrintList(const Common& common, const v1::CheckpointList& list) {
 }
 
 // Runs a long call with a line of progress, and reports that the checkpoint was `done`.
-absl::Status RunLong(const Common& common, const std::string& done,
-                     absl::FunctionRef<absl::StatusOr<v1::CheckpointInfo>(ProgressLine&)> call) {
-  v1::CheckpointInfo info;
+absl::Status RunLong(
+    const Common& common, const std::string& done,
+    absl::FunctionRef<absl::StatusOr<v1::CheckpointInfo>(ProgressLine&, CopyReport&)> call) {
+  CopyReport report;
+  absl::StatusOr<v1::CheckpointInfo> outcome;
   {
     ProgressLine line;
-    ASSIGN_OR_RETURN(info, call(line));
+    outcome = call(line, report);
   }
-  if (common.json) return PrintJson(info);
+  RETURN_IF_ERROR(ReportFailure(outcome.status(), report, common.json));
+  Warn(report);
+  const v1::CheckpointInfo& info = *outcome;
+  if (common.json) return PrintJson(info, report);
   std::cout << absl::StrFormat("%s checkpoint '%s': %d tables, %d rows, %s\n", done, info.name(),
                                info.tables_size(), info.rows(), HumanBytes(info.bytes()));
   return absl::OkStatus();
@@ -60,56 +67,65 @@ absl::Status CreateCheckpoint(const Common& common, const CheckpointFlags& flags
     }
     options.metadata[note.substr(0, equals)] = note.substr(equals + 1);
   }
-  return RunLong(common, "created", [&](ProgressLine& line) {
+  return RunLong(common, "created", [&](ProgressLine& line, CopyReport& /*report*/) {
     options.progress = line.Shards("storing");
     return Connect(common).CreateCheckpoint(flags.name, options);
   });
 }
 
 absl::Status ListCheckpoints(const Common& common, const CheckpointFlags& flags) {
-  ASSIGN_OR_RETURN(const auto list,
-                   flags.locations.empty() ? Connect(common).ListCheckpoints() : ListCopies(flags));
-  return PrintList(common, list);
+  CopyReport report;
+  const auto list =
+      flags.locations.empty() ? Connect(common).ListCheckpoints() : ListCopies(flags, report);
+  RETURN_IF_ERROR(ReportFailure(list.status(), report, common.json));
+  return PrintList(common, *list, report);
 }
 
 absl::Status VerifyCheckpoint(const Common& common, const CheckpointFlags& flags) {
-  return RunLong(common, "verified", [&](ProgressLine& line) {
+  return RunLong(common, "verified", [&](ProgressLine& line, CopyReport& report) {
     return flags.locations.empty()
                ? Connect(common).VerifyCheckpoint(flags.name, line.Shards("verifying"))
-               : VerifyCopy(flags, line);
+               : VerifyCopy(flags, line, report);
   });
 }
 
 absl::Status DeleteCheckpoint(const Common& common, const CheckpointFlags& flags) {
   RETURN_IF_ERROR(Confirm(absl::StrFormat("delete checkpoint '%s'", flags.name), common.yes));
-  RETURN_IF_ERROR(flags.locations.empty() ? Connect(common).DeleteCheckpoint(flags.name)
-                                          : DeleteCopy(flags));
+  CopyReport report;
+  const absl::Status deleted = flags.locations.empty()
+                                   ? Connect(common).DeleteCheckpoint(flags.name)
+                                   : DeleteCopy(flags, report);
+  RETURN_IF_ERROR(ReportFailure(deleted, report, common.json));
+  Warn(report);
   return ReportDone(absl::StrFormat("deleted checkpoint '%s'", flags.name), common.json);
 }
 
 absl::Status PruneCheckpoints(const Common& common, const CheckpointFlags& flags) {
-  const auto prune = [&](bool dry_run) {
-    return flags.locations.empty()
-               ? Connect(common).PruneCheckpoints(flags.keep, flags.prefix, dry_run)
-               : PruneCopies(flags, dry_run);
+  CopyReport report;
+  const auto prune = [&](bool dry_run) -> absl::StatusOr<v1::CheckpointList> {
+    auto pruned = flags.locations.empty()
+                      ? Connect(common).PruneCheckpoints(flags.keep, flags.prefix, dry_run)
+                      : PruneCopies(flags, dry_run, report);
+    RETURN_IF_ERROR(ReportFailure(pruned.status(), report, common.json));
+    return pruned;
   };
-  ASSIGN_OR_RETURN(auto doomed, prune(/*dry_run=*/true));
-  if (!flags.dry_run && !doomed.checkpoints().empty()) {
+  ASSIGN_OR_RETURN(auto to_delete, prune(/*dry_run=*/true));
+  if (!flags.dry_run && !to_delete.checkpoints().empty()) {
     const std::string names =
-        absl::StrJoin(doomed.checkpoints(), ", ",
+        absl::StrJoin(to_delete.checkpoints(), ", ",
                       [](std::string* out, const auto& info) { *out += info.name(); });
     RETURN_IF_ERROR(Confirm("delete the checkpoints " + names, common.yes));
-    ASSIGN_OR_RETURN(doomed, prune(/*dry_run=*/false));
+    ASSIGN_OR_RETURN(to_delete, prune(/*dry_run=*/false));
   }
-  std::cerr << (flags.dry_run ? "would delete " : "deleted ") << doomed.checkpoints_size()
+  std::cerr << (flags.dry_run ? "would delete " : "deleted ") << to_delete.checkpoints_size()
             << " checkpoints\n";
-  return PrintList(common, doomed);
+  return PrintList(common, to_delete, report);
 }
 
 absl::Status CopyCheckpoint(const Common& common, const CheckpointFlags& flags) {
   uint64_t fetched = 0;
-  RETURN_IF_ERROR(RunLong(common, "copied", [&](ProgressLine& line) {
-    return WriteCopy(Connect(common), flags, line, fetched);
+  RETURN_IF_ERROR(RunLong(common, "copied", [&](ProgressLine& line, CopyReport& report) {
+    return WriteCopy(Connect(common), flags, line, report, fetched);
   }));
   std::cerr << HumanBytes(fetched) << " of that was not there yet\n";
   return absl::OkStatus();
@@ -127,10 +143,10 @@ absl::Status RestoreCheckpoint(const Common& common, const CheckpointFlags& flag
                                 flags.name),
                 common.yes));
   }
-  return RunLong(common, "restored", [&](ProgressLine& line) {
+  return RunLong(common, "restored", [&](ProgressLine& line, CopyReport& report) {
     const RestoreOptions options{flags.into, flags.shards, line.Shards("restoring")};
     return flags.locations.empty() ? client.Restore(flags.name, options)
-                                   : RestoreCopy(client, flags, options, line);
+                                   : RestoreCopy(client, flags, options, line, report);
   });
 }
 

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "src/transport/credentials.h"
 #include "src/server/server.h"
+#include "src/transport/credentials.h"
 
 namespace embank::cli {
 

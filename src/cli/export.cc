@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_format.h"
 #include "src/cli/connect.h"
+#include "src/cli/destinations.h"
 #include "src/cli/terminal.h"
 #include "src/cli/transfer.h"
 #include "src/cli/transfer_report.h"
@@ -15,17 +16,20 @@
 #include "src/formats/word_vectors.h"
 #include "src/table/table.h"
 #include "storage/base/bytes.h"
-#include "storage/drive/local_file.h"
 #include "storage/base/status.h"
+#include "storage/drive/local_file.h"
 
 namespace embank::cli {
 namespace {
 
-absl::StatusOr<formats::ExportPlan> Plan(const TransferFlags& flags, const v1::TableInfo& info) {
+absl::StatusOr<formats::ExportPlan> Plan(const Common& common, const TransferFlags& flags,
+                                         const v1::TableInfo& info) {
   v1::TableDefinition definition = info.definition();
   ASSIGN_OR_RETURN(const auto table, Table::Make(0, definition));
   formats::ExportRequest request{
       .name = table->name(),
+      .namespace_name =
+          common.namespace_name.empty() ? Common().namespace_name : common.namespace_name,
       .dim = definition.dim(),
       .dynamic = !definition.has_vocabulary_size(),
       .slots = {info.slots().begin(), info.slots().end()},
@@ -76,7 +80,7 @@ absl::Status VisitTokens(const std::string& path,
 }
 
 absl::StatusOr<int64_t> CountRows(const TransferFlags& flags, const v1::TableInfo& table) {
-  if (flags.since_step) return 0;  // Only the stream tells.
+  if (flags.since_step) return 0;  // The number of changed rows is not known beforehand.
   if (!flags.tokens) {
     const v1::TableDefinition& definition = table.definition();
     return definition.has_vocabulary_size() ? definition.vocabulary_size() : table.rows();
@@ -113,27 +117,30 @@ absl::Status VisitRows(const TransferFlags& flags, const Client& client, const v
 absl::Status Export(const Common& common, const TransferFlags& flags) {
   const Client client = Connect(common);
   ASSIGN_OR_RETURN(const v1::TableInfo table, client.OpenTable(flags.table));
-  ASSIGN_OR_RETURN(const formats::ExportPlan plan, Plan(flags, table));
+  ASSIGN_OR_RETURN(const formats::ExportPlan plan, Plan(common, flags, table));
   RETURN_IF_ERROR(CheckComplete(table));
   ASSIGN_OR_RETURN(const int64_t expected_rows, CountRows(flags, table));
+  std::set<std::string> agreed;
+  RETURN_IF_ERROR(CheckExportDestination(plan, common.yes, agreed));
   uint64_t bytes_per_row = 0;
   for (const formats::Column& column : plan.columns) bytes_per_row += column.bytes_per_row();
 
   TransferReport report{.table = flags.table, .notes = plan.notes};
   if (table.has_step()) report.step = table.step();
   int64_t evicted_ids = 0;
+  formats::TableWriter writer(plan, expected_rows);
   {
     ProgressLine line;
     const auto progress = line.Bytes("exporting");
-    formats::TableWriter writer(plan, expected_rows);
     RETURN_IF_ERROR(VisitRows(flags, client, table, [&](const formats::TableWriter::Rows& rows) {
       report.rows += std::ssize(rows.ids);
       evicted_ids += std::ssize(rows.evicted_ids);
       progress(report.rows * bytes_per_row, std::max(report.rows, expected_rows) * bytes_per_row);
       return writer.Append(rows);
     }));
-    ASSIGN_OR_RETURN(report.files, writer.Finish());
   }
+  RETURN_IF_ERROR(CheckExportDestination(plan, common.yes, agreed));
+  ASSIGN_OR_RETURN(report.files, writer.Finish());
   const formats::Format format = plan.output.format;
   if (format == formats::Format::kTensorFlow || format == formats::Format::kSafetensors) {
     for (size_t i = 0; i < plan.roles.size(); ++i) report.keys[plan.roles[i]] = plan.columns[i].key;

@@ -1,4 +1,4 @@
-// The file of `serve --config`: the part of TOML that flags need. CLI11's own reader cuts a quoted
+// Reads the TOML file of `serve --config`. CLI11's own reader is not used, since it cuts a quoted
 // value at a '#', and takes the lines after an unclosed list for its values.
 
 #pragma once
@@ -20,8 +20,9 @@ struct FlagInFile {
   std::string Place() const;
 };
 
-// Takes `name = value` and `name = [value, ...]`, each name once, and comments. A value is a word,
-// or in quotes and without escapes. InvalidArgument: names the line and the setting.
+// Takes `name = value` and `name = [value, ...]`, each name once, and comments. A value is a bare
+// word, or text in quotes without escapes, and is returned byte for byte. The flags are in the
+// order of the file. InvalidArgument: names the line and the remedy.
 absl::StatusOr<std::vector<FlagInFile>> ParseFlagFile(absl::string_view text);
 
 }  // namespace embank::cli

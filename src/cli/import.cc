@@ -19,17 +19,18 @@ namespace {
 using formats::RowBatch;
 using formats::RowSource;
 
-// What the first reading has found.
-struct Census {
+// What the first pass over the file has found.
+struct RowSummary {
   int64_t rows = 0;
   bool whole_vocabulary = false;  // The rows are all those of a fixed table, in order.
 };
 
 // Puts every row through the checks that the server will make.
-absl::StatusOr<Census> CheckRows(const std::string& path, RowSource& source, const Table& table) {
+absl::StatusOr<RowSummary> CheckRows(const std::string& path, RowSource& source,
+                                     const Table& table) {
   ProgressLine line;
   const auto progress = line.Bytes("checking");
-  Census census;
+  RowSummary summary;
   bool consecutive = true;
   RowBatch batch;
   do {
@@ -40,26 +41,26 @@ absl::StatusOr<Census> CheckRows(const std::string& path, RowSource& source, con
       valid.Update(table.CheckSlot(slot, ids, values).status());
     }
     if (!valid.ok()) return formats::Unusable(path, valid.message());
-    for (const int64_t id : ids) consecutive &= id == census.rows++;
+    for (const int64_t id : ids) consecutive &= id == summary.rows++;
     progress(source.bytes_done(), source.bytes_total());
   } while (batch.rows > 0);
   RETURN_IF_ERROR(source.VisitEvicted([&](std::span<const int64_t> ids) {
     const absl::Status valid = table.CheckRange(ids);
     return valid.ok() ? valid : formats::Unusable(path, valid.message());
   }));
-  census.whole_vocabulary = consecutive && census.rows == table.vocabulary_size();
-  return census;
+  summary.whole_vocabulary = consecutive && summary.rows == table.vocabulary_size();
+  return summary;
 }
 
-absl::Status SendRows(const std::string& path, RowSource& source, const Census& census,
+absl::Status SendRows(const std::string& path, RowSource& source, const RowSummary& summary,
                       const Client& client, const v1::TableInfo& table) {
   ProgressLine line;
   const auto progress = line.Bytes("importing");
   std::optional<v1::Partition> whole;
-  if (census.whole_vocabulary) whole.emplace().set_num_shards(1);
+  if (summary.whole_vocabulary) whole.emplace().set_num_shards(1);
   RowBatch batch;
   return client.LoadStream(
-      table, census.rows, whole, [&](size_t first, size_t rows, v1::Rows& sent) {
+      table, summary.rows, whole, [&](size_t first, size_t rows, v1::Rows& sent) {
         if (first == 0) source.Rewind();
         RETURN_IF_ERROR(source.Next(rows, batch));
         if (batch.rows != rows)
@@ -97,7 +98,8 @@ absl::Status CheckHasBase(const Client& client, const TransferFlags& flags) {
                                   TableLabel(flags.table)));
 }
 
-// Takes back a new table that the server never marked, and otherwise says what is left.
+// After a failed load: drops the table if the import created it and no rows arrived, and otherwise
+// adds to the error what is left behind.
 absl::Status AfterFailure(const absl::Status& failure, const Client& client,
                           const TransferFlags& flags, const v1::TableInfo& table, bool is_new) {
   const absl::StatusOr<v1::TableInfo> now = client.OpenTable(flags.table);
@@ -145,33 +147,34 @@ absl::Status Import(const Common& common, const TransferFlags& flags) {
         absl::StrFormat("replace the %d rows of %s", existing->rows(), TableLabel(flags.table)),
         common.yes));
   }
-  ASSIGN_OR_RETURN(const Census census, CheckRows(flags.file, source, *checker));
+  ASSIGN_OR_RETURN(const RowSummary summary, CheckRows(flags.file, source, *checker));
   for (std::string& note : source.Notes()) report.notes.push_back(std::move(note));
 
-  // A whole vocabulary leaves no old row, so such a table keeps its table_id and its users.
-  const bool is_new = !existing || (discards && !census.whole_vocabulary);
+  // A file with the whole vocabulary overwrites every row, so the table need not be created again.
+  // It keeps its table_id, and clients that have it open go on working.
+  const bool is_new = !existing || (discards && !summary.whole_vocabulary);
   if (is_new && existing) RETURN_IF_ERROR(client.DropTable(*existing));
   ASSIGN_OR_RETURN(const v1::TableInfo table, is_new ? client.CreateTable(definition) : *existing);
   RETURN_IF_ERROR(source.VisitEvicted([&](std::span<const int64_t> ids) {
     return client.EvictIds(table, ids, /*history_steps=*/0).status();
   }));
-  if (const absl::Status sent = SendRows(flags.file, source, census, client, table); !sent.ok()) {
+  if (const absl::Status sent = SendRows(flags.file, source, summary, client, table); !sent.ok()) {
     return AfterFailure(sent, client, flags, table, is_new);
   }
 
   ASSIGN_OR_RETURN(const v1::TableInfo loaded, client.OpenTable(flags.table));
-  if (loaded.rows() < census.rows) {
+  if (loaded.rows() < summary.rows) {
     report.notes.push_back(
         absl::StrFormat("%d rows repeat an earlier token or id; the last row of each was kept",
-                        census.rows - loaded.rows()));
+                        summary.rows - loaded.rows()));
   }
   if (existing && existing->table_id() != loaded.table_id()) {
     report.notes.push_back(
         absl::StrFormat("the table was made anew, so its table_id is %d now", loaded.table_id()));
   }
-  report.rows = census.rows;
+  report.rows = summary.rows;
   report.summary =
-      absl::StrFormat("imported %d rows of dim %d into %s%s", census.rows, checker->dim(),
+      absl::StrFormat("imported %d rows of dim %d into %s%s", summary.rows, checker->dim(),
                       existing ? "" : "the new ", TableLabel(flags.table));
   if (report.evicted_ids) {
     absl::StrAppendFormat(&report.summary, ", and evicted %d ids", *report.evicted_ids);

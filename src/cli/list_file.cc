@@ -32,9 +32,9 @@ Listing ListTensors(const formats::Input& input) {
   std::map<std::string, std::pair<std::string, std::string>> parts;  // Role and table, by key.
   for (const std::string& table : formats::FindTables(file)) {
     parts[table] = {formats::kParameters, table};
-    const formats::Companions companions = formats::FindCompanions(file, table);
-    for (const auto& [role, key] : companions.roles) parts[key] = {role, table};
-    for (const std::string& key : companions.unexplained) parts[key] = {"unknown slot", table};
+    const formats::RelatedTensors related = formats::FindRelatedTensors(file, table);
+    for (const auto& [role, key] : related.roles) parts[key] = {role, table};
+    for (const std::string& key : related.unexplained) parts[key] = {"unknown slot", table};
   }
   std::vector<ListedTensor> tensors;
   for (const auto& [key, tensor] : file.tensors) {

@@ -1,11 +1,13 @@
 // The `embank` command: its arguments and its exit status.
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <functional>
 #include <iostream>
 
-#include "absl/synchronization/mutex.h"
 #include "src/cli/commands.h"
+#include "src/cli/destinations.h"
+#include "src/cli/flag_checks.h"
 #include "src/cli/serve_flags.h"
 #include "src/cli/transfer.h"
 #include "storage/base/status.h"
@@ -32,6 +34,15 @@ struct Arguments {
   std::function<absl::Status()> action;
 };
 
+// Has the flags of a verb that are not given come from the environment.
+void NameClientVariables(CLI::App& verb) {
+  verb.get_option("--server")->envname("EMBANK_SERVER");
+  verb.get_option("--token-file")->envname("EMBANK_TOKEN_FILE");
+  verb.get_option("--tls-ca")->envname("EMBANK_TLS_CA");
+  verb.get_option("--tls-cert")->envname("EMBANK_TLS_CERT");
+  verb.get_option("--tls-key")->envname("EMBANK_TLS_KEY");
+}
+
 // Adds a verb that talks to a server.
 CLI::App& AddVerb(CLI::App& parent, Arguments& args, const std::string& name,
                   const std::string& help, const std::function<absl::Status()>& action) {
@@ -40,7 +51,9 @@ CLI::App& AddVerb(CLI::App& parent, Arguments& args, const std::string& name,
   verb.add_option("--server", common.server,
                   "The server to ask, or several with commas between them")
       ->type_name("HOST:PORT")
-      ->envname("EMBANK_SERVER")
+      ->check([](const std::string& server) {
+        return std::string(server.empty() ? "it is empty; give HOST:PORT" : "");
+      })
       ->capture_default_str();
   verb.add_option("--namespace", common.namespace_name, "The namespace of the tables")
       ->type_name("NAME")
@@ -49,15 +62,17 @@ CLI::App& AddVerb(CLI::App& parent, Arguments& args, const std::string& name,
       ->type_name("SECONDS")
       ->check(CLI::PositiveNumber.description(""))
       ->capture_default_str();
-  const auto add_file = [&](const char* flag, std::string& path, const char* variable,
-                            const char* about) {
-    verb.add_option(flag, path, about)->type_name("FILE")->envname(variable);
+  const auto add_file = [&](const char* flag, std::string& path, const char* about) {
+    verb.add_option(flag, path, about)->type_name("FILE");
   };
-  add_file("--token-file", args.token_file, "EMBANK_TOKEN_FILE", "Show the first token in it");
-  add_file("--tls-ca", args.tls.ca, "EMBANK_TLS_CA", "Speak TLS, and trust this authority");
-  add_file("--tls-cert", args.tls.cert, "EMBANK_TLS_CERT", "The certificate to show");
-  add_file("--tls-key", args.tls.key, "EMBANK_TLS_KEY", "Its key");
+  add_file("--token-file", args.token_file, "Show the first token in it");
+  add_file("--tls-ca", args.tls.ca, "Speak TLS, and trust this authority");
+  add_file("--tls-cert", args.tls.cert, "The certificate to show");
+  add_file("--tls-key", args.tls.key, "Its key");
   verb.add_flag("--json", common.json, "Print JSON");
+  // CLI11 reads the variables of all verbs, and all write to `args`. So only the chosen verb may
+  // have any, or those of the others would overwrite its flags.
+  verb.preparse_callback([&verb](size_t /*arguments*/) { NameClientVariables(verb); });
   verb.callback([&args, action] {
     args.action = [&args, action] {
       ASSIGN_OR_RETURN(args.common.credentials, LoadCredentials(args.token_file, args.tls));
@@ -156,7 +171,11 @@ void AddCheckpointVerbs(CLI::App& app, Arguments& args) {
       add("restore", "Replace a namespace's tables with a checkpoint's", RestoreCheckpoint);
   restore.add_option("--into", flags.into, "Another namespace to replace or create");
   restore.add_option("--shards", flags.shards, "Another number of shards");
-  CLI::App& copy = add("copy", "Copy a checkpoint to folders or S3", CopyCheckpoint);
+  CLI::App& copy = add("copy", "Copy a checkpoint to folders or S3",
+                       [](const Common& common, const CheckpointFlags& given) {
+                         RETURN_IF_ERROR(CheckCopyDestinations(given, common.yes));
+                         return CopyCheckpoint(common, given);
+                       });
   copy.add_option("--to", flags.locations, "Folders or s3://bucket/prefix; each takes one piece")
       ->type_name("LOCATION")
       ->required();
@@ -167,7 +186,7 @@ void AddCheckpointVerbs(CLI::App& app, Arguments& args) {
   }
   for (CLI::App* verb : {&create, &verify, &erase, &restore, &copy})
     verb->add_option("NAME", flags.name)->required();
-  for (CLI::App* verb : {&erase, &prune, &restore})
+  for (CLI::App* verb : {&erase, &prune, &restore, &copy})
     verb->add_flag("--yes", args.common.yes, "Do not ask first");
 }
 
@@ -190,12 +209,12 @@ void AddTransferVerbs(CLI::App& app, Arguments& args) {
     verb->add_option("--ids", flags.ids, "The key of the rows' ids")->type_name("KEY");
     verb->add_flag("--weights-only", flags.weights_only, "Leave the optimizer's slots out")
         ->excludes("--slot");
+    verb->add_flag("--yes", args.common.yes, "Do not ask first");
   }
   in.add_flag("--list", flags.list, "Only list the file's tensors")->excludes("--table");
   in.add_flag("--merge", flags.merge,
               "Keep the table's rows that the file lacks, unless it has them as evicted");
   in.add_flag("--replace", flags.replace, "Discard the table's rows")->excludes("--merge");
-  in.add_flag("--yes", args.common.yes, "Do not ask first");
   in.add_flag("--integer-tokens", flags.integer_tokens, "Text: take tokens as ids, unhashed");
   out.add_option("--dtype", flags.dtype, "The type of the weights; only float32 keeps the slots")
       ->check(CLI::IsMember({"float32", "bfloat16", "float16", "int8"}))
@@ -261,10 +280,12 @@ int Main(int argc, char** argv) {
   CLI::App serve("Run a server.", "embank serve");
   AddServeFlags(serve, args.serve);
   serve.callback([&] { args.action = [&] { return Serve(args.serve); }; });
+  RefuseControlCharacters(serve);
   const int serves = argc > 1 && absl::string_view(argv[1]) == "serve" ? 1 : 0;
   CLI::App& chosen = serves == 1 ? serve : app;
+  RefuseUrls(chosen);
   try {
-    chosen.parse(argc - serves, argv + serves);
+    chosen.parse(ArgumentsToParse({argv + std::min(argc, 1 + serves), argv + argc}));
   } catch (const CLI::ParseError& error) {
     return chosen.exit(error) == 0 ? 0 : kWrongUsage;
   }

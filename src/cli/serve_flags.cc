@@ -17,6 +17,7 @@ absl::Status SetFlag(CLI::App& flags, const FlagInFile& flag) {
   CLI::Option* option = flags.get_option_no_throw("--" + flag.name);
   if (option == nullptr || !option->get_configurable())
     return absl::InvalidArgumentError("there is no such setting; see `embank serve --help`");
+  if (flag.values.empty()) option->envname("");  // An empty list also comes before the variable.
   if (!option->empty() || flag.values.empty()) return absl::OkStatus();
   try {
     option->add_result(flag.values)->run_callback();
@@ -92,6 +93,8 @@ void AddClusterFlags(CLI::App& flags, NodeOptions& node) {
   add("--etcd-ca", node.etcd.ca_file, "FILE", "Speak TLS to etcd, and trust this authority");
   add("--etcd-cert", node.etcd.cert_file, "FILE", "The certificate to show to etcd");
   add("--etcd-key", node.etcd.key_file, "FILE", "Its key");
+  add("--etcd-user", node.etcd.user, "NAME", "Log in to etcd as this user");
+  add("--etcd-password-file", node.etcd.password_file, "FILE", "Holds that user's password");
   add("--recover-without", node.recover_without, "NAME,...",
       "Servers that --recover-etcd need not wait for, as they were lost and healed around")
       ->delimiter(',');
@@ -186,6 +189,8 @@ void AddServeFlags(CLI::App& serve, ServeFlags& all) {
       ->capture_default_str();
   serve.add_flag("--accept-lost-tail", options.accept_lost_tail,
                  "Start even if more drives than the parity have lost unsynced updates");
+  serve.add_flag("--allow-shared-disks", options.allow_shared_disks,
+                 "Let drives that had disks of their own stay on the disks that they are on now");
   serve.add_flag("--stop-on-eof", all.stop_on_eof,
                  "Stop when standard input ends, so as not to outlive a parent process");
   AddSecurityFlags(serve, options);

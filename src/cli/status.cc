@@ -5,11 +5,11 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "absl/time/clock.h"
 #include "src/cli/commands.h"
 #include "src/cli/connect.h"
 #include "src/cli/terminal.h"
 #include "storage/base/bytes.h"
+#include "storage/base/clock.h"
 #include "storage/base/status.h"
 
 namespace embank::cli {
@@ -21,9 +21,18 @@ using Rows = std::vector<std::vector<std::string>>;
 constexpr absl::Duration kPollPause = absl::Milliseconds(100);
 
 std::string Summary(const v1::Redundancy& redundancy, const char* unit = "drive") {
-  return absl::StrFormat("%d+%d, survives the loss of %d more %s%s", redundancy.data_drives(),
-                         redundancy.parity_drives(), redundancy.losses_survived(), unit,
-                         redundancy.losses_survived() == 1 ? "" : "s");
+  const int drives = redundancy.losses_survived();
+  const int disks = redundancy.disk_losses_survived();
+  std::string summary =
+      absl::StrFormat("%d+%d, survives the loss of %d more %s%s", redundancy.data_drives(),
+                      redundancy.parity_drives(), drives, unit, drives == 1 ? "" : "s");
+  if (disks < drives)
+    absl::StrAppendFormat(&summary, ", but of %d disk%s", disks, disks == 1 ? "" : "s");
+  return summary;
+}
+
+std::string DiskOf(const v1::Redundancy::Drive& drive) {
+  return drive.disk() == 0 ? "-" : StrCat(drive.disk());
 }
 
 void PrintSummary(const Common& common, const v1::GetStatusResponse& status) {
@@ -44,30 +53,35 @@ void PrintSummary(const Common& common, const v1::GetStatusResponse& status) {
     rows.push_back({"healing", StrCat(HumanBytes(redundancy.healing_done_bytes()), " of ",
                                       HumanBytes(redundancy.healing_total_bytes()))});
   }
+  if (redundancy.rebuilt_working_copies() > 0) {
+    rows.push_back({"rebuilt", StrCat(redundancy.rebuilt_working_copies(),
+                                      " damaged working copies since the start")});
+  }
+  for (const std::string& warning : redundancy.warnings()) rows.push_back({"warning", warning});
   for (const std::string& problem : status.problems()) rows.push_back({"problem", problem});
   if (status.problems().empty()) rows.push_back({"health", "ok"});
   PrintColumns(rows);
 }
 
 void PrintDrives(const v1::Redundancy& redundancy) {
-  Rows rows = {{}, {"DRIVE", "STATE", "FREE", "FAILURES"}};
+  Rows rows = {{}, {"DRIVE", "STATE", "FREE", "FAILURES", "DISK"}};
   for (const auto& drive : redundancy.drives()) {
-    rows.push_back(
-        {drive.path(), drive.state(), HumanBytes(drive.free_bytes()), StrCat(drive.failures())});
+    rows.push_back({drive.path(), drive.state(), HumanBytes(drive.free_bytes()),
+                    StrCat(drive.failures()), DiskOf(drive)});
     if (drive.state() == "healing") rows.back().push_back(drive.detail());
   }
   PrintColumns(rows);
 }
 
 void PrintServers(const v1::GetStatusResponse& status) {
-  Rows rows = {{}, {"SERVER", "STATE", "ADDRESS", "ZONE", "SHARDS", "FREE"}};
+  Rows rows = {{}, {"SERVER", "STATE", "ADDRESS", "ZONE", "SHARDS", "FREE", "DISK"}};
   for (const auto& server : status.cluster().servers()) {
     const auto& drives = status.redundancy().drives();
     const auto drive = std::ranges::find(drives, server.name(), &v1::Redundancy::Drive::path);
     const bool in_use = drive != drives.end() && drive->free_bytes() > 0;
     rows.push_back({server.name(), server.state(), server.address(),
                     server.zone().empty() ? "-" : server.zone(), StrCat(server.shards()),
-                    in_use ? HumanBytes(drive->free_bytes()) : "-"});
+                    in_use ? HumanBytes(drive->free_bytes()) : "-", in_use ? DiskOf(*drive) : "-"});
   }
   PrintColumns(rows);
 }
@@ -115,7 +129,7 @@ absl::Status Heal(const Common& common, bool wait) {
     while (!healing.done()) {
       line.Bytes("healing")(healing.redundancy().healing_done_bytes(),
                             healing.redundancy().healing_total_bytes());
-      absl::SleepFor(kPollPause);
+      Sleep(kPollPause);
       ASSIGN_OR_RETURN(healing, client.Heal(healing.ticket()));
     }
   }
@@ -123,12 +137,13 @@ absl::Status Heal(const Common& common, bool wait) {
   if (common.json) {
     RETURN_IF_ERROR(PrintJson(result));
   } else {
-    std::cout << absl::StrFormat("%s; %d pieces rebuilt since the server started\n",
-                                 Summary(result), result.rebuilt_pieces());
+    std::cout << absl::StrFormat(
+        "%s; %d pieces and %d working copies rebuilt since the server started\n", Summary(result),
+        result.rebuilt_pieces(), result.rebuilt_working_copies());
   }
   if (result.problems().empty()) return absl::OkStatus();
   return absl::UnavailableError(
-      StrCat("the redundancy is not full:\n  ", absl::StrJoin(result.problems(), "\n  ")));
+      StrCat("healing has left problems:\n  ", absl::StrJoin(result.problems(), "\n  ")));
 }
 
 absl::Status Drain(const Common& common, const std::string& name, bool forget) {
@@ -136,7 +151,7 @@ absl::Status Drain(const Common& common, const std::string& name, bool forget) {
   v1::DrainRequest request;
   request.set_name(name);
   request.set_action(forget ? v1::DrainRequest::FORGET : v1::DrainRequest::DRAIN);
-  for (std::string said;; absl::SleepFor(kPollPause)) {
+  for (std::string said;; Sleep(kPollPause)) {
     ASSIGN_OR_RETURN(const v1::DrainResponse progress, client.Drain(request));
     if (progress.done()) break;
     const std::string waiting = absl::StrJoin(progress.waiting_for(), "; ");

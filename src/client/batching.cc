@@ -7,7 +7,7 @@
 namespace embank {
 namespace {
 
-// What a message can still take.
+// The room that is left in a message.
 struct Room {
   size_t bytes = kPayloadBytesPerMessage;
   size_t ids = kMaxIdsPerMessage;

@@ -12,7 +12,7 @@
 
 namespace embank {
 
-// A run of one feature's rows.
+// Consecutive rows of one feature.
 struct Piece {
   size_t feature = 0;
   size_t first_row = 0;

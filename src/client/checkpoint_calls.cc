@@ -1,11 +1,13 @@
 // The Client's checkpoint calls.
 
 #include <deque>
-#include <future>
 
-#include "absl/random/random.h"
+#include "absl/cleanup/cleanup.h"
 #include "src/client/requests.h"
 #include "src/table/limits.h"
+#include "src/table/partition.h"
+#include "storage/base/executor.h"
+#include "storage/base/random.h"
 #include "storage/base/status.h"
 
 namespace embank {
@@ -13,9 +15,9 @@ namespace {
 
 constexpr size_t kChunksAhead = 3;
 
-uint64_t NewToken() { return absl::Uniform<uint64_t>(absl::BitGen()) | 1; }
+uint64_t NewToken() { return RandomBits() | 1; }
 
-void Tell(const ProgressCallback& progress, const v1::CheckpointProgress& step) {
+void ReportProgress(const ProgressCallback& progress, const v1::CheckpointProgress& step) {
   if (progress) progress(step.shards_done(), step.shards());
 }
 
@@ -28,11 +30,23 @@ v1::RestoreCheckpointRequest RestoreRequest(const Connection& connection,
   return request;
 }
 
+// The server files what is staged under the token's upper half. That is the same whenever this copy
+// is restored into this namespace, so a later process finds what an earlier one has sent. The lower
+// half stays random, so that a second restore is not taken for a retry of the first.
+uint64_t ResumableToken(const v1::RestoreCheckpointRequest& request) {
+  constexpr uint64_t kLowerHalf = 0xffffffff;
+  const std::string& into = request.into().empty() ? request.namespace_() : request.into();
+  uint64_t hash = 0;
+  for (const char byte : absl::StrCat(into, "/", request.copy()))
+    hash = MixId(static_cast<int64_t>(hash + static_cast<unsigned char>(byte)));
+  return (hash & ~kLowerHalf) | (request.token() & kLowerHalf);
+}
+
 absl::StatusOr<v1::CheckpointInfo> RunRestore(Connection& connection,
                                               const v1::RestoreCheckpointRequest& request,
                                               const RestoreOptions& options) {
   ASSIGN_OR_RETURN(const auto last, connection.Follow(request, [&](const auto& step) {
-    Tell(options.progress, step);
+    ReportProgress(options.progress, step);
   }));
   if (options.into.empty() || options.into == connection.namespace_name()) {
     connection.NoteGeneration(connection.generation(), last.generation());
@@ -62,10 +76,10 @@ absl::StatusOr<v1::CheckpointInfo> Client::CreateCheckpoint(
   request.set_uid(NewToken());
   ASSIGN_OR_RETURN(const auto last,
                    connection_->Follow(request, [&](const v1::CheckpointProgress& step) {
-                     // A caller that was told of the cut may train on, and a retry must not take a
-                     // later state.
+                     // A caller that was told that the state is captured may go on training, so a
+                     // retry must not capture a later state.
                      request.set_only_await(options.progress != nullptr);
-                     Tell(options.progress, step);
+                     ReportProgress(options.progress, step);
                    }));
   return last.checkpoint();
 }
@@ -79,8 +93,9 @@ absl::StatusOr<v1::CheckpointInfo> Client::VerifyCheckpoint(
     const std::string& name, const ProgressCallback& progress) const {
   auto request = connection_->NewRequest<v1::CheckpointRequest>();
   request.set_name(name);
-  ASSIGN_OR_RETURN(const auto last,
-                   connection_->Follow(request, [&](const auto& step) { Tell(progress, step); }));
+  ASSIGN_OR_RETURN(const auto last, connection_->Follow(request, [&](const auto& step) {
+    ReportProgress(progress, step);
+  }));
   return last.checkpoint();
 }
 
@@ -124,15 +139,17 @@ absl::Status Client::ReadCheckpointFile(
   request.mutable_checkpoint()->set_uid(checkpoint.uid());
   request.set_shard(shard);
   request.set_file(file);
-  std::deque<std::future<absl::StatusOr<std::string>>> chunks;
+  std::deque<Future<absl::StatusOr<std::string>>> chunks;
+  const absl::Cleanup await_rest = [&] {
+    for (auto& chunk : chunks) chunk.Take();
+  };
   for (uint64_t asked = 0;; chunks.pop_front()) {
     // Most files are small, so it asks ahead only after a first full chunk.
     for (const size_t ahead = asked == 0 ? 1 : kChunksAhead; chunks.size() < ahead;
          asked += kFileChunkBytes) {
-      chunks.push_back(
-          std::async(std::launch::async, Fetch, std::ref(*connection_), request, asked));
+      chunks.emplace_back([this, request, asked] { return Fetch(*connection_, request, asked); });
     }
-    ASSIGN_OR_RETURN(const std::string bytes, chunks.front().get());
+    ASSIGN_OR_RETURN(const std::string bytes, *chunks.front().Take());
     RETURN_IF_ERROR(visit(bytes));
     if (bytes.size() < kFileChunkBytes) return absl::OkStatus();
   }
@@ -143,6 +160,7 @@ absl::StatusOr<v1::CheckpointInfo> Client::RestoreCopy(const std::string& record
                                                        const RestoreOptions& options) const {
   auto request = RestoreRequest(*connection_, options);
   request.set_copy(record);
+  request.set_token(ResumableToken(request));
   RETURN_IF_ERROR(
       send([&](int shard, const std::string& file, uint64_t offset, absl::string_view bytes) {
         v1::StageCheckpointRequest part;

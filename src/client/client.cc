@@ -5,12 +5,24 @@
 #include "src/client/requests.h"
 
 namespace embank {
+namespace {
+
+// Calls a method that creates or finds a table.
+template <typename Request>
+absl::StatusOr<v1::TableInfo> AskForTable(Connection& connection, const std::string& method,
+                                          const Request& request) {
+  ASSIGN_OR_RETURN(auto table, Ask<v1::TableInfo>(connection, method, request));
+  connection.servers().NoteTable(table.definition().name(), table.uid());
+  return table;
+}
+
+}  // namespace
 
 Client Client::Connect(const std::string& addresses, ClientOptions options) {
   if (options.namespace_name.empty()) options.namespace_name = ClientOptions().namespace_name;
   Client client(Connection::Open(addresses, std::move(options.namespace_name), options.timeout,
                                  std::move(options.replica), std::move(options.credentials)));
-  if (options.shard_map) client.connection_->servers().TakeMap(*options.shard_map);
+  if (options.shard_map) client.connection_->servers().TakeGivenMap(*options.shard_map);
   return client;
 }
 
@@ -49,26 +61,27 @@ absl::Status Client::DropNamespace(const std::string& name) const {
 absl::StatusOr<v1::TableInfo> Client::CreateTable(const v1::TableDefinition& definition) const {
   auto request = connection_->NewRequest<v1::CreateTableRequest>();
   *request.mutable_definition() = definition;
-  ASSIGN_OR_RETURN(auto table, Ask<v1::TableInfo>(*connection_, "CreateTable", request));
-  connection_->servers().ForgetMap();
-  return table;
+  return AskForTable(*connection_, "CreateTable", request);
 }
 
 absl::StatusOr<v1::TableInfo> Client::OpenTable(const std::string& name) const {
   auto request = About<v1::DescribeTableRequest>(*connection_, {});
   request.mutable_table()->set_table_name(name);
-  return Ask<v1::TableInfo>(*connection_, "DescribeTable", request);
+  return AskForTable(*connection_, "DescribeTable", request);
 }
 
 absl::StatusOr<v1::TableInfo> Client::OpenTable(int32_t table_id) const {
   auto request = About<v1::DescribeTableRequest>(*connection_, {});
   request.mutable_table()->set_table_id(table_id);
-  return Ask<v1::TableInfo>(*connection_, "DescribeTable", request);
+  return AskForTable(*connection_, "DescribeTable", request);
 }
 
 absl::StatusOr<v1::ListTablesResponse> Client::ListTables() const {
   auto request = connection_->NewRequest<v1::ListTablesRequest>();
-  return Ask<v1::ListTablesResponse>(*connection_, "ListTables", request);
+  ASSIGN_OR_RETURN(auto list, Ask<v1::ListTablesResponse>(*connection_, "ListTables", request));
+  for (const v1::TableInfo& table : list.tables())
+    connection_->servers().NoteTable(table.definition().name(), table.uid());
+  return list;
 }
 
 absl::StatusOr<v1::TableInfo> Client::SetOptimizer(const v1::TableInfo& table,

@@ -20,8 +20,8 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "embank/v1/embank.pb.h"
+#include "src/client/keys.h"            // IWYU pragma: export
 #include "src/transport/credentials.h"  // IWYU pragma: export
-#include "src/client/keys.h"         // IWYU pragma: export
 
 namespace embank {
 
@@ -32,7 +32,7 @@ struct ClientOptions {
   // How long a call goes on trying. A call that is split has this long for each message.
   absl::Duration timeout = absl::Seconds(60);
   // Makes updates synchronous: each needs a step, and returns once all replicas have sent theirs.
-  // The patience defaults to the timeout.
+  // Its patience_seconds, for which the server waits for the others, defaults to the timeout.
   std::optional<v1::Replica> replica;
   // A map to start with, which saves asking for one. It is replaced when it proves out of date.
   std::optional<v1::ShardMap> shard_map;
@@ -124,6 +124,9 @@ struct RestoreOptions {
 //
 // In a cluster, lookups and updates go to the shards' owners in parallel. If a server dies or
 // hangs, any other that the client was given or has learned of takes the retry.
+//
+// A client and its copies keep to the first store that they meet. While the server has another, as
+// after a start without its disk, calls are FailedPrecondition and change nothing there.
 class Client {
  public:
   // Takes one HOST:PORT, or several of a cluster with commas between them. Returns at once; the

@@ -9,17 +9,21 @@
 #include <set>
 #include <vector>
 
-#include "absl/strings/match.h"
+#include "absl/strings/cord.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "absl/synchronization/mutex.h"
-#include "absl/time/clock.h"
 #include "embank/v1/embank.grpc.pb.h"
+#include "src/table/limits.h"
+#include "src/table/partly_applied.h"
 #include "src/transport/channel.h"
+#include "src/transport/grpc_status.h"
 #include "src/transport/lane_caller.h"
 #include "src/transport/split_messages.h"
-#include "src/table/limits.h"
+#include "src/transport/store_pin.h"
+#include "storage/base/backoff.h"
 #include "storage/base/bytes.h"
+#include "storage/base/clock.h"
+#include "storage/base/mutex.h"
 #include "storage/base/status.h"
 
 namespace embank {
@@ -27,45 +31,58 @@ namespace {
 
 using google::protobuf::Message;
 
-constexpr absl::string_view kDoubt = "may have reached some shards";
 constexpr absl::Duration kFirstPause = absl::Milliseconds(5);
 constexpr absl::Duration kLongestPause = absl::Milliseconds(250);
-constexpr absl::Duration kLongestGreeting = absl::Seconds(2);
+constexpr absl::Duration kDiscoveryTimeout = absl::Seconds(2);
 // Lets the server be the one that ends a round, since it knows who is missing.
 constexpr absl::Duration kRoundGrace = absl::Seconds(5);
 
-absl::Status FromGrpc(const grpc::Status& status) {
-  return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
-}
+// The payload of an error that marks it as the refusal by a server with another store.
+constexpr absl::string_view kOtherStore = "embank/other-store";
 
-bool IsPassing(const absl::Status& status) {
+bool IsTransient(const absl::Status& status) {
   // A server that shuts down cancels the calls that it does not finish.
   return absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status) ||
          absl::IsCancelled(status);
 }
 
-// The attempts of one call.
+absl::Status WithNote(const absl::Status& error, absl::string_view note) {
+  return {error.code(), absl::StrCat(error.message(), "; ", note)};
+}
+
+// The state of one call across its retries.
 struct Attempts {
   absl::Duration timeout;
   std::string to;  // The server to prefer, if any.
-  absl::Time deadline = absl::Now() + timeout;
-  bool in_doubt = false;  // An earlier attempt may have taken effect.
+  absl::Time deadline = Now() + timeout;
+  Backoff backoff{kFirstPause, kLongestPause};
+  bool may_have_applied = false;  // An attempt has failed in a way that leaves its effect unknown.
 
-  std::map<std::string, std::string> excuses;  // The last of each server.
+  std::map<std::string, std::string> last_errors;  // By address.
+  std::set<std::string> with_other_store;  // Addresses that have answered with another store.
 
-  void NoteProgress() { deadline = absl::Now() + timeout; }
+  // The timeout limits the time without progress, and not the length of a stream.
+  void NoteProgress() {
+    deadline = Now() + timeout;
+    backoff.Reset();
+  }
+
+  // Adds to an error what an earlier attempt may have left behind.
+  absl::Status WithSideEffect(const absl::Status& status, absl::string_view note) const {
+    return status.ok() || !may_have_applied ? status : WithNote(status, note);
+  }
 
   void NoteFailure(const std::string& address, const absl::Status& status) {
-    in_doubt = true;
+    may_have_applied = true;
     // Running out of time says less than what the server said before.
-    if (!absl::IsDeadlineExceeded(status) || !excuses.contains(address))
-      excuses[address] = std::string(status.message());
+    if (!absl::IsDeadlineExceeded(status) || !last_errors.contains(address))
+      last_errors[address] = std::string(status.message());
   }
 
   absl::Status GiveUp() const {
     std::vector<std::string> addresses;
     std::set<std::string> messages;
-    for (const auto& [address, message] : excuses) {
+    for (const auto& [address, message] : last_errors) {
       addresses.push_back(address);
       messages.insert(message);
     }
@@ -77,24 +94,36 @@ struct Attempts {
   }
 };
 
-// The ways to one address.
+// The gRPC channel and the direct lane to one address.
 struct Link {
-  // An `impatient` one soon gives up a server that hangs, since another can take over.
-  Link(std::string to, const Dialer& by, bool impatient)
+  // A `fail_fast` one soon gives up a server that hangs, since another can take over.
+  Link(std::string to, const Dialer& by, StorePin& store, bool fail_fast)
       : address(std::move(to)),
         dialer(by),
-        lane(address, dialer.credentials(), absl::Seconds(impatient ? 3 : 30)),
-        channel(dialer.Dial(address, impatient)),
+        pin(store),
+        lane(address, dialer.credentials(), absl::Seconds(fail_fast ? 3 : 30), &pin),
+        channel(dialer.Dial(address, fail_fast)),
         stub(v1::Embank::NewStub(channel)) {}
 
   void Prepare(grpc::ClientContext& context, absl::Time deadline, size_t message_bytes) const {
     context.set_deadline(absl::ToChronoTime(deadline));
     context.AddMetadata(kMessageBytesKey, std::to_string(message_bytes));
-    dialer.Sign(context);
+    dialer.AttachToken(context);
+    pin.Attach(context);
+  }
+
+  // The outcome of a call that has finished.
+  absl::Status StatusOf(const grpc::ClientContext& context, const grpc::Status& status) const {
+    absl::Status outcome = FromGrpcStatus(status, context);
+    if (pin.Accept(context) || !absl::IsFailedPrecondition(outcome)) return outcome;
+    absl::Status refusal = Annotate(outcome, address);
+    refusal.SetPayload(kOtherStore, absl::Cord());
+    return refusal;
   }
 
   std::string address;
   const Dialer& dialer;
+  StorePin& pin;
   mutable lane::Caller lane;
   std::shared_ptr<grpc::Channel> channel;
   std::unique_ptr<v1::Embank::Stub> stub;
@@ -114,38 +143,37 @@ absl::Status CallOnce(const Link& link, const std::string& method, const Message
   void* tag = nullptr;
   bool ok = false;
   queue.Next(&tag, &ok);
-  return FromGrpc(status);
+  return link.StatusOf(context, status);
 }
 
 absl::Status UpdateOnce(const Link& link, v1::UpdateRequest& request, v1::UpdateResponse& response,
                         absl::Time deadline) {
-  const std::optional<absl::Status> direct = link.lane.Call(
-      lane::Method::kUpdate, lane::ParcelOf(request), lane::ParcelOf(response), deadline);
+  const std::optional<absl::Status> direct =
+      link.lane.Call(lane::Method::kUpdate, lane::SplitMessageOf(request),
+                     lane::SplitMessageOf(response), deadline);
   return direct ? *direct : CallOnce(link, "Update", request, response, deadline);
 }
 
-// The replica's patience defaults to the time until `deadline`.
+// Unless the replica says how long the server is to wait for the others, that is until `deadline`.
 absl::Status JoinRoundOnce(const Link& link, v1::Replica replica, std::span<v1::RoundRequest> parts,
                            v1::UpdateResponse& response, absl::Time deadline) {
   if (!replica.has_patience_seconds()) {
-    replica.set_patience_seconds(
-        absl::ToDoubleSeconds(std::max(deadline - absl::Now(), kFirstPause)));
+    replica.set_patience_seconds(absl::ToDoubleSeconds(std::max(deadline - Now(), kFirstPause)));
   }
   *parts.front().mutable_replica() = replica;
   parts.front().set_messages(static_cast<int32_t>(parts.size()));
   size_t largest = 0;
   for (const v1::RoundRequest& part : parts) largest = std::max(largest, part.ByteSizeLong());
   grpc::ClientContext context;
-  link.Prepare(
-      context,
-      std::max(deadline, absl::Now() + absl::Seconds(replica.patience_seconds())) + kRoundGrace,
-      largest);
+  link.Prepare(context,
+               std::max(deadline, Now() + absl::Seconds(replica.patience_seconds())) + kRoundGrace,
+               largest);
   const auto stream = link.stub->UpdateInRound(&context, &response);
   for (const v1::RoundRequest& part : parts) {
     if (!stream->Write(part)) break;
   }
   stream->WritesDone();
-  return FromGrpc(stream->Finish());
+  return link.StatusOf(context, stream->Finish());
 }
 
 class GrpcConnection final : public Connection {
@@ -169,16 +197,15 @@ class GrpcConnection final : public Connection {
   absl::StatusOr<std::shared_ptr<const Routes>> FindRoutes() override {
     if (std::shared_ptr<const Routes> routes = servers_.routes()) return routes;
     v1::ShardMap map;
-    RETURN_IF_ERROR(Call("GetShardMap", NewRequest<v1::GetShardMapRequest>(), map, ""));
+    RETURN_IF_ERROR(CallAt("", "GetShardMap", NewRequest<v1::GetShardMapRequest>(), map));
     return servers_.TakeMap(map);
   }
 
-  absl::Status Call(const std::string& method, const Message& request, Message& response,
-                    const std::string& to) override {
-    Attempts attempts{timeout_, to};
+  absl::Status Call(const std::string& method, const Message& request, Message& response) override {
+    Attempts attempts{timeout_};
     return Retry(attempts, [&](const Link& link) {
       RETURN_IF_ERROR(CallOnce(link, method, request, response, attempts.deadline));
-      if (method != "GetShardMap" && !servers_.has_had_map()) LearnOfOthers(link);
+      DiscoverServers(link);
       return absl::OkStatus();
     });
   }
@@ -188,23 +215,28 @@ class GrpcConnection final : public Connection {
     Attempts attempts{timeout_};
     return Retry(attempts, [&](const Link& link) {
       const absl::Status status = CallOnce(link, method, request, response, attempts.deadline);
-      return attempts.in_doubt && absl::IsNotFound(status) ? absl::OkStatus() : status;
+      return attempts.may_have_applied && absl::IsNotFound(status) ? absl::OkStatus() : status;
     });
   }
 
   absl::StatusOr<bool> Lookup(v1::LookupRequest& request, v1::LookupResponse& response,
                               std::span<const std::span<char>> places,
                               const std::string& to) override {
-    lane::Parcel answer = lane::ParcelOf(response);
+    lane::SplitMessage answer = lane::SplitMessageOf(response);
     answer.places = places;
     std::optional<absl::Status> direct;
     Attempts attempts{timeout_, to};
     RETURN_IF_ERROR(Retry(attempts, [&](const Link& link) {
       direct = link.lane.Call(places.empty() ? lane::Method::kLookup : lane::Method::kLookupInRuns,
-                              lane::ParcelOf(request), answer, attempts.deadline);
+                              lane::SplitMessageOf(request), answer, attempts.deadline);
       return direct ? *direct : CallOnce(link, "Lookup", request, response, attempts.deadline);
     }));
     return direct.has_value();
+  }
+
+  absl::Status Prefetch(const v1::LookupRequest& request, v1::LookupResponse& response,
+                        const std::string& to) override {
+    return CallAt(to, "Prefetch", request, response);
   }
 
   absl::Status Update(std::vector<v1::UpdateRequest> messages, const std::string& to) override {
@@ -215,17 +247,19 @@ class GrpcConnection final : public Connection {
       *first.mutable_writer() = writer;
       v1::UpdateResponse response;
       Attempts attempts{timeout_, to};
-      const absl::Status status = Retry(attempts, [&](const Link& link) {
+      absl::Status status = Retry(attempts, [&](const Link& link) {
         return replica_ ? JoinRoundOnce(link, *replica_, parts, response, attempts.deadline)
                         : UpdateOnce(link, first, response, attempts.deadline);
       });
-      if (response.forwarded()) servers_.DoubtMap();
-      if (absl::IsAborted(status) && attempts.in_doubt) {
-        return absl::FailedPreconditionError(absl::StrCat(
+      if (response.forwarded()) servers_.MarkMapStale();
+      if (!attempts.may_have_applied) return status;
+      // Sending the update again under a new writer could apply it twice.
+      if (absl::IsAborted(status)) {
+        status = absl::FailedPreconditionError(absl::StrCat(
             "the server cannot tell whether an earlier attempt at this update was applied (",
             status.message(), ")"));
       }
-      return attempts.in_doubt ? InDoubt(status) : status;
+      return NotePartlyApplied(status);
     });
   }
 
@@ -236,7 +270,7 @@ class GrpcConnection final : public Connection {
       *header.mutable_writer() = writer;
       Attempts attempts{timeout_};
       size_t furthest = 0;
-      return Retry(attempts, [&](const Link& link) {
+      const absl::Status status = Retry(attempts, [&](const Link& link) {
         grpc::ClientContext context;
         link.Prepare(context, attempts.deadline + (messages - 1) * timeout_,
                      kPayloadBytesPerMessage);
@@ -251,9 +285,11 @@ class GrpcConnection final : public Connection {
           furthest = std::max(furthest, index);
         }
         stream->WritesDone();
-        const absl::Status finished = FromGrpc(stream->Finish());
+        const absl::Status finished = link.StatusOf(context, stream->Finish());
         return filled.ok() ? finished : absl::OkStatus();
       });
+      return attempts.WithSideEffect(status,
+                                     "the table may show a partial load until it is repeated");
     });
     return filled.ok() ? sent : filled;
   }
@@ -273,11 +309,14 @@ class GrpcConnection final : public Connection {
         const std::span<const int64_t> ids = AsNumbers<int64_t>(response.rows().ids());
         if (!ids.empty() || !response.evicted_ids().empty()) visited = visit(response);
         attempts.NoteProgress();
-        if (request.has_ids()) request.mutable_ids()->erase(0, ids.size_bytes());
-        if (response.has_reached_id()) request.set_after_id(response.reached_id());
+        if (request.has_ids()) {
+          request.mutable_ids()->erase(0, ids.size_bytes());
+        } else if (response.has_reached_id()) {
+          request.set_after_id(response.reached_id());
+        }
       }
       if (!visited.ok()) context.TryCancel();
-      const absl::Status finished = FromGrpc(stream->Finish());
+      const absl::Status finished = link.StatusOf(context, stream->Finish());
       return visited.ok() ? finished : absl::OkStatus();
     }));
     return visited;
@@ -286,15 +325,16 @@ class GrpcConnection final : public Connection {
   absl::StatusOr<int64_t> Evict(const v1::EvictRequest& request) override {
     Attempts attempts{timeout_};
     int64_t evicted = 0;
-    RETURN_IF_ERROR(Retry(attempts, [&](const Link& link) {
+    const absl::Status status = Retry(attempts, [&](const Link& link) {
       grpc::ClientContext context;
       link.Prepare(context, absl::InfiniteFuture(), request.ByteSizeLong());
       const auto stream = link.stub->Evict(&context, request);
       for (v1::EvictResponse message; stream->Read(&message); evicted += message.rows()) {
         if (message.rows() > 0) attempts.NoteProgress();
       }
-      return FromGrpc(stream->Finish());
-    }));
+      return link.StatusOf(context, stream->Finish());
+    });
+    RETURN_IF_ERROR(attempts.WithSideEffect(status, "some rows may be gone already"));
     return evicted;
   }
 
@@ -316,6 +356,7 @@ class GrpcConnection final : public Connection {
     v1::CheckpointProgress last;
     int furthest = -1;
     RETURN_IF_ERROR(Retry(attempts, [&](const Link& link) {
+      DiscoverServers(link);  // Beforehand, since this server may die during so long a call.
       grpc::ClientContext context;
       link.Prepare(context, absl::InfiniteFuture(), request.ByteSizeLong());
       const auto stream = std::invoke(start, *link.stub, &context, request);
@@ -325,16 +366,26 @@ class GrpcConnection final : public Connection {
         report(message);
       }
       if (furthest > before) attempts.NoteProgress();
-      return FromGrpc(stream->Finish());
+      return link.StatusOf(context, stream->Finish());
     }));
     return last;
   }
 
-  // Asks for a map while the first server still answers. A failure is left for a later call.
-  void LearnOfOthers(const Link& link) {
+  absl::Status CallAt(const std::string& to, const std::string& method, const Message& request,
+                      Message& response) {
+    Attempts attempts{timeout_, to};
+    return Retry(attempts, [&](const Link& link) {
+      return CallOnce(link, method, request, response, attempts.deadline);
+    });
+  }
+
+  // Learns of the cluster's other servers, if that is due, so that retries have somewhere to go.
+  // A failure is ignored: a call such as GetStatus must work where GetShardMap does not.
+  void DiscoverServers(const Link& link) {
+    if (!servers_.needs_discovery()) return;
     v1::ShardMap map;
     if (CallOnce(link, "GetShardMap", NewRequest<v1::GetShardMapRequest>(), map,
-                 absl::Now() + kLongestGreeting)
+                 Now() + kDiscoveryTimeout)
             .ok()) {
       servers_.TakeMap(map);
     }
@@ -343,39 +394,46 @@ class GrpcConnection final : public Connection {
   // Links last as long as the connection.
   const Link& LinkFor(const Attempts& attempts) {
     const std::string address = servers_.Choose(attempts.to);
-    const bool impatient = servers_.are_several();
-    const absl::MutexLock lock(&mu_);
-    return links_.try_emplace({address, impatient}, address, dialer_, impatient).first->second;
+    const bool fail_fast = servers_.are_several();
+    const MutexLock lock(&mu_);
+    return links_.try_emplace({address, fail_fast}, address, dialer_, pin_, fail_fast)
+        .first->second;
   }
 
   absl::Status Retry(Attempts& attempts, absl::FunctionRef<absl::Status(const Link&)> attempt) {
-    for (absl::Duration pause = kFirstPause;; pause = std::min(2 * pause, kLongestPause)) {
+    while (true) {
       const Link& link = LinkFor(attempts);
       absl::Status status = attempt(link);
-      // The namespace may have come back with other shards.
-      if (absl::IsInvalidArgument(status) || absl::IsNotFound(status)) servers_.DoubtMap();
-      if (!IsPassing(status)) return status;
+      // The namespace may have been dropped and created again with another number of shards.
+      if (absl::IsInvalidArgument(status) || absl::IsNotFound(status)) servers_.ForgetMap();
+      if (status.GetPayload(kOtherStore) && attempts.with_other_store.insert(link.address).second) {
+        // Other addresses, if there are any, may still lead to the right store.
+        servers_.NoteFailure(link.address);
+        continue;
+      }
+      if (!IsTransient(status)) return status;
       attempts.NoteFailure(link.address, status);
       servers_.NoteFailure(link.address);
-      if (absl::Now() + pause >= attempts.deadline) return attempts.GiveUp();
+      const absl::Duration pause = attempts.backoff.Next();
+      if (Now() + pause >= attempts.deadline) return attempts.GiveUp();
       // Nothing else polls a channel that is idle between attempts, so this lets it reconnect.
-      const absl::Time resume = absl::Now() + pause;
+      const absl::Time resume = Now() + pause;
       grpc::Channel& next = *LinkFor(attempts).channel;
       if (next.GetState(/*try_to_connect=*/true) == GRPC_CHANNEL_READY) {
-        absl::SleepFor(pause);
+        Sleep(pause);
       } else {
         next.WaitForConnected(absl::ToChronoTime(resume));
       }
     }
   }
 
-  // Lends `use` a writer with `requests` unused sequence numbers, and a new one if that has
-  // expired.
+  // Calls `use` with an idle writer, which may spend `requests` sequence numbers. If the server has
+  // forgotten the writer (Aborted), calls it again with another.
   absl::Status WithWriter(size_t requests, absl::FunctionRef<absl::Status(const v1::Writer&)> use) {
     while (true) {
       v1::Writer writer;
       {
-        const absl::MutexLock lock(&mu_);
+        const MutexLock lock(&mu_);
         if (!idle_writers_.empty()) {
           writer = idle_writers_.back();
           idle_writers_.pop_back();
@@ -383,7 +441,7 @@ class GrpcConnection final : public Connection {
       }
       const bool fresh = writer.number() == 0;
       if (fresh) {
-        RETURN_IF_ERROR(Call("OpenWriter", v1::OpenWriterRequest(), writer, ""));
+        RETURN_IF_ERROR(Call("OpenWriter", v1::OpenWriterRequest(), writer));
         writer.set_sequence(1);
       }
       absl::Status status = use(writer);
@@ -392,7 +450,7 @@ class GrpcConnection final : public Connection {
         continue;
       }
       writer.set_sequence(writer.sequence() + requests);
-      const absl::MutexLock lock(&mu_);
+      const MutexLock lock(&mu_);
       idle_writers_.push_back(writer);
       return status;
     }
@@ -400,20 +458,21 @@ class GrpcConnection final : public Connection {
 
   Servers servers_;
   const Dialer dialer_;
+  StorePin pin_;
   const std::string namespace_name_;
   const absl::Duration timeout_;
   const std::optional<v1::Replica> replica_;
   std::atomic<uint64_t> generation_ = 0;
-  absl::Mutex mu_;
+  Mutex mu_;
   std::map<std::pair<std::string, bool>, Link> links_ ABSL_GUARDED_BY(mu_);
   std::vector<v1::Writer> idle_writers_ ABSL_GUARDED_BY(mu_);
 };
 
 }  // namespace
 
-absl::Status InDoubt(const absl::Status& status) {
-  if (status.ok() || absl::StrContains(status.message(), kDoubt)) return status;
-  return {status.code(), absl::StrCat(status.message(), "; the update ", kDoubt)};
+absl::Status NotePartlyApplied(const absl::Status& status) {
+  if (status.ok() || IsPartlyApplied(status)) return status;
+  return MarkPartlyApplied(WithNote(status, "the update may have reached some shards"));
 }
 
 std::shared_ptr<Connection> Connection::Open(const std::string& addresses,

@@ -1,5 +1,6 @@
-// Single messages and streams to a server or a cluster, with retries. It keeps gRPC and the
-// direct lane to itself.
+// Sends single messages and streams to a server or a cluster, with retries. It hides gRPC and the
+// direct lane from the rest of the client. python/embank/_connection.py follows the same rules, and
+// tests/python/test_client_retries.py holds both to them.
 
 #pragma once
 
@@ -13,8 +14,8 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "embank/v1/embank.pb.h"
-#include "src/transport/credentials.h"
 #include "src/client/servers.h"
+#include "src/transport/credentials.h"
 
 namespace embank {
 
@@ -31,12 +32,13 @@ class Connection {
   virtual bool is_replica() const = 0;
 
   virtual Servers& servers() = 0;
-  // Asks for a map if there is none that it trusts.
+  // Fetches the shard map first if it is missing or stale.
   virtual absl::StatusOr<std::shared_ptr<const Routes>> FindRoutes() = 0;
 
   // The generation of the namespace that this connection works on; zero until it has seen one.
   virtual uint64_t generation() const = 0;
-  // Takes the generation from the answer to a request that carried `sent`, unless it has moved on.
+  // Adopts the generation in the answer to a request that carried `sent`, unless the connection's
+  // generation has changed since, as by its own restore.
   virtual void NoteGeneration(uint64_t sent, uint64_t answered) = 0;
 
   // A request with the namespace and the generation filled in.
@@ -48,27 +50,29 @@ class Connection {
     return request;
   }
 
-  // Calls a unary method that is safe to repeat: at `to` while that answers, or else at any server.
+  // Calls a unary method that is safe to repeat, at any server.
   virtual absl::Status Call(const std::string& method, const google::protobuf::Message& request,
-                            google::protobuf::Message& response, const std::string& to) = 0;
-  absl::Status Call(const std::string& method, const google::protobuf::Message& request,
-                    google::protobuf::Message& response) {
-    return Call(method, request, response, "");
-  }
+                            google::protobuf::Message& response) = 0;
 
   // The same for a method that destroys something: NotFound from a retry means that an earlier
   // attempt succeeded.
   virtual absl::Status CallDrop(const std::string& method, const google::protobuf::Message& request,
                                 google::protobuf::Message& response) = 0;
 
-  // Call for a Lookup. Returns whether the rows of each feature went to its place, if it has one
-  // that is not empty, and not into the response.
+  // The next three go to the server `to` unless it is empty or has just failed, and then to any.
+
+  // `places` is empty, or has a buffer for each feature. Returns true if the rows were written to
+  // those buffers that are not empty, and false if all rows are in the response.
   virtual absl::StatusOr<bool> Lookup(v1::LookupRequest& request, v1::LookupResponse& response,
                                       std::span<const std::span<char>> places,
                                       const std::string& to) = 0;
 
-  // Gives an update a writer of its own, and has it applied once. Only a replica's part in a round
-  // may have several messages.
+  virtual absl::Status Prefetch(const v1::LookupRequest& request, v1::LookupResponse& response,
+                                const std::string& to) = 0;
+
+  // Sends an update under a writer that no other call is using, so that it is applied once however
+  // often it is retried. Only a replica's part in a round may have several messages. An error is
+  // marked as partly applied if an attempt may have taken effect.
   virtual absl::Status Update(std::vector<v1::UpdateRequest> messages, const std::string& to) = 0;
 
   // Streams `messages` messages, at least one, whose rows `fill` makes from their index. An error
@@ -93,7 +97,8 @@ class Connection {
   virtual absl::StatusOr<int64_t> Evict(const v1::EvictRequest& request) = 0;
 };
 
-// Adds to an error that the update may have been applied in part.
-absl::Status InDoubt(const absl::Status& status);
+// Marks an error as that of a partly applied update, and says so in its message. OK, and an error
+// that has the mark already, are returned as they are.
+absl::Status NotePartlyApplied(const absl::Status& status);
 
 }  // namespace embank

@@ -13,7 +13,8 @@
 namespace embank {
 namespace {
 
-// The values that the server will see, which `rounded` may have to hold.
+// The gradients as the server will see them, after rounding to their encoding. If they need
+// rounding, they are stored in `rounded`.
 absl::StatusOr<std::span<const float>> AsSent(const Table& checker, const UpdateFeature& feature,
                                               std::vector<float>& rounded) {
   RETURN_IF_ERROR(CheckGradientEncoding(checker, feature.encoding));
@@ -87,12 +88,46 @@ void JoinedFeatures::AddRow(int64_t id, const float* gradient, float share, uint
   AddShare(share, gradient, dim, &gradients_[place * dim]);
 }
 
-absl::StatusOr<UpdateFeature> JoinedFeatures::Finish() {
-  constexpr float kLargest = std::numeric_limits<float>::max();
-  for (float& sum : gradients_) sum = std::clamp(sum, -kLargest, kLargest);
-  RETURN_IF_ERROR(checker_->CheckValues("the summed gradients", ids_, AsBytes(gradients_)));
-  if (std::ranges::all_of(counts_, [](uint32_t count) { return count == 1; })) counts_.clear();
-  return UpdateFeature{table_, ids_, gradients_, learning_rate_, encoding_, std::nullopt, counts_};
+UpdateFeature JoinedFeatures::RowsBetween(size_t first, size_t end) const {
+  const size_t dim = checker_->dim();
+  const std::span<const uint32_t> counts = std::span(counts_).subspan(first, end - first);
+  const bool all_once = std::ranges::all_of(counts, [](uint32_t count) { return count == 1; });
+  return {.table = table_,
+          .ids = std::span(ids_).subspan(first, end - first),
+          .gradients = std::span(gradients_).subspan(first * dim, (end - first) * dim),
+          .learning_rate = learning_rate_,
+          .encoding = encoding_,
+          .counts = all_once ? std::span<const uint32_t>() : counts};
+}
+
+UpdateFeature JoinedFeatures::OverflowAt(size_t place) {
+  const std::span<float> gradient =
+      std::span(gradients_).subspan(place * checker_->dim(), checker_->dim());
+  std::ranges::fill(gradient, std::numeric_limits<float>::max());
+  // The occurrences of a skipped id count only towards its admission.
+  const uint32_t occurrences = std::max(1U, std::min(counts_[place], checker_->admit_after()));
+  const OverflowingBag& bag =
+      overflows_.emplace_back(OverflowingBag{.ids = std::vector<int64_t>(occurrences, ids_[place]),
+                                             .weights = std::vector<float>(occurrences, 2),
+                                             .offsets = {0, occurrences}});
+  return {
+      .table = table_,
+      .ids = bag.ids,
+      .gradients = gradient,
+      .learning_rate = learning_rate_,
+      .bags = BagsView{.offsets = bag.offsets, .combiner = v1::Bags::SUM, .weights = bag.weights}};
+}
+
+void JoinedFeatures::Finish(std::vector<UpdateFeature>& features) {
+  const size_t dim = checker_->dim();
+  size_t first = 0;
+  while (const auto wrong = FindNonFinite(std::span(gradients_).subspan(first * dim))) {
+    const size_t place = first + *wrong / dim;
+    if (place > first) features.push_back(RowsBetween(first, place));
+    features.push_back(OverflowAt(place));
+    first = place + 1;
+  }
+  if (first < ids_.size() || ids_.empty()) features.push_back(RowsBetween(first, ids_.size()));
 }
 
 }  // namespace embank

@@ -1,8 +1,10 @@
-// An update that is too large for one message, made ready to be cut.
+// Prepares an update that is too large for one message, so that it can be split.
 
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <deque>
 #include <memory>
 #include <optional>
 #include <span>
@@ -30,13 +32,24 @@ class JoinedFeatures {
   absl::Status Add(const UpdateFeature& feature, std::optional<int64_t> step,
                    std::span<const float> rates_by_tag);
 
-  // The result refers to this object.
-  absl::StatusOr<UpdateFeature> Finish();
+  // Appends the features to send, which refer to this object. They are one, unless a gradient has
+  // overflowed.
+  void Finish(std::vector<UpdateFeature>& features);
 
  private:
+  // Only finite values travel, so an id whose gradient has overflowed goes as a bag whose shares
+  // overflow on the server, which then skips the step and counts it.
+  struct OverflowingBag {
+    std::vector<int64_t> ids;
+    std::vector<float> weights;
+    std::array<int64_t, 2> offsets;
+  };
+
   absl::Status AddBags(const BagsView& bags, std::span<const int64_t> ids,
                        std::span<const float> gradients);
   void AddRow(int64_t id, const float* gradient, float share, uint32_t count);
+  UpdateFeature RowsBetween(size_t first, size_t end) const;
+  UpdateFeature OverflowAt(size_t place);
 
   v1::TableInfo table_;
   std::shared_ptr<const Table> checker_;
@@ -46,6 +59,7 @@ class JoinedFeatures {
   std::vector<int64_t> ids_;
   std::vector<float> gradients_;
   std::vector<uint32_t> counts_;
+  std::deque<OverflowingBag> overflows_;
 };
 
 }  // namespace embank

@@ -8,57 +8,60 @@
 #include "src/client/requests.h"
 #include "src/table/encoding.h"
 #include "storage/base/bytes.h"
+#include "storage/base/executor.h"
 
 namespace embank {
 namespace {
 
-absl::Status Misfit(const LookupFeature& feature) {
+absl::Status AnswerMismatchError(const LookupFeature& feature) {
   return absl::FailedPreconditionError(
       TableLabel(feature.table.definition().name()) +
       ": the server's answer does not fit the lookup; upgrade the server");
 }
 
-// One message's pieces, asked of every server that has some of their rows.
-class Question {
+// The lookup of one message's pieces, sent to every server that owns some of their rows.
+class RoutedLookup {
  public:
-  Question(std::span<const LookupFeature> features, std::span<const Piece> pieces,
-           std::shared_ptr<const Routes> routes)
+  RoutedLookup(std::span<const LookupFeature> features, std::span<const Piece> pieces,
+               std::shared_ptr<const Routes> routes)
       : features_(features), routes_(std::move(routes)) {
-    dealt_.reserve(pieces.size());
+    partitioned_.reserve(pieces.size());
     for (const Piece& piece : pieces) {
       const LookupFeature& feature = features[piece.feature];
-      dealt_.push_back(Deal(*routes_, piece, feature.ids, feature.bags.has_value()));
+      partitioned_.push_back(
+          PartitionByRoute(*routes_, piece, feature.ids, feature.bags.has_value()));
     }
-    asked_ = BusyRoutes(*routes_, dealt_);
+    asked_ = BusyRoutes(*routes_, partitioned_);
     answers_.resize(asked_.size());
   }
 
   absl::Status Ask(Connection& connection, bool prefetch) {
-    return CallAll(asked_.size(), [&](size_t i) {
+    return ParallelFor(asked_.size(), [&](size_t i) {
       const Route& route = routes_->routes[asked_[i]];
       auto request = connection.NewRequest<v1::LookupRequest>();
       if (route.only.shards() > 0) *request.mutable_only() = route.only;
-      for (const std::vector<Hand>& hands : dealt_) Put(hands[asked_[i]], *request.add_features());
+      for (const std::vector<RouteRows>& by_route : partitioned_)
+        Put(by_route[asked_[i]], *request.add_features());
       if (prefetch) {
-        RETURN_IF_ERROR(connection.Call("Prefetch", request, answers_[i], route.address));
+        RETURN_IF_ERROR(connection.Prefetch(request, answers_[i], route.address));
       } else if (asked_.size() > 1) {
         RETURN_IF_ERROR(connection.Lookup(request, answers_[i], {}, route.address).status());
       } else {
         ASSIGN_OR_RETURN(placed_, connection.Lookup(request, answers_[i], Places(), route.address));
       }
-      if (answers_[i].forwarded()) connection.servers().DoubtMap();
+      if (answers_[i].forwarded()) connection.servers().MarkMapStale();
       return absl::OkStatus();
     });
   }
 
-  // Passes the answers on to the features.
+  // Copies the answers into the features' buffers.
   absl::Status Deliver() const {
-    for (int index = 0; index < std::ssize(dealt_); ++index) {
-      const Piece& piece = dealt_[index].front().piece;
+    for (int index = 0; index < std::ssize(partitioned_); ++index) {
+      const Piece& piece = partitioned_[index].front().piece;
       const LookupFeature& feature = features_[piece.feature];
       for (size_t i = 0; i < asked_.size(); ++i) {
-        if (!Take(dealt_[index][asked_[i]], answers_[i], index, /*first=*/i == 0)) {
-          return Misfit(feature);
+        if (!Take(partitioned_[index][asked_[i]], answers_[i], index, /*first=*/i == 0)) {
+          return AnswerMismatchError(feature);
         }
       }
       if (IsSummed(feature) && feature.encoding != v1::FLOAT32) {
@@ -77,11 +80,12 @@ class Question {
     return IsSummed(feature) ? v1::FLOAT32 : feature.encoding;
   }
 
-  // Where the rows of each piece can go as they arrive, if one server has them all.
+  // For each piece, the caller's buffer, into which the lane can receive its rows without a copy.
+  // Only for a lookup that goes to one server.
   std::vector<std::span<char>> Places() const {
-    std::vector<std::span<char>> places(dealt_.size());
+    std::vector<std::span<char>> places(partitioned_.size());
     for (size_t index = 0; index < places.size(); ++index) {
-      const Piece& piece = dealt_[index].front().piece;
+      const Piece& piece = partitioned_[index].front().piece;
       const LookupFeature& feature = features_[piece.feature];
       const std::span<float> run = RunOf(feature.rows, piece, DimOf(feature.table));
       if (feature.encoding == v1::FLOAT32)
@@ -90,49 +94,50 @@ class Question {
     return places;
   }
 
-  void Put(const Hand& hand, v1::LookupRequest::Feature& sent) const {
-    const LookupFeature& feature = features_[hand.piece.feature];
+  void Put(const RouteRows& route_rows, v1::LookupRequest::Feature& sent) const {
+    const LookupFeature& feature = features_[route_rows.piece.feature];
     *sent.mutable_table() = RefOf(feature.table);
     sent.set_ids(feature.bags
-                     ? PutBags(*feature.bags, feature.ids, hand.piece, *sent.mutable_bags())
-                     : hand.Gather(feature.ids));
+                     ? PutBags(*feature.bags, feature.ids, route_rows.piece, *sent.mutable_bags())
+                     : route_rows.Gather(feature.ids));
     sent.set_encoding(EncodingOf(feature));
     sent.mutable_default_value()->Add(feature.default_value.begin(), feature.default_value.end());
     sent.set_report_found(!feature.found.empty());
   }
 
-  bool Take(const Hand& hand, const v1::LookupResponse& answer, int index, bool first) const {
-    const LookupFeature& feature = features_[hand.piece.feature];
+  bool Take(const RouteRows& route_rows, const v1::LookupResponse& answer, int index,
+            bool first) const {
+    const LookupFeature& feature = features_[route_rows.piece.feature];
     if (index >= answer.rows_size() || index >= answer.extras_size()) return false;
     const std::string& found = answer.extras(index).found();
-    if (found.size() != (feature.found.empty() ? 0 : hand.rows())) return false;
-    for (size_t i = 0; i < found.size(); ++i) feature.found[hand.RowAt(i)] = found[i] != 0;
+    if (found.size() != (feature.found.empty() ? 0 : route_rows.rows())) return false;
+    for (size_t i = 0; i < found.size(); ++i) feature.found[route_rows.RowAt(i)] = found[i] != 0;
 
     if (placed_ && feature.encoding == v1::FLOAT32) return true;
     const size_t dim = DimOf(feature.table);
-    const std::span<float> run = RunOf(feature.rows, hand.piece, dim);
+    const std::span<float> run = RunOf(feature.rows, route_rows.piece, dim);
     const auto decode = [&](std::span<float> rows) {
       return DecodeRows(EncodingOf(feature), answer.rows(index), answer.extras(index), dim, rows);
     };
-    if (!hand.picked && first) return decode(run);
-    std::vector<float> rows(hand.rows() * dim);
+    if (!route_rows.picked && first) return decode(run);
+    std::vector<float> rows(route_rows.rows() * dim);
     if (!decode(rows)) return false;
     if (feature.bags) {
       std::ranges::transform(run, rows, run.begin(), std::plus());
       return true;
     }
-    for (size_t i = 0; i < hand.rows(); ++i) {
-      std::copy_n(&rows[i * dim], dim, &feature.rows[hand.RowAt(i) * dim]);
+    for (size_t i = 0; i < route_rows.rows(); ++i) {
+      std::copy_n(&rows[i * dim], dim, &feature.rows[route_rows.RowAt(i) * dim]);
     }
     return true;
   }
 
   std::span<const LookupFeature> features_;
   std::shared_ptr<const Routes> routes_;
-  std::vector<std::vector<Hand>> dealt_;  // By piece and route.
+  std::vector<std::vector<RouteRows>> partitioned_;  // By piece and route.
   std::vector<size_t> asked_;
   std::vector<v1::LookupResponse> answers_;  // One for each route that is asked.
-  bool placed_ = false;                      // The rows that have Places are there.
+  bool placed_ = false;                      // The lane has written to Places().
 };
 
 absl::Status CheckOutputs(const LookupFeature& feature, const FeatureSize& size) {
@@ -160,9 +165,9 @@ absl::Status Read(Connection& connection, std::span<const LookupFeature> feature
   }
   for (const std::vector<Piece>& pieces : PlanMessages(sizes)) {
     ASSIGN_OR_RETURN(std::shared_ptr<const Routes> routes, connection.FindRoutes());
-    Question question(features, pieces, std::move(routes));
-    RETURN_IF_ERROR(question.Ask(connection, /*prefetch=*/!deliver));
-    if (deliver) RETURN_IF_ERROR(question.Deliver());
+    RoutedLookup lookup(features, pieces, std::move(routes));
+    RETURN_IF_ERROR(lookup.Ask(connection, /*prefetch=*/!deliver));
+    if (deliver) RETURN_IF_ERROR(lookup.Deliver());
   }
   return absl::OkStatus();
 }

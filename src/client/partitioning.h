@@ -1,4 +1,4 @@
-// Deals a message's rows out to the servers that have them, and calls those at once.
+// Splits a message's rows among the servers that own them.
 
 #pragma once
 
@@ -9,7 +9,6 @@
 #include <string>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "src/client/batching.h"
 #include "src/client/servers.h"
@@ -18,7 +17,7 @@
 namespace embank {
 
 // The rows of a piece that go by one route.
-struct Hand {
+struct RouteRows {
   Piece piece;
   std::optional<std::vector<size_t>> picked;  // Rows of the feature. Unset: all of the piece.
 
@@ -37,15 +36,14 @@ struct Hand {
   size_t RowAt(size_t place) const { return picked ? (*picked)[place] : piece.first_row + place; }
 };
 
-// One hand for each route. Each route has a part in every bag.
-std::vector<Hand> Deal(const Routes& routes, const Piece& piece, std::span<const int64_t> ids,
-                       bool are_bags);
+// Returns one RouteRows for each route. Bags are not split: every route gets all of them, and its
+// server pools the ids that it owns.
+std::vector<RouteRows> PartitionByRoute(const Routes& routes, const Piece& piece,
+                                        std::span<const int64_t> ids, bool are_bags);
 
 // The routes that have rows of these pieces, or else the first: a call does not depend on a server
 // that it does not need.
-std::vector<size_t> BusyRoutes(const Routes& routes, std::span<const std::vector<Hand>> dealt);
-
-// Runs `call` for each number below `count`, all at once, and returns the first error.
-absl::Status CallAll(size_t count, absl::FunctionRef<absl::Status(size_t)> call);
+std::vector<size_t> BusyRoutes(const Routes& routes,
+                               std::span<const std::vector<RouteRows>> partitioned);
 
 }  // namespace embank

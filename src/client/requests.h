@@ -43,7 +43,8 @@ absl::StatusOr<Response> Ask(Connection& connection, const std::string& method,
 // InvalidArgument, with the table's name before the message.
 absl::Status Invalid(const v1::TableInfo& table, absl::string_view message);
 
-// The server's own checks, for a call that no one server sees whole before it changes rows.
+// A Table with the server's own checks. A call of several messages runs them first, because no
+// server sees all of the input before it changes rows.
 absl::StatusOr<std::shared_ptr<const Table>> CheckerFor(const v1::TableInfo& table);
 
 // Checks that `floats` values, called `what` in errors, are a row for each id or each bag.

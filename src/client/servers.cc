@@ -1,19 +1,21 @@
 #include "src/client/servers.h"
 
+#include <utility>
+
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
-#include "absl/time/clock.h"
+#include "storage/base/clock.h"
 
 namespace embank {
 namespace {
 
-constexpr absl::Duration kShunned = absl::Seconds(2);
+constexpr absl::Duration kAvoidAfterFailure = absl::Seconds(2);
 constexpr absl::Duration kLeastMapAge = absl::Milliseconds(250);
 
 std::vector<std::string> Split(const std::string& addresses) {
   std::vector<std::string> list = absl::StrSplit(addresses, ',', absl::SkipWhitespace());
   for (std::string& address : list) absl::StripAsciiWhitespace(&address);
-  if (list.empty()) list.push_back(addresses);  // Calls fail, and name it.
+  if (list.empty()) list.push_back(addresses);  // So that the error of each call quotes it.
   return list;
 }
 
@@ -45,8 +47,8 @@ absl::Time Servers::FailureOf(const std::string& address) const {
 }
 
 std::string Servers::Choose(const std::string& wanted) const {
-  const absl::MutexLock lock(&mu_);
-  if (!wanted.empty() && FailureOf(wanted) + kShunned < absl::Now()) return wanted;
+  const MutexLock lock(&mu_);
+  if (!wanted.empty() && FailureOf(wanted) + kAvoidAfterFailure < Now()) return wanted;
   const std::string* best = &known_.front();
   for (const std::string& address : known_) {
     if (FailureOf(address) < FailureOf(*best)) best = &address;
@@ -55,44 +57,60 @@ std::string Servers::Choose(const std::string& wanted) const {
 }
 
 void Servers::NoteFailure(const std::string& address) {
-  DoubtMap();
-  const absl::MutexLock lock(&mu_);
-  failures_[address] = absl::Now();
+  MarkMapStale();
+  const MutexLock lock(&mu_);
+  failures_[address] = Now();
 }
 
 bool Servers::are_several() const {
-  const absl::MutexLock lock(&mu_);
+  const MutexLock lock(&mu_);
   return known_.size() > 1;
 }
 
+bool Servers::IsRefreshDue() const { return map_is_stale_ && Now() > mapped_at_ + kLeastMapAge; }
+
 std::shared_ptr<const Routes> Servers::routes() const {
-  const absl::MutexLock lock(&mu_);
-  return doubted_ && absl::Now() > mapped_at_ + kLeastMapAge ? nullptr : routes_;
+  const MutexLock lock(&mu_);
+  return IsRefreshDue() ? nullptr : routes_;
+}
+
+bool Servers::needs_discovery() const {
+  const MutexLock lock(&mu_);
+  return mapped_at_ == absl::InfinitePast() || IsRefreshDue();
 }
 
 std::shared_ptr<const Routes> Servers::TakeMap(const v1::ShardMap& map) {
-  const absl::MutexLock lock(&mu_);
-  known_.resize(given_);
+  const MutexLock lock(&mu_);
+  // A single server names no servers, and may itself be one of those learned earlier.
+  if (!map.servers().empty()) known_.resize(given_);
   known_.insert(known_.end(), map.servers().begin(), map.servers().end());
-  mapped_at_ = absl::Now();
-  doubted_ = !map.servers().empty() && map.owners().empty();
+  mapped_at_ = Now();
+  map_is_given_ = false;
+  // A cluster names no owners until the namespace exists.
+  map_is_stale_ = !map.servers().empty() && map.owners().empty();
   routes_ = std::make_shared<const Routes>(Routes::Of(map));
   return routes_;
 }
 
-bool Servers::has_had_map() const {
-  const absl::MutexLock lock(&mu_);
-  return mapped_at_ != absl::InfinitePast();
+void Servers::TakeGivenMap(const v1::ShardMap& map) {
+  TakeMap(map);
+  const MutexLock lock(&mu_);
+  map_is_given_ = true;
 }
 
-void Servers::DoubtMap() {
-  const absl::MutexLock lock(&mu_);
-  doubted_ = known_.size() > given_;
+void Servers::MarkMapStale() {
+  const MutexLock lock(&mu_);
+  map_is_stale_ = known_.size() > given_;
 }
 
 void Servers::ForgetMap() {
-  const absl::MutexLock lock(&mu_);
+  const MutexLock lock(&mu_);
   routes_ = nullptr;
+}
+
+void Servers::NoteTable(const std::string& name, uint64_t uid) {
+  const MutexLock lock(&mu_);
+  if (std::exchange(table_uids_[name], uid) != uid && !map_is_given_) routes_ = nullptr;
 }
 
 }  // namespace embank

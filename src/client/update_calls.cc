@@ -5,11 +5,13 @@
 #include <numeric>
 
 #include "absl/strings/str_format.h"
-#include "src/client/partitioning.h"
 #include "src/client/joined_features.h"
+#include "src/client/partitioning.h"
 #include "src/client/requests.h"
 #include "src/table/encoding.h"
+#include "src/table/partly_applied.h"
 #include "storage/base/bytes.h"
+#include "storage/base/executor.h"
 
 namespace embank {
 namespace {
@@ -36,20 +38,22 @@ absl::StatusOr<Messages> PlanUpdate(std::span<const UpdateFeature> features) {
   return PlanMessages(sizes);
 }
 
-void Put(const UpdateFeature& feature, const Hand& hand, v1::UpdateRequest::Feature& sent) {
+void Put(const UpdateFeature& feature, const RouteRows& route_rows,
+         v1::UpdateRequest::Feature& sent) {
   *sent.mutable_table() = RefOf(feature.table);
-  sent.set_ids(feature.bags ? PutBags(*feature.bags, feature.ids, hand.piece, *sent.mutable_bags())
-                            : hand.Gather(feature.ids));
+  sent.set_ids(feature.bags
+                   ? PutBags(*feature.bags, feature.ids, route_rows.piece, *sent.mutable_bags())
+                   : route_rows.Gather(feature.ids));
   sent.set_encoding(feature.encoding);
-  sent.set_gradients(hand.Gather(feature.gradients, DimOf(feature.table)));
+  sent.set_gradients(route_rows.Gather(feature.gradients, DimOf(feature.table)));
   if (feature.encoding != v1::FLOAT32) {
     sent.set_gradients(EncodeFloats(feature.encoding, AsNumbers<float>(sent.gradients())));
   }
-  if (!feature.counts.empty()) sent.set_counts(hand.Gather(feature.counts));
+  if (!feature.counts.empty()) sent.set_counts(route_rows.Gather(feature.counts));
   if (feature.learning_rate) sent.set_learning_rate(*feature.learning_rate);
 }
 
-// One call.
+// One call of Client::Update, which may become several messages to several servers.
 class Step {
  public:
   Step(Connection& connection, std::optional<int64_t> step, std::span<const float> rates_by_tag)
@@ -61,7 +65,7 @@ class Step {
     const absl::Status status = connection_.is_replica() || messages.size() == 1
                                     ? Send(features, messages)
                                     : SendJoined(features);
-    return landed_ ? InDoubt(status) : status;
+    return reached_shards_ ? NotePartlyApplied(status) : status;
   }
 
  private:
@@ -80,10 +84,7 @@ class Step {
     }
     std::vector<UpdateFeature> joined;
     joined.reserve(by_table.size());
-    for (auto& [uid, table] : by_table) {
-      ASSIGN_OR_RETURN(const UpdateFeature feature, table.Finish());
-      joined.push_back(feature);
-    }
+    for (auto& [uid, table] : by_table) table.Finish(joined);
     checked_ = true;
     ASSIGN_OR_RETURN(const Messages messages, PlanUpdate(joined));
     for (const std::vector<Piece>& pieces : messages) RETURN_IF_ERROR(Send(joined, {&pieces, 1}));
@@ -94,38 +95,41 @@ class Step {
   absl::Status Send(std::span<const UpdateFeature> features,
                     std::span<const std::vector<Piece>> messages) {
     ASSIGN_OR_RETURN(const std::shared_ptr<const Routes> routes, connection_.FindRoutes());
-    std::vector<std::vector<std::vector<Hand>>> dealt(messages.size());  // By piece and route.
+    std::vector<std::vector<std::vector<RouteRows>>> partitioned(
+        messages.size());  // By piece and route.
     for (size_t i = 0; i < messages.size(); ++i) {
-      dealt[i].reserve(messages[i].size());
+      partitioned[i].reserve(messages[i].size());
       for (const Piece& piece : messages[i]) {
         const UpdateFeature& feature = features[piece.feature];
-        dealt[i].push_back(Deal(*routes, piece, feature.ids, feature.bags.has_value()));
+        partitioned[i].push_back(
+            PartitionByRoute(*routes, piece, feature.ids, feature.bags.has_value()));
       }
     }
-    std::vector<size_t> asked = BusyRoutes(*routes, dealt.front());
+    std::vector<size_t> asked = BusyRoutes(*routes, partitioned.front());
     if (connection_.is_replica()) {  // Every replica takes every round to every shard.
       asked.resize(routes->routes.size());
       std::iota(asked.begin(), asked.end(), 0);
     }
-    if (asked.size() > 1 && !checked_) RETURN_IF_ERROR(CheckDealtRows(features));
-    return CallAll(asked.size(), [&](size_t turn) {
-      const Route& route = routes->routes[asked[turn]];
+    if (asked.size() > 1 && !checked_) RETURN_IF_ERROR(CheckPartitionedRows(features));
+    return ParallelFor(asked.size(), [&](size_t part) {
+      const Route& route = routes->routes[asked[part]];
       std::vector<v1::UpdateRequest> requests(messages.size());
       requests.front() = FirstRequest(route);
       for (size_t i = 0; i < messages.size(); ++i) {
-        for (const std::vector<Hand>& hands : dealt[i]) {
-          const Hand& hand = hands[asked[turn]];
-          Put(features[hand.piece.feature], hand, *requests[i].add_features());
+        for (const std::vector<RouteRows>& by_route : partitioned[i]) {
+          const RouteRows& route_rows = by_route[asked[part]];
+          Put(features[route_rows.piece.feature], route_rows, *requests[i].add_features());
         }
       }
-      RETURN_IF_ERROR(connection_.Update(std::move(requests), route.address));
-      landed_ = true;
-      return absl::OkStatus();
+      absl::Status status = connection_.Update(std::move(requests), route.address);
+      if (status.ok() || IsPartlyApplied(status)) reached_shards_ = true;
+      return status;
     });
   }
 
-  // All else in an update goes to every server, and they judge it alike.
-  static absl::Status CheckDealtRows(std::span<const UpdateFeature> features) {
+  // Each server sees only its own rows, so one could apply its part while another refuses a bad
+  // row. The rest of an update, bags included, goes to every server, so all refuse it or none.
+  static absl::Status CheckPartitionedRows(std::span<const UpdateFeature> features) {
     for (const UpdateFeature& feature : features) {
       if (feature.bags) continue;
       ASSIGN_OR_RETURN(const auto checker, CheckerFor(feature.table));
@@ -146,7 +150,7 @@ class Step {
   const std::optional<int64_t> step_;
   const std::span<const float> rates_by_tag_;
   bool checked_ = false;
-  std::atomic<bool> landed_ = false;  // Some server has taken a part.
+  std::atomic<bool> reached_shards_ = false;  // Some server may have applied a part.
 };
 
 }  // namespace

@@ -5,11 +5,12 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
-#include "absl/time/clock.h"
 #include "src/store/layout.h"
 #include "src/store/namespace.h"
+#include "storage/base/clock.h"
 #include "storage/base/envelope.h"
 #include "storage/base/log.h"
+#include "storage/drive/filesystem.h"
 
 namespace embank {
 namespace {
@@ -22,15 +23,15 @@ constexpr absl::Duration kCopyInterval = absl::Seconds(2);
 // Wider stripes save little space, and every record goes to more servers.
 constexpr int kMostDataPieces = 4;
 constexpr int kMostParityPieces = 8;
-// Among the offers of a recovery: the name of the server that carries it out.
+// During a recovery, this key holds the name of the server that installs its copy of the catalog.
 constexpr char kInstallerKey[] = "installer";
 
-// Whether a recovery needs a key. Shards are found again on the drives, and the rest ends with the
-// sessions.
+// Whether a key belongs in the copy of the catalog. The shards' records are left out because they
+// can be rediscovered from the drives, and the other keys matter only while their sessions last.
 bool IsLasting(const std::string& key) {
   return key == layout::kClusterKey || key.starts_with(layout::kMemberKeys) ||
-         key.starts_with(layout::kNamespaceKeys) || key.starts_with(layout::kDroppedKeys) ||
-         layout::IsTableOrCheckpointKey(key);
+         key.starts_with(layout::kDiskKeys) || key.starts_with(layout::kNamespaceKeys) ||
+         key.starts_with(layout::kDroppedKeys) || layout::IsTableOrCheckpointKey(key);
 }
 
 bool MayHavePieces(const ClusterView::Server& server, const NodeOptions& options) {
@@ -49,6 +50,8 @@ absl::StatusOr<std::shared_ptr<const ClusterView>> ViewOf(const stored::CatalogC
 absl::StatusOr<Admission> Admission::Read(Drive& drive, EtcdCatalog& catalog,
                                           const NodeOptions& options) {
   Admission admission(drive, catalog, options);
+  ASSIGN_OR_RETURN(const Filesystem filesystem, drive.FindFilesystem());
+  admission.mount_point_ = filesystem.mount_point;
   const absl::StatusOr<std::string> label = drive.Get(kLabelPath);
   if (absl::IsNotFound(label.status())) {
     ASSIGN_OR_RETURN(const std::vector<std::string> names, drive.List(""));
@@ -64,15 +67,21 @@ absl::StatusOr<Admission> Admission::Read(Drive& drive, EtcdCatalog& catalog,
     return admission;
   }
   RETURN_IF_ERROR(label.status());
-  ASSIGN_OR_RETURN(admission.label_, UnsealMessage<stored::MemberLabel>(
-                                         kLabelMagic, *label, drive.Describe(kLabelPath)));
+  const auto parsed =
+      UnsealMessage<stored::MemberLabel>(kLabelMagic, *label, drive.Describe(kLabelPath));
+  if (absl::IsDataLoss(parsed.status())) {
+    return absl::DataLossError(absl::StrFormat(
+        "%s is damaged; start this server with an empty folder, and the others rebuild its pieces",
+        drive.Describe(kLabelPath)));
+  }
+  ASSIGN_OR_RETURN(admission.label_, parsed);
   if (admission.label_.name() != options.name) {
     return absl::FailedPreconditionError(
         absl::StrFormat("%s is the drive of server '%s', and --name is '%s'; give that name",
                         drive.Describe(""), admission.label_.name(), options.name));
   }
   admission.labelled_ = true;
-  // The other servers have copies too, so a damaged one is merely replaced.
+  // The other servers have copies too, so a damaged copy is ignored and later overwritten.
   admission.copy_ =
       UnsealMessage<stored::CatalogCopy>(kCopyMagic, drive.Get(kCopyPath).value_or(""), kCopyPath)
           .value_or(stored::CatalogCopy());
@@ -80,7 +89,7 @@ absl::StatusOr<Admission> Admission::Read(Drive& drive, EtcdCatalog& catalog,
   return admission;
 }
 
-std::string Admission::Objection(const ClusterView& view) const {
+std::string Admission::FindDistrustReason(const ClusterView& view) const {
   if (const Catalog::Entry distrust = view.image->At(layout::kDistrustKey); distrust.revision != 0)
     return distrust.value;
   if (label_.cluster() == 0) return "";
@@ -92,35 +101,37 @@ std::string Admission::Objection(const ClusterView& view) const {
 }
 
 absl::Status Admission::Trust(const ClusterView& view) {
-  const std::string objection = Objection(view);
-  if (objection.empty()) {
+  const std::string reason = FindDistrustReason(view);
+  if (reason.empty()) {
     label_.set_cluster(view.cluster.id());
     seen_ = {view.cluster.recoveries(), view.image->commits};
     catalog_->RequireCommits(view.image->commits);
     return absl::OkStatus();
   }
-  // Otherwise servers that have seen less could go on until the count of commits looked right.
+  // The other servers must be told. Those that have not seen the lost commits could otherwise keep
+  // committing until the count of commits hid the rollback.
   if (view.cluster.id() == label_.cluster() && view.image->At(layout::kDistrustKey).revision == 0) {
     EtcdCatalog(catalog_->client(), options_->cluster)
         .Commit({.expected_revisions = {{layout::kClusterKey,
                                          view.image->At(layout::kClusterKey).revision}},
-                 .puts = {{layout::kDistrustKey, objection}}})
+                 .puts = {{layout::kDistrustKey, reason}}})
         .IgnoreError();
   }
   return absl::FailedPreconditionError(absl::StrFormat(
       "this server is of cluster '%s', and %s; check --etcd and --cluster, and if etcd has lost "
       "data, stop all servers and start them with --recover-etcd",
-      options_->cluster, objection));
+      options_->cluster, reason));
 }
 
-absl::Status Admission::Approach(const ClusterView& view) {
-  const bool suspect = !Objection(view).empty();
+absl::Status Admission::FoundOrCheck(const ClusterView& view) {
+  const bool suspect = !FindDistrustReason(view).empty();
   const bool taken = view.cluster.formed() && view.cluster.id() != label_.cluster();
   if (suspect && options_->recover_etcd && labelled_ && !taken) return Recover(view);
   if (suspect && options_->recover_etcd && !labelled_)
     return absl::UnavailableError("waiting for the other servers to recover the catalog");
   if (!suspect && view.cluster.id() == 0) return Found(view);
   RETURN_IF_ERROR(Trust(view));
+  RETURN_IF_ERROR(CheckDisk(view));
   if (const int parity = view.cluster.parity_pieces();
       options_->parity.value_or(parity) != parity) {
     return absl::FailedPreconditionError(
@@ -129,6 +140,18 @@ absl::Status Admission::Approach(const ClusterView& view) {
                         options_->cluster, parity, options_->parity.value_or(parity)));
   }
   return absl::OkStatus();
+}
+
+absl::Status Admission::CheckDisk(const ClusterView& view) const {
+  if (labelled_ || options_->allow_shared_disks) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const auto disk, ParseEntry<stored::DiskRecord>(
+                                        view.image->At(layout::kDiskKeys + label_.name())));
+  if (disk.mount_point().empty() || !LooksUnmounted(disk.mount_point(), mount_point_))
+    return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrFormat(
+      "server '%s' had a disk of its own at %s, and %s is now empty and on the disk mounted at %s; "
+      "mount its disk, or start the server once with --allow-shared-disks to let it stay there",
+      label_.name(), disk.mount_point(), drive_->Describe(""), mount_point_));
 }
 
 absl::Status Admission::Found(const ClusterView& view) {
@@ -182,8 +205,8 @@ absl::Status Admission::Recover(const ClusterView& view) {
             .status());
     return absl::UnavailableError("offered this server's copy of the catalog");
   }
-  // An edit is on the drive of every server that was up, so all but m of them include one that has
-  // it.
+  // Every server that was up has saved each edit on its drive. So once all but m servers have
+  // offered their copies, one of those copies has the last edit.
   int missing = 0;
   std::tuple<uint64_t, uint64_t, std::string> best;
   for (const auto& [name, server] : copy->servers) {
@@ -217,19 +240,20 @@ absl::Status Admission::Recover(const ClusterView& view) {
 }
 
 absl::Status Admission::Reinstall(const ClusterView& view, const ClusterView& copy) {
-  const std::map<std::string, uint64_t> mandate = {
+  const std::map<std::string, uint64_t> while_installer = {
       {kInstallerKey, view.image->At(kInstallerKey).revision}};
   const auto put = [&](const std::string& key, const std::string& value) {
-    return catalog_->Commit({.expected_revisions = mandate, .puts = {{key, value}}}).status();
+    return catalog_->Commit({.expected_revisions = while_installer, .puts = {{key, value}}})
+        .status();
   };
   for (const auto& [key, entry] : view.image->entries) {
     if (key == kInstallerKey || key == layout::kDistrustKey ||
         key.starts_with(layout::kRecoveryKeys))
       continue;
     RETURN_IF_ERROR(
-        catalog_->Commit({.expected_revisions = mandate, .erased_keys = {key}}).status());
+        catalog_->Commit({.expected_revisions = while_installer, .erased_keys = {key}}).status());
   }
-  // One at a time, since their revisions give the checkpoints their order.
+  // The entries are written one at a time, because their revisions define the order of checkpoints.
   for (const auto& entry : copy_.entries()) {
     if (entry.key() != layout::kClusterKey) RETURN_IF_ERROR(put(entry.key(), entry.value()));
   }
@@ -250,7 +274,7 @@ absl::Status Admission::Reinstall(const ClusterView& view, const ClusterView& co
   stored::ClusterRecord cluster = copy.cluster;
   cluster.set_recoveries(std::max(cluster.recoveries(), view.cluster.recoveries()) + 1);
   RETURN_IF_ERROR(catalog_
-                      ->Commit({.expected_revisions = mandate,
+                      ->Commit({.expected_revisions = while_installer,
                                 .erased_keys = {kInstallerKey, layout::kDistrustKey},
                                 .erased_prefixes = {layout::kRecoveryKeys},
                                 .puts = {{layout::kClusterKey, cluster.SerializeAsString()},
@@ -260,19 +284,29 @@ absl::Status Admission::Reinstall(const ClusterView& view, const ClusterView& co
       absl::StrFormat("recovered the catalog, with %d namespaces", spaces.size()));
 }
 
-absl::Status Admission::Settle(const ClusterView& view) {
-  if (!labelled_)
-    RETURN_IF_ERROR(drive_->Put(kLabelPath, Seal(kLabelMagic, label_.SerializeAsString())));
+absl::Status Admission::WriteLabel(const ClusterView& view) {
+  stored::DiskRecord disk;
+  disk.set_mount_point(mount_point_);
+  const std::string key = layout::kDiskKeys + label_.name();
+  if (view.image->At(key).value != disk.SerializeAsString())
+    RETURN_IF_ERROR(catalog_->Commit({.puts = {{key, disk.SerializeAsString()}}}).status());
+  RETURN_IF_ERROR(KeepLabel());
   labelled_ = true;
   if (absl::Status copied = KeepCopy(view, /*at_once=*/true); !copied.ok())
     LogWarning(copied.message());
   return absl::OkStatus();
 }
 
+absl::Status Admission::KeepLabel() {
+  // A label of an earlier format is replaced too, so that its release refuses the drive.
+  const std::string label = Seal(kLabelMagic, label_.SerializeAsString());
+  return drive_->Get(kLabelPath).value_or("") == label ? absl::OkStatus()
+                                                       : drive_->Put(kLabelPath, label);
+}
+
 absl::Status Admission::KeepCopy(const ClusterView& view, bool at_once) {
   const uint64_t edit = view.image->At(layout::kEditKey).revision;
-  const bool aged =
-      view.image->commits != copy_.commits() && absl::Now() > copied_at_ + kCopyInterval;
+  const bool aged = view.image->commits != copy_.commits() && Now() > copied_at_ + kCopyInterval;
   if (!labelled_ || !(at_once || aged || edit != copied_edit_)) return absl::OkStatus();
   copy_.Clear();
   copy_.set_recoveries(view.cluster.recoveries());
@@ -286,10 +320,10 @@ absl::Status Admission::KeepCopy(const ClusterView& view, bool at_once) {
   }
   std::sort(copy_.mutable_entries()->begin(), copy_.mutable_entries()->end(),
             [](const auto& a, const auto& b) { return a.revision() < b.revision(); });
-  copied_at_ = absl::Now();
+  copied_at_ = Now();
   copied_edit_ = edit;
   absl::Status written = drive_->Put(kCopyPath, Seal(kCopyMagic, copy_.SerializeAsString()));
-  if (!written.ok()) copy_.clear_commits();  // So that it is tried again.
+  if (!written.ok()) copy_.clear_commits();  // Makes a later call write the copy again.
   return written;
 }
 

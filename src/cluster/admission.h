@@ -1,4 +1,5 @@
-// Whether a server's drive and etcd belong together, and what to do when etcd has lost its data.
+// Checks that a server's drive and the catalog in etcd belong to the same cluster, and recovers the
+// catalog when etcd has lost its data.
 
 #pragma once
 
@@ -15,24 +16,30 @@ namespace embank {
 // thread-safe.
 class Admission {
  public:
-  // Reads the drive, and writes nothing. FailedPrecondition: it is another server's, or holds
-  // something else. The arguments outlive the result.
+  // Reads the drive, and writes nothing. FailedPrecondition: the drive belongs to another server,
+  // or holds other files. The arguments must outlive the result.
   static absl::StatusOr<Admission> Read(Drive& drive, EtcdCatalog& catalog,
                                         const NodeOptions& options);
 
-  // One step towards a catalog that this server can join: founds the cluster, or takes part in its
-  // recovery, if the options ask for that. Unavailable: says what it waits for. FailedPrecondition:
+  // Makes one attempt to reach a catalog that this server can join, and returns OK once there is
+  // one. If the options ask for it, this founds the cluster or takes part in recovering its
+  // catalog. Unavailable: call again; the message says what it is waiting for. FailedPrecondition:
   // the server must not start.
-  absl::Status Approach(const ClusterView& view);
+  absl::Status FoundOrCheck(const ClusterView& view);
 
-  // FailedPrecondition: etcd has lost data that this or another server has seen. It tells the
-  // others. Otherwise the catalog must not fall behind this view from now on.
+  // Checks that etcd has lost no data that this or another server has seen. If it has, this tells
+  // the other servers through layout::kDistrustKey and returns FailedPrecondition. Otherwise it
+  // records the view, so that a later rollback to before it is detected.
   absl::Status Trust(const ClusterView& view);
 
-  // Labels a new drive, once its cluster is formed. Nothing else may be stored on it before.
-  absl::Status Settle(const ClusterView& view);
+  // Labels a new drive once its cluster is formed. Nothing else may be stored on the drive before.
+  absl::Status WriteLabel(const ClusterView& view);
 
-  // Makes the copy as new as a trusted view: at once after an edit, and otherwise now and then.
+  // Writes the label again if it is damaged. The next start would otherwise refuse the whole drive.
+  absl::Status KeepLabel();
+
+  // Updates the drive's copy of the catalog from a view that Trust has accepted. It writes at once
+  // after an edit or if `at_once` is set, and otherwise at most every two seconds.
   absl::Status KeepCopy(const ClusterView& view, bool at_once);
 
   uint64_t drive_id() const { return label_.drive(); }
@@ -42,7 +49,9 @@ class Admission {
       : drive_(&drive), catalog_(&catalog), options_(&options) {}
 
   // Why the catalog cannot be trusted; empty if it can.
-  std::string Objection(const ClusterView& view) const;
+  std::string FindDistrustReason(const ClusterView& view) const;
+  // FailedPrecondition: the drive is new, and its disk seems not to be mounted.
+  absl::Status CheckDisk(const ClusterView& view) const;
   absl::Status Found(const ClusterView& view);
   absl::Status Recover(const ClusterView& view);
   absl::Status Reinstall(const ClusterView& view, const ClusterView& copy);
@@ -50,10 +59,12 @@ class Admission {
   Drive* drive_;
   EtcdCatalog* catalog_;
   const NodeOptions* options_;
-  stored::MemberLabel label_;  // Its cluster is zero until one has been seen.
+  stored::MemberLabel label_;  // The cluster's id is zero until a cluster has been seen.
   bool labelled_ = false;
+  std::string mount_point_;  // Of the drive's file system.
   stored::CatalogCopy copy_;
-  // How far the catalog has been seen to be: its recoveries, and then its commits.
+  // The newest state of the catalog seen so far: its count of recoveries, then its count of
+  // commits.
   std::pair<uint64_t, uint64_t> seen_;
   uint64_t copied_edit_ = 0;
   absl::Time copied_at_;

@@ -5,11 +5,14 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "src/store/layout.h"
+#include "src/cluster/etcd/etcd_errors.h"
 #include "src/cluster/peer/remote_owner.h"
+#include "src/store/layout.h"
 #include "src/table/limits.h"
-#include "storage/drive/fenced_drive.h"
+#include "storage/base/clock.h"
+#include "storage/base/executor.h"
 #include "storage/base/log.h"
+#include "storage/drive/fenced_drive.h"
 
 namespace embank {
 namespace {
@@ -18,31 +21,45 @@ using stored::LiveRecord;
 
 constexpr absl::Duration kStartPause = absl::Milliseconds(50);
 constexpr absl::Duration kLockPause = absl::Milliseconds(20);
-// The catalog is read this often even if no watch says so.
+// The catalog is read at least this often, even if the watch reports no change.
 constexpr absl::Duration kRefreshInterval = absl::Milliseconds(500);
+// The interval while shards are being closed, because other servers wait to hear that this is done.
+constexpr absl::Duration kClosingInterval = absl::Milliseconds(20);
 constexpr absl::Duration kWatchPause = absl::Milliseconds(100);
+constexpr absl::Duration kWriteProbeInterval = absl::Seconds(3);
 constexpr absl::Duration kLongestAnnouncement = absl::Seconds(10);
 // A server whose disk was full takes shards again with this much room to spare.
 constexpr uint64_t kRoomToReturn = 32 * kMiB;
-// A writer's number is the count of recoveries followed by this many bits of revision.
+// A writer number has the count of recoveries in its high bits, and an etcd revision in this many
+// low bits.
 constexpr int kRevisionBits = 48;
 
 }  // namespace
 
-Node::Node(NodeOptions options, const std::shared_ptr<EtcdClient>& etcd)
+Node::Node(NodeOptions options, const NodeEnvironment& environment)
     : options_(std::move(options)),
-      catalog_(std::make_shared<EtcdCatalog>(etcd, options_.cluster)) {}
+      catalog_(std::make_shared<EtcdCatalog>(environment.etcd, options_.cluster)),
+      links_(std::make_shared<PeerLinks>(environment.open_link)) {}
 
 absl::StatusOr<std::unique_ptr<Node>> Node::Join(NodeOptions options, std::shared_ptr<Drive> drive,
+                                                 StoreOptions store_options) {
+  NodeEnvironment environment{.drive = std::move(drive),
+                              .open_link = NetworkLinks(options.credentials)};
+  ASSIGN_OR_RETURN(environment.etcd, EtcdClient::Make(options.etcd));
+  ASSIGN_OR_RETURN(environment.boot, ThisBoot());
+  return Join(std::move(options), std::move(environment), std::move(store_options));
+}
+
+absl::StatusOr<std::unique_ptr<Node>> Node::Join(NodeOptions options, NodeEnvironment environment,
                                                  StoreOptions store_options) {
   RETURN_IF_ERROR(CheckPathName("cluster", options.cluster, kMaxNamespaceNameBytes));
   RETURN_IF_ERROR(
       Annotate(CheckPathName("server", options.name, kMaxNamespaceNameBytes), "--name"));
   if (!options.zone.empty())
     RETURN_IF_ERROR(CheckPathName("zone", options.zone, kMaxNamespaceNameBytes));
-  ASSIGN_OR_RETURN(const auto etcd, EtcdClient::Make(options.etcd));
-  std::unique_ptr<Node> node(new Node(std::move(options), etcd));
-  absl::Status started = node->Start(std::move(drive), std::move(store_options));
+
+  std::unique_ptr<Node> node(new Node(std::move(options), environment));
+  absl::Status started = node->Start(std::move(environment), std::move(store_options));
   if (started.ok()) return node;
   if (node->session_) node->session_->Leave();
   return started;
@@ -50,77 +67,84 @@ absl::StatusOr<std::unique_ptr<Node>> Node::Join(NodeOptions options, std::share
 
 Node::~Node() {
   {
-    const absl::MutexLock lock(&view_mu_);
-    stopping_ = rung_ = true;
+    const MutexLock lock(&view_mu_);
+    stopping_ = changed_ = true;
   }
   catalog_->client()->StopWatching();
   threads_.clear();
   links_->Follow({});
 }
 
-absl::Status Node::Start(std::shared_ptr<Drive> drive, StoreOptions store_options) {
-  if (absl::Status locked = drive->Lock(/*create=*/true); !locked.ok())
+absl::Status Node::Start(NodeEnvironment environment, StoreOptions store_options) {
+  if (absl::Status locked = environment.drive->Lock(/*create=*/true); !locked.ok())
     return absl::FailedPreconditionError(locked.message());
-  drive_ = NewFencedDrive(std::move(drive));
+  drive_ = NewFencedDrive(std::move(environment.drive));
   ASSIGN_OR_RETURN(Admission admission, Admission::Read(*drive_, *catalog_, options_));
-  RETURN_IF_ERROR(Persist([&](const auto& view) { return admission.Approach(*view); }));
-  ASSIGN_OR_RETURN(const uint32_t boot, ThisBoot());
-  session_ = std::make_unique<Session>(*catalog_, options_, admission.drive_id(), boot, [this] {
-    if (keeper_) keeper_->Abandon();
-  });
-  // A server of this name with another disk may be one that has died, and whose lease is running
-  // out.
-  const absl::Time deadline = absl::Now() + 3 * absl::Seconds(options_.lease_seconds);
+  RETURN_IF_ERROR(
+      RetryUntilReady([&](const auto&) { return catalog_->client()->CheckVersions(); }));
+  RETURN_IF_ERROR(RetryUntilReady([&](const auto& view) { return admission.FoundOrCheck(*view); }));
+
+  session_ = std::make_unique<Session>(*catalog_, options_, admission.drive_id(), environment.boot,
+                                       [this] {
+                                         if (reconciler_) reconciler_->Abandon();
+                                       });
+  // If a server with this name and another disk is listed as up, it may have died with its lease
+  // still running. So this waits for up to three lease periods before it fails.
+  const absl::Time deadline = Now() + 3 * absl::Seconds(options_.lease_seconds);
   std::shared_ptr<const ClusterView> first;
-  RETURN_IF_ERROR(Persist([&](const auto& view) {
+  RETURN_IF_ERROR(RetryUntilReady([&](const auto& view) {
     RETURN_IF_ERROR(admission.Trust(*view));
-    // It takes no shard before it has a label, and has reached the others.
-    const absl::Status tended = session_->Tend(*view, LiveRecord::ISOLATED);
-    if (absl::IsAlreadyExists(tended)) {
-      return absl::Now() < deadline
+    // ISOLATED keeps shards away from this server until it has a label and has reached the others.
+    const absl::Status published =
+        session_->Publish(*view, LiveRecord::ISOLATED, /*closing_shards=*/false);
+    if (absl::IsAlreadyExists(published)) {
+      return Now() < deadline
                  ? absl::UnavailableError("waiting for the lease of a server of this name to end")
-                 : absl::FailedPreconditionError(tended.message());
+                 : absl::FailedPreconditionError(published.message());
     }
-    RETURN_IF_ERROR(tended);
+    RETURN_IF_ERROR(published);
     RETURN_IF_ERROR(AwaitFounders(*view));
     first = view;
-    return session_->IsValid() ? admission.Settle(*view) : absl::AbortedError("");
+    return session_->IsValid() ? admission.WriteLabel(*view) : absl::AbortedError("");
   }));
 
   id_ = first->cluster.id();
-  drive_host_ = std::make_shared<DriveHost>(drive_, admission.drive_id());
+  drive_host_ = std::make_shared<DriveHost>(drive_, admission.drive_id(), environment.boot);
   const auto drives = std::make_shared<DriveSet>(
       ErasureLayout{first->cluster.data_pieces(), first->cluster.parity_pieces()},
       options_.drive_timeout);
-  roll_ = std::make_shared<ServerRoll>(drives, links_, options_.name, drive_, admission.drive_id());
-  storage_ = std::make_unique<Storage>(drives, roll_, catalog_);
+  drive_monitor_ = std::make_shared<PeerDriveMonitor>(drives, links_, options_.name, drive_,
+                                                      admission.drive_id());
+  storage_ = std::make_unique<Storage>(drives, drive_monitor_, catalog_);
   {
-    const absl::MutexLock lock(&view_mu_);
+    const MutexLock lock(&view_mu_);
     view_ = first;
   }
   store_options.healer.rebuild_after = absl::Seconds(options_.rebuild_after_seconds);
   store_options.healer.rebuild_bytes_per_second = options_.rebuild_bytes_per_second;
-  ASSIGN_OR_RETURN(store_, Store::Open(*storage_, std::move(store_options), this));
-  keeper_ = std::make_unique<Keeper>(*store_, *session_, options_, [this] { return view(); });
+  ASSIGN_OR_RETURN(store_, Store::Open(*storage_, std::move(store_options), *this));
+  reconciler_ =
+      std::make_unique<ShardReconciler>(*store_, *session_, options_, [this] { return view(); });
+  monitor_ = std::make_unique<SessionMonitor>(*catalog_, *session_, [this] { return view(); });
   {
-    const absl::MutexLock lock(&refresh_mu_);
+    const MutexLock lock(&refresh_mu_);
     admission_ = std::move(admission);
     RETURN_IF_ERROR(Follow(first));
   }
   threads_.emplace_back(&Node::KeepFollowing, this);
   threads_.emplace_back([this] {
     for (bool stopping = false; !stopping;) {
-      catalog_->Watch([this] { Ring(); });
-      const absl::MutexLock lock(&view_mu_);
+      catalog_->Watch([this] { NotifyChanged(); });
+      const MutexLock lock(&view_mu_);
       stopping = view_mu_.AwaitWithTimeout(absl::Condition(&stopping_), kWatchPause);
     }
   });
   return absl::OkStatus();
 }
 
-absl::Status Node::Persist(
+absl::Status Node::RetryUntilReady(
     absl::FunctionRef<absl::Status(const std::shared_ptr<const ClusterView>&)> step) {
-  for (std::string said; !options_.interrupted(); absl::SleepFor(kStartPause)) {
+  for (std::string said; !options_.interrupted(); Sleep(kStartPause)) {
     const auto attempt = [&] {
       ASSIGN_OR_RETURN(auto image, catalog_->Read());
       ASSIGN_OR_RETURN(const auto view, ClusterView::Of(std::move(image)));
@@ -128,6 +152,7 @@ absl::Status Node::Persist(
     };
     absl::Status outcome = attempt();
     if (absl::IsAborted(outcome)) continue;
+    if (IsEtcdRefusal(outcome)) return absl::FailedPreconditionError(outcome.message());
     if (!absl::IsUnavailable(outcome)) return outcome;
     if (outcome.message() != std::exchange(said, std::string(outcome.message()))) LogInfo(said);
   }
@@ -156,52 +181,58 @@ absl::Status Node::AwaitFounders(const ClusterView& view) {
 }
 
 std::shared_ptr<const ClusterView> Node::view() const {
-  const absl::ReaderMutexLock lock(&view_mu_);
+  const ReaderMutexLock lock(&view_mu_);
   return view_;
 }
 
-void Node::Ring() {
-  const absl::MutexLock lock(&view_mu_);
-  rung_ = true;
+void Node::NotifyChanged() {
+  const MutexLock lock(&view_mu_);
+  changed_ = true;
 }
 
 bool Node::AwaitView(absl::Time deadline, absl::FunctionRef<bool(const ClusterView&)> holds) const {
   const auto condition = [&]() ABSL_SHARED_LOCKS_REQUIRED(view_mu_) { return holds(*view_); };
-  const absl::MutexLock lock(&view_mu_);
+  const MutexLock lock(&view_mu_);
   return view_mu_.AwaitWithDeadline(absl::Condition(&condition), deadline);
 }
 
 absl::Status Node::Refresh() {
-  const absl::MutexLock lock(&refresh_mu_);
+  const MutexLock lock(&refresh_mu_);
   const auto refresh = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(refresh_mu_) {
     ASSIGN_OR_RETURN(auto image, catalog_->Read());
     ASSIGN_OR_RETURN(const auto fresh, ClusterView::Of(std::move(image)));
     const absl::Status trusted = admission_->Trust(*fresh);
     distrusted_ = !trusted.ok();
-    // Callers may wait for the recovery.
+    // The error becomes Unavailable, so that clients keep retrying until the catalog is recovered.
     return trusted.ok() ? Follow(fresh) : absl::UnavailableError(trusted.message());
   };
   absl::Status outcome = refresh();
-  const absl::MutexLock view_lock(&view_mu_);
-  if (outcome.ok() != trouble_.ok() || (distrusted_ && outcome != trouble_))
+  const MutexLock view_lock(&view_mu_);
+  if (outcome.ok() != refresh_error_.ok() ||
+      IsEtcdRefusal(outcome) != IsEtcdRefusal(refresh_error_) ||
+      (distrusted_ && outcome != refresh_error_))
     LogWarning(outcome.ok() ? "etcd answers again" : outcome.message());
-  trouble_ = outcome;
+  refresh_error_ = outcome;
   return outcome;
 }
 
 absl::Status Node::Follow(const std::shared_ptr<const ClusterView>& fresh) {
   const std::shared_ptr<const ClusterView> last = view();
-  // Revisions from before a recovery say nothing about those after it.
-  if (fresh->cluster.recoveries() != last->cluster.recoveries())
+  // Revisions from before a recovery cannot be compared with those after it, so all namespaces are
+  // closed and loaded again.
+  if (fresh->cluster.recoveries() != last->cluster.recoveries()) {
     RETURN_IF_ERROR(store_->Follow({}));
+    store_->AwaitClosedShards();  // The same working copies are about to be opened again.
+  }
   std::map<std::string, PeerLinks::Target> targets;
   for (const auto& [name, server] : fresh->servers) {
     if (server.live && name != options_.name)
-      targets[name] = {server.member.address(), server.live->session()};
+      targets[name] = {server.member.address(), server.live->session(), server.live->boot()};
   }
+  // In this order, a drive's new boot is known before any call reaches it.
+  drive_monitor_->Follow(*fresh);
   links_->Follow(targets);
-  roll_->Follow(*fresh);
-  roll_->Probe(/*insist=*/false);
+  drive_monitor_->Probe(/*force=*/false);
   for (const auto& [name, server] : last->servers) {
     if (server.live && name != options_.name && !targets.contains(name)) {
       RunInBackground([host = drive_host_, name = name] { host->Detach(name); });
@@ -209,44 +240,71 @@ absl::Status Node::Follow(const std::shared_ptr<const ClusterView>& fresh) {
   }
   RETURN_IF_ERROR(store_->Follow(fresh->image->entries));
   {
-    const absl::MutexLock lock(&view_mu_);
+    const MutexLock lock(&view_mu_);
     view_ = fresh;
   }
-  keeper_->Wake();
+  reconciler_->Wake();
+  monitor_->Wake();
   return absl::OkStatus();
 }
 
 void Node::KeepFollowing() {
+  absl::Duration next_probe = Uptime();
   for (bool stopping = false; !stopping;) {
+    bool closing = false;
     if (Refresh().ok()) {
-      // What fails is tried again in a moment.
+      closing = store_->is_closing_shards();
+      // If these fail, the next iteration tries again.
       Acknowledge().IgnoreError();
       ReleaseStaleLocks(*view());
+      if (Uptime() >= next_probe) {
+        ProbeWrites();
+        next_probe = Uptime() + kWriteProbeInterval;
+      }
     }
-    const absl::MutexLock lock(&view_mu_);
-    view_mu_.AwaitWithTimeout(absl::Condition(&rung_), kRefreshInterval);
-    rung_ = false;
+    const MutexLock lock(&view_mu_);
+    view_mu_.AwaitWithTimeout(absl::Condition(&changed_),
+                              closing ? kClosingInterval : kRefreshInterval);
+    changed_ = false;
     stopping = stopping_;
   }
+}
+
+void Node::ProbeWrites() {
+  const absl::Status outcome = catalog_->CheckWritable();
+  if (!outcome.ok() && !IsEtcdRefusal(outcome)) return;
+  const MutexLock lock(&view_mu_);
+  if (outcome.ok() != write_refusal_.ok())
+    LogWarning(outcome.ok() ? "etcd takes writes again" : outcome.message());
+  write_refusal_ = outcome;
+}
+
+absl::Status Node::CheckEtcdWritable() const {
+  const ReaderMutexLock lock(&view_mu_);
+  return write_refusal_;
 }
 
 absl::Status Node::Acknowledge() {
   std::shared_ptr<const ClusterView> followed;
   {
-    const absl::MutexLock lock(&refresh_mu_);
+    const MutexLock lock(&refresh_mu_);
     followed = view();
-    // A disk that fails must not hold up the cluster's edits. It counts among the m losses.
+    // A failure is ignored, because a failing disk must not hold up the cluster's edits. The disk
+    // then counts as one of the m that may be lost.
     admission_->KeepCopy(*followed, /*at_once=*/false).IgnoreError();
+    admission_->KeepLabel().IgnoreError();
   }
-  RETURN_IF_ERROR(session_->Tend(*followed, StateOf(*followed)));
-  keeper_->Wake();
+  RETURN_IF_ERROR(session_->Publish(*followed, StateOf(*followed), store_->is_closing_shards()));
+  reconciler_->Wake();
   return absl::OkStatus();
 }
 
 LiveRecord::State Node::StateOf(const ClusterView& view) const {
   if (leaving_) return LiveRecord::STOPPING;
-  // Servers that have died would have lost their leases by now.
-  if (roll_->Unreachable(absl::Seconds(options_.lease_seconds + 1)) > view.cluster.parity_pieces())
+  // A dead server would have lost its lease within this time. So if more than m servers are up and
+  // have been unreachable for that long, it is this server that is cut off.
+  if (drive_monitor_->Unreachable(absl::Seconds(options_.lease_seconds + 1)) >
+      view.cluster.parity_pieces())
     return LiveRecord::ISOLATED;
   const ClusterView::Server* self = view.Named(options_.name);
   const bool was_full = self != nullptr && self->is_in(LiveRecord::FULL);
@@ -256,28 +314,45 @@ LiveRecord::State Node::StateOf(const ClusterView& view) const {
 
 absl::Status Node::CheckLease() const {
   if (session_->IsValid() && !distrusted_) return absl::OkStatus();
-  const absl::ReaderMutexLock lock(&view_mu_);
+  const ReaderMutexLock lock(&view_mu_);
+  const absl::Status& cause = refresh_error_.ok() ? write_refusal_ : refresh_error_;
   return absl::UnavailableError(absl::StrFormat("server %s has no lease just now%s%s",
-                                                options_.name, trouble_.ok() ? "; try again" : ": ",
-                                                trouble_.message()));
+                                                options_.name, cause.ok() ? "; try again" : ": ",
+                                                cause.message()));
 }
 
 absl::Status Node::Announce() {
   RETURN_IF_ERROR(Refresh());
   const uint64_t edit = view()->image->At(layout::kEditKey).revision;
-  const auto laggards = [&](const ClusterView& present) {
+  const auto lagging = [&](const ClusterView& present) {
     std::vector<std::string> names;
     for (const auto& [name, server] : present.servers) {
       if (server.live && server.live->seen_edit() < edit) names.push_back(name);
     }
+    // A session whose lease has ended may still be serving from an old view, until its record is
+    // erased.
+    for (const auto& [id, session] : present.sessions) {
+      if (!session.live) names.push_back(session.record.server);
+    }
     return names;
   };
-  if (AwaitView(absl::Now() + kLongestAnnouncement,
-                [&](const ClusterView& present) { return laggards(present).empty(); }))
+  if (AwaitView(Now() + kLongestAnnouncement,
+                [&](const ClusterView& present) { return lagging(present).empty(); }))
     return absl::OkStatus();
   return absl::UnavailableError(
       absl::StrFormat("the change is made, but has not reached server %s yet; try again",
-                      absl::StrJoin(laggards(*view()), ", ")));
+                      absl::StrJoin(lagging(*view()), ", ")));
+}
+
+absl::Status Node::AwaitClosedShards(absl::Duration timeout) {
+  const auto all_closed = [](const ClusterView& present) {
+    return std::ranges::none_of(present.servers, [](const auto& item) {
+      return item.second.live && item.second.live->closing_shards();
+    });
+  };
+  if (AwaitView(Now() + timeout, all_closed)) return absl::OkStatus();
+  return absl::UnavailableError(
+      "a server is still closing the shards of a namespace that was dropped or restored");
 }
 
 absl::StatusOr<std::vector<Cluster::Share>> Node::Locate(const stored::NamespaceRecord& space,
@@ -324,7 +399,7 @@ v1::ShardMap Node::MapOf(const std::string& namespace_name) const {
   return map;
 }
 
-absl::Status Node::Reassign(const v1::DrainRequest& request) {
+absl::Status Node::EditMembership(const v1::DrainRequest& request) {
   RETURN_IF_ERROR(CheckPathName("server", request.name(), kMaxNamespaceNameBytes));
   RETURN_IF_ERROR(Refresh());
   const std::shared_ptr<const ClusterView> present = view();
@@ -333,13 +408,15 @@ absl::Status Node::Reassign(const v1::DrainRequest& request) {
     return absl::NotFoundError(absl::StrFormat(
         "cluster '%s' has no server '%s'; see `embank status`", options_.cluster, request.name()));
   }
-  // Two drains at once must not each count on the other's server.
+  // The commit depends on the edit key, so that two concurrent drains cannot each count on the
+  // other's server staying in use.
   const std::string key = layout::kMemberKeys + request.name();
   Catalog::Transaction transaction{
       .expected_revisions = {{layout::kEditKey, present->image->At(layout::kEditKey).revision}},
       .puts = {{layout::kEditKey, ""}}};
   stored::MemberRecord member = server->member;
   member.set_draining(request.action() != v1::DrainRequest::UNDRAIN);
+  member.set_drained(member.draining() && server->is_drained());
   if (request.action() == v1::DrainRequest::FORGET) {
     if (server->live || !server->member.draining()) {
       return absl::FailedPreconditionError(
@@ -347,7 +424,7 @@ absl::Status Node::Reassign(const v1::DrainRequest& request) {
                           request.name(), server->live ? "up" : "in use"));
     }
     transaction.expected_revisions[layout::kLiveKeys + request.name()] = 0;
-    transaction.erased_keys = {key};
+    transaction.erased_keys = {key, layout::kDiskKeys + request.name()};
   } else if (member.draining() == server->member.draining()) {
     return Announce();
   } else {
@@ -368,19 +445,36 @@ absl::Status Node::Reassign(const v1::DrainRequest& request) {
   return Announce();
 }
 
+absl::Status Node::MarkDrained(const ClusterView& view, const std::string& name) {
+  const ClusterView::Server* server = view.Named(name);
+  if (server == nullptr || !server->member.draining())
+    return absl::UnavailableError(absl::StrFormat("the drain of server '%s' was called off", name));
+  if (server->member.drained()) return absl::OkStatus();
+  stored::MemberRecord member = server->member;
+  member.set_drained(true);
+  const Catalog::Entry entry = view.image->At(layout::kMemberKeys + name);
+  const absl::Status committed =
+      catalog_
+          ->Commit({.expected_revisions = {{entry.key, entry.revision}},
+                    .puts = {{entry.key, member.SerializeAsString()}, {layout::kEditKey, ""}}})
+          .status();
+  return absl::IsAborted(committed) ? absl::UnavailableError(committed.message()) : committed;
+}
+
 absl::StatusOr<Cluster::Lock> Node::LockNamespace(const std::string& name) {
   const std::string key = layout::kLockKeys + name;
   {
-    const absl::MutexLock lock(&locks_mu_);
+    const MutexLock lock(&locks_mu_);
     locks_.insert(key);
   }
-  // The key is erased by whoever follows the catalog next, which outlasts an outage of etcd.
+  // Releasing the lock does not write to etcd. ReleaseStaleLocks erases the key after the next
+  // refresh, and so keeps trying through an outage of etcd.
   Lock held(this, [key](Node* node) {
-    const absl::MutexLock lock(&node->locks_mu_);
+    const MutexLock lock(&node->locks_mu_);
     node->locks_.erase(key);
-    node->Ring();
+    node->NotifyChanged();
   });
-  for (;; absl::SleepFor(kLockPause)) {
+  for (;; Sleep(kLockPause)) {
     RETURN_IF_ERROR(CheckLease());
     if (leaving_) return absl::UnavailableError("the server is stopping; try another");
     ASSIGN_OR_RETURN(const Catalog::Entry entry, catalog_->Get(key));
@@ -400,7 +494,7 @@ absl::StatusOr<Cluster::Lock> Node::LockNamespace(const std::string& name) {
 void Node::ReleaseStaleLocks(const ClusterView& present) {
   for (const Catalog::Entry& entry : present.image->Under(layout::kLockKeys)) {
     {
-      const absl::MutexLock lock(&locks_mu_);
+      const MutexLock lock(&locks_mu_);
       if (entry.value != absl::StrCat(session()) || locks_.contains(entry.key)) continue;
     }
     catalog_
@@ -424,14 +518,14 @@ absl::StatusOr<uint64_t> Node::NewWriterNumber() {
 
 bool Node::HasSuccessors() const {
   const std::shared_ptr<const ClusterView> present = view();
-  std::vector<std::string> takers = present->Takers();
-  std::erase(takers, options_.name);
-  return std::ssize(takers) > present->cluster.parity_pieces();
+  std::vector<std::string> eligible = present->EligibleServers();
+  std::erase(eligible, options_.name);
+  return std::ssize(eligible) > present->cluster.parity_pieces();
 }
 
 void Node::HandOver(absl::Duration patience) {
   leaving_ = true;
-  Ring();
+  NotifyChanged();
   const auto has_shards = [&](const ClusterView& present) {
     for (const auto& space : store_->namespaces()) {
       for (const uint32_t index : space->all_shards()) {
@@ -442,17 +536,17 @@ void Node::HandOver(absl::Duration patience) {
     }
     return false;
   };
-  for (const absl::Time deadline = absl::Now() + patience;
-       absl::Now() < deadline && CheckLease().ok() && HasSuccessors() && has_shards(*view());) {
-    absl::SleepFor(kLockPause);
+  for (const absl::Time deadline = Now() + patience;
+       Now() < deadline && CheckLease().ok() && HasSuccessors() && has_shards(*view());) {
+    Sleep(kLockPause);
   }
 }
 
 void Node::Leave() {
-  // The journals have every change, so a shard that cannot be stored now only takes longer to open.
+  // The journals have every change, so a shard whose snapshot fails only takes longer to open.
   if (absl::Status stored = store_->Shutdown(); !stored.ok()) LogWarning(stored.message());
   const std::shared_ptr<const ClusterView> last = view();
-  const absl::MutexLock lock(&refresh_mu_);
+  const MutexLock lock(&refresh_mu_);
   if (!distrusted_) admission_->KeepCopy(*last, /*at_once=*/true).IgnoreError();
   session_->Leave();
 }

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "src/transport/credentials.h"
 #include "src/cluster/etcd/etcd_client.h"
+#include "src/transport/credentials.h"
 
 namespace embank {
 
@@ -31,6 +31,7 @@ struct NodeOptions {
   std::optional<int> parity;
   Credentials credentials;  // For calling the other servers.
   bool may_found = true;
+  bool allow_shared_disks = false;
   absl::Duration drive_timeout = absl::Seconds(5);
   std::function<bool()> interrupted = [] { return false; };  // Ends a start that is waiting.
 };

@@ -18,7 +18,8 @@ std::vector<std::string> PlaceShards(std::vector<std::string> owners,
   const auto lot = [&](const std::string& name) {
     return std::pair(MixId(static_cast<int64_t>(salt + Crc32c(name))), name);
   };
-  // Those that have more than their share already are first in line for one more.
+  // Servers that already have more than the even share get the extra shards first, which saves
+  // moves.
   std::ranges::sort(servers, {}, [&](const std::string& name) {
     return std::pair(counts[name] <= share, lot(name));
   });

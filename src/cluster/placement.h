@@ -1,4 +1,4 @@
-// Which server is to have each shard of a namespace.
+// Decides which server should own each shard of a namespace.
 
 #pragma once
 
@@ -8,12 +8,13 @@
 
 namespace embank {
 
-// Gives all `servers` the same number of shards, within one, and moves as few as can be. `owners`
-// has for each shard the server that has it or last had it, if any. `salt` decides who gets one
-// more, so that small namespaces do not all crowd the same servers. With no servers, nothing
-// changes.
+// Returns the server for each shard. The servers' numbers of shards differ by at most one, and as
+// few shards as possible move. `owners` has, for each shard, its current or last owner, if any.
+// `salt` decides which servers get an extra shard, so that small namespaces do not all end up on
+// the same servers. If `servers` is empty, returns `owners`.
 //
-// Every server works this out for itself. The result stays the same while it is carried out.
+// Every server computes this for itself. The result does not change while the moves that it calls
+// for are carried out.
 std::vector<std::string> PlaceShards(std::vector<std::string> owners,
                                      std::vector<std::string> servers, uint64_t salt);
 

@@ -21,10 +21,10 @@ struct Traces {
 absl::StatusOr<stored::ShardRecord> RediscoverShard(Storage& storage, const ShardAddress& address,
                                                     stored::ShardRecord lost) {
   DriveSet& drives = storage.drives();
-  const DriveSet::Holders all = drives.All();
+  const DriveRefs all = drives.All();
   const FoundSegments segments = ListSegments(drives, all, address.journal_folder());
   const auto traces = drives.Gather<Traces>(
-      all, DriveSet::Access::kRead, [address](Drive& drive, size_t) -> absl::StatusOr<Traces> {
+      all, DriveAccess::kRead, [address](Drive& drive, size_t) -> absl::StatusOr<Traces> {
         ASSIGN_OR_RETURN(const uint64_t fence, ReadFence(drive, address.journal_folder()));
         ASSIGN_OR_RETURN(auto files, drive.List(address.files_folder()));
         return Traces{fence, std::move(files)};
@@ -53,7 +53,8 @@ absl::StatusOr<stored::ShardRecord> RediscoverShard(Storage& storage, const Shar
   std::tuple<uint64_t, uint64_t, std::string> newest;
   for (const std::string& name : names) {
     if (!name.ends_with(".snapshot")) continue;
-    // One that was being written or removed has too few pieces, and a checkpoint's has no journal.
+    // This skips snapshots that were being written or removed, which have too few pieces to read,
+    // and old snapshots kept for checkpoints, whose journal is gone.
     if (const auto manifest = folder.Read(name);
         manifest.ok() && starts.contains(manifest->position() + 1)) {
       newest = std::max(newest, {EpochOf(name).value_or(0), manifest->position(), name});

@@ -8,8 +8,9 @@
 
 namespace embank {
 
-// Returns `lost` with its snapshot and epoch filled in. Any snapshot will do whose journal is still
-// there, committed or not. Unavailable: too few of the record's drives answer to tell.
+// Returns `lost` with its snapshot and epoch filled in. A snapshot is usable if the journal after
+// it still exists, whether or not the snapshot was committed. Unavailable: too few of the drives
+// that `lost` lists answer to be sure of the result.
 absl::StatusOr<stored::ShardRecord> RediscoverShard(Storage& storage, const ShardAddress& address,
                                                     stored::ShardRecord lost);
 

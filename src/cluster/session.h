@@ -4,36 +4,46 @@
 
 #include <atomic>
 #include <functional>
-#include <thread>
 
-#include "absl/synchronization/mutex.h"
-#include "absl/synchronization/notification.h"
 #include "src/cluster/options.h"
 #include "src/cluster/view.h"
+#include "storage/base/mutex.h"
+#include "storage/base/thread.h"
 
 namespace embank {
 
-// A *session* lasts as long as one lease. When it ends the server's shards are free for others, and
-// it starts a new one. Thread-safe.
+// A *session* lasts as long as one lease. When it ends the server gives its shards up, and starts a
+// new one.
+//
+// etcd may end a lease early, and a deposed etcd leader may renew a lease that has ended, so a
+// renewal alone proves nothing. After each renewal the session therefore *confirms* itself: a
+// linearizable read must find that its live key exists and that its SessionRecord is not marked as
+// suspected. The session may then serve for the record's grace period. So once another server has
+// seen either condition fail and has waited one grace period, the session is no longer serving. See
+// SessionMonitor. Thread-safe.
 class Session {
  public:
-  // `on_end` is called after a session has ended, and before the next begins. The references
-  // outlive this.
+  // A session is suspected when its lease has gone this long without a renewal.
+  static constexpr absl::Duration kOverdue = absl::Seconds(1);
+
+  // `on_end` is called after a session has ended, and before the next begins. `catalog` and
+  // `options` must outlive this object.
   Session(EtcdCatalog& catalog, const NodeOptions& options, uint64_t drive, uint32_t boot,
           std::function<void()> on_end);
   ~Session() { stopping_.Notify(); }
 
-  // Takes a view that the server has followed: begins a session if there is none, and tells the
-  // others of its state and of the last edit that it has seen. AlreadyExists: a server of this name
-  // is up. One call at a time.
-  absl::Status Tend(const ClusterView& view, stored::LiveRecord::State state)
-      ABSL_LOCKS_EXCLUDED(mu_);
+  // Call this with each view that the server has applied. It begins a session if there is none, and
+  // publishes the server's state and the last edit that it has seen. AlreadyExists: another server
+  // with this name is up. Calls must not overlap.
+  absl::Status Publish(const ClusterView& view, stored::LiveRecord::State state,
+                       bool closing_shards) ABSL_LOCKS_EXCLUDED(mu_);
 
   // Zero between sessions.
   uint64_t id() const { return id_; }
 
-  // Whether the lease has time left, by this machine's clock, and a view has been followed since
-  // the session began. The time is counted from before etcd's own count starts.
+  // Whether the session may serve: its grace period has not run out by this machine's clock, and
+  // the server has applied a view since the session began. The grace period is counted from before
+  // the last successful confirmation was requested.
   bool IsValid() const;
 
   // Ends the session now, and starts no other.
@@ -43,8 +53,11 @@ class Session {
   absl::Status Begin(const ClusterView& view, stored::LiveRecord live)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void End() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
-  // Returns how long to rest.
+  // Renews the lease and confirms the session. Returns how long to wait before the next renewal.
   absl::Duration Renew();
+  // Confirms the session, and clears the suspected mark if it is set. Returns the grace period.
+  // NotFound: the session has ended.
+  absl::StatusOr<absl::Duration> Confirm(uint64_t id, absl::Duration timeout);
 
   EtcdCatalog& catalog_;
   const NodeOptions& options_;
@@ -54,18 +67,19 @@ class Session {
 
   std::atomic<uint64_t> id_ = 0;
   std::atomic<int64_t> lease_ = 0;
-  std::atomic<int64_t> ended_lease_ = 0;     // One that etcd no longer knows.
+  std::atomic<int64_t> ended_lease_ = 0;     // A lease that was found to have ended.
   std::atomic<int64_t> valid_until_ns_ = 0;  // Since the machine started.
-  std::atomic<int64_t> tended_ns_ = 0;
+  std::atomic<int64_t> published_ns_ = 0;
   std::atomic<bool> followed_ = false;
+  bool refused_ = false;  // Whether etcd refused the last confirmation. Only `thread_` uses this.
 
-  absl::Mutex mu_;
-  uint64_t began_at_ ABSL_GUARDED_BY(mu_) = 0;  // A revision.
-  uint64_t last_id_ ABSL_GUARDED_BY(mu_) = 0;   // The last that may have reached etcd.
+  Mutex mu_;
+  uint64_t began_at_ ABSL_GUARDED_BY(mu_) = 0;  // The revision at which the session began.
+  uint64_t last_id_ ABSL_GUARDED_BY(mu_) = 0;   // The last session id that may have reached etcd.
   bool left_ ABSL_GUARDED_BY(mu_) = false;
 
-  absl::Notification stopping_;
-  std::jthread thread_;
+  Notification stopping_;
+  Thread thread_;
 };
 
 }  // namespace embank

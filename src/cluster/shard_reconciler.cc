@@ -4,25 +4,32 @@
 
 #include "absl/strings/str_format.h"
 #include "embank/stored/shard.pb.h"
-#include "src/store/layout.h"
 #include "src/cluster/placement.h"
 #include "src/cluster/rediscovery.h"
-#include "storage/drive/local_file.h"
+#include "src/store/layout.h"
+#include "storage/base/clock.h"
+#include "storage/base/executor.h"
+#include "storage/base/invariant.h"
 #include "storage/base/log.h"
+#include "storage/drive/local_file.h"
 
 namespace embank {
 namespace {
 
 using stored::LiveRecord;
 
-constexpr absl::Duration kLookInterval = absl::Milliseconds(200);
+constexpr absl::Duration kReconcileInterval = absl::Milliseconds(200);
 constexpr absl::Duration kRetryPause = absl::Milliseconds(300);
 constexpr absl::Duration kLossPause = absl::Seconds(5);
 constexpr absl::Duration kFetchPoll = absl::Milliseconds(5);
-// A handover waits until the journal is this short, or until so many snapshots have not made it so.
+// A handover repeats its snapshot until the journal is this short, but at most kMostSnapshots
+// times.
 constexpr uint64_t kShortJournalBytes = 2 * kMiB;
 constexpr int kMostSnapshots = 4;
 constexpr int kMovesAtOnce = 2;
+// For a server that is stopping or cannot write. Each handover keeps one of the executor's threads
+// while it waits, and the probes of drives need some of those too.
+constexpr int kUrgentMovesAtOnce = kMostBackgroundTasks / 4;
 
 absl::Status Moving() {
   return absl::UnavailableError("it is moving to another server; try again");
@@ -34,7 +41,7 @@ bool IsAble(const ClusterView& view, const std::string& name) {
          (server->is_in(LiveRecord::UP) || server->is_in(LiveRecord::STOPPING));
 }
 
-// False while the first probes of a server that has just joined are on their way.
+// False while a server that has just joined is still waiting for its first probes of the drives.
 bool HasReachedAll(const ClusterView& view, const DriveSet& drives) {
   return std::ssize(drives.InUse()) >= std::ranges::count_if(view.servers, [](const auto& item) {
            return item.second.live && !item.second.member.draining();
@@ -43,28 +50,29 @@ bool HasReachedAll(const ClusterView& view, const DriveSet& drives) {
 
 }  // namespace
 
-Keeper::Keeper(Store& store, const Session& session, const NodeOptions& options, ViewSource view)
+ShardReconciler::ShardReconciler(Store& store, const Session& session, const NodeOptions& options,
+                                 ViewSource view)
     : store_(store),
       session_(session),
       options_(options),
       view_(std::move(view)),
-      planner_(&Keeper::Run, this),
-      tidier_(&Keeper::Tidy, this) {}
+      planner_(&ShardReconciler::Run, this),
+      collector_(&ShardReconciler::CollectGarbage, this) {}
 
-Keeper::~Keeper() {
+ShardReconciler::~ShardReconciler() {
   const auto idle = [&]() ABSL_SHARED_LOCKS_REQUIRED(mu_) { return running_ == 0; };
-  const absl::MutexLock lock(&mu_);
+  const MutexLock lock(&mu_);
   stopping_ = woken_ = true;
   mu_.Await(absl::Condition(&idle));
 }
 
-void Keeper::Wake() {
-  const absl::MutexLock lock(&mu_);
+void ShardReconciler::Wake() {
+  const MutexLock lock(&mu_);
   woken_ = true;
 }
 
-void Keeper::Abandon() {
-  const absl::MutexLock lock(&mu_);
+void ShardReconciler::Abandon() {
+  const MutexLock lock(&mu_);
   for (const auto& space : store_.namespaces()) {
     for (const uint32_t index : space->local().indexes()) {
       slots_[layout::ShardKey(space->record(), index)].abandoned = space->local().Take(index);
@@ -73,28 +81,29 @@ void Keeper::Abandon() {
   woken_ = true;
 }
 
-void Keeper::Run() {
-  const absl::MutexLock lock(&mu_);
+void ShardReconciler::Run() {
+  const MutexLock lock(&mu_);
   while (!stopping_) {
     woken_ = false;
     const std::shared_ptr<const ClusterView> view = view_();
     std::set<std::string> generations;
     for (const auto& space : store_.namespaces()) {
       generations.insert(layout::GenerationKeys(space->record()));
-      Review(view, space);
+      Reconcile(view, space);
     }
-    std::erase_if(slots_, [&](const auto& item) {
-      return !item.second.busy && std::ranges::none_of(generations, [&](const std::string& keys) {
-        return item.first.starts_with(keys);
-      });
+    std::erase_if(slots_, [&](auto& item) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
+      const auto has_shard = [&](const std::string& keys) { return item.first.starts_with(keys); };
+      if (item.second.busy || std::ranges::any_of(generations, has_shard)) return false;
+      if (item.second.abandoned) CloseInBackground(std::move(item.second.abandoned));
+      return true;
     });
-    mu_.AwaitWithTimeout(absl::Condition(&woken_), kLookInterval);
+    mu_.AwaitWithTimeout(absl::Condition(&woken_), kReconcileInterval);
   }
 }
 
-void Keeper::Review(const std::shared_ptr<const ClusterView>& view,
-                    const std::shared_ptr<Namespace>& space) {
-  // The store follows a view before it is published.
+void ShardReconciler::Reconcile(const std::shared_ptr<const ClusterView>& view,
+                                const std::shared_ptr<Namespace>& space) {
+  // The store applies a new view before Node publishes it, so the two can differ for a moment.
   if (view->image->At(layout::NamespaceKey(space->name())).revision != space->revision()) return;
   std::vector<ClusterView::ShardEntry> entries;
   std::vector<std::string> owners;
@@ -103,60 +112,75 @@ void Keeper::Review(const std::shared_ptr<const ClusterView>& view,
     if (!entry.ok()) return;
     owners.push_back(entries.emplace_back(*std::move(entry)).record.owner());
   }
-  std::vector<std::string> takers = view->Takers();
-  // Where all disks are full, the shards still serve lookups.
+  std::vector<std::string> eligible = view->EligibleServers();
+  // If too few servers have free space, the full ones are eligible too, so that the shards still
+  // serve lookups.
   for (const auto& [name, server] : view->servers) {
     if (!view->AllowsMoves() && server.is_in(LiveRecord::FULL) && !server.member.draining())
-      takers.push_back(name);
+      eligible.push_back(name);
   }
   const std::vector<std::string> targets =
-      PlaceShards(std::move(owners), std::move(takers), space->uid());
+      PlaceShards(std::move(owners), std::move(eligible), space->uid());
   for (const uint32_t index : space->all_shards()) {
     const ClusterView::Server* target = view->Named(targets[index]);
-    Situation now{view,
-                  space,
-                  index,
-                  entries[index],
-                  {options_.name, session_.id()},
-                  target != nullptr ? target->tenant() : Tenant()};
+    ShardState now{view,
+                   space,
+                   index,
+                   entries[index],
+                   {options_.name, session_.id()},
+                   target != nullptr ? target->owner_id() : OwnerId()};
     Slot& slot = slots_[layout::ShardKey(space->record(), index)];
     slot.target = now.target.name;
     if (slot.busy) continue;
-    if (const Task task = Choose(now, slot)) Start(task, std::move(now), slot);
+    if (const Task task = ChooseTask(now, slot)) Start(task, std::move(now), slot);
   }
 }
 
-Keeper::Task Keeper::Choose(const Situation& now, Slot& slot) {
+ShardReconciler::Task ShardReconciler::ChooseTask(const ShardState& now, Slot& slot) {
   const stored::ShardRecord& record = now.entry.record;
   LocalShards& local = now.space->local();
   std::shared_ptr<Shard> shard = local.at(now.index);
   if (shard && record.epoch() > shard->claim().epoch()) slot.abandoned = local.Take(now.index);
-  if (slot.abandoned) return &Keeper::CloseAbandoned;
-  if (!session_.IsValid() || absl::Now() < slot.retry_at) return nullptr;
+  if (slot.abandoned) return &ShardReconciler::CloseAbandoned;
+  // Once it is closed, it is opened like any other shard that is assigned to this server.
+  if (shard && shard->condition() == Shard::Condition::kRebuildable && session_.IsValid() &&
+      store_.storage().drives().CheckQuorum().ok()) {
+    slot.abandoned = local.Take(now.index, BeingRebuilt(*shard));
+    return &ShardReconciler::CloseAbandoned;
+  }
+  if (!session_.IsValid() || Now() < slot.retry_at) return nullptr;
 
   const bool wanted = now.target == now.self;
   const bool may_move = now.view->AllowsMoves() && now.target.session != 0;
   if (shard) {
     const ClusterView::Server* self = now.view->Named(options_.name);
     const bool urgent = self != nullptr && !self->is_in(LiveRecord::UP);
-    return !wanted && may_move && (urgent || handovers_ < kMovesAtOnce) ? &Keeper::HandOver
-                                                                        : nullptr;
+    slot.last_epoch = shard->claim().epoch();
+    // A shard with lost files stays here, because no other server could fetch those files.
+    if (!urgent && shard->condition() == Shard::Condition::kLost) return nullptr;
+    return !wanted && may_move && handovers_ < (urgent ? kUrgentMovesAtOnce : kMovesAtOnce)
+               ? &ShardReconciler::HandOver
+               : nullptr;
   }
-  // At a start of the whole cluster, the others are given a moment to come back for their shards.
-  const bool early = absl::Now() < started_ + absl::Seconds(options_.lease_seconds);
-  const bool assigned = now.entry.owner != nullptr && now.entry.owner->tenant() == now.self;
-  if (assigned && !wanted && may_move) return &Keeper::PassOn;
+  // When the whole cluster starts, the other servers get one lease period to come back for their
+  // own shards.
+  const bool early = Now() < started_ + absl::Seconds(options_.lease_seconds);
+  const bool assigned = now.entry.owner != nullptr && now.entry.owner->owner_id() == now.self;
+  if (assigned && !wanted && may_move) return &ShardReconciler::Reassign;
   if (!assigned && !wanted) {
     local.Take(now.index);
-    return slot.has_files && !early && now.entry.owner != nullptr ? &Keeper::RemoveWorkingCopy
-                                                                  : nullptr;
+    // Until the new owner has opened the shard, and so taken a snapshot, the files here may be the
+    // only sound ones.
+    const bool replaced = now.entry.owner != nullptr && record.epoch() > slot.last_epoch &&
+                          EpochOf(record.snapshot()) == record.epoch();
+    return slot.has_files && !early && replaced ? &ShardReconciler::RemoveWorkingCopy : nullptr;
   }
   if (assigned || now.entry.owner == nullptr) {
     if (!assigned && early && !record.owner().empty() && record.owner() != options_.name)
       return nullptr;
     if (!now.view->CheckCanOpen(record).ok() || !store_.storage().drives().CheckQuorum().ok())
       return nullptr;
-    return record.rediscover() ? &Keeper::Rediscover : &Keeper::Open;
+    return record.rediscover() ? &ShardReconciler::Rediscover : &ShardReconciler::Open;
   }
   if (early && !HasReachedAll(*now.view, store_.storage().drives())) return nullptr;
   const Catalog::Entry fetched =
@@ -167,31 +191,33 @@ Keeper::Task Keeper::Choose(const Situation& now, Slot& slot) {
           now.self.session;
   return !current && may_move && !record.snapshot().empty() && IsAble(*now.view, record.owner()) &&
                  fetches_ < kMovesAtOnce
-             ? &Keeper::Fetch
+             ? &ShardReconciler::Fetch
              : nullptr;
 }
 
-void Keeper::Start(Task task, Situation now, Slot& slot) {
-  const int handover = task == &Keeper::HandOver ? 1 : 0;
-  const int fetch = task == &Keeper::Fetch ? 1 : 0;
+void ShardReconciler::Start(Task task, ShardState now, Slot& slot) {
+  const int handover = task == &ShardReconciler::HandOver ? 1 : 0;
+  const int fetch = task == &ShardReconciler::Fetch ? 1 : 0;
+  EMBANK_INVARIANT(!slot.busy, "shard ", AddressOf(now).name, " has two tasks at once");
   slot.busy = true;
-  slot.has_files = task != &Keeper::RemoveWorkingCopy;
+  slot.has_files = task != &ShardReconciler::RemoveWorkingCopy;
   ++running_;
   handovers_ += handover;
   fetches_ += fetch;
   RunInBackground([this, task, handover, fetch, &slot,
-                   situation = std::make_shared<Situation>(std::move(now))] {
+                   situation = std::make_shared<ShardState>(std::move(now))] {
     const absl::Status outcome = (this->*task)(*situation);
-    // The store may be gone soon after the last task, and its namespaces must be gone before it.
+    // This releases the namespace before the task counts as done, because the store may be
+    // destroyed right after the last task, and its namespaces must not outlive it.
     *situation = {};
-    const absl::MutexLock lock(&mu_);
+    const MutexLock lock(&mu_);
     // Aborted and Cancelled mean that the view was out of date. A new one is on its way.
     const bool failed = !outcome.ok() && !absl::IsAborted(outcome) && !absl::IsCancelled(outcome);
     if (failed && outcome.message() != slot.last_failure) LogWarning(outcome.message());
     slot.last_failure = std::string(outcome.message());
-    slot.retry_at = absl::Now() + (absl::IsDataLoss(outcome) ? kLossPause
-                                   : failed                  ? kRetryPause
-                                                             : kFetchPoll);
+    slot.retry_at = Now() + (absl::IsDataLoss(outcome) ? kLossPause
+                             : failed                  ? kRetryPause
+                                                       : kFetchPoll);
     slot.busy = false;
     --running_;
     handovers_ -= handover;
@@ -200,15 +226,24 @@ void Keeper::Start(Task task, Situation now, Slot& slot) {
   });
 }
 
-ShardAddress Keeper::AddressOf(const Situation& now) const {
+void ShardReconciler::CloseInBackground(std::shared_ptr<Shard> shard) {
+  ++running_;
+  RunInBackground([this, shard = std::move(shard)]() mutable {
+    std::exchange(shard, nullptr)->Close(Moving());
+    const MutexLock lock(&mu_);
+    --running_;
+  });
+}
+
+ShardAddress ShardReconciler::AddressOf(const ShardState& now) const {
   return layout::AddressOf(now.space->record(), now.index, store_.options().work_folder);
 }
 
-absl::Status Keeper::Open(const Situation& now) {
+absl::Status ShardReconciler::Open(const ShardState& now) {
   const ShardAddress address = AddressOf(now);
   const std::string namespace_key = layout::NamespaceKey(now.space->name());
-  const absl::Time start = absl::Now();
-  const Healer::Unseen unseen(store_.healer());
+  const absl::Time start = Now();
+  const Healer::UnlistedWrites unlisted(store_.healer());
   const absl::StatusOr<std::shared_ptr<Shard>> shard = now.space->OpenShard(
       now.index,
       {.owner = now.self,
@@ -216,7 +251,7 @@ absl::Status Keeper::Open(const Situation& now) {
            .expected_revisions = {{address.catalog_key, now.entry.revision},
                                   {namespace_key, now.view->image->At(namespace_key).revision}},
            .erased_keys = {layout::FetchKey(now.space->record(), now.index)},
-           .puts = {{layout::TurnKey(now.space->uid()), ""}}}});
+           .puts = {{layout::PinKey(now.space->uid()), ""}}}});
   if (absl::IsAborted(shard.status())) return shard.status();
   if (absl::IsDataLoss(shard.status())) {
     // A later owner, a restore or a drop may have removed the files.
@@ -232,25 +267,29 @@ absl::Status Keeper::Open(const Situation& now) {
                                                                            view_()->NameDown())));
     return absl::UnavailableError(shard.status().message());
   }
+  EMBANK_INVARIANT((*shard)->claim().epoch() > now.entry.record.epoch(), "shard ", address.name,
+                   " was opened with epoch ", (*shard)->claim().epoch(), " after ",
+                   now.entry.record.epoch());
   store_.healer().NoteArrival();
   {
-    const absl::MutexLock lock(&mu_);
+    const MutexLock lock(&mu_);
     if (session_.id() != now.self.session || !now.space->local().Put(now.index, *shard)) {
       slots_[address.catalog_key].abandoned = *shard;
       return absl::OkStatus();
     }
   }
-  // A healing that began in between has missed it.
+  // Notifies the healer again, because a healing that began since the first call has missed the
+  // shard.
   store_.healer().NoteArrival();
   ++arrivals_;
   LogInfo(absl::StrFormat("opened shard %s with epoch %d in %d ms", address.name,
-                          (*shard)->claim().epoch(),
-                          absl::ToInt64Milliseconds(absl::Now() - start)));
-  (*shard)->Tidy().IgnoreError();  // A failure makes its next snapshot urgent.
+                          (*shard)->claim().epoch(), absl::ToInt64Milliseconds(Now() - start)));
+  // If this fails, the shard's next snapshot becomes urgent and removes the files.
+  (*shard)->RemoveObsoleteFiles().IgnoreError();
   return absl::OkStatus();
 }
 
-absl::Status Keeper::Rediscover(const Situation& now) {
+absl::Status ShardReconciler::Rediscover(const ShardState& now) {
   const ShardAddress address = AddressOf(now);
   ASSIGN_OR_RETURN(const stored::ShardRecord record,
                    RediscoverShard(store_.storage(), address, now.entry.record));
@@ -261,7 +300,7 @@ absl::Status Keeper::Rediscover(const Situation& now) {
       .status();
 }
 
-absl::Status Keeper::Fetch(const Situation& now) {
+absl::Status ShardReconciler::Fetch(const ShardState& now) {
   const ShardAddress address = AddressOf(now);
   const SnapshotFolder folder(store_.storage().files(), address.files_folder());
   const absl::StatusOr<stored::SnapshotManifest> manifest =
@@ -270,7 +309,7 @@ absl::Status Keeper::Fetch(const Situation& now) {
       manifest.ok() ? folder.CheckOut(*manifest, address.work_folder) : manifest.status();
   Catalog& catalog = store_.storage().catalog();
   if (!fetched.ok()) {
-    // Its owner may have replaced the snapshot, and removed its files.
+    // The shard's owner may have replaced the snapshot and removed its files.
     ASSIGN_OR_RETURN(const Catalog::Entry present, catalog.Get(address.catalog_key));
     if (present.revision != now.entry.revision) return absl::CancelledError("");
     return absl::UnavailableError(
@@ -287,17 +326,17 @@ absl::Status Keeper::Fetch(const Situation& now) {
       .status();
 }
 
-absl::Status Keeper::AwaitFetch(const Situation& now, uint64_t position) {
+absl::Status ShardReconciler::AwaitFetch(const ShardState& now, uint64_t position) {
   const std::string key = layout::ShardKey(now.space->record(), now.index);
-  for (;; absl::SleepFor(kFetchPoll)) {
+  for (;; Sleep(kFetchPoll)) {
     {
-      const absl::MutexLock lock(&mu_);
+      const MutexLock lock(&mu_);
       if (stopping_ || slots_[key].target != now.target.name || !now.space->local().at(now.index))
         return absl::CancelledError("");
     }
     const std::shared_ptr<const ClusterView> view = view_();
     const ClusterView::Server* target = view->Named(now.target.name);
-    if (target == nullptr || target->tenant() != now.target || !view->AllowsMoves())
+    if (target == nullptr || target->owner_id() != now.target || !view->AllowsMoves())
       return absl::CancelledError("");
     if (!IsAble(*view, options_.name)) return absl::OkStatus();
     ASSIGN_OR_RETURN(const auto fetched, ParseEntry<stored::FetchRecord>(view->image->At(
@@ -307,10 +346,10 @@ absl::Status Keeper::AwaitFetch(const Situation& now, uint64_t position) {
   }
 }
 
-absl::Status Keeper::HandOver(const Situation& now) {
+absl::Status ShardReconciler::HandOver(const ShardState& now) {
   std::shared_ptr<Shard> shard = now.space->local().at(now.index);
   if (!shard) return absl::CancelledError("");
-  // A shard that cannot write here is better off elsewhere at once.
+  // If this server cannot take a snapshot of the shard, it hands the shard over without waiting.
   for (int round = 0;
        round < kMostSnapshots && IsAble(*view_(), options_.name) && shard->Snapshot().ok();
        ++round) {
@@ -325,7 +364,7 @@ absl::Status Keeper::HandOver(const Situation& now) {
   return absl::OkStatus();
 }
 
-absl::Status Keeper::PassOn(const Situation& now) {
+absl::Status ShardReconciler::Reassign(const ShardState& now) {
   stored::ShardRecord record = now.entry.record;
   record.set_owner(now.target.name);
   record.set_session(now.target.session);
@@ -337,37 +376,39 @@ absl::Status Keeper::PassOn(const Situation& now) {
       .status();
 }
 
-absl::Status Keeper::CloseAbandoned(const Situation& now) {
+absl::Status ShardReconciler::CloseAbandoned(const ShardState& now) {
   std::shared_ptr<Shard> shard;
   {
-    const absl::MutexLock lock(&mu_);
+    const MutexLock lock(&mu_);
     shard.swap(slots_[layout::ShardKey(now.space->record(), now.index)].abandoned);
   }
   shard->Close(Moving());
   return absl::OkStatus();
 }
 
-absl::Status Keeper::RemoveWorkingCopy(const Situation& now) {
+absl::Status ShardReconciler::RemoveWorkingCopy(const ShardState& now) {
   return RemoveLocal(AddressOf(now).work_folder);
 }
 
-void Keeper::Tidy() {
-  // The last edit and the last arrival that have been dealt with.
-  std::pair<uint64_t, uint64_t> tidied;
+void ShardReconciler::CollectGarbage() {
+  // The edit revision and the value of arrivals_ at the last complete collection.
+  std::pair<uint64_t, uint64_t> collected;
   while (true) {
     {
-      const absl::MutexLock lock(&mu_);
-      if (mu_.AwaitWithTimeout(absl::Condition(&stopping_), kLookInterval)) return;
+      const MutexLock lock(&mu_);
+      if (mu_.AwaitWithTimeout(absl::Condition(&stopping_), kReconcileInterval)) return;
     }
     const std::pair<uint64_t, uint64_t> due(view_()->image->At(layout::kEditKey).revision,
                                             arrivals_);
-    if (due == tidied || !session_.IsValid()) continue;
+    if (due == collected || !session_.IsValid()) continue;
     absl::Status outcome;
     for (const auto& space : store_.namespaces()) {
       space->ForgetDroppedTables();
       outcome.Update(space->PinCheckpoints());
     }
-    if (store_.TidyWorkingCopies() && outcome.ok()) tidied = due;
+    // Another server may have deleted the last checkpoint that needed a lost file.
+    store_.healer().NoteRemoval();
+    if (store_.RemoveObsoleteWorkingCopies() && outcome.ok()) collected = due;
   }
 }
 

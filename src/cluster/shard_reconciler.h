@@ -1,100 +1,108 @@
-// Opens, hands over and lets go of shards, so that this server has its share of them.
+// Opens, hands over and closes shards, so that this server owns those that the placement gives it.
 
 #pragma once
 
 #include <map>
 #include <memory>
 #include <string>
-#include <thread>
 
-#include "absl/synchronization/mutex.h"
-#include "absl/time/clock.h"
 #include "src/cluster/session.h"
 #include "src/store/store.h"
+#include "storage/base/clock.h"
+#include "storage/base/mutex.h"
+#include "storage/base/thread.h"
 
 namespace embank {
 
-// Each server compares the catalog with PlaceShards, and does its own part; a compare-and-swap
-// settles it when two disagree. A free shard is opened by the server that is to have it. One that
-// has to move is snapshotted by its owner, fetched by its successor, and closed only when little of
-// its journal is left to replay. Servers tell each other of all this through the catalog alone, so
-// one that cannot reach its peers can still give its shards up. Thread-safe.
-class Keeper {
+// Each server compares the catalog with the result of PlaceShards, and does its own part. If two
+// servers disagree, a compare-and-swap lets only one succeed. A shard without an owner is opened by
+// its *target*, the server that should own it. To move a shard, the owner takes a snapshot, the
+// target fetches it, and the owner closes the shard only when little journal is left to replay.
+// Servers coordinate all this through the catalog alone, so a server that cannot reach its peers
+// can still give up its shards. Thread-safe.
+class ShardReconciler {
  public:
   using ViewSource = std::function<std::shared_ptr<const ClusterView>()>;
 
-  // The references outlive this.
-  Keeper(Store& store, const Session& session, const NodeOptions& options, ViewSource view);
-  // Waits for the work on shards that has begun.
-  ~Keeper();
+  // `store`, `session` and `options` must outlive this object.
+  ShardReconciler(Store& store, const Session& session, const NodeOptions& options,
+                  ViewSource view);
+  // Waits for the tasks that have been started.
+  ~ShardReconciler();
 
-  // Says that there is a new view.
+  // Call this when there is a new view.
   void Wake() ABSL_LOCKS_EXCLUDED(mu_);
 
-  // Takes all shards out of service at once, for a session that has ended.
+  // Takes all shards out of service at once. Call this when the session has ended.
   void Abandon() ABSL_LOCKS_EXCLUDED(mu_);
 
-  // How often a shard has been opened here.
+  // How many times this server has opened a shard.
   uint64_t arrivals() const { return arrivals_; }
 
  private:
-  // One shard, and what is to become of it.
-  struct Situation {
+  // One shard's state in a view, and the server that should own it.
+  struct ShardState {
     std::shared_ptr<const ClusterView> view;
     std::shared_ptr<Namespace> space;
     uint32_t index = 0;
     ClusterView::ShardEntry entry;
-    Tenant self;
-    Tenant target;
+    OwnerId self;
+    OwnerId target;
   };
+  // What the reconciler remembers about one shard between its passes.
   struct Slot {
     bool busy = false;
-    bool has_files = true;  // Its working copy may exist.
+    bool has_files = true;    // Its working copy may exist.
+    uint64_t last_epoch = 0;  // The epoch in which the shard was last open here.
     absl::Time retry_at;
     std::string last_failure;
     std::string target;
-    std::shared_ptr<Shard> abandoned;  // It is yet to be closed.
+    std::shared_ptr<Shard> abandoned;  // Out of service, and not closed yet.
   };
-  using Task = absl::Status (Keeper::*)(const Situation&);
+  using Task = absl::Status (ShardReconciler::*)(const ShardState&);
 
   void Run() ABSL_LOCKS_EXCLUDED(mu_);
-  void Review(const std::shared_ptr<const ClusterView>& view,
-              const std::shared_ptr<Namespace>& space) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  void Reconcile(const std::shared_ptr<const ClusterView>& view,
+                 const std::shared_ptr<Namespace>& space) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   // Null if there is nothing to do.
-  Task Choose(const Situation& now, Slot& slot) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
-  void Start(Task task, Situation now, Slot& slot) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
-  // Has the shards let go of dropped tables, deleted checkpoints and former generations.
-  void Tidy() ABSL_LOCKS_EXCLUDED(mu_);
+  Task ChooseTask(const ShardState& now, Slot& slot) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  void Start(Task task, ShardState now, Slot& slot) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // For an abandoned shard whose namespace is gone, and which so has no slot any more.
+  void CloseInBackground(std::shared_ptr<Shard> shard) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // The loop of `collector_`. It removes the data of dropped tables, deleted checkpoints and former
+  // generations from this server's shards and working copies.
+  void CollectGarbage() ABSL_LOCKS_EXCLUDED(mu_);
 
   // The tasks. One runs at a time for a shard.
-  absl::Status Open(const Situation& now) ABSL_LOCKS_EXCLUDED(mu_);
-  absl::Status Rediscover(const Situation& now);
-  absl::Status Fetch(const Situation& now);
-  absl::Status HandOver(const Situation& now) ABSL_LOCKS_EXCLUDED(mu_);
-  absl::Status PassOn(const Situation& now);
-  absl::Status CloseAbandoned(const Situation& now) ABSL_LOCKS_EXCLUDED(mu_);
-  absl::Status RemoveWorkingCopy(const Situation& now);
+  absl::Status Open(const ShardState& now) ABSL_LOCKS_EXCLUDED(mu_);
+  absl::Status Rediscover(const ShardState& now);
+  absl::Status Fetch(const ShardState& now);
+  absl::Status HandOver(const ShardState& now) ABSL_LOCKS_EXCLUDED(mu_);
+  absl::Status Reassign(const ShardState& now);
+  absl::Status CloseAbandoned(const ShardState& now) ABSL_LOCKS_EXCLUDED(mu_);
+  absl::Status RemoveWorkingCopy(const ShardState& now);
 
-  // Waits until the target has fetched the snapshot at `position`. Cancelled: the plan has changed.
-  absl::Status AwaitFetch(const Situation& now, uint64_t position) ABSL_LOCKS_EXCLUDED(mu_);
-  ShardAddress AddressOf(const Situation& now) const;
+  // Waits until the target has fetched the snapshot at `position`. Cancelled: the move is no longer
+  // wanted or possible.
+  absl::Status AwaitFetch(const ShardState& now, uint64_t position) ABSL_LOCKS_EXCLUDED(mu_);
+  ShardAddress AddressOf(const ShardState& now) const;
 
   Store& store_;
   const Session& session_;
   const NodeOptions& options_;
   const ViewSource view_;
-  const absl::Time started_ = absl::Now();
+  const absl::Time started_ = Now();
   std::atomic<uint64_t> arrivals_ = 0;
 
-  absl::Mutex mu_;
+  Mutex mu_;
   std::map<std::string, Slot> slots_ ABSL_GUARDED_BY(mu_);  // By the shard's key.
   int running_ ABSL_GUARDED_BY(mu_) = 0;
   int handovers_ ABSL_GUARDED_BY(mu_) = 0;
   int fetches_ ABSL_GUARDED_BY(mu_) = 0;
   bool woken_ ABSL_GUARDED_BY(mu_) = false;
   bool stopping_ ABSL_GUARDED_BY(mu_) = false;
-  std::jthread planner_;
-  std::jthread tidier_;
+  Thread planner_;
+  Thread collector_;
 };
 
 }  // namespace embank

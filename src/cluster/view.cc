@@ -1,7 +1,9 @@
 #include "src/cluster/view.h"
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "src/store/layout.h"
 
@@ -9,6 +11,27 @@ namespace embank {
 
 std::string layout::FetchKey(const stored::NamespaceRecord& space, uint32_t index) {
   return absl::StrFormat("%sfetched/%05d", GenerationKeys(space), index);
+}
+
+std::string layout::SessionKey(uint64_t session) { return absl::StrCat(kSessionKeys, session); }
+
+absl::StatusOr<SessionRecord> SessionRecord::Parse(const Catalog::Entry& entry) {
+  const std::vector<std::string> fields = absl::StrSplit(entry.value, ' ');
+  SessionRecord record{.server = fields[0]};
+  if (fields.size() >= 6 && absl::SimpleAtoi(fields[1], &record.drive) &&
+      absl::SimpleAtoi(fields[2], &record.lease) &&
+      absl::SimpleAtoi(fields[3], &record.lease_seconds) &&
+      absl::SimpleAtoi(fields[4], &record.grace_ms) &&
+      absl::SimpleAtob(fields[5], &record.suspected))
+    return record;
+  return absl::DataLossError(absl::StrFormat(
+      "the catalog's entry %s does not parse; stop all servers, and delete it from etcd",
+      entry.key));
+}
+
+std::string SessionRecord::Serialize() const {
+  return absl::StrFormat("%s %d %d %d %d %d", server, drive, lease, lease_seconds, grace_ms,
+                         suspected);
 }
 
 absl::StatusOr<std::shared_ptr<const ClusterView>> ClusterView::Of(
@@ -23,6 +46,14 @@ absl::StatusOr<std::shared_ptr<const ClusterView>> ClusterView::Of(
     if (const Catalog::Entry live = image->At(layout::kLiveKeys + name); live.revision != 0) {
       ASSIGN_OR_RETURN(server.live, ParseEntry<stored::LiveRecord>(live));
     }
+  }
+  for (const Catalog::Entry& entry : image->Under(layout::kSessionKeys)) {
+    uint64_t id = 0;
+    if (!absl::SimpleAtoi(absl::StripPrefix(entry.key, layout::kSessionKeys), &id)) continue;
+    ASSIGN_OR_RETURN(const SessionRecord record, SessionRecord::Parse(entry));
+    const Server* server = view->Named(record.server);
+    view->sessions[id] = {record, entry.revision,
+                          server != nullptr && server->owner_id().session == id};
   }
   view->image = std::move(image);
   return view;
@@ -51,7 +82,7 @@ absl::StatusOr<ClusterView::ShardEntry> ClusterView::ShardAt(const stored::Names
   return shard;
 }
 
-std::vector<std::string> ClusterView::Takers() const {
+std::vector<std::string> ClusterView::EligibleServers() const {
   std::vector<std::string> names;
   for (const auto& [name, server] : servers) {
     if (server.is_in(stored::LiveRecord::UP) && !server.member.draining()) names.push_back(name);
@@ -59,7 +90,7 @@ std::vector<std::string> ClusterView::Takers() const {
   return names;
 }
 
-absl::Status ClusterView::CheckCanOpen(const stored::ShardRecord& shard) const {
+absl::Status ClusterView::CheckJournal(const stored::ShardRecord& shard) const {
   for (const auto& group : shard.journal()) {
     int down = 0;
     int replaced = 0;
@@ -75,6 +106,14 @@ absl::Status ClusterView::CheckCanOpen(const stored::ShardRecord& shard) const {
         down + replaced, group.ids_size(), replaced, cluster.parity_pieces(), NameDown()));
   }
   return absl::OkStatus();
+}
+
+absl::Status ClusterView::CheckCanOpen(const stored::ShardRecord& shard) const {
+  RETURN_IF_ERROR(CheckJournal(shard));
+  const auto former = sessions.find(shard.session());
+  if (former == sessions.end() || former->second.live) return absl::OkStatus();
+  return absl::UnavailableError(absl::StrFormat(
+      "server %s has lost its lease, but may not know it yet; try again", shard.owner()));
 }
 
 std::string ClusterView::NameDown() const {

@@ -22,14 +22,33 @@ inline constexpr char kClusterKey[] = "cluster";
 inline constexpr char kMemberKeys[] = "members/";
 inline constexpr char kLiveKeys[] = "live/";
 inline constexpr char kRecoveryKeys[] = "recovery/";
+// This is followed by a session's id, in decimal.
+inline constexpr char kSessionKeys[] = "sessions/";
 // This is followed by a namespace's name.
 inline constexpr char kLockKeys[] = "locks/";
-// Says why a server does not trust the catalog, so that no other does.
+// Holds the reason why a server does not trust the catalog. While it exists, no server does.
 inline constexpr char kDistrustKey[] = "distrust";
 
 std::string FetchKey(const stored::NamespaceRecord& space, uint32_t index);
+std::string SessionKey(uint64_t session);
 
 }  // namespace layout
+
+// Records that a session may be answering lookups. The record is not attached to the lease, so it
+// survives if etcd ends the lease too early. It is erased only once the session can no longer
+// answer. See Session.
+struct SessionRecord {
+  std::string server;
+  uint64_t drive = 0;
+  int64_t lease = 0;
+  int64_t lease_seconds = 0;  // As etcd granted it.
+  int64_t grace_ms = 0;       // How long the session serves after it has last confirmed itself.
+  bool suspected = false;     // Another server has found its lease overdue for renewal.
+
+  static absl::StatusOr<SessionRecord> Parse(const Catalog::Entry& entry);
+  // The fields in this order, with spaces between them.
+  std::string Serialize() const;
+};
 
 struct ClusterView {
   struct Server {
@@ -37,13 +56,20 @@ struct ClusterView {
     stored::MemberRecord member;
     std::optional<stored::LiveRecord> live;
 
-    Tenant tenant() const { return {name, live ? live->session() : 0}; }
+    OwnerId owner_id() const { return {name, live ? live->session() : 0}; }
+    // A server of release 0.1.0 that calls a drain off leaves the second field as it is.
+    bool is_drained() const { return member.draining() && member.drained(); }
     bool is_in(stored::LiveRecord::State state) const { return live && live->state() == state; }
+  };
+  struct SessionEntry {
+    SessionRecord record;
+    uint64_t revision = 0;
+    bool live = false;  // Otherwise its lease has ended.
   };
   struct ShardEntry {
     stored::ShardRecord record;
     uint64_t revision = 0;
-    const Server* owner = nullptr;  // Null if the shard is free.
+    const Server* owner = nullptr;  // Null if no live session has the shard.
   };
 
   static absl::StatusOr<std::shared_ptr<const ClusterView>> Of(
@@ -55,18 +81,22 @@ struct ClusterView {
   absl::StatusOr<ShardEntry> ShardAt(const stored::NamespaceRecord& space, uint32_t index) const;
 
   // The names of the servers that can take shards.
-  std::vector<std::string> Takers() const;
-  // Whether these are enough to write, so that moving a shard to one does any good.
-  bool AllowsMoves() const { return std::ssize(Takers()) > cluster.parity_pieces(); }
+  std::vector<std::string> EligibleServers() const;
+  // Whether enough servers are eligible to accept writes. Otherwise moving a shard would not help.
+  bool AllowsMoves() const { return std::ssize(EligibleServers()) > cluster.parity_pieces(); }
 
-  // Unavailable: too many of the servers that have the shard's journal are gone. Names them.
+  // Unavailable: too many of the servers that hold the shard's journal are gone. The message names
+  // the servers that are down.
+  absl::Status CheckJournal(const stored::ShardRecord& shard) const;
+  // The same, and also Unavailable while a former owner may still be answering lookups.
   absl::Status CheckCanOpen(const stored::ShardRecord& shard) const;
-  // Such as "; servers a, b are down"; empty if none is.
+  // A suffix for error messages, such as "; servers a, b are down". Empty if all servers are up.
   std::string NameDown() const;
 
   std::shared_ptr<const EtcdCatalog::Image> image;
   stored::ClusterRecord cluster;
   std::map<std::string, Server> servers;
+  std::map<uint64_t, SessionEntry> sessions;  // By id. Servers of release 0.1.0 record none.
 };
 
 }  // namespace embank

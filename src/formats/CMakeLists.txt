@@ -16,7 +16,7 @@ target_link_libraries(embank_codecs
 
 # Finding and writing local files.
 add_library(embank_formats STATIC
-  export_plan.cc input.cc output_file.cc packed_file.cc paths.cc table_writer.cc)
+  export_origin.cc export_plan.cc input.cc output_file.cc packed_file.cc paths.cc table_writer.cc)
 target_link_libraries(embank_formats
   PUBLIC embank_codecs embank_storage
   PRIVATE embank_table embank_tensorflow_messages)

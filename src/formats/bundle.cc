@@ -28,8 +28,9 @@ std::vector<int64_t> ShapeOf(const tf::BundleEntry& entry) {
   return shape;
 }
 
-// A rectangle is the signed sum of four quadrants, one at each corner. Blocks cover a tensor
-// exactly once just if their corners cancel out against its own.
+// Checks that blocks tile a tensor, without comparing each pair. A rectangle is the signed sum of
+// four quadrants, one at each corner, so the blocks cover each value exactly once if and only if
+// their corners cancel out against the tensor's own.
 bool CoverExactly(const std::vector<Block>& blocks, const Tensor& tensor) {
   std::map<std::pair<int64_t, int64_t>, int64_t> corners;
   const auto add = [&](const Block& block, int sign) {

@@ -21,7 +21,7 @@ namespace {
 
 constexpr size_t kFooterBytes = 48;
 constexpr uint32_t kMaskDelta = 0xa282ead8;
-// What the entries may take in memory, counting what is later made of each.
+// The most memory that the entries may take, counting what is later built from each.
 constexpr uint64_t kMaxIndexBytes = 128 * kMiB;
 constexpr uint64_t kBytesPerEntry = 384;
 

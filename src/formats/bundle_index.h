@@ -19,7 +19,7 @@ using BundleIndex = std::map<std::string, std::string>;
 // Reads all entries, and checks every block's checksum. `path` is for messages.
 absl::StatusOr<BundleIndex> ReadBundleIndex(const std::string& path, const FileReader& file);
 
-// The bytes of the file.
+// Returns the contents of an index file with these entries.
 std::string WriteBundleIndex(const BundleIndex& index);
 
 // A run along one dimension of a tensor.
@@ -32,7 +32,7 @@ struct Extent {
 // The key of one slice of the tensor `name`, which has at most 255 dimensions.
 std::string SliceKey(absl::string_view name, std::span<const Extent> extents);
 
-// Between a CRC-32C and the form in which TensorFlow stores it.
+// These convert between a CRC-32C and the masked form in which TensorFlow stores it.
 uint32_t MaskCrc(uint32_t crc32c);
 uint32_t UnmaskCrc(uint32_t masked);
 

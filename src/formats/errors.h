@@ -15,7 +15,8 @@ std::string Quoted(absl::string_view text);
 // DataLoss: "<path>: <problem>; the file is damaged ...".
 absl::Status Damaged(absl::string_view path, absl::string_view problem);
 
-// FailedPrecondition: the file may be sound, but not of use as it is. `problem` ends in a remedy.
+// FailedPrecondition: the file may be intact, but cannot be used as it is. `problem` ends in a
+// remedy.
 absl::Status Unusable(absl::string_view path, absl::string_view problem);
 
 // Whether `text` is well-formed UTF-8.

@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "src/formats/bundle.h"
 #include "src/formats/bundle_writer.h"
 #include "src/formats/errors.h"
 #include "storage/base/status.h"
@@ -14,8 +15,6 @@ namespace embank::formats {
 namespace {
 
 constexpr absl::string_view kFullFormats = "a .safetensors file or a TensorFlow checkpoint";
-
-bool HasOneArray(Format format) { return format == Format::kNpy || format == Format::kText; }
 
 absl::Status CheckFormat(const ExportRequest& request) {
   const Format format = request.output.format;
@@ -68,10 +67,18 @@ absl::Status CheckKeys(const ExportRequest& request, const ExportPlan& plan) {
 
 }  // namespace
 
+std::string ExportPlan::PathOfShard(int shard) const {
+  if (output.format == Format::kTensorFlow) {
+    return BundleDataPath(output.path, shard, shards.value_or(1));
+  }
+  return shards ? ShardPath(output.path, shard, *shards) : output.path;
+}
+
 absl::StatusOr<ExportPlan> PlanExport(const ExportRequest& request) {
   RETURN_IF_ERROR(CheckFormat(request));
   const Format format = request.output.format;
-  ExportPlan plan{request.output, request.shards, request.dim};
+  ExportPlan plan{request.output, request.shards, request.dim, request.name,
+                  request.namespace_name};
   const auto add = [&](const std::string& role, DType dtype, std::optional<int64_t> width) {
     plan.columns.push_back({KeyOf(request, role), dtype, width});
     plan.roles.push_back(role);
@@ -88,6 +95,7 @@ absl::StatusOr<ExportPlan> PlanExport(const ExportRequest& request) {
   add(kParameters, request.dtype, request.dim);
   if (request.dtype == DType::kInt8) add(kZeroPoints, DType::kInt8, std::nullopt);
   plan.metadata[kDefinitionMetadata] = request.definition;
+  plan.metadata[kNamespaceMetadata] = request.namespace_name;
 
   if (!request.weights_only && !request.slots.empty()) {
     const std::string slots = absl::StrJoin(request.slots, " and ");

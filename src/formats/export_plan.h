@@ -16,6 +16,7 @@ namespace embank::formats {
 struct ExportRequest {
   // The table.
   std::string name;
+  std::string namespace_name;
   int64_t dim = 0;
   bool dynamic = false;
   std::vector<std::string> slots;  // In the optimizer's order.
@@ -36,10 +37,15 @@ struct ExportPlan {
   Output output;
   std::optional<int> shards;
   int64_t dim = 0;
+  std::string table;
+  std::string namespace_name;
   std::vector<Column> columns;     // The widest type first, which keeps each aligned.
   std::vector<std::string> roles;  // One for each column.
   Metadata metadata;
   std::vector<std::string> notes;  // What is left out, for the user.
+
+  // The file with that shard's rows.
+  std::string PathOfShard(int shard) const;
 };
 
 // InvalidArgument: the choices do not go together, or the rows would be of no use in this format.

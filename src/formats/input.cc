@@ -6,8 +6,8 @@
 #include "src/formats/npy.h"
 #include "src/formats/safetensors.h"
 #include "src/formats/word_vectors.h"
-#include "storage/drive/local_file.h"
 #include "storage/base/status.h"
+#include "storage/drive/local_file.h"
 
 namespace embank::formats {
 namespace {

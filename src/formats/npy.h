@@ -14,7 +14,7 @@ inline constexpr char kNpyKey[] = "array";
 // Reads a header of version 1, 2 or 3, and checks the file's size against it.
 absl::StatusOr<TensorFile> OpenNpy(const std::string& path, const FileOpener& open);
 
-// What goes before the values. NumPy has the column's type.
+// The header that goes before the values. The column's type must be one that NumPy has.
 std::string NpyHeader(const Column& column, int64_t rows);
 
 }  // namespace embank::formats

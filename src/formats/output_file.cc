@@ -6,15 +6,15 @@
 #include <cerrno>
 #include <cstdio>
 
-#include "absl/random/random.h"
 #include "src/formats/tensor.h"
 #include "storage/base/bytes.h"
+#include "storage/base/random.h"
 #include "storage/base/status.h"
 
 namespace embank::formats {
 
 absl::StatusOr<std::unique_ptr<OutputFile>> OutputFile::Create(const std::string& path) {
-  std::string partial = absl::StrCat(path, ".partial-", absl::Uniform<uint32_t>(absl::BitGen()));
+  std::string partial = absl::StrCat(path, ".partial-", static_cast<uint32_t>(RandomBits()));
   ASSIGN_OR_RETURN(Descriptor fd, Descriptor::Open(partial, O_WRONLY | O_CREAT | O_EXCL));
   return std::unique_ptr<OutputFile>(new OutputFile(path, std::move(partial), std::move(fd)));
 }

@@ -1,4 +1,4 @@
-// A local file that takes its name only once it is whole.
+// A local file that is written under a temporary name, and renamed once it is complete.
 
 #pragma once
 

@@ -8,6 +8,7 @@
 #include <filesystem>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
@@ -16,8 +17,8 @@
 #include "src/formats/tensorflow.pb.h"
 #include "src/table/partition.h"
 #include "storage/base/bytes.h"
-#include "storage/drive/local_file.h"
 #include "storage/base/status.h"
+#include "storage/drive/local_file.h"
 
 namespace embank::formats {
 namespace {
@@ -53,6 +54,13 @@ bool IsPrefix(const std::string& path) { return fs::exists(StatusOf(BundleIndexP
 
 bool Matches(const char* pattern, const std::string& text) {
   return fnmatch(pattern, text.c_str(), 0) == 0;
+}
+
+bool IsScheme(absl::string_view name) {
+  return !name.empty() && absl::ascii_isalpha(name.front()) &&
+         std::ranges::all_of(name, [](char sign) {
+           return absl::ascii_isalnum(sign) || absl::StrContains("+.-", sign);
+         });
 }
 
 // The N of a name that ends in -NNNNN-of-NNNNN before its extension, or zero.
@@ -91,11 +99,15 @@ absl::StatusOr<std::string> NewestPrefix(const fs::path& state_path) {
   if (!parser.ParseFromString(text, &state) || state.model_checkpoint_path().empty()) {
     return Unusable(state_path.string(), "it names no checkpoint; give the .index file instead");
   }
-  // In a folder that was copied, an absolute path still leads to the original.
+  // In a folder that was copied, an absolute path or a URL still leads to the original.
   const fs::path named = state.model_checkpoint_path();
   const fs::path here = state_path.parent_path() / named.filename();
-  return std::string(named.is_absolute() && IsPrefix(here) ? here
-                                                           : state_path.parent_path() / named);
+  const bool is_url = IsUrl(named);
+  if ((is_url || named.is_absolute()) && IsPrefix(here)) return here.string();
+  if (!is_url) return std::string(state_path.parent_path() / named);
+  return Unusable(state_path.string(),
+                  absl::StrCat("it names the URL ", Quoted(named.string()),
+                               "; download that checkpoint's files into its folder"));
 }
 
 absl::StatusOr<std::string> PrefixInFolder(const fs::path& folder) {
@@ -151,6 +163,19 @@ absl::StatusOr<std::string> FindPrefix(const fs::path& given) {
 }
 
 }  // namespace
+
+bool IsUrl(const std::string& path) {
+  if (absl::StrContains(path, "://")) return true;
+  for (size_t colon = path.find(":/"); colon != std::string::npos;
+       colon = path.find(":/", colon + 1)) {
+    const size_t start = path.rfind('/', colon) + 1;
+    if (IsScheme(absl::string_view(path).substr(start, colon - start)) &&
+        (start == 0 || !fs::is_directory(StatusOf(path.substr(0, colon + 1))))) {
+      return true;
+    }
+  }
+  return false;
+}
 
 absl::StatusOr<Input> FindInput(const std::string& given) {
   ASSIGN_OR_RETURN(const std::string prefix, FindPrefix(given));

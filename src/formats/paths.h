@@ -1,4 +1,4 @@
-// From the FILE that a user gives to a format and its files.
+// Finds the format and the files that a user's FILE argument stands for.
 
 #pragma once
 
@@ -11,6 +11,16 @@
 namespace embank::formats {
 
 enum class Format : uint8_t { kTensorFlow, kNpy, kSafetensors, kText };
+
+// Whether a format has room for the weights alone, without names or metadata.
+constexpr bool HasOneArray(Format format) {
+  return format == Format::kNpy || format == Format::kText;
+}
+
+// Whether `path` is a URL of any scheme, also after a library for paths has made gs:/bucket or
+// /home/me/gs:/bucket of it. A folder whose name ends in a colon can be given as ./NAME:/ or by its
+// absolute path, if it exists.
+bool IsUrl(const std::string& path);
 
 struct Input {
   Format format = Format::kText;

@@ -5,6 +5,7 @@
 #include "absl/strings/str_format.h"
 #include "src/formats/bundle.h"
 #include "src/formats/errors.h"
+#include "src/formats/export_origin.h"
 #include "src/formats/npy.h"
 #include "src/formats/parallel.h"
 #include "src/formats/safetensors.h"
@@ -75,10 +76,8 @@ absl::Status TableWriter::OpenShard() {
         return std::string(strings);
     }
   };
-  const std::string path = format == Format::kTensorFlow ? BundleDataPath(whole, shard, shards())
-                           : plan_.shards                ? ShardPath(whole, shard, shards())
-                                                         : whole;
-  ASSIGN_OR_RETURN(shard_, PackedFile::Create(path, header, plan_.columns, ExpectedInShard()));
+  ASSIGN_OR_RETURN(shard_, PackedFile::Create(plan_.PathOfShard(shard), header, plan_.columns,
+                                              ExpectedInShard()));
   return absl::OkStatus();
 }
 
@@ -188,6 +187,7 @@ absl::StatusOr<std::vector<std::string>> TableWriter::Finish() {
     RETURN_IF_ERROR(file->Commit());
     paths.push_back(file->path());
   }
+  for (const std::string& path : paths) RETURN_IF_ERROR(RecordOrigin(plan_, path));
   RETURN_IF_ERROR(SyncLocal(ParentOf(plan_.output.path)));
   return paths;
 }

@@ -52,7 +52,7 @@ class TensorReader {
   Tensor tensor_;
   FileOpener open_;
   std::vector<Block> blocks_;   // By first row.
-  std::vector<int64_t> reach_;  // For each block, the last end of rows up to it.
+  std::vector<int64_t> reach_;  // For each block, the highest end row of it and those before it.
   std::vector<Checked> checked_;
   std::string file_path_;
   std::unique_ptr<FileReader> file_;

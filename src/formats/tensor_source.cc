@@ -27,7 +27,8 @@ std::string SomeOf(std::span<const std::string> keys) {
 absl::StatusOr<std::string> OnlyTable(const TensorFile& file, const std::string& name) {
   const std::vector<std::string> tables = FindTables(file);
   if (tables.size() == 1) return tables.front();
-  // With one tensor alone, the error is to say what is wrong with it.
+  // If the file has only one tensor it is chosen anyway, so that the error says what is wrong with
+  // it.
   if (file.tensors.size() == 1) return file.tensors.begin()->first;
   if (tables.empty()) {
     return Unusable(file.path, "it has no matrix of floating-point numbers; see --list");
@@ -209,15 +210,15 @@ absl::StatusOr<Roles> SelectTable(const TensorFile& file, const Selection& selec
   };
   RETURN_IF_ERROR(resolve(roles[kParameters]));
   const std::string key = roles[kParameters];
-  const Companions companions = FindCompanions(file, key);
-  if (!companions.unexplained.empty() && !slots_given && !selection.weights_only) {
+  const RelatedTensors related = FindRelatedTensors(file, key);
+  if (!related.unexplained.empty() && !slots_given && !selection.weights_only) {
     return Unusable(file.path,
                     absl::StrFormat("%s may hold optimizer state of %s, but the names do not tell "
                                     "which; pass --slot NAME=KEY for each slot, or --weights-only",
-                                    SomeOf(companions.unexplained), Quoted(key)));
+                                    SomeOf(related.unexplained), Quoted(key)));
   }
   const bool quantized = file.tensors.at(key).dtype == DType::kInt8;
-  for (const auto& [role, other] : companions.roles) {
+  for (const auto& [role, other] : related.roles) {
     if (IsSlot(role) ? !selection.weights_only
                      : role == kIds || role == kEvictedIds ||
                            (quantized && (role == kScales || role == kZeroPoints))) {

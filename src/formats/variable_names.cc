@@ -101,10 +101,10 @@ Roles PlainRoles(const TensorFile& file, const std::string& key) {
   return roles;
 }
 
-// All companions but those of Keras.
-Companions NamedCompanions(const TensorFile& file, const std::string& key) {
+// The related tensors that can be recognised by their names, which those of Keras 3 cannot.
+RelatedTensors RelatedByName(const TensorFile& file, const std::string& key) {
   if (std::optional<Roles> roles = RecordedRoles(file, key)) return {*std::move(roles)};
-  Companions found{PlainRoles(file, key)};
+  RelatedTensors found{PlainRoles(file, key)};
   std::map<std::string, std::vector<std::string>> claims;
   for (const std::string& member : KeysUnder(file, key)) {
     const absl::string_view role = RoleOf(key, member);
@@ -160,8 +160,8 @@ std::vector<std::string> KeysUnder(const TensorFile& file, const std::string& ke
   return keys;
 }
 
-Companions FindCompanions(const TensorFile& file, const std::string& key) {
-  Companions found = NamedCompanions(file, key);
+RelatedTensors FindRelatedTensors(const TensorFile& file, const std::string& key) {
+  RelatedTensors found = RelatedByName(file, key);
   if (IsKerasOptimizerVariable(key)) return found;
   for (const auto& [other, tensor] : file.tensors) {
     if (IsKerasOptimizerVariable(other) && tensor.shape == file.tensors.at(key).shape) {
@@ -177,9 +177,9 @@ std::vector<std::string> FindTables(const TensorFile& file) {
   for (const auto& [key, tensor] : file.tensors) {
     if (!IsMatrix(tensor) || IsKerasOptimizerVariable(key)) continue;
     tables.push_back(key);
-    const Companions companions = NamedCompanions(file, key);
-    for (const auto& [role, other] : companions.roles) taken.insert(other);
-    taken.insert(companions.unexplained.begin(), companions.unexplained.end());
+    const RelatedTensors related = RelatedByName(file, key);
+    for (const auto& [role, other] : related.roles) taken.insert(other);
+    taken.insert(related.unexplained.begin(), related.unexplained.end());
   }
   std::erase_if(tables, [&](const std::string& key) { return taken.contains(key); });
   return tables;

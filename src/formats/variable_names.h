@@ -23,8 +23,9 @@ std::span<const char* const> SlotNames();
 // Keys by role.
 using Roles = std::map<std::string, std::string>;
 
-// An export's metadata has its table's definition as JSON, and each role's key.
+// An export's metadata has its table's definition as JSON, its namespace, and each role's key.
 inline constexpr char kDefinitionMetadata[] = "embank.definition";
+inline constexpr char kNamespaceMetadata[] = "embank.namespace";
 inline constexpr char kRoleMetadata[] = "embank.key.";
 
 // A TF2 key is a path of Python attributes and then this. A slot's path is that of its variable,
@@ -32,7 +33,7 @@ inline constexpr char kRoleMetadata[] = "embank.key.";
 inline constexpr absl::string_view kVariableSuffix = "/.ATTRIBUTES/VARIABLE_VALUE";
 inline constexpr absl::string_view kSlotMarker = "/.OPTIMIZER_SLOT/";
 
-// Between an attribute's name and its form in a TF2 key.
+// These convert between an attribute's name and its escaped form in a TF2 key.
 std::string EscapeAttribute(absl::string_view name);
 std::string UnescapeAttribute(absl::string_view escaped);
 
@@ -43,12 +44,12 @@ std::string FindKey(const TensorFile& file, const std::string& name);
 std::vector<std::string> KeysUnder(const TensorFile& file, const std::string& key);
 
 // The tensors that go with a table's weights.
-struct Companions {
+struct RelatedTensors {
   Roles roles;
   // These look like optimizer state, but their names do not tell of which slot.
   std::vector<std::string> unexplained;
 };
-Companions FindCompanions(const TensorFile& file, const std::string& key);
+RelatedTensors FindRelatedTensors(const TensorFile& file, const std::string& key);
 
 // The keys of the matrices that may be tables, and are not slots.
 std::vector<std::string> FindTables(const TensorFile& file);

@@ -19,7 +19,8 @@
 namespace embank::formats {
 namespace {
 
-// Only these two part fields. Real vocabularies have tokens with no-break spaces and the like.
+// Only spaces and tabs separate fields. Real vocabularies have tokens with no-break spaces and the
+// like.
 bool IsGap(char byte) { return byte == ' ' || byte == '\t'; }
 
 void SkipGap(absl::string_view& text) {
@@ -134,7 +135,7 @@ class UnparsedRows {
   std::string text_;
 };
 
-// One file's lines, each parted into its token and its values.
+// One file's lines, each split into its token and its values.
 class VectorFile {
  public:
   explicit VectorFile(LineReader lines) : lines_(std::move(lines)) {}

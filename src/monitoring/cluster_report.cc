@@ -4,10 +4,12 @@
 #include <set>
 
 #include "absl/strings/str_format.h"
-#include "absl/synchronization/blocking_counter.h"
 #include "embank/peer/peer.pb.h"
 #include "src/cluster/node.h"
+#include "src/monitoring/conditions.h"
 #include "src/monitoring/status_report.h"
+#include "storage/base/clock.h"
+#include "storage/base/executor.h"
 
 namespace embank {
 namespace {
@@ -15,37 +17,33 @@ namespace {
 using Reports = std::map<std::string, absl::StatusOr<peer::ReportResponse>>;
 using stored::LiveRecord;
 
-// Of the servers that are up, and of this one in any case.
+// The reports of all servers that are up, and of this one even if it has no lease.
 Reports AskAll(Node& node, const ClusterView& view, absl::Time started, uint64_t heal_ticket) {
   Reports reports;
   for (const auto& [name, server] : view.servers) {
     if (server.live && name != node.options().name)
       reports[name] = absl::UnavailableError(absl::StrFormat("server %s is down", name));
   }
-  absl::BlockingCounter running(static_cast<int>(reports.size()));
-  for (auto& [name, report] : reports) {
-    RunInBackground([&running, heal_ticket, &report = report, link = node.LinkTo(name)] {
-      peer::ReportRequest request;
-      request.set_heal_ticket(heal_ticket);
-      if (link) {
-        if (absl::Status asked = link->Report(request, report.emplace()); !asked.ok())
-          report = asked;
-      }
-      running.DecrementCount();
-    });
-  }
-  running.Wait();
+  ParallelFor(reports.size(), [&](size_t part) {
+    auto& [name, report] = *std::next(reports.begin(), static_cast<ptrdiff_t>(part));
+    peer::ReportRequest request;
+    request.set_heal_ticket(heal_ticket);
+    if (const std::shared_ptr<PeerLink> link = node.LinkTo(name)) {
+      if (absl::Status asked = link->Report(request, report.emplace()); !asked.ok()) report = asked;
+    }
+    return absl::OkStatus();
+  }).IgnoreError();
   reports[node.options().name] = ReportOwnPart(node, started, heal_ticket);
   return reports;
 }
 
-const char* StateOfServer(const ClusterView::Server& server, const Reports& reports) {
-  if (!server.live) return server.member.draining() ? "drained" : "down";
-  if (!reports.at(server.name).ok()) return "unreachable";
-  if (server.is_in(LiveRecord::STOPPING)) return "stopping";
-  if (server.member.draining()) return "draining";
-  if (server.is_in(LiveRecord::FULL)) return "full";
-  return server.is_in(LiveRecord::ISOLATED) ? "isolated" : "up";
+ServerCondition ConditionOfServer(const ClusterView::Server& server, const Reports& reports) {
+  if (!server.live) return server.is_drained() ? ServerCondition::kDrained : ServerCondition::kDown;
+  if (!reports.at(server.name).ok()) return ServerCondition::kUnreachable;
+  if (server.is_in(LiveRecord::STOPPING)) return ServerCondition::kStopping;
+  if (server.member.draining()) return ServerCondition::kDraining;
+  if (server.is_in(LiveRecord::FULL)) return ServerCondition::kFull;
+  return server.is_in(LiveRecord::ISOLATED) ? ServerCondition::kIsolated : ServerCondition::kUp;
 }
 
 void AddOnce(const std::string& problem,
@@ -68,7 +66,11 @@ void MergeRedundancy(const v1::Redundancy& part, const Reports& reports, v1::Red
   whole.set_healing_done_bytes(whole.healing_done_bytes() + part.healing_done_bytes());
   whole.set_healing_total_bytes(whole.healing_total_bytes() + part.healing_total_bytes());
   whole.set_rebuilt_pieces(whole.rebuilt_pieces() + part.rebuilt_pieces());
-  whole.set_lost_files(whole.lost_files() + part.lost_files());
+  whole.set_rebuilt_working_copies(whole.rebuilt_working_copies() + part.rebuilt_working_copies());
+  for (const v1::Redundancy::Damage& damage : part.damage()) {
+    if (std::ranges::count(whole.damage(), damage.file(), &v1::Redundancy::Damage::file) == 0)
+      *whole.add_damage() = damage;
+  }
   for (const std::string& problem : part.problems()) AddOnce(problem, *whole.mutable_problems());
 }
 
@@ -92,7 +94,8 @@ void AddShards(const Node& node, const ClusterView& view,
       shard.set_epoch(entry.record.epoch());
       shard.set_problem(obstacle.ok() ? "it is not open yet" : std::string(obstacle.message()));
       status.add_problems(absl::StrCat("shard ", name, ": ", shard.problem()));
-      if (!obstacle.ok()) status.mutable_redundancy()->set_losses_survived(0);
+      if (!view.CheckJournal(entry.record).ok())
+        status.mutable_redundancy()->set_losses_survived(0);
     }
   }
 }
@@ -117,6 +120,7 @@ v1::GetStatusResponse Merge(const Node& node, const ClusterView& view, const Rep
     for (const std::string& problem : part.problems()) AddOnce(problem, *status.mutable_problems());
   }
   AddShards(node, view, open, status);
+  DeriveTotals(*status.mutable_redundancy());
   v1::ClusterStatus& cluster = *status.mutable_cluster();
   cluster.set_name(node.options().cluster);
   cluster.set_answered_by(own);
@@ -125,7 +129,7 @@ v1::GetStatusResponse Merge(const Node& node, const ClusterView& view, const Rep
     row.set_name(name);
     row.set_address(server.member.address());
     row.set_zone(server.member.zone());
-    row.set_state(StateOfServer(server, reports));
+    row.set_state(std::string(ApiNameOf(ConditionOfServer(server, reports))));
     row.set_shards(static_cast<int>(
         std::ranges::count(status.shards(), name, &v1::GetStatusResponse::Shard::owner)));
   }
@@ -162,12 +166,8 @@ peer::ReportResponse ReportOwnPart(Node& node, absl::Time started, uint64_t heal
   if (const absl::Status lease = node.CheckLease(); !lease.ok()) {
     status.clear_shards();
     status.add_problems(std::string(lease.message()));
-  }
-  for (const auto& space : node.store().namespaces()) {
-    for (const uint32_t index : space->all_shards()) {
-      if (const absl::Status absence = space->local().absence(index); !absence.ok())
-        status.add_problems(std::string(absence.message()));
-    }
+  } else if (const absl::Status writable = node.CheckEtcdWritable(); !writable.ok()) {
+    status.add_problems(std::string(writable.message()));
   }
   return report;
 }
@@ -179,7 +179,7 @@ v1::GetStatusResponse ReportCluster(Node& node, absl::Time started) {
 
 v1::HealResponse HealCluster(Node& node, uint64_t ticket) {
   const std::shared_ptr<const ClusterView> view = node.view();
-  const Reports reports = AskAll(node, *view, absl::Now(), ticket);
+  const Reports reports = AskAll(node, *view, Now(), ticket);
   v1::HealResponse response;
   response.set_done(std::ranges::all_of(
       reports, [](const auto& item) { return !item.second.ok() || item.second->healed(); }));
@@ -187,36 +187,34 @@ v1::HealResponse HealCluster(Node& node, uint64_t ticket) {
   return response;
 }
 
-absl::StatusOr<v1::DrainResponse> Drain(Node& node, const v1::DrainRequest& request) {
+absl::StatusOr<v1::DrainResponse> DrainServer(Node& node, const v1::DrainRequest& request) {
   if (!v1::DrainRequest::Action_IsValid(request.action())) {
     return absl::InvalidArgumentError(
         absl::StrFormat("the action is %d; use DRAIN, UNDRAIN or FORGET", request.action()));
   }
   v1::DrainResponse response;
-  if (request.action() != v1::DrainRequest::FORGET) RETURN_IF_ERROR(node.Reassign(request));
+  if (request.action() != v1::DrainRequest::FORGET) RETURN_IF_ERROR(node.EditMembership(request));
   if (request.action() != v1::DrainRequest::UNDRAIN) {
     const std::shared_ptr<const ClusterView> view = node.view();
-    const Reports reports = AskAll(node, *view, absl::Now(), 0);
+    const Reports reports = AskAll(node, *view, Now(), 0);
     const v1::GetStatusResponse status = Merge(node, *view, reports);
     response.set_shards(static_cast<int>(
         std::ranges::count(status.shards(), request.name(), &v1::GetStatusResponse::Shard::owner)));
     for (std::string& obstacle : Obstacles(status, reports, request.name()))
       response.add_waiting_for(std::move(obstacle));
+    if (request.action() == v1::DrainRequest::DRAIN && response.waiting_for().empty())
+      RETURN_IF_ERROR(node.MarkDrained(*view, request.name()));
   }
   response.set_done(response.waiting_for().empty());
   if (request.action() == v1::DrainRequest::FORGET) {
     const std::shared_ptr<const ClusterView> view = node.view();
     const ClusterView::Server* server = view->Named(request.name());
-    // One that cannot be forgotten is refused at once.
+    // EditMembership refuses a server that is unknown, up or not drained, so there is no need to
+    // wait.
     if (response.done() || server == nullptr || server->live || !server->member.draining())
-      RETURN_IF_ERROR(node.Reassign(request));
+      RETURN_IF_ERROR(node.EditMembership(request));
   }
   return response;
-}
-
-absl::StatusOr<v1::ShardMap> MapShards(const Node& node, const v1::GetShardMapRequest& request) {
-  RETURN_IF_ERROR(node.CheckLease());
-  return node.MapOf(request.namespace_());
 }
 
 }  // namespace embank

@@ -1,4 +1,4 @@
-// The calls about a cluster's servers, apart from how they travel.
+// Asks every server of a cluster for its report, and merges the answers.
 
 #pragma once
 
@@ -15,13 +15,12 @@ class ReportResponse;
 
 class Node;
 
-// As Peer.Report.
+// Answers the RPC Peer.Report. A ticket other than zero also requests a healing.
 peer::ReportResponse ReportOwnPart(Node& node, absl::Time started, uint64_t heal_ticket);
 
-// These follow the RPCs GetStatus, Heal, Drain and GetShardMap. The first three ask every server.
+// These answer the RPCs GetStatus, Heal and Drain.
 v1::GetStatusResponse ReportCluster(Node& node, absl::Time started);
 v1::HealResponse HealCluster(Node& node, uint64_t ticket);
-absl::StatusOr<v1::DrainResponse> Drain(Node& node, const v1::DrainRequest& request);
-absl::StatusOr<v1::ShardMap> MapShards(const Node& node, const v1::GetShardMapRequest& request);
+absl::StatusOr<v1::DrainResponse> DrainServer(Node& node, const v1::DrainRequest& request);
 
 }  // namespace embank

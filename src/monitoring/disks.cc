@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include "src/cluster/node.h"
-#include "src/server/server_state.h"
+#include "src/monitoring/observed_server.h"
+#include "src/store/store.h"
 
 namespace embank {
 namespace {
@@ -15,23 +15,13 @@ absl::StatusOr<Disk> Measure(const std::string& folder) {
   return Disk{folder, space.capacity, space.available};
 }
 
-DriveSet::Holders OwnDrives(const DriveSet& drives, const Node* node) {
-  DriveSet::Holders own = drives.All();
-  if (node == nullptr) return own;
-  const std::vector<DriveSet::Report> reports = drives.reports();
-  std::erase_if(own, [&](const DriveSet::Holder& holder) {
-    return reports[holder.index].retired || reports[holder.index].path != node->options().name;
-  });
-  return own;
-}
-
 }  // namespace
 
-std::vector<Disk> MeasureDisks(const ServerState& state) {
-  const Store& store = *state.store;
+std::vector<Disk> MeasureDisks(const ObservedServer& server) {
+  const Store& store = *server.store;
   DriveSet& drives = store.storage().drives();
   std::vector<absl::StatusOr<Disk>> measured =
-      drives.Gather<Disk>(OwnDrives(drives, state.node), DriveSet::Access::kRead,
+      drives.Gather<Disk>(server.deployment().OwnDrives(), DriveAccess::kRead,
                           [](Drive& drive, size_t) { return Measure(drive.Describe("")); });
   measured.insert(measured.begin(), Measure(store.options().work_folder));
   std::vector<Disk> disks;

@@ -8,7 +8,7 @@
 
 namespace embank {
 
-struct ServerState;
+class ObservedServer;
 
 struct Disk {
   std::string folder;
@@ -18,6 +18,6 @@ struct Disk {
 
 // The folder of the working copies, then this server's own drives, without those that cannot be
 // examined. A drive that hangs holds up one call, and is then left out. The store is open.
-std::vector<Disk> MeasureDisks(const ServerState& state);
+std::vector<Disk> MeasureDisks(const ObservedServer& server);
 
 }  // namespace embank

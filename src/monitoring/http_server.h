@@ -26,8 +26,9 @@ class HttpServer {
     std::string content_type = "text/plain; charset=utf-8";
     std::string policy = kStrictPolicy;
   };
-  // By path. They are called from several threads.
-  using Pages = std::map<std::string, std::function<Page()>>;
+  // By path. They are called from several threads, with the request's token: a bearer token, the
+  // password of basic authentication, or nothing. A status of 401 has a browser ask for it.
+  using Pages = std::map<std::string, std::function<Page(absl::string_view token)>>;
 
   // `address` is a numeric HOST:PORT.
   static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const std::string& address, Pages pages);
@@ -39,6 +40,7 @@ class HttpServer {
   explicit HttpServer(Pages pages) : pages_(std::move(pages)) {}
 
   Pages pages_;
+  std::string host_;
   mg_context* context_ = nullptr;
 };
 

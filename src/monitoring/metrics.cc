@@ -11,11 +11,12 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "src/cluster/node.h"
+#include "src/monitoring/conditions.h"
 #include "src/monitoring/disks.h"
-#include "src/server/known_checkpoints.h"
+#include "src/monitoring/observed_server.h"
 #include "src/monitoring/resident_memory.h"
-#include "src/server/server_state.h"
 #include "src/monitoring/status_report.h"
+#include "storage/base/clock.h"
 #include "storage/rocksdb/db_statistics.h"
 
 namespace embank {
@@ -51,8 +52,8 @@ void AddTable(Scrape& scrape, const Namespace& space, const v1::TableInfo& table
   scrape.Gauge("embank_table_partial_loads", "Loads that began and have not finished.", labels,
                table.partial_loads_size());
   scrape.Counter("embank_table_skipped_steps_total",
-                 "Steps left out because they would have made a row NaN or infinite.", labels,
-                 table.skipped_steps());
+                 "Steps left out because their gradient or the row after them was not finite.",
+                 labels, table.skipped_steps());
 }
 
 void AddShard(Scrape& scrape, const Namespace& space, const Shard& shard) {
@@ -80,11 +81,11 @@ void AddShard(Scrape& scrape, const Namespace& space, const Shard& shard) {
                report.snapshot_bytes);
   scrape.Gauge("embank_snapshot_age_seconds",
                "Time since the newest snapshot, or since the shard was opened.", labels,
-               absl::ToDoubleSeconds(absl::Now() - report.snapshot_time));
+               absl::ToDoubleSeconds(Now() - report.snapshot_time));
 }
 
-void AddCheckpoints(Scrape& scrape, const Namespace& space, const Node* node) {
-  const auto checkpoints = KnownCheckpoints(space, node);
+void AddCheckpoints(Scrape& scrape, const Namespace& space, const Deployment& deployment) {
+  const auto checkpoints = deployment.KnownCheckpoints(space);
   if (!checkpoints.ok()) return;
   const Labels labels = {{"namespace", space.name()}};
   scrape.Gauge("embank_checkpoints", "Checkpoints kept.", labels, checkpoints->size());
@@ -94,15 +95,38 @@ void AddCheckpoints(Scrape& scrape, const Namespace& space, const Node* node) {
                checkpoints->back().time_micros() / 1'000'000);
 }
 
+void AddDamage(Scrape& scrape, const v1::Redundancy& redundancy) {
+  scrape.Gauge("embank_lost_files",
+               "Stored files that are damaged beyond what the parity makes up.", {},
+               redundancy.lost_files());
+  scrape.Gauge("embank_damaged_working_copies", "Shards whose working copy awaits its rebuilding.",
+               {}, redundancy.damage_size() - redundancy.lost_files());
+  scrape.Counter("embank_working_copy_rebuilds_total",
+                 "Damaged working copies that were discarded.", {},
+                 redundancy.rebuilt_working_copies());
+  for (const v1::Redundancy::Damage& damage : redundancy.damage()) {
+    if (damage.working_copy()) continue;
+    for (const std::string& table : damage.tables()) {
+      scrape.Gauge("embank_table_damaged", "1 for a table that may have rows in a lost file.",
+                   {{"namespace", damage.namespace_()}, {"table", table}}, 1);
+    }
+    for (const std::string& checkpoint : damage.checkpoints()) {
+      scrape.Gauge("embank_checkpoint_damaged", "1 for a checkpoint that needs a lost file.",
+                   {{"namespace", damage.namespace_()}, {"checkpoint", checkpoint}}, 1);
+    }
+  }
+}
+
 void AddRedundancy(Scrape& scrape, const v1::Redundancy& redundancy) {
   for (const v1::Redundancy::Drive& drive : redundancy.drives()) {
     const Labels labels = {{"drive", drive.path()}};
-    for (const char* state :
-         {"ok", "healing", "failed", "full", "hung", "missing", "foreign", "draining"}) {
+    const DriveCondition current = DriveConditionNamed(drive.state());
+    for (const auto& [condition, name] : kDriveConditions) {
       scrape.Gauge("embank_drive_state", "1 for the state that the drive is in.",
-                   {{"drive", drive.path()}, {"state", state}}, drive.state() == state);
+                   {{"drive", drive.path()}, {"state", std::string(name)}}, condition == current);
     }
-    scrape.Gauge("embank_drive_free_bytes", "Space left on the drive, while it is in use.", labels,
+    scrape.Gauge("embank_drive_free_bytes",
+                 "The drive's share of its disk's free space, while it is in use.", labels,
                  drive.free_bytes());
     scrape.Counter("embank_drive_failures_total", "Times that the drive was left out.", labels,
                    drive.failures());
@@ -111,8 +135,10 @@ void AddRedundancy(Scrape& scrape, const v1::Redundancy& redundancy) {
                redundancy.parity_drives());
   scrape.Gauge("embank_losses_survived", "Drives that may be lost right now.", {},
                redundancy.losses_survived());
-  scrape.Gauge("embank_lost_files", "Files with too few pieces left to be read.", {},
-               redundancy.lost_files());
+  scrape.Gauge("embank_disk_losses_survived",
+               "Disks that may be lost right now; fewer than drives where drives share one.", {},
+               redundancy.disk_losses_survived());
+  AddDamage(scrape, redundancy);
   scrape.Gauge("embank_heal_remaining_bytes",
                "Files that the running healing has yet to deal with.", {},
                redundancy.healing_total_bytes() - redundancy.healing_done_bytes());
@@ -149,14 +175,12 @@ void AddRocksDb(Scrape& scrape, const DbStatistics& db) {
                  {}, db.compaction_written_bytes);
 }
 
-void AddStore(Scrape& scrape, const ServerState& state, const Store& store) {
+void AddStore(Scrape& scrape, const ObservedServer& server, const Store& store) {
   scrape.Gauge("embank_memory_budget_bytes", "The value of --memory.", {},
                store.options().memory.total_bytes);
-  for (const auto& [use, bytes] :
-       {std::pair("rows", store.cache().used_bytes()),
-        std::pair("rocksdb", store.blocks().used_bytes()),
-        std::pair("calls", state.intake.used_bytes() + state.streams.used_bytes() +
-                               state.calls.used_bytes() + state.peers.used_bytes())}) {
+  for (const auto& [use, bytes] : {std::pair("rows", store.cache().used_bytes()),
+                                   std::pair("rocksdb", store.blocks().used_bytes()),
+                                   std::pair("calls", server.call_memory_bytes())}) {
     scrape.Gauge("embank_memory_used_bytes", "Memory taken from the budget.", {{"use", use}},
                  bytes);
   }
@@ -164,13 +188,16 @@ void AddStore(Scrape& scrape, const ServerState& state, const Store& store) {
                store.cache().unwritten_bytes());
   scrape.Gauge("embank_writable", "0 while updates are refused for lack of space or of drives.", {},
                store.CheckSpace(0).ok());
-  for (const Disk& disk : MeasureDisks(state)) AddDisk(scrape, disk);
+  for (const Disk& disk : MeasureDisks(server)) AddDisk(scrape, disk);
   AddRedundancy(scrape, ReportRedundancy(store));
+  scrape.Gauge("embank_displaced_drives",
+               "Drives in use that had a disk of their own, and are on another's now.", {},
+               store.storage().monitor().displacements().size());
   scrape.Gauge("embank_scrub_timestamp_seconds", "When the last scrub ended; 0 if none has.", {},
                absl::ToUnixSeconds(store.healer().report().last_scrub));
   for (const auto& space : store.namespaces()) {
     for (const v1::TableInfo& table : space->ListLocalTables()) AddTable(scrape, *space, table);
-    AddCheckpoints(scrape, *space, state.node);
+    AddCheckpoints(scrape, *space, server.deployment());
     scrape.Gauge("embank_shards", "Shards of the namespace, on all servers.",
                  {{"namespace", space->name()}}, space->shard_count());
     for (const auto& shard : space->local().all()) AddShard(scrape, *space, *shard);
@@ -217,8 +244,8 @@ struct Metrics::Calls {
   }
 };
 
-Metrics::Metrics(const ServerState& state, const std::vector<std::string>& methods)
-    : state_(state), calls_(std::make_unique<Calls>()) {
+Metrics::Metrics(const ObservedServer& server, const std::vector<std::string>& methods)
+    : server_(server), calls_(std::make_unique<Calls>()) {
   const auto counter = [&](const char* name, const char* help) -> auto& {
     return prometheus::BuildCounter().Name(name).Help(help).Register(calls_->registry);
   };
@@ -268,22 +295,22 @@ Traffic Metrics::traffic() const {
 }
 
 std::string Metrics::Render() const {
-  const Store* store = state_.store;
+  const Store* store = server_.store;
   Scrape scrape;
   scrape.Gauge("embank_build_info", "The running release.", {{"version", EMBANK_VERSION}}, 1);
-  scrape.Gauge("embank_ready", "1 while the server takes calls.", {}, state_.ready());
+  scrape.Gauge("embank_ready", "1 while the server takes calls.", {}, server_.ready());
   scrape.Gauge("process_start_time_seconds", "When the process started.", {},
-               absl::ToUnixSeconds(state_.started));
+               absl::ToUnixSeconds(server_.started));
   scrape.Gauge("process_resident_memory_bytes", "Resident memory.", {}, ResidentBytes());
   scrape.Counter("process_cpu_seconds_total", "User and system time spent.", {},
                  static_cast<double>(std::clock()) / CLOCKS_PER_SEC);
   scrape.Gauge("embank_lane_connections", "Connections of the direct lane.", {},
-               state_.lane_connections.load());
+               server_.lane_connections.load());
   scrape.Counter("embank_lane_calls_total", "Lookups and updates that came by the direct lane.", {},
-                 state_.lane_calls.load());
+                 server_.lane_calls.load());
   AddRocksDb(scrape, DbStatistics::Read());
-  if (store != nullptr) AddStore(scrape, state_, *store);
-  if (const Node* node = state_.node) AddNode(scrape, *node);
+  if (store != nullptr) AddStore(scrape, server_, *store);
+  if (const Node* node = server_.node) AddNode(scrape, *node);
   return prometheus::TextSerializer().Serialize(calls_->registry.Collect()) + scrape.Text();
 }
 

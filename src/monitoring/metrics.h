@@ -12,7 +12,7 @@
 
 namespace embank {
 
-struct ServerState;
+class ObservedServer;
 
 // Amounts of clients' work, in all or in a second.
 struct Traffic {
@@ -26,7 +26,7 @@ struct Traffic {
 class Metrics {
  public:
   // `methods` are the names that RecordCall will be given.
-  Metrics(const ServerState& state, const std::vector<std::string>& methods);
+  Metrics(const ObservedServer& server, const std::vector<std::string>& methods);
   ~Metrics();
 
   // `rows` counts the ids that the call read or wrote.
@@ -42,7 +42,7 @@ class Metrics {
  private:
   struct Calls;
 
-  const ServerState& state_;
+  const ObservedServer& server_;
   const std::unique_ptr<Calls> calls_;
 };
 

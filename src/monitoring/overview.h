@@ -13,7 +13,7 @@
 
 namespace embank {
 
-struct ServerState;
+class ObservedServer;
 
 struct Overview {
   struct Space {
@@ -23,7 +23,7 @@ struct Overview {
   };
 
   // In a cluster this asks the other servers, and may wait some seconds for one that hangs.
-  static Overview Of(const ServerState& state);
+  static Overview Of(const ObservedServer& server);
 
   absl::Time time;
   absl::Duration uptime;

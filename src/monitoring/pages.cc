@@ -1,13 +1,13 @@
 #include "src/monitoring/pages.h"
 
+#include <atomic>
 #include <memory>
-#include <semaphore>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "src/monitoring/metrics.h"
+#include "src/monitoring/observed_server.h"
 #include "src/monitoring/overview.h"
-#include "src/server/server_state.h"
 #include "src/monitoring/rollout_gate.h"
 #include "src/monitoring/status_page.h"
 #include "src/monitoring/throughput.h"
@@ -19,31 +19,44 @@ using Page = HttpServer::Page;
 
 // A status page may wait for a peer, and must leave threads for the probes.
 constexpr int kMostStatusPagesAtOnce = 2;
-using Turns = std::counting_semaphore<kMostStatusPagesAtOnce>;
 
-Page Readiness(const ServerState& state) {
-  if (state.ready()) return {200, "ready\n"};
-  return {503, state.stopping ? "stopping\n" : "recovering\n"};
+Page Readiness(const ObservedServer& server) {
+  if (server.ready()) return {200, "ready\n"};
+  return {503, server.stopping ? "stopping\n" : "recovering\n"};
+}
+
+Page RefusalOfStatusPage(const absl::Status& refusal) {
+  if (absl::IsPermissionDenied(refusal)) {
+    return {403, "This page shows all namespaces, and the token is only for some. Use another.\n"};
+  }
+  return {401,
+          "This page needs a token for all namespaces, from the server's --token-file. Give it as "
+          "the password, with any user name, or send the header `Authorization: Bearer TOKEN`.\n"};
 }
 
 }  // namespace
 
-HttpServer::Pages PagesOf(const ServerState& state, const Metrics& metrics) {
+HttpServer::Pages PagesOf(const ObservedServer& server, const Metrics& metrics) {
   HttpServer::Pages pages;
-  pages["/"] = [&state, throughput = std::make_shared<Throughput>(metrics),
-                turns = std::make_shared<Turns>(kMostStatusPagesAtOnce)] {
-    if (!turns->try_acquire()) return Page{503, "Others are loading this page. Try again.\n"};
-    const absl::Cleanup release = [&] { turns->release(); };
-    return StatusPage(Overview::Of(state), throughput->rates());
+  pages["/"] = [&server, throughput = std::make_shared<Throughput>(metrics),
+                loading = std::make_shared<std::atomic<int>>(0)](absl::string_view token) {
+    if (const absl::Status allowed = server.CheckMayViewStatus(token); !allowed.ok())
+      return RefusalOfStatusPage(allowed);
+    const int others = (*loading)++;
+    const absl::Cleanup done = [&] { --*loading; };
+    if (others >= kMostStatusPagesAtOnce)
+      return Page{503, "Others are loading this page. Try again.\n"};
+    return StatusPage(Overview::Of(server), throughput->rates());
   };
-  pages["/metrics"] = [&metrics] {
+  pages["/metrics"] = [&metrics](absl::string_view) {
     return Page{200, metrics.Render(), "text/plain; version=0.0.4; charset=utf-8"};
   };
-  pages["/healthz"] = [] { return Page{200, "ok\n"}; };
-  pages["/readyz"] = [&state] { return Readiness(state); };
-  pages["/settledz"] = [&state, settling = std::make_shared<Settling>(state)] {
-    Page ready = Readiness(state);
-    const std::string obstacle = settling->obstacle();
+  pages["/healthz"] = [](absl::string_view) { return Page{200, "ok\n"}; };
+  pages["/readyz"] = [&server](absl::string_view) { return Readiness(server); };
+  pages["/settledz"] = [&server,
+                        rollout_gate = std::make_shared<RolloutGate>(server)](absl::string_view) {
+    Page ready = Readiness(server);
+    const std::string obstacle = rollout_gate->obstacle();
     if (ready.status != 200 || obstacle.empty()) return ready;
     return Page{503, absl::StrCat("settling: ", obstacle, "\n")};
   };

@@ -7,9 +7,9 @@
 namespace embank {
 
 class Metrics;
-struct ServerState;
+class ObservedServer;
 
 // Both arguments outlive the pages, which keep threads of their own.
-HttpServer::Pages PagesOf(const ServerState& state, const Metrics& metrics);
+HttpServer::Pages PagesOf(const ObservedServer& server, const Metrics& metrics);
 
 }  // namespace embank

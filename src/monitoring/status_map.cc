@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "src/monitoring/conditions.h"
 #include "src/monitoring/overview.h"
 #include "src/monitoring/status_widgets.h"
 #include "storage/base/bytes.h"
@@ -16,11 +17,17 @@ namespace {
 using namespace widgets;
 using Status = v1::GetStatusResponse;
 
-// Of a drive's or a server's state.
-absl::string_view ToneOf(const std::string& state) {
-  if (state == "ok" || state == "up") return kGood;
-  if (state == "drained") return kIdle;
-  return state == "healing" || state == "draining" || state == "stopping" ? kWarn : kBad;
+absl::string_view ToneOf(DriveCondition condition) {
+  using enum DriveCondition;
+  if (condition == kOk) return kGood;
+  return condition == kHealing || condition == kDraining ? kWarn : kBad;
+}
+
+absl::string_view ToneOf(ServerCondition condition) {
+  using enum ServerCondition;
+  if (condition == kUp) return kGood;
+  if (condition == kDrained) return kIdle;
+  return condition == kDraining || condition == kStopping ? kWarn : kBad;
 }
 
 // A name or a path, which wraps at its slashes.
@@ -31,10 +38,10 @@ Html Title(const std::string& name) {
   return Html("<h3>$0</h3>", parts);
 }
 
-Html Card(const std::string& name, const std::string& state, const Html& body) {
+Html Card(const std::string& name, absl::string_view tone, const std::string& state,
+          const Html& body) {
   return Html("<div class='card $0'><div class='head'>$1$2</div>$3</div>\n",
-              ToneOf(state) == kGood ? kPlain : ToneOf(state), Title(name),
-              Badge(ToneOf(state), state), body);
+              tone == kGood ? kPlain : tone, Title(name), Badge(tone, state), body);
 }
 
 Html Usage(const Disk& disk) {
@@ -77,7 +84,7 @@ Html MapOfDrives(const Overview& overview) {
   for (const v1::Redundancy::Drive& drive : drives) {
     const auto disk = std::ranges::find(overview.disks, drive.path(), &Disk::folder);
     cards += Card(
-        drive.path(), drive.state(),
+        drive.path(), ToneOf(DriveConditionNamed(drive.state())), drive.state(),
         Html("$0$1", disk != overview.disks.end() ? Usage(*disk) : Html(), Note(drive.detail())));
   }
   for (const Disk& disk : overview.disks) {
@@ -103,8 +110,9 @@ Html FactsOf(const v1::ClusterStatus::Server& server, const v1::Redundancy& redu
       std::ranges::find(redundancy.drives(), server.name(), &v1::Redundancy::Drive::path);
   if (drive != redundancy.drives().end()) {
     absl::StrAppend(&facts, " · ",
-                    drive->state() == "ok" ? HumanBytes(drive->free_bytes()) + " free"
-                                           : "drive " + drive->state());
+                    DriveConditionNamed(drive->state()) == DriveCondition::kOk
+                        ? HumanBytes(drive->free_bytes()) + " free"
+                        : "drive " + drive->state());
   }
   return Note(facts);
 }
@@ -113,10 +121,10 @@ Html MapOfServers(const Status& status) {
   std::map<std::string, Html> shards = ShardsByOwner(status);
   Html cards;
   for (const v1::ClusterStatus::Server& server : status.cluster().servers()) {
-    cards += Card(server.name(), server.state(),
+    cards += Card(server.name(), ToneOf(ServerConditionNamed(server.state())), server.state(),
                   Html("$0$1", FactsOf(server, status.redundancy()), shards[server.name()]));
   }
-  if (shards.contains("")) cards += Card("No owner", "unavailable", shards[""]);
+  if (shards.contains("")) cards += Card("No owner", kBad, "unavailable", shards[""]);
   return Section("servers", "Servers and their shards",
                  "each server is also a drive for the others",
                  Html("<div class='grid map'>$0</div>", cards));

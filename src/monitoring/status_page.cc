@@ -37,7 +37,7 @@ struct Verdict {
   absl::string_view meaning;
 };
 
-Verdict Judge(const Overview& overview) {
+Verdict Classify(const Overview& overview) {
   if (overview.stopping)
     return {kWarn, "Stopping", "The server is finishing its calls and storing its shards."};
   if (!overview.status) {
@@ -50,7 +50,9 @@ Verdict Judge(const Overview& overview) {
   if (!overview.ready)
     return {kBad, "Not serving", "This server has no lease, and what it shows may be out of date."};
   if (redundancy.lost_files() > 0)
-    return {kBad, "Files lost", "Some files have too few pieces left to be read."};
+    return {kBad, "Files lost", "Some tables or checkpoints need files that cannot be read."};
+  if (!redundancy.damage().empty())
+    return {kWarn, "Rebuilding", "Some working copies are damaged. Calls that need them wait."};
   if (!std::ranges::all_of(status.shards(), &std::string::empty, &Status::Shard::problem))
     return {kBad, "Failing", "Some shards have no server or cannot write."};
   if (!overview.writable) return {kBad, "Read-only", "Updates are refused. Lookups go on."};
@@ -75,6 +77,9 @@ Html Banner(const Verdict& verdict, const Overview& overview) {
                     problems.size() - kMostProblems);
     list = Html("<ul>$0</ul>", items);
   }
+  const Status& status = overview.status ? *overview.status : Status::default_instance();
+  for (const std::string& warning : status.redundancy().warnings())
+    list += Html("<p>$0 $1</p>", Badge(kWarn, "warning"), Note(warning));
   return Html("<section id='verdict' class='card $0'><h2>$1</h2><p>$2</p>$3</section>\n",
               verdict.tone, verdict.word, verdict.meaning, list);
 }
@@ -87,6 +92,9 @@ Html RedundancyTile(const Status& status) {
   if (parity == 0) return Tile(kPlain, title, "None", Note("the store has no parity"));
   const absl::string_view tone = survived >= parity ? kGood : survived > 0 ? kWarn : kBad;
   std::string note = absl::StrFormat("%d data + %d parity", redundancy.data_drives(), parity);
+  if (redundancy.disk_losses_survived() < survived)
+    absl::StrAppend(&note, "; ", Counted(redundancy.disk_losses_survived(), "disk"),
+                    " may be lost");
   if (redundancy.healing_total_bytes() > 0) {
     note = StrCat("healed ", HumanBytes(redundancy.healing_done_bytes()), " of ",
                   HumanBytes(redundancy.healing_total_bytes()));
@@ -143,22 +151,35 @@ Html Rates(std::span<const Traffic> rates) {
            RateTile("Failed calls", rates, &Traffic::failed_calls)));
 }
 
-Html Sheet(const Html& heads, const Html& rows, absl::string_view if_empty) {
+Html TableCard(const Html& heads, const Html& rows, absl::string_view if_empty) {
   if (rows.markup().empty()) return Html("<div class='card'>$0</div>", Note(if_empty));
   return Html(
       "<div class='card sheet'><table><thead><tr>$0</tr></thead><tbody>\n$1</tbody></table></div>",
       heads, rows);
 }
 
-// The last row of a namespace that has more than are shown.
+// The row that says how many more entries a namespace has than are shown.
 Html Rest(const Overview::Space& space, size_t count, size_t shown, absl::string_view noun) {
   if (count <= shown) return {};
-  return Html("<tr><td>$0</td><td colspan='6'><small>and $1</small></td></tr>\n", space.name,
+  return Html("<tr><td>$0</td><td colspan='7'><small>and $1</small></td></tr>\n", space.name,
               Counted(count - shown, noun));
 }
 
-Html TableRow(const Overview::Space& space, const v1::TableInfo& table) {
-  Html remarks;
+// A badge if `names_in` gives that name for one of the namespace's lost files.
+Html DamageBadge(const Overview& overview, const Overview::Space& space, const std::string& name,
+                 auto names_in) {
+  for (const v1::Redundancy::Damage& damage : overview.status->redundancy().damage()) {
+    if (!damage.working_copy() && damage.namespace_() == space.name &&
+        std::ranges::count(names_in(damage), name) > 0) {
+      return Badge(kBad, "damaged");
+    }
+  }
+  return {};
+}
+
+Html TableRow(const Overview& overview, const Overview::Space& space, const v1::TableInfo& table) {
+  Html remarks = DamageBadge(overview, space, table.definition().name(),
+                             [](const auto& damage) -> auto& { return damage.tables(); });
   if (table.skipped_steps() > 0)
     remarks += Badge(kWarn, Counted(table.skipped_steps(), "skipped step"));
   if (table.partial_loads_size() > 0)
@@ -175,28 +196,31 @@ Html Tables(const Overview& overview) {
   Html rows;
   for (const Overview::Space& space : overview.namespaces) {
     for (size_t i = 0; i < std::min(space.tables.size(), kMostTables); ++i)
-      rows += TableRow(space, space.tables[i]);
+      rows += TableRow(overview, space, space.tables[i]);
     rows += Rest(space, space.tables.size(), kMostTables, "newer table");
   }
   return Section(
       "tables", "Tables",
       overview.tables_are_partial ? "some shards do not answer, so some counts are too low" : "",
-      Sheet(Html("<th>Namespace</th><th>Table</th><th colspan='2'>Optimizer</th>"
-                 "<th class='number'>Width</th><th class='number'>Rows</th>"
-                 "<th class='number'>Step</th>"),
-            rows, "There are no tables yet."));
+      TableCard(Html("<th>Namespace</th><th>Table</th><th colspan='2'>Optimizer</th>"
+                     "<th class='number'>Width</th><th class='number'>Rows</th>"
+                     "<th class='number'>Step</th>"),
+                rows, "There are no tables yet."));
 }
 
 std::string InUtc(absl::Time time) {
   return absl::FormatTime("%Y-%m-%d %H:%M:%S UTC", time, absl::UTCTimeZone());
 }
 
-Html CheckpointRow(const Overview::Space& space, const v1::CheckpointInfo& info, absl::Time now) {
+Html CheckpointRow(const Overview& overview, const Overview::Space& space,
+                   const v1::CheckpointInfo& info) {
   const absl::Time taken = absl::FromUnixMicros(info.time_micros());
+  const Html badge = DamageBadge(overview, space, info.name(),
+                                 [](const auto& damage) -> auto& { return damage.checkpoints(); });
   return Html(
-      "<tr><td>$0</td><td class='name'>$1</td><td>$2</td><td class='number'>$3</td>"
-      "<td class='number'>$4</td><td class='number'>$5</td><td class='number'>$6</td></tr>\n",
-      space.name, info.name(), InUtc(taken), Span(now - taken), info.tables_size(),
+      "<tr><td>$0</td><td class='name'>$1</td><td>$2</td><td>$3</td><td class='number'>$4</td>"
+      "<td class='number'>$5</td><td class='number'>$6</td><td class='number'>$7</td></tr>\n",
+      space.name, info.name(), badge, InUtc(taken), Span(overview.time - taken), info.tables_size(),
       Grouped(info.rows()), HumanBytes(info.bytes()));
 }
 
@@ -205,14 +229,14 @@ Html CheckpointTable(const Overview& overview) {
   for (const Overview::Space& space : overview.namespaces) {
     const size_t count = space.checkpoints.size();
     for (size_t age = 0; age < std::min(count, kMostCheckpoints); ++age)
-      rows += CheckpointRow(space, space.checkpoints[count - 1 - age], overview.time);
+      rows += CheckpointRow(overview, space, space.checkpoints[count - 1 - age]);
     rows += Rest(space, count, kMostCheckpoints, "older checkpoint");
   }
   return Section("checkpoints", "Checkpoints", "",
-                 Sheet(Html("<th>Namespace</th><th>Checkpoint</th><th>Taken</th>"
-                            "<th class='number'>Age</th><th class='number'>Tables</th>"
-                            "<th class='number'>Rows</th><th class='number'>Size</th>"),
-                       rows, "There are no checkpoints yet."));
+                 TableCard(Html("<th>Namespace</th><th colspan='2'>Checkpoint</th><th>Taken</th>"
+                                "<th class='number'>Age</th><th class='number'>Tables</th>"
+                                "<th class='number'>Rows</th><th class='number'>Size</th>"),
+                           rows, "There are no checkpoints yet."));
 }
 
 std::string Identity(const Overview& overview) {
@@ -233,7 +257,7 @@ std::string Policy() {
 }  // namespace
 
 HttpServer::Page StatusPage(const Overview& overview, std::span<const Traffic> rates) {
-  const Verdict verdict = Judge(overview);
+  const Verdict verdict = Classify(overview);
   Html main = Banner(verdict, overview);
   main += Html("<section id='summary' class='grid'>$0</section>\n", Summary(overview));
   main += Rates(rates);

@@ -12,7 +12,7 @@
 
 namespace embank::widgets {
 
-// Classes of the style sheet. No tone is the only sign of anything: words go with it.
+// Classes of the style sheet. A colour always comes with words that say the same.
 inline constexpr absl::string_view kPlain;
 inline constexpr absl::string_view kGood = "good";
 inline constexpr absl::string_view kWarn = "warn";

@@ -4,12 +4,11 @@
 
 #include <cstddef>
 #include <deque>
-#include <thread>
 #include <vector>
 
-#include "absl/synchronization/mutex.h"
-#include "absl/synchronization/notification.h"
 #include "src/monitoring/metrics.h"
+#include "storage/base/mutex.h"
+#include "storage/base/thread.h"
 
 namespace embank {
 
@@ -28,10 +27,10 @@ class Throughput {
  private:
   void Watch(const Metrics& metrics) ABSL_LOCKS_EXCLUDED(mu_);
 
-  mutable absl::Mutex mu_;
+  mutable Mutex mu_;
   std::deque<Traffic> rates_ ABSL_GUARDED_BY(mu_);
-  absl::Notification ending_;
-  std::jthread thread_;  // Last, so that it ends first.
+  Notification ending_;
+  Thread thread_;  // Last, so that it ends first.
 };
 
 }  // namespace embank

@@ -11,7 +11,7 @@ namespace embank {
 namespace {
 
 constexpr int64_t kDefaultHistorySteps = 100'000;
-// A row is cached in order to be evicted, so a stretch is bounded in bytes.
+// Evicting a row first loads it into the cache, so the size of a stretch is limited in bytes.
 constexpr size_t kStretchBytes = 2 * kMiB;
 
 }  // namespace
@@ -45,7 +45,8 @@ absl::StatusOr<Evict> Evict::Begin(const Store& store, const v1::EvictRequest& r
         TableLabel(table.name()),
         " has had no update with a step, so its rows have no age; give every update its step"));
   }
-  // Rows loaded before any step have step 0, and count as updated in the first.
+  // Rows that were loaded before any update have step 0, but count as updated in the table's first
+  // step. They must not be evicted unless `before_step` is past that step.
   if (evict.before_step_ <= facts.first_step) evict.before_step_ = 0;
   for (const RowKind kind : {RowKind::kEviction, RowKind::kCandidate, RowKind::kRow}) {
     for (const uint32_t shard : evict.space_->all_shards()) {
@@ -99,7 +100,8 @@ absl::StatusOr<int64_t> Evict::Next() {
   RETURN_IF_ERROR(Choose(part));
   const std::vector<int64_t> ids = std::exchange(part.ids, {});
   if (ids.empty()) return 0;
-  // Training may have gone on meanwhile, and a serving copy must not be past the step of a change.
+  // The table's step may have advanced during the scan. The stamp is renewed so that a reader of
+  // changes (Retrieve with since_step) that has advanced with it does not miss this eviction.
   ASSIGN_OR_RETURN(const TableFacts later, space_->FactsOf(*table_));
   part.stamp = later.next_step();
   RETURN_IF_ERROR(store_->CheckWritable(ids.size() * sizeof(Row)));

@@ -147,7 +147,8 @@ absl::Status Load::Finish() {
                                            rows_added_, rows_expected_));
   }
   if (!marked_) return absl::OkStatus();
-  // A loss of power must not keep the word that the load is whole and take some of its rows.
+  // The rows are synced first, or a power failure could lose some of them while the catalog says
+  // that the load is complete.
   RETURN_IF_ERROR(space_->VisitOwners(space_->all_shards(), std::mem_fn(&Owner::Sync)).status());
   const bool whole_table = !columns_ && partition_ && partition_->rows == table_->vocabulary_size();
   return space_->EditTable(ref_, [&](stored::TableRecord& record) {

@@ -1,4 +1,4 @@
-// The Load call, apart from how it travels.
+// The Load call, independent of its transport.
 
 #pragma once
 
@@ -12,19 +12,20 @@
 
 namespace embank {
 
-// From its first valid rows until Finish succeeds, the catalog lists the load as partial.
+// The catalog lists the load as partial from its first valid rows until Finish succeeds.
 class Load {
  public:
-  // Checks the header. Changes nothing. The store outlives the result.
+  // Checks the header, and changes nothing. `store` must outlive the result.
   static absl::StatusOr<Load> Begin(const Store& store, const v1::LoadRequest::Header& header);
 
-  // What `rows` and Add take, at most.
+  // The most memory that `rows` and a call of Add for them need.
   uint64_t MemoryBytesFor(const v1::Rows& rows) const;
 
   // Applies the rows of the next message. Invalid rows change nothing.
   absl::Status Add(const v1::Rows& rows);
 
-  // Checks that all rows have come, puts them on the disk and lifts the mark.
+  // Checks that all rows have arrived, syncs them to the disk, and removes the load from the
+  // catalog's list of partial loads.
   absl::Status Finish();
 
   int64_t rows_added() const { return rows_added_; }
@@ -34,11 +35,11 @@ class Load {
 
   // The ids of a message's rows.
   absl::StatusOr<std::vector<int64_t>> IdsOf(const v1::Rows& rows) const;
-  // For the weights and each slot, the message's values; null for a slot that is left out.
+  // Pointers to the message's weights and to each of its slots. Null for a slot that is left out.
   absl::StatusOr<std::vector<const float*>> ValuesOf(const v1::Rows& rows,
                                                      std::span<const int64_t> ids) const;
   absl::Status MarkPartial(int64_t first_id);
-  // The weights that the load has of each row.
+  // How many weights of each row the load sets.
   size_t dim() const { return columns_ ? columns_->count : table_->dim(); }
 
   const Store* store_;
@@ -46,7 +47,7 @@ class Load {
   std::shared_ptr<const Table> table_;
   v1::TableRef ref_;
   std::optional<Partition> partition_;
-  std::optional<Columns> columns_;  // Unset if the load has them all.
+  std::optional<Columns> columns_;  // Unset if the load sets all columns.
   std::string description_;         // How the catalog lists the load.
   std::optional<RequestId> next_request_;
   int64_t rows_expected_ = 0;

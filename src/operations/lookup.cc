@@ -14,14 +14,15 @@
 namespace embank {
 namespace {
 
-// Bags are pooled from this many bytes of rows at a time, which the processor can keep at hand.
+// Bags are pooled from this many bytes of rows at a time, so that the rows stay in the CPU's cache.
 constexpr size_t kPoolingBytes = 256 * kKiB;
-// The caller takes one run while the next is gathered, and none leaves the processor's cache.
+// A run is small enough to stay in the CPU's cache. The client receives one run while the next is
+// gathered.
 constexpr size_t kRunBytes = 384 * kKiB;
 constexpr size_t kLeastBytesForRuns = 64 * kKiB;
 
-// Adds the vectors of the bags from `first` up to `end` to their places in `sums`, leaving out the
-// ids of other `shards`. Returns whether other servers were asked.
+// Adds the vectors of the bags in [first, end) to their places in `sums`, leaving out the ids whose
+// shard is false in `shards`. Returns whether other servers were asked.
 absl::StatusOr<bool> PoolSome(const Namespace& space, const std::vector<bool>& shards,
                               const Table& table, const Bags& bags, size_t first, size_t end,
                               std::span<float> sums) {
@@ -85,7 +86,8 @@ absl::Status CheckOptions(const Table& table, const v1::LookupRequest::Feature& 
   return absl::OkStatus();
 }
 
-// Makes a feature's rows what the caller is to see.
+// Applies the table's simulated quantization to a feature's rows, and replaces the rows that were
+// not found by the request's default, if it has one.
 void Present(const Table& table, const v1::LookupRequest::Feature& asked,
              std::span<const uint8_t> found, std::span<float> rows) {
   if (const std::optional<Grid>& grid = table.grid()) grid->Round(rows);
@@ -143,7 +145,8 @@ absl::StatusOr<Lookup> Lookup::Plan(const Store& store, const v1::LookupRequest&
 
 absl::StatusOr<bool> Lookup::Pool(const Table& table, const Bags& bags,
                                   std::span<float> sums) const {
-  // Pooling mostly waits for rows to come from memory, and each core has only so many on their way.
+  // Pooling is bound by memory latency, and each core can have only a few cache misses outstanding,
+  // so more cores help.
   const size_t parts = MostThreadsFor(bags.ids().size());
   std::atomic<bool> forwarded = false;
   RETURN_IF_ERROR(ShareWork(parts, bags.ids().size(), [&](size_t part) {

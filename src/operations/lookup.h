@@ -1,4 +1,4 @@
-// The Lookup and Prefetch calls, apart from how they travel.
+// The Lookup and Prefetch calls, independent of their transport.
 
 #pragma once
 
@@ -18,16 +18,17 @@ class Lookup {
   // Checks all of `request`, which must outlive the result.
   static absl::StatusOr<Lookup> Plan(const Store& store, const v1::LookupRequest& request);
 
-  // What Run and sending its response take, at most.
+  // The most memory that Run and sending its response need.
   uint64_t memory_bytes() const { return memory_bytes_; }
   size_t ids() const { return ids_; }
 
-  // Takes a run of a feature's rows and the byte at which it starts. Threads may call it at once.
+  // Receives a *run*, which is a consecutive part of a feature's rows, and its offset in bytes
+  // within those rows. Several threads may call it at once.
   using RunWriter =
       std::function<absl::Status(size_t feature, size_t offset, absl::string_view bytes)>;
 
-  // With `write_run`, large features of plain float32 rows go there as they are gathered, and stay
-  // empty in the response.
+  // If `write_run` is given, large features of plain float32 rows are passed to it as they are
+  // gathered, and are left empty in `response`.
   absl::Status Run(v1::LookupResponse& response, const RunWriter& write_run = nullptr) const;
   absl::Status Prefetch(v1::LookupResponse& response) const;
 
@@ -43,7 +44,7 @@ class Lookup {
     bool suits_runs() const;
   };
 
-  // Writes the features that suit runs, and returns whether other servers were asked.
+  // Writes the features for which suits_runs() is true. Returns whether other servers were asked.
   absl::StatusOr<bool> WriteRuns(const RunWriter& write_run) const;
 
   // Adds each bag's vector to its place in `sums`, and returns whether other servers were asked.

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_format.h"
 #include "src/operations/routing.h"
+#include "storage/base/mutex.h"
 #include "storage/base/status.h"
 
 namespace embank {
@@ -66,21 +67,21 @@ absl::Status Retrieve::Scan(int64_t first) {
   const size_t limit = kIdsPerScan / space_->shard_count();
   const std::vector<RowKind> kinds =
       since_step_ ? std::vector{RowKind::kRow, RowKind::kEviction} : std::vector{RowKind::kRow};
-  // The lists together are complete only as far as the shortest goes.
+  // The merged list is complete only up to the lowest id at which a shard's scan stopped.
   int64_t last = std::numeric_limits<int64_t>::max();
-  absl::Mutex mu;
+  Mutex mu;
   RETURN_IF_ERROR(space_
                       ->VisitOwners(space_->all_shards(),
                                     [&](Owner& owner, Owner::Shards own) {
                                       for (const uint32_t shard : own) {
-                                        // Rows go first, so that one that is evicted meanwhile is
-                                        // in either list.
+                                        // Rows are scanned before tombstones, so a row that is
+                                        // evicted meanwhile is in at least one of the lists.
                                         for (const RowKind kind : kinds) {
                                           ASSIGN_OR_RETURN(
                                               const ScannedRows scanned,
                                               owner.Scan(shard, *table_, {kind, first, limit},
                                                          {since_step_.value_or(0)}));
-                                          const absl::MutexLock lock(&mu);
+                                          const MutexLock lock(&mu);
                                           last = std::min(last, scanned.last);
                                           for (const ScannedRows::Entry& entry : scanned.entries)
                                             listed_.push_back(entry.id);

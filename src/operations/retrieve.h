@@ -1,4 +1,4 @@
-// The Retrieve call, apart from how it travels.
+// The Retrieve call, independent of its transport.
 
 #pragma once
 
@@ -11,17 +11,17 @@
 
 namespace embank {
 
-// Yields a table's rows a message at a time. It holds no lock and pins nothing in between.
+// Yields a table's rows one message at a time. It holds no lock and no snapshot between messages.
 class Retrieve {
  public:
   static constexpr size_t kMessageBytes = kMiB;
-  // A message as built and as serialized.
+  // A message is in memory twice while it is sent: as built, and serialized.
   static constexpr size_t kSendingBytes = 2 * kMessageBytes;
 
   // Checks all of `request`.
   static absl::StatusOr<Retrieve> Begin(const Store& store, const v1::RetrieveRequest& request);
 
-  // What one Next takes besides its message, at most.
+  // The most memory that one call of Next needs, besides its message.
   uint64_t memory_bytes() const;
 
   // Fills in the next message. It may have no rows, even before done().
@@ -43,7 +43,8 @@ class Retrieve {
   bool scans_ = false;  // Whether the ids come from scans, and are sent only if they have rows.
   bool ascends_ = true;
 
-  // The ids still to send: those listed, and then those of a scan or of a partition.
+  // The ids still to send: the rest of `listed_`, followed by a scan from `scan_from_` or by the
+  // partition `rest_`.
   std::vector<int64_t> listed_;
   size_t next_listed_ = 0;
   std::optional<int64_t> scan_from_;

@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "src/store/sharing.h"
 #include "src/table/limits.h"
+#include "src/table/partly_applied.h"
 #include "storage/base/status.h"
 
 namespace embank {
@@ -91,7 +92,8 @@ absl::StatusOr<bool> ReadSet::Run() {
         });
         return owner.ReadRows(some);
       });
-  // A shard that has just dropped a table answers with initial values.
+  // A shard that has just dropped a table returns initial values for it, so the tables are checked
+  // again after the read.
   const std::shared_ptr<const TableSet> tables = space_.tables();
   RETURN_IF_ERROR(tables->gone());
   for (const Sorted& sorted : sorted_) {
@@ -131,13 +133,13 @@ absl::StatusOr<ChangeSet::Outcome> ChangeSet::Commit() && {
   return Send(shards, [](Owner& owner, auto writes) { return owner.Apply(std::move(writes)); });
 }
 
-absl::StatusOr<ChangeSet::Outcome> ChangeSet::CommitInRound(const Seat& seat,
+absl::StatusOr<ChangeSet::Outcome> ChangeSet::CommitInRound(const ReplicaInfo& replica_info,
                                                             const std::vector<bool>& shards) && {
   std::vector<uint32_t> chosen;
   std::ranges::copy_if(space_.all_shards(), std::back_inserter(chosen),
                        [&](uint32_t shard) { return shards[shard]; });
   return Send(chosen, [&](Owner& owner, auto writes) -> absl::StatusOr<int64_t> {
-    RETURN_IF_ERROR(owner.ApplyInRound(seat, std::move(writes)));
+    RETURN_IF_ERROR(owner.ApplyInRound(replica_info, std::move(writes)));
     return 0;
   });
 }
@@ -157,11 +159,12 @@ absl::StatusOr<ChangeSet::Outcome> ChangeSet::Send(const std::vector<uint32_t>& 
         evicted += applied.value_or(0);
         return applied.status();
       });
-  // Aborted would have the caller send the whole update again under another writer.
+  // These codes normally mean that nothing was applied, and after Aborted the client resends the
+  // whole update under a new writer. That is not safe if another server may have applied its part.
   if ((absl::IsAborted(forwarded.status()) && reached) ||
       (absl::IsFailedPrecondition(forwarded.status()) && landed)) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        forwarded.status().message(), " (the call may have reached some shards and not others)"));
+    return MarkPartlyApplied(absl::FailedPreconditionError(absl::StrCat(
+        forwarded.status().message(), " (the call may have reached some shards and not others)")));
   }
   RETURN_IF_ERROR(forwarded.status());
   return Outcome{evicted, *forwarded};

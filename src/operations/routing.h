@@ -1,4 +1,4 @@
-// Takes a call's rows to the shards that own them.
+// Routes a call's reads and changes to the shards that own their ids.
 
 #pragma once
 
@@ -14,25 +14,26 @@
 
 namespace embank {
 
-// The most memory that work on `ids` rows of a table takes, apart from the messages: routing,
-// and a shard's share on each thread being fetched, cached and copied for a write-back.
+// The most memory that work on `ids` rows of a table needs, apart from the messages. It covers
+// routing the ids, and on each thread one shard's rows as they are fetched, cached and copied for a
+// write-back.
 uint64_t WorkingBytes(const Namespace& space, const Table& table, size_t ids);
 
-// InvalidArgument: a message with this many is past the limit.
+// InvalidArgument: one message may not have this many ids, or this many features.
 absl::Status CheckIdCount(size_t ids);
 absl::Status CheckFeatureCount(size_t features);
 
-// For each shard, whether a caller's set has it. An empty message has them all.
+// Returns, for each shard, whether `set` includes it. An empty set includes all shards.
 absl::StatusOr<std::vector<bool>> ShardsIn(const Namespace& space, const v1::ShardSet& set);
 
-// The places of some ids, in order of shard and otherwise as they were.
+// The indexes (*places*) of a list of ids, stably sorted by the ids' shards.
 class ShardOrder {
  public:
   ShardOrder() = default;
   ShardOrder(std::span<const int64_t> ids, uint32_t shards);
 
   std::span<const uint32_t> places() const { return places_; }
-  // Where a shard's are among them.
+  // The offset in places() at which a shard's indexes start.
   size_t start(uint32_t shard) const { return starts_[shard]; }
   std::span<const uint32_t> of(uint32_t shard) const {
     return places().subspan(starts_[shard], starts_[shard + 1] - starts_[shard]);
@@ -48,15 +49,16 @@ class ReadSet {
  public:
   explicit ReadSet(const Namespace& space) : space_(space) {}
 
-  // Asks for one row for each id, in order, so `read` has no places. Its `found` is set to 1 for
-  // the ids that have a stored row. What it is to fill outlives Run.
+  // Asks for one row for each id, in the order of the ids, so `read.places` is not used.
+  // `read.found` is set to 1 for the ids that have a stored row. The output arrays must stay valid
+  // until Run returns.
   void Add(const Table& table, const RowRead& read);
 
   // Returns whether other servers were asked.
   absl::StatusOr<bool> Run();
 
  private:
-  // One table's ids in order of shard, and where each was.
+  // One table's ids sorted by shard. `order` has their original indexes.
   struct Sorted {
     const Table* table;
     ShardOrder order;
@@ -78,23 +80,25 @@ class ChangeSet {
 
   ChangeSet(const Namespace& space, std::optional<RequestId> request, std::optional<int64_t> step);
 
-  // Leaves it to `make` to yield all of a shard's parts; see Owner::Write.
-  void Promise(uint32_t shard, size_t ids, std::function<std::vector<Change::Part>()> make) {
+  // Has `make` build all of a shard's parts later; see Owner::Write::make_parts.
+  void DeferParts(uint32_t shard, size_t ids, std::function<std::vector<Change::Part>()> make) {
     writes_[shard].ids = ids;
     writes_[shard].make_parts = std::move(make);
   }
 
   // Starts a part like `model` in every shard that owns one of the `ids` expected for it.
   void StartPart(const Change::Part& model, std::span<const int64_t> ids);
-  // The part that StartPart began in the shard that owns `id`, one of those expected.
+  // The part that the last StartPart began in the shard that owns `id`. The id must have been
+  // passed to that StartPart.
   Change::Part& PartFor(int64_t id) {
     return writes_[ShardOf(id, space_.shard_count())].change.parts.back();
   }
 
   // Applies the changes that have parts. Errors are those of Owner::Apply.
   absl::StatusOr<Outcome> Commit() &&;
-  // Takes the changes of these shards to their round, with or without parts.
-  absl::StatusOr<Outcome> CommitInRound(const Seat& seat, const std::vector<bool>& shards) &&;
+  // Adds the changes of these shards to their rounds, including changes that have no parts.
+  absl::StatusOr<Outcome> CommitInRound(const ReplicaInfo& replica_info,
+                                        const std::vector<bool>& shards) &&;
 
  private:
   using Applier = absl::FunctionRef<absl::StatusOr<int64_t>(Owner&, std::vector<Owner::Write>)>;

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_format.h"
 #include "src/table/limits.h"
+#include "storage/base/mutex.h"
 #include "storage/base/status.h"
 
 namespace embank {
@@ -28,14 +29,14 @@ absl::StatusOr<Sample> Sample::Plan(const Store& store, const v1::SampleRequest&
 }
 
 absl::StatusOr<v1::SampleResponse> Sample::Run() const {
-  absl::Mutex mu;
+  Mutex mu;
   Sampler sampler(settings_);
   RETURN_IF_ERROR(space_
                       ->VisitOwners(space_->all_shards(),
                                     [&](Owner& owner, Owner::Shards own) {
                                       ASSIGN_OR_RETURN(const Sampler::Result some,
                                                        owner.Sample(own, *table_, settings_));
-                                      const absl::MutexLock lock(&mu);
+                                      const MutexLock lock(&mu);
                                       sampler.Merge(some);
                                       return absl::OkStatus();
                                     })

@@ -1,4 +1,4 @@
-// The Sample call, apart from how it travels.
+// The Sample call, independent of its transport.
 
 #pragma once
 
@@ -14,7 +14,7 @@ class Sample {
   // Checks all of `request`.
   static absl::StatusOr<Sample> Plan(const Store& store, const v1::SampleRequest& request);
 
-  // What Run and sending its response take, at most.
+  // The most memory that Run and sending its response need.
   uint64_t memory_bytes() const { return 4 * kMiB + 4 * settings_.draws * sizeof(Sampler::Draw); }
 
   absl::StatusOr<v1::SampleResponse> Run() const;

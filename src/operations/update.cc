@@ -17,8 +17,8 @@ namespace {
 constexpr absl::Duration kDefaultPatience = absl::Seconds(60);
 constexpr size_t kVectorsAhead = 8;
 
-// A feature's vectors as float32. Narrow ones are widened one at a time, so that they take no more
-// memory than their message.
+// A feature's gradient vectors as float32. 16-bit vectors are converted one at a time, so that no
+// float32 copy of the whole message is needed.
 class Vectors {
  public:
   Vectors(const v1::UpdateRequest::Feature& feature, size_t dim)
@@ -32,7 +32,7 @@ class Vectors {
     return wide_;
   }
 
-  // Another core may have received the message.
+  // The message may have been received on another core, and so not be in this core's cache.
   [[gnu::always_inline]] void Prefetch(size_t index) const {
     const size_t bytes = dim_ * (wide_.empty() ? sizeof(float) : sizeof(uint16_t));
     for (size_t at = 0; at < std::min<size_t>(bytes, 256); at += 64)
@@ -45,7 +45,7 @@ class Vectors {
   std::vector<float> wide_;
 };
 
-// `count` is that of the bags if the feature has any, and otherwise that of its ids.
+// `count` is the number of bags if the feature has bags, and otherwise the number of ids.
 absl::Status CheckGradients(const Table& table, const v1::UpdateRequest::Feature& feature,
                             size_t count) {
   const v1::Encoding encoding = feature.encoding();
@@ -75,7 +75,7 @@ absl::Status CheckGradients(const Table& table, const v1::UpdateRequest::Feature
   return absl::OkStatus();
 }
 
-absl::StatusOr<Seat> SeatOf(const v1::RoundRequest& request) {
+absl::StatusOr<ReplicaInfo> ReplicaInfoOf(const v1::RoundRequest& request) {
   const v1::Replica& replica = request.replica();
   if (replica.count() > kMaxReplicas || replica.index() < 0 || replica.index() >= replica.count()) {
     return absl::InvalidArgumentError(absl::StrFormat(
@@ -96,9 +96,9 @@ absl::StatusOr<Seat> SeatOf(const v1::RoundRequest& request) {
         "the update of replica %d lacks a %s; give one with every synchronous update",
         replica.index(), update.writer().number() == 0 ? "writer" : "step of zero or more"));
   }
-  return Seat{replica.index(), replica.count(), replica.reduction() == v1::Replica::MEAN,
-              replica.has_patience_seconds() ? absl::Seconds(replica.patience_seconds())
-                                             : kDefaultPatience};
+  return ReplicaInfo{replica.index(), replica.count(), replica.reduction() == v1::Replica::MEAN,
+                     replica.has_patience_seconds() ? absl::Seconds(replica.patience_seconds())
+                                                    : kDefaultPatience};
 }
 
 }  // namespace
@@ -116,9 +116,9 @@ absl::StatusOr<Update> Update::PlanRound(const Store& store,
                                          const std::deque<v1::RoundRequest>& messages,
                                          std::function<bool()> abandoned) {
   Update update;
-  ASSIGN_OR_RETURN(Seat seat, SeatOf(messages.front()));
-  seat.abandoned = std::move(abandoned);
-  update.seat_ = std::move(seat);
+  ASSIGN_OR_RETURN(ReplicaInfo replica_info, ReplicaInfoOf(messages.front()));
+  replica_info.abandoned = std::move(abandoned);
+  update.replica_info_ = std::move(replica_info);
   RETURN_IF_ERROR(update.Begin(store, messages.front().update()));
   for (const v1::RoundRequest& message : messages)
     RETURN_IF_ERROR(update.AddFeatures(message.update()));
@@ -197,38 +197,39 @@ absl::Status Update::Add(const std::shared_ptr<const Table>& table,
   return absl::OkStatus();
 }
 
-std::vector<Update::Dealt> Update::Deal() const {
-  std::vector<Dealt> all(features_.size());
-  const auto deal = [&](size_t index) {
+std::vector<Update::Partitioned> Update::PartitionByShard() const {
+  std::vector<Partitioned> all(features_.size());
+  const auto partition = [&](size_t index) {
     const Feature& feature = features_[index];
-    Dealt& dealt = all[index];
+    Partitioned& partitioned = all[index];
     if (feature.bags) {
       const StandardArithmetic arithmetic;
-      dealt.ids.reserve(feature.ids.size());
-      dealt.shares.reserve(feature.ids.size());
+      partitioned.ids.reserve(feature.ids.size());
+      partitioned.shares.reserve(feature.ids.size());
       feature.bags->ForEach([&](size_t bag, int64_t id, float share) {
-        dealt.ids.push_back(id);
-        dealt.shares.emplace_back(bag, share);
+        partitioned.ids.push_back(id);
+        partitioned.shares.emplace_back(bag, share);
       });
     }
-    dealt.order = ShardOrder(feature.bags ? dealt.ids : feature.ids, space_->shard_count());
+    partitioned.order =
+        ShardOrder(feature.bags ? partitioned.ids : feature.ids, space_->shard_count());
     return absl::OkStatus();
   };
-  ShareWork(all.size(), ids_, deal).IgnoreError();
+  ShareWork(all.size(), ids_, partition).IgnoreError();
   return all;
 }
 
 std::optional<size_t> Update::IdsFor(uint32_t shard, const Group& group,
-                                     std::span<const Dealt> dealt) const {
+                                     std::span<const Partitioned> partitioned) const {
   if (!shards_[shard]) return std::nullopt;
   const auto count = [&](uint32_t one) {
     size_t ids = 0;
-    for (const size_t index : group.features) ids += dealt[index].order.of(one).size();
+    for (const size_t index : group.features) ids += partitioned[index].order.of(one).size();
     return shards_[one] ? ids : 0;
   };
-  // A step counts for the table even if it names no row, so the first shard hears of it. In a round
-  // all do, so that each can compare the replicas' rates.
-  if (const size_t ids = count(shard); ids > 0 || seat_) return ids;
+  // An update without ids still advances the table's step, so the first shard gets an empty part.
+  // In a round every shard gets a part, so that each can compare the replicas' learning rates.
+  if (const size_t ids = count(shard); ids > 0 || replica_info_) return ids;
   if (step_ && std::find(shards_.begin(), shards_.end(), true) == shards_.begin() + shard &&
       std::ranges::none_of(space_->all_shards(), count)) {
     return 0;
@@ -236,26 +237,27 @@ std::optional<size_t> Update::IdsFor(uint32_t shard, const Group& group,
   return std::nullopt;
 }
 
-std::vector<Change::Part> Update::PartsFor(uint32_t shard, std::span<const Dealt> dealt) const {
+std::vector<Change::Part> Update::PartsFor(uint32_t shard,
+                                           std::span<const Partitioned> partitioned) const {
   const StandardArithmetic arithmetic;
   std::vector<Change::Part> parts;
   for (const auto& [number, group] : groups_) {
-    const std::optional<size_t> ids = IdsFor(shard, group, dealt);
+    const std::optional<size_t> ids = IdsFor(shard, group, partitioned);
     if (!ids) continue;
     const bool pooled = std::ranges::any_of(
         group.features, [&](size_t index) { return features_[index].bags.has_value(); });
     StepBuilder builder({.table = group.table, .learning_rate = group.learning_rate}, pooled, *ids);
     for (const size_t index : group.features)
-      Hand(shard, features_[index], dealt[index], group.table->dim(), builder);
+      AddToBuilder(shard, features_[index], partitioned[index], group.table->dim(), builder);
     parts.push_back(std::move(builder).Finish());
   }
   return parts;
 }
 
-void Update::Hand(uint32_t shard, const Feature& feature, const Dealt& dealt, size_t dim,
-                  StepBuilder& builder) {
+void Update::AddToBuilder(uint32_t shard, const Feature& feature, const Partitioned& partitioned,
+                          size_t dim, StepBuilder& builder) {
   Vectors vectors(*feature.message, dim);
-  const std::span<const uint32_t> places = dealt.order.of(shard);
+  const std::span<const uint32_t> places = partitioned.order.of(shard);
   if (!feature.bags) {
     for (size_t i = 0; i < places.size(); ++i) {
       if (i + kVectorsAhead < places.size()) vectors.Prefetch(places[i + kVectorsAhead]);
@@ -266,27 +268,27 @@ void Update::Hand(uint32_t shard, const Feature& feature, const Dealt& dealt, si
   }
   std::optional<uint32_t> last_bag;
   for (uint32_t vector = 0; const uint32_t place : places) {
-    const auto [bag, share] = dealt.shares[place];
+    const auto [bag, share] = partitioned.shares[place];
     if (std::exchange(last_bag, bag) != bag) vector = builder.AddVector(vectors.At(bag).data());
-    builder.AddTerm(dealt.ids[place], vector, share, 1);
+    builder.AddTerm(partitioned.ids[place], vector, share, 1);
   }
 }
 
 absl::StatusOr<v1::UpdateResponse> Update::Run() const {
   v1::UpdateResponse response;
   if (!space_) return response;
-  const std::vector<Dealt> dealt = Deal();
+  const std::vector<Partitioned> partitioned = PartitionByShard();
   ChangeSet changes(*space_, request_, step_);
   for (const uint32_t shard : space_->all_shards()) {
     std::optional<size_t> ids;
     for (const auto& [number, group] : groups_) {
-      if (const auto some = IdsFor(shard, group, dealt)) ids = ids.value_or(0) + *some;
+      if (const auto some = IdsFor(shard, group, partitioned)) ids = ids.value_or(0) + *some;
     }
-    if (ids) changes.Promise(shard, *ids, [&, shard] { return PartsFor(shard, dealt); });
+    if (ids) changes.DeferParts(shard, *ids, [&, shard] { return PartsFor(shard, partitioned); });
   }
-  ASSIGN_OR_RETURN(
-      const ChangeSet::Outcome outcome,
-      seat_ ? std::move(changes).CommitInRound(*seat_, shards_) : std::move(changes).Commit());
+  ASSIGN_OR_RETURN(const ChangeSet::Outcome outcome,
+                   replica_info_ ? std::move(changes).CommitInRound(*replica_info_, shards_)
+                                 : std::move(changes).Commit());
   response.set_forwarded(outcome.forwarded);
   return response;
 }

@@ -1,4 +1,4 @@
-// The Update and UpdateInRound calls, apart from how they travel.
+// The Update and UpdateInRound calls, independent of their transport.
 
 #pragma once
 
@@ -23,13 +23,13 @@ class Update {
   // Checks all of `request`, which must outlive the result. Changes nothing.
   static absl::StatusOr<Update> Plan(const Store& store, const v1::UpdateRequest& request);
 
-  // The same for a replica's part in a round. It is the first of `messages`, with the features of
-  // the others added. `abandoned` tells whether the caller has stopped waiting.
+  // Like Plan, for one replica's update in a round. The first of `messages` is the request, and the
+  // others only add features to it. `abandoned` tells whether the caller has stopped waiting.
   static absl::StatusOr<Update> PlanRound(const Store& store,
                                           const std::deque<v1::RoundRequest>& messages,
                                           std::function<bool()> abandoned);
 
-  // What the request and Run take, at most.
+  // The most memory that the request and Run need.
   uint64_t memory_bytes() const { return memory_bytes_; }
   size_t ids() const { return ids_; }
 
@@ -43,8 +43,9 @@ class Update {
     std::span<const uint32_t> counts;
     std::optional<Bags> bags;
   };
-  // A feature's ids by shard. Those of bags leave out the padding, and have a bag and a share each.
-  struct Dealt {
+  // A feature's ids sorted by shard. For a feature with bags, `ids` holds the ids without the
+  // padding, and `shares` holds each id's bag and its share in that bag.
+  struct Partitioned {
     ShardOrder order;
     std::vector<int64_t> ids;
     std::vector<std::pair<uint32_t, float>> shares;
@@ -53,26 +54,28 @@ class Update {
   struct Group {
     std::shared_ptr<const Table> table;
     float learning_rate = 0;
-    std::vector<size_t> features;  // Indexes.
+    std::vector<size_t> features;  // Indexes into `features_`.
   };
 
-  // Takes all but the features from a call's first message, and then the features of each.
+  // Begin reads everything but the features from a call's first message. AddFeatures is then called
+  // for each message.
   absl::Status Begin(const Store& store, const v1::UpdateRequest& request);
   absl::Status AddFeatures(const v1::UpdateRequest& request);
   absl::Status Add(const std::shared_ptr<const Table>& table,
                    const v1::UpdateRequest::Feature& message);
-  std::vector<Dealt> Deal() const;
-  // Whether a shard gets a part for a table, and for how many ids.
+  std::vector<Partitioned> PartitionByShard() const;
+  // How many of the group's ids go to `shard`, or nullopt if the shard gets no part for that table.
   std::optional<size_t> IdsFor(uint32_t shard, const Group& group,
-                               std::span<const Dealt> dealt) const;
-  std::vector<Change::Part> PartsFor(uint32_t shard, std::span<const Dealt> dealt) const;
-  static void Hand(uint32_t shard, const Feature& feature, const Dealt& dealt, size_t dim,
-                   StepBuilder& builder);
+                               std::span<const Partitioned> partitioned) const;
+  std::vector<Change::Part> PartsFor(uint32_t shard,
+                                     std::span<const Partitioned> partitioned) const;
+  static void AddToBuilder(uint32_t shard, const Feature& feature, const Partitioned& partitioned,
+                           size_t dim, StepBuilder& builder);
 
   std::shared_ptr<Namespace> space_;
   std::vector<bool> shards_;
   std::optional<RequestId> request_;
-  std::optional<Seat> seat_;
+  std::optional<ReplicaInfo> replica_info_;
   std::span<const float> rates_by_tag_;
   std::optional<int64_t> step_;
   std::vector<Feature> features_;

@@ -1,10 +1,15 @@
 #include "src/server/authorizer.h"
 
+#include <openssl/sha.h>
+
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "src/checkpoint/transfers.h"
+#include "src/transport/creator_mark.h"
 #include "storage/base/log.h"
 #include "storage/base/status.h"
 
@@ -17,8 +22,9 @@ struct Need {
   bool whole_server = false;
 };
 
-// A method that is not listed needs everything.
+// A method that is not listed needs a token that may do everything.
 constexpr auto kNeeds = std::to_array<Need>({
+    {kIdentifyMethod, Role::kRead},
     {"Lookup", Role::kRead},
     {"Prefetch", Role::kRead},
     {"Sample", Role::kRead},
@@ -68,16 +74,16 @@ void LogChange(const absl::Status& taken) {
 
 }  // namespace
 
-absl::StatusOr<Doorkeeper> Doorkeeper::Open(const std::string& token_file, bool in_cluster) {
-  Doorkeeper doorkeeper;
-  if (token_file.empty()) return doorkeeper;
+absl::StatusOr<Authorizer> Authorizer::Open(const std::string& token_file, bool in_cluster) {
+  Authorizer authorizer;
+  if (token_file.empty()) return authorizer;
   ASSIGN_OR_RETURN(
-      doorkeeper.file_,
+      authorizer.file_,
       TokenFile::Open(token_file, {in_cluster ? CheckHasPeerToken : nullptr, LogChange}));
-  return doorkeeper;
+  return authorizer;
 }
 
-absl::StatusOr<Grant> Doorkeeper::Admit(absl::string_view method, absl::string_view token) const {
+absl::StatusOr<Grant> Authorizer::Admit(absl::string_view method, absl::string_view token) const {
   if (!file_) return Grant();
   const std::shared_ptr<const Tokens> tokens = file_->tokens();
   const Token* known = FindToken(*tokens, token);
@@ -101,15 +107,40 @@ absl::StatusOr<Grant> Doorkeeper::Admit(absl::string_view method, absl::string_v
   return known->grant;
 }
 
-std::string Doorkeeper::PeerToken() const {
+std::string Authorizer::CreatorMarkOf(absl::string_view token) const {
+  if (!file_) return "";
+  const std::shared_ptr<const Tokens> tokens = file_->tokens();
+  const Token* known = FindToken(*tokens, token);
+  // The token may have been removed from the file since the call was admitted.
+  return NewCreatorMark(known != nullptr ? *known : Token{std::string(token)});
+}
+
+bool Authorizer::MayOverwrite(absl::string_view token, absl::string_view mark) const {
+  if (!file_) return true;
+  const std::shared_ptr<const Tokens> tokens = file_->tokens();
+  const Token* known = FindToken(*tokens, token);
+  return known != nullptr &&
+         (known->grant.role == Role::kAdmin || IsCreator(*known, *tokens, mark));
+}
+
+std::string Authorizer::PeerToken() const {
   return file_ ? std::ranges::find_if(*file_->tokens(), MayDoAll)->secret : "";
 }
 
 absl::Status CheckCovers(const Grant& grant, const std::string& namespace_name) {
   if (grant.Covers(namespace_name)) return absl::OkStatus();
   return absl::PermissionDeniedError(
-      absl::StrFormat("the token is not for namespace '%.64s', only for %s; use another token",
+      absl::StrFormat("the token is not for '%.64s', only for the namespaces %s; use another token",
                       namespace_name, absl::StrJoin(grant.namespaces, ", ")));
+}
+
+uint64_t StagingIdOf(const Grant& grant, uint64_t restore_token) {
+  if (grant.namespaces.empty()) return restore_token;
+  const std::string text =
+      absl::StrCat(StagingKey(restore_token), " ", absl::StrJoin(grant.namespaces, " "));
+  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
+  SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(), digest.data());
+  return std::bit_cast<std::array<uint64_t, sizeof(digest) / sizeof(uint64_t)>>(digest)[0];
 }
 
 }  // namespace embank

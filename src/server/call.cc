@@ -2,11 +2,12 @@
 
 #include <algorithm>
 
+#include "src/monitoring/metrics.h"
 #include "src/operations/lookup.h"
 #include "src/operations/update.h"
-#include "src/monitoring/metrics.h"
 #include "src/server/server_state.h"
 #include "src/table/limits.h"
+#include "storage/base/clock.h"
 #include "storage/base/status.h"
 
 namespace embank {
@@ -16,7 +17,7 @@ absl::Status Call::Allow(const std::string& namespace_name) const {
 }
 
 absl::StatusOr<Call::Reservation> Call::Reserve(MemoryGate& gate, uint64_t bytes) const {
-  return gate.Reserve(bytes, std::min(deadline, absl::Now() + kLongestWaitForMemory));
+  return gate.Reserve(bytes, std::min(deadline, Now() + kLongestWaitForMemory));
 }
 
 absl::StatusOr<Call::Reservation> Call::ReserveIntake(MemoryGate& gate) const {
@@ -60,19 +61,20 @@ absl::Status Call::Update(Reader<v1::UpdateRequest> read, Writer<v1::UpdateRespo
 
 absl::Status ServeCall(ServerState& state, Metrics& metrics, const Arrival& arrival,
                        absl::FunctionRef<absl::Status(Call&)> handle) {
-  const absl::Time start = absl::Now();
+  const absl::Time start = Now();
   const absl::string_view method = arrival.method;
   absl::Status status;
   uint64_t rows = 0;
   ++state.calls_in_flight;
-  if (const auto grant = state.doorkeeper.Admit(method, arrival.token); !grant.ok()) {
+  if (const auto grant = state.authorizer.Admit(method, arrival.token); !grant.ok()) {
     status = grant.status();
   } else if (state.stopping) {
     status = absl::UnavailableError("the server is stopping");
   } else if (Store* store = state.store; store != nullptr) {
-    Call call{state, *store, *grant, arrival.deadline, arrival.message_bytes};
-    status = handle(call);
-    // Only a writer is ever aborted, to a caller. Any other conflict is worth a retry.
+    Call call{state, *store, arrival.token, *grant, arrival.deadline, arrival.message_bytes};
+    status = state.redactor.Redact(handle(call), method, *grant, *store);
+    // To a client, Aborted means that its writer was refused. Any other conflict is worth a retry,
+    // and so becomes Unavailable.
     if (absl::IsAborted(status) && method != "Update" && method != "UpdateInRound" &&
         method != "Load") {
       status = absl::UnavailableError(status.message());
@@ -82,7 +84,7 @@ absl::Status ServeCall(ServerState& state, Metrics& metrics, const Arrival& arri
     status = absl::UnavailableError("the server is recovering its shards; try again shortly");
   }
   --state.calls_in_flight;
-  metrics.RecordCall(method, status.code(), absl::Now() - start, rows);
+  metrics.RecordCall(method, status.code(), Now() - start, rows);
   return status;
 }
 

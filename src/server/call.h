@@ -9,8 +9,8 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "src/transport/tokens.h"
 #include "src/server/memory_gate.h"
+#include "src/transport/tokens.h"
 
 namespace embank {
 namespace v1 {
@@ -50,10 +50,11 @@ struct Call {
 
   ServerState& state;
   Store& store;
+  absl::string_view token;
   const Grant& grant;
   absl::Time deadline;
-  uint64_t message_bytes = 0;  // The most that one of its messages has, as its caller says.
-  uint64_t rows = 0;           // What it has read or written.
+  uint64_t message_bytes = 0;  // Its largest message, as announced by the caller.
+  uint64_t rows = 0;           // How many it has read or written.
 
   // PermissionDenied: the caller's token is for other namespaces.
   absl::Status Allow(const std::string& namespace_name) const;
@@ -62,7 +63,7 @@ struct Call {
   // Makes room for a message as it arrives and as parsed. Until the handler reads, flow control
   // keeps the message with its sender. A small one needs no room, and so waits for nobody.
   absl::StatusOr<Reservation> ReserveIntake(MemoryGate& gate) const;
-  // Trades a message's intake for the memory to work on it.
+  // Reserves the memory to work on a message, and then releases its `intake`.
   absl::StatusOr<Reservation> Admit(Reservation& intake, uint64_t bytes) const;
 
   // Each reads at most once, and writes only if it succeeds. For `write_run` see Lookup::Run.
@@ -71,8 +72,8 @@ struct Call {
   absl::Status Update(Reader<v1::UpdateRequest> read, Writer<v1::UpdateResponse> write);
 };
 
-// Has `handle` work on a call if its token allows the method, and counts it. Unavailable: the
-// server is starting or stopping.
+// Has `handle` work on a call if its token allows the method, and counts it. The error names no
+// namespace that the token does not cover. Unavailable: the server is starting or stopping.
 absl::Status ServeCall(ServerState& state, Metrics& metrics, const Arrival& arrival,
                        absl::FunctionRef<absl::Status(Call&)> handle);
 

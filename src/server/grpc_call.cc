@@ -14,10 +14,13 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
-#include "src/transport/channel.h"
-#include "src/transport/screening.h"
 #include "src/server/watchdog.h"
+#include "src/store/store.h"
 #include "src/table/limits.h"
+#include "src/transport/channel.h"
+#include "src/transport/grpc_status.h"
+#include "src/transport/screening.h"
+#include "src/transport/store_pin.h"
 #include "storage/base/status.h"
 
 namespace embank {
@@ -32,7 +35,7 @@ struct GrpcCall::Stream {
 
 namespace {
 
-// Nothing if the caller's metadata is no number.
+// nullopt if the caller's metadata is not a number.
 std::optional<uint64_t> AnnouncedBytes(const grpc::ServerContext& context) {
   const auto announced = context.client_metadata().find(kMessageBytesKey);
   if (announced == context.client_metadata().end()) return kMaxMessageBytes;
@@ -65,8 +68,7 @@ class ByteService final : public grpc::Service {
                                   GrpcCall::Stream::Bytes* bytes) {
         const absl::Status status =
             self->Serve(entry.first, entry.second, {*context, *bytes, self->watchdog_});
-        return grpc::Status(static_cast<grpc::StatusCode>(status.code()),
-                            std::string(status.message()));
+        return ToGrpcStatus(status, *context);
       };
       AddMethod(new rpc::RpcServiceMethod(
           paths_.emplace_back(absl::StrCat("/", name, "/", entry.first)).c_str(),
@@ -83,6 +85,7 @@ class ByteService final : public grpc::Service {
     const Arrival arrival{method, TokenOf(stream.context),
                           absl::FromChrono(stream.context.deadline()), bytes.value_or(0)};
     return ServeCall(state_, metrics_, arrival, [&](Call& call) {
+      RETURN_IF_ERROR(CheckPinnedStore(stream.context, call.store.id()));
       if (!bytes) {
         return absl::InvalidArgumentError(absl::StrCat("the metadata ", kMessageBytesKey,
                                                        " is no number of bytes; leave it out"));

@@ -19,7 +19,7 @@ class Service;
 
 namespace embank {
 
-// It ends if its peer stalls.
+// The call is cancelled if sending or receiving one message stalls for too long.
 class GrpcCall : public Call {
  public:
   struct Stream;
@@ -29,7 +29,7 @@ class GrpcCall : public Call {
   // False: the caller has no more. InvalidArgument: the message is malformed, past a limit, or far
   // larger than the caller has announced.
   absl::StatusOr<bool> ReadNext(google::protobuf::Message& message) const;
-  // The same where a message is due.
+  // The same, but it is an error if the caller has no more.
   absl::Status Read(google::protobuf::Message& message) const;
   // Cancelled: the caller has gone.
   absl::Status Write(const google::protobuf::Message& message) const;

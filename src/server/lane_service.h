@@ -3,9 +3,9 @@
 #pragma once
 
 #include <list>
-#include <thread>
 
-#include "absl/synchronization/mutex.h"
+#include "storage/base/mutex.h"
+#include "storage/base/thread.h"
 
 namespace embank {
 
@@ -27,18 +27,18 @@ class LaneService {
   void Take(int fd) ABSL_LOCKS_EXCLUDED(mu_);
 
  private:
-  class Line;
+  class Connection;
 
-  // Shows the callers of long calls that the server lives, and clears away lines that have ended.
+  // Sends heartbeats to the callers of long calls, and removes the connections that have ended.
   void Watch() ABSL_LOCKS_EXCLUDED(mu_);
 
   ServerState& state_;
   Metrics& metrics_;
-  absl::Mutex mu_;
-  std::list<Line> lines_ ABSL_GUARDED_BY(mu_);
+  Mutex mu_;
+  std::list<Connection> connections_ ABSL_GUARDED_BY(mu_);
   bool stopping_ ABSL_GUARDED_BY(mu_) = false;
-  absl::CondVar stopped_;
-  std::jthread watcher_;
+
+  Thread watcher_;
 };
 
 }  // namespace embank

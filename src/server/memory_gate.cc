@@ -12,14 +12,14 @@ constexpr size_t kMostWaiting = 200;
 
 void MemoryGate::Reservation::Release() {
   if (bytes_ == 0) return;
-  const absl::MutexLock lock(&gate_->mu_);
+  const MutexLock lock(&gate_->mu_);
   gate_->used_bytes_ -= std::exchange(bytes_, 0);
 }
 
 absl::StatusOr<MemoryGate::Reservation> MemoryGate::Reserve(uint64_t bytes, absl::Time deadline) {
   if (bytes == 0) return Reservation(*this, 0);
   bytes = std::min(bytes, capacity_bytes_);
-  const absl::MutexLock lock(&mu_);
+  const MutexLock lock(&mu_);
   const auto place = waiting_.insert(waiting_.end(), bytes);
   const auto may_enter = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
     return waiting_.begin() == place && used_bytes_ + bytes <= capacity_bytes_;
@@ -36,7 +36,7 @@ absl::StatusOr<MemoryGate::Reservation> MemoryGate::Reserve(uint64_t bytes, absl
 }
 
 uint64_t MemoryGate::used_bytes() const {
-  const absl::MutexLock lock(&mu_);
+  const MutexLock lock(&mu_);
   return used_bytes_;
 }
 

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
-#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
+#include "storage/base/mutex.h"
 
 namespace embank {
 
@@ -43,7 +43,7 @@ class MemoryGate {
 
  private:
   const uint64_t capacity_bytes_;
-  mutable absl::Mutex mu_;
+  mutable Mutex mu_;
   uint64_t used_bytes_ ABSL_GUARDED_BY(mu_) = 0;
   std::list<uint64_t> waiting_ ABSL_GUARDED_BY(mu_);
 };

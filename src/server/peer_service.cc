@@ -1,12 +1,13 @@
 #include "src/server/peer_service.h"
 
 #include "embank/peer/peer.grpc.pb.h"
-#include "src/transport/channel.h"
 #include "src/cluster/node.h"
 #include "src/cluster/peer/shard_host.h"
-#include "src/server/call.h"
 #include "src/monitoring/cluster_report.h"
+#include "src/server/call.h"
 #include "src/server/server_state.h"
+#include "src/transport/channel.h"
+#include "storage/base/clock.h"
 
 namespace embank {
 namespace {
@@ -34,15 +35,14 @@ class PeerService final : public peer::Peer::StreamedService {
     return Serve(*context, [&](Node& node) {
       peer::ShardRequest request;
       RETURN_IF_ERROR(Read(*stream, request));
-      // The caller holds memory of its own meanwhile, so this waits at a gate that only peers use.
-      // A replica waits at none.
+      // The calling server holds memory of its own meanwhile, so this waits at a gate that only
+      // peers use. Rounds skip the memory gate, because waiting there could deadlock.
       const uint64_t bytes = MemoryBytesFor(node.store(), request);
       const bool in_round = request.method() == peer::ShardRequest::APPLY_IN_ROUND;
       ASSIGN_OR_RETURN(const CacheBudget::Loan loan,
                        in_round ? node.store().cache().Lend(bytes) : CacheBudget::Loan());
-      ASSIGN_OR_RETURN(
-          const MemoryGate::Reservation memory,
-          state_.peers.Reserve(in_round ? 0 : bytes, absl::Now() + kLongestWaitForMemory));
+      ASSIGN_OR_RETURN(const MemoryGate::Reservation memory,
+                       state_.peers.Reserve(in_round ? 0 : bytes, Now() + kLongestWaitForMemory));
       for (peer::ShardRequest more; request.payload().size() < request.payload_bytes();
            request.mutable_payload()->append(more.payload())) {
         RETURN_IF_ERROR(Read(*stream, more));
@@ -73,7 +73,7 @@ class PeerService final : public peer::Peer::StreamedService {
   grpc::Status Serve(const grpc::ServerContext& context,
                      absl::FunctionRef<absl::Status(Node&)> handle) const {
     Node* node = state_.node;
-    absl::Status status = state_.doorkeeper.Admit(kPeerMethod, TokenOf(context)).status();
+    absl::Status status = state_.authorizer.Admit(kPeerMethod, TokenOf(context)).status();
     if (status.ok())
       status = node != nullptr ? handle(*node) : absl::UnavailableError("it is starting");
     return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};

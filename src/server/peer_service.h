@@ -12,7 +12,7 @@ namespace embank {
 
 struct ServerState;
 
-// It refuses all calls until `state` has a node. That outlives it.
+// It refuses all calls until `state` has a node. `state` outlives the service.
 std::unique_ptr<grpc::Service> NewPeerService(ServerState& state);
 
 }  // namespace embank

@@ -13,8 +13,9 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
-#include "absl/time/clock.h"
 #include "src/transport/lane_frame.h"
+#include "storage/base/clock.h"
+#include "storage/base/thread.h"
 
 namespace embank {
 namespace {
@@ -59,12 +60,12 @@ absl::StatusOr<std::unique_ptr<Port>> Port::Bind(const ListenAddress& address) {
 Port::~Port() {
   stopping_ = true;
   shutdown(fd_, SHUT_RDWR);  // Wakes the thread.
-  if (thread_.joinable()) thread_.join();
+  thread_.Join();
   close(fd_);
 }
 
 void Port::Start(Taker lane, Taker grpc) {
-  thread_ = std::thread(&Port::Run, this, std::move(lane), std::move(grpc));
+  thread_ = Thread(&Port::Run, this, std::move(lane), std::move(grpc));
 }
 
 int Port::number() const {
@@ -80,7 +81,7 @@ void Port::Run(const Taker& lane, const Taker& grpc) const {
     std::vector<pollfd> watched = {{fd_, POLLIN}};
     for (const auto& [fd, since] : silent_since) watched.push_back({fd, POLLIN});
     poll(watched.data(), watched.size(), kLookIntervalMs);
-    const absl::Time now = absl::Now();
+    const absl::Time now = Now();
     for (const pollfd& one : std::span(watched).subspan(1)) {
       if (one.revents == 0 && now < silent_since[one.fd] + kLongestSilence) continue;
       silent_since.erase(one.fd);
@@ -93,7 +94,7 @@ void Port::Run(const Taker& lane, const Taker& grpc) const {
     if (watched.front().revents == 0) continue;
     for (int fd = 0; (fd = accept4(fd_, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)) >= 0;)
       silent_since[fd] = now;
-    if (errno == EMFILE || errno == ENFILE) absl::SleepFor(kPauseWithoutDescriptors);
+    if (errno == EMFILE || errno == ENFILE) Sleep(kPauseWithoutDescriptors);
   }
   for (const auto& [fd, since] : silent_since) close(fd);
 }

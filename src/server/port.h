@@ -5,18 +5,18 @@
 #include <atomic>
 #include <functional>
 #include <memory>
-#include <thread>
 
 #include "absl/status/statusor.h"
 #include "src/server/listen_address.h"
+#include "storage/base/thread.h"
 
 namespace embank {
 
-// Passes each connection on by its first byte, which it leaves unread. One that sends nothing is
-// closed after a while.
+// Hands each connection to the lane or to gRPC, according to its first byte, which stays unread.
+// One that sends nothing is closed after a while.
 class Port {
  public:
-  // Told of the descriptor of a connection that does not block, and owns it from then on.
+  // Is given the non-blocking descriptor of a connection, and owns it from then on.
   using Taker = std::function<void(int fd)>;
 
   // Callers queue up until Start.
@@ -39,7 +39,7 @@ class Port {
 
   const int fd_;
   std::atomic<bool> stopping_ = false;
-  std::thread thread_;
+  Thread thread_;
 };
 
 }  // namespace embank

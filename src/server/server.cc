@@ -12,22 +12,23 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "src/transport/channel.h"
-#include "src/store/data_folder.h"
 #include "src/cluster/node.h"
+#include "src/monitoring/metrics.h"
+#include "src/monitoring/pages.h"
 #include "src/server/call.h"
 #include "src/server/lane_service.h"
 #include "src/server/listen_address.h"
-#include "src/monitoring/metrics.h"
-#include "src/monitoring/pages.h"
 #include "src/server/peer_service.h"
 #include "src/server/port.h"
 #include "src/server/server_state.h"
 #include "src/server/service.h"
+#include "src/store/data_folder.h"
 #include "src/table/limits.h"
-#include "storage/drive/folder_drive.h"
+#include "src/transport/channel.h"
+#include "storage/base/clock.h"
 #include "storage/base/log.h"
 #include "storage/base/status.h"
+#include "storage/drive/folder_drive.h"
 
 namespace embank {
 namespace {
@@ -75,8 +76,8 @@ class WithoutReflection final : public grpc::ServerBuilderOption {
 
 class RunningServer final : public Server {
  public:
-  RunningServer(const MemoryPlan& memory, Doorkeeper doorkeeper)
-      : memory_(memory), state_(memory, std::move(doorkeeper)) {}
+  RunningServer(const MemoryPlan& memory, Authorizer authorizer)
+      : memory_(memory), state_(memory, std::move(authorizer)) {}
 
   absl::Status Start(const ServerOptions& options) {
     ASSIGN_OR_RETURN(const auto listen, CheckAddress("--listen", options.listen, options));
@@ -90,11 +91,10 @@ class RunningServer final : public Server {
     ASSIGN_OR_RETURN(Store * store, in_cluster
                                         ? JoinCluster(options, folder_.emplace(std::move(folder)))
                                         : OpenStore(options, folder_.emplace(std::move(folder))));
-    state_.store = store;
+    state_.Publish(*store);
     grpc_->GetHealthCheckService()->SetServingStatus(true);
     LogInfo(absl::StrFormat("ready after %.1f s, with %d shards",
-                            absl::ToDoubleSeconds(absl::Now() - state_.started),
-                            store->shards().size()));
+                            absl::ToDoubleSeconds(Now() - state_.started), store->shards().size()));
     return absl::OkStatus();
   }
 
@@ -111,10 +111,9 @@ class RunningServer final : public Server {
     port_.reset();
     grpc_->GetHealthCheckService()->Shutdown();
     // gRPC itself would also wait for idle clients, which take seconds to notice.
-    for (const absl::Time end = absl::Now() + kShutdownGrace;
-         state_.calls_in_flight > 0 && absl::Now() < end;)
-      absl::SleepFor(absl::Milliseconds(5));
-    grpc_->Shutdown(absl::ToChronoTime(absl::Now() + kTimeForAnswers));
+    for (const absl::Time end = Now() + kShutdownGrace; state_.calls_in_flight > 0 && Now() < end;)
+      Sleep(absl::Milliseconds(5));
+    grpc_->Shutdown(absl::ToChronoTime(Now() + kTimeForAnswers));
     lane_.reset();
     if (node_) {
       node_->Leave();
@@ -143,11 +142,13 @@ class RunningServer final : public Server {
     ASSIGN_OR_RETURN(const uint32_t boot, ThisBoot());
     ASSIGN_OR_RETURN(
         storage_,
-        Storage::Open(drives, {.roll = {.parity = options.parity,
-                                        .may_format = folder.MayFormat(options.create_if_missing),
-                                        .make_folders = options.create_if_missing},
-                               .patience = absl::Seconds(options.drive_timeout_seconds),
-                               .boot = boot}));
+        Storage::Open(drives,
+                      {.assembly = {.parity = options.parity,
+                                    .may_format = folder.MayFormat(options.create_if_missing),
+                                    .make_folders = options.create_if_missing,
+                                    .allow_shared_disks = options.allow_shared_disks},
+                       .drive_timeout = absl::Seconds(options.drive_timeout_seconds),
+                       .boot = boot}));
     RETURN_IF_ERROR(folder.Make());
     ASSIGN_OR_RETURN(store_, Store::Open(*storage_, StoreOptionsOf(options, folder)));
     return store_.get();
@@ -168,8 +169,10 @@ class RunningServer final : public Server {
           "the others cannot reach this server at %s; give --advertise HOST:PORT", node.advertise));
     }
     node.parity = options.parity;
-    node.credentials = {[keeper = state_.doorkeeper] { return keeper.PeerToken(); }, options.tls};
+    node.credentials = {[authorizer = state_.authorizer] { return authorizer.PeerToken(); },
+                        options.tls};
     node.may_found = options.create_if_missing;
+    node.allow_shared_disks = options.allow_shared_disks;
     node.drive_timeout = absl::Seconds(options.drive_timeout_seconds);
     RETURN_IF_ERROR(folder.Make());
     ASSIGN_OR_RETURN(node_, Node::Join(std::move(node), NewFolderDrive(folder.drive_paths()[0]),
@@ -257,10 +260,10 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
         absl::StrFormat("--shards is %d; give a number from 1 to %d", shards, kMaxShards));
   }
   RETURN_IF_ERROR(CheckTls(options));
-  ASSIGN_OR_RETURN(Doorkeeper doorkeeper,
-                   Doorkeeper::Open(options.token_file, options.in_cluster()));
+  ASSIGN_OR_RETURN(Authorizer authorizer,
+                   Authorizer::Open(options.token_file, options.in_cluster()));
   auto server =
-      std::make_unique<RunningServer>(MemoryPlan::For(options.memory_bytes), std::move(doorkeeper));
+      std::make_unique<RunningServer>(MemoryPlan::For(options.memory_bytes), std::move(authorizer));
   RETURN_IF_ERROR(server->Start(options));
   return server;
 }

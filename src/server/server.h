@@ -33,6 +33,7 @@ struct ServerOptions {
   uint64_t scrub_bytes_per_second = uint64_t{16} << 20;
   double scrub_interval_seconds = 24 * 60 * 60;
   bool accept_lost_tail = false;
+  bool allow_shared_disks = false;
   NodeOptions node;
 
   bool in_cluster() const { return !node.etcd.endpoints.empty(); }

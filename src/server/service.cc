@@ -9,15 +9,14 @@
 #include "embank/v1/embank.pb.h"
 #include "src/checkpoint/checkpoints.h"
 #include "src/checkpoint/transfers.h"
+#include "src/monitoring/status_report.h"
 #include "src/operations/evict.h"
 #include "src/operations/load.h"
 #include "src/operations/retrieve.h"
 #include "src/operations/sample.h"
 #include "src/operations/update.h"
-#include "src/monitoring/cluster_report.h"
 #include "src/server/grpc_call.h"
 #include "src/server/server_state.h"
-#include "src/monitoring/status_report.h"
 #include "src/table/limits.h"
 #include "storage/base/status.h"
 
@@ -66,33 +65,22 @@ Handler Answering(absl::StatusOr<Response> (*respond)(Call&, const Request&)) {
 
 absl::StatusOr<v1::GetStatusResponse> AnswerGetStatus(Call& call,
                                                       const v1::GetStatusRequest& /*request*/) {
-  Node* node = call.state.node;
-  return node != nullptr ? ReportCluster(*node, call.state.started)
-                         : ReportStatus(call.store, call.state.started);
+  return call.state.deployment().GetStatus();
 }
 
 absl::StatusOr<v1::HealResponse> AnswerHeal(Call& call, const v1::HealRequest& request) {
   const uint64_t ticket = request.ticket() != 0 ? request.ticket() : NewUid();
-  v1::HealResponse response;
-  if (Node* node = call.state.node) {
-    response = HealCluster(*node, ticket);
-  } else {
-    response.set_done(call.store.healer().Request(ticket));
-    *response.mutable_redundancy() = ReportRedundancy(call.store);
-  }
+  v1::HealResponse response = call.state.deployment().Heal(ticket);
   response.set_ticket(ticket);
   return response;
 }
 
 absl::StatusOr<v1::ShardMap> AnswerGetShardMap(Call& call, const v1::GetShardMapRequest& request) {
-  const Node* node = call.state.node;
-  return node != nullptr ? MapShards(*node, request) : v1::ShardMap();
+  return call.state.deployment().GetShardMap(request);
 }
 
 absl::StatusOr<v1::DrainResponse> AnswerDrain(Call& call, const v1::DrainRequest& request) {
-  if (Node* node = call.state.node) return Drain(*node, request);
-  return absl::FailedPreconditionError(
-      "this server is no part of a cluster, so there is nowhere to drain to; see --etcd");
+  return call.state.deployment().Drain(request);
 }
 
 absl::StatusOr<v1::ListNamespacesResponse> AnswerListNamespaces(
@@ -164,7 +152,8 @@ absl::Status ServeSample(GrpcCall& call) {
 }
 
 absl::Status ServeRound(GrpcCall& call) {
-  // A replica that waits at a gate could be the one that those inside are waiting for.
+  // Rounds borrow from the row cache and skip the gate for calls, because waiting there could
+  // deadlock: the replicas that hold its memory may be waiting for this one.
   std::vector<CacheBudget::Loan> loans;
   std::deque<v1::RoundRequest> messages;
   while (true) {
@@ -256,7 +245,15 @@ absl::Status ServeReadCheckpoint(GrpcCall& call) {
   v1::ReadCheckpointRequest request;
   RETURN_IF_ERROR(Receive(call, request).status());
   ASSIGN_OR_RETURN(const Reservation sending, call.Reserve(call.state.streams, kMaxMessageBytes));
-  ASSIGN_OR_RETURN(const v1::FileChunk chunk, ReadCheckpoint(call.store, request));
+  ASSIGN_OR_RETURN(v1::FileChunk chunk, ReadCheckpoint(call.store, request));
+  if (request.file().empty()) {
+    // With the creator's mark, a reader could test guesses at that token.
+    stored::CheckpointRecord record;
+    if (!record.ParseFromString(chunk.data()))
+      return absl::InternalError("the checkpoint's record does not parse");
+    record.clear_creator();
+    chunk.set_data(record.SerializeAsString());
+  }
   return call.Write(chunk);
 }
 
@@ -264,6 +261,7 @@ absl::Status ServeStageCheckpoint(GrpcCall& call) {
   ASSIGN_OR_RETURN(const Reservation intake, call.ReserveIntake(call.state.streams));
   v1::StageCheckpointRequest request;
   RETURN_IF_ERROR(call.Read(request));
+  request.set_token(StagingIdOf(call.grant, request.token()));
   RETURN_IF_ERROR(StageCheckpoint(call.store, request));
   return call.Write(v1::StageCheckpointResponse());
 }
@@ -271,16 +269,30 @@ absl::Status ServeStageCheckpoint(GrpcCall& call) {
 // Makes the handlers that share one Checkpoints.
 class CheckpointHandlers {
  public:
-  // For a method that reports its progress.
-  template <typename Request>
-  Handler Of(absl::Status (Checkpoints::*run)(Store&, const Request&,
-                                              Checkpoints::Reporter)) const {
-    return [shared = checkpoints_, run](GrpcCall& call) {
-      Request request;
-      RETURN_IF_ERROR(Receive(call, request).status());
-      return std::invoke(run, shared, call.store, request,
-                         [&](const auto& step) { return call.Write(step).ok(); });
-    };
+  Handler Create() const {
+    return Reporting<v1::CreateCheckpointRequest>([](Checkpoints& checkpoints, Call& call,
+                                                     auto& request, Checkpoints::Reporter report) {
+      const Authorizer& authorizer = call.state.authorizer;
+      return checkpoints.Create(call.store, request, report,
+                                {authorizer.CreatorMarkOf(call.token), [&](absl::string_view mark) {
+                                   return authorizer.MayOverwrite(call.token, mark);
+                                 }});
+    });
+  }
+
+  Handler Verify() const {
+    return Reporting<v1::CheckpointRequest>(
+        [](Checkpoints& checkpoints, Call& call, auto& request, Checkpoints::Reporter report) {
+          return checkpoints.Verify(call.store, request, report);
+        });
+  }
+
+  Handler Restore() const {
+    return Reporting<v1::RestoreCheckpointRequest>(
+        [](Checkpoints& checkpoints, Call& call, auto& request, Checkpoints::Reporter report) {
+          return checkpoints.Restore(call.store, request, report,
+                                     StagingIdOf(call.grant, request.token()));
+        });
   }
 
   template <typename Request, typename Response>
@@ -300,6 +312,16 @@ class CheckpointHandlers {
   }
 
  private:
+  // For a method that reports its progress.
+  template <typename Request>
+  Handler Reporting(auto run) const {
+    return [shared = checkpoints_, run](GrpcCall& call) {
+      Request request;
+      RETURN_IF_ERROR(Receive(call, request).status());
+      return run(*shared, call, request, [&](const auto& step) { return call.Write(step).ok(); });
+    };
+  }
+
   const std::shared_ptr<Checkpoints> checkpoints_ = std::make_shared<Checkpoints>();
 };
 
@@ -332,12 +354,12 @@ std::unique_ptr<grpc::Service> NewService(ServerState& state, Metrics& metrics) 
                          {"Evict", ServeEvict},
                          {"Load", ServeLoad},
                          {"Retrieve", ServeRetrieve},
-                         {"CreateCheckpoint", checkpoints.Of(&Checkpoints::Create)},
+                         {"CreateCheckpoint", checkpoints.Create()},
                          {"ListCheckpoints", Answering(AnswerListCheckpoints)},
-                         {"VerifyCheckpoint", checkpoints.Of(&Checkpoints::Verify)},
+                         {"VerifyCheckpoint", checkpoints.Verify()},
                          {"DeleteCheckpoint", checkpoints.Of(&Checkpoints::Delete)},
                          {"PruneCheckpoints", checkpoints.Of(&Checkpoints::Prune)},
-                         {"RestoreCheckpoint", checkpoints.Of(&Checkpoints::Restore)},
+                         {"RestoreCheckpoint", checkpoints.Restore()},
                          {"ReadCheckpoint", ServeReadCheckpoint},
                          {"StageCheckpoint", ServeStageCheckpoint}},
                         state, metrics);

@@ -1,4 +1,5 @@
-// The gRPC face of a Store. It translates and admits calls; the rules are in src/cluster.
+// The gRPC service of a Store. It only translates and admits calls; the rules are in src/operations
+// and src/store.
 
 #pragma once
 

@@ -2,11 +2,10 @@
 
 #include <functional>
 #include <list>
-#include <thread>
 
-#include "absl/synchronization/mutex.h"
-#include "absl/synchronization/notification.h"
 #include "absl/time/time.h"
+#include "storage/base/mutex.h"
+#include "storage/base/thread.h"
 
 namespace embank {
 
@@ -36,10 +35,10 @@ class Watchdog {
   ~Watchdog() { stopping_.Notify(); }
 
  private:
-  absl::Mutex mu_;
+  Mutex mu_;
   std::list<Watch> watches_ ABSL_GUARDED_BY(mu_);
-  absl::Notification stopping_;
-  std::jthread thread_;
+  Notification stopping_;
+  Thread thread_;
 };
 
 }  // namespace embank

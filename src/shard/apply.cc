@@ -9,7 +9,8 @@
 namespace embank {
 namespace {
 
-// `values` has these columns of the weights, and then of each slot.
+// Copies `values` into `row`. `values` holds the given columns of the weights, followed by the same
+// columns of each slot.
 void CopyColumns(const Table& table, Columns columns, const float* values, float* row) {
   std::copy_n(values, columns.count, row + columns.first);
   const Columns in_slot = table.SlotColumns(columns);
@@ -19,7 +20,7 @@ void CopyColumns(const Table& table, Columns columns, const float* values, float
   }
 }
 
-// One part on its way into the caches.
+// Applies one part of a change to its table's caches.
 class Applier {
  public:
   Applier(const Change::Part& part, const PreparedPart& prepared, TableCaches& caches)
@@ -35,6 +36,7 @@ class Applier {
     std::vector<float> initial(table_.floats_per_row());
     const bool derived = !prepared_.gradients.empty();
     const std::span<const float> gradients = derived ? prepared_.gradients : part_.values;
+    const bool all_finite = !FindNonFinite(gradients);
     const auto note_use = [&](Row& row, uint32_t occurrences) {
       row.count = SumOfCounts(row.count, occurrences);
       row.last_step = step ? std::max(row.last_step, *step) : Row::kNoStep;
@@ -55,9 +57,7 @@ class Applier {
       }
       const std::span<const float> gradient = gradients.subspan(i * table_.dim(), table_.dim());
       std::span<const float> result;
-      // Sums of shares can overflow to NaN, which vector units do not all clip alike.
-      if (!derived || !FindNonFinite(gradient) ||
-          std::ranges::none_of(gradient, [](float g) { return std::isnan(g); })) {
+      if (all_finite || !IsSkipped(gradient, derived)) {
         result = stepper.Step(gradient.data(), row != nullptr ? row->values() : initial.data());
       }
       if (result.empty()) {
@@ -103,14 +103,22 @@ class Applier {
   }
 
  private:
-  // The entry of the part's next id, if it has one. It may be from this very part.
+  // Whether an id takes no step because summing its gradients has overflowed.
+  bool IsSkipped(std::span<const float> gradient, bool derived) const {
+    if (part_.skips_overflow) return FindNonFinite(gradient).has_value();
+    // In records of format 1, only a NaN is skipped. A sum of terms can overflow to NaN.
+    return derived && std::ranges::any_of(gradient, [](float g) { return std::isnan(g); });
+  }
+
+  // Returns the entry of the part's next id, or null. If the id repeats, this part may have created
+  // the entry after the guesses were made.
   Row* Next(int64_t id) {
     Row* row = reader_.Next(id);
     if (row == nullptr) return own_.Find(id);
     return row->erased ? nullptr : row;
   }
 
-  // Readies the entry that was `found` for a change, or a new one.
+  // Marks `found` dirty so that it can be changed, or creates the entry if `found` is null.
   Row& Write(RowKind kind, int64_t id, Row* found) {
     if (found != nullptr) {
       caches_[kind].MarkDirty(*found);
@@ -120,7 +128,7 @@ class Applier {
     return caches_[kind].Create(id);
   }
 
-  // The same for a row. A new one takes over the count of its candidate.
+  // Write for RowKind::kRow. A new row takes over the count of the id's candidate, which is erased.
   Row& Admit(int64_t id, Row* found) {
     Row& row = Write(RowKind::kRow, id, found);
     if (Row* candidate = found == nullptr ? caches_[RowKind::kCandidate].Find(id) : nullptr) {
@@ -150,7 +158,7 @@ class Applier {
 std::vector<float> DeriveGradients(const Change::Part& part) {
   if (part.terms.empty() && part.divisor == 0) return {};
   const size_t dim = part.table->dim();
-  // Negative zero is the one number that leaves every other as it is when added.
+  // The sums start at negative zero, the only number whose addition changes no other number's bits.
   std::vector<float> gradients =
       part.terms.empty() ? part.values : std::vector(part.ids.size() * dim, -0.0F);
   for (const Change::Term& term : part.terms) {

@@ -1,4 +1,4 @@
-// What a change does to rows. A journal is replayed through this, so it must be deterministic.
+// Applies a change to cached rows. Journals are replayed through this, so it must be deterministic.
 
 #pragma once
 
@@ -12,7 +12,7 @@
 
 namespace embank {
 
-// One table's cached entries of each kind.
+// One table's caches, one for each RowKind.
 class TableCaches {
  public:
   TableCaches(PagePool& pool, size_t floats_per_row)
@@ -25,20 +25,20 @@ class TableCaches {
   std::array<RowCache, kRowKinds.size()> caches_;
 };
 
-// What can be done for a part before readers are locked out.
+// The work on a Change::Part that can be done before the row lock is taken exclusively.
 struct PreparedPart {
   // For each id, a guess at its cached entry of the part's kind; see RowMap::GuessAll.
   std::vector<Row*> rows;
-  // The part's gradients, if they are not its values.
+  // The part's gradients if they had to be computed. Empty if Change::Part::values holds them.
   std::vector<float> gradients;
 };
 
-// For PreparedPart::gradients.
+// Computes PreparedPart::gradients from the part's terms and divisor.
 std::vector<float> DeriveGradients(const Change::Part& part);
 
-// Applies one part, and returns what to add to the table's facts. The caches hold every entry that
-// it can touch: besides its own kind, the candidates of ids without a row, and the evictions of ids
-// that may lose theirs.
+// Applies one part, and returns what to add to the table's facts. The caches must already hold
+// every existing entry that the part can touch: the entries of the part's own kind, the candidates
+// of ids without a row, and the tombstones (RowKind::kEviction) of ids that may be evicted.
 TableFacts ApplyPart(const Change::Part& part, std::optional<int64_t> step,
                      const PreparedPart& prepared, TableCaches& caches);
 

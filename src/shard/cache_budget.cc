@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
 
 #include "absl/strings/str_format.h"
 #include "storage/base/bytes.h"
@@ -13,10 +14,10 @@ namespace {
 using Member = CacheBudget::Member;
 using Members = std::vector<std::shared_ptr<Member>>;
 
-// With less than this share of the limit clean, sweeps would evict hot rows to keep cold dirty
-// ones.
+// When less than 1/N of the limit is clean, rows are written back before any are evicted. Sweeps
+// would otherwise evict hot clean rows while cold dirty rows stay.
 constexpr uint64_t kLeastCleanShare = 16;
-// Write-backs start in the background below this share.
+// Background write-backs start when the cache is nearly full and less than 1/N of it is clean.
 constexpr uint64_t kComfortableCleanShare = 4;
 constexpr int kSweepsWithoutWaiting = 8;
 
@@ -26,29 +27,31 @@ uint64_t CleanBytes(const Members& members) {
   return bytes;
 }
 
-// Writes back the member with the most to write, or the next if that fails. OutOfRange: none has
-// any.
+// Writes back the member with the most unwritten bytes, or the next one if that fails. OutOfRange:
+// no member has anything to write.
 absl::Status WriteBackOne(const Members& members) {
-  std::vector<std::pair<uint64_t, Member*>> dirty;
+  std::multimap<uint64_t, Member*, std::greater<>> dirty;
   for (const auto& member : members) {
-    if (const uint64_t bytes = member->unwritten_bytes()) dirty.emplace_back(bytes, member.get());
+    if (const uint64_t bytes = member->unwritten_bytes()) dirty.emplace(bytes, member.get());
   }
-  std::ranges::sort(dirty, std::greater());
   absl::Status written = absl::OutOfRangeError("");
-  for (size_t i = 0; i < dirty.size() && !written.ok(); ++i) written = dirty[i].second->WriteBack();
+  for (const auto& [bytes, member] : dirty) {
+    written = member->WriteBack();
+    if (written.ok()) break;
+  }
   return written;
 }
 
 }  // namespace
 
 void CacheBudget::Add(const std::shared_ptr<Member>& member) {
-  const absl::MutexLock lock(&mu_);
+  const MutexLock lock(&mu_);
   std::erase_if(members_, [](const auto& gone) { return gone.expired(); });
   members_.push_back(member);
 }
 
 Members CacheBudget::members() const {
-  const absl::ReaderMutexLock lock(&mu_);
+  const ReaderMutexLock lock(&mu_);
   Members alive;
   alive.reserve(members_.size());
   for (const auto& weak : members_) {
@@ -104,7 +107,7 @@ bool CacheBudget::TryMakeRoom() {
 bool CacheBudget::WriteBackAhead() {
   const Members all = members();
   const uint64_t free = limit_bytes_ - std::min(limit_bytes_, used_bytes());
-  // A table that fits is left alone: snapshots write it back often enough.
+  // While the cache has free space there is no need: snapshots write rows back often enough.
   if (free > limit_bytes_ / kLeastCleanShare ||
       CleanBytes(all) >= limit_bytes_ / kComfortableCleanShare) {
     return false;

@@ -8,50 +8,52 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "absl/synchronization/mutex.h"
 #include "src/shard/page_pool.h"
+#include "storage/base/mutex.h"
 
 namespace embank {
 
-// Thread-safe. The limit is checked before rows are added, not while, so the caches pass it by
-// what the calls in flight add. Those calls have reserved that memory elsewhere.
+// Thread-safe. The limit is checked before rows are added and not while they are, so the caches can
+// exceed it by what the calls in flight add. Those calls have reserved that memory separately.
 class CacheBudget {
  public:
   // A holder of cached rows.
   class Member {
    public:
-    // Memory that sweeps alone can free.
+    // Memory that Sweep can free without a write-back.
     virtual uint64_t clean_bytes() const = 0;
     // What a write-back would store.
     virtual uint64_t unwritten_bytes() const = 0;
-    // Ages a few rows and evicts the coldest. Unless `wait`, does nothing if a change is running.
+    // Ages a few rows and evicts the coldest. If a change is being applied, it waits for the change
+    // if `wait` is true, and otherwise does nothing.
     virtual void Sweep(bool wait) = 0;
-    // Makes the changed rows clean, or waits while someone else does so.
+    // Writes the dirty rows back, or waits for a write-back that is already running.
     virtual absl::Status WriteBack() = 0;
 
    protected:
     ~Member() = default;
   };
 
-  // Memory that the caches do without while this lives.
+  // Memory that is taken out of the caches' budget until this is destroyed.
   using Loan = std::shared_ptr<void>;
 
   explicit CacheBudget(uint64_t limit_bytes) : limit_bytes_(limit_bytes) {}
 
   void Add(const std::shared_ptr<Member>& member);
 
-  // Brings the caches within the limit, writing rows back if it must. The caller holds no lock
-  // of a member. Fails only if the memory is all changed rows and the disk does not take them.
+  // Brings the caches within the limit, writing rows back if it must. The caller must hold no lock
+  // of a member. Fails only if all cached rows are dirty and cannot be written to the disk.
   absl::Status MakeRoom();
 
-  // For what may be held for long, and so cannot queue for memory like a call. ResourceExhausted:
-  // more than half the limit would be lent.
+  // Reserves memory for something that may hold it for long, such as a replica that waits for its
+  // round, and so cannot queue for memory as other calls do. ResourceExhausted: more than half of
+  // the limit would be lent.
   absl::StatusOr<Loan> Lend(uint64_t bytes);
 
-  // MakeRoom without waiting for a change or for the disk. False: there is no room.
+  // Like MakeRoom, but never waits for a change or for the disk. Returns whether there is room.
   bool TryMakeRoom();
 
-  // Writes a member back if MakeRoom would soon have to. True: it did.
+  // Writes one member back if MakeRoom would soon have to. Returns whether it did.
   bool WriteBackAhead();
 
   // What writing all members back would store.
@@ -72,7 +74,7 @@ class CacheBudget {
   PagePool pool_;
   std::atomic<uint64_t> lent_bytes_ = 0;
   std::atomic<size_t> next_swept_ = 0;
-  mutable absl::Mutex mu_;
+  mutable Mutex mu_;
   std::vector<std::weak_ptr<Member>> members_ ABSL_GUARDED_BY(mu_);
 };
 

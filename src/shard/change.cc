@@ -39,6 +39,7 @@ void Describe(const Change::Part& part, Described& described) {
   described.set_action(static_cast<Described::Action>(part.action));
   described.set_learning_rate(part.learning_rate);
   described.set_divisor(part.divisor);
+  described.set_skips_overflow(part.action == Change::Action::kStep && part.skips_overflow);
   if (part.columns) {
     described.set_first_column(part.columns->first);
     described.set_columns(part.columns->count);
@@ -52,7 +53,7 @@ void Describe(const Change::Part& part, Described& described) {
   described.set_floats(part.values.size());
 }
 
-// All of a part but its table.
+// Decodes a part from its header and the front of `rest`. The caller fills in the table.
 absl::StatusOr<Change::Part> TakePart(const Described& described, absl::string_view& rest) {
   if (!Described::Action_IsValid(described.action()) || described.kind() >= kRowKinds.size()) {
     return Malformed();
@@ -60,6 +61,7 @@ absl::StatusOr<Change::Part> TakePart(const Described& described, absl::string_v
   Change::Part part{.action = static_cast<Change::Action>(described.action()),
                     .learning_rate = described.learning_rate(),
                     .divisor = described.divisor(),
+                    .skips_overflow = described.skips_overflow(),
                     .stamp = described.stamp(),
                     .kind = static_cast<RowKind>(described.kind())};
   if (described.columns() > 0) part.columns = {described.first_column(), described.columns()};

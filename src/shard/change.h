@@ -1,4 +1,4 @@
-// One call's share of one shard: the unit that is journaled, and applied atomically.
+// The portion of one call that goes to one shard. It is journaled and applied atomically.
 
 #pragma once
 
@@ -25,9 +25,9 @@ struct RequestId {
 struct Change {
   enum class Action : uint8_t { kStep, kLoad, kEvict };
 
-  // Adds a share of one of a part's vectors to the gradient of one of its ids.
+  // Adds `share` times one of the part's vectors to the gradient of one of the part's ids.
   struct Term {
-    uint32_t place = 0;  // Among the ids.
+    uint32_t place = 0;  // An index into Part::ids.
     uint32_t vector = 0;
     float share = 1;
   };
@@ -36,24 +36,29 @@ struct Change {
     std::shared_ptr<const Table> table;
     Action action = Action::kStep;
 
-    // Of a step.
+    // These three are for Action::kStep.
     float learning_rate = 0;
     uint32_t divisor = 0;  // Set in a round: each gradient is divided by it.
-    // Of a load: set if the other columns stay as they are.
+    // Whether an id is skipped if its summed gradient is not finite. False only in records of
+    // format 1, where an infinite sum counts as the largest float.
+    bool skips_overflow = true;
+    // For a load: the columns to overwrite. Unset if it overwrites whole rows.
     std::optional<Columns> columns;
-    // Of a load or an eviction: the step in which it counts as made.
+    // For a load or an eviction: the step that is recorded as the entries' last step.
     int64_t stamp = 0;
-    // Of an eviction: what it removes. With a step, only entries from before that.
+    // For an eviction: the kind of entry to remove. If `before_step` is set, only entries whose
+    // last step is before it are removed.
     RowKind kind = RowKind::kRow;
     std::optional<int64_t> before_step;
 
     // An id that repeats takes a step, or is loaded, each time.
     std::vector<int64_t> ids;
-    // For each id, or for none: in a step how often it occurred, and in a load its new count.
+    // Empty, or one for each id: in a step how often the id occurred, and in a load its new count.
     std::vector<uint32_t> counts;
-    // If there are any, the values are vectors that these make into gradients, in this order.
+    // If there are terms, `values` holds vectors, and the terms are summed in this order to give
+    // each id's gradient.
     std::vector<Term> terms;
-    // Otherwise they are for each id its gradients, or in a load its weights and slots.
+    // Without terms, this holds each id's gradient, or in a load its weights and slots.
     std::vector<float> values;
 
     size_t floats_per_id() const {
@@ -62,7 +67,8 @@ struct Change {
     }
   };
 
-  // One for each replica of a round. A change with none is never a duplicate.
+  // The caller's request, or in a round one for each replica. A change without a request is never
+  // treated as a duplicate.
   std::vector<RequestId> requests;
   std::optional<int64_t> step;
   std::vector<Part> parts;  // At most one for each table.
@@ -71,8 +77,8 @@ struct Change {
 // A change as a journal record: the concatenation of pieces().
 class EncodedChange {
  public:
-  // Refers to the ids and values of `change`. The record defines each table for which
-  // `needs_definition` is true.
+  // Points into the arrays of `change`, which must outlive it. The record includes the definition
+  // of each table for which `needs_definition` is true.
   EncodedChange(const Change& change, absl::FunctionRef<bool(const Table&)> needs_definition);
   EncodedChange(const EncodedChange&) = delete;
   EncodedChange& operator=(const EncodedChange&) = delete;

@@ -1,33 +1,31 @@
-// Keeps a long job from holding up the calls that want its core.
+// Makes a long background job yield its core regularly, so that it does not delay calls.
 
 #pragma once
 
-#include <chrono>
-#include <thread>
+#include "storage/base/clock.h"
 
 namespace embank {
 
-// The kernel lets a running thread keep its core until a tick, which may be 4 ms away: several
-// times what a lookup takes. For one thread.
+// The kernel lets a running thread keep its core until the next scheduler tick, which may be 4 ms
+// away. That is several times what a lookup takes. Not thread-safe.
 class Pacer {
  public:
-  // To be called often, outside the rows' lock. Offers the core to waiting threads, until they have
-  // had it for as long as the job has worked, so that a busy server still gets it done.
+  // Call this often, without holding the row lock. It yields the core, but only until other threads
+  // have had it for as long as the job has, so that the job still finishes on a busy server.
   void Step() {
-    const Clock::time_point now = Clock::now();
-    if (now - resumed_ < kTurn) return;
+    const absl::Duration now = Uptime();
+    if (now - resumed_ < kSlice) return;
     credit_ += now - resumed_;
-    if (credit_ > Clock::duration::zero()) std::this_thread::yield();
-    resumed_ = Clock::now();
+    if (credit_ > absl::ZeroDuration()) Yield();
+    resumed_ = Uptime();
     credit_ -= resumed_ - now;
   }
 
  private:
-  using Clock = std::chrono::steady_clock;
-  static constexpr std::chrono::microseconds kTurn{200};
+  static constexpr absl::Duration kSlice = absl::Microseconds(200);
 
-  Clock::time_point resumed_ = Clock::now();
-  Clock::duration credit_{};
+  absl::Duration resumed_ = Uptime();
+  absl::Duration credit_;
 };
 
 }  // namespace embank

@@ -22,7 +22,7 @@ PagePool::~PagePool() {
 }
 
 PagePool::Page PagePool::Allocate() {
-  const absl::MutexLock lock(&mu_);
+  const MutexLock lock(&mu_);
   if (free_.empty()) {
     void* chunk =
         mmap(nullptr, kMappingBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -45,7 +45,7 @@ PagePool::Page PagePool::Allocate() {
 
 void PagePool::Releaser::operator()(std::byte* page) const {
   ASAN_POISON_MEMORY_REGION(page, kPageBytes);
-  const absl::MutexLock lock(&pool->mu_);
+  const MutexLock lock(&pool->mu_);
   pool->free_.push_back(page);
   --pool->used_pages_;
 }

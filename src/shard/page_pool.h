@@ -1,5 +1,5 @@
-// Memory for cached rows and their indexes, in pages of one size. What one table gives up any
-// other can use, so the pool never fragments and its count is the memory really taken.
+// Memory for cached rows and their indexes, in pages of one size. Any table can reuse a page that
+// another has freed, so the pool never fragments and used_bytes() is the memory really in use.
 
 #pragma once
 
@@ -7,12 +7,11 @@
 #include <cstddef>
 #include <memory>
 #include <vector>
-
-#include "absl/synchronization/mutex.h"
+#include "storage/base/mutex.h"
 
 namespace embank {
 
-// Thread-safe. It grows on demand and outlives its pages; CacheBudget keeps it in bounds.
+// Thread-safe. The pool grows on demand, and CacheBudget limits its use. It must outlive its pages.
 class PagePool {
  public:
   static constexpr size_t kPageBytes = size_t{64} << 10;
@@ -35,7 +34,7 @@ class PagePool {
 
  private:
   std::atomic<size_t> used_pages_ = 0;
-  absl::Mutex mu_;
+  Mutex mu_;
   std::vector<void*> mappings_ ABSL_GUARDED_BY(mu_);
   std::vector<std::byte*> free_ ABSL_GUARDED_BY(mu_);
 };

@@ -16,7 +16,8 @@ namespace embank {
 enum class RowKind : uint8_t {
   kRow,
   kCandidate,  // The count of an id that has not been admitted.
-  kEviction,   // When an id last lost its row. It may have a new one.
+  // A tombstone: the step in which an id's row was last evicted. The id may have a new row since.
+  kEviction,
 };
 inline constexpr std::array kRowKinds = {RowKind::kRow, RowKind::kCandidate, RowKind::kEviction};
 
@@ -26,11 +27,12 @@ struct Row {
   static constexpr int64_t kNoStep = -1;
 
   int64_t id = 0;
-  uint8_t heat = 0;             // RowCache's: the turns of its clock that the row outlasts unused.
-  uint8_t dirty = 0;            // RowCache's: the write-backs that have yet to store the row.
-  bool erased = false;          // RowCache's: there is no such row, whatever RocksDB may say.
+  // The next three fields are managed by RowCache.
+  uint8_t heat = 0;             // How many passes of the CLOCK sweep the row survives unused.
+  uint8_t dirty = 0;            // One bit for each write-back that has yet to store the row.
+  bool erased = false;          // The row is deleted, even if RocksDB still has it.
   uint32_t count = 0;           // How often updates have named the id.
-  int64_t last_step = kNoStep;  // The highest step since the last update that had none.
+  int64_t last_step = kNoStep;  // The highest step since the last update without a step.
 
   static constexpr size_t kStoredHeaderBytes = sizeof(count) + sizeof(last_step);
   static constexpr size_t StoredBytes(size_t floats) {
@@ -46,7 +48,7 @@ struct Row {
 };
 static_assert(sizeof(Row) == 24 && offsetof(Row, count) == sizeof(Row) - Row::kStoredHeaderBytes);
 
-// Counts stop at their highest value.
+// Adds two counts, saturating at the largest uint32.
 constexpr uint32_t SumOfCounts(uint32_t a, uint32_t b) {
   return a + std::min(b, std::numeric_limits<uint32_t>::max() - a);
 }

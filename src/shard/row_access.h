@@ -16,12 +16,12 @@ namespace embank {
 struct RowRead {
   enum class Kind : uint8_t {
     kLookup,    // Weights only. Counts as a use, and brings rows into the cache.
-    kPrefetch,  // The same without the weights.
+    kPrefetch,  // Brings rows into the cache like kLookup, but returns nothing.
     kBulk,      // Weights and slots. Leaves the cache as it is.
   };
   Kind kind = Kind::kLookup;
   std::span<const int64_t> ids;
-  std::span<const uint32_t> places;  // For each id, its row in the three below.
+  std::span<const uint32_t> places;  // For each id, its index in `out`, `found` and `counts`.
   std::span<float> out;
   std::span<uint8_t> found;    // Optional. Zeroed for an id with no row.
   std::span<uint32_t> counts;  // Optional. Set for an id with a row.
@@ -32,7 +32,7 @@ struct RowRead {
   }
 };
 
-// A stretch of a table's entries to list, in order of id.
+// A range of a table's entries to list, in order of id.
 struct RowScan {
   RowKind kind = RowKind::kRow;
   int64_t first = std::numeric_limits<int64_t>::min();

@@ -6,14 +6,15 @@
 #include <limits>
 #include <utility>
 #include <vector>
+#include "storage/base/invariant.h"
 
 namespace embank {
 namespace {
 
-// A new row lasts one turn of the clock, and each use buys two more.
+// A new row survives one pass of the CLOCK sweep, and each use adds two more passes.
 constexpr int kHeatPerUse = 2;
 constexpr int kMostHeat = 7;
-// Every table turns its clock in the same number of sweeps, so all rows age at one rate.
+// A full pass takes this many sweeps whatever the table's size, so all rows age at the same rate.
 constexpr size_t kSweepsPerTurn = 256;
 constexpr size_t kIdsAlwaysListed = 64;
 constexpr size_t kRowsPerListedId = 16;
@@ -29,7 +30,8 @@ void RowCache::Touch(Row& row) {
 
 void RowCache::MarkDirty(Row& row) {
   if ((row.dirty & dirty_bit_) != 0) {
-    // Only a second change counts as a use; the first merely follows the lookup of its step.
+    // The first change does not count as a use, because the lookup of the same training step has
+    // already been counted.
     Touch(row);
     return;
   }
@@ -76,6 +78,8 @@ void RowCache::Erase(Row& row) {
 }
 
 RowCache::Ids RowCache::Freeze() {
+  EMBANK_INVARIANT(unwritten_rows_ <= rows_.size() && erased_rows_ <= rows_.size(), unwritten_rows_,
+                   " unwritten and ", erased_rows_, " erased rows among ", rows_.size());
   dirty_bit_ = frozen_bit();
   keeps_dirty_ids_ = false;
   next_unread_id_ = std::numeric_limits<int64_t>::min();
@@ -84,7 +88,7 @@ RowCache::Ids RowCache::Freeze() {
 }
 
 size_t RowCache::ListFrozen(size_t end, size_t count, Ids& ids) const {
-  // A row only ever moves to a lower position, so none escapes.
+  // A row only ever moves to a lower position, so a downward scan misses none.
   for (end = std::min(end, rows_.size()); end > 0 && count > 0; --count) {
     if (const Row& row = *rows_.At(--end); (row.dirty & frozen_bit()) != 0) ids.push_back(row.id);
   }
@@ -98,7 +102,10 @@ std::vector<bool> RowCache::ReadFrozen(std::span<const int64_t> ids, std::string
   std::vector<bool> erased;
   for (const int64_t id : ids) {
     const Row* row = reader.Next(id);
+    EMBANK_INVARIANT(row != nullptr && (row->dirty & frozen_bit()) != 0, "row ", id,
+                     " was evicted or thawed before it was written back");
     if ((row->dirty & dirty_bit_) != 0) row = frozen_copies_.Find(row->id);
+    EMBANK_INVARIANT(row != nullptr, "row ", id, " was changed without a copy for the write-back");
     erased.push_back(row->erased);
     values.append(row->stored(), Row::StoredBytes(floats()));
   }
@@ -112,6 +119,8 @@ void RowCache::Thaw(std::span<const int64_t> ids, bool written) {
   std::vector<Row*> rows(ids.size());
   rows_.FindAll(ids, rows);
   for (Row* row : rows) {
+    EMBANK_INVARIANT(row != nullptr && unwritten_rows_ > 0,
+                     "a row was evicted during its write-back");
     row->dirty &= dirty_bit_;
     if (row->dirty != 0) continue;
     --unwritten_rows_;
@@ -128,7 +137,8 @@ void RowCache::Sweep() {
       --row.heat;
     } else if (row.dirty == 0) {
       if (row.erased) --erased_rows_;
-      // The newest row takes this place, behind the hand, and so has a whole turn to be used.
+      // The newest row moves into this position, which the sweep has just passed. It therefore has
+      // a whole pass in which to be used.
       rows_.EraseAt(hand_);
     }
   }

@@ -9,6 +9,7 @@
 
 #include "src/shard/page_pool.h"
 #include "src/shard/row.h"
+#include "src/shard/row_index.h"
 
 namespace embank {
 
@@ -21,11 +22,12 @@ class RowMap {
   // Null if there is no such row.
   Row* Find(int64_t id) const;
 
-  // For each id, null if it has no row, and otherwise nearly always its own. It reads no row, so
-  // that a Reader can load each one whole.
+  // Guesses each id's row from the index alone. A guess is nearly always right, and null means that
+  // the id certainly has no row. No row is read here, so that a Reader can prefetch each row whole.
   void GuessAll(std::span<const int64_t> ids, std::span<Row*> rows) const;
 
-  // Takes guesses in turn, with that many floats of the next ones on their way from memory.
+  // Verifies the guesses of GuessAll in order, and prefetches the header and the first `floats`
+  // values of the rows that come next.
   class Reader {
    public:
     Reader(const RowMap& map, std::span<Row* const> guesses, size_t floats)
@@ -36,7 +38,7 @@ class RowMap {
       for (size_t i = 0; i < ahead_; ++i) Prefetch(i);
     }
 
-    // The row of the id that the next guess is for, or null.
+    // Returns the row of `id`, which must be the id of the next guess, or null if it has none.
     Row* Next(int64_t id) {
       Prefetch(next_ + ahead_);
       Row* guess = guesses_[next_++];
@@ -47,9 +49,10 @@ class RowMap {
     static constexpr size_t kLineBytes = 64;
     static constexpr size_t kMostPrefetchedBytes = 1024;
     static constexpr size_t kBytesInFlight = 4096;
-    static constexpr int kSecondLevel = 2;  // That cache can await more lines than the first.
+    // Prefetches into L2, which allows more outstanding misses than L1.
+    static constexpr int kSecondLevel = 2;
 
-    // GCC takes a function that only prefetches to do nothing, unless it is inlined first.
+    // GCC removes calls to a function that only prefetches, unless the function is inlined first.
     [[gnu::always_inline]] void Prefetch(size_t i) const {
       if (i >= guesses_.size() || guesses_[i] == nullptr) return;
       const char* row = reinterpret_cast<const char*>(guesses_[i]);
@@ -65,7 +68,7 @@ class RowMap {
     size_t next_ = 0;
   };
 
-  // Find for each id, with their cache misses overlapping.
+  // Like Find for each id, but faster, because the CPU's cache misses overlap.
   void FindAll(std::span<const int64_t> ids, std::span<Row*> rows) const;
 
   // Adds a row that is not there yet, with a new header and arbitrary values.
@@ -79,27 +82,15 @@ class RowMap {
 
   size_t size() const { return size_; }
   size_t floats_per_row() const { return floats_per_row_; }
-  size_t bytes() const { return (row_pages_.size() + index_pages_.size()) * PagePool::kPageBytes; }
+  size_t bytes() const { return (row_pages_.size() + index_.pages()) * PagePool::kPageBytes; }
 
  private:
-  // The index is probed linearly. A bucket keeps enough of its id's hash to find its home again.
-  struct Bucket {
-    uint32_t hash = 0;  // Odd; zero marks an empty bucket.
-    uint32_t slot = 0;  // The row's page, then kPlaceBits for its place in the page.
-  };
-  static constexpr int kPlaceBits = 12;
-  static constexpr size_t kBucketsPerPage = PagePool::kPageBytes / sizeof(Bucket);
-
-  uint32_t SlotAt(size_t position) const;
-  Row* RowIn(uint32_t slot) const;
-  size_t buckets() const { return index_pages_.size() * kBucketsPerPage; }
-  Bucket& BucketAt(size_t index) const;
-  size_t HomeOf(uint32_t hash) const { return (hash * buckets()) >> 32; }
-  size_t After(size_t index) const { return index + 1 == buckets() ? 0 : index + 1; }
-  // The bucket that holds `id`, or else the empty one that ends the search for it.
-  size_t Probe(int64_t id) const;
-  void Index(uint32_t hash, uint32_t slot);
-  void Unindex(size_t hole);
+  RowSlot SlotAt(size_t position) const {
+    return {position / rows_per_page_, position % rows_per_page_};
+  }
+  Row* RowIn(RowSlot slot) const {
+    return reinterpret_cast<Row*>(row_pages_[slot.page].get() + slot.place * row_bytes_);
+  }
   void Reindex(size_t pages);
 
   PagePool& pool_;
@@ -108,7 +99,7 @@ class RowMap {
   size_t rows_per_page_;
   size_t size_ = 0;
   std::vector<PagePool::Page> row_pages_;
-  std::vector<PagePool::Page> index_pages_;
+  RowIndex<> index_;
 };
 
 }  // namespace embank

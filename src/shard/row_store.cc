@@ -8,12 +8,14 @@
 #include "src/shard/pacer.h"
 #include "src/table/exact_math.h"
 #include "storage/base/bytes.h"
+#include "storage/base/invariant.h"
 #include "storage/base/status.h"
 
 namespace embank {
 namespace {
 
-// A write-back takes the lock for this much at a time.
+// A write-back releases the lock after each batch of this size, so that it does not hold up
+// changes.
 constexpr size_t kWriteBackRunBytes = 64 * kKiB;
 constexpr size_t kRowsPerRun = 1024;
 
@@ -48,7 +50,8 @@ Row HeaderOf(int64_t id, const char* stored) {
   return header;
 }
 
-// Sorts the headers and keeps the last of each id. With `limit` of them, lowers `last` to fit.
+// Sorts the headers by id, keeps the last header of each id, and truncates the list to `limit`. If
+// the list is then full, lowers `last` to its highest id.
 void KeepLowest(std::vector<Row>& headers, size_t limit, int64_t& last) {
   std::vector<std::pair<int64_t, Row*>> order(headers.size());
   std::ranges::transform(headers, order.begin(), [](Row& row) { return std::pair(row.id, &row); });
@@ -67,7 +70,7 @@ void KeepLowest(std::vector<Row>& headers, size_t limit, int64_t& last) {
 
 RowStore::RowStore(LocalDb& db, CacheBudget& budget, const std::vector<TableState>& tables)
     : db_(db), budget_(budget) {
-  const absl::MutexLock lock(&mu_);
+  const MutexLock lock(&mu_);
   for (const TableState& state : tables) FindOrAdd(state.table).state = state;
 }
 
@@ -94,7 +97,7 @@ absl::Status RowStore::Read(const Table& table, const RowRead& read) {
   bool all_cached = true;
   uint64_t write_backs = 0;
   {
-    const absl::ReaderMutexLock lock(&mu_);
+    const ReaderMutexLock lock(&mu_);
     write_backs = write_backs_;
     if (const Entry* entry = Find(table.number())) {
       all_cached = entry->all_cached(RowKind::kRow);
@@ -140,8 +143,9 @@ absl::Status RowStore::Read(const Table& table, const RowRead& read) {
   }
 
   if (lookup && !fetched.found.empty() && budget_.TryMakeRoom()) {
-    const absl::MutexLock lock(&mu_);
-    // After a write-back, one of these rows may have been changed, stored and evicted since.
+    const MutexLock lock(&mu_);
+    // If a write-back has ended since the fetch began, a fetched row may be stale: it could have
+    // been changed, written back and evicted meanwhile. The rows are then not cached.
     Entry* entry = write_backs == write_backs_ ? Find(table.number()) : nullptr;
     if (entry != nullptr) Admit(entry->caches[RowKind::kRow], read.ids, fetched, rows);
   }
@@ -200,7 +204,7 @@ absl::StatusOr<ScannedRows> RowStore::Scan(const Table& table, const RowScan& sc
   };
   bool done = true;
   {
-    const absl::ReaderMutexLock lock(&mu_);
+    const ReaderMutexLock lock(&mu_);
     if (const Entry* entry = Find(table.number())) {
       const RowMap& cached = entry->caches[scan.kind].rows();
       done = entry->all_cached(scan.kind) && cached.size() <= scan.limit;
@@ -220,10 +224,10 @@ absl::StatusOr<ScannedRows> RowStore::Scan(const Table& table, const RowScan& sc
     if (headers.size() == scan.limit) scanned.last = headers.back().id;
     // With no write-back running, whatever RocksDB lacks is among the dirty rows.
     {
-      const absl::MutexLock lock(&mu_);
+      const MutexLock lock(&mu_);
       Find(table.number())->caches[scan.kind].KeepDirtyIds();
     }
-    const absl::ReaderMutexLock lock(&mu_);
+    const ReaderMutexLock lock(&mu_);
     const RowCache& cache = Find(table.number())->caches[scan.kind];
     for (const int64_t id : cache.dirty_ids()) {
       if (id >= scan.first && id <= scanned.last) add_cached(*cache.rows().Find(id));
@@ -241,7 +245,7 @@ absl::StatusOr<std::vector<Row*>> RowStore::Gather(const std::shared_ptr<const T
   std::vector<Row*> rows(ids.size());
   bool all_cached = true;
   {
-    const absl::ReaderMutexLock lock(&mu_);
+    const ReaderMutexLock lock(&mu_);
     if (const Entry* entry = Find(table->number())) {
       all_cached = entry->all_cached(kind);
       const RowMap& cached = entry->caches[kind].rows();
@@ -258,7 +262,7 @@ absl::StatusOr<std::vector<Row*>> RowStore::Gather(const std::shared_ptr<const T
   if (all_cached || missing.empty()) return rows;
   misses_ += missing.size();
   ASSIGN_OR_RETURN(const Fetched fetched, Fetch(*table, kind, ids, std::move(missing), false));
-  const absl::MutexLock lock(&mu_);
+  const MutexLock lock(&mu_);
   Admit(FindOrAdd(table).caches[kind], ids, fetched, rows);
   return rows;
 }
@@ -286,20 +290,24 @@ absl::StatusOr<RowStore::Prepared> RowStore::Prepare(const Change& change) {
 std::vector<TableFacts> RowStore::Apply(const Change& change, const Prepared& prepared) {
   const StandardArithmetic arithmetic;
   std::vector<TableFacts> added(change.parts.size());
-  const absl::MutexLock lock(&mu_);
+  const MutexLock lock(&mu_);
   for (size_t i = 0; i < change.parts.size(); ++i) {
     const Change::Part& part = change.parts[i];
     Entry& entry = FindOrAdd(part.table);
     entry.state.table = part.table;
     added[i] = ApplyPart(part, change.step, prepared[i], entry.caches);
     entry.state.facts.Add(added[i]);
+    EMBANK_INVARIANT(
+        std::cmp_less_equal(entry.caches[RowKind::kRow].size(), entry.state.facts.rows),
+        TableLabel(part.table->name()), " has ", entry.caches[RowKind::kRow].size(),
+        " rows in the cache and ", entry.state.facts.rows, " in all");
   }
   Recount();
   return added;
 }
 
 RowStore::Frozen RowStore::Freeze() {
-  const absl::MutexLock lock(&mu_);
+  const MutexLock lock(&mu_);
   Frozen frozen{.dropped = dropped_};
   for (const auto& [number, entry] : tables_) {
     for (const RowKind kind : kRowKinds) {
@@ -316,7 +324,7 @@ absl::Status RowStore::WriteBack(Frozen frozen) {
   for (auto& [owner, ids] : frozen.ids) {
     for (size_t end = ids.empty() ? std::numeric_limits<size_t>::max() : 0; end > 0;) {
       pacer.Step();
-      const absl::ReaderMutexLock lock(&mu_);
+      const ReaderMutexLock lock(&mu_);
       end = Find(owner.first)->caches[owner.second].ListFrozen(end, kRowsPerRun, ids);
     }
     std::ranges::sort(ids);
@@ -324,16 +332,16 @@ absl::Status RowStore::WriteBack(Frozen frozen) {
   }
   absl::Status written = db_.Write([&](LocalDb::Batch& batch) { return WriteRows(frozen, batch); });
   {
-    const absl::MutexLock lock(&mu_);
+    const MutexLock lock(&mu_);
     ++write_backs_;
     if (written.ok()) dropped_.clear();
   }
-  pacer = {};  // The write was paced by itself.
+  pacer = {};  // Starts afresh, because WriteRows has paced the write with a Pacer of its own.
   for (const auto& [owner, ids] : frozen.ids) {
     for (size_t start = 0; start < ids.size(); start += kRowsPerRun) {
       pacer.Step();
       const std::vector<int64_t> run = RunOf(ids, start, kRowsPerRun);
-      const absl::ReaderMutexLock lock(&mu_);
+      const ReaderMutexLock lock(&mu_);
       Find(owner.first)->caches[owner.second].Thaw(run, written.ok());
       Recount();
     }
@@ -358,7 +366,7 @@ absl::Status RowStore::WriteRows(const Frozen& frozen, LocalDb::Batch& batch) {
       values.clear();
       std::vector<bool> erased;
       {
-        const absl::ReaderMutexLock lock(&mu_);
+        const ReaderMutexLock lock(&mu_);
         erased = Find(number)->caches[kind].ReadFrozen(run, values);
       }
       for (size_t i = 0; i < run.size(); ++i) {
@@ -373,7 +381,7 @@ absl::Status RowStore::WriteRows(const Frozen& frozen, LocalDb::Batch& batch) {
 }
 
 void RowStore::Sweep() {
-  const absl::MutexLock lock(&mu_);
+  const MutexLock lock(&mu_);
   for (const auto& [number, entry] : tables_) {
     for (const RowKind kind : kRowKinds) entry->caches[kind].Sweep();
   }
@@ -381,19 +389,19 @@ void RowStore::Sweep() {
 }
 
 void RowStore::Drop(uint32_t table) {
-  const absl::MutexLock lock(&mu_);
+  const MutexLock lock(&mu_);
   if (tables_.erase(table) > 0) dropped_.push_back(table);
   Recount();
 }
 
 RowStore::TableState RowStore::state(uint32_t table) const {
-  const absl::ReaderMutexLock lock(&mu_);
+  const ReaderMutexLock lock(&mu_);
   const Entry* entry = Find(table);
   return entry != nullptr ? entry->state : TableState{};
 }
 
 std::vector<RowStore::TableState> RowStore::states() const {
-  const absl::ReaderMutexLock lock(&mu_);
+  const ReaderMutexLock lock(&mu_);
   std::vector<TableState> all;
   all.reserve(tables_.size());
   for (const auto& [number, entry] : tables_) all.push_back(entry->state);

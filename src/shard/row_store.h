@@ -11,12 +11,11 @@
 #include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
-#include "absl/synchronization/mutex.h"
 #include "src/shard/apply.h"
 #include "src/shard/cache_budget.h"
 #include "src/shard/change.h"
 #include "src/shard/row_access.h"
+#include "storage/base/mutex.h"
 #include "storage/rocksdb/local_db.h"
 
 namespace embank {
@@ -24,8 +23,9 @@ namespace embank {
 // The newest value of a row is in the cache if the row is there, and in RocksDB otherwise: a
 // changed row stays cached until a write-back has stored it.
 //
-// Reads may run at any time. The caller lets only one of Prepare-then-Apply, Freeze, Sweep and
-// Drop run at a time, and only one of Freeze-then-WriteBack, Scan and Drop.
+// Read may run at any time. The caller must serialize Prepare-then-Apply, Freeze, Sweep and Drop.
+// It must also keep Freeze-then-WriteBack, Scan and Drop from overlapping, except that scans may
+// overlap each other.
 class RowStore {
  public:
   struct Counters {
@@ -59,7 +59,8 @@ class RowStore {
 
   // Fixes what the next WriteBack will store, in time independent of the number of rows.
   Frozen Freeze();
-  // Leaves RocksDB exactly as the rows were at the Freeze. After a failure they stay dirty.
+  // Makes RocksDB hold the rows exactly as they were at the Freeze. After a failure the rows stay
+  // dirty.
   absl::Status WriteBack(Frozen frozen);
 
   void Sweep();
@@ -80,7 +81,7 @@ class RowStore {
     TableState state;
     TableCaches caches;
 
-    // Whether an id that is not cached has no such entry at all.
+    // Whether all entries of this kind are cached, so that a miss need not ask RocksDB.
     bool all_cached(RowKind kind) const {
       return std::cmp_equal(caches[kind].size(), state.facts.entries(kind));
     }
@@ -103,7 +104,8 @@ class RowStore {
   absl::StatusOr<std::vector<Row*>> Gather(const std::shared_ptr<const Table>& table, RowKind kind,
                                            std::span<const int64_t> ids) ABSL_LOCKS_EXCLUDED(mu_);
   absl::Status WriteRows(const Frozen& frozen, LocalDb::Batch& batch) ABSL_LOCKS_EXCLUDED(mu_);
-  // Of those who share the lock, only the write-back calls this.
+  // Updates clean_bytes_ and unwritten_bytes_. Only the write-back may call this with the lock in
+  // shared mode, so two calls never overlap.
   void Recount() ABSL_SHARED_LOCKS_REQUIRED(mu_);
 
   LocalDb& db_;
@@ -113,8 +115,8 @@ class RowStore {
   std::atomic<uint64_t> hits_ = 0;
   std::atomic<uint64_t> misses_ = 0;
 
-  mutable absl::Mutex mu_;  // Never held across a disk access.
-  absl::flat_hash_map<uint32_t, std::unique_ptr<Entry>> tables_ ABSL_GUARDED_BY(mu_);
+  mutable Mutex mu_;  // Never held across a disk access.
+  std::map<uint32_t, std::unique_ptr<Entry>> tables_ ABSL_GUARDED_BY(mu_);
   std::vector<uint32_t> dropped_ ABSL_GUARDED_BY(mu_);
   uint64_t write_backs_ ABSL_GUARDED_BY(mu_) = 0;
 };

@@ -1,8 +1,8 @@
 #include "src/shard/shard.h"
 
 #include "absl/strings/str_format.h"
-#include "absl/time/clock.h"
 #include "embank/stored/shard.pb.h"
+#include "storage/base/clock.h"
 #include "storage/base/log.h"
 #include "storage/base/status.h"
 
@@ -33,15 +33,23 @@ void SaveTables(const std::vector<RowStore::TableState>& tables,
   }
 }
 
-// Only in a cluster may the next owner not know which drives to ask.
+// Returns the callback that records each journal segment's drives in the catalog. Only a cluster
+// needs one, because there the next owner may not otherwise know which drives hold the journal.
 Journal::Registrar RegistrarOf(DriveSet& drives, std::shared_ptr<ShardClaim> claim) {
-  if (!drives.is_cluster()) return nullptr;
-  return [&drives, claim = std::move(claim)](const DriveSet::Holders& holders) {
+  if (!drives.policy().is_shared) return nullptr;
+  return [&drives, claim = std::move(claim)](const DriveRefs& holders) {
     std::vector<uint64_t> ids(holders.size());
     std::ranges::transform(holders, ids.begin(),
                            [&](const auto& holder) { return drives.IdOf(holder.index); });
-    return claim->Enrol(ids);
+    return claim->RegisterDrives(ids);
   };
+}
+
+// Adds a remedy to a DataLoss from reading a shard's newest snapshot.
+absl::Status WithRemedy(const absl::Status& outcome) {
+  if (!absl::IsDataLoss(outcome)) return outcome;
+  return absl::DataLossError(absl::StrCat(
+      outcome.message(), "; bring back any drive that has it, or restore the store from a backup"));
 }
 
 }  // namespace
@@ -49,59 +57,80 @@ Journal::Registrar RegistrarOf(DriveSet& drives, std::shared_ptr<ShardClaim> cla
 struct Shard::Cut {
   stored::SnapshotManifest manifest;
   RowStore::Frozen frozen;
-  uint64_t enrolment = 0;  // That of the segment which follows it.
+  uint64_t registration = 0;  // The drive registration of the segment that starts at the cut.
+  // WriteCut sets these two.
+  LocalDb::Files files;
+  uint64_t db_version = 0;
 };
 
 absl::StatusOr<std::shared_ptr<Shard>> Shard::Open(const ShardContext& context,
                                                    const ShardAddress& address,
                                                    const std::shared_ptr<ShardClaim>& claim,
-                                                   Setting setting) {
-  ASSIGN_OR_RETURN(auto snapshots,
-                   SnapshotStore::Open(claim, {context.files, address.files_folder()}));
-  snapshots->pinned() = std::move(setting.pinned);
-  std::optional<uint64_t> position;
-  if (snapshots->has_snapshot()) position = snapshots->newest().position();
-  const bool needs_reclaiming = snapshots->newest().needs_reclaiming();
-  ASSIGN_OR_RETURN(const auto tables, TablesOf(snapshots->newest()));
-  RETURN_IF_ERROR(snapshots->folder().CheckOut(snapshots->newest(), address.work_folder));
-  ASSIGN_OR_RETURN(auto db, LocalDb::Open(address.work_folder, context.blocks));
+                                                   NamespaceInfo namespace_info) {
+  auto snapshots =
+      SnapshotStore::Open(claim, {context.files, address.files_folder(), &context.damage});
+  RETURN_IF_ERROR(WithRemedy(snapshots.status()));
+  (*snapshots)->pinned() = std::move(namespace_info.pinned);
+  const Newest snapshot{(*snapshots)->newest_name(), (*snapshots)->share_newest()};
+  ASSIGN_OR_RETURN(const auto tables, TablesOf(*snapshot.manifest));
+  RETURN_IF_ERROR(
+      WithRemedy((*snapshots)->folder().CheckOut(*snapshot.manifest, address.work_folder)));
+  auto db = LocalDb::Open(address.work_folder, context.blocks, LocalNamesIn(*snapshot.manifest));
+  if (absl::IsDataLoss(db.status()))
+    return WithRemedy(DiscardDamage(context, address, snapshot, db.status()));
+  RETURN_IF_ERROR(db.status());
 
-  auto shard = std::make_shared<Shard>(context, address.name, claim, std::move(snapshots),
-                                       std::move(db), tables);
-  shard->reclaims_due_ = needs_reclaiming ? 1 : 0;
+  auto shard = std::make_shared<Shard>(context, address.name, claim, *std::move(snapshots),
+                                       *std::move(db), tables);
   for (const RowStore::TableState& state : tables) {
-    if (setting.is_dropped(state.table->number())) shard->DropTable(state.table->number());
+    if (namespace_info.is_dropped(state.table->number())) shard->DropTable(state.table->number());
   }
   context.cache.Add(shard);
-  const auto replay = [&](absl::string_view record) { return shard->Replay(record, setting); };
-  ASSIGN_OR_RETURN(auto journal,
-                   Journal::Open(context.drives, address.journal_folder(), claim->epoch(),
-                                 {position, context.accept_lost_tail, claim->found_drives()},
-                                 replay, RegistrarOf(context.drives, claim)));
-  shard->journal_ = std::move(journal);
-  // From its first snapshot on, a shard would notice the loss of its journal. On several drives a
-  // snapshot also fixes where the journal ended, and gives what was replayed its full protection.
-  if (!position || context.drives.lone() == nullptr) {
-    const absl::MutexLock lock(&shard->flush_mu_);
-    RETURN_IF_ERROR(shard->Commit(shard->TakeCut()));
-    shard->untidy_ = true;
-  }
-  return shard;
+  absl::Status recovered = shard->Recover(address, namespace_info);
+  if (recovered.ok()) return shard;
+  shard->Close(recovered);
+  const absl::Status damage = shard->db_->damage();
+  return damage.ok() ? recovered : WithRemedy(DiscardDamage(context, address, snapshot, damage));
 }
 
-absl::Status Shard::Seed(const ShardContext& context, const ShardAddress& address,
-                         stored::SnapshotManifest manifest, LocalDb& db, const Origin* origin) {
-  // Shared files keep their names, and a shard collects only those of epochs up to its own.
+absl::Status Shard::Recover(const ShardAddress& address, const NamespaceInfo& namespace_info) {
+  std::optional<uint64_t> position;
+  if (const Newest snapshot = newest(); !snapshot.name.empty())
+    position = snapshot.manifest->position();
+  // Before its first snapshot, a shard has acknowledged nothing at all.
+  const bool was_synced_always = !position || newest().manifest->syncs_always();
+  const auto replay = [&](absl::string_view record) { return Replay(record, namespace_info); };
+  ASSIGN_OR_RETURN(journal_,
+                   Journal::Open(context_.drives, address.journal_folder(), claim_->epoch(),
+                                 {position, context_.accept_lost_tail, claim_->found_drives(),
+                                  was_synced_always},
+                                 replay, RegistrarOf(context_.drives, claim_)));
+  // A shard without a snapshot takes one now, because only then can it tell a lost journal from an
+  // empty one. On several drives every opening takes one. That makes the end of the replayed
+  // journal final, and restores full redundancy to records that may have lost pieces.
+  if (position && context_.drives.policy().has_atomic_segments) return absl::OkStatus();
+  const MutexLock lock(&snapshot_mu_);
+  RETURN_IF_ERROR(Commit(TakeAndWriteCut()));
+  has_obsolete_files_ = true;
+  return absl::OkStatus();
+}
+
+absl::Status Shard::CreateFromDb(const ShardContext& context, const ShardAddress& address,
+                                 stored::SnapshotManifest manifest, LocalDb& db,
+                                 const Origin* origin) {
+  // Files shared with `origin` keep their names, which contain an epoch. A shard removes only files
+  // of epochs up to its own, so the new shard's epoch must be at least as high as theirs.
   uint64_t epoch = 0;
   for (const auto& file : (origin != nullptr ? origin->manifest : manifest).files()) {
     epoch = std::max(epoch, EpochOf(file.stored_name()).value_or(0));
   }
-  // Its epoch is also above that of an earlier attempt, whose files so cannot pass for its own.
+  // The claim also raises the epoch above that of any earlier attempt to create this shard, so that
+  // the files of such an attempt cannot be mistaken for this one's.
   ASSIGN_OR_RETURN(const auto claim, ShardClaim::Take(context.catalog, address.catalog_key,
                                                       {.least_epoch = epoch, .afresh = true}));
   ASSIGN_OR_RETURN(const auto snapshots,
                    SnapshotStore::Open(claim, {context.files, address.files_folder()}));
-  if (origin != nullptr) snapshots->Adopt(origin->folder, origin->manifest);
+  if (origin != nullptr) snapshots->LinkFrom(origin->folder, origin->manifest);
   const auto refuse = [](absl::string_view) { return absl::InternalError("the shard is not new"); };
   ASSIGN_OR_RETURN(const auto journal,
                    Journal::Open(context.drives, address.journal_folder(), claim->epoch(), {},
@@ -109,7 +138,9 @@ absl::Status Shard::Seed(const ShardContext& context, const ShardAddress& addres
   ASSIGN_OR_RETURN(const uint64_t position, journal->Cut());
   RETURN_IF_ERROR(journal->Anchor());
   manifest.set_position(position);
-  return snapshots->Commit(std::move(manifest), db, claim->enrolments());
+  manifest.set_syncs_always(true);  // This opening acknowledges nothing.
+  ASSIGN_OR_RETURN(const LocalDb::Files files, db.PinFiles());
+  return snapshots->Commit(std::move(manifest), db, files, claim->registrations());
 }
 
 Shard::Shard(const ShardContext& context, std::string name, std::shared_ptr<ShardClaim> claim,
@@ -118,20 +149,22 @@ Shard::Shard(const ShardContext& context, std::string name, std::shared_ptr<Shar
     : context_(context),
       name_(std::move(name)),
       claim_(std::move(claim)),
+      folder_(snapshots->folder()),
       db_(std::move(db)),
       rows_(*db_, context.cache, tables),
       snapshot_db_version_(db_->version()),
       snapshots_(std::move(snapshots)) {
   writers_.Restore(snapshots_->newest().writers());
+  reclaims_due_ = snapshots_->newest().needs_reclaiming() ? 1 : 0;
   report_.epoch = claim_->epoch();
   NoteNewestSnapshot();
 }
 
-absl::Status Shard::Replay(absl::string_view record, const Setting& setting) {
+absl::Status Shard::Replay(absl::string_view record, const NamespaceInfo& namespace_info) {
   const auto resolve =
       [&](uint32_t number,
           const std::string& definition) -> absl::StatusOr<std::shared_ptr<const Table>> {
-    if (setting.is_dropped(number)) return nullptr;
+    if (namespace_info.is_dropped(number)) return nullptr;
     if (!definition.empty()) return Table::Parse(number, definition);
     if (auto table = rows_.state(number).table) return table;
     return absl::DataLossError(absl::StrFormat(
@@ -139,16 +172,16 @@ absl::Status Shard::Replay(absl::string_view record, const Setting& setting) {
   };
   ASSIGN_OR_RETURN(const Change change, DecodeChange(record, resolve));
   RETURN_IF_ERROR(context_.cache.MakeRoom());
-  const absl::MutexLock lock(&change_mu_);
+  const MutexLock lock(&change_mu_);
   ASSIGN_OR_RETURN(const RowStore::Prepared prepared, rows_.Prepare(change));
   Finish(change, prepared);
   return absl::OkStatus();
 }
 
-WriterSet::Verdict Shard::Judge(std::span<const RequestId> requests) const {
-  const absl::ReaderMutexLock lock(&writers_mu_);
+WriterSet::Verdict Shard::Classify(std::span<const RequestId> requests) const {
+  const ReaderMutexLock lock(&writers_mu_);
   for (const RequestId& request : requests) {
-    const WriterSet::Verdict verdict = writers_.Judge(request);
+    const WriterSet::Verdict verdict = writers_.Classify(request);
     if (verdict != WriterSet::Verdict::kNew) return verdict;
   }
   return WriterSet::Verdict::kNew;
@@ -156,9 +189,9 @@ WriterSet::Verdict Shard::Judge(std::span<const RequestId> requests) const {
 
 absl::StatusOr<int64_t> Shard::Apply(Change change) {
   RETURN_IF_ERROR(context_.cache.MakeRoom());
-  const absl::MutexLock lock(&change_mu_);
+  const MutexLock lock(&change_mu_);
   RETURN_IF_ERROR(CheckOpen());
-  const WriterSet::Verdict verdict = Judge(change.requests);
+  const WriterSet::Verdict verdict = Classify(change.requests);
   if (verdict == WriterSet::Verdict::kDuplicate) {
     if (change.requests.size() == 1) return 0;
     return absl::UnavailableError("a replica has left the round; send the step again");
@@ -177,25 +210,27 @@ absl::StatusOr<int64_t> Shard::Apply(Change change) {
     return dropped_tables_.contains(part.table->number());
   });
 
-  // Training may have gone on since the caller looked, and a serving copy may have followed it.
+  // The table's step may have advanced since the caller chose the stamp. A reader of changes
+  // (Retrieve with since_step) may be past the old stamp already, and would miss this change.
   for (Change::Part& part : change.parts) {
     if (part.action != Change::Action::kStep)
       part.stamp = std::max(part.stamp, rows_.state(part.table->number()).facts.next_step());
   }
 
-  ASSIGN_OR_RETURN(const RowStore::Prepared prepared, rows_.Prepare(change));
+  const absl::StatusOr<RowStore::Prepared> prepared = rows_.Prepare(change);
+  RETURN_IF_ERROR(ExplainRead(prepared.status()));
   const EncodedChange record(change, [&](const Table& table) {
     const std::shared_ptr<const Table> last = rows_.state(table.number()).table;
     return last == nullptr || (last.get() != &table && last->definition() != table.definition());
   });
   RETURN_IF_ERROR(journal_->Append(record.pieces()));
-  return Finish(change, prepared);
+  return Finish(change, *prepared);
 }
 
 int64_t Shard::Finish(const Change& change, const RowStore::Prepared& prepared) {
   const std::vector<TableFacts> added = rows_.Apply(change, prepared);
   {
-    const absl::MutexLock lock(&writers_mu_);
+    const MutexLock lock(&writers_mu_);
     for (const RequestId& request : change.requests) writers_.Record(request);
   }
   int64_t evicted_rows = 0;
@@ -205,7 +240,7 @@ int64_t Shard::Finish(const Change& change, const RowStore::Prepared& prepared) 
     evicted_rows -= added[i].rows;
     evicted_bytes_ += -added[i].entries(part.kind) * (sizeof(RowKey) + Row::kStoredHeaderBytes) +
                       -added[i].rows * part.table->floats_per_row() * sizeof(float);
-    const absl::MutexLock lock(&report_mu_);
+    const MutexLock lock(&report_mu_);
     if (evicted_bytes_ > report_.snapshot_bytes / 8) {
       evicted_bytes_ = 0;
       ++reclaims_due_;
@@ -214,24 +249,34 @@ int64_t Shard::Finish(const Change& change, const RowStore::Prepared& prepared) 
   return evicted_rows;
 }
 
-absl::Status Shard::Settle() {
-  const bool wait =
-      context_.sync == SyncMode::kAlways || journal_->state().unsynced_age > kLongestUnsynced;
-  return wait ? journal_->Sync() : absl::OkStatus();
+absl::Status Shard::AwaitDurable() {
+  if (context_.sync == SyncMode::kInterval)
+    return journal_->state().unsynced_age > kLongestUnsynced ? journal_->Sync() : absl::OkStatus();
+  RETURN_IF_ERROR(journal_->Sync());
+  // A drive that has missed the sync may lose its piece to a loss of power, and the record would
+  // then survive one loss fewer than promised. A snapshot has its whole parity on the other drives.
+  const uint64_t underprotected = journal_->state().underprotected_position;
+  const auto is_covered = [&] { return newest().manifest->position() >= underprotected; };
+  if (underprotected == 0 || is_covered()) return absl::OkStatus();
+  const MutexLock lock(&snapshot_mu_);
+  if (is_covered()) return absl::OkStatus();
+  const absl::Status stored = Store(TakeAndWriteCut());
+  return closed_ ? stored : NoteOutcome(stored);
 }
 
 absl::Status Shard::Sync() {
   RETURN_IF_ERROR(journal_->Sync());
-  const absl::MutexLock lock(&change_mu_);
+  const MutexLock lock(&change_mu_);
   if (!closed_) journal_->Mark();
   return absl::OkStatus();
 }
 
 absl::Status Shard::Read(const Table& table, const RowRead& read) {
-  absl::Status outcome = rows_.Read(table, read);
-  // Closing empties the cache, and what is read from then on passes for rows never written.
+  const absl::Status outcome = rows_.Read(table, read);
+  // This is checked after the read, because Close empties the cache, and a read that overlaps it
+  // would return initial values for rows that exist.
   RETURN_IF_ERROR(CheckOpen());
-  return outcome;
+  return ExplainRead(outcome);
 }
 
 absl::StatusOr<std::vector<RowStore::TableState>> Shard::tables() const {
@@ -241,9 +286,11 @@ absl::StatusOr<std::vector<RowStore::TableState>> Shard::tables() const {
 }
 
 absl::StatusOr<ScannedRows> Shard::Scan(const Table& table, const RowScan& scan) {
-  const absl::ReaderMutexLock lock(&flush_mu_);
+  const ReaderMutexLock lock(&flush_mu_);
   RETURN_IF_ERROR(CheckOpen());
-  return rows_.Scan(table, scan);
+  absl::StatusOr<ScannedRows> scanned = rows_.Scan(table, scan);
+  RETURN_IF_ERROR(ExplainRead(scanned.status()));
+  return scanned;
 }
 
 void Shard::Sweep(bool wait) {
@@ -258,33 +305,44 @@ void Shard::Sweep(bool wait) {
 
 absl::Status Shard::WriteBack() {
   const uint64_t unwritten = unwritten_bytes();
-  const absl::MutexLock lock(&flush_mu_);
-  // Whoever held the lock has probably done the work.
+  const MutexLock lock(&flush_mu_);
+  // If another write-back held the lock meanwhile, it has probably written most of the rows.
   if (closed_ || unwritten_bytes() < unwritten / 2) return absl::OkStatus();
   db_->AwaitCompaction();
   RowStore::Frozen frozen;
   {
-    const absl::MutexLock change_lock(&change_mu_);
+    const MutexLock change_lock(&change_mu_);
     frozen = rows_.Freeze();
   }
   return NoteOutcome(rows_.WriteBack(std::move(frozen)));
 }
 
 absl::Status Shard::Snapshot() {
-  const absl::MutexLock lock(&flush_mu_);
-  return closed_ ? absl::OkStatus() : NoteOutcome(Store(TakeCut()));
+  const MutexLock lock(&snapshot_mu_);
+  const absl::Status stored = Store(TakeAndWriteCut());
+  return closed_ ? absl::OkStatus() : NoteOutcome(stored);
 }
 
-// The analysis cannot follow locks that are taken in a loop.
+// Clang's thread safety analysis cannot follow locks that are taken in a loop.
 absl::StatusOr<std::vector<Shard::Pinned>> Shard::SnapshotTogether(
-    std::span<const std::shared_ptr<Shard>> shards, uint64_t turn, absl::FunctionRef<void()> cut,
+    std::span<const std::shared_ptr<Shard>> shards, uint64_t pin_revision,
+    absl::FunctionRef<void()> cut,
     absl::FunctionRef<void()> stored) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  for (const auto& shard : shards) RETURN_IF_ERROR(shard->CheckUndamaged());
+  for (const auto& shard : shards) shard->snapshot_mu_.Lock();
   // Write-backs in progress end before the first cut, so that the cuts follow each other closely.
   for (const auto& shard : shards) shard->flush_mu_.Lock();
   std::vector<absl::StatusOr<Cut>> cuts;
   absl::Status outcome;
   for (const auto& shard : shards) outcome.Update(cuts.emplace_back(shard->TakeCut()).status());
   if (outcome.ok()) cut();
+
+  // Every flush_mu_ is released before the first upload begins. Otherwise the updates of tables
+  // that are larger than the memory, which need write-backs, would stall until the last upload.
+  for (size_t i = 0; i < shards.size(); ++i) {
+    cuts[i] = shards[i]->WriteCut(std::move(cuts[i]));
+    shards[i]->flush_mu_.Unlock();
+  }
 
   std::vector<Pinned> all;
   for (size_t i = 0; i < shards.size(); ++i) {
@@ -295,80 +353,88 @@ absl::StatusOr<std::vector<Shard::Pinned>> Shard::SnapshotTogether(
     if (outcome.ok()) {
       Pinned& pinned = all.emplace_back(shard.snapshots_->newest_name());
       shard.snapshots_->pinned().insert(pinned.manifest);
-      shard.captured_[pinned.manifest] = turn;
+      shard.captured_[pinned.manifest] = pin_revision;
       for (const auto& table : shard.snapshots_->newest().tables()) pinned.rows += table.rows();
       for (const auto& file : shard.snapshots_->newest().files()) pinned.bytes += file.bytes();
     }
-    shard.flush_mu_.Unlock();
+    shard.snapshot_mu_.Unlock();
     if (outcome.ok()) stored();
   }
   RETURN_IF_ERROR(outcome);
   return all;
 }
 
-absl::Status Shard::Pin(std::set<std::string> manifests, uint64_t turn) {
-  const absl::MutexLock lock(&flush_mu_);
+absl::Status Shard::Pin(std::set<std::string> manifests, uint64_t pin_revision) {
+  const MutexLock lock(&snapshot_mu_);
   RETURN_IF_ERROR(CheckOpen());
-  if (turn < pinned_turn_) return absl::OkStatus();
-  pinned_turn_ = turn;
-  std::erase_if(captured_, [&](const auto& item) { return item.second < turn; });
-  for (const auto& [manifest, its_turn] : captured_) manifests.insert(manifest);
+  if (pin_revision < pin_revision_) return absl::OkStatus();
+  pin_revision_ = pin_revision;
+  std::erase_if(captured_, [&](const auto& item) { return item.second < pin_revision; });
+  for (const auto& [manifest, captured_at] : captured_) manifests.insert(manifest);
   snapshots_->pinned() = std::move(manifests);
   return snapshots_->CollectGarbage();
 }
 
-Shard::Holdings Shard::holdings() {
-  const absl::MutexLock lock(&flush_mu_);
-  Holdings holdings;
-  if (closed_) return holdings;
-  const SnapshotFolder& folder = snapshots_->folder();
-  holdings.files[folder.PathOf(snapshots_->newest_name())] = 0;
-  for (const auto& file : snapshots_->newest().files()) {
-    holdings.files[folder.PathOf(file.stored_name())] = file.bytes();
-  }
-  for (const std::string& name : snapshots_->pinned()) holdings.pinned.insert(folder.PathOf(name));
-  return holdings;
-}
-
-absl::Status Shard::Restock(const std::set<std::string>& paths) {
-  const absl::MutexLock lock(&flush_mu_);
-  return closed_ ? absl::OkStatus() : snapshots_->Restock(paths, *db_);
+Shard::StoredFiles Shard::stored_files() {
+  const MutexLock lock(&snapshot_mu_);
+  if (closed_) return {};
+  return {folder_.PathOf(""), snapshots_->newest_name(), snapshots_->share_newest(),
+          snapshots_->pinned()};
 }
 
 absl::StatusOr<Shard::Cut> Shard::TakeCut() {
-  const absl::MutexLock change_lock(&change_mu_);
-  const absl::ReaderMutexLock writers_lock(&writers_mu_);
+  const MutexLock change_lock(&change_mu_);
+  const ReaderMutexLock writers_lock(&writers_mu_);
   RETURN_IF_ERROR(CheckOpen());
   ASSIGN_OR_RETURN(const uint64_t position, journal_->Cut());
-  Cut cut{.frozen = rows_.Freeze(), .enrolment = claim_->enrolments()};
+  Cut cut{.frozen = rows_.Freeze(), .registration = claim_->registrations()};
   cut.manifest.set_position(position);
+  cut.manifest.set_syncs_always(context_.sync == SyncMode::kAlways);
   cut.manifest.set_needs_reclaiming(reclaims_due_ > reclaims_done_);
   SaveTables(rows_.states(), cut.manifest);
   writers_.Save(*cut.manifest.mutable_writers());
   return cut;
 }
 
-absl::Status Shard::Tidy() {
-  const absl::MutexLock lock(&flush_mu_);
-  return closed_ || !std::exchange(untidy_, false) ? absl::OkStatus()
-                                                   : NoteOutcome(RemoveReplaced());
+absl::StatusOr<Shard::Cut> Shard::WriteCut(absl::StatusOr<Cut> cut) {
+  RETURN_IF_ERROR(cut.status());
+  RETURN_IF_ERROR(rows_.WriteBack(std::move(cut->frozen)));
+  cut->db_version = db_->version();
+  ASSIGN_OR_RETURN(cut->files, db_->PinFiles());
+  return cut;
+}
+
+absl::StatusOr<Shard::Cut> Shard::TakeAndWriteCut() {
+  const MutexLock lock(&flush_mu_);
+  return WriteCut(TakeCut());
+}
+
+absl::StatusOr<LocalDb::Files> Shard::PinFiles() {
+  const MutexLock lock(&flush_mu_);
+  return db_->PinFiles();
+}
+
+absl::Status Shard::RemoveObsoleteFiles() {
+  const MutexLock lock(&snapshot_mu_);
+  return closed_ || !std::exchange(has_obsolete_files_, false) ? absl::OkStatus()
+                                                               : NoteOutcome(RemoveReplaced());
 }
 
 absl::Status Shard::Store(absl::StatusOr<Cut> cut) {
-  untidy_ = false;
+  has_obsolete_files_ = false;
   RETURN_IF_ERROR(Commit(std::move(cut)));
   return RemoveReplaced();
 }
 
 absl::Status Shard::Commit(absl::StatusOr<Cut> cut) {
   RETURN_IF_ERROR(cut.status());
-  RETURN_IF_ERROR(rows_.WriteBack(std::move(cut->frozen)));
+  RETURN_IF_ERROR(CheckOpen());
   RETURN_IF_ERROR(journal_->Anchor());
-  const uint64_t db_version = db_->version();
-  RETURN_IF_ERROR(snapshots_->Commit(std::move(cut->manifest), *db_, cut->enrolment));
-  snapshot_db_version_ = db_version;
+  RETURN_IF_ERROR(
+      snapshots_->Commit(std::move(cut->manifest), *db_, cut->files, cut->registration));
+  snapshot_db_version_ = cut->db_version;
   NoteNewestSnapshot();
-  const absl::MutexLock lock(&report_mu_);
+  const MutexLock lock(&report_mu_);
   ++report_.snapshots;
   return absl::OkStatus();
 }
@@ -381,19 +447,19 @@ absl::Status Shard::RemoveReplaced() {
 double Shard::SnapshotUrgency(bool disk_low) const {
   const Journal::State journal = journal_->state();
   const bool compacted = db_->version() != snapshot_db_version_;
-  const absl::MutexLock lock(&report_mu_);
+  const MutexLock lock(&report_mu_);
   return context_.policy.Urgency(
       {.journal_bytes = journal.bytes,
        .unwritten_bytes = unwritten_bytes(),
-       .age = absl::Now() - report_.snapshot_time,
+       .age = Now() - report_.snapshot_time,
        .changed = journal.position > report_.snapshot_position || compacted,
        .faulty = journal.broken || !report_.problem.ok(),
        .disk_low = disk_low});
 }
 
 void Shard::DropTable(uint32_t table) {
-  const absl::MutexLock flush_lock(&flush_mu_);
-  const absl::MutexLock change_lock(&change_mu_);
+  const MutexLock flush_lock(&flush_mu_);
+  const MutexLock change_lock(&change_mu_);
   dropped_tables_.insert(table);
   if (rows_.state(table).table != nullptr) ++reclaims_due_;
   rows_.Drop(table);
@@ -401,61 +467,76 @@ void Shard::DropTable(uint32_t table) {
 
 absl::Status Shard::Reclaim() {
   const uint64_t due = reclaims_due_;
-  if (closed_ || due == reclaims_done_) return absl::OkStatus();
-  // The first snapshot erases the rows, and the second lets go of the files that held them.
+  if (closed_ || due == reclaims_done_ || !db_->damage().ok()) return absl::OkStatus();
+  // The first snapshot deletes the rows from RocksDB. The second, after the compaction, releases
+  // the stored files that held them.
   RETURN_IF_ERROR(Snapshot());
   RETURN_IF_ERROR(db_->Compact());
   reclaims_done_ = due;
   return Snapshot();
 }
 
-void Shard::Close(absl::Status reason) {
+void Shard::StopServing(absl::Status reason) {
+  if (closed_) return;
   close_reason_ = std::move(reason);
   closed_ = true;
-  const absl::MutexLock flush_lock(&flush_mu_);
-  const absl::MutexLock change_lock(&change_mu_);
+}
+
+void Shard::Close(absl::Status reason) {
+  StopServing(std::move(reason));
+  const MutexLock snapshot_lock(&snapshot_mu_);
+  const MutexLock flush_lock(&flush_mu_);
+  const MutexLock change_lock(&change_mu_);
   for (const RowStore::TableState& state : rows_.states()) rows_.Drop(state.table->number());
   db_->Close();
-  journal_->Close(close_reason_);
+  if (journal_) journal_->Close(close_reason_);
+  const MutexLock report_lock(&report_mu_);
+  if (!diagnosis_ || !diagnosis_->lost.empty()) return;
+  // A failure is ignored, because a damaged file that stays is found again during or after the next
+  // opening.
+  std::exchange(diagnosis_, std::nullopt)->RemoveReplaceable().IgnoreError();
+  ++context_.rebuilt_working_copies;
 }
 
 Shard::Report Shard::report() const {
   Report report;
   {
-    const absl::MutexLock lock(&report_mu_);
+    const MutexLock lock(&report_mu_);
     report = report_;
   }
   report.journal = journal_->state();
   report.cache = rows_.counters();
   report.problem.Update(report.journal.problem);
+  report.damage = db_->damage();
   for (const RowStore::TableState& state : rows_.states()) report.rows += state.facts.rows;
   return report;
 }
 
 void Shard::NoteNewestSnapshot() {
   const stored::SnapshotManifest& newest = snapshots_->newest();
-  const absl::MutexLock lock(&report_mu_);
+  const MutexLock lock(&report_mu_);
   report_.snapshot_position = newest.position();
-  report_.snapshot_time = absl::Now();
+  report_.snapshot_time = Now();
   report_.snapshot_bytes = 0;
-  stored_tables_.clear();
-  for (const auto& file : newest.files()) {
-    report_.snapshot_bytes += file.bytes();
-    stored_tables_.insert(file.local_name());
-  }
+  for (const auto& file : newest.files()) report_.snapshot_bytes += file.bytes();
+  newest_ = {snapshots_->newest_name(), snapshots_->share_newest()};
+}
+
+Shard::Newest Shard::newest() const {
+  const MutexLock lock(&report_mu_);
+  return newest_;
 }
 
 uint64_t Shard::unstored_bytes() const {
   if (db_->version() == snapshot_db_version_) return 0;
-  const std::map<std::string, uint64_t> tables = db_->TableSizes();
-  const absl::MutexLock lock(&report_mu_);
+  const std::set<std::string> stored = LocalNamesIn(*newest().manifest);
   uint64_t total = 0;
-  for (const auto& [name, bytes] : tables) total += stored_tables_.contains(name) ? 0 : bytes;
+  for (const auto& [name, table] : db_->tables()) total += stored.contains(name) ? 0 : table.bytes;
   return total;
 }
 
 absl::Status Shard::NoteOutcome(const absl::Status& outcome) {
-  const absl::MutexLock lock(&report_mu_);
+  const MutexLock lock(&report_mu_);
   if (outcome.code() != report_.problem.code()) {
     LogWarning(absl::StrCat("shard ", name_,
                             outcome.ok() ? " writes again" : " cannot write: ", outcome.message()));

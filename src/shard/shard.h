@@ -1,4 +1,5 @@
-// The unit of ownership, order and recovery: one part of every table of a namespace.
+// A shard holds one hash partition of every table of a namespace. It has one owner, applies its
+// changes in one order, and is recovered as a unit.
 
 #pragma once
 
@@ -7,17 +8,20 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
-#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "src/shard/cache_budget.h"
 #include "src/shard/row_store.h"
 #include "src/shard/snapshot_policy.h"
 #include "src/shard/snapshot_store.h"
+#include "src/shard/working_copy.h"
 #include "src/shard/writer_set.h"
+#include "storage/base/mutex.h"
+#include "storage/catalog/damage_registry.h"
 #include "storage/journal/journal.h"
 
 namespace embank {
@@ -27,11 +31,13 @@ enum class SyncMode : uint8_t {
   kAlways,    // A change is acknowledged once the disk has it.
 };
 
-// What the shards of a server share. It outlives them.
+// What the shards of a server share. The referenced objects must outlive the shards.
 struct ShardContext {
   DriveSet& drives;  // For journals.
   FileStore& files;  // For snapshots, on those same drives.
   Catalog& catalog;
+  DamageRegistry& damage;
+  std::atomic<uint64_t>& rebuilt_working_copies;  // Counted when the damaged files are discarded.
   CacheBudget& cache;
   const BlockCache& blocks;
   SyncMode sync = SyncMode::kInterval;
@@ -54,6 +60,15 @@ struct ShardAddress {
 // object loses nothing that a crash would not.
 class Shard final : public CacheBudget::Member {
  public:
+  // The state of the working copy. A call that runs into damage fails with Unavailable, or with
+  // DataLoss if the state is kLost.
+  enum class Condition : uint8_t {
+    kSound,        // No damage has been found so far.
+    kDamaged,      // Diagnose has yet to decide between kRebuildable and kLost.
+    kRebuildable,  // Closing the shard and opening it again repairs the damage.
+    kLost,         // The drives have no intact copy either. The shard serves what it can read.
+  };
+
   struct Report {
     uint64_t epoch = 0;
     int64_t rows = 0;
@@ -64,7 +79,8 @@ class Shard final : public CacheBudget::Member {
     absl::Time snapshot_time;    // Of the newest snapshot, or of the opening.
     uint64_t snapshots = 0;      // Taken since the opening.
     uint64_t failed_writes = 0;  // Snapshots and write-backs that failed since the opening.
-    absl::Status problem;        // The last failure that has not been made good.
+    absl::Status problem;        // The last failure to write, until a later write succeeds.
+    absl::Status damage;         // The damage found in the working copy. OK if it is kSound.
   };
 
   // What a checkpoint needs to know of one of its snapshots.
@@ -74,11 +90,13 @@ class Shard final : public CacheBudget::Member {
     uint64_t bytes = 0;
   };
 
-  // Takes one snapshot of each shard, and keeps them until a Pin of a later `turn`. `cut` is called
-  // as soon as all their states are fixed, and `stored` after each. `shards` are in order of index.
+  // Takes one snapshot of each shard for a checkpoint. Each shard keeps its snapshot at least until
+  // Pin is called with a higher `pin_revision` (see layout::PinKey). `cut` is called as soon as the
+  // contents of all the snapshots are fixed, and `stored` after each snapshot is stored. `shards`
+  // must be in order of index.
   static absl::StatusOr<std::vector<Pinned>> SnapshotTogether(
-      std::span<const std::shared_ptr<Shard>> shards, uint64_t turn, absl::FunctionRef<void()> cut,
-      absl::FunctionRef<void()> stored);
+      std::span<const std::shared_ptr<Shard>> shards, uint64_t pin_revision,
+      absl::FunctionRef<void()> cut, absl::FunctionRef<void()> stored);
 
   // A snapshot in the same store that `db` was checked out from, and whose files it can share.
   struct Origin {
@@ -86,23 +104,28 @@ class Shard final : public CacheBudget::Member {
     const stored::SnapshotManifest& manifest;
   };
 
-  // Brings a shard into being whose first snapshot is `db`, which holds what `manifest` says.
-  static absl::Status Seed(const ShardContext& context, const ShardAddress& address,
-                           stored::SnapshotManifest manifest, LocalDb& db,
-                           const Origin* origin = nullptr);
+  // Creates a shard whose first snapshot is `db`. `manifest` describes the contents of `db`.
+  static absl::Status CreateFromDb(const ShardContext& context, const ShardAddress& address,
+                                   stored::SnapshotManifest manifest, LocalDb& db,
+                                   const Origin* origin = nullptr);
 
   // What a shard has to know of its namespace.
-  struct Setting {
+  struct NamespaceInfo {
     std::function<bool(uint32_t table)> is_dropped;
-    std::set<std::string> pinned;  // As for Pin, and read after the claim.
+    std::set<std::string> pinned;  // The `manifests` of Pin. They must be read after the claim.
   };
 
   // Checks out the newest snapshot of a shard that has just been claimed, and replays the journal.
-  // Tidy has to follow.
+  // The caller must call RemoveObsoleteFiles afterwards. If the working copy turns out to be
+  // damaged, this removes the damaged files and returns an error for which CallsForReopening is
+  // true.
   static absl::StatusOr<std::shared_ptr<Shard>> Open(const ShardContext& context,
                                                      const ShardAddress& address,
                                                      const std::shared_ptr<ShardClaim>& claim,
-                                                     Setting setting);
+                                                     NamespaceInfo namespace_info);
+
+  // Whether this error from Open means that opening again, with a new claim, would succeed.
+  static bool CallsForReopening(const absl::Status& error);
 
   ShardClaim& claim() const { return *claim_; }
   const std::string& name() const { return name_; }
@@ -111,53 +134,77 @@ class Shard final : public CacheBudget::Member {
 
   absl::StatusOr<ScannedRows> Scan(const Table& table, const RowScan& scan);
 
-  // What Apply would make of a change with these requests: that of the first that is not new.
-  WriterSet::Verdict Judge(std::span<const RequestId> requests) const
+  // How Apply would treat a change with these requests. Returns the first verdict that is not kNew,
+  // or kNew if all the requests are new.
+  WriterSet::Verdict Classify(std::span<const RequestId> requests) const
       ABSL_LOCKS_EXCLUDED(writers_mu_);
 
-  // Journals and applies a change, unless its request was applied before, and returns how many
-  // rows it evicted. Parts for dropped tables are left out. After a failure the change is not
-  // applied, though a restart may apply it; sending it again is safe either way if it has a writer.
+  // Journals and applies a change, unless its request was applied before, and returns how many rows
+  // it evicted. Parts for dropped tables are left out. After a failure the change is not applied,
+  // though a restart may still replay it. If the change has a writer, resending it is safe in both
+  // cases.
   absl::StatusOr<int64_t> Apply(Change change) ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
 
   // Waits until every change applied so far may be acknowledged under the sync mode.
-  absl::Status Settle();
+  absl::Status AwaitDurable() ABSL_LOCKS_EXCLUDED(snapshot_mu_, flush_mu_, change_mu_);
 
   // Puts every change applied so far on the disk.
   absl::Status Sync();
 
-  // Stores the shard's exact state at this moment and trims the journal. Changes are held up
-  // only for the cut, which takes microseconds.
-  absl::Status Snapshot() ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
-  // Removes what the snapshot of the opening has replaced. Calls need not wait for that.
-  absl::Status Tidy() ABSL_LOCKS_EXCLUDED(flush_mu_);
+  // Stores the shard's exact state at this moment and trims the journal. Changes are blocked only
+  // during the *cut*, which fixes the snapshot's contents and starts a segment of the journal.
+  absl::Status Snapshot() ABSL_LOCKS_EXCLUDED(snapshot_mu_, flush_mu_, change_mu_);
+  // Removes the journal segments and files that the snapshot taken by Open has replaced. It is
+  // separate from Open so that the shard can serve calls meanwhile.
+  absl::Status RemoveObsoleteFiles() ABSL_LOCKS_EXCLUDED(snapshot_mu_, flush_mu_);
   double SnapshotUrgency(bool disk_low) const;
 
-  // Keeps the snapshots with these manifests from now on, and removes the files of all others but
-  // the newest and those of this `turn` or a later one. A call with an outdated turn does nothing.
-  absl::Status Pin(std::set<std::string> manifests, uint64_t turn) ABSL_LOCKS_EXCLUDED(flush_mu_);
+  // Sets which snapshots are kept for checkpoints, and removes the files of the others. Besides
+  // `manifests`, it keeps the newest snapshot, and those that SnapshotTogether took at this
+  // `pin_revision` or a higher one. Does nothing if an earlier call had a higher `pin_revision`.
+  absl::Status Pin(std::set<std::string> manifests, uint64_t pin_revision)
+      ABSL_LOCKS_EXCLUDED(snapshot_mu_, flush_mu_);
 
-  // The paths and sizes of the newest snapshot's files, and the paths of the pinned manifests, once
-  // no snapshot is being taken. Manifests count as empty.
-  struct Holdings {
-    std::map<std::string, uint64_t> files;
+  // The newest snapshot and the names of the pinned manifests. stored_files() first waits for a
+  // snapshot that is in progress.
+  struct StoredFiles {
+    std::string folder;  // With a '/' at its end.
+    std::string newest_name;
+    std::shared_ptr<const stored::SnapshotManifest> newest;  // Null once the shard is closed.
     std::set<std::string> pinned;
   };
-  Holdings holdings() ABSL_LOCKS_EXCLUDED(flush_mu_);
+  StoredFiles stored_files() ABSL_LOCKS_EXCLUDED(snapshot_mu_, flush_mu_);
 
-  // Stores the newest snapshot's files at these paths again, from the working copy.
-  absl::Status Restock(const std::set<std::string>& paths) ABSL_LOCKS_EXCLUDED(flush_mu_);
+  // Repairs the newest snapshot's files at these paths by uploading them again from the working
+  // copy. If one of them is the manifest, or is no longer in the working copy, this takes a new
+  // snapshot that does not need it.
+  absl::Status Reupload(const std::set<std::string>& paths)
+      ABSL_LOCKS_EXCLUDED(snapshot_mu_, flush_mu_);
+
+  Condition condition() const ABSL_LOCKS_EXCLUDED(report_mu_);
+
+  // Reads the whole working copy, and sets the condition to kDamaged if it finds damage.
+  void Scrub(Pace pace) ABSL_LOCKS_EXCLUDED(snapshot_mu_, flush_mu_);
+
+  // Decides whether a working copy that is kDamaged is kRebuildable or kLost. After an error it is
+  // still kDamaged. Calls must not overlap.
+  absl::Status Diagnose() ABSL_LOCKS_EXCLUDED(snapshot_mu_, flush_mu_, change_mu_, report_mu_);
 
   // Forgets a table that the catalog no longer has. Its disk space returns with Reclaim.
   void DropTable(uint32_t table) ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
-  // Rewrites the shard's files if a table was dropped, or an eighth of their bytes evicted. That
-  // may take long, but holds nothing up.
-  absl::Status Reclaim() ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
+  // Compacts the shard's files if a table was dropped, or if an eighth of their bytes were evicted.
+  // That may take long, but the shard keeps serving calls.
+  absl::Status Reclaim() ABSL_LOCKS_EXCLUDED(snapshot_mu_, flush_mu_, change_mu_);
   void StopReclaiming() { db_->StopCompacting(); }
 
-  // Ends all writing and frees the cache, so that the shard's files can be removed. Later changes
-  // fail with `reason`.
-  void Close(absl::Status reason) ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
+  // Makes later calls fail with `reason`, without waiting for anything. A second call keeps the
+  // first reason. Only the thread that took the shard out of its namespace may call this or Close.
+  void StopServing(absl::Status reason);
+
+  // Stops all writing and frees the cache, so that the shard's files can be removed. Waits for an
+  // upload in progress. Later calls fail as after StopServing. If the working copy is kRebuildable,
+  // this also removes its damaged files.
+  void Close(absl::Status reason) ABSL_LOCKS_EXCLUDED(snapshot_mu_, flush_mu_, change_mu_);
 
   // Bytes of RocksDB's files that the next snapshot has to store.
   uint64_t unstored_bytes() const ABSL_LOCKS_EXCLUDED(report_mu_);
@@ -171,60 +218,106 @@ class Shard final : public CacheBudget::Member {
   void Sweep(bool wait) override ABSL_LOCKS_EXCLUDED(change_mu_);
   absl::Status WriteBack() override ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
 
-  // For Open alone.
+  // Public only so that Open can use std::make_shared.
   Shard(const ShardContext& context, std::string name, std::shared_ptr<ShardClaim> claim,
         std::unique_ptr<SnapshotStore> snapshots, std::unique_ptr<LocalDb> db,
         const std::vector<RowStore::TableState>& tables);
 
  private:
-  absl::Status Replay(absl::string_view record, const Setting& setting)
+  // A copy of the newest snapshot's name and manifest, which can be read without snapshot_mu_.
+  struct Newest {
+    std::string name;
+    std::shared_ptr<const stored::SnapshotManifest> manifest;
+
+    // Whether the file with that stored name is the manifest itself or one that it lists.
+    bool Needs(const std::string& stored_name) const;
+  };
+
+  // Replays the journal of a shard that Open has just made.
+  absl::Status Recover(const ShardAddress& address, const NamespaceInfo& namespace_info)
+      ABSL_LOCKS_EXCLUDED(snapshot_mu_, flush_mu_, change_mu_);
+  // Called when Open has found `damage` in the working copy, which must be closed by now. Removes
+  // the damaged files if the drives can replace them, and returns the error for Open to report.
+  static absl::Status DiscardDamage(const ShardContext& context, const ShardAddress& address,
+                                    const Newest& snapshot, const absl::Status& damage);
+  Newest newest() const ABSL_LOCKS_EXCLUDED(report_mu_);
+  // Returns DataLoss if the last Diagnose found a file lost that the newest snapshot still needs
+  // and that has not been repaired since.
+  absl::Status Loss() const ABSL_LOCKS_EXCLUDED(report_mu_);
+  // Passes on the result of a read of the working copy, but replaces Unavailable by the error of
+  // Loss() if there is one, because retrying would not help then.
+  absl::Status ExplainRead(const absl::Status& outcome) const ABSL_LOCKS_EXCLUDED(report_mu_);
+  // Fails while a checkpoint of this shard might include a damaged file.
+  absl::Status CheckUndamaged() const ABSL_LOCKS_EXCLUDED(report_mu_);
+  absl::Status Replay(absl::string_view record, const NamespaceInfo& namespace_info)
       ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
-  // Returns how many rows the change evicted.
+  // Applies a change that is in the journal, and returns how many rows it evicted.
   int64_t Finish(const Change& change, const RowStore::Prepared& prepared)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mu_);
-  // A snapshot is these two steps. A Cut that succeeded must be stored.
+  // A snapshot has three steps. TakeCut fixes its contents by freezing the dirty rows at a journal
+  // position. WriteCut writes those rows to RocksDB and pins RocksDB's files. Store uploads the
+  // files to the drives, which needs no flush_mu_. Each step passes on the error of the one before.
+  // Every cut must be passed to WriteCut, because its rows stay frozen until then.
   struct Cut;
-  absl::StatusOr<Cut> TakeCut() ABSL_EXCLUSIVE_LOCKS_REQUIRED(flush_mu_);
-  absl::Status Store(absl::StatusOr<Cut> cut) ABSL_EXCLUSIVE_LOCKS_REQUIRED(flush_mu_);
-  // Store is these two.
-  absl::Status Commit(absl::StatusOr<Cut> cut) ABSL_EXCLUSIVE_LOCKS_REQUIRED(flush_mu_);
-  absl::Status RemoveReplaced() ABSL_EXCLUSIVE_LOCKS_REQUIRED(flush_mu_);
-  void NoteNewestSnapshot() ABSL_EXCLUSIVE_LOCKS_REQUIRED(flush_mu_);
+  absl::StatusOr<Cut> TakeCut() ABSL_EXCLUSIVE_LOCKS_REQUIRED(snapshot_mu_, flush_mu_);
+  absl::StatusOr<Cut> WriteCut(absl::StatusOr<Cut> cut)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(snapshot_mu_, flush_mu_);
+  absl::StatusOr<Cut> TakeAndWriteCut() ABSL_EXCLUSIVE_LOCKS_REQUIRED(snapshot_mu_)
+      ABSL_LOCKS_EXCLUDED(flush_mu_);
+  absl::Status Store(absl::StatusOr<Cut> cut) ABSL_EXCLUSIVE_LOCKS_REQUIRED(snapshot_mu_);
+  // Store calls Commit and then RemoveReplaced.
+  absl::Status Commit(absl::StatusOr<Cut> cut) ABSL_EXCLUSIVE_LOCKS_REQUIRED(snapshot_mu_);
+  absl::Status RemoveReplaced() ABSL_EXCLUSIVE_LOCKS_REQUIRED(snapshot_mu_);
+  absl::StatusOr<LocalDb::Files> PinFiles() ABSL_EXCLUSIVE_LOCKS_REQUIRED(snapshot_mu_)
+      ABSL_LOCKS_EXCLUDED(flush_mu_);
+  void NoteNewestSnapshot() ABSL_EXCLUSIVE_LOCKS_REQUIRED(snapshot_mu_);
   absl::Status NoteOutcome(const absl::Status& outcome) ABSL_LOCKS_EXCLUDED(report_mu_);
   absl::Status CheckOpen() const;
 
   const ShardContext context_;
   const std::string name_;
   const std::shared_ptr<ShardClaim> claim_;
+  const SnapshotFolder folder_;
   const std::unique_ptr<LocalDb> db_;
   RowStore rows_;
-  std::unique_ptr<Journal> journal_;           // Set once, by Open.
-  std::atomic<uint64_t> snapshot_db_version_;  // What the newest snapshot holds, or older.
-  absl::Status close_reason_;                  // Set once, before closed_.
+  std::unique_ptr<Journal> journal_;  // Set once, by Open.
+  // The db_->version() of the newest snapshot, or older.
+  std::atomic<uint64_t> snapshot_db_version_;
+  absl::Status close_reason_;  // Set once, before closed_.
   std::atomic<bool> closed_ = false;
-  // How often reclaiming was called for, and how many of these calls it has answered.
+  // Reclaim has work to do while the first count is above the second.
   std::atomic<uint64_t> reclaims_due_ = 0;
   std::atomic<uint64_t> reclaims_done_ = 0;
 
-  // Held throughout a write-back or snapshot.
-  absl::Mutex flush_mu_ ABSL_ACQUIRED_BEFORE(change_mu_);
-  const std::unique_ptr<SnapshotStore> snapshots_ ABSL_PT_GUARDED_BY(flush_mu_);
-  std::map<std::string, uint64_t> captured_ ABSL_GUARDED_BY(flush_mu_);  // Turns by manifest.
-  bool untidy_ ABSL_GUARDED_BY(flush_mu_) = false;  // Only the opening has taken a Cut.
-  uint64_t pinned_turn_ ABSL_GUARDED_BY(flush_mu_) = 0;
+  // Held throughout a snapshot, its upload included. An update waits for it only when its sync
+  // has missed a drive.
+  Mutex snapshot_mu_ ABSL_ACQUIRED_BEFORE(flush_mu_);
+  const std::unique_ptr<SnapshotStore> snapshots_ ABSL_PT_GUARDED_BY(snapshot_mu_);
+  // The snapshots that SnapshotTogether took for checkpoints that may still be committed. Maps each
+  // manifest's name to the pin revision at which it was taken.
+  std::map<std::string, uint64_t> captured_ ABSL_GUARDED_BY(snapshot_mu_);
+  // Whether the snapshot that Open took has replaced files that are not removed yet.
+  bool has_obsolete_files_ ABSL_GUARDED_BY(snapshot_mu_) = false;
+  uint64_t pin_revision_ ABSL_GUARDED_BY(snapshot_mu_) = 0;
+
+  // Held throughout a write-back, which touches only the local disk.
+  Mutex flush_mu_ ABSL_ACQUIRED_BEFORE(change_mu_);
 
   // Puts changes in order, and keeps their rows from being evicted. Reads never take it.
-  absl::Mutex change_mu_ ABSL_ACQUIRED_BEFORE(writers_mu_);
+  Mutex change_mu_ ABSL_ACQUIRED_BEFORE(writers_mu_);
   std::set<uint32_t> dropped_tables_ ABSL_GUARDED_BY(change_mu_);
-  uint64_t evicted_bytes_ ABSL_GUARDED_BY(change_mu_) = 0;  // Since reclaiming was last due.
+  // Since reclaims_due_ was last raised for evictions.
+  uint64_t evicted_bytes_ ABSL_GUARDED_BY(change_mu_) = 0;
 
-  // Changed only under change_mu_ as well.
-  mutable absl::Mutex writers_mu_;
+  // writers_ is changed only while change_mu_ is held too.
+  mutable Mutex writers_mu_;
   WriterSet writers_ ABSL_GUARDED_BY(writers_mu_);
 
-  mutable absl::Mutex report_mu_;
+  mutable Mutex report_mu_;
   Report report_ ABSL_GUARDED_BY(report_mu_);
-  std::set<std::string> stored_tables_ ABSL_GUARDED_BY(report_mu_);  // By their local names.
+  Newest newest_ ABSL_GUARDED_BY(report_mu_);
+  // The result of the last Diagnose.
+  std::optional<Diagnosis> diagnosis_ ABSL_GUARDED_BY(report_mu_);
 };
 
 }  // namespace embank

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "embank/stored/catalog.pb.h"
+#include "storage/base/invariant.h"
 
 namespace embank {
 
@@ -20,7 +21,7 @@ absl::StatusOr<std::shared_ptr<ShardClaim>> ShardClaim::Take(Catalog& catalog, s
           0;
     }
   }
-  const absl::MutexLock lock(&claim->mu_);
+  const MutexLock lock(&claim->mu_);
   claim->revision_ = entry.revision;
   const auto expected =
       terms.transaction.expected_revisions.try_emplace(entry.key, entry.revision).first;
@@ -36,12 +37,14 @@ absl::Status ShardClaim::Write(Contents contents, Catalog::Transaction transacti
   record.set_snapshot(contents.snapshot);
   record.set_owner(contents.owner.name);
   record.set_session(contents.owner.session);
-  for (const auto& [ids, enrolment] : contents.drives)
+  for (const auto& [ids, registration] : contents.drives)
     record.add_journal()->mutable_ids()->Assign(ids.begin(), ids.end());
   transaction.expected_revisions[key_] = revision_;
   transaction.puts[key_] = record.SerializeAsString();
   in_doubt_ = true;
-  ASSIGN_OR_RETURN(revision_, catalog_.Commit(transaction));
+  ASSIGN_OR_RETURN(const uint64_t revision, catalog_.Commit(transaction));
+  EMBANK_INVARIANT(revision > revision_, key_, " went from revision ", revision_, " to ", revision);
+  revision_ = revision;
   in_doubt_ = false;
   contents_ = std::move(contents);
   return absl::OkStatus();
@@ -51,7 +54,7 @@ absl::Status ShardClaim::Rewrite(const Contents& contents) {
   const bool doubted = in_doubt_;
   absl::Status written = Write(contents, {});
   if (!absl::IsAborted(written) || !doubted) return written;
-  // The write in the way may be one of this claim's own that reported a failure.
+  // The conflicting write may be one of this claim's own that reported a failure.
   ASSIGN_OR_RETURN(const Catalog::Entry entry, catalog_.Get(key_));
   ASSIGN_OR_RETURN(const auto record, ParseEntry<stored::ShardRecord>(entry));
   if (record.epoch() != epoch_ || record.session() != contents_.owner.session) return written;
@@ -59,32 +62,32 @@ absl::Status ShardClaim::Rewrite(const Contents& contents) {
   return Write(contents, {});
 }
 
-absl::Status ShardClaim::Enrol(std::vector<uint64_t> drives) {
+absl::Status ShardClaim::RegisterDrives(std::vector<uint64_t> drives) {
   std::ranges::sort(drives);
-  const absl::MutexLock lock(&mu_);
+  const MutexLock lock(&mu_);
   Contents next = contents_;
-  next.drives[std::move(drives)] = ++enrolments_;
-  // A write that is in doubt may have struck off some of those that are listed here.
+  next.drives[std::move(drives)] = ++registrations_;
+  // After a write that is in doubt, the catalog may lack groups that contents_ still lists.
   if (in_doubt_ || next.drives.size() > contents_.drives.size()) return Rewrite(next);
   contents_ = std::move(next);
   return absl::OkStatus();
 }
 
-uint64_t ShardClaim::enrolments() const {
-  const absl::MutexLock lock(&mu_);
-  return enrolments_;
+uint64_t ShardClaim::registrations() const {
+  const MutexLock lock(&mu_);
+  return registrations_;
 }
 
-absl::Status ShardClaim::Point(const std::string& snapshot, uint64_t enrolment) {
-  const absl::MutexLock lock(&mu_);
+absl::Status ShardClaim::CommitSnapshot(const std::string& snapshot, uint64_t registration) {
+  const MutexLock lock(&mu_);
   Contents next = contents_;
   next.snapshot = snapshot;
-  std::erase_if(next.drives, [&](const auto& item) { return item.second < enrolment; });
+  std::erase_if(next.drives, [&](const auto& item) { return item.second < registration; });
   return Rewrite(next);
 }
 
-absl::Status ShardClaim::HandTo(const Tenant& successor) {
-  const absl::MutexLock lock(&mu_);
+absl::Status ShardClaim::HandTo(const OwnerId& successor) {
+  const MutexLock lock(&mu_);
   Contents next = contents_;
   next.owner = successor;
   return Rewrite(next);

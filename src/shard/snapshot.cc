@@ -1,12 +1,13 @@
 #include "src/shard/snapshot.h"
 
 #include "absl/container/flat_hash_set.h"
-#include "embank/stored/shard.pb.h"
 #include "storage/base/envelope.h"
-#include "storage/rocksdb/local_db.h"
-#include "storage/drive/local_file.h"
 #include "storage/base/log.h"
 #include "storage/base/status.h"
+#include "storage/catalog/damage_registry.h"
+#include "storage/drive/file_checksum.h"
+#include "storage/drive/local_file.h"
+#include "storage/rocksdb/local_db.h"
 
 namespace embank {
 namespace {
@@ -15,16 +16,7 @@ using Manifest = stored::SnapshotManifest;
 
 constexpr absl::string_view kMagic = "EMBKSNAP";
 
-// The catalog says that the file exists, so its absence is a loss and no mere miss.
-absl::Status MissingIsLoss(const absl::Status& status) {
-  if (!absl::IsNotFound(status)) return status;
-  return absl::DataLossError(absl::StrCat("a snapshot lacks a file (", status.message(),
-                                          "); restore the store from a backup"));
-}
-
-absl::Status Damaged(const std::string& file) {
-  return absl::DataLossError(file + " is damaged; restore the store from a backup");
-}
+absl::Status Damaged(const std::string& file) { return absl::DataLossError(file + " is damaged"); }
 
 bool Holds(const std::string& local_path, const Manifest::File& file) {
   const auto opened = OpenLocalFile(local_path);
@@ -50,22 +42,56 @@ absl::StatusOr<Manifest> ParseManifest(absl::string_view sealed, absl::string_vi
   return manifest;
 }
 
+std::set<std::string> LocalNamesIn(const Manifest& manifest) {
+  std::set<std::string> names;
+  for (const SnapshotFile& file : manifest.files()) names.insert(file.local_name());
+  return names;
+}
+
+absl::Status SnapshotFolder::NoteLoss(const std::string& name, const absl::Status& outcome) const {
+  if (!absl::IsNotFound(outcome) && !absl::IsDataLoss(outcome)) return outcome;
+  const std::string detail = absl::IsNotFound(outcome)
+                                 ? absl::StrCat("a snapshot lacks a file (", outcome.message(), ")")
+                                 : std::string(outcome.message());
+  if (damage_ != nullptr) damage_->Note(PathOf(name), detail);
+  return absl::DataLossError(detail);
+}
+
+absl::Status SnapshotFolder::NoteDamaged(const std::string& name) const {
+  return NoteLoss(name, Damaged(files_.Describe(PathOf(name))));
+}
+
 absl::StatusOr<Manifest> SnapshotFolder::Read(const std::string& name) const {
   const absl::StatusOr<std::string> sealed = files_.Get(PathOf(name));
-  RETURN_IF_ERROR(MissingIsLoss(sealed.status()));
-  return ParseManifest(*sealed, files_.Describe(PathOf(name)));
+  RETURN_IF_ERROR(NoteLoss(name, sealed.status()));
+  absl::StatusOr<Manifest> manifest = ParseManifest(*sealed, files_.Describe(PathOf(name)));
+  if (absl::IsDataLoss(manifest.status())) return NoteDamaged(name);
+  return manifest;
+}
+
+absl::Status SnapshotFolder::VerifyMetadata(const std::string& name,
+                                            const Manifest& manifest) const {
+  for (const auto& [file, contents] : manifest.metadata_files()) {
+    if (!LocalDb::IsIntactMetadata(file, contents)) return NoteDamaged(name);
+  }
+  return absl::OkStatus();
 }
 
 absl::Status SnapshotFolder::Write(const std::string& name, const Manifest& manifest) const {
   return files_.Put(PathOf(name), Seal(kMagic, manifest.SerializeAsString()));
 }
 
-absl::Status SnapshotFolder::Upload(const std::string& local_path, const std::string& name) const {
-  return files_.Upload(local_path, PathOf(name));
-}
-
 absl::Status SnapshotFolder::Link(const SnapshotFolder& from, const std::string& name) const {
   return files_.Link(from.PathOf(name), PathOf(name));
+}
+
+absl::Status SnapshotFolder::Download(const std::string& name,
+                                      const std::string& local_path) const {
+  const absl::Status fetched = files_.Download(PathOf(name), local_path);
+  if (!absl::IsNotFound(fetched)) return NoteLoss(name, fetched);
+  // What is missing may be the local folder.
+  RETURN_IF_ERROR(NoteLoss(name, files_.Open(PathOf(name)).status()));
+  return absl::UnavailableError(absl::StrCat(fetched.message(), "; try again"));
 }
 
 absl::Status SnapshotFolder::CheckOut(const Manifest& manifest,
@@ -82,9 +108,12 @@ absl::Status SnapshotFolder::CheckOut(const Manifest& manifest,
   }
   for (const Manifest::File& file : manifest.files()) {
     if (kept.contains(file.local_name())) continue;
-    const std::string path = PathOf(file.stored_name());
-    RETURN_IF_ERROR(MissingIsLoss(files_.Download(path, local(file.local_name()))));
-    if (!Holds(local(file.local_name()), file)) return Damaged(files_.Describe(path));
+    const std::string copy = local(file.local_name());
+    RETURN_IF_ERROR(Download(file.stored_name(), copy));
+    if (Holds(copy, file)) continue;
+    RETURN_IF_ERROR(VerifyCopy(file, copy));
+    // The file is intact, but is not the one that the manifest lists.
+    return NoteDamaged(file.stored_name());
   }
   for (const auto& [name, contents] : manifest.metadata_files()) {
     ASSIGN_OR_RETURN(const auto file, CreateLocalFile(local(name)));
@@ -93,9 +122,43 @@ absl::Status SnapshotFolder::CheckOut(const Manifest& manifest,
   return absl::OkStatus();
 }
 
+absl::StatusOr<bool> SnapshotFolder::IsSoundCopy(const SnapshotFile& file,
+                                                 const std::string& local_path) const {
+  const auto verify_bytes = [&] {
+    return VerifyFinishedFile({local_path, file.checksum()}, Unpaced);
+  };
+  absl::Status local = verify_bytes();
+  if (local.ok()) {
+    const absl::Status blocks = LocalDb::VerifyTable(local_path);
+    if (blocks.ok()) return true;
+    local = verify_bytes();
+    // The checksum matches although a block is bad. Format 1 computed the checksum only when it
+    // stored the file, so the file may have been damaged before that, and the stored copy with it.
+    if (local.ok()) return absl::IsDataLoss(blocks) ? NoteDamaged(file.stored_name()) : blocks;
+  }
+  if (!absl::IsDataLoss(local)) return local;
+  const absl::Status stored = files_.Verify(PathOf(file.stored_name()), file.checksum(), Unpaced);
+  RETURN_IF_ERROR(NoteLoss(file.stored_name(), stored));
+  return false;
+}
+
+absl::Status SnapshotFolder::VerifyCopy(const SnapshotFile& file,
+                                        const std::string& local_path) const {
+  ASSIGN_OR_RETURN(const bool sound, IsSoundCopy(file, local_path));
+  if (sound) return absl::OkStatus();
+  return absl::UnavailableError(local_path + " was damaged just after it was fetched; try again");
+}
+
+absl::Status SnapshotFolder::FetchVerified(const SnapshotFile& file,
+                                           const std::string& local_path) const {
+  RETURN_IF_ERROR(NoteLoss(file.stored_name(), files_.Sync(PathOf(file.stored_name()))));
+  RETURN_IF_ERROR(Download(file.stored_name(), local_path));
+  return VerifyCopy(file, local_path);
+}
+
 absl::Status SnapshotFolder::DropCaches(const Manifest& manifest) const {
   for (const Manifest::File& file : manifest.files()) {
-    RETURN_IF_ERROR(MissingIsLoss(files_.Sync(PathOf(file.stored_name()))));
+    RETURN_IF_ERROR(NoteLoss(file.stored_name(), files_.Sync(PathOf(file.stored_name()))));
   }
   return absl::OkStatus();
 }
@@ -104,12 +167,8 @@ absl::Status SnapshotFolder::CheckOutVerified(const Manifest& manifest,
                                               const std::string& local_folder) const {
   RETURN_IF_ERROR(RemoveLocal(local_folder));
   RETURN_IF_ERROR(CheckOut(manifest, local_folder));
-  for (const Manifest::File& file : manifest.files()) {
-    const absl::Status verified =
-        LocalDb::VerifyTable(absl::StrCat(local_folder, "/", file.local_name()));
-    if (absl::IsDataLoss(verified)) return Damaged(files_.Describe(PathOf(file.stored_name())));
-    RETURN_IF_ERROR(verified);
-  }
+  for (const Manifest::File& file : manifest.files())
+    RETURN_IF_ERROR(VerifyCopy(file, absl::StrCat(local_folder, "/", file.local_name())));
   return absl::OkStatus();
 }
 

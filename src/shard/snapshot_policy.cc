@@ -6,7 +6,8 @@
 namespace embank {
 namespace {
 
-// Snapshots then add a quarter to the bytes that the journal writes.
+// A snapshot is due when the journal is this many times as large as what the snapshot would write.
+// Snapshots therefore add a quarter to the bytes that the journal writes.
 constexpr uint64_t kJournalPerWrittenByte = 4;
 constexpr absl::Duration kLongestAgeOnLowDisk = absl::Seconds(1);
 

@@ -1,25 +1,31 @@
 #include "src/shard/snapshot_store.h"
 
-#include "absl/random/random.h"
 #include "absl/strings/str_format.h"
 #include "embank/stored/shard.pb.h"
-#include "storage/base/checksum.h"
-#include "storage/drive/local_file.h"
+#include "storage/base/invariant.h"
+#include "storage/base/random.h"
 #include "storage/base/status.h"
+#include "storage/drive/file_checksum.h"
+#include "storage/drive/local_file.h"
 
 namespace embank {
 namespace {
 
 using Manifest = stored::SnapshotManifest;
 
-absl::StatusOr<uint32_t> ChecksumOf(const std::string& local_path) {
+// Computes the checksum of a file for which RocksDB has none. The blocks are verified after the
+// checksum is computed, so whenever damage occurs, the result is never the checksum of damaged
+// bytes.
+absl::StatusOr<uint32_t> VerifiedChecksumOf(const std::string& local_path) {
   ASSIGN_OR_RETURN(const auto file, OpenLocalFile(local_path));
-  uint32_t checksum = 0;
-  RETURN_IF_ERROR(ReadInParts(*file, [&](absl::string_view part) {
-    checksum = Crc32c(part, checksum);
-    return absl::OkStatus();
-  }));
+  ASSIGN_OR_RETURN(const uint32_t checksum, ChecksumOf(*file, Unpaced));
+  RETURN_IF_ERROR(LocalDb::VerifyTable(local_path));
   return checksum;
+}
+
+// Passes on the result of reading one of the database's files, and reports a DataLoss to `db`.
+absl::Status NoteIfDamaged(const LocalDb& db, const absl::Status& outcome) {
+  return absl::IsDataLoss(outcome) ? db.NoteDamage(outcome.message()) : outcome;
 }
 
 }  // namespace
@@ -28,80 +34,89 @@ SnapshotStore::SnapshotStore(std::shared_ptr<ShardClaim> claim, SnapshotFolder f
     : claim_(std::move(claim)),
       folder_(std::move(folder)),
       newest_name_(claim_->found_snapshot()),
-      newest_(std::make_unique<Manifest>()) {}
-
-SnapshotStore::~SnapshotStore() = default;
+      newest_(std::make_shared<Manifest>()) {}
 
 absl::StatusOr<std::unique_ptr<SnapshotStore>> SnapshotStore::Open(
     std::shared_ptr<ShardClaim> claim, SnapshotFolder folder) {
   std::unique_ptr<SnapshotStore> store(new SnapshotStore(std::move(claim), std::move(folder)));
   if (store->has_snapshot()) {
-    ASSIGN_OR_RETURN(*store->newest_, store->folder_.Read(store->newest_name_));
+    ASSIGN_OR_RETURN(Manifest newest, store->folder_.Read(store->newest_name_));
+    store->newest_ = std::make_shared<Manifest>(std::move(newest));
   }
   return store;
 }
 
-void SnapshotStore::Adopt(const SnapshotFolder& from, const Manifest& manifest) {
+void SnapshotStore::LinkFrom(const SnapshotFolder& from, const Manifest& manifest) {
   for (const Manifest::File& file : manifest.files()) {
-    if (folder_.Link(from, file.stored_name()).ok()) {
-      stored_[file.identity()] = {file.stored_name(), file.checksum()};
-    }
+    if (folder_.Link(from, file.stored_name()).ok()) stored_[file.identity()] = file;
   }
 }
 
-absl::Status SnapshotStore::Commit(Manifest manifest, LocalDb& db, uint64_t enrolment) {
-  RETURN_IF_ERROR(db.WithFiles(
-      [&](const LocalDb::Files& files) { return StoreFiles(db.folder(), files, manifest); }));
-  // No name comes twice, not even when a restore that failed is repeated.
-  const std::string name = absl::StrFormat("%06d-%016x.snapshot", claim_->epoch(),
-                                           absl::Uniform<uint64_t>(absl::BitGen()));
-  RETURN_IF_ERROR(folder_.Write(name, manifest));
-  in_doubt_ = true;
-  RETURN_IF_ERROR(claim_->Point(name, enrolment));
-  in_doubt_ = false;
-  newest_name_ = name;
-  *newest_ = std::move(manifest);
-  return absl::OkStatus();
-}
-
-absl::Status SnapshotStore::StoreFiles(const std::string& local_folder, const LocalDb::Files& files,
-                                       Manifest& manifest) {
-  for (const Manifest::File& file : newest_->files()) {
-    stored_[file.identity()] = {file.stored_name(), file.checksum()};
-  }
-  for (const auto& [name, bytes] : files.tables) {
-    const std::string local_path = absl::StrCat(local_folder, "/", name);
-    ASSIGN_OR_RETURN(const std::string identity, LocalDb::IdentityOf(local_path));
-    if (!stored_.contains(identity)) {
-      const std::string stored_name = absl::StrFormat("%06d-%s.sst", claim_->epoch(), identity);
-      ASSIGN_OR_RETURN(const uint32_t checksum, ChecksumOf(local_path));
-      RETURN_IF_ERROR(folder_.Upload(local_path, stored_name));
-      stored_[identity] = {stored_name, checksum};
-    }
-    Manifest::File& file = *manifest.add_files();
-    file.set_local_name(name);
-    file.set_stored_name(stored_[identity].name);
-    file.set_checksum(stored_[identity].checksum);
-    file.set_identity(identity);
-    file.set_bytes(bytes);
+absl::Status SnapshotStore::Commit(Manifest manifest, const LocalDb& db,
+                                   const LocalDb::Files& files, uint64_t registration) {
+  EMBANK_INVARIANT(manifest.position() >= newest_->position(), "a snapshot at position ",
+                   manifest.position(), " follows one at ", newest_->position());
+  for (const auto& [name, table] : files.tables) {
+    ASSIGN_OR_RETURN(*manifest.add_files(), StoreFile(db, name, table));
   }
   manifest.mutable_metadata_files()->insert(files.metadata.begin(), files.metadata.end());
+  // The name is random so that it is never reused, not even when a failed restore is repeated.
+  const std::string name = absl::StrFormat("%06d-%016x.snapshot", claim_->epoch(), RandomBits());
+  RETURN_IF_ERROR(folder_.Write(name, manifest));
+  in_doubt_ = true;
+  RETURN_IF_ERROR(claim_->CommitSnapshot(name, registration));
+  in_doubt_ = false;
+  newest_name_ = name;
+  newest_ = std::make_shared<Manifest>(std::move(manifest));
   return absl::OkStatus();
 }
 
-absl::Status SnapshotStore::Restock(const std::set<std::string>& paths, LocalDb& db) {
-  return db.WithFiles([&](const LocalDb::Files& present) {
-    for (const Manifest::File& file : newest_->files()) {
-      if (!paths.contains(folder_.PathOf(file.stored_name())) ||
-          !present.tables.contains(file.local_name())) {
-        continue;
-      }
-      const std::string local_path = absl::StrCat(db.folder(), "/", file.local_name());
-      RETURN_IF_ERROR(LocalDb::VerifyTable(local_path));
-      RETURN_IF_ERROR(folder_.Reupload(local_path, file.stored_name()));
+absl::StatusOr<SnapshotFile> SnapshotStore::StoreFile(const LocalDb& db, const std::string& name,
+                                                      const LocalDb::TableFile& table) {
+  // The local name is enough to recognise a file of the newest snapshot. The database was either
+  // opened from that snapshot or stored as it, and RocksDB reuses no name while it is open.
+  const auto known = std::ranges::find(newest_->files(), name, &SnapshotFile::local_name);
+  if (known != newest_->files().end() && table.bytes == known->bytes() &&
+      table.checksum.value_or(known->checksum()) == known->checksum()) {
+    return *known;
+  }
+  const std::string local_path = absl::StrCat(db.folder(), "/", name);
+  if (!stored_.contains(table.identity)) {
+    const absl::StatusOr<uint32_t> checksum =
+        table.checksum ? *table.checksum : VerifiedChecksumOf(local_path);
+    RETURN_IF_ERROR(NoteIfDamaged(db, checksum.status()));
+    SnapshotFile file;
+    file.set_stored_name(absl::StrFormat("%06d-%s.sst", claim_->epoch(), table.identity));
+    file.set_identity(table.identity);
+    file.set_bytes(table.bytes);
+    file.set_checksum(*checksum);
+    file.set_verified(true);
+    RETURN_IF_ERROR(NoteIfDamaged(db, folder_.Upload({local_path, *checksum}, file.stored_name())));
+    stored_[table.identity] = std::move(file);
+  }
+  SnapshotFile file = stored_[table.identity];
+  file.set_local_name(name);
+  return file;
+}
+
+absl::StatusOr<bool> SnapshotStore::Reupload(const std::set<std::string>& paths, const LocalDb& db,
+                                             const LocalDb::Files& present) {
+  bool is_replaceable = paths.contains(folder_.PathOf(newest_name_));
+
+  for (const SnapshotFile& file : newest_->files()) {
+    if (!paths.contains(folder_.PathOf(file.stored_name()))) continue;
+    if (!present.tables.contains(file.local_name())) {
+      is_replaceable = true;
+      continue;
     }
-    return absl::OkStatus();
-  });
+    const FinishedFile local{absl::StrCat(db.folder(), "/", file.local_name()), file.checksum()};
+    absl::Status stored = VerifyFinishedFile(local, Unpaced);
+    if (stored.ok()) stored = LocalDb::VerifyTable(local.path);
+    if (stored.ok()) stored = folder_.Reupload(local, file.stored_name());
+    if (!absl::IsDataLoss(stored)) RETURN_IF_ERROR(stored);
+    NoteIfDamaged(db, stored).IgnoreError();
+  }
+  return is_replaceable;
 }
 
 absl::Status SnapshotStore::CollectGarbage() {

@@ -17,30 +17,38 @@ namespace embank {
 // A snapshot exists from the moment the catalog points to it. Not thread-safe.
 class SnapshotStore {
  public:
-  // Reads the snapshot that the claim found.
+  // Reads the snapshot that was the newest when the claim was taken.
   static absl::StatusOr<std::unique_ptr<SnapshotStore>> Open(std::shared_ptr<ShardClaim> claim,
                                                              SnapshotFolder folder);
-  ~SnapshotStore();
 
   bool has_snapshot() const { return !newest_name_.empty(); }
 
   // Empty, with position 0, if the shard has never had a snapshot.
   const stored::SnapshotManifest& newest() const { return *newest_; }
 
+  std::shared_ptr<const stored::SnapshotManifest> share_newest() const { return newest_; }
   const std::string& newest_name() const { return newest_name_; }
   const SnapshotFolder& folder() const { return folder_; }
 
-  // Links the files of a snapshot from an earlier epoch, where that can be done, so that the next
-  // Commit need not store them.
-  void Adopt(const SnapshotFolder& from, const stored::SnapshotManifest& manifest);
+  // Hard-links the files of a snapshot from an earlier epoch where possible, so that the next
+  // Commit need not upload them.
+  void LinkFrom(const SnapshotFolder& from, const stored::SnapshotManifest& manifest);
 
-  // Stores the files of `db`, adds them to `manifest` and makes that the newest snapshot. After a
-  // failure, a restart finds either snapshot, so the journal must go on covering both.
-  // `enrolment` is as for ShardClaim::Point. Aborted: another owner has claimed the shard.
-  absl::Status Commit(stored::SnapshotManifest manifest, LocalDb& db, uint64_t enrolment);
+  // Uploads `files`, which are pinned files of `db`, adds them to `manifest` and makes that the
+  // newest snapshot. After a failure, a restart may find either the old snapshot or the new one, so
+  // the caller must keep the journal for both. `registration` is passed to
+  // ShardClaim::CommitSnapshot. Aborted: another owner has claimed the shard.
+  //
+  // Each file is verified as it is uploaded. A damaged file fails the commit, and is reported to
+  // LocalDb::NoteDamage.
+  absl::Status Commit(stored::SnapshotManifest manifest, const LocalDb& db,
+                      const LocalDb::Files& files, uint64_t registration);
 
-  // Stores the newest snapshot's files at these paths again, as far as `db` still has them.
-  absl::Status Restock(const std::set<std::string>& paths, LocalDb& db);
+  // Uploads the newest snapshot's files at these paths again, where `db` still has intact copies.
+  // `present` lists the current files of `db`. Returns true if one of the paths is the manifest or
+  // a file that `db` no longer uses, since a new snapshot would not need that file.
+  absl::StatusOr<bool> Reupload(const std::set<std::string>& paths, const LocalDb& db,
+                                const LocalDb::Files& present);
 
   // The manifests of the snapshots that checkpoints need, pending ones included.
   std::set<std::string>& pinned() { return pinned_; }
@@ -50,25 +58,21 @@ class SnapshotStore {
   absl::Status CollectGarbage();
 
  private:
-  struct Stored {
-    std::string name;
-    uint32_t checksum = 0;
-  };
-
   SnapshotStore(std::shared_ptr<ShardClaim> claim, SnapshotFolder folder);
 
-  absl::Status StoreFiles(const std::string& local_folder, const LocalDb::Files& files,
-                          stored::SnapshotManifest& manifest);
+  // Returns a table file's entry for the manifest, and stores the file unless the drives have it.
+  absl::StatusOr<SnapshotFile> StoreFile(const LocalDb& db, const std::string& name,
+                                         const LocalDb::TableFile& table);
 
   const std::shared_ptr<ShardClaim> claim_;
   SnapshotFolder folder_;
   std::set<std::string> pinned_;
   bool in_doubt_ = false;
-  // By identity. A failed Commit may have taken effect, so what it stored is kept and never written
-  // again.
-  std::map<std::string, Stored> stored_;
+  // The files uploaded or linked since the last CollectGarbage, by identity. A failed Commit may
+  // have taken effect, so the files that it uploaded are kept and never overwritten.
+  std::map<std::string, SnapshotFile> stored_;
   std::string newest_name_;
-  std::unique_ptr<stored::SnapshotManifest> newest_;
+  std::shared_ptr<const stored::SnapshotManifest> newest_;
 };
 
 }  // namespace embank

@@ -12,7 +12,7 @@ namespace stored {
 class TableState;
 }  // namespace stored
 
-// Those of several shards add up to the table's. stored::TableState describes the fields.
+// Adding the facts of all shards gives those of the table. stored::TableState describes the fields.
 struct TableFacts {
   int64_t rows = 0;
   int64_t candidates = 0;
@@ -30,7 +30,7 @@ struct TableFacts {
   int64_t& entries(RowKind kind) { return this->*MemberFor(kind); }
   int64_t entries(RowKind kind) const { return this->*MemberFor(kind); }
 
-  // The step in which a change that brings none counts as made.
+  // The step that is recorded for a load or an eviction, which has no step of its own.
   int64_t next_step() const;
 
  private:

@@ -6,7 +6,7 @@
 
 namespace embank {
 
-WriterSet::Verdict WriterSet::Judge(RequestId request) const {
+WriterSet::Verdict WriterSet::Classify(RequestId request) const {
   const auto known = by_number_.find(request.writer);
   if (known == by_number_.end()) {
     return request.writer <= highest_forgotten_ ? Verdict::kForgotten : Verdict::kNew;

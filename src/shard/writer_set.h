@@ -21,11 +21,11 @@ class WriterSet {
 
   enum class Verdict : uint8_t {
     kNew,
-    kDuplicate,  // Applied already, or overtaken by a later request of its writer.
-    kForgotten,  // The writer may be one that was forgotten, so there is no telling.
+    kDuplicate,  // Already applied, or superseded by a later request of the same writer.
+    kForgotten,  // The writer may have been dropped from the set, so this may be a duplicate.
   };
 
-  Verdict Judge(RequestId request) const;
+  Verdict Classify(RequestId request) const;
 
   // Notes that a request was applied.
   void Record(RequestId request);

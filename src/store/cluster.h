@@ -1,4 +1,5 @@
-// What a store needs of the other servers, if there are any.
+// What a store needs of the other servers. Node implements it for a real cluster, and
+// single_server.h for a store that is alone.
 
 #pragma once
 
@@ -17,43 +18,55 @@ class NamespaceRecord;
 // Thread-safe.
 class Cluster {
  public:
-  // Shards that one other server has.
+  // Some shards, and the other server that owns them.
   struct Share {
     std::shared_ptr<Owner> owner;
     std::vector<uint32_t> shards;
   };
-  // Held while this lives, or until the server's session ends.
+  // A lock that is held until this object is destroyed or the server's session ends.
   using Lock = std::shared_ptr<void>;
 
-  // OK means that this server's session has not ended yet. So its shards are still its own, and it
-  // knows of every edit that has been announced. Unavailable otherwise.
+  virtual ~Cluster() = default;
+
+  // True in a cluster: the store only follows the catalog, and is told which shards to open and to
+  // close. False on a single server: nobody else edits the catalog, and the store opens all shards
+  // itself.
+  virtual bool assigns_shards() const = 0;
+
+  // OK means that this server's session has not ended, so it still owns its shards and has applied
+  // every edit that has been announced. Unavailable otherwise.
   virtual absl::Status CheckLease() const = 0;
 
-  // Has the store follow the catalog as it is now.
+  // Reads the current catalog and applies it to the store.
   virtual absl::Status Refresh() = 0;
-  // Refreshes, and waits until every server has followed all edits so far or lost its session. An
-  // edit is a commit that puts layout::kEditKey.
+  // Calls Refresh, and waits until every server has either applied all edits so far or lost its
+  // session. An edit is a commit that writes layout::kEditKey.
   virtual absl::Status Announce() = 0;
 
-  // Where these shards are, none of which is open here. Unavailable: one is nowhere just now.
+  // Waits until no server is closing the shards of a namespace that was dropped or restored, after
+  // which their files can be removed. Unavailable: the time ran out.
+  virtual absl::Status AwaitClosedShards(absl::Duration timeout) = 0;
+
+  // Groups these shards by their owners. None of them may be open on this server. Unavailable: one
+  // of them has no owner at the moment.
   virtual absl::StatusOr<std::vector<Share>> Locate(const stored::NamespaceRecord& space,
                                                     Owner::Shards shards) = 0;
 
-  // Queues the checkpoint calls of all servers. Nothing is unsafe if it is lost.
+  // Makes the checkpoint calls of all servers on one namespace run one at a time. Correctness does
+  // not depend on the lock, so losing it is safe.
   virtual absl::StatusOr<Lock> LockNamespace(const std::string& name) = 0;
 
   virtual uint64_t session() const = 0;
   virtual bool IsLive(uint64_t session) const = 0;
 
   virtual uint64_t id() const = 0;
-  // Higher than any that a server of this cluster has had before.
+  // Returns a writer number that is higher than any that a server of this cluster has issued.
   virtual absl::StatusOr<uint64_t> NewWriterNumber() = 0;
+  // False if NewWriterNumber is known not to have returned this number.
+  virtual bool MayHaveIssued(uint64_t writer) const = 0;
   virtual uint32_t servers() const = 0;
   // Whether another server could take this one's shards.
   virtual bool HasSuccessors() const = 0;
-
- protected:
-  ~Cluster() = default;
 };
 
 }  // namespace embank

@@ -1,21 +1,34 @@
 #include "src/store/data_folder.h"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <filesystem>
+#include <fstream>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "src/store/layout.h"
+#include "storage/base/clock.h"
+#include "storage/base/executor.h"
 #include "storage/base/status.h"
+#include "storage/pool/drive_label.h"
 
 namespace embank {
 namespace {
 
 constexpr char kDrive[] = "drive";
+constexpr char kWork[] = "work";
 constexpr size_t kMostDrives = 32;
+// The check of a drive that takes longer than this is skipped, because a store must be able to
+// start while a drive hangs.
+constexpr absl::Duration kLongestPlaceCheck = absl::Seconds(2);
 
-// An absolute path that ends in '/'. Following links could hang on a drive, so a folder that is
-// given twice through one is left to the drives' locks.
+// Returns an absolute path that ends in '/'. It does not follow symbolic links, because that could
+// hang on a failing drive. If a link makes two paths name the same folder, the drives' locks catch
+// that.
 std::string Resolved(const std::string& path) {
   return (std::filesystem::absolute(path) / "").lexically_normal().string();
 }
@@ -38,7 +51,104 @@ absl::Status CheckApart(const std::vector<std::string>& folders) {
   return absl::OkStatus();
 }
 
+// Empty if the folder cannot be listed.
+std::vector<std::string> NamesIn(const std::filesystem::path& folder) {
+  return ListLocalFolder(folder).value_or(std::vector<std::string>());
+}
+
+bool IsUid(const std::string& name) {
+  return name.size() == 16 && std::ranges::all_of(name, absl::ascii_isxdigit);
+}
+
+bool IsGeneration(const std::string& name) {
+  return std::ranges::all_of(name, absl::ascii_isdigit);
+}
+
+// Whether `work / name` is a folder that a server leaves behind when it has no shards there: a
+// namespace's folder that holds only generation folders, or the staging folder of restores.
+bool IsLeftover(const std::filesystem::path& work, const std::string& name) {
+  const absl::StatusOr<std::vector<std::string>> inside = ListLocalFolder(work / name);
+  if (!inside.ok()) return false;
+  if (name == layout::kStagingFolder) return std::ranges::all_of(*inside, IsUid);
+  return IsUid(name) && std::ranges::all_of(*inside, IsGeneration);
+}
+
+// Whether `folder` is a namespace's folder with a shard in it: UID/GENERATION/NAME-00003-of-00008.
+bool HoldsShards(const std::filesystem::path& folder) {
+  if (!IsUid(folder.filename())) return false;
+  return std::ranges::any_of(NamesIn(folder), [&](const std::string& generation) {
+    return IsGeneration(generation) &&
+           std::ranges::any_of(NamesIn(folder / generation), [](const std::string& shard) {
+             return fnmatch("*-????\?-of-?????", shard.c_str(), 0) == 0;
+           });
+  });
+}
+
+// Whether `path` is the label of a cluster's drive. See docs/formats.md.
+bool IsMemberLabel(const std::filesystem::path& path) {
+  constexpr absl::string_view kMemberMagic = "EMBKMEMB";
+  std::error_code unknown;
+  if (path.filename() != "member" || !std::filesystem::is_regular_file(path, unknown)) return false;
+  std::string start(kMemberMagic.size(), '\0');
+  std::ifstream(path).read(start.data(), std::ssize(start));
+  return start == kMemberMagic;
+}
+
+// Whether the contents of `folder` show that it is a drive or holds working copies.
+bool HoldsStoreFiles(const std::filesystem::path& folder) {
+  return std::ranges::any_of(NamesIn(folder), [&](const std::string& name) {
+    return DriveLabel::Parse(name) || IsMemberLabel(folder / name) || HoldsShards(folder / name);
+  });
+}
+
+// Like HoldsStoreFiles, but also true for an empty or missing DATA/work if DATA/drive is a drive.
+bool IsStoreFolder(const std::filesystem::path& folder) {
+  return HoldsStoreFiles(folder) ||
+         (folder.filename() == kWork && HoldsStoreFiles(folder.parent_path() / kDrive));
+}
+
+absl::Status CheckOutside(const std::string& folder,
+                          bool (*belongs_to_store)(const std::filesystem::path&)) {
+  std::error_code unknown;
+  std::filesystem::path real = std::filesystem::absolute(folder, unknown);
+  // It takes two passes, because the first does not resolve a link that follows "missing/..".
+  for (int pass = 0; pass < 2; ++pass) real = std::filesystem::weakly_canonical(real, unknown);
+  for (; real.has_relative_path(); real = real.parent_path()) {
+    if (!belongs_to_store(real)) continue;
+    return absl::InvalidArgumentError(
+        absl::StrFormat("%s lies in %s, which is a drive or the working copies of a store, where "
+                        "files get deleted; "
+                        "give a folder outside it",
+                        folder, real.string()));
+  }
+  return absl::OkStatus();
+}
+
+// Checks that a new --data or --drive folder is not inside another store. A folder that is already
+// in use is accepted wherever it is.
+absl::Status CheckPlaceOfNewFolder(const std::string& folder) {
+  std::error_code unknown;
+  if (HoldsStoreFiles(folder) || std::filesystem::is_directory(folder + "/" + kWork, unknown))
+    return absl::OkStatus();
+  return CheckOutside(folder, HoldsStoreFiles);
+}
+
+absl::Status CheckPlacesOfNewFolders(const std::vector<std::string>& folders) {
+  std::vector<Future<absl::Status>> checks;
+  checks.reserve(folders.size());
+  for (const std::string& folder : folders)
+    checks.emplace_back([folder] { return CheckPlaceOfNewFolder(folder); });
+  const absl::Time deadline = Now() + kLongestPlaceCheck;
+  for (Future<absl::Status>& check : checks)
+    RETURN_IF_ERROR(check.Take(deadline - Now()).value_or(absl::OkStatus()));
+  return absl::OkStatus();
+}
+
 }  // namespace
+
+absl::Status CheckOutsideStores(const std::string& folder) {
+  return CheckOutside(folder, IsStoreFolder);
+}
 
 absl::StatusOr<DataFolder> DataFolder::Open(std::string path,
                                             const std::vector<std::string>& drives) {
@@ -49,6 +159,7 @@ absl::StatusOr<DataFolder> DataFolder::Open(std::string path,
   std::vector<std::string> folders = drives;
   folders.push_back(path);
   RETURN_IF_ERROR(CheckApart(folders));
+  RETURN_IF_ERROR(CheckPlacesOfNewFolders(folders));
   DataFolder folder(std::move(path));
   folder.holds_drive_ = drives.empty();
   folder.drive_paths_ = drives.empty() ? std::vector{folder.path_ + "/" + kDrive} : drives;
@@ -84,7 +195,22 @@ absl::Status DataFolder::MayFormat(bool allowed) const {
       drives));
 }
 
+absl::Status DataFolder::CheckWorkIsOurs() const {
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, ListLocalFolder(work_path()));
+  for (const std::string& name : names) {
+    if (name == "lost+found" || HoldsShards(work_path() + "/" + name) ||
+        IsLeftover(work_path(), name))
+      continue;
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "%s holds '%s', which is no working copy, and the server deletes files there; move it "
+        "away, or give --data an empty folder",
+        work_path(), absl::CHexEscape(name)));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status DataFolder::Make() {
+  RETURN_IF_ERROR(CheckWorkIsOurs());
   if (lock_) return absl::OkStatus();
   RETURN_IF_ERROR(MakeLocalFolder(path_));
   return Lock();

@@ -10,18 +10,25 @@
 
 namespace embank {
 
-// Keeps other servers out of the folder for as long as it lives.
+// InvalidArgument: `folder`, which need not exist, is or lies inside a drive or the working copies
+// of a store, where the server deletes files. Symbolic links are followed, and the check works
+// whether or not that store's server is running.
+absl::Status CheckOutsideStores(const std::string& folder);
+
+// Locks the folder against other servers until it is destroyed.
 class DataFolder {
  public:
-  // Takes the folder if it exists, and writes nothing. With no `drives`, the one drive is inside.
-  // InvalidArgument: two of the folders overlap. FailedPrecondition: another server has it.
+  // Locks the folder if it exists, and writes nothing. If `drives` is empty, the store has a single
+  // drive inside the folder. InvalidArgument: two of the folders overlap, or a new one lies inside
+  // another store. FailedPrecondition: another server has locked the folder.
   static absl::StatusOr<DataFolder> Open(std::string path, const std::vector<std::string>& drives);
 
-  // FailedPrecondition: unused drives must not become a new store, since the operator has not
-  // allowed that or the folder shows that there was one.
+  // Checks that a new store may be created on the drives, which are unused. FailedPrecondition:
+  // `allowed` is false, or the folder's contents show that there was a store before.
   absl::Status MayFormat(bool allowed) const;
 
-  // Creates and takes the folder, if it did not exist.
+  // Creates and locks the folder if it did not exist. FailedPrecondition: work_path() holds files
+  // that are not working copies.
   absl::Status Make();
 
   const std::vector<std::string>& drive_paths() const { return drive_paths_; }
@@ -31,6 +38,7 @@ class DataFolder {
   explicit DataFolder(std::string path) : path_(std::move(path)) {}
 
   absl::Status Lock();
+  absl::Status CheckWorkIsOurs() const;
 
   std::string path_;
   bool holds_drive_ = false;

@@ -25,7 +25,7 @@ bool IsTableOrCheckpointKey(const std::string& key) {
          key.find("/checkpoints/") != std::string::npos;
 }
 
-std::string TurnKey(uint64_t uid) { return Folder(uid) + "/turn"; }
+std::string PinKey(uint64_t uid) { return Folder(uid) + "/turn"; }
 std::string BuildingKey(uint64_t uid) { return Folder(uid) + "/building"; }
 
 std::string GenerationKeys(const stored::NamespaceRecord& space) {

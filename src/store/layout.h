@@ -14,13 +14,17 @@ namespace embank::layout {
 
 inline constexpr char kStoreKey[] = "store";
 inline constexpr char kNamespaceKeys[] = "namespaces/";
-// Namespaces that are gone, but whose keys and files may not be yet. The rest is their Folder.
+// Marks dropped namespaces whose keys and files may still have to be removed. The prefix is
+// followed by the namespace's Folder.
 inline constexpr char kDroppedKeys[] = "dropped/";
 
+// In a cluster, where each server's disk was last mounted. The prefix is followed by the server's
+// name.
+inline constexpr char kDiskKeys[] = "disks/";
 // Written with every change to a namespace, its tables or its checkpoints, and to the servers.
 inline constexpr char kEditKey[] = "edit";
 
-// Among the working copies: files on their way to a restore.
+// A folder beside the working copies, which holds files temporarily during a restore.
 inline constexpr char kStagingFolder[] = "staging";
 
 // A namespace's folder, on the drive and among the working copies. With a '/' added, it also
@@ -32,16 +36,17 @@ std::string GenerationName(uint64_t generation);
 std::string NamespaceKey(const std::string& name);
 std::string DroppedKey(uint64_t uid);
 std::string CheckpointKeys(uint64_t uid);
-// A checkpoint is committed only if this has not been written since it began. Whatever could make a
-// shard let go of its snapshot writes it. Its revision is the namespace's *turn*.
-std::string TurnKey(uint64_t uid);
+// The revision of this key is the namespace's *pin revision*. Anything that could make a shard
+// release a checkpoint's snapshot writes the key first. A checkpoint writes it when it begins, and
+// is committed only if the key has not been written again since.
+std::string PinKey(uint64_t uid);
 // Exists while a restore builds the generation that it names.
 std::string BuildingKey(uint64_t uid);
 
 bool IsTableOrCheckpointKey(const std::string& key);
 
-// These are for the generation of `space`.
-std::string GenerationKeys(const stored::NamespaceRecord& space);  // All of them.
+// These are for the generation that `space` names.
+std::string GenerationKeys(const stored::NamespaceRecord& space);  // The prefix of all its keys.
 std::string TableKeys(const stored::NamespaceRecord& space);
 std::string TableKey(const stored::NamespaceRecord& space, uint32_t number);
 std::string ShardKey(const stored::NamespaceRecord& space, uint32_t index);
@@ -52,7 +57,7 @@ ShardAddress AddressOf(const stored::NamespaceRecord& space, uint32_t index,
 stored::NamespaceRecord HomeOf(stored::NamespaceRecord space,
                                const stored::CheckpointRecord& checkpoint);
 
-// The manifests that checkpoints have in one shard of one generation.
+// The names of the manifests that `checkpoints` need in shard `index` of one generation.
 std::set<std::string> ManifestsIn(const std::vector<stored::CheckpointRecord>& checkpoints,
                                   uint64_t generation, uint32_t index);
 

@@ -5,6 +5,8 @@
 #include "absl/strings/str_format.h"
 #include "src/store/sharing.h"
 #include "src/table/exact_math.h"
+#include "src/table/partly_applied.h"
+#include "storage/base/invariant.h"
 #include "storage/base/status.h"
 
 namespace embank {
@@ -15,52 +17,60 @@ constexpr size_t kRowsPerSampleScan = size_t{1} << 15;
 }  // namespace
 
 absl::Status CheckRemembered(const Shard& shard, const Change& change) {
-  if (shard.Judge(change.requests) != WriterSet::Verdict::kForgotten) return absl::OkStatus();
+  if (shard.Classify(change.requests) != WriterSet::Verdict::kForgotten) return absl::OkStatus();
   return absl::AbortedError(absl::StrFormat(
       "writer %d has been idle for too long; open a new writer", change.requests.front().writer));
 }
 
 absl::Status PartlyApplied(const Shard& shard, const absl::Status& status) {
   if (status.ok()) return status;
-  // A caller takes Aborted to be about its writer, and a shard is so told that it has a new owner.
-  return {absl::IsAborted(status) ? absl::StatusCode::kUnavailable : status.code(),
-          absl::StrFormat("shard %s: %s (the call may have reached some shards and not others)",
-                          shard.name(), status.message())};
+  // From a shard, Aborted means that the shard has a new owner. A client would take it to mean that
+  // its writer has expired, so it becomes Unavailable.
+  return MarkPartlyApplied(
+      {absl::IsAborted(status) ? absl::StatusCode::kUnavailable : status.code(),
+       absl::StrFormat("shard %s: %s (the call may have reached some shards and not others)",
+                       shard.name(), status.message())});
+}
+
+absl::Status BeingRebuilt(const Shard& shard) {
+  return absl::UnavailableError(absl::StrFormat(
+      "the working copy of shard %s was damaged, and is being rebuilt; try again", shard.name()));
 }
 
 bool LocalShards::Put(uint32_t index, std::shared_ptr<Shard> shard) {
-  const absl::MutexLock lock(&mu_);
+  const MutexLock lock(&mu_);
   if (!closed_.ok()) return false;
+  EMBANK_INVARIANT(!shards_[index], "shard ", shard->name(), " is open twice on one server");
   shards_[index] = std::move(shard);
   absences_[index] = absl::OkStatus();
   return true;
 }
 
 std::shared_ptr<Shard> LocalShards::Take(uint32_t index, absl::Status reason) {
-  const absl::MutexLock lock(&mu_);
+  const MutexLock lock(&mu_);
   absences_[index] = std::move(reason);
   return std::exchange(shards_[index], nullptr);
 }
 
-void LocalShards::Close(const absl::Status& reason) {
+std::vector<std::shared_ptr<Shard>> LocalShards::TakeAll(const absl::Status& reason) {
   std::vector<std::shared_ptr<Shard>> taken;
   {
-    const absl::MutexLock lock(&mu_);
+    const MutexLock lock(&mu_);
     closed_.Update(reason);
     taken = std::exchange(shards_, std::vector<std::shared_ptr<Shard>>(shards_.size()));
   }
-  for (const auto& shard : taken) {
-    if (shard) shard->Close(reason);
-  }
+  std::erase(taken, nullptr);
+  for (const auto& shard : taken) shard->StopServing(reason);
+  return taken;
 }
 
 absl::Status LocalShards::absence(uint32_t index) const {
-  const absl::ReaderMutexLock lock(&mu_);
+  const ReaderMutexLock lock(&mu_);
   return !closed_.ok() || index >= absences_.size() ? closed_ : absences_[index];
 }
 
 std::vector<uint32_t> LocalShards::indexes() const {
-  const absl::ReaderMutexLock lock(&mu_);
+  const ReaderMutexLock lock(&mu_);
   std::vector<uint32_t> here;
   for (uint32_t index = 0; index < shards_.size(); ++index) {
     if (shards_[index]) here.push_back(index);
@@ -69,12 +79,12 @@ std::vector<uint32_t> LocalShards::indexes() const {
 }
 
 std::shared_ptr<Shard> LocalShards::at(uint32_t index) const {
-  const absl::ReaderMutexLock lock(&mu_);
+  const ReaderMutexLock lock(&mu_);
   return index < shards_.size() ? shards_[index] : nullptr;
 }
 
 std::vector<std::shared_ptr<Shard>> LocalShards::all() const {
-  const absl::ReaderMutexLock lock(&mu_);
+  const ReaderMutexLock lock(&mu_);
   std::vector<std::shared_ptr<Shard>> here = shards_;
   std::erase(here, nullptr);
   return here;
@@ -111,24 +121,25 @@ absl::StatusOr<int64_t> LocalShards::Apply(std::vector<Write> writes) {
     evicted += applied.value_or(0);
     return PartlyApplied(*shards[i], applied.status());
   }));
-  for (const auto& shard : shards) RETURN_IF_ERROR(PartlyApplied(*shard, shard->Settle()));
+  for (const auto& shard : shards) RETURN_IF_ERROR(PartlyApplied(*shard, shard->AwaitDurable()));
   return evicted.load();
 }
 
-absl::Status LocalShards::ApplyInRound(const Seat& seat, std::vector<Write> writes) {
+absl::Status LocalShards::ApplyInRound(const ReplicaInfo& replica_info, std::vector<Write> writes) {
   std::vector<std::shared_ptr<Shard>> shards;
   std::vector<Rounds::Share> shares;
   for (Write& write : writes) {
     ASSIGN_OR_RETURN(shards.emplace_back(), Get(write.shard));
     shares.push_back({shards.back(), std::move(write.Complete())});
   }
-  // The other replicas go to a shard's next owner, so there is no use in waiting for them here.
-  Seat watchful = seat;
+  // If a shard is closed, the other replicas go to its next owner, so this one stops waiting.
+  ReplicaInfo watchful = replica_info;
   watchful.abandoned = [&] {
-    return (seat.abandoned && seat.abandoned()) || std::ranges::any_of(shards, &Shard::is_closed);
+    return (replica_info.abandoned && replica_info.abandoned()) ||
+           std::ranges::any_of(shards, &Shard::is_closed);
   };
   RETURN_IF_ERROR(rounds_.Join(watchful, std::move(shares)));
-  for (const auto& shard : shards) RETURN_IF_ERROR(PartlyApplied(*shard, shard->Settle()));
+  for (const auto& shard : shards) RETURN_IF_ERROR(PartlyApplied(*shard, shard->AwaitDurable()));
   return absl::OkStatus();
 }
 
@@ -175,14 +186,15 @@ absl::Status LocalShards::Sync(Shards shards) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<Shard::Pinned>> LocalShards::Capture(Shards shards, uint64_t turn,
+absl::StatusOr<std::vector<Shard::Pinned>> LocalShards::Capture(Shards shards,
+                                                                uint64_t pin_revision,
                                                                 absl::FunctionRef<void()> cut,
                                                                 absl::FunctionRef<void()> stored) {
   std::vector<std::shared_ptr<Shard>> found;
   for (const uint32_t index : shards) {
     ASSIGN_OR_RETURN(found.emplace_back(), Get(index));
   }
-  return Shard::SnapshotTogether(found, turn, cut, stored);
+  return Shard::SnapshotTogether(found, pin_revision, cut, stored);
 }
 
 }  // namespace embank

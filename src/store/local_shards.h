@@ -1,60 +1,68 @@
-// The shards of a namespace that this server has.
+// The shards of a namespace that are open on this server.
 
 #pragma once
 
 #include <memory>
 #include <vector>
 
-#include "absl/synchronization/mutex.h"
 #include "src/store/owner.h"
 #include "src/store/rounds.h"
+#include "storage/base/mutex.h"
 
 namespace embank {
 
-// Aborted: the shard cannot tell whether it has applied this change, and would refuse it.
+// Aborted: the shard may have forgotten the change's writer, so it cannot tell whether the change
+// is a duplicate, and Shard::Apply would refuse it.
 absl::Status CheckRemembered(const Shard& shard, const Change& change);
 
-// Adds to a shard's error that other shards may have taken their part of the call.
+// Marks a shard's error as partly applied, because other shards may have applied their part of the
+// call. OK stays OK.
 absl::Status PartlyApplied(const Shard& shard, const absl::Status& status);
+
+// The error for calls on a shard that is closed while its working copy is rebuilt.
+absl::Status BeingRebuilt(const Shard& shard);
 
 class LocalShards final : public Owner {
  public:
-  // Has none of the `count` shards at first.
+  // The namespace has `count` shards, of which none is open here at first.
   explicit LocalShards(uint32_t count) : shards_(count), absences_(count) {}
 
-  // False: Close has been called, and the shard is left to the caller.
+  // Returns false if TakeAll has been called. The caller must then close the shard.
   bool Put(uint32_t index, std::shared_ptr<Shard> shard) ABSL_LOCKS_EXCLUDED(mu_);
-  // Returns the shard, if it is here. Calls on it then fail with `reason`, if that is an error.
+  // Removes the shard and returns it, or null if it is not here. If `reason` is an error, later
+  // calls for that index fail with it.
   std::shared_ptr<Shard> Take(uint32_t index, absl::Status reason = {}) ABSL_LOCKS_EXCLUDED(mu_);
-  // Takes and closes them all, for good.
-  void Close(const absl::Status& reason) ABSL_LOCKS_EXCLUDED(mu_);
+  // Removes all shards, calls Shard::StopServing on each, and makes every later Put fail. The
+  // caller must close the shards.
+  std::vector<std::shared_ptr<Shard>> TakeAll(const absl::Status& reason) ABSL_LOCKS_EXCLUDED(mu_);
 
   absl::StatusOr<std::shared_ptr<Shard>> Get(uint32_t index) const ABSL_LOCKS_EXCLUDED(mu_);
-  // Why a shard could not be opened here; OK if it was, or has not been tried.
+  // The `reason` of the last Take or of TakeAll, such as why the shard could not be opened. OK if
+  // the shard is open here, or no reason was given.
   absl::Status absence(uint32_t index) const ABSL_LOCKS_EXCLUDED(mu_);
-  // The indexes of those that are here.
+  // The indexes of the shards that are open here.
   std::vector<uint32_t> indexes() const ABSL_LOCKS_EXCLUDED(mu_);
   // Null if it is not here.
   std::shared_ptr<Shard> at(uint32_t index) const ABSL_LOCKS_EXCLUDED(mu_);
-  // Those that are here, in order.
+  // The shards that are open here, in order of index.
   std::vector<std::shared_ptr<Shard>> all() const ABSL_LOCKS_EXCLUDED(mu_);
 
   absl::Status ReadRows(std::span<const Read> reads) override;
   absl::StatusOr<int64_t> Apply(std::vector<Write> writes) override;
-  absl::Status ApplyInRound(const Seat& seat, std::vector<Write> writes) override;
+  absl::Status ApplyInRound(const ReplicaInfo& replica_info, std::vector<Write> writes) override;
   absl::StatusOr<ScannedRows> Scan(uint32_t shard, const Table& table, const RowScan& scan,
                                    StepFilter filter) override;
   absl::StatusOr<Sampler::Result> Sample(Shards shards, const Table& table,
                                          const Sampler::Settings& settings) override;
   absl::StatusOr<FactsByTable> Facts(Shards shards) override;
   absl::Status Sync(Shards shards) override;
-  absl::StatusOr<std::vector<Shard::Pinned>> Capture(Shards shards, uint64_t turn,
+  absl::StatusOr<std::vector<Shard::Pinned>> Capture(Shards shards, uint64_t pin_revision,
                                                      absl::FunctionRef<void()> cut,
                                                      absl::FunctionRef<void()> stored) override;
 
  private:
   Rounds rounds_;
-  mutable absl::Mutex mu_;
+  mutable Mutex mu_;
   std::vector<std::shared_ptr<Shard>> shards_ ABSL_GUARDED_BY(mu_);
   std::vector<absl::Status> absences_ ABSL_GUARDED_BY(mu_);
   absl::Status closed_ ABSL_GUARDED_BY(mu_);

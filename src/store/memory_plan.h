@@ -23,7 +23,8 @@ struct MemoryPlan {
 
   static constexpr MemoryPlan For(uint64_t total_bytes) {
     const uint64_t share = total_bytes / 40;
-    // However small the budget, a retrieve can feed a load on the same server.
+    // The stream share has a minimum, so that even with a small budget a retrieve can feed a load
+    // on the same server.
     return {total_bytes, 26 * share, 4 * share, share, std::max(share, 16 * kMiB), 3 * share};
   }
 };

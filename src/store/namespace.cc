@@ -5,18 +5,18 @@
 #include <algorithm>
 #include <numeric>
 
-#include "absl/random/random.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "src/store/layout.h"
 #include "src/table/definition.h"
 #include "src/table/limits.h"
+#include "storage/base/random.h"
 #include "storage/base/status.h"
 
 namespace embank {
 namespace {
 
-// How often an edit starts over because another server has made one.
+// How many times an edit is attempted while it conflicts with the edits of other servers.
 constexpr int kEditAttempts = 20;
 
 // How `wanted` differs from `existing`; empty if it does not.
@@ -34,7 +34,8 @@ std::string Differences(const v1::TableDefinition& existing, const v1::TableDefi
 
 absl::Status CheckSameDefinition(const stored::TableRecord& existing,
                                  const v1::TableDefinition& wanted) {
-  // A job that restarts creates its tables again as it first did, whatever it has set since.
+  // A job that restarts creates its tables again with their original definitions, even if it has
+  // changed an optimizer since. So the original optimizer is accepted too.
   v1::TableDefinition first = existing.definition();
   *first.mutable_optimizer() = existing.first_optimizer();
   const std::string differences = Differences(existing.definition(), wanted);
@@ -64,9 +65,7 @@ v1::TableInfo InfoOf(const TableSet& tables, const TableEntry& entry, const Tabl
 
 }  // namespace
 
-uint64_t NewUid() {
-  return absl::Uniform<uint64_t>(absl::IntervalClosed, absl::BitGen(), 1, UINT64_MAX);
-}
+uint64_t NewUid() { return std::max<uint64_t>(RandomBits(), 1); }
 
 absl::StatusOr<Namespace::State> Namespace::StateOf(const Catalog::Entry& entry,
                                                     const std::vector<Catalog::Entry>& tables) {
@@ -87,52 +86,56 @@ Namespace::Namespace(NamespaceContext context, State state)
 }
 
 Namespace::State Namespace::state() const {
-  const absl::ReaderMutexLock lock(&state_mu_);
+  const ReaderMutexLock lock(&state_mu_);
   return state_;
 }
 
 std::shared_ptr<const TableSet> Namespace::tables() const {
-  const absl::ReaderMutexLock lock(&state_mu_);
+  const ReaderMutexLock lock(&state_mu_);
   return state_.tables;
 }
 
 uint64_t Namespace::revision() const {
-  const absl::ReaderMutexLock lock(&state_mu_);
+  const ReaderMutexLock lock(&state_mu_);
   return state_.revision;
 }
 
 bool Namespace::IsDropped(uint32_t table) const {
-  const absl::ReaderMutexLock lock(&state_mu_);
+  const ReaderMutexLock lock(&state_mu_);
   return state_.tables->gone().ok() && table <= state_.record.last_table_number() &&
          !state_.tables->Numbered(table);
 }
 
 void Namespace::Follow(State state) {
-  const absl::MutexLock lock(&state_mu_);
+  const MutexLock lock(&state_mu_);
   if (state.revision > state_.revision && state_.tables->gone().ok()) std::swap(state_, state);
 }
 
 void Namespace::Retire(const absl::Status& reason) {
+  for (const auto& shard : StopServing(reason)) shard->Close(reason);
+}
+
+std::vector<std::shared_ptr<Shard>> Namespace::StopServing(const absl::Status& reason) {
   {
-    const absl::MutexLock lock(&state_mu_);
+    const MutexLock lock(&state_mu_);
     state_.tables = std::make_shared<const TableSet>(name(), TableSet::Entries(), reason);
   }
-  local_.Close(reason);
+  return local_.TakeAll(reason);
 }
 
 absl::StatusOr<uint64_t> Namespace::Edit(absl::FunctionRef<absl::Status(Draft&)> edit) {
-  const absl::MutexLock lock(&edit_mu_);
-  Cluster* cluster = context_.cluster;
-  if (cluster == nullptr) return EditOnce(edit);
+  const MutexLock lock(&edit_mu_);
+
   absl::StatusOr<uint64_t> revision = absl::AbortedError("");
   for (int attempt = 0; attempt < kEditAttempts && absl::IsAborted(revision.status()); ++attempt) {
-    RETURN_IF_ERROR(cluster->Refresh());
+    RETURN_IF_ERROR(context_.cluster.Refresh());
     revision = EditOnce(edit);
   }
   if (absl::IsAborted(revision.status()))
     return absl::UnavailableError(revision.status().message());
-  // Even a refusal may rest on an edit that has not been announced, such as the first of a retry.
-  RETURN_IF_ERROR(cluster->Announce());
+  // This is needed even if the edit was refused, because the refusal may be due to an edit that has
+  // not been announced yet, such as an earlier attempt at the same call.
+  RETURN_IF_ERROR(context_.cluster.Announce());
   return revision;
 }
 

@@ -7,18 +7,18 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "absl/synchronization/mutex.h"
 #include "src/store/cluster.h"
 #include "src/store/local_shards.h"
 #include "src/store/table_set.h"
+#include "storage/base/mutex.h"
 
 namespace embank {
 
-// What the namespaces of a server share. It outlives them.
+// What the namespaces of a server share. The referenced objects must outlive the namespaces.
 struct NamespaceContext {
   ShardContext shards;
-  std::string work_root;       // For the working copies.
-  Cluster* cluster = nullptr;  // Null for a single server.
+  std::string work_root;  // For the working copies.
+  Cluster& cluster;
 };
 
 // One generation of a namespace. Each change to it is one commit to the catalog. Thread-safe.
@@ -35,7 +35,8 @@ class Namespace {
   static absl::StatusOr<State> StateOf(const Catalog::Entry& entry,
                                        const std::vector<Catalog::Entry>& tables);
 
-  // What takes a namespace out of the catalog, leaving a key that says which files to remove.
+  // The transaction that removes a namespace from the catalog. It leaves a layout::DroppedKey,
+  // which says that the namespace's files are to be removed.
   static Catalog::Transaction Removal(const stored::NamespaceRecord& record, uint64_t revision);
 
   // No shard is open here at first.
@@ -44,7 +45,7 @@ class Namespace {
   const std::string& name() const { return fixed_.name(); }
   uint64_t uid() const { return fixed_.uid(); }
   uint64_t generation() const { return fixed_.generation(); }
-  // As it was at first. Only its last table number and last generation can have changed since.
+  // The record as of construction. Only its last table number and last generation can be outdated.
   const stored::NamespaceRecord& record() const { return fixed_; }
   uint32_t shard_count() const { return fixed_.shards(); }
   // 0 to shard_count() - 1.
@@ -53,59 +54,69 @@ class Namespace {
   std::shared_ptr<const TableSet> tables() const ABSL_LOCKS_EXCLUDED(state_mu_);
   uint64_t revision() const ABSL_LOCKS_EXCLUDED(state_mu_);
 
-  // Claims a shard and opens it. It is not among the local ones until the caller puts it there.
-  absl::StatusOr<std::shared_ptr<Shard>> OpenShard(uint32_t index, ClaimTerms terms) const;
-  // Opens them all, for a single server.
+  // Claims a shard and opens it. The caller must then add it to local().
+  absl::StatusOr<std::shared_ptr<Shard>> OpenShard(uint32_t index, const ClaimTerms& terms) const;
+  // Opens all shards and adds them to local(). For a single server.
   absl::Status OpenAllShards();
-  // Has the local shards forget the tables that are gone.
+  // Makes the local shards drop the tables that are no longer in the catalog.
   void ForgetDroppedTables() const;
-  // Has the local shards keep what the checkpoints need, and nothing else.
+  // Makes the local shards keep the snapshots that checkpoints need, and remove other old
+  // snapshots.
   absl::Status PinCheckpoints() const;
 
-  // Takes a later state of this generation; ignores an earlier one.
+  // Adopts `state`, which is of this generation, unless it is no newer than the current state.
   void Follow(State state) ABSL_LOCKS_EXCLUDED(state_mu_);
-  // Closes the local shards. Later calls fail with `reason`.
+  // Makes later calls fail with `reason`, without waiting for anything. Returns the local shards,
+  // which the caller must close.
+  std::vector<std::shared_ptr<Shard>> StopServing(const absl::Status& reason)
+      ABSL_LOCKS_EXCLUDED(state_mu_);
+  // Calls StopServing and closes the shards, which waits for their uploads.
   void Retire(const absl::Status& reason) ABSL_LOCKS_EXCLUDED(state_mu_);
 
-  // Calls `visit` for each server that has some of these shards, which ascend, all at once, and
-  // returns whether any was another server. It waits a moment for a shard that is on its way.
+  // Calls `visit` concurrently for each server that owns some of `shards`, which must be in
+  // ascending order. Returns whether any of them was another server. If a shard is moving between
+  // servers, this waits up to a second for it.
   using Visitor = absl::FunctionRef<absl::Status(Owner&, Owner::Shards own)>;
   absl::StatusOr<bool> VisitOwners(Owner::Shards shards, Visitor visit) const;
 
-  // Gathered from all shards.
+  // Adds up the table's facts from all shards.
   absl::StatusOr<TableFacts> FactsOf(const Table& table) const;
 
-  // These five follow the RPCs of the same names.
+  // These five implement the RPCs of the same names.
   absl::StatusOr<v1::TableInfo> CreateTable(const v1::TableDefinition& definition);
   absl::StatusOr<v1::TableInfo> DescribeTable(const v1::TableRef& ref) const;
   absl::StatusOr<v1::TableInfo> SetOptimizer(const v1::TableRef& ref,
                                              const v1::Optimizer& optimizer);
   absl::Status DropTable(const v1::TableRef& ref);
   absl::StatusOr<std::vector<v1::TableInfo>> ListTables() const;
-  // The same with the facts of the local shards alone.
+  // Like ListTables, but with the facts of the local shards only.
   std::vector<v1::TableInfo> ListLocalTables() const;
 
   // Changes a table's record. An error from `edit` leaves it as it was.
   absl::Status EditTable(const v1::TableRef& ref,
                          absl::FunctionRef<absl::Status(stored::TableRecord&)> edit);
 
-  // A change in the making.
+  // An edit that has not been committed yet.
   struct Draft {
     stored::NamespaceRecord record;
     TableSet::Entries tables;
-    Catalog::Transaction transaction;  // Besides the record, which is put unless this erases it.
-    absl::Status retirement;           // Set if the change ends this generation.
+    Catalog::Transaction transaction;  // Other writes. The record is put too, unless it is erased.
+    absl::Status retirement;  // Set if the edit ends this generation. Later calls fail with it.
+    // If false, nothing is committed.
     bool is_needed = true;
   };
-  // Commits what `edit` makes of the present state, and returns the revision once all servers know.
-  // It starts over if another server was faster. Fails if the namespace was dropped or restored.
+  // Lets `edit` change a draft of the current state, commits the draft, and returns the revision
+  // once all servers have applied it. If another server commits first, `edit` is called again on
+  // the new state. Fails if the namespace was dropped or restored.
   absl::StatusOr<uint64_t> Edit(absl::FunctionRef<absl::Status(Draft&)> edit)
       ABSL_LOCKS_EXCLUDED(edit_mu_);
 
-  // Fixes the state of all shards and the tables that go with it, calls `cut`, and stores it,
-  // calling `stored` after each shard. The shards keep the snapshots until the turn after `turn`.
-  // The result lacks only its name, uid and metadata.
-  absl::StatusOr<stored::CheckpointRecord> Capture(uint64_t turn, absl::FunctionRef<void()> cut,
+  // Takes the snapshots for a checkpoint. It fixes the contents of all shards and the tables'
+  // definitions, calls `cut`, and then stores the snapshots, calling `stored` after each shard. The
+  // shards keep the snapshots until the pin revision (see layout::PinKey) rises above
+  // `pin_revision`. The caller fills in the result's name, uid and metadata.
+  absl::StatusOr<stored::CheckpointRecord> Capture(uint64_t pin_revision,
+                                                   absl::FunctionRef<void()> cut,
                                                    absl::FunctionRef<void()> stored);
 
   // In the order in which they were committed.
@@ -127,8 +138,8 @@ class Namespace {
   std::vector<uint32_t> all_shards_;
   mutable LocalShards local_;
 
-  absl::Mutex edit_mu_ ABSL_ACQUIRED_BEFORE(state_mu_);
-  mutable absl::Mutex state_mu_;
+  Mutex edit_mu_ ABSL_ACQUIRED_BEFORE(state_mu_);
+  mutable Mutex state_mu_;
   State state_ ABSL_GUARDED_BY(state_mu_);
 };
 

@@ -3,34 +3,41 @@
 #include <algorithm>
 #include <optional>
 
-#include "absl/synchronization/blocking_counter.h"
-#include "absl/time/clock.h"
 #include "src/store/layout.h"
 #include "src/store/namespace.h"
+#include "storage/base/clock.h"
 #include "storage/base/executor.h"
+#include "storage/base/mutex.h"
 #include "storage/base/status.h"
 
 namespace embank {
 namespace {
 
-// A handover takes less than this, and its callers are spared an error and a pause.
+// How long a call waits for a shard that is moving. A handover takes less, so clients need not get
+// an error and back off.
 constexpr absl::Duration kLongestWait = absl::Seconds(1);
 constexpr absl::Duration kWaitStep = absl::Milliseconds(5);
+// Opening gives up after finding the working copy damaged this many times, since the disk must be
+// bad.
+constexpr int kOpenAttempts = 4;
 
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<Shard>> Namespace::OpenShard(uint32_t index,
-                                                            ClaimTerms terms) const {
+                                                            const ClaimTerms& terms) const {
   const ShardAddress address = layout::AddressOf(fixed_, index, context_.work_root);
   const auto open = [&]() -> absl::StatusOr<std::shared_ptr<Shard>> {
-    ASSIGN_OR_RETURN(const auto claim, ShardClaim::Take(context_.shards.catalog,
-                                                        address.catalog_key, std::move(terms)));
+    ASSIGN_OR_RETURN(const auto claim,
+                     ShardClaim::Take(context_.shards.catalog, address.catalog_key, terms));
     ASSIGN_OR_RETURN(const auto saved, checkpoints());
     return Shard::Open(context_.shards, address, claim,
                        {[this](uint32_t table) { return IsDropped(table); },
                         layout::ManifestsIn(saved, generation(), index)});
   };
   absl::StatusOr<std::shared_ptr<Shard>> shard = open();
+  for (int attempt = 1; attempt < kOpenAttempts && Shard::CallsForReopening(shard.status());
+       ++attempt)
+    shard = open();
   RETURN_IF_ERROR(Annotate(shard.status(), "cannot open shard " + address.name));
   return shard;
 }
@@ -38,7 +45,7 @@ absl::StatusOr<std::shared_ptr<Shard>> Namespace::OpenShard(uint32_t index,
 absl::Status Namespace::OpenAllShards() {
   for (const uint32_t index : all_shards_) {
     ASSIGN_OR_RETURN(auto shard, OpenShard(index, {}));
-    RETURN_IF_ERROR(shard->Tidy());
+    RETURN_IF_ERROR(shard->RemoveObsoleteFiles());
     local_.Put(index, std::move(shard));
   }
   return absl::OkStatus();
@@ -54,17 +61,19 @@ void Namespace::ForgetDroppedTables() const {
 }
 
 absl::Status Namespace::PinCheckpoints() const {
-  // In this order, a checkpoint of an earlier turn is either listed or will never be.
+  // The pin revision is read before the checkpoints. A checkpoint that began at a lower revision is
+  // then either in the list or can no longer commit, so its snapshots are not removed by mistake.
   const std::vector<uint32_t> indexes = local_.indexes();
   std::vector<std::shared_ptr<Shard>> shards(indexes.size());
   std::ranges::transform(indexes, shards.begin(), [&](uint32_t index) { return local_.at(index); });
-  ASSIGN_OR_RETURN(const Catalog::Entry turn, context_.shards.catalog.Get(layout::TurnKey(uid())));
+  ASSIGN_OR_RETURN(const Catalog::Entry pin_revision,
+                   context_.shards.catalog.Get(layout::PinKey(uid())));
   ASSIGN_OR_RETURN(const auto saved, checkpoints());
   absl::Status outcome;
   for (size_t i = 0; i < indexes.size(); ++i) {
     if (shards[i])
-      outcome.Update(
-          shards[i]->Pin(layout::ManifestsIn(saved, generation(), indexes[i]), turn.revision));
+      outcome.Update(shards[i]->Pin(layout::ManifestsIn(saved, generation(), indexes[i]),
+                                    pin_revision.revision));
   }
   return outcome;
 }
@@ -72,16 +81,16 @@ absl::Status Namespace::PinCheckpoints() const {
 absl::StatusOr<bool> Namespace::VisitOwners(Owner::Shards shards, Visitor visit) const {
   std::vector<uint32_t> here;
   absl::StatusOr<std::vector<Cluster::Share>> elsewhere = std::vector<Cluster::Share>();
-  for (const absl::Time deadline = absl::Now() + kLongestWait; context_.cluster != nullptr;
-       absl::SleepFor(kWaitStep)) {
-    RETURN_IF_ERROR(context_.cluster->CheckLease());
+  for (const absl::Time deadline = Now() + kLongestWait; context_.cluster.assigns_shards();
+       Sleep(kWaitStep)) {
+    RETURN_IF_ERROR(context_.cluster.CheckLease());
     RETURN_IF_ERROR(tables()->gone());
     std::vector<uint32_t> away;
     here.clear();
     for (const uint32_t shard : shards) (local_.at(shard) ? here : away).push_back(shard);
-    elsewhere = context_.cluster->Locate(fixed_, away);
+    elsewhere = context_.cluster.Locate(fixed_, away);
     if (elsewhere.ok()) break;
-    if (absl::Now() < deadline) continue;
+    if (Now() < deadline) continue;
     for (const uint32_t shard : away) RETURN_IF_ERROR(local_.absence(shard));
     return elsewhere.status();
   }
@@ -89,26 +98,22 @@ absl::StatusOr<bool> Namespace::VisitOwners(Owner::Shards shards, Visitor visit)
     RETURN_IF_ERROR(visit(local_, shards));
     return false;
   }
-  std::vector<absl::Status> outcomes(elsewhere->size() + 1);
-  absl::BlockingCounter running(static_cast<int>(elsewhere->size()));
-  for (size_t i = 0; i < elsewhere->size(); ++i) {
-    RunInBackground([&, i] {
-      outcomes[i] = visit(*(*elsewhere)[i].owner, (*elsewhere)[i].shards);
-      running.DecrementCount();
-    });
-  }
-  if (!here.empty()) outcomes.back() = visit(local_, here);
-  running.Wait();
-  RETURN_IF_ERROR(AllOf(outcomes));
+  // This server's own shards are part 0, which stays on this thread.
+  const size_t own = here.empty() ? 0 : 1;
+  RETURN_IF_ERROR(ParallelFor(own + elsewhere->size(), [&](size_t part) {
+    if (part < own) return visit(local_, here);
+    const Cluster::Share& share = (*elsewhere)[part - own];
+    return visit(*share.owner, share.shards);
+  }));
   return true;
 }
 
 absl::StatusOr<Owner::FactsByTable> Namespace::Facts() const {
-  absl::Mutex mu;
+  Mutex mu;
   Owner::FactsByTable all;
   RETURN_IF_ERROR(VisitOwners(all_shards_, [&](Owner& owner, Owner::Shards own) {
                     ASSIGN_OR_RETURN(const Owner::FactsByTable some, owner.Facts(own));
-                    const absl::MutexLock lock(&mu);
+                    const MutexLock lock(&mu);
                     for (const auto& [number, facts] : some) all[number].Add(facts);
                     return absl::OkStatus();
                   }).status());
@@ -121,23 +126,24 @@ absl::StatusOr<TableFacts> Namespace::FactsOf(const Table& table) const {
 }
 
 absl::StatusOr<stored::CheckpointRecord> Namespace::Capture(
-    uint64_t turn, absl::FunctionRef<void()> cut,
+    uint64_t pin_revision, absl::FunctionRef<void()> cut,
     absl::FunctionRef<void()> stored) ABSL_NO_THREAD_SAFETY_ANALYSIS {
-  // No table and no mark of a partial load may come or go before the cuts. A single server holds
-  // edits off, and a cluster finds out afterwards.
-  std::optional<absl::MutexLock> no_edits;
-  if (context_.cluster == nullptr) no_edits.emplace(&edit_mu_);
+  // The tables and their lists of partial loads must not change until all shards are cut. A single
+  // server blocks edits meanwhile. A cluster checks afterwards that there were none.
+  std::optional<MutexLock> no_edits;
+  if (!context_.cluster.assigns_shards()) no_edits.emplace(&edit_mu_);
   const State before = state();
   stored::CheckpointRecord checkpoint;
   v1::CheckpointInfo& info = *checkpoint.mutable_info();
   std::vector<Shard::Pinned> snapshots(shard_count());
-  absl::Mutex mu;
+  Mutex mu;
   size_t uncut = shard_count();
   absl::Status undisturbed;
   int unreported = 0;  // Shards that were stored before the last was cut.
   const auto finish_cut = [&] {
-    info.set_time_micros(absl::ToUnixMicros(absl::Now()));
-    // A refresh could have to close the very shards that are being cut.
+    info.set_time_micros(absl::ToUnixMicros(Now()));
+    // This reads the key directly, because Cluster::Refresh might have to close the shards that are
+    // being cut.
     const absl::StatusOr<Catalog::Entry> entry =
         context_.shards.catalog.Get(layout::NamespaceKey(name()));
     undisturbed = entry.status();
@@ -148,21 +154,22 @@ absl::StatusOr<stored::CheckpointRecord> Namespace::Capture(
     no_edits.reset();
     if (undisturbed.ok()) cut();
   };
-  RETURN_IF_ERROR(VisitOwners(all_shards_, [&](Owner& owner, Owner::Shards own) {
-                    const auto note = [&](size_t newly_cut, int newly_stored) {
-                      const absl::MutexLock lock(&mu);
-                      uncut -= newly_cut;
-                      if (newly_cut > 0 && uncut == 0) finish_cut();
-                      for (unreported += newly_stored;
-                           uncut == 0 && undisturbed.ok() && unreported > 0; --unreported)
-                        stored();
-                    };
-                    ASSIGN_OR_RETURN(const auto pinned, owner.Capture(
-                                                            own, turn, [&] { note(own.size(), 0); },
-                                                            [&] { note(0, 1); }));
-                    for (size_t i = 0; i < own.size(); ++i) snapshots[own[i]] = pinned[i];
-                    return absl::OkStatus();
-                  }).status());
+  RETURN_IF_ERROR(
+      VisitOwners(all_shards_, [&](Owner& owner, Owner::Shards own) {
+        const auto note = [&](size_t newly_cut, int newly_stored) {
+          const MutexLock lock(&mu);
+          uncut -= newly_cut;
+          if (newly_cut > 0 && uncut == 0) finish_cut();
+          for (unreported += newly_stored; uncut == 0 && undisturbed.ok() && unreported > 0;
+               --unreported)
+            stored();
+        };
+        ASSIGN_OR_RETURN(
+            const auto pinned,
+            owner.Capture(own, pin_revision, [&] { note(own.size(), 0); }, [&] { note(0, 1); }));
+        for (size_t i = 0; i < own.size(); ++i) snapshots[own[i]] = pinned[i];
+        return absl::OkStatus();
+      }).status());
   RETURN_IF_ERROR(undisturbed);
 
   for (const auto& entry : before.tables->entries()) {

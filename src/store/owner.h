@@ -15,8 +15,8 @@
 
 namespace embank {
 
-// One replica's place in a synchronous round.
-struct Seat {
+// Identifies one replica in a synchronous round, and says how long it waits for the others.
+struct ReplicaInfo {
   int index = 0;
   int count = 1;
   bool mean = false;
@@ -27,10 +27,11 @@ struct Seat {
 // Which entries a scan is to list.
 struct StepFilter {
   int64_t step = 0;
-  bool before = false;  // Those from before the step, or else all others.
+  bool before = false;  // True lists entries last used before `step`, and false all others.
 };
 
-// Shards go by their index. Unavailable: the server does not have one of them now. Thread-safe.
+// Shards are identified by their index. Unavailable: the server does not have one of the shards at
+// the moment. Thread-safe.
 class Owner {
  public:
   using Shards = std::span<const uint32_t>;
@@ -44,8 +45,8 @@ class Owner {
   struct Write {
     uint32_t shard = 0;
     Change change;
-    // If set, it yields the change's parts, for that many ids. The thread that takes the
-    // change on makes them, and so has their bytes at hand.
+    // If set, this builds the change's parts, which have `ids` ids in all. It is called by the
+    // thread that applies or sends the change, so that the parts are in that core's cache.
     std::function<std::vector<Change::Part>()> make_parts;
     size_t ids = 0;
 
@@ -59,13 +60,15 @@ class Owner {
 
   virtual absl::Status ReadRows(std::span<const Read> reads) = 0;
 
-  // Returns how many rows the changes evicted, once they may be acknowledged. Aborted: the writer
-  // has expired, and nothing was applied. After any other error some shards may have theirs.
+  // Returns how many rows the changes evicted, once the changes may be acknowledged. Aborted: the
+  // writer has expired, and nothing was applied. After any other error, some shards may have
+  // applied their change.
   virtual absl::StatusOr<int64_t> Apply(std::vector<Write> writes) = 0;
 
-  // The same for changes that wait for those of the other replicas. Each has a step and a request.
-  // FailedPrecondition: the round has ended without a replica, and nothing was applied.
-  virtual absl::Status ApplyInRound(const Seat& seat, std::vector<Write> writes) = 0;
+  // Like Apply, but waits for the other replicas' changes and applies them together. Each change
+  // must have a step and a request. FailedPrecondition: the round ended because a replica was
+  // missing, and nothing was applied.
+  virtual absl::Status ApplyInRound(const ReplicaInfo& replica_info, std::vector<Write> writes) = 0;
 
   virtual absl::StatusOr<ScannedRows> Scan(uint32_t shard, const Table& table, const RowScan& scan,
                                            StepFilter filter) = 0;
@@ -75,7 +78,7 @@ class Owner {
   virtual absl::Status Sync(Shards shards) = 0;
 
   // As Shard::SnapshotTogether.
-  virtual absl::StatusOr<std::vector<Shard::Pinned>> Capture(Shards shards, uint64_t turn,
+  virtual absl::StatusOr<std::vector<Shard::Pinned>> Capture(Shards shards, uint64_t pin_revision,
                                                              absl::FunctionRef<void()> cut,
                                                              absl::FunctionRef<void()> stored) = 0;
 };

@@ -4,16 +4,17 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "absl/time/clock.h"
 #include "src/store/local_shards.h"
 #include "src/store/step_builder.h"
 #include "src/table/exact_math.h"
+#include "storage/base/clock.h"
 #include "storage/base/status.h"
 
 namespace embank {
 namespace {
 
-constexpr absl::Duration kLookInterval = absl::Milliseconds(50);
+// How often a waiting call checks whether its caller has left or its time has run out.
+constexpr absl::Duration kAbandonmentPoll = absl::Milliseconds(50);
 
 // Sums the replicas' changes to one shard, in their order.
 absl::StatusOr<Change> Sum(const std::vector<const Change*>& changes, uint32_t divisor) {
@@ -45,60 +46,63 @@ absl::StatusOr<Change> Sum(const std::vector<const Change*>& changes, uint32_t d
 
 }  // namespace
 
-absl::Status Rounds::Join(const Seat& seat, std::vector<Share> shares) {
-  const absl::Time deadline = absl::Now() + seat.patience;
-  const auto guest = std::make_shared<Guest>(seat.index);
+absl::Status Rounds::Join(const ReplicaInfo& replica_info, std::vector<Share> shares) {
+  const absl::Time deadline = Now() + replica_info.patience;
+  const auto waiter = std::make_shared<Waiter>(replica_info.index);
   RoundsByKey complete;
   {
-    // A retry cannot be judged while its first attempt is being applied.
+    // Waits until no round is being applied to these shards. Until then it is not known whether a
+    // retry is a duplicate.
     const auto settled = [&]() ABSL_SHARED_LOCKS_REQUIRED(mu_) {
       return std::ranges::none_of(shares, [&](const Share& share) ABSL_SHARED_LOCKS_REQUIRED(mu_) {
         return applying_.contains(share.shard.get());
       });
     };
-    const absl::MutexLock lock(&mu_, absl::Condition(&settled));
-    ASSIGN_OR_RETURN(complete, Deposit(seat, guest, shares));
+    const MutexLock lock(&mu_, absl::Condition(&settled));
+    ASSIGN_OR_RETURN(complete, Deposit(replica_info, waiter, shares));
   }
   Apply(std::move(complete));
 
-  const auto over = [&] { return guest->pending == 0 || !guest->outcome.ok(); };
-  for (bool abandoned = false;; abandoned = seat.abandoned && seat.abandoned()) {
-    const absl::MutexLock lock(&mu_);
-    if (over()) return guest->outcome;
+  const auto over = [&] { return waiter->pending == 0 || !waiter->outcome.ok(); };
+  for (bool abandoned = false;; abandoned = replica_info.abandoned && replica_info.abandoned()) {
+    const MutexLock lock(&mu_);
+    if (over()) return waiter->outcome;
     if (abandoned)
-      Dismiss(guest, absl::UnavailableError("the round was interrupted; send the step again"));
-    if (absl::Now() >= deadline) GiveUp(seat, guest);
-    if (mu_.AwaitWithTimeout(absl::Condition(&over), kLookInterval)) return guest->outcome;
+      Dismiss(waiter, absl::UnavailableError("the round was interrupted; send the step again"));
+    if (Now() >= deadline) GiveUp(replica_info, waiter);
+    if (mu_.AwaitWithTimeout(absl::Condition(&over), kAbandonmentPoll)) return waiter->outcome;
   }
 }
 
-absl::StatusOr<Rounds::RoundsByKey> Rounds::Deposit(const Seat& seat,
-                                                    const std::shared_ptr<Guest>& guest,
+absl::StatusOr<Rounds::RoundsByKey> Rounds::Deposit(const ReplicaInfo& replica_info,
+                                                    const std::shared_ptr<Waiter>& waiter,
                                                     std::vector<Share>& shares) {
   for (const Share& share : shares) RETURN_IF_ERROR(CheckRemembered(*share.shard, share.change));
   std::erase_if(shares, [](const Share& share) {
-    return share.shard->Judge(share.change.requests) == WriterSet::Verdict::kDuplicate;
+    return share.shard->Classify(share.change.requests) == WriterSet::Verdict::kDuplicate;
   });
-  guest->pending = shares.size();
+  waiter->pending = shares.size();
   RoundsByKey complete;
   for (Share& share : shares) {
-    const Key key{share.change.step.value_or(0), seat.count, seat.mean, share.shard};
+    const Key key{share.change.step.value_or(0), replica_info.count, replica_info.mean,
+                  share.shard};
     if (const auto round = waiting_.find(key);
-        round != waiting_.end() && round->second.contains(seat.index)) {
-      const Place& earlier = round->second.at(seat.index);
-      const std::shared_ptr<Guest> displaced = earlier.guest;
-      // Which of two attempts at one request came last says nothing about which is still awaited.
+        round != waiting_.end() && round->second.contains(replica_info.index)) {
+      const Place& earlier = round->second.at(replica_info.index);
+      const std::shared_ptr<Waiter> displaced = earlier.waiter;
+      // If two attempts at the same request arrive, the client may be waiting for either of them.
+      // So the displaced attempt gets an error that the client retries.
       Dismiss(displaced,
               earlier.change.requests.front().writer == share.change.requests.front().writer
                   ? absl::UnavailableError("a retry has taken this call's place in its round")
                   : absl::FailedPreconditionError(
                         absl::StrFormat("another caller has sent step %d as replica %d of %d; give "
                                         "each worker a number of its own",
-                                        key.step, seat.index, seat.count)));
+                                        key.step, replica_info.index, replica_info.count)));
     }
     Round& round = waiting_[key];
-    round[seat.index] = {guest, std::move(share.change)};
-    if (std::ssize(round) == seat.count) {
+    round[replica_info.index] = {waiter, std::move(share.change)};
+    if (std::ssize(round) == replica_info.count) {
       applying_.insert(key.shard.get());
       complete.insert(waiting_.extract(key));
     }
@@ -109,7 +113,8 @@ absl::StatusOr<Rounds::RoundsByKey> Rounds::Deposit(const Seat& seat,
 void Rounds::Apply(RoundsByKey complete) {
   absl::Status outcome;
   for (auto& [key, round] : complete) {
-    // Every shard has the rate of every table, so replicas that disagree stop at the first.
+    // Every shard gets the learning rate of every table. If the replicas disagree on one, the first
+    // shard already fails, and no shard applies the round.
     const auto apply = [&, &key = key, &round = round] {
       std::vector<const Change*> changes;
       changes.reserve(round.size());
@@ -118,32 +123,32 @@ void Rounds::Apply(RoundsByKey complete) {
       return PartlyApplied(*key.shard, key.shard->Apply(std::move(sum)).status());
     };
     if (outcome.ok()) outcome = apply();
-    const absl::MutexLock lock(&mu_);
+    const MutexLock lock(&mu_);
     applying_.erase(applying_.find(key.shard.get()));
     for (const auto& [index, place] : round) {
-      --place.guest->pending;
-      if (!outcome.ok()) Dismiss(place.guest, outcome);
+      --place.waiter->pending;
+      if (!outcome.ok()) Dismiss(place.waiter, outcome);
     }
   }
 }
 
-void Rounds::Dismiss(const std::shared_ptr<Guest>& guest, const absl::Status& outcome) {
-  guest->outcome.Update(outcome);
+void Rounds::Dismiss(const std::shared_ptr<Waiter>& waiter, const absl::Status& outcome) {
+  waiter->outcome.Update(outcome);
   for (auto& [key, round] : waiting_) {
-    std::erase_if(round, [&](const auto& item) { return item.second.guest == guest; });
+    std::erase_if(round, [&](const auto& item) { return item.second.waiter == waiter; });
   }
   std::erase_if(waiting_, [](const auto& item) { return item.second.empty(); });
 }
 
-void Rounds::GiveUp(const Seat& seat, const std::shared_ptr<Guest>& guest) {
-  std::set<std::shared_ptr<Guest>> guests;
+void Rounds::GiveUp(const ReplicaInfo& replica_info, const std::shared_ptr<Waiter>& waiter) {
+  std::set<std::shared_ptr<Waiter>> waiters;
   absl::Status outcome;
   for (const auto& [key, round] : waiting_) {
-    if (!round.contains(guest->index) || round.at(guest->index).guest != guest) continue;
-    if (outcome.ok()) outcome = NameMissing(key, seat.patience);
-    for (const auto& [index, place] : round) guests.insert(place.guest);
+    if (!round.contains(waiter->index) || round.at(waiter->index).waiter != waiter) continue;
+    if (outcome.ok()) outcome = NameMissing(key, replica_info.patience);
+    for (const auto& [index, place] : round) waiters.insert(place.waiter);
   }
-  for (const std::shared_ptr<Guest>& waiting : guests) Dismiss(waiting, outcome);
+  for (const std::shared_ptr<Waiter>& waiting : waiters) Dismiss(waiting, outcome);
 }
 
 absl::Status Rounds::NameMissing(const Key& key, absl::Duration patience) const {

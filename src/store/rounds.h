@@ -7,15 +7,15 @@
 #include <set>
 #include <vector>
 
-#include "absl/synchronization/mutex.h"
 #include "src/store/owner.h"
+#include "storage/base/mutex.h"
 
 namespace embank {
 
 // Each shard has its own rounds, so it does not matter how a replica's shards are spread over its
-// calls. A round becomes one ordinary change that names the requests of all replicas: a replica
-// that missed its answer finds its request applied, and need not wait for the others again. Nothing
-// here outlasts the calls that wait. Thread-safe.
+// calls. A complete round becomes one ordinary change that lists the requests of all replicas. If a
+// replica misses its response and retries, it finds its request already applied, and need not wait
+// for the others again. No state is kept beyond the calls that are waiting. Thread-safe.
 class Rounds {
  public:
   struct Share {
@@ -23,13 +23,14 @@ class Rounds {
     Change change;
   };
 
-  // Returns when all shares are applied, which they may have been before. Errors are those of
-  // Owner::ApplyInRound.
-  absl::Status Join(const Seat& seat, std::vector<Share> shares) ABSL_LOCKS_EXCLUDED(mu_);
+  // Adds a replica's changes to their rounds, and returns when all are applied. Changes that were
+  // applied before count as done. Errors are those of Owner::ApplyInRound.
+  absl::Status Join(const ReplicaInfo& replica_info, std::vector<Share> shares)
+      ABSL_LOCKS_EXCLUDED(mu_);
 
  private:
-  // One call.
-  struct Guest {
+  // One call of Join.
+  struct Waiter {
     int index = 0;
     size_t pending = 0;  // Its shares that are not applied yet.
     absl::Status outcome;
@@ -43,27 +44,29 @@ class Rounds {
     auto operator<=>(const Key&) const = default;
   };
   struct Place {
-    std::shared_ptr<Guest> guest;
+    std::shared_ptr<Waiter> waiter;
     Change change;
   };
   using Round = std::map<int, Place>;  // By replica.
   using RoundsByKey = std::map<Key, Round>;
 
-  // Takes the shares that are new, and returns the rounds that they complete.
-  absl::StatusOr<RoundsByKey> Deposit(const Seat& seat, const std::shared_ptr<Guest>& guest,
+  // Adds the shares that are not duplicates to their rounds, and returns the rounds that are now
+  // complete.
+  absl::StatusOr<RoundsByKey> Deposit(const ReplicaInfo& replica_info,
+                                      const std::shared_ptr<Waiter>& waiter,
                                       std::vector<Share>& shares)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void Apply(RoundsByKey complete) ABSL_LOCKS_EXCLUDED(mu_);
-  // Ends a call, and takes its shares back.
-  void Dismiss(const std::shared_ptr<Guest>& guest, const absl::Status& outcome)
+  // Ends a call with `outcome`, and removes its shares from their rounds.
+  void Dismiss(const std::shared_ptr<Waiter>& waiter, const absl::Status& outcome)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
-  // Ends the rounds in which this call still waits, for all their replicas.
-  void GiveUp(const Seat& seat, const std::shared_ptr<Guest>& guest)
+  // Fails the rounds in which this call is still waiting, for all their replicas.
+  void GiveUp(const ReplicaInfo& replica_info, const std::shared_ptr<Waiter>& waiter)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   absl::Status NameMissing(const Key& key, absl::Duration patience) const
       ABSL_SHARED_LOCKS_REQUIRED(mu_);
 
-  absl::Mutex mu_;
+  Mutex mu_;
   RoundsByKey waiting_ ABSL_GUARDED_BY(mu_);
   std::multiset<const Shard*> applying_ ABSL_GUARDED_BY(mu_);
 };

@@ -9,11 +9,13 @@
 
 namespace embank {
 
-// How many threads work on this many ids at most. Each needs enough to repay waking it.
+// The most threads that may work on this many ids. Each thread must get enough ids to be worth
+// waking.
 size_t MostThreadsFor(size_t ids);
 
-// Runs `work` for each of `parts`, which have `ids` in all, in order if on one thread. After a
-// failure it starts no more, and returns that of the first part that failed.
+// Calls `work` for each number below `parts`. `ids` is the total for all parts, and limits the
+// number of threads. On one thread the parts run in order. After a failure no later part is
+// started, and the error of the first part that failed is returned.
 absl::Status ShareWork(size_t parts, size_t ids, absl::FunctionRef<absl::Status(size_t)> work);
 
 }  // namespace embank

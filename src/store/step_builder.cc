@@ -24,7 +24,7 @@ StepBuilder::StepBuilder(Change::Part model, bool pooled, size_t ids)
 }
 
 uint32_t& StepBuilder::EntryOf(int64_t id) {
-  // The ids of one shard agree in the lower bits of their mix.
+  // Uses the high bits of the hash, because the ids of one shard share the low bits.
   for (size_t index = MixId(id) >> 32;; ++index) {
     uint32_t& entry = places_[index & (places_.size() - 1)];
     if (entry == 0 || part_.ids[entry - 1] == id) return entry;

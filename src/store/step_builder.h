@@ -9,20 +9,23 @@
 
 namespace embank {
 
-// An id's gradients are summed in the order in which they are added, unless its table forbids that.
+// An id's gradients are summed in the order in which they are added, unless its table's optimizer
+// has `sum_duplicates` turned off.
 class StepBuilder {
  public:
-  // A `pooled` part keeps vectors and terms, and leaves the sums to the shard. `ids` is a guess.
+  // A `pooled` part stores vectors and terms (see Change::Term), and leaves the summing to the
+  // shard. `ids` is an estimate, for reserving memory.
   StepBuilder(Change::Part model, bool pooled, size_t ids);
 
-  // Adds the sum of `count` gradients of an id.
+  // Adds a gradient for an id. It is the sum over `count` occurrences of the id.
   void Add(int64_t id, const float* gradient, uint32_t count);
 
-  // For pooled parts: stores a vector, and gives an id a share of one.
+  // For pooled parts. AddVector stores a vector and returns its index, and AddTerm adds `share`
+  // times that vector to an id's gradient.
   uint32_t AddVector(const float* vector);
   void AddTerm(int64_t id, uint32_t vector, float share, uint32_t count);
 
-  // Adds all of another part of the same table. If that has terms, this one is pooled.
+  // Adds all of another part of the same table. If `other` has terms, this builder must be pooled.
   void AddPart(const Change::Part& other);
 
   Change::Part Finish() &&;
@@ -36,7 +39,8 @@ class StepBuilder {
   size_t dim_;
   bool pooled_;
   bool sums_;
-  // Probed linearly, and at most a quarter full. Each is zero, or one more than the place of an id.
+  // A hash table with linear probing, at most a quarter full. Each entry is an index into
+  // `part_.ids` plus one, or zero if it is empty.
   std::vector<uint32_t> places_;
 };
 

@@ -5,21 +5,22 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
-#include "src/store/maintenance/garbage.h"
 #include "src/store/layout.h"
+#include "src/store/maintenance/garbage.h"
+#include "src/store/single_server.h"
 #include "src/table/limits.h"
-#include "storage/drive/folder_drive.h"
-#include "storage/drive/local_file.h"
+#include "storage/base/executor.h"
 #include "storage/base/log.h"
 #include "storage/base/status.h"
+#include "storage/drive/folder_drive.h"
+#include "storage/drive/local_file.h"
 
 namespace embank {
 namespace {
 
 // Kept free for manifests, the catalog and a restart.
 constexpr uint64_t kSpareDiskBytes = 8 * kMiB;
-// A writer's number is the store's opening followed by this many bits of count.
-constexpr int kWriterCountBits = 40;
+constexpr absl::Duration kLongestClosing = absl::Minutes(1);
 constexpr uint32_t kDefaultShards = 8;
 constexpr uint32_t kShardsPerServer = 4;
 
@@ -45,13 +46,14 @@ absl::Status CheckRoom(FileStore& place, uint64_t needed) {
       place.Describe(""), HumanBytes(free), HumanBytes(needed)));
 }
 
-// Adds to a loss which drives may have to do with it.
+// Appends to a DataLoss the drives that may have caused it: those that are out of use or need
+// healing.
 absl::Status NameSuspects(const absl::Status& outcome, Storage& storage) {
-  if (!absl::IsDataLoss(outcome) || storage.drives().lone() != nullptr) return outcome;
+  if (!absl::IsDataLoss(outcome) || !storage.drives().policy().leaves_drives_out) return outcome;
   std::string message(outcome.message());
-  for (size_t index = 0; const DriveSet::Report& drive : storage.drives().reports()) {
-    const std::string why =
-        drive.problem.ok() ? storage.roll().ArrivalOf(index) : std::string(drive.problem.message());
+  for (size_t index = 0; const DriveReport& drive : storage.drives().reports()) {
+    const std::string why = drive.in_use() ? storage.monitor().HealingReasonOf(index)
+                                           : std::string(drive.problem.message());
     if (!why.empty()) absl::StrAppend(&message, "\n  drive ", drive.path, ": ", why);
     ++index;
   }
@@ -78,94 +80,123 @@ absl::Status CheckPathName(absl::string_view kind, const std::string& name, size
       absl::CHexEscape(name.substr(0, 2 * most_bytes)), kind, most_bytes));
 }
 
-Store::Store(Storage& storage, StoreOptions options, Cluster* cluster)
+Store::Store(Storage& storage, StoreOptions options, Cluster& cluster)
     : storage_(storage),
       options_(std::move(options)),
       cluster_(cluster),
       catalog_(storage.catalog()),
-      work_(NewFolderDrive(options_.work_folder)),
+      work_(options_.work_disk ? options_.work_disk : NewFolderDrive(options_.work_folder)),
       cache_(options_.memory.row_cache_bytes),
       blocks_(options_.memory.block_cache_bytes) {}
 
+Store::~Store() {
+  StopThreads();
+  AwaitClosedShards();
+}
+
+absl::StatusOr<std::unique_ptr<Store>> Store::Open(Storage& storage, StoreOptions options) {
+  ASSIGN_OR_RETURN(std::unique_ptr<Cluster> alone, OpenSingleServer(storage.catalog()));
+  ASSIGN_OR_RETURN(std::unique_ptr<Store> store, Open(storage, std::move(options), *alone));
+  store->single_server_ = std::move(alone);
+  return store;
+}
+
 absl::StatusOr<std::unique_ptr<Store>> Store::Open(Storage& storage, StoreOptions options,
-                                                   Cluster* cluster) {
+                                                   Cluster& cluster) {
   std::unique_ptr<Store> store(new Store(storage, std::move(options), cluster));
   RETURN_IF_ERROR(NameSuspects(store->Recover(), storage));
   return store;
 }
 
 absl::Status Store::Recover() {
-  if (cluster_ == nullptr) RETURN_IF_ERROR(CountOpening());
   RETURN_IF_ERROR(MakeLocalFolder(options_.work_folder));
-  LogLeftovers(RemoveLocal(absl::StrCat(options_.work_folder, "/", layout::kStagingFolder)));
-  if (cluster_ == nullptr) {
-    LogLeftovers(RemoveDroppedNamespaces(storage_, nullptr));
-    ASSIGN_OR_RETURN(const auto entries, catalog_.List(layout::kNamespaceKeys));
-    for (const Catalog::Entry& entry : entries) {
-      ASSIGN_OR_RETURN(const auto space, OpenNamespace(entry));
-      CollectGarbage(*space);
-    }
-    TidyWorkingCopies();
-  }
-  healer_ = std::make_unique<Healer>(storage_, options_.healer,
-                                     Healer::Hooks{.namespaces = [this] { return namespaces(); },
-                                                   .renew = [this] { return Renew(); }});
+  const std::string staging = absl::StrCat(options_.work_folder, "/", layout::kStagingFolder);
+  LogLeftovers(RemoveLocal(staging));
+  if (!cluster_.assigns_shards()) RETURN_IF_ERROR(OpenAllNamespaces());
+  healer_ = std::make_unique<Healer>(
+      storage_, options_.healer, staging,
+      Healer::Hooks{.namespaces = [this] { return namespaces(); },
+                    .rewrite = [this] { return RewriteOnCurrentDrives(); },
+                    .rebuild_working_copies = [this] { FinishRebuilding(); }});
   maintenance_ = std::make_unique<Maintenance>(
-      cache_, Maintenance::Hooks{.shards = [this] { return shards(); },
-                                 .disk_low = [this] { return MeasureSpace(); }});
+      cache_,
+      Maintenance::Hooks{.shards = [this] { return shards(); },
+                         .disk_low = [this] { return MeasureSpace(); },
+                         .rebuild_working_copies = [this] { return RebuildWorkingCopies(); }});
   return absl::OkStatus();
 }
 
 bool Store::MeasureSpace() {
   uint64_t unstored = 0;
-  // A lone drive usually links them.
-  if (storage_.drives().lone() == nullptr) {
+  // With a single drive, a snapshot usually hard-links its files, which takes no space.
+  if (storage_.drives().policy().stripes_data) {
     for (const auto& shard : shards()) unstored += shard->unstored_bytes();
   }
   unstored_bytes_ = unstored;
   return !CheckSpace(cache_.unwritten_bytes() + unstored + kSpareDiskBytes).ok();
 }
 
-absl::Status Store::CountOpening() {
-  ASSIGN_OR_RETURN(const Catalog::Entry entry, catalog_.Get(layout::kStoreKey));
-  ASSIGN_OR_RETURN(auto record, ParseEntry<stored::StoreRecord>(entry));
-  if (entry.revision == 0) record.set_id(NewUid());
-  record.set_openings(record.openings() + 1);
-  id_ = record.id();
-  last_writer_ = record.openings() << kWriterCountBits;
-  return catalog_
-      .Commit({.expected_revisions = {{layout::kStoreKey, entry.revision}},
-               .puts = {{layout::kStoreKey, record.SerializeAsString()}}})
-      .status();
+absl::Status Store::OpenAllNamespaces() {
+  RETURN_IF_ERROR(storage_.damage().Load(catalog_));
+  LogLeftovers(RemoveDroppedNamespaces(storage_, cluster_));
+  ASSIGN_OR_RETURN(const auto entries, catalog_.List(layout::kNamespaceKeys));
+  for (const Catalog::Entry& entry : entries) {
+    ASSIGN_OR_RETURN(const auto space, OpenNamespace(entry));
+    CollectGarbage(*space);
+  }
+  RemoveObsoleteWorkingCopies();
+  return absl::OkStatus();
 }
 
-absl::Status Store::Renew() {
-  if (cluster_ == nullptr) RETURN_IF_ERROR(catalog_.Commit({}).status());
-  absl::Status renewed;
+absl::Status Store::RewriteOnCurrentDrives() {
+  if (storage_.drives().policy().holds_catalog) RETURN_IF_ERROR(catalog_.Commit({}).status());
+  absl::Status rewritten;
   for (const auto& shard : shards()) {
-    renewed.Update(Annotate(shard->Snapshot(), "shard " + shard->name()));
+    rewritten.Update(Annotate(shard->Snapshot(), "shard " + shard->name()));
   }
-  // Whoever has the lock may keep it for long, and a later drop or start does the same.
-  if (edit_mu_.TryLock()) {
+  // This does not wait for the lock, which a restore may hold for long. The next drop or start
+  // removes the same files.
+  if (cluster_.AwaitClosedShards(absl::ZeroDuration()).ok() && edit_mu_.TryLock()) {
     LogLeftovers(RemoveDroppedNamespaces(storage_, cluster_));
     edit_mu_.Unlock();
   }
-  return renewed;
+  return rewritten;
 }
 
-bool Store::TidyWorkingCopies() {
-  if (!edit_mu_.TryLock()) return false;
+bool Store::RemoveObsoleteWorkingCopies() {
+  if (is_closing_shards() || !edit_mu_.TryLock()) return false;
   LogLeftovers(RemoveOtherWorkingCopies([this] { return namespaces(); }, options_.work_folder));
   edit_mu_.Unlock();
   return true;
 }
 
 void Store::RemoveLeftovers() {
+  if (const absl::Status closed = cluster_.AwaitClosedShards(kLongestClosing); !closed.ok())
+    return LogLeftovers(closed);
   LogLeftovers(RemoveDroppedNamespaces(storage_, cluster_));
   LogLeftovers(RemoveOtherWorkingCopies([this] { return namespaces(); }, options_.work_folder));
 }
 
+bool Store::is_closing_shards() const {
+  const ReaderMutexLock lock(&mu_);
+  return closing_namespaces_ > 0;
+}
+
+void Store::AwaitClosedShards() const {
+  const auto closed = [this]() ABSL_SHARED_LOCKS_REQUIRED(mu_) { return closing_namespaces_ == 0; };
+  const MutexLock lock(&mu_, absl::Condition(&closed));
+}
+
+void Store::CloseInBackground(Namespace& space, const absl::Status& reason) {
+  RunInBackground([this, reason, shards = space.StopServing(reason)]() mutable {
+    for (const auto& shard : std::exchange(shards, {})) shard->Close(reason);
+    const MutexLock lock(&mu_);
+    --closing_namespaces_;
+  });
+}
+
 absl::Status Store::Follow(const std::map<std::string, Catalog::Entry>& entries) {
+  storage_.damage().Follow(EntriesUnder(entries, DamageRegistry::kKeys));
   std::map<std::string, std::shared_ptr<Namespace>> spaces;
   for (const Catalog::Entry& entry : EntriesUnder(entries, layout::kNamespaceKeys)) {
     ASSIGN_OR_RETURN(const auto record, ParseEntry<stored::NamespaceRecord>(entry));
@@ -182,21 +213,32 @@ absl::Status Store::Follow(const std::map<std::string, Catalog::Entry>& entries)
     }
   }
   {
-    const absl::MutexLock lock(&mu_);
+    const MutexLock lock(&mu_);
     namespaces_.swap(spaces);
+    std::erase_if(spaces, [this](const auto& former) ABSL_SHARED_LOCKS_REQUIRED(mu_) {
+      const auto present = namespaces_.find(former.first);
+      return present != namespaces_.end() && present->second == former.second;
+    });
+    closing_namespaces_ += static_cast<int>(spaces.size());
   }
   for (const auto& [name, former] : spaces) {
-    if (former == Loaded(name)) continue;
-    former->Retire(absl::UnavailableError(
-        absl::StrFormat("namespace '%s' has just been restored or dropped; try again", name)));
+    CloseInBackground(*former,
+                      absl::UnavailableError(absl::StrFormat(
+                          "namespace '%s' has just been restored or dropped; try again", name)));
     healer_->NoteRemoval();
   }
   return absl::OkStatus();
 }
 
-absl::Status Store::Shutdown() {
-  healer_->Stop();
+void Store::StopThreads() {
+  // Maintenance goes first, because stopping it cancels compactions that the healer may be waiting
+  // for.
   maintenance_.reset();
+  if (healer_) healer_->Stop();
+}
+
+absl::Status Store::Shutdown() {
+  StopThreads();
   const std::vector<std::shared_ptr<Shard>> all = shards();
   // Syncs go first: they are quick, and whoever sent SIGTERM may not wait for the snapshots.
   for (const auto& shard : all) shard->Sync().IgnoreError();
@@ -205,14 +247,16 @@ absl::Status Store::Shutdown() {
     if (shard->SnapshotUrgency(/*disk_low=*/false) > 0 && shard->Snapshot().ok()) continue;
     durable.Update(Annotate(shard->Sync(), "shard " + shard->name()));
   }
+  storage_.damage().Save(catalog_).IgnoreError();
   return durable;
 }
 
 NamespaceContext Store::context() {
-  return {{storage_.drives(), storage_.files(), catalog_, cache_, blocks_, options_.sync,
-           options_.policy, options_.accept_lost_tail},
-          options_.work_folder,
-          cluster_};
+  return {
+      {storage_.drives(), storage_.files(), catalog_, storage_.damage(), rebuilt_working_copies_,
+       cache_, blocks_, options_.sync, options_.policy, options_.accept_lost_tail},
+      options_.work_folder,
+      cluster_};
 }
 
 absl::StatusOr<std::shared_ptr<Namespace>> Store::OpenNamespace(const Catalog::Entry& entry) {
@@ -221,12 +265,12 @@ absl::StatusOr<std::shared_ptr<Namespace>> Store::OpenNamespace(const Catalog::E
   ASSIGN_OR_RETURN(Namespace::State state, Namespace::StateOf(entry, tables));
   const auto opened = std::make_shared<Namespace>(context(), std::move(state));
   RETURN_IF_ERROR(opened->OpenAllShards());
-  const absl::MutexLock lock(&mu_);
+  const MutexLock lock(&mu_);
   return namespaces_[opened->name()] = opened;
 }
 
 std::shared_ptr<Namespace> Store::Loaded(const std::string& name) const {
-  const absl::ReaderMutexLock lock(&mu_);
+  const ReaderMutexLock lock(&mu_);
   const auto found = namespaces_.find(name);
   return found == namespaces_.end() ? nullptr : found->second;
 }
@@ -234,7 +278,7 @@ std::shared_ptr<Namespace> Store::Loaded(const std::string& name) const {
 absl::StatusOr<std::shared_ptr<Namespace>> Store::Find(const std::string& name,
                                                        uint64_t generation) const {
   ASSIGN_OR_RETURN(const std::string checked, CheckName(name));
-  if (cluster_ != nullptr) RETURN_IF_ERROR(cluster_->CheckLease());
+  RETURN_IF_ERROR(cluster_.CheckLease());
   std::shared_ptr<Namespace> found = Loaded(checked);
   if (found) RETURN_IF_ERROR(CheckGeneration(*found, generation));
   return found;
@@ -249,10 +293,10 @@ absl::Status Store::CheckNamespaceCount(const std::string& added) const {
 
 absl::StatusOr<std::shared_ptr<Namespace>> Store::FindOrCreate(const std::string& name) {
   if (auto found = Loaded(name)) return found;
-  const absl::MutexLock lock(&edit_mu_);
+  const MutexLock lock(&edit_mu_);
   if (auto found = Loaded(name)) return found;
   RETURN_IF_ERROR(CheckNamespaceCount(name));
-  const Healer::Unseen unseen(*healer_);
+  const Healer::UnlistedWrites unlisted(*healer_);
   // The entry exists already if an earlier attempt could neither open the shards nor undo it.
   ASSIGN_OR_RETURN(Catalog::Entry entry, catalog_.Get(layout::NamespaceKey(name)));
   if (entry.revision == 0) {
@@ -261,26 +305,27 @@ absl::StatusOr<std::shared_ptr<Namespace>> Store::FindOrCreate(const std::string
     record.set_uid(NewUid());
     record.set_generation(1);
     record.set_last_generation(1);
-    const uint32_t servers = cluster_ != nullptr ? cluster_->servers() : 1;
+
     record.set_shards(options_.shards.value_or(
-        std::clamp(kShardsPerServer * servers, kDefaultShards, kMaxShards)));
+        std::clamp(kShardsPerServer * cluster_.servers(), kDefaultShards, kMaxShards)));
     entry.value = record.SerializeAsString();
     const absl::StatusOr<uint64_t> revision =
         catalog_.Commit({.expected_revisions = {{entry.key, 0}},
                          .puts = {{entry.key, entry.value}, {layout::kEditKey, ""}}});
-    // Another server that was faster has done the work.
+    // Aborted means that another server has just created the namespace, which is as good.
     if (!absl::IsAborted(revision.status())) RETURN_IF_ERROR(revision.status());
     entry.revision = revision.value_or(0);
   }
-  if (cluster_ != nullptr) {
-    RETURN_IF_ERROR(cluster_->Refresh());
+  if (cluster_.assigns_shards()) {
+    RETURN_IF_ERROR(cluster_.Refresh());
     if (auto found = Loaded(name)) return found;
     return absl::UnavailableError(
         absl::StrFormat("namespace '%s' has just been dropped; try again", name));
   }
   absl::StatusOr<std::shared_ptr<Namespace>> opened = OpenNamespace(entry);
   if (!opened.ok()) {
-    // It has no table yet, and would fail the next start for as long as the cause lasts.
+    // The new namespace is removed again. It has no table yet, and it would make every start of the
+    // server fail for as long as its shards cannot be opened.
     ASSIGN_OR_RETURN(const auto record, ParseEntry<stored::NamespaceRecord>(entry));
     if (catalog_.Commit(Namespace::Removal(record, entry.revision)).ok()) RemoveLeftovers();
   }
@@ -300,21 +345,22 @@ absl::StatusOr<v1::TableInfo> Store::CreateTable(const std::string& name,
 }
 
 void Store::CollectGarbage(Namespace& space) {
-  LogLeftovers(RemoveUnusedFiles(space, storage_));
+  const absl::Status closed = cluster_.AwaitClosedShards(kLongestClosing);
+  LogLeftovers(closed.ok() ? RemoveUnusedFiles(space, storage_) : closed);
   if (healer_) healer_->NoteRemoval();
 }
 
 absl::Status Store::DropNamespace(const std::string& name, uint64_t uid) {
   if (name.empty()) return absl::InvalidArgumentError("name the namespace to drop");
-  const absl::MutexLock edit_lock(&edit_mu_);
+  const MutexLock edit_lock(&edit_mu_);
   ASSIGN_OR_RETURN(const std::shared_ptr<Namespace> space, Find(name, 0));
   if (!space || (uid != 0 && uid != space->uid())) {
     return absl::NotFoundError(
         absl::StrFormat("there is no namespace '%s'; see `embank namespace list`", name));
   }
   RETURN_IF_ERROR(space->Drop());
-  if (cluster_ == nullptr) {
-    const absl::MutexLock lock(&mu_);
+  if (!cluster_.assigns_shards()) {
+    const MutexLock lock(&mu_);
     namespaces_.erase(name);
   }
   healer_->NoteRemoval();
@@ -323,7 +369,7 @@ absl::Status Store::DropNamespace(const std::string& name, uint64_t uid) {
 }
 
 std::vector<std::shared_ptr<Namespace>> Store::namespaces() const {
-  const absl::ReaderMutexLock lock(&mu_);
+  const ReaderMutexLock lock(&mu_);
   std::vector<std::shared_ptr<Namespace>> all;
   all.reserve(namespaces_.size());
   for (const auto& [name, space] : namespaces_) all.push_back(space);
@@ -339,10 +385,9 @@ std::vector<std::shared_ptr<Shard>> Store::shards() const {
 }
 
 absl::StatusOr<v1::Writer> Store::OpenWriter() {
-  ASSIGN_OR_RETURN(const uint64_t number,
-                   cluster_ != nullptr ? cluster_->NewWriterNumber() : ++last_writer_);
+  ASSIGN_OR_RETURN(const uint64_t number, cluster_.NewWriterNumber());
   v1::Writer writer;
-  writer.set_store(cluster_ != nullptr ? cluster_->id() : id_);
+  writer.set_store(id());
   writer.set_number(number);
   return writer;
 }
@@ -355,8 +400,7 @@ absl::StatusOr<std::optional<RequestId>> Store::CheckWriter(const v1::Writer& wr
         "requests from 1",
         writer.number(), writer.sequence()));
   }
-  if (cluster_ != nullptr ? writer.store() != cluster_->id()
-                          : writer.store() != id_ || writer.number() > last_writer_) {
+  if (writer.store() != id() || !cluster_.MayHaveIssued(writer.number())) {
     return absl::AbortedError(absl::StrFormat(
         "writer %d was not issued by this store; open a new writer", writer.number()));
   }
@@ -365,21 +409,24 @@ absl::StatusOr<std::optional<RequestId>> Store::CheckWriter(const v1::Writer& wr
 
 absl::Status Store::CheckWritable(uint64_t bytes) const {
   RETURN_IF_ERROR(CheckSpace(bytes));
-  return catalog_.Settle();
+  return catalog_.ResolvePending();
 }
 
 absl::Status Store::CheckSpace(uint64_t bytes) const {
   RETURN_IF_ERROR(CheckRoom(storage_.files(),
                             bytes + cache_.unwritten_bytes() + kSpareDiskBytes + unstored_bytes_));
   absl::Status room = CheckWorkSpace(bytes);
-  // Its shards are about to move to servers that have room.
-  if (!room.ok() && cluster_ != nullptr && cluster_->HasSuccessors())
-    return absl::UnavailableError(room.message());
+  // This server's shards are about to move to servers that have room, so the client should retry.
+  if (!room.ok() && cluster_.HasSuccessors()) return absl::UnavailableError(room.message());
   return room;
 }
 
 absl::Status Store::CheckWorkSpace(uint64_t bytes) const {
-  return CheckRoom(*work_, bytes + cache_.unwritten_bytes() + kSpareDiskBytes);
+  const uint64_t needed = bytes + cache_.unwritten_bytes() + kSpareDiskBytes;
+  if (absl::Status room = CheckRoom(*work_, needed); !absl::IsNotFound(room)) return room;
+  // Someone has deleted the folder of working copies. The shards will notice that and be rebuilt.
+  RETURN_IF_ERROR(MakeLocalFolder(options_.work_folder));
+  return CheckRoom(*work_, needed);
 }
 
 }  // namespace embank

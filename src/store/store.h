@@ -10,11 +10,11 @@
 #include <string>
 #include <vector>
 
-#include "absl/synchronization/mutex.h"
 #include "src/store/maintenance/healer.h"
 #include "src/store/maintenance/maintenance.h"
 #include "src/store/memory_plan.h"
 #include "src/store/namespace.h"
+#include "storage/base/mutex.h"
 #include "storage/pool/storage.h"
 
 namespace embank {
@@ -27,6 +27,8 @@ struct StoreOptions {
   SnapshotPolicy policy;
   HealerOptions healer;
   bool accept_lost_tail = false;  // See ReplayOptions.
+  // Reports the free space for the working copies. If null, `work_folder` is measured.
+  std::shared_ptr<FileStore> work_disk;
 };
 
 // InvalidArgument: `name` could not safely be part of a path.
@@ -39,22 +41,32 @@ inline std::string NamespaceOrDefault(const std::string& name) {
 // Thread-safe. Destroying it without Shutdown is as safe as a crash.
 class Store {
  public:
-  // Recovers every shard. In a `cluster` it has no namespace until it Follows the catalog, and
-  // opens no shard by itself. The storage and the cluster outlive the store.
+  // For a single server. Recovers every shard. `storage` must outlive the store.
+  static absl::StatusOr<std::unique_ptr<Store>> Open(Storage& storage, StoreOptions options);
+  // For a server of a cluster. `storage` and `cluster` must outlive the store. The store has no
+  // namespaces until Follow is called, and opens no shard by itself.
   static absl::StatusOr<std::unique_ptr<Store>> Open(Storage& storage, StoreOptions options,
-                                                     Cluster* cluster = nullptr);
+                                                     Cluster& cluster);
+  ~Store();
 
-  // For a cluster: makes the namespaces those of this copy of the catalog. One call at a time.
+  // For a cluster: updates the store's namespaces to match this copy of the catalog. Calls must not
+  // overlap. Follow never waits for a drive, so it closes the shards of dropped or restored
+  // namespaces in the background.
   absl::Status Follow(const std::map<std::string, Catalog::Entry>& entries);
-  // Removes the working copies of generations that are gone. False: a restore is running.
-  bool TidyWorkingCopies() ABSL_LOCKS_EXCLUDED(edit_mu_);
+  // Whether a shard that Follow is closing in the background may still write to its files.
+  bool is_closing_shards() const ABSL_LOCKS_EXCLUDED(mu_);
+  void AwaitClosedShards() const ABSL_LOCKS_EXCLUDED(mu_);
+
+  // Removes the working copies of generations that no longer exist. Returns false, and does
+  // nothing, if a restore is running or shards are being closed.
+  bool RemoveObsoleteWorkingCopies() ABSL_LOCKS_EXCLUDED(edit_mu_);
 
   // Syncs every journal, and takes snapshots so that the next start has nothing to replay. No
   // call may be running. Fails only if acknowledged changes may not be on the disk.
   absl::Status Shutdown();
 
-  // Null if there is no such namespace. An empty name means "default".
-  // FailedPrecondition: it is of a later generation than the caller's, which is not zero.
+  // Null if there is no such namespace. An empty name means "default". FailedPrecondition:
+  // `generation` is not zero, and the namespace has since been restored to a later one.
   absl::StatusOr<std::shared_ptr<Namespace>> Find(const std::string& name,
                                                   uint64_t generation) const;
 
@@ -70,27 +82,35 @@ class Store {
   std::vector<std::shared_ptr<Namespace>> namespaces() const ABSL_LOCKS_EXCLUDED(mu_);
   std::vector<std::shared_ptr<Shard>> shards() const;
 
-  // These follow the RPCs of the same names.
+  // These implement the RPCs of the same names.
   absl::StatusOr<v1::TableInfo> CreateTable(const std::string& name,
                                             const v1::TableDefinition& definition,
                                             uint64_t generation = 0);
   absl::Status DropNamespace(const std::string& name, uint64_t uid);
   absl::StatusOr<v1::Writer> OpenWriter();
 
-  // Fills the new shards at these addresses, with Shard::Seed.
+  // Fills the new shards at these addresses, with Shard::CreateFromDb.
   using Seeder =
       absl::FunctionRef<absl::Status(const ShardContext&, const std::vector<ShardAddress>&)>;
 
-  // Replaces the namespace that `next` names with a new generation, or creates it, in one commit;
-  // `next` lacks its uid and generation. Other namespaces cannot be created or dropped meanwhile.
-  // The caller keeps checkpoints of that namespace from being taken or deleted.
+  // Builds a new generation of the namespace that `next` names, and switches to it in one commit.
+  // The namespace is created if it does not exist. This function fills in the uid and generation of
+  // `next`. No other namespace can be created or dropped meanwhile. The caller must keep
+  // checkpoints of this namespace from being taken or deleted during the call.
   absl::StatusOr<std::shared_ptr<Namespace>> Replace(stored::NamespaceRecord next,
                                                      std::vector<stored::TableRecord> tables,
                                                      Seeder seed);
 
-  // Removes the files that neither the namespace nor its checkpoints need; a failure is logged, and
-  // leaves them for the next time. The same condition holds as for Replace.
+  // Removes the files that neither the namespace nor its checkpoints need. A failure is logged, and
+  // leaves the files for the next call. As for Replace, the caller must keep checkpoints of the
+  // namespace from being taken or deleted during the call.
   void CollectGarbage(Namespace& space);
+
+  // Diagnoses the damaged working copies, and reopens the shards whose copies can be rebuilt. In a
+  // cluster, the ShardReconciler does the reopening. Returns the first failure, and the next call
+  // tries again.
+  absl::Status RebuildWorkingCopies() ABSL_LOCKS_EXCLUDED(rebuild_mu_, edit_mu_);
+  uint64_t rebuilt_working_copies() const { return rebuilt_working_copies_; }
 
   // Checks a caller's writer, if it has one. Aborted: this store did not issue it.
   absl::StatusOr<std::optional<RequestId>> CheckWriter(const v1::Writer& writer) const;
@@ -99,13 +119,16 @@ class Store {
   // to trim the journals. Also fails if too few drives are in use.
   absl::Status CheckSpace(uint64_t bytes) const;
 
-  // CheckSpace, and that no drop or restore that failed can still take the change away.
+  // Like CheckSpace, but also makes sure that a drop or restore whose commit reported a failure
+  // cannot still take effect, which would discard the write.
   absl::Status CheckWritable(uint64_t bytes) const;
 
   // The part of CheckSpace that is about this server's working copies.
   absl::Status CheckWorkSpace(uint64_t bytes) const;
 
-  Cluster* cluster() const { return cluster_; }
+  // Drawn at random when the store, or its cluster, was created.
+  uint64_t id() const { return cluster_.id(); }
+  Cluster& cluster() const { return cluster_; }
   const StoreOptions& options() const { return options_; }
   Storage& storage() const { return storage_; }
   Healer& healer() const { return *healer_; }
@@ -113,43 +136,54 @@ class Store {
   const BlockCache& blocks() const { return blocks_; }
 
  private:
-  Store(Storage& storage, StoreOptions options, Cluster* cluster);
+  Store(Storage& storage, StoreOptions options, Cluster& cluster);
 
   absl::Status Recover();
-  absl::Status CountOpening();
-  // Notes how much the next snapshots have to store, and tells whether space is low.
+  void StopThreads();
+  // For a single server: opens every namespace of the catalog.
+  absl::Status OpenAllNamespaces();
+  // Updates unstored_bytes_, and returns whether disk space is low.
   bool MeasureSpace();
   absl::StatusOr<std::shared_ptr<Namespace>> FindOrCreate(const std::string& name);
   absl::StatusOr<std::shared_ptr<Namespace>> OpenNamespace(const Catalog::Entry& entry);
   std::shared_ptr<Namespace> Loaded(const std::string& name) const ABSL_LOCKS_EXCLUDED(mu_);
   absl::Status CheckNamespaceCount(const std::string& added) const;
-  // Logs a failure.
+  void CloseInBackground(Namespace& space, const absl::Status& reason) ABSL_LOCKS_EXCLUDED(mu_);
+  // Removes the files of dropped namespaces and obsolete working copies. A failure is only logged.
   void RemoveLeftovers() ABSL_EXCLUSIVE_LOCKS_REQUIRED(edit_mu_);
-  // Gives `next` its uid and generation, and returns the key that stands for its being built.
+  // Gives `next` its uid and generation, and returns the catalog entry that marks the generation as
+  // being built.
   absl::StatusOr<Catalog::Entry> BeginGeneration(Namespace* previous,
                                                  stored::NamespaceRecord& next);
   absl::StatusOr<std::shared_ptr<Namespace>> BuildGeneration(
       Namespace* previous, const Catalog::Entry& building, const stored::NamespaceRecord& next,
       const std::vector<stored::TableRecord>& tables, Seeder seed);
-  absl::Status Renew() ABSL_LOCKS_EXCLUDED(edit_mu_);
+  // For a single server: opens a shard anew, after closing it if it is open.
+  absl::Status Reopen(Namespace& space, uint32_t index) ABSL_EXCLUSIVE_LOCKS_REQUIRED(edit_mu_);
+  // Calls RebuildWorkingCopies, and in a cluster waits for the rebuilt shards to be open again.
+  void FinishRebuilding() ABSL_LOCKS_EXCLUDED(rebuild_mu_, edit_mu_);
+  absl::Status RewriteOnCurrentDrives() ABSL_LOCKS_EXCLUDED(edit_mu_);
   NamespaceContext context();
 
   Storage& storage_;
   const StoreOptions options_;
-  Cluster* const cluster_;
+  std::unique_ptr<Cluster> single_server_;  // Owns `cluster_` on a single server. Otherwise null.
+  Cluster& cluster_;
   Catalog& catalog_;
-  const std::unique_ptr<Drive> work_;  // Only asked for its free space.
+  const std::shared_ptr<FileStore> work_;  // Only asked for its free space.
   mutable CacheBudget cache_;
   const BlockCache blocks_;
-  uint64_t id_ = 0;  // Set once, by Open.
-  std::atomic<uint64_t> last_writer_ = 0;
+
   std::atomic<uint64_t> unstored_bytes_ = 0;
+  std::atomic<uint64_t> rebuilt_working_copies_ = 0;
 
-  absl::Mutex edit_mu_ ABSL_ACQUIRED_BEFORE(mu_);  // Held while a namespace is created or dropped.
-  mutable absl::Mutex mu_;
+  Mutex rebuild_mu_ ABSL_ACQUIRED_BEFORE(edit_mu_);
+
+  Mutex edit_mu_ ABSL_ACQUIRED_BEFORE(mu_);  // Held while a namespace is created or dropped.
+  mutable Mutex mu_;
   std::map<std::string, std::shared_ptr<Namespace>> namespaces_ ABSL_GUARDED_BY(mu_);
+  int closing_namespaces_ ABSL_GUARDED_BY(mu_) = 0;
 
-  // Last, so that their threads end first.
   std::unique_ptr<Maintenance> maintenance_;
   std::unique_ptr<Healer> healer_;
 };

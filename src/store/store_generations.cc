@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "absl/strings/str_format.h"
-#include "src/store/maintenance/garbage.h"
 #include "src/store/layout.h"
+#include "src/store/maintenance/garbage.h"
 #include "src/store/store.h"
 #include "storage/base/status.h"
 
@@ -13,12 +13,13 @@ namespace embank {
 absl::StatusOr<std::shared_ptr<Namespace>> Store::Replace(stored::NamespaceRecord next,
                                                           std::vector<stored::TableRecord> tables,
                                                           Seeder seed) {
-  const absl::MutexLock edit_lock(&edit_mu_);
-  const Healer::Unseen unseen(*healer_);
+  const MutexLock edit_lock(&edit_mu_);
+  const Healer::UnlistedWrites unlisted(*healer_);
   const std::shared_ptr<Namespace> previous = Loaded(next.name());
   if (!previous) {
     RETURN_IF_ERROR(CheckNamespaceCount(next.name()));
-    // Generations start afresh, so only this keeps out the jobs of an earlier namesake.
+    // A new namespace starts again at generation 1, so the generation cannot keep out the clients
+    // of an earlier namespace with the same name. New table uids do.
     for (stored::TableRecord& table : tables) table.set_uid(NewUid());
   }
   ASSIGN_OR_RETURN(const Catalog::Entry building, BeginGeneration(previous.get(), next));
@@ -40,9 +41,9 @@ absl::StatusOr<Catalog::Entry> Store::BeginGeneration(Namespace* previous,
   if (previous == nullptr) {
     next.set_uid(NewUid());
     next.set_generation(1);
-    // Until it is installed the namespace counts as dropped, so a crash leaves nothing of it.
-    building = {layout::DroppedKey(next.uid()),
-                cluster_ != nullptr ? absl::StrCat(cluster_->session()) : ""};
+    // The new namespace is marked as dropped until it is installed, so that its files are removed
+    // after a crash.
+    building = {layout::DroppedKey(next.uid()), absl::StrCat(cluster_.session())};
     ASSIGN_OR_RETURN(building.revision,
                      catalog_.Commit({.puts = {{building.key, building.value}}}));
     return building;
@@ -77,7 +78,7 @@ absl::StatusOr<std::shared_ptr<Namespace>> Store::BuildGeneration(
   }
   // The servers of a cluster open their shards once they see the generation.
   auto space = std::make_shared<Namespace>(context(), state);
-  if (cluster_ == nullptr) RETURN_IF_ERROR(space->OpenAllShards());
+  if (!cluster_.assigns_shards()) RETURN_IF_ERROR(space->OpenAllShards());
 
   Catalog::Transaction install{.expected_revisions = {{building.key, building.revision}},
                                .erased_keys = {building.key}};
@@ -87,7 +88,8 @@ absl::StatusOr<std::shared_ptr<Namespace>> Store::BuildGeneration(
     revision = previous->Edit([&](Namespace::Draft& draft) {
       state.record.set_last_table_number(
           std::max(next.last_table_number(), draft.record.last_table_number()));
-      // A retry finds the new generation, which takes or refuses the caller.
+      // Calls on the old generation get this error. Their retries reach the new generation, which
+      // accepts or refuses them by the generation that they carry.
       draft = {state.record,
                {},
                install,
@@ -104,11 +106,9 @@ absl::StatusOr<std::shared_ptr<Namespace>> Store::BuildGeneration(
   if (!revision.ok()) space->Retire(revision.status());
   ASSIGN_OR_RETURN(state.revision, std::move(revision));
   space->Follow(std::move(state));
-  if (cluster_ != nullptr) {
-    RETURN_IF_ERROR(cluster_->Announce());
-    return space;
-  }
-  const absl::MutexLock lock(&mu_);
+  RETURN_IF_ERROR(cluster_.Announce());
+  if (cluster_.assigns_shards()) return space;
+  const MutexLock lock(&mu_);
   return namespaces_[next.name()] = space;
 }
 

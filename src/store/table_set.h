@@ -18,7 +18,7 @@ struct TableEntry {
   stored::TableRecord record;
   std::shared_ptr<const Table> table;
 
-  // Completes the record's definition. InvalidArgument: it is no valid one.
+  // Fills in the defaults of the record's definition. InvalidArgument: the definition is invalid.
   static absl::StatusOr<std::shared_ptr<const TableEntry>> Make(stored::TableRecord record);
   static absl::StatusOr<std::vector<std::shared_ptr<const TableEntry>>> MakeAll(
       const std::vector<stored::TableRecord>& records);
@@ -29,7 +29,8 @@ class TableSet {
  public:
   using Entries = std::vector<std::shared_ptr<const TableEntry>>;
 
-  // `entries` are in order of creation. `gone` says why a namespace has lost its tables.
+  // `entries` are in order of creation. `gone` is an error if the namespace was dropped or
+  // restored, and Resolve then returns it.
   TableSet(std::string namespace_name, Entries entries, absl::Status gone = {});
 
   // InvalidArgument: `ref` does not name exactly one table. NotFound: there is no such table.

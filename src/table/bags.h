@@ -1,4 +1,5 @@
-// A feature's ids cut into bags, and the share that each id has in its bag's vector.
+// A feature's ids grouped into bags. Each id has a *share*, which is the factor by which its row
+// counts in its bag's vector.
 
 #pragma once
 
@@ -16,7 +17,7 @@ class Bags;
 
 class Table;
 
-// Refers to the message and the ids that it was made from.
+// Points into the message and the ids that it was made from, so both must outlive it.
 class Bags {
  public:
   // InvalidArgument: names what is wrong with the ids, offsets, combiner or weights.
@@ -44,7 +45,8 @@ class Bags {
  private:
   enum class Combiner : uint8_t { kSum, kMean, kSqrtn };
 
-  // Z, worked out in double and in order.
+  // The divisor of a bag's weighted sum, which v1::Bags calls Z. It is summed in double precision,
+  // in the order of the ids.
   double Normalizer(size_t bag) const;
 
   std::span<const int64_t> ids_;

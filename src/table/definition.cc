@@ -30,7 +30,7 @@ absl::Status NotNegative(absl::string_view setting, float value) {
                  "a finite number that is zero or more");
 }
 
-// Above zero and finite, as its reciprocal then is too.
+// Also rejects infinity and denormals, so that the value's reciprocal is finite and above zero.
 bool IsPositive(float value) { return value > 0 && std::isnormal(value); }
 
 absl::Status CheckBounds(absl::string_view what, float low, float high) {
@@ -41,7 +41,8 @@ absl::Status CheckBounds(absl::string_view what, float low, float high) {
       "%s runs from %g to %g; use numbers with the lower bound first", what, low, high));
 }
 
-// What each kind of optimizer is with nothing given. Only fields with presence have a default.
+// The default settings of each kind of optimizer. Only proto fields with explicit presence can have
+// a default.
 v1::Optimizer DefaultsOf(v1::Optimizer::KindCase kind) {
   v1::Optimizer defaults;
   defaults.set_learning_rate(0.001F);
@@ -216,7 +217,8 @@ void SetRule(const v1::AdagradMomentum& given, OptimizerRule& rule) {
 }  // namespace
 
 absl::Status CompleteDefinition(v1::TableDefinition& definition) {
-  // An optimizer of a later release would otherwise pass for the default one.
+  // Unknown fields are refused, or an optimizer of a later release would be mistaken for the
+  // default optimizer.
   const size_t bytes = definition.ByteSizeLong();
   definition.DiscardUnknownFields();
   if (definition.ByteSizeLong() != bytes) {

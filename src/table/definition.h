@@ -20,10 +20,11 @@ class TableDefinition;
 // same in every release. InvalidArgument: names the setting, its value and the values allowed.
 absl::Status CompleteDefinition(v1::TableDefinition& definition);
 
-// As in the proto, such as "rowwise_adagrad"; "unknown" for a kind of a later release.
+// The name of the optimizer's kind as the proto spells it, such as "rowwise_adagrad". Returns
+// "unknown" for a kind that a later release has added.
 std::string KindNameOf(const v1::Optimizer& optimizer);
 
-// These take parts of a completed definition.
+// The arguments of these three must have been through CompleteDefinition.
 OptimizerRule RuleOf(const v1::Optimizer& optimizer);
 Initializer InitializerOf(const v1::TableDefinition& definition);
 std::optional<Grid> GridOf(const v1::TableDefinition& definition);

@@ -1,7 +1,7 @@
-// Functions that give the same bits on every machine. They use only IEEE addition,
-// multiplication and division, in a fixed order, where the C library's differ between versions
-// and processors. Journals are replayed through them, so their results must never change.
-// The build forbids fused multiply-add.
+// Functions that give the same bits on every machine, unlike those of the C library, which differ
+// between versions and processors. They use only IEEE addition, multiplication and division, in a
+// fixed order, and the build forbids fused multiply-add. Journals are replayed through them, so
+// their results must never change.
 
 #pragma once
 
@@ -13,7 +13,7 @@
 
 namespace embank {
 
-// Sets rounding to nearest, with denormals, for as long as it lives.
+// While this object exists, the calling thread rounds to nearest and does not flush denormals.
 class StandardArithmetic {
  public:
   StandardArithmetic() {
@@ -60,7 +60,7 @@ struct SineAndCosine {
   float cosine;
 };
 
-// Of 2*pi*turns, for turns in [0, 1). Free of branches too.
+// The sine and cosine of 2*pi*turns, for turns in [0, 1). Free of branches, like ExactLog.
 inline SineAndCosine ExactSineAndCosine(float turns) {
   const int32_t quadrant = (static_cast<int32_t>(turns * 8) + 1) >> 1;
   const float t = (turns * 4 - static_cast<float>(quadrant)) * (std::numbers::pi_v<float> / 2);
@@ -82,7 +82,7 @@ inline double WholePow(double x, int64_t n) {
   return power;
 }
 
-// x to the power y, for x >= 0 and a finite y > 0. Worked in double and rounded once.
+// x to the power y, for x >= 0 and a finite y > 0. Computed in double precision and rounded once.
 inline float ExactPow(float x, float y) {
   if (x == 0 || x > std::numeric_limits<float>::max()) return x;
   constexpr int64_t kSqrtHalf = 0x3fe6a09e667f3bcd;

@@ -1,4 +1,4 @@
-// The limits that callers meet. docs/reference.md states them for users.
+// The limits that the API imposes on callers. docs/reference.md states them for users.
 
 #pragma once
 
@@ -25,18 +25,19 @@ inline constexpr size_t kMaxCheckpointsPerNamespace = 256;
 inline constexpr size_t kMaxMessageBytes = size_t{8} << 20;
 inline constexpr size_t kMaxIdsPerMessage = size_t{1} << 18;
 inline constexpr size_t kMaxFeaturesPerMessage = 4096;
-// The weights of all ids in one message's bags, as float32. They never travel.
+// Limits the total size, as float32, of the rows that the bags of one message refer to. Those rows
+// are not sent, so kMaxMessageBytes does not bound them.
 inline constexpr size_t kMaxPooledBytes = size_t{64} << 20;
 inline constexpr int kMaxReplicas = 512;
 
-// What the clients and Retrieve put in one message. With its names and framing, that stays below
-// the 4 MiB that a gRPC client accepts by default.
+// The most payload that the clients and Retrieve put in one message. With names and framing added,
+// the message stays below the 4 MiB that a gRPC client accepts by default.
 inline constexpr size_t kPayloadBytesPerMessage = (size_t{4} << 20) - (size_t{64} << 10);
 
 // The metadata key under which a caller announces the size of its messages.
 inline constexpr char kMessageBytesKey[] = "embank-bytes";
 
-// What ReadCheckpoint gives of a file, unless that ends first.
+// ReadCheckpoint returns a file in chunks of this size. Only the last chunk is shorter.
 inline constexpr uint64_t kFileChunkBytes = 2 << 20;
 
 }  // namespace embank

@@ -126,7 +126,8 @@ HWY_INLINE V Advance(D d, const OptimizerRule& rule, float rate, V gradient, V w
   }
 }
 
-// Steps whole vectors of columns from `column` on, and advances it. False: a result is not finite.
+// Applies the step to as many whole SIMD vectors as fit from `column` on, and advances `column`.
+// Returns false if a result is not finite.
 template <Kind kKind, class D>
 HWY_INLINE bool StepColumns(D d, const OptimizerRule& rule, Rates rates, size_t dim, size_t& column,
                             const float* HWY_RESTRICT gradients, const float* HWY_RESTRICT row,
@@ -169,7 +170,8 @@ bool StepRow(const OptimizerRule& rule, Rates rates, size_t dim, const float* gr
                             result);
 }
 
-// Column c always goes into running sum c mod kSums, so the order is the same at every width.
+// Column c always goes into running sum c mod kSums, so the order of the additions is the same at
+// every SIMD width.
 constexpr size_t kSums = 16;
 
 template <class D>
@@ -183,7 +185,7 @@ HWY_INLINE void AddSquares(D d, const OptimizerRule& rule, size_t dim, size_t& c
   }
 }
 
-// Row-wise Adagrad is SGD at a rate that each row has for itself.
+// Row-wise Adagrad is SGD with a separate learning rate for each row.
 bool StepRowwise(const OptimizerRule& rule, Rates rates, size_t dim, const float* gradients,
                  const float* row, float* result) {
   std::array<float, kSums> sums{};

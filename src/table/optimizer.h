@@ -31,7 +31,7 @@ struct OptimizerRule {
   float learning_rate = 0;
   std::optional<int32_t> learning_rate_tag;
   bool sum_duplicates = true;
-  // A sum of gradients that has overflowed counts as the largest float.
+  // Finite by default, because journals of format 1 clamp a sum that has overflowed.
   float gradient_min = std::numeric_limits<float>::lowest();
   float gradient_max = std::numeric_limits<float>::max();
   float weight_min = -kUnbounded;
@@ -39,7 +39,7 @@ struct OptimizerRule {
   float weight_decay = 0;
   bool decay_times_rate = false;
 
-  float initial_accumulator = 0;  // Of the first slot, if that is "accumulators".
+  float initial_accumulator = 0;  // For the first slot, if that slot is "accumulators".
   float epsilon = 0;
   float momentum = 0;  // Adam's beta_1 too.
   float beta2 = 0;     // Adam and AdagradMomentum.
@@ -48,7 +48,7 @@ struct OptimizerRule {
   bool sum_inside_sqrt = false;  // Adam.
   bool bias_correction = false;  // Adam.
 
-  float rate_power = 0;  // FTRL, like the rest.
+  float rate_power = 0;  // This field and those below are for FTRL.
   float l1 = 0;
   float l2 = 0;
   float beta = 0;
@@ -76,7 +76,7 @@ struct OptimizerRule {
     return {};
   }
 
-  // The floats in each slot of a row with `dim` weights, and in all of that row.
+  // For a row with `dim` weights: the number of floats in each slot, and in the whole row.
   size_t SlotDim(size_t dim) const { return kind == Kind::kRowwiseAdagrad ? 1 : dim; }
   size_t FloatsPerRow(size_t dim) const { return dim + slots().size() * SlotDim(dim); }
 
@@ -89,10 +89,10 @@ struct OptimizerRule {
 // Applies one rule at one rate. Each thread needs its own.
 class Stepper {
  public:
-  // What a kernel is told of one step.
+  // The rates that a kernel uses for one step.
   struct Rates {
     float rule = 0;   // The learning rate, after any bias correction.
-    float decay = 0;  // The share of each weight that is lost.
+    float decay = 0;  // The fraction of each weight that weight decay removes.
   };
 
   // Keeps a reference to `rule`. Picks the widest kernel that the processor has. A rule with bias
@@ -100,8 +100,9 @@ class Stepper {
   Stepper(const OptimizerRule& rule, size_t dim, float learning_rate,
           std::optional<int64_t> step = std::nullopt);
 
-  // The row after one step, valid until the next call; empty if any of it is NaN or infinite.
-  // A quotient with a divisor of zero is zero: FTRL then gives zero, and the others do not move.
+  // Returns the row after one step, which is valid until the next call, or an empty span if any of
+  // its values is NaN or infinite. Division by zero yields zero: FTRL then sets the weight to zero,
+  // and the other rules leave it unchanged.
   std::span<const float> Step(const float* gradient, const float* row);
 
  private:

@@ -1,4 +1,4 @@
-// Which ids go where: into the shards that store a table, and into the TPU's view of it.
+// Maps ids to the shards that store a table, and to the partitions in which a TPU sees it.
 
 #pragma once
 
@@ -38,7 +38,7 @@ struct Partition {
 
   int64_t IdAt(int64_t row) const { return first + row * stride; }
 
-  // What is left after the first `skipped` rows.
+  // The partition without its first `skipped` rows.
   Partition After(int64_t skipped) const {
     return skipped < rows ? Partition{IdAt(skipped), stride, rows - skipped} : Partition{};
   }

@@ -49,7 +49,7 @@ float ValueOfFloat16(uint32_t bits) {
                               (magnitude >= kHalfInfinity ? kInfinity : 0));
 }
 
-// For values that fit. Unlike std::floor it vectorizes on every x86-64.
+// The result must fit in an int32. Unlike std::floor, this vectorizes on every x86-64.
 int32_t Floor(float value) {
   const auto whole = static_cast<int32_t>(value);
   return whole - static_cast<int32_t>(static_cast<float>(whole) > value);
@@ -92,7 +92,9 @@ void AffineInt8::Quantize(std::span<const float> values, std::span<int8_t> quant
   const float inverse = 1 / scale;
   const auto lowest = static_cast<float>(min - zero_point);
   const auto highest = static_cast<float>(max - zero_point);
-  const int8_t zero = zero_point;  // A store of a byte might otherwise be taken to change it.
+  // Copied, or the compiler would have to assume that each byte stored below may change
+  // `zero_point`.
+  const int8_t zero = zero_point;
   for (size_t i = 0; i < values.size(); ++i) {
     const float steps = std::clamp(values[i] * inverse + 0.5F, lowest, highest);
     quantized[i] = static_cast<int8_t>(Floor(steps) + zero);

@@ -8,7 +8,7 @@
 
 namespace embank {
 
-// These round to the nearest, with ties to even, and overflow to infinity. A NaN stays one.
+// These round to the nearest, with ties to even, and overflow to infinity. A NaN stays a NaN.
 void ToBfloat16(std::span<const float> values, std::span<uint16_t> bits);
 void ToFloat16(std::span<const float> values, std::span<uint16_t> bits);
 
@@ -23,11 +23,12 @@ struct AffineInt8 {
   int8_t min = -128;
   int8_t max = 127;
 
-  // The finest steps that reach all of the finite `values` to within half a step. Zero is exact.
+  // Chooses the smallest scale that represents each of the finite `values` to within half a step.
+  // Zero is represented exactly.
   static AffineInt8 Fit(std::span<const float> values);
 
-  // As UniformQuantize does: a tie goes up, and what is out of reach gets min or max. No value
-  // may be NaN.
+  // Rounds as TensorFlow's UniformQuantize does: ties round up, and values out of range are clamped
+  // to `min` or `max`. No value may be NaN.
   void Quantize(std::span<const float> values, std::span<int8_t> quantized) const;
   void Dequantize(std::span<const int8_t> quantized, std::span<float> values) const;
 };

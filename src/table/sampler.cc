@@ -8,7 +8,7 @@
 namespace embank {
 namespace {
 
-// A weight is a float32 of 1 or more, and so a whole number of these.
+// A weight is a float32 of 1 or more, so it is a whole multiple of this unit.
 constexpr double kUnit = 0x1p-23;
 constexpr uint64_t kSplitMixStride = 0x9e3779b97f4a7c15;
 

@@ -10,9 +10,9 @@
 
 namespace embank {
 
-// Each id has its own Poisson process, seeded by the id and running at the rate of its weight. The
-// first n arrivals of all these are n independent draws. So the result does not depend on the order
-// in which ids are offered, and samplers of separate shards can be merged.
+// Each id has its own Poisson process, which is seeded by the id and whose rate is the id's weight.
+// The first n arrivals among all the processes are n independent draws. The result therefore does
+// not depend on the order in which ids are offered, and samplers of separate shards can be merged.
 class Sampler {
  public:
   static constexpr float kMaxPower = 2;
@@ -30,8 +30,8 @@ class Sampler {
     auto operator<=>(const Draw&) const = default;
   };
   struct Result {
-    std::vector<Draw> draws;  // In order of time. None if no id has a count.
-    // The sum of all weights, in units so small that it is exact.
+    std::vector<Draw> draws;  // In order of time. Empty if every count was zero.
+    // The sum of all weights in fixed point, so that it is exact whatever the order of summing.
     absl::uint128 total = 0;
 
     double ProbabilityOf(const Draw& draw) const;
@@ -39,15 +39,15 @@ class Sampler {
 
   explicit Sampler(Settings settings) : settings_(settings) {}
 
-  // Takes each id once. One with a count of zero is never drawn.
+  // Each id must be offered only once. An id with a count of zero is never drawn.
   void Offer(int64_t id, uint32_t count);
-  // Takes the result for other ids.
+  // Merges in the result of a sampler that was offered different ids.
   void Merge(const Result& other);
 
   Result Finish() &&;
 
  private:
-  // False: the draw comes too late.
+  // Returns false if the draw is too late to be among the first Settings::draws.
   bool Keep(const Draw& draw);
 
   Settings settings_;

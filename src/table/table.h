@@ -24,7 +24,7 @@ class TableDefinition;
 // "table 'NAME'" for messages, with the name cut short and its control characters escaped.
 std::string TableLabel(absl::string_view name);
 
-// A run of a table's columns.
+// A contiguous range of a table's columns.
 struct Columns {
   size_t first = 0;
   size_t count = 0;
@@ -53,9 +53,9 @@ class Table {
   }
   // What lookups round to, if the table simulates quantization.
   const std::optional<Grid>& grid() const { return grid_; }
-  // The count at which an id gets a row.
+  // The number of times that updates must name an id before it gets a row.
   uint32_t admit_after() const { return admit_after_; }
-  // The weights and all slots.
+  // Counts the weights and all slots.
   size_t floats_per_row() const { return floats_per_row_; }
   // The completed definition, serialized.
   const std::string& definition() const { return definition_; }
@@ -70,7 +70,7 @@ class Table {
   absl::Status CheckRange(std::span<const int64_t> ids,
                           std::optional<int64_t> padding_id = std::nullopt) const;
 
-  // Views a caller's bytes as a count for each of `ids` ids, or as none.
+  // Views a caller's bytes as one count for each of `ids` ids. Empty bytes give an empty span.
   absl::StatusOr<std::span<const uint32_t>> CheckCounts(const std::string& bytes, size_t ids) const;
 
   // Checks that a caller's `values`, called `what` in errors, are a finite float for each id in
@@ -84,14 +84,16 @@ class Table {
                                    absl::string_view values,
                                    std::optional<Columns> columns = std::nullopt) const;
 
-  // The rate of a feature that may bring its `own`, in a call that has the rates `by_tag`.
-  // InvalidArgument: the table's rate is dynamic, and neither has it.
+  // Returns a feature's learning rate: its `own` if it has one, else the entry of `by_tag` for the
+  // table's tag, else the table's fixed rate. InvalidArgument: the table has a tag, and neither
+  // `own` nor `by_tag` gives a rate.
   absl::StatusOr<float> RateOf(std::optional<float> own, std::span<const float> by_tag = {}) const;
 
-  // Checks one feature's learning rate, given that of the first feature of the same step.
+  // Checks that a feature's learning rate is valid and equals `first_rate`, the rate of this
+  // table's first feature in the same step.
   absl::Status CheckRate(float rate, float first_rate) const;
 
-  // Checks an update's step, which bias correction cannot do without.
+  // Checks an update's step, which is required if the optimizer uses bias correction.
   absl::Status CheckStep(std::optional<int64_t> step) const;
 
   // InvalidArgument: the table has no such columns.

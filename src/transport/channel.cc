@@ -43,7 +43,7 @@ Dialer::Dialer(Credentials credentials)
     : credentials_(std::move(credentials)),
       grpc_(std::make_shared<const Grpc>(ChannelCredentialsOf(credentials_.tls))) {}
 
-std::shared_ptr<grpc::Channel> Dialer::Dial(const std::string& address, bool impatient) const {
+std::shared_ptr<grpc::Channel> Dialer::Dial(const std::string& address, bool fail_fast) const {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(kLargestAnswerBytes);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
@@ -53,16 +53,16 @@ std::shared_ptr<grpc::Channel> Dialer::Dial(const std::string& address, bool imp
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 250);
   arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1'000);  // It may have moved.
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, impatient ? 1'000 : 10'000);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, fail_fast ? 1'000 : 10'000);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  if (impatient) {
+  if (fail_fast) {
     arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 3'000);
     arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 2'000);  // How long connecting may take.
   }
   return grpc::CreateCustomChannel(address, grpc_->credentials, arguments);
 }
 
-void Dialer::Sign(grpc::ClientContext& context) const {
+void Dialer::AttachToken(grpc::ClientContext& context) const {
   if (const std::string token = credentials_.token(); !token.empty())
     context.AddMetadata(kTokenKey, absl::StrCat(kTokenScheme, token));
 }

@@ -21,10 +21,10 @@ class Dialer {
  public:
   explicit Dialer(Credentials credentials);
 
-  // An `impatient` channel soon gives up a server that hangs, since another can take over.
-  std::shared_ptr<grpc::Channel> Dial(const std::string& address, bool impatient) const;
-  // Has a call show the token.
-  void Sign(grpc::ClientContext& context) const;
+  // A `fail_fast` channel soon gives up a server that hangs, since another can take over.
+  std::shared_ptr<grpc::Channel> Dial(const std::string& address, bool fail_fast) const;
+  // Adds the bearer token to a call's metadata.
+  void AttachToken(grpc::ClientContext& context) const;
 
   const Credentials& credentials() const { return credentials_; }
 
@@ -38,7 +38,7 @@ class Dialer {
 // Without a `cert`, plain text. With a `ca`, callers must show a certificate from it.
 std::shared_ptr<grpc::ServerCredentials> ServerCredentialsOf(const TlsFiles& tls);
 
-// Empty if the call shows none. It lasts as long as the context.
+// The call's bearer token, or empty if it has none. It lasts as long as the context.
 absl::string_view TokenOf(const grpc::ServerContext& context);
 
 }  // namespace embank

@@ -30,7 +30,7 @@ absl::Status TlsFiles::Check() const {
   if (ca.empty() && cert.empty()) return absl::OkStatus();
   const std::unique_ptr<SSL_CTX, void (*)(SSL_CTX*)> context(SSL_CTX_new(TLS_method()),
                                                              SSL_CTX_free);
-  // OpenSSL would otherwise ask the terminal.
+  // Without this callback, OpenSSL would prompt on the terminal for an encrypted key's passphrase.
   SSL_CTX_set_default_passwd_cb(context.get(), [](char*, int, int, void*) { return 0; });
   if (!ca.empty() && SSL_CTX_load_verify_file(context.get(), ca.c_str()) != 1)
     return Unusable("--tls-ca", ca, "the certificates of authorities");

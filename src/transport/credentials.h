@@ -1,4 +1,4 @@
-// What one end of a connection shows to the other, and whom it trusts.
+// The tokens and TLS files with which the ends of a connection authenticate each other.
 
 #pragma once
 
@@ -11,7 +11,7 @@ namespace embank {
 
 // The paths of PEM files, which are read again when they change.
 struct TlsFiles {
-  std::string ca;    // The authorities that may vouch for the other end.
+  std::string ca;    // The authorities that may sign the other end's certificate.
   std::string cert;  // This end's own chain. Goes with `key`.
   std::string key;
 
@@ -19,7 +19,7 @@ struct TlsFiles {
   absl::Status Check() const;
 };
 
-// Those of a caller.
+// A caller's credentials.
 struct Credentials {
   // Is asked for the bearer token before each call. Empty: there is none.
   std::function<std::string()> token = [] { return std::string(); };

@@ -21,20 +21,33 @@ namespace embank::lane {
 // another byte, so the lane shares gRPC's port.
 inline constexpr absl::string_view kGreeting = "EMBLANE1";
 
-// The kinds of requests. That of an answer is its status code, and its message then says why.
-enum class Method : uint8_t { kLookup = 1, kUpdate = 2, kDrive = 3, kLookupInRuns = 4 };
-// A frame of this kind has a run of one of the arrays of the answer to kLookupInRuns. Runs come
-// before the answer, in any order, and an array that came in runs is empty there.
+// The `kind` of a request. The kind of an answer is its status code, and an error's body is its
+// message.
+enum class Method : uint8_t {
+  kLookup = 1,
+  kUpdate = 2,
+  kDrive = 3,
+  kLookupInRuns = 4,
+  // Has no body. Its answer is a GetStatusResponse with the `store` alone, which is the same for as
+  // long as the connection lasts.
+  kIdentify = 5,
+};
+// A frame of this kind has a run: a chunk of one of the arrays of the answer to kLookupInRuns. Runs
+// come before the answer, in any order, and an array that came in runs is empty there.
 inline constexpr uint32_t kRun = 254;
 // A frame of this kind has no body. The server sends them while a call takes long.
 inline constexpr uint32_t kStillWorking = 255;
+
+// A flag of an error: the update is partly applied. See src/table/partly_applied.h.
+inline constexpr uint32_t kPartlyAppliedFlag = 1;
 
 // A server hangs up on a caller that has had no call for this long.
 inline constexpr absl::Duration kLongestIdle = absl::Seconds(60);
 
 struct Head {
   uint32_t kind = 0;
-  uint32_t timeout_ms = 0;   // Of a request. A run has the index of its array here.
+  // Of a request. A run has the index of its array here, and an error has its flags.
+  uint32_t timeout_ms = 0;
   uint32_t token_bytes = 0;  // Of a request, between its head and body. A run has its offset here.
   uint32_t arrays = 0;
   uint32_t message_bytes = 0;
@@ -47,32 +60,33 @@ struct Head {
 static_assert(sizeof(Head) == 24);
 
 // A message, and those of its fields that travel as arrays.
-struct Parcel {
+struct SplitMessage {
   google::protobuf::Message& message;
   std::function<std::vector<std::string*>()> arrays;
   // For receiving: an array goes to its place here instead, if that is not empty. It must fit.
   std::span<const std::span<char>> places;
 };
 
-// Takes the kind and the timeout from `head`. The parcel is as it was when this returns.
-absl::Status SendParcel(const Socket& socket, Head head, const Parcel& parcel, Patience patience,
-                        absl::string_view token = {});
+// Takes the kind and the timeout from `head`. The arrays are moved out of the message while it is
+// sent, and are back when this returns.
+absl::Status SendSplitMessage(const Socket& socket, Head head, const SplitMessage& split,
+                              Timeouts timeouts, absl::string_view token = {});
 absl::Status SendRun(const Socket& socket, size_t array, size_t offset, absl::string_view bytes,
-                     Patience patience);
-absl::Status SendError(const Socket& socket, const absl::Status& error, Patience patience);
+                     Timeouts timeouts);
+absl::Status SendError(const Socket& socket, const absl::Status& error, Timeouts timeouts);
 
-absl::StatusOr<Head> ReceiveHead(const Socket& socket, Patience patience);
+absl::StatusOr<Head> ReceiveHead(const Socket& socket, Timeouts timeouts);
 // InvalidArgument: it is longer than any token; the socket is then of no more use.
-absl::StatusOr<std::string> ReceiveToken(const Socket& socket, const Head& head, Patience patience);
+absl::StatusOr<std::string> ReceiveToken(const Socket& socket, const Head& head, Timeouts timeouts);
 
-// Takes all frames up to the answer, whose status goes to `verdict`, and the rest to `parcel`.
-// InvalidArgument: they are no such answer; the socket is then of no more use.
-absl::Status ReceiveAnswer(const Socket& socket, const Parcel& parcel, absl::Status& verdict,
-                           Patience patience);
+// Receives all frames up to the answer, whose status goes to `outcome` and whose body goes to
+// `split`. InvalidArgument: the frames are malformed, and the socket is of no more use.
+absl::Status ReceiveAnswer(const Socket& socket, const SplitMessage& split, absl::Status& outcome,
+                           Timeouts timeouts);
 
 // These take the body that follows, whose size the caller has checked. Errors are as above.
-absl::Status ReceiveParcel(const Socket& socket, const Head& head, const Parcel& parcel,
-                           Patience patience);
-absl::Status SkipBody(const Socket& socket, const Head& head, Patience patience);
+absl::Status ReceiveSplitMessage(const Socket& socket, const Head& head, const SplitMessage& split,
+                                 Timeouts timeouts);
+absl::Status SkipBody(const Socket& socket, const Head& head, Timeouts timeouts);
 
 }  // namespace embank::lane

@@ -14,7 +14,7 @@ using google::protobuf::FieldDescriptor;
 using google::protobuf::internal::WireFormatLite;
 using google::protobuf::io::CodedInputStream;
 
-struct Census {
+struct SizeCounter {
   int64_t messages = 0;
   int64_t values = 0;
 
@@ -26,11 +26,11 @@ struct Census {
       ++values;
       const WireFormatLite::WireType wire_type = WireFormatLite::GetTagWireType(tag);
       if (!is_within_limits() || wire_type == WireFormatLite::WIRETYPE_START_GROUP) return false;
-      const bool sound =
+      const bool valid =
           wire_type == WireFormatLite::WIRETYPE_LENGTH_DELIMITED
               ? CountContents(type.FindFieldByNumber(WireFormatLite::GetTagFieldNumber(tag)), input)
               : WireFormatLite::SkipField(&input, tag);
-      if (!sound) return false;
+      if (!valid) return false;
     }
     return input.ConsumedEntireMessage() && is_within_limits();
   }
@@ -45,18 +45,18 @@ struct Census {
     }
     ++messages;
     const CodedInputStream::Limit outer = input.PushLimit(bytes);
-    const bool sound = Count(*field->message_type(), input);
+    const bool valid = Count(*field->message_type(), input);
     input.PopLimit(outer);
-    return sound;
+    return valid;
   }
 };
 
 }  // namespace
 
 absl::Status Screen(const Descriptor& type, CodedInputStream& input) {
-  Census census;
-  if (census.Count(type, input)) return absl::OkStatus();
-  if (census.is_within_limits()) {
+  SizeCounter counter;
+  if (counter.Count(type, input)) return absl::OkStatus();
+  if (counter.is_within_limits()) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "the message does not parse as a %s; use one of Embank's clients, or its protos",
         type.name()));

@@ -14,13 +14,14 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
+#include "storage/base/clock.h"
 #include "storage/base/status.h"
 
 namespace embank::lane {
 namespace {
 
-// Silence is counted in waits of this length, so that a pause of this process blames no other.
+// Silence is counted in waits of this length and not by the clock, so that a pause of this process
+// does not look like silence of the other end.
 constexpr absl::Duration kLongestWait = absl::Seconds(1);
 
 absl::Status Broken(int error_number) {
@@ -49,25 +50,25 @@ absl::StatusOr<std::unique_ptr<Socket>> Socket::Connect(const addrinfo& addresse
 
 Socket::~Socket() { close(fd_); }
 
-absl::Status Socket::Send(std::span<const absl::string_view> parts, Patience patience) const {
+absl::Status Socket::Send(std::span<const absl::string_view> parts, Timeouts timeouts) const {
   std::vector<iovec> vectors;
   vectors.reserve(parts.size());
   for (const absl::string_view part : parts) {
     if (!part.empty()) vectors.push_back({const_cast<char*>(part.data()), part.size()});
   }
-  return Transfer(vectors, /*sending=*/true, patience);
+  return Transfer(vectors, /*sending=*/true, timeouts);
 }
 
-absl::Status Socket::Receive(std::span<const std::span<char>> parts, Patience patience) const {
+absl::Status Socket::Receive(std::span<const std::span<char>> parts, Timeouts timeouts) const {
   std::vector<iovec> vectors;
   vectors.reserve(parts.size());
   for (const std::span<char> part : parts) {
     if (!part.empty()) vectors.push_back({part.data(), part.size()});
   }
-  return Transfer(vectors, /*sending=*/false, patience);
+  return Transfer(vectors, /*sending=*/false, timeouts);
 }
 
-absl::Status Socket::Transfer(std::span<iovec> left, bool sending, Patience patience) const {
+absl::Status Socket::Transfer(std::span<iovec> left, bool sending, Timeouts timeouts) const {
   while (!left.empty()) {
     msghdr message = {.msg_iov = left.data(), .msg_iovlen = std::min<size_t>(left.size(), IOV_MAX)};
     const ssize_t result = sending ? sendmsg(fd_, &message, MSG_DONTWAIT | MSG_NOSIGNAL)
@@ -75,7 +76,7 @@ absl::Status Socket::Transfer(std::span<iovec> left, bool sending, Patience pati
     if (result == 0) return absl::UnavailableError("the other end has closed the connection");
     if (result < 0) {
       if (errno != EAGAIN && errno != EINTR) return Broken(errno);
-      RETURN_IF_ERROR(Await(sending, patience));
+      RETURN_IF_ERROR(Await(sending, timeouts));
       continue;
     }
     auto done = static_cast<size_t>(result);
@@ -86,10 +87,10 @@ absl::Status Socket::Transfer(std::span<iovec> left, bool sending, Patience pati
   return absl::OkStatus();
 }
 
-absl::Status Socket::Await(bool sending, Patience patience) const {
+absl::Status Socket::Await(bool sending, Timeouts timeouts) const {
   int heard = 0;
-  for (absl::Duration silence; silence < patience.silence; silence += kLongestWait) {
-    const absl::Duration left = patience.deadline - absl::Now();
+  for (absl::Duration silence; silence < timeouts.silence; silence += kLongestWait) {
+    const absl::Duration left = timeouts.deadline - Now();
     const timespec wait = absl::ToTimespec(std::clamp(left, absl::ZeroDuration(), kLongestWait));
     pollfd watched = {.fd = fd_, .events = static_cast<int16_t>(sending ? POLLOUT : POLLIN)};
     if (ppoll(&watched, 1, &wait, nullptr) != 0) return absl::OkStatus();
@@ -100,7 +101,7 @@ absl::Status Socket::Await(bool sending, Patience patience) const {
     }
   }
   return absl::UnavailableError(
-      absl::StrCat("the other end has been silent for ", absl::FormatDuration(patience.silence)));
+      absl::StrCat("the other end has been silent for ", absl::FormatDuration(timeouts.silence)));
 }
 
 int Socket::pending_bytes() const {
@@ -120,6 +121,6 @@ bool Socket::has_room() const {
 
 void Socket::StopReceiving() const { shutdown(fd_, SHUT_RD); }
 
-void Socket::Sever() const { shutdown(fd_, SHUT_RDWR); }
+void Socket::Shutdown() const { shutdown(fd_, SHUT_RDWR); }
 
 }  // namespace embank::lane

@@ -15,7 +15,7 @@ struct iovec;
 namespace embank::lane {
 
 // How long a transfer may take.
-struct Patience {
+struct Timeouts {
   absl::Time deadline = absl::InfiniteFuture();
   absl::Duration silence = absl::InfiniteDuration();  // With no sign of life from the other end.
 };
@@ -35,9 +35,9 @@ class Socket {
   ~Socket();
 
   // Bytes that arrive meanwhile are a sign of life, and are left to be received.
-  absl::Status Send(std::span<const absl::string_view> parts, Patience patience) const;
+  absl::Status Send(std::span<const absl::string_view> parts, Timeouts timeouts) const;
   // Fills all of `parts`.
-  absl::Status Receive(std::span<const std::span<char>> parts, Patience patience) const;
+  absl::Status Receive(std::span<const std::span<char>> parts, Timeouts timeouts) const;
 
   // How many bytes have arrived, and whether the other end has neither sent any nor hung up.
   int pending_bytes() const;
@@ -47,11 +47,11 @@ class Socket {
 
   // These wake a thread that waits, and may be called from any.
   void StopReceiving() const;
-  void Sever() const;
+  void Shutdown() const;
 
  private:
-  absl::Status Transfer(std::span<iovec> left, bool sending, Patience patience) const;
-  absl::Status Await(bool sending, Patience patience) const;
+  absl::Status Transfer(std::span<iovec> left, bool sending, Timeouts timeouts) const;
+  absl::Status Await(bool sending, Timeouts timeouts) const;
 
   const int fd_;
 };

@@ -6,7 +6,7 @@ namespace embank::lane {
 
 using Arrays = std::vector<std::string*>;
 
-Parcel ParcelOf(v1::LookupRequest& request) {
+SplitMessage SplitMessageOf(v1::LookupRequest& request) {
   return {request, [&request] {
             Arrays arrays;
             for (auto& feature : *request.mutable_features())
@@ -15,13 +15,13 @@ Parcel ParcelOf(v1::LookupRequest& request) {
           }};
 }
 
-Parcel ParcelOf(v1::LookupResponse& response) {
+SplitMessage SplitMessageOf(v1::LookupResponse& response) {
   return {response, [&rows = *response.mutable_rows()] {
             return Arrays(rows.pointer_begin(), rows.pointer_end());
           }};
 }
 
-Parcel ParcelOf(v1::UpdateRequest& request) {
+SplitMessage SplitMessageOf(v1::UpdateRequest& request) {
   return {request, [&request] {
             Arrays arrays;
             for (auto& feature : *request.mutable_features())
@@ -30,8 +30,8 @@ Parcel ParcelOf(v1::UpdateRequest& request) {
           }};
 }
 
-Parcel ParcelOf(v1::UpdateResponse& response) {
-  return {response, [] { return Arrays(); }};
+SplitMessage SplitMessageOf(v1::UpdateResponse& response) {
+  return SplitMessageWithoutArrays(response);
 }
 
 }  // namespace embank::lane

@@ -13,14 +13,19 @@ class UpdateResponse;
 
 namespace embank::lane {
 
-Parcel ParcelOf(v1::LookupRequest& request);    // Each feature's ids.
-Parcel ParcelOf(v1::LookupResponse& response);  // Each feature's rows.
-Parcel ParcelOf(v1::UpdateRequest& request);    // Each feature's ids and gradients.
-Parcel ParcelOf(v1::UpdateResponse& response);  // None.
+SplitMessage SplitMessageOf(v1::LookupRequest& request);    // Each feature's ids.
+SplitMessage SplitMessageOf(v1::LookupResponse& response);  // Each feature's rows.
+SplitMessage SplitMessageOf(v1::UpdateRequest& request);    // Each feature's ids and gradients.
+SplitMessage SplitMessageOf(v1::UpdateResponse& response);  // None.
+
+// For a message with no array.
+inline SplitMessage SplitMessageWithoutArrays(google::protobuf::Message& message) {
+  return {message, [] { return std::vector<std::string*>(); }};
+}
 
 // For a message with one array, called `data`.
 template <typename Message>
-Parcel ParcelOfData(Message& message) {
+SplitMessage SplitMessageOfData(Message& message) {
   return {message, [&message] { return std::vector{message.mutable_data()}; }};
 }
 

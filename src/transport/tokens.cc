@@ -13,15 +13,16 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "absl/time/clock.h"
 #include "src/table/limits.h"
 #include "storage/base/bytes.h"
+#include "storage/base/clock.h"
 #include "storage/base/status.h"
 
 namespace embank {
 namespace {
 
 constexpr std::array<absl::string_view, 3> kRoleNames = {"read", "write", "admin"};
+constexpr absl::string_view kOwnerPrefix = "owner=";
 constexpr size_t kLeastTokenBytes = 16;
 constexpr size_t kMostFileBytes = 256 * kKiB;
 constexpr absl::Duration kLongestUnread = absl::Seconds(1);
@@ -46,12 +47,22 @@ absl::StatusOr<Token> ParseToken(const std::vector<absl::string_view>& words) {
   if (role == kRoleNames.end())
     return absl::InvalidArgumentError("the second word is no role; use read, write or admin");
   token.grant.role = static_cast<Role>(role - kRoleNames.begin());
-  if (!std::all_of(words.begin() + 2, words.end(), IsNamespaceName)) {
-    return absl::InvalidArgumentError(
-        "a word after the role is no namespace; name some, or none to allow all");
+  for (absl::string_view word : std::span(words).subspan(2)) {
+    if (absl::ConsumePrefix(&word, kOwnerPrefix)) {
+      if (word.empty() || !IsNamespaceName(word) || !token.owner.empty()) {
+        return absl::InvalidArgumentError(absl::StrFormat(
+            "its owner cannot be used; give one %sNAME, with 1 to %d ASCII letters, digits, '_', "
+            "'-' and '.'",
+            kOwnerPrefix, kMaxNamespaceNameBytes));
+      }
+      token.owner = std::string(word);
+    } else if (IsNamespaceName(word)) {
+      token.grant.namespaces.emplace(word);
+    } else {
+      return absl::InvalidArgumentError(
+          "a word after the role is no namespace; name some, or none to allow all");
+    }
   }
-  for (const absl::string_view name : std::span(words).subspan(2))
-    token.grant.namespaces.emplace(name);
   return token;
 }
 
@@ -94,15 +105,15 @@ const Token* FindToken(const Tokens& tokens, absl::string_view secret) {
 
 absl::StatusOr<std::unique_ptr<TokenFile>> TokenFile::Open(std::string path, Options options) {
   std::unique_ptr<TokenFile> file(new TokenFile(std::move(path), std::move(options)));
-  const absl::MutexLock lock(&file->mu_);
-  file->read_at_ = absl::Now();
+  const MutexLock lock(&file->mu_);
+  file->read_at_ = Now();
   RETURN_IF_ERROR(file->Take(file->Read()));
   return file;
 }
 
 std::shared_ptr<const Tokens> TokenFile::tokens() {
-  const absl::Time now = absl::Now();
-  const absl::MutexLock lock(&mu_);
+  const absl::Time now = Now();
+  const MutexLock lock(&mu_);
   if (absl::AbsDuration(now - read_at_) < kLongestUnread) return tokens_;
   read_at_ = now;
   if (absl::StatusOr<std::string> text = Read(); text != text_) {

@@ -10,18 +10,18 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
+#include "storage/base/mutex.h"
 
 namespace embank {
 
 inline constexpr size_t kMostTokenBytes = 512;
 
-// Each includes those before it.
+// Each role may do all that the roles before it may.
 enum class Role : uint8_t { kRead, kWrite, kAdmin };
 absl::string_view NameOf(Role role);
 
-// By default, everything.
+// What a token allows. By default, everything.
 struct Grant {
   Role role = Role::kAdmin;
   std::set<std::string> namespaces;  // Empty: all, and the servers themselves.
@@ -34,10 +34,14 @@ struct Grant {
 struct Token {
   std::string secret;
   Grant grant;
+  // Tokens with the same owner may overwrite each other's checkpoints, so that a token can be
+  // replaced. Empty: it has none.
+  std::string owner;
 };
 using Tokens = std::vector<Token>;
 
-// At least one. InvalidArgument: names the line, and never quotes it.
+// Returns at least one token. InvalidArgument: names the line, and never quotes it, since it may
+// hold a secret.
 absl::StatusOr<Tokens> ParseTokens(absl::string_view text);
 
 // Null if there is none. The time that it takes does not tell how much of a secret is right.
@@ -47,15 +51,16 @@ const Token* FindToken(const Tokens& tokens, absl::string_view secret);
 class TokenFile {
  public:
   struct Options {
-    // What the tokens must pass besides.
+    // A further check, which the file's tokens must pass before they are used.
     std::function<absl::Status(const Tokens&)> check;
-    // Is told once of each change, and whether that was taken up.
+    // Is called once for each change of the file, with OK if the new tokens are now in use.
     std::function<void(const absl::Status&)> note_change;
   };
 
   static absl::StatusOr<std::unique_ptr<TokenFile>> Open(std::string path, Options options = {});
 
-  // As the file was a second ago at most. While it cannot be used, as it last could.
+  // The tokens that the file held at most a second ago. While the file is unreadable or invalid,
+  // the last valid tokens.
   std::shared_ptr<const Tokens> tokens() ABSL_LOCKS_EXCLUDED(mu_);
 
  private:
@@ -67,7 +72,7 @@ class TokenFile {
 
   const std::string path_;
   const Options options_;
-  absl::Mutex mu_;
+  Mutex mu_;
   absl::Time read_at_ ABSL_GUARDED_BY(mu_);
   absl::StatusOr<std::string> text_ ABSL_GUARDED_BY(mu_);
   std::shared_ptr<const Tokens> tokens_ ABSL_GUARDED_BY(mu_);

@@ -1,5 +1,8 @@
 #include "storage/base/envelope.h"
 
+#include <algorithm>
+#include <array>
+
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "storage/base/bytes.h"
@@ -12,6 +15,15 @@ constexpr size_t kVersionOffset = 8;
 constexpr size_t kLengthOffset = 12;
 constexpr size_t kPayloadOffset = 20;
 
+// The kinds whose meaning is that of format 1. Copies consist of the first three, so format 1 can
+// restore them, and a scrub expects the header of a piece to be the same in every release.
+constexpr std::array<absl::string_view, 5> kFirstFormatMagics = {"EMBKCOPY", "EMBKSNAP", "EMBKPIEC",
+                                                                 "EMBKCCPY", "EMBKFENC"};
+
+uint32_t VersionOf(absl::string_view magic) {
+  return std::ranges::count(kFirstFormatMagics, magic) > 0 ? 1 : kFormatVersion;
+}
+
 absl::Status Damaged(absl::string_view name, absl::string_view how) {
   return absl::DataLossError(
       absl::StrFormat("%s is damaged (%s); restore the store from a backup", name, how));
@@ -21,7 +33,7 @@ absl::Status Damaged(absl::string_view name, absl::string_view how) {
 
 std::string Seal(absl::string_view magic, absl::string_view payload) {
   std::string sealed(magic);
-  AppendNumber(sealed, kFormatVersion);
+  AppendNumber(sealed, VersionOf(magic));
   AppendNumber<uint64_t>(sealed, payload.size());
   sealed.append(payload.data(), payload.size());
   AppendNumber(sealed, Crc32c(sealed));

@@ -11,12 +11,13 @@
 namespace embank {
 
 // One version covers all stored formats. A release reads its own and every older one.
-inline constexpr uint32_t kFormatVersion = 1;
+inline constexpr uint32_t kFormatVersion = 2;
 
 // Bytes that an envelope adds to its payload.
 inline constexpr size_t kEnvelopeBytes = 24;
 
-// `magic` has 8 bytes and names the kind of object.
+// `magic` has 8 bytes and names the kind of object. The envelope has the lowest version that reads
+// that kind rightly, so an object that later formats left alone keeps its bytes.
 std::string Seal(absl::string_view magic, absl::string_view payload);
 
 // Returns the payload, which points into `sealed`. `name` is the object's name in errors.

@@ -6,6 +6,8 @@
 #include <nlohmann/json.hpp>
 #include <string>
 
+#include "storage/base/simulation.h"
+
 namespace embank {
 namespace {
 
@@ -23,6 +25,7 @@ spdlog::logger& Logger() {
 }
 
 void Log(spdlog::level::level_enum level, absl::string_view message) {
+  if (Simulation::active) return Simulation::active->Log(message);
   const std::string text(message);
   Logger().log(level, as_json ? nlohmann::json(text).dump(-1, ' ', /*ensure_ascii=*/false,
                                                           nlohmann::json::error_handler_t::replace)

@@ -44,9 +44,9 @@ class Catalog {
   // may take effect all the same, now or later, until one of its keys is at another revision.
   virtual absl::StatusOr<uint64_t> Commit(const Transaction& transaction) = 0;
 
-  // OK means that no transaction that failed can still appear unannounced, as after a restart.
+  // After OK, no transaction that has failed can take effect any more, not even after a restart.
   // Cheap unless one has just failed.
-  virtual absl::Status Settle() = 0;
+  virtual absl::Status ResolvePending() = 0;
 };
 
 // For catalogs: the error of a commit that finds a key at another revision.

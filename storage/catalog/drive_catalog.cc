@@ -3,9 +3,9 @@
 #include <atomic>
 
 #include "absl/strings/match.h"
-#include "absl/synchronization/mutex.h"
 #include "embank/stored/catalog.pb.h"
 #include "storage/base/envelope.h"
+#include "storage/base/mutex.h"
 #include "storage/base/status.h"
 
 namespace embank {
@@ -28,17 +28,17 @@ class DriveCatalog final : public Catalog {
   }
 
   absl::StatusOr<Entry> Get(const std::string& key) override {
-    const absl::MutexLock lock(&mu_);
+    const MutexLock lock(&mu_);
     return Find(key);
   }
 
   absl::StatusOr<std::vector<Entry>> List(const std::string& prefix) override {
-    const absl::MutexLock lock(&mu_);
+    const MutexLock lock(&mu_);
     return EntriesUnder(entries_, prefix);
   }
 
   absl::StatusOr<uint64_t> Commit(const Transaction& transaction) override {
-    const absl::MutexLock lock(&mu_);
+    const MutexLock lock(&mu_);
     for (const auto& [key, expected] : transaction.expected_revisions) {
       if (const uint64_t actual = Find(key).revision; actual != expected) {
         return Conflict(key, actual, expected);
@@ -68,7 +68,7 @@ class DriveCatalog final : public Catalog {
     return revision;
   }
 
-  absl::Status Settle() override {
+  absl::Status ResolvePending() override {
     if (!in_doubt_ && joins_ == drives_.changes().joins) return absl::OkStatus();
     return Commit({}).status();
   }
@@ -77,12 +77,11 @@ class DriveCatalog final : public Catalog {
   absl::Status Write(std::string sealed) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
     RETURN_IF_ERROR(drives_.CheckQuorum());
     const uint64_t joins = drives_.changes().joins;
-    const std::vector<absl::Status> outcomes =
-        drives_.Run(drives_.InUse(), DriveSet::Access::kWrite,
-                    [sealed = std::move(sealed)](Drive& drive, size_t) {
-                      return drive.Put(kCatalogPath, sealed);
-                    });
-    if (std::cmp_less(std::ranges::count(outcomes, absl::OkStatus()), drives_.write_quorum())) {
+    const std::vector<absl::Status> outcomes = drives_.Run(
+        drives_.InUse(), DriveAccess::kWrite, [sealed = std::move(sealed)](Drive& drive, size_t) {
+          return drive.Put(kCatalogPath, sealed);
+        });
+    if (std::cmp_less(std::ranges::count(outcomes, absl::OkStatus()), drives_.quorum().write())) {
       RETURN_IF_ERROR(drives_.CheckQuorum());
       RETURN_IF_ERROR(AllOf(outcomes));
       return absl::UnavailableError("drives are coming and going; try again");
@@ -97,9 +96,9 @@ class DriveCatalog final : public Catalog {
   }
 
   DriveSet& drives_;
-  std::atomic<uint64_t> joins_ = 0;  // Of drives, before the last commit.
+  std::atomic<uint64_t> joins_ = 0;  // DriveChanges::joins before the last commit.
   std::atomic<bool> in_doubt_ = false;
-  absl::Mutex mu_;
+  Mutex mu_;
   uint64_t revision_ ABSL_GUARDED_BY(mu_);
   stored::CatalogImage blank_;  // What every image says besides its entries.
   std::map<std::string, Entry> entries_ ABSL_GUARDED_BY(mu_);

@@ -19,8 +19,8 @@ inline constexpr char kCatalogPath[] = "catalog";
 absl::StatusOr<stored::CatalogImage> ReadCatalogImage(Drive& drive);
 
 // Goes on from `newest`, the copy with the highest revision among those of k drives or more. A
-// commit reaches a write quorum, so that one has them all. Settle also gives a copy to the drives
-// that have come into use. `drives` outlives the result.
+// commit reaches a write quorum, so that one has them all. ResolvePending also gives a copy to the
+// drives that have come into use. `drives` outlives the result.
 absl::StatusOr<std::unique_ptr<Catalog>> OpenDriveCatalog(DriveSet& drives,
                                                           stored::CatalogImage newest);
 

@@ -4,8 +4,9 @@
 
 #include "absl/strings/numbers.h"
 #include "storage/base/bytes.h"
-#include "storage/drive/local_file.h"
 #include "storage/base/status.h"
+#include "storage/drive/file_checksum.h"
+#include "storage/drive/local_file.h"
 
 namespace embank {
 namespace {
@@ -38,10 +39,22 @@ absl::Status Drive::Fence(const std::string& folder, uint64_t /*epoch*/) {
   return absl::UnimplementedError(absl::StrCat(Describe(folder), " cannot be fenced"));
 }
 
-absl::Status Drive::Upload(const std::string& local_path, const std::string& path) {
-  ASSIGN_OR_RETURN(const auto from, OpenLocalFile(local_path));
+absl::Status Drive::Upload(const FinishedFile& local, const std::string& path) {
+  ASSIGN_OR_RETURN(const auto from, OpenFinishedFile(local));
   ASSIGN_OR_RETURN(const auto to, Create(path));
   return Copy(*from, *to);
+}
+
+absl::Status Drive::Reupload(const FinishedFile& local, const std::string& path) {
+  ASSIGN_OR_RETURN(const auto from, OpenFinishedFile(local));
+  ASSIGN_OR_RETURN(const auto to, Draft(path));
+  return Copy(*from, *to);
+}
+
+absl::Status FileStore::Verify(const std::string& path, uint32_t checksum, Pace pace) {
+  RETURN_IF_ERROR(Sync(path));
+  ASSIGN_OR_RETURN(const auto file, Open(path));
+  return VerifyChecksum(*file, Describe(path), checksum, pace);
 }
 
 absl::Status FileStore::Download(const std::string& path, const std::string& local_path) {

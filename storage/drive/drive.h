@@ -24,8 +24,8 @@ class FileWriter {
   // failure any prefix of them may be in the file, and nothing more may be appended.
   virtual absl::Status Append(std::span<const absl::string_view> parts) = 0;
 
-  // Makes the file's name and everything appended so far survive a loss of power. After a
-  // failure that is unknown for good: a later success says nothing about those bytes.
+  // Makes the file's name and everything appended so far survive a loss of power. After a failure,
+  // whether they do is unknown for good: a later success says nothing about those bytes.
   virtual absl::Status Sync() = 0;
 };
 
@@ -43,6 +43,17 @@ class FileReader {
 // Passes a whole file to `visit`, a MiB at a time, until that fails.
 absl::Status ReadInParts(const FileReader& file,
                          absl::FunctionRef<absl::Status(absl::string_view)> visit);
+
+// Called with the number of bytes that a long job is about to read. It may wait, to limit the rate,
+// and returns false to cancel the job.
+using Pace = absl::FunctionRef<bool(uint64_t bytes)>;
+inline bool Unpaced(uint64_t /*bytes*/) { return true; }
+
+// A local file that will never change again, with the CRC-32C of the bytes that were written to it.
+struct FinishedFile {
+  std::string path;
+  uint32_t checksum = 0;
+};
 
 // Whole files, on one drive or spread over several.
 // Paths are relative, with '/' between their parts; folders appear as files need them.
@@ -72,15 +83,17 @@ class FileStore {
 
   virtual absl::StatusOr<uint64_t> FreeBytes() = 0;
 
-  // Durably stores a local file that will never change again. After a failure `path` may hold
-  // part of it.
-  virtual absl::Status Upload(const std::string& local_path, const std::string& path) = 0;
+  // Durably stores a local file, checking the very bytes that are stored against its checksum.
+  // DataLoss: the local file is damaged or gone. After any failure `path` may hold part of it.
+  virtual absl::Status Upload(const FinishedFile& local, const std::string& path) = 0;
 
-  // The same for a file that is there already, with these contents, and may be damaged. A failure
-  // makes it no worse than the store can help.
-  virtual absl::Status Reupload(const std::string& local_path, const std::string& path) {
-    return Upload(local_path, path);
-  }
+  // The same for a file that is there already, with these contents, and may be damaged. Where the
+  // store allows it, a failure leaves the old file as it was.
+  virtual absl::Status Reupload(const FinishedFile& local, const std::string& path) = 0;
+
+  // Reads a whole file from the disks. DataLoss: it does not have that CRC-32C, or cannot be read.
+  // Cancelled: `pace` said so.
+  virtual absl::Status Verify(const std::string& path, uint32_t checksum, Pace pace);
 
   // Makes a synced local file, which must not be changed, with the contents of `path`.
   virtual absl::Status Download(const std::string& path, const std::string& local_path);
@@ -94,11 +107,19 @@ class FileStore {
   absl::StatusOr<std::string> Get(const std::string& path);
 };
 
-// The epoch that a file's name starts with; nothing for another name.
+// The epoch that a file's name starts with; nullopt for any other name.
 std::optional<uint64_t> EpochOf(absl::string_view name);
 
 // What follows a file's name while it is a draft.
 inline constexpr char kDraftSuffix[] = ".tmp";
+
+// The file system that a drive is on.
+struct Filesystem {
+  uint64_t device = 0;  // Tells it from the others of its machine. Zero: not known.
+  std::string mount_point;
+  uint64_t size_bytes = 0;
+  uint64_t free_bytes = 0;
+};
 
 // One disk, or a place that fails like one.
 class Drive : public FileStore {
@@ -110,7 +131,11 @@ class Drive : public FileStore {
   // there, it may leave a draft behind.
   virtual absl::StatusOr<std::unique_ptr<FileWriter>> Draft(const std::string& path) = 0;
 
-  absl::Status Upload(const std::string& local_path, const std::string& path) override;
+  absl::Status Upload(const FinishedFile& local, const std::string& path) override;
+  absl::Status Reupload(const FinishedFile& local, const std::string& path) override;
+
+  // For a drive whose folder is missing, this is where the folder would be made.
+  virtual absl::StatusOr<Filesystem> FindFilesystem() { return Filesystem(); }
 
   // Durably shuts out the writers of earlier epochs: from now on, Create and appends are Aborted
   // for each file in `folder` whose EpochOf is lower. Aborted: the folder has a higher fence.

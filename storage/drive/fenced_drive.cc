@@ -1,13 +1,15 @@
 #include "storage/drive/fenced_drive.h"
 
+#include <algorithm>
 #include <map>
 
 #include "absl/strings/str_format.h"
-#include "absl/synchronization/mutex.h"
 #include "storage/base/bytes.h"
 #include "storage/base/envelope.h"
-#include "storage/drive/local_file.h"
+#include "storage/base/log.h"
+#include "storage/base/mutex.h"
 #include "storage/base/status.h"
+#include "storage/drive/local_file.h"
 
 namespace embank {
 namespace {
@@ -16,7 +18,7 @@ constexpr absl::string_view kFenceMagic = "EMBKFENC";
 
 std::string FenceIn(const std::string& folder) { return folder + "/fence"; }
 
-// Writers share the lock while they write, so that none is under way once a fence stands.
+// Writers share the lock while they write, so that none is under way once Fence has returned.
 struct Gate {
   absl::Status Admit(uint64_t callers) const ABSL_SHARED_LOCKS_REQUIRED(mu) {
     if (callers >= epoch) return absl::OkStatus();
@@ -24,7 +26,7 @@ struct Gate {
         "epoch %d is over, as another server has opened the shard with epoch %d", callers, epoch));
   }
 
-  absl::Mutex mu;
+  Mutex mu;
   uint64_t epoch ABSL_GUARDED_BY(mu) = 0;
 };
 
@@ -34,7 +36,7 @@ class FencedWriter final : public FileWriter {
       : file_(std::move(file)), gate_(std::move(gate)), epoch_(epoch) {}
 
   absl::Status Append(std::span<const absl::string_view> parts) override {
-    const absl::ReaderMutexLock lock(&gate_->mu);
+    const ReaderMutexLock lock(&gate_->mu);
     RETURN_IF_ERROR(gate_->Admit(epoch_));
     return file_->Append(parts);
   }
@@ -52,7 +54,7 @@ class FencedDrive final : public Drive {
 
   absl::Status Fence(const std::string& folder, uint64_t epoch) override {
     ASSIGN_OR_RETURN(const auto gate, GateOf(folder));
-    const absl::MutexLock lock(&gate->mu);
+    const MutexLock lock(&gate->mu);
     RETURN_IF_ERROR(gate->Admit(epoch));
     gate->epoch = epoch;
     std::string bytes;
@@ -64,7 +66,7 @@ class FencedDrive final : public Drive {
     const std::optional<uint64_t> epoch = EpochOf(path.substr(path.rfind('/') + 1));
     if (!epoch) return drive_->Create(path);
     ASSIGN_OR_RETURN(const auto gate, GateOf(ParentOf(path)));
-    const absl::ReaderMutexLock lock(&gate->mu);
+    const ReaderMutexLock lock(&gate->mu);
     RETURN_IF_ERROR(gate->Admit(*epoch));
     ASSIGN_OR_RETURN(auto file, drive_->Create(path));
     return std::make_unique<FencedWriter>(std::move(file), gate, *epoch);
@@ -72,7 +74,7 @@ class FencedDrive final : public Drive {
 
   absl::Status Remove(const std::string& path) override {
     {
-      const absl::MutexLock lock(&mu_);
+      const MutexLock lock(&mu_);
       std::erase_if(gates_, [&](const auto& item) { return item.first.starts_with(path); });
     }
     return drive_->Remove(path);
@@ -95,6 +97,7 @@ class FencedDrive final : public Drive {
   absl::Status Link(const std::string& from, const std::string& to) override {
     return drive_->Link(from, to);
   }
+  absl::StatusOr<Filesystem> FindFilesystem() override { return drive_->FindFilesystem(); }
   absl::StatusOr<uint64_t> FreeBytes() override {
     RETURN_IF_ERROR(drive_->CheckLock());
     return drive_->FreeBytes();
@@ -102,17 +105,17 @@ class FencedDrive final : public Drive {
 
  private:
   absl::StatusOr<std::shared_ptr<Gate>> GateOf(const std::string& folder) ABSL_LOCKS_EXCLUDED(mu_) {
-    const absl::MutexLock lock(&mu_);
+    const MutexLock lock(&mu_);
     if (const auto known = gates_.find(folder); known != gates_.end()) return known->second;
     ASSIGN_OR_RETURN(const uint64_t epoch, ReadFence(*drive_, folder));
     auto gate = gates_[folder] = std::make_shared<Gate>();
-    const absl::MutexLock gate_lock(&gate->mu);
+    const MutexLock gate_lock(&gate->mu);
     gate->epoch = epoch;
     return gate;
   }
 
   const std::shared_ptr<Drive> drive_;
-  absl::Mutex mu_;
+  Mutex mu_;
   std::map<std::string, std::shared_ptr<Gate>> gates_ ABSL_GUARDED_BY(mu_);
 };
 
@@ -126,11 +129,14 @@ absl::StatusOr<uint64_t> ReadFence(Drive& drive, const std::string& folder) {
   const absl::StatusOr<std::string> sealed = drive.Get(FenceIn(folder));
   if (absl::IsNotFound(sealed.status())) return 0;
   RETURN_IF_ERROR(sealed.status());
-  ASSIGN_OR_RETURN(const absl::string_view bytes,
-                   Unseal(kFenceMagic, *sealed, drive.Describe(FenceIn(folder))));
-  if (bytes.size() != sizeof(uint64_t))
-    return absl::DataLossError(drive.Describe(FenceIn(folder)) + " is damaged; remove it");
-  return NumberAt<uint64_t>(bytes, 0);
+  const absl::StatusOr<absl::string_view> bytes = Unseal(kFenceMagic, *sealed, FenceIn(folder));
+  if (bytes.ok() && bytes->size() == sizeof(uint64_t)) return NumberAt<uint64_t>(*bytes, 0);
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, drive.List(folder));
+  uint64_t highest = 0;
+  for (const std::string& name : names) highest = std::max(highest, EpochOf(name).value_or(0));
+  LogWarning(absl::StrFormat("%s is damaged, and is taken to be at epoch %d",
+                             drive.Describe(FenceIn(folder)), highest));
+  return highest;
 }
 
 }  // namespace embank

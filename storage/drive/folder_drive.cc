@@ -11,9 +11,11 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
-#include "absl/synchronization/mutex.h"
-#include "storage/drive/local_file.h"
+#include "storage/base/mutex.h"
 #include "storage/base/status.h"
+#include "storage/drive/file_checksum.h"
+#include "storage/drive/filesystem.h"
+#include "storage/drive/local_file.h"
 
 namespace embank {
 namespace {
@@ -84,7 +86,7 @@ class FolderDrive final : public Drive {
   absl::Status Remove(const std::string& path) override {
     RETURN_IF_ERROR(CheckLock());
     {
-      const absl::MutexLock lock(&mu_);
+      const MutexLock lock(&mu_);
       std::erase_if(durable_folders_,
                     [&](const std::string& folder) { return absl::StartsWith(folder, path); });
     }
@@ -99,10 +101,17 @@ class FolderDrive final : public Drive {
     return facts.f_bavail * facts.f_frsize;
   }
 
-  absl::Status Upload(const std::string& local_path, const std::string& path) override {
+  absl::StatusOr<Filesystem> FindFilesystem() override { return FilesystemOf(root_); }
+
+  absl::Status Upload(const FinishedFile& local, const std::string& path) override {
     RETURN_IF_ERROR(MakeRoomFor(path));
-    if (link(local_path.c_str(), Local(path).c_str()) == 0) return SyncName(path);
-    return Drive::Upload(local_path, path);
+    if (link(local.path.c_str(), Local(path).c_str()) != 0) return Drive::Upload(local, path);
+    RETURN_IF_ERROR(SyncName(path));
+    return VerifyOnDisk(local, Unpaced);
+  }
+
+  absl::Status Verify(const std::string& path, uint32_t checksum, Pace pace) override {
+    return VerifyOnDisk({Local(path), checksum}, pace);
   }
 
   absl::Status Download(const std::string& path, const std::string& local_path) override {
@@ -120,7 +129,7 @@ class FolderDrive final : public Drive {
     Unlock();
     if (create) RETURN_IF_ERROR(MakeLocalFolder(root_));
     ASSIGN_OR_RETURN(Descriptor folder, Descriptor::LockFolder(root_));
-    const absl::MutexLock lock(&mu_);
+    const MutexLock lock(&mu_);
     lock_ = std::make_shared<Descriptor>(std::move(folder));
     durable_folders_.clear();
     return absl::OkStatus();
@@ -129,14 +138,14 @@ class FolderDrive final : public Drive {
   absl::Status CheckLock() override {
     std::shared_ptr<const Descriptor> held;
     {
-      const absl::MutexLock lock(&mu_);
+      const MutexLock lock(&mu_);
       held = lock_;
     }
     return held ? held->CheckIsAt(root_) : absl::OkStatus();
   }
 
   void Unlock() override {
-    const absl::MutexLock lock(&mu_);
+    const MutexLock lock(&mu_);
     lock_.reset();
   }
 
@@ -160,19 +169,19 @@ class FolderDrive final : public Drive {
     const bool is_root = folder == ".";
     const std::string local = is_root ? root_ : Local(folder);
     if (std::error_code ignored; std::filesystem::is_directory(local, ignored)) {
-      const absl::MutexLock lock(&mu_);
+      const MutexLock lock(&mu_);
       if (durable_folders_.contains(folder)) return absl::OkStatus();
     }
     if (!is_root) RETURN_IF_ERROR(MakeFolder(ParentOf(folder)));
     RETURN_IF_ERROR(MakeLocalFolder(local));
     RETURN_IF_ERROR(SyncLocal(local + "/.."));
-    const absl::MutexLock lock(&mu_);
+    const MutexLock lock(&mu_);
     durable_folders_.insert(folder);
     return absl::OkStatus();
   }
 
   const std::string root_;
-  absl::Mutex mu_;
+  Mutex mu_;
   std::shared_ptr<const Descriptor> lock_ ABSL_GUARDED_BY(mu_);
   std::set<std::string> durable_folders_ ABSL_GUARDED_BY(mu_);
 };

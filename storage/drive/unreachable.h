@@ -8,16 +8,16 @@
 
 namespace embank {
 
-inline constexpr absl::string_view kSilenceMark = "embank/silence";
+inline constexpr absl::string_view kUnreachableMark = "embank/unreachable";
 
 // OK stays OK.
-inline absl::Status Silence(absl::Status error) {
-  error.SetPayload(kSilenceMark, {});
+inline absl::Status MarkUnreachable(absl::Status error) {
+  error.SetPayload(kUnreachableMark, {});
   return error;
 }
 
-inline bool IsSilence(const absl::Status& status) {
-  return status.GetPayload(kSilenceMark).has_value();
+inline bool IsUnreachable(const absl::Status& status) {
+  return status.GetPayload(kUnreachableMark).has_value();
 }
 
 }  // namespace embank

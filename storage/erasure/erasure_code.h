@@ -12,7 +12,8 @@
 
 namespace embank {
 
-// The k + m runs of some bytes, one after another, and what to write before each.
+// One encoded block. A *run* is one piece's share of it, and `runs` has all k + m, one after
+// another. A *head* is the header or checksum that is written before a run.
 struct Stripe {
   size_t run_bytes = 0;
   std::string runs;

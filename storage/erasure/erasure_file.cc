@@ -6,8 +6,8 @@
 #include "absl/strings/str_format.h"
 #include "storage/base/checksum.h"
 #include "storage/base/envelope.h"
-#include "storage/drive/unreachable.h"
 #include "storage/base/status.h"
+#include "storage/drive/unreachable.h"
 
 namespace embank {
 namespace {
@@ -17,7 +17,7 @@ constexpr uint16_t kCauchyMatrix = 1;
 constexpr uint64_t kLargestBlockBytes = 64 * kMiB;
 constexpr size_t kChecksumBytes = sizeof(uint32_t);
 
-// What a piece is.
+// The fields of a piece's header, which also seed its checksums.
 std::string Description(const ErasureObject& object, int piece) {
   std::string bytes;
   for (const int number : {int{kCauchyMatrix}, object.layout.k, object.layout.m, piece}) {
@@ -107,13 +107,13 @@ absl::Status ErasureWriter::Finish() {
 }
 
 ErasureReader::ErasureReader(ErasureObject object, Files files, std::function<void(int)> on_damage,
-                             absl::Status silence, Twins twins)
+                             absl::Status unreachable, Duplicates duplicates)
     : object_(std::move(object)),
       code_(object_.layout.k, object_.layout.m),
       files_(std::move(files)),
       on_damage_(std::move(on_damage)),
-      silence_(std::move(silence)),
-      twins_(std::move(twins)) {}
+      unreachable_(std::move(unreachable)),
+      duplicates_(std::move(duplicates)) {}
 
 uint64_t ErasureReader::BlockBytes(uint64_t block) const {
   return std::min(object_.layout.block_bytes, object_.length - block * object_.layout.block_bytes);
@@ -131,10 +131,10 @@ absl::Status ErasureReader::ReadRun(const FileReader* file, int piece, uint64_t 
   return absl::DataLossError("the piece is damaged");
 }
 
-bool ErasureReader::ReadFromTwin(int piece, uint64_t block, std::span<char> run) const {
-  const auto [first, end] = twins_.equal_range(piece);
-  return std::any_of(first, end, [&](const auto& twin) {
-    return ReadRun(twin.second.get(), piece, block, run).ok();
+bool ErasureReader::ReadFromDuplicate(int piece, uint64_t block, std::span<char> run) const {
+  const auto [first, end] = duplicates_.equal_range(piece);
+  return std::any_of(first, end, [&](const auto& duplicate) {
+    return ReadRun(duplicate.second.get(), piece, block, run).ok();
   });
 }
 
@@ -149,19 +149,19 @@ absl::Status ErasureReader::Read(uint64_t offset, std::span<char> out) const {
     stripe.run_bytes = layout.RunBytes(BlockBytes(block));
     stripe.runs.resize(layout.k * stripe.run_bytes);
     std::vector<int> known;
-    absl::Status silence = silence_;
+    absl::Status unreachable = unreachable_;
     for (int piece = 0; piece < layout.pieces() && std::ssize(known) < layout.k; ++piece) {
       if (piece >= layout.k) stripe.runs.resize((piece + 1) * stripe.run_bytes);
       const absl::Status read = ReadRun(files_[piece].get(), piece, block, stripe.Run(piece));
-      if (read.ok() || ReadFromTwin(piece, block, stripe.Run(piece))) known.push_back(piece);
-      if (IsSilence(read)) {
-        silence.Update(read);
+      if (read.ok() || ReadFromDuplicate(piece, block, stripe.Run(piece))) known.push_back(piece);
+      if (IsUnreachable(read)) {
+        unreachable.Update(read);
       } else if (!read.ok() && files_[piece] && on_damage_) {
         on_damage_(piece);
       }
     }
     if (std::ssize(known) < layout.k) {
-      RETURN_IF_ERROR(silence);
+      RETURN_IF_ERROR(unreachable);
       return absl::DataLossError(
           absl::StrFormat("block %d of %s has %d good pieces, and needs %d of its %d", block,
                           object_.id, known.size(), layout.k, layout.pieces()));
@@ -177,7 +177,7 @@ absl::Status ErasureReader::Read(uint64_t offset, std::span<char> out) const {
 }
 
 ErasureReader::Damage ErasureReader::Scrub(Pace pace) const {
-  Damage damage{.silence = silence_};
+  Damage damage{.unreachable = unreachable_};
   std::string bytes;
   for (int piece = 0; piece < object_.layout.pieces(); ++piece) {
     const std::string header = Header(object_, piece);
@@ -194,9 +194,9 @@ ErasureReader::Damage ErasureReader::Scrub(Pace pace) const {
     for (int piece = 0; piece < object_.layout.pieces(); ++piece) {
       const absl::Status read = ReadRun(files_[piece].get(), piece, block, bytes);
       if (read.ok()) continue;
-      if (IsSilence(read)) damage.silence.Update(read);
+      if (IsUnreachable(read)) damage.unreachable.Update(read);
       damage.pieces.insert(piece);
-      if (!ReadFromTwin(piece, block, bytes)) ++bad;
+      if (!ReadFromDuplicate(piece, block, bytes)) ++bad;
     }
     if (bad > object_.layout.m) damage.readable = false;
   }

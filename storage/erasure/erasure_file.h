@@ -38,7 +38,8 @@ struct ErasureLayout {
   bool operator==(const ErasureLayout&) const = default;
 };
 
-// What a piece's header and checksums are bound to, so that none passes for another's.
+// The identity of an object. Every piece's header and checksums include it, so a piece of one
+// object cannot be mistaken for another's.
 struct ErasureObject {
   std::string id;
   uint64_t length = 0;
@@ -50,7 +51,7 @@ struct ErasureObject {
   bool operator==(const ErasureObject&) const = default;
 };
 
-// What a piece file says that it is.
+// The contents of a piece file's header.
 struct PieceLabel {
   ErasureObject object;
   int piece = 0;
@@ -82,28 +83,28 @@ class ErasureWriter {
   uint64_t appended_ = 0;
 };
 
-// Reads any range of an object. It reads the data pieces, and turns to parity for each block in
-// which one is missing or damaged. DataLoss: a block has fewer than k good pieces. Unavailable: so
-// it seems, but a drive has not answered.
+// Reads any range of an object. It reads the data pieces, and falls back on parity for each block
+// in which one is missing or damaged. DataLoss: a block has fewer than k good pieces. Unavailable:
+// the same, but a drive that has not answered may have more.
 class ErasureReader final : public FileReader {
  public:
   using Files = std::vector<std::shared_ptr<const FileReader>>;
-  // Further files that say they have a piece, as when a drive is back after its piece was rebuilt.
-  using Twins = std::multimap<int, std::shared_ptr<const FileReader>>;
+  // By piece, further files that hold it too, as when a drive is back after its piece was rebuilt.
+  using Duplicates = std::multimap<int, std::shared_ptr<const FileReader>>;
 
   // `files` has one file for each piece, or null for a piece that is missing. `on_damage` is told
-  // of each piece in which a Read meets damage. `silence` is an error if the missing pieces may be
-  // on drives that have not answered. A twin stands in where its piece's file is damaged.
+  // of each piece in which a Read meets damage. `unreachable` is an error if the missing pieces may
+  // be on drives that have not answered. A duplicate is read where its piece's file is damaged.
   ErasureReader(ErasureObject object, Files files, std::function<void(int)> on_damage = nullptr,
-                absl::Status silence = {}, Twins twins = {});
+                absl::Status unreachable = {}, Duplicates duplicates = {});
 
   uint64_t size() const override { return object_.length; }
   absl::Status Read(uint64_t offset, std::span<char> out) const override;
 
   struct Damage {
-    std::set<int> pieces;  // Missing, unanswered, or wrong in any byte.
-    bool readable = true;  // Every block still has k good pieces.
-    absl::Status silence;  // Of a drive that may have a good one.
+    std::set<int> pieces;      // Missing, unanswered, or wrong in any byte.
+    bool readable = true;      // Every block still has k good pieces.
+    absl::Status unreachable;  // The error of a drive that has not answered, if any.
   };
   // Told how many bytes are about to be read. False ends the work.
   using Pace = absl::FunctionRef<bool(uint64_t bytes)>;
@@ -117,15 +118,15 @@ class ErasureReader final : public FileReader {
   // Fills `run` with a piece's part of a block. NotFound: it is missing. DataLoss: it is damaged.
   absl::Status ReadRun(const FileReader* file, int piece, uint64_t block,
                        std::span<char> run) const;
-  bool ReadFromTwin(int piece, uint64_t block, std::span<char> run) const;
+  bool ReadFromDuplicate(int piece, uint64_t block, std::span<char> run) const;
   uint64_t BlockBytes(uint64_t block) const;
 
   ErasureObject object_;
   ErasureCode code_;
   Files files_;
   std::function<void(int)> on_damage_;
-  absl::Status silence_;
-  Twins twins_;
+  absl::Status unreachable_;
+  Duplicates duplicates_;
 };
 
 }  // namespace embank

@@ -1,18 +1,16 @@
 #include "storage/erasure/erasure_set.h"
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/random/random.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "storage/base/checksum.h"
-#include "storage/drive/local_file.h"
+#include "storage/base/random.h"
+#include "storage/drive/file_checksum.h"
 
 namespace embank {
 namespace {
 
-using Holder = DriveSet::Holder;
-
-constexpr DriveSet::Access kRead = DriveSet::Access::kRead;
+constexpr DriveAccess kRead = DriveAccess::kRead;
 
 class MemoryReader final : public FileReader {
  public:
@@ -35,7 +33,7 @@ struct Piece {
 
 std::string NameOf(const std::string& path) { return path.substr(path.rfind('/') + 1); }
 
-// Stands between a file's name and the count and salt of one of its versions.
+// A version is stored as NAME~COUNT-SALT.
 constexpr char kVersionMark = '~';
 
 std::string FolderOf(const std::string& path) {
@@ -48,8 +46,6 @@ std::string FileNameIn(absl::string_view stored_name) {
   return std::string(
       absl::StripSuffix(stored_name.substr(0, stored_name.find(kVersionMark)), kDraftSuffix));
 }
-
-bool Unpaced(uint64_t /*bytes*/) { return true; }
 
 absl::Status Interrupted(const std::string& path) {
   return absl::CancelledError(absl::StrCat("the work on ", path, " was interrupted"));
@@ -64,7 +60,7 @@ struct ErasureSet::Located {
         stored(std::move(stored)),
         object(std::move(found)),
         files(object.layout.pieces()),
-        holders(files.size()) {
+        refs(files.size()) {
     for (int piece = 0; piece < object.layout.pieces(); ++piece) lacking.insert(piece);
   }
 
@@ -74,61 +70,61 @@ struct ErasureSet::Located {
   int spare() const { return object.layout.m - static_cast<int>(lacking.size()); }
 
   // Where the lacking pieces can go: each in its old place if it has one, or to a drive with none.
-  std::vector<FileGroup::Part> Vacancies(const DriveSet& drives) const {
-    const DriveSet::Holders in_use = drives.InUse();
+  std::vector<FileGroup::Part> RepairTargets(const DriveSet& drives) const {
+    const DriveRefs in_use = drives.InUse();
     std::vector<FileGroup::Part> parts;
-    std::vector<int> homeless;
-    DriveSet::Holders taken;
+    std::vector<int> unplaced;
+    DriveRefs taken;
     for (int piece = 0; piece < object.layout.pieces(); ++piece) {
       // A drive that has left and come back since still has its piece.
-      const auto home = std::ranges::find(in_use, holders[piece].index, &Holder::index);
-      const bool at_home = files[piece] && home != in_use.end();
-      if (at_home) taken.push_back(*home);
+      const auto current = std::ranges::find(in_use, refs[piece].index, &DriveRef::index);
+      const bool in_place = files[piece] && current != in_use.end();
+      if (in_place) taken.push_back(*current);
       if (!lacking.contains(piece)) continue;
-      if (at_home) {
-        parts.push_back({*home, piece, stored});
+      if (in_place) {
+        parts.push_back({*current, piece, stored});
       } else {
-        homeless.push_back(piece);
+        unplaced.push_back(piece);
       }
     }
-    const DriveSet::Holders free = drives.Rank(FolderOf(path), taken);
-    for (size_t i = 0; i < std::min(homeless.size(), free.size()); ++i)
-      parts.push_back({free[i], homeless[i], stored});
+    const DriveRefs free = drives.Rank(FolderOf(path), taken);
+    for (size_t i = 0; i < std::min(unplaced.size(), free.size()); ++i)
+      parts.push_back({free[i], unplaced[i], stored});
     return parts;
   }
 
   std::string path;
-  std::string stored;  // That of its version.
+  std::string stored;  // The path of the version that was found.
   ErasureObject object;
-  ErasureReader::Files files;  // By piece, as are the holders.
-  DriveSet::Holders holders;
-  ErasureReader::Twins twins;
-  std::set<int> lacking;  // Missing, damaged, or on a drive that is left out.
-  absl::Status silence;   // Names the drives that have not answered, if a piece is missing.
+  ErasureReader::Files files;  // By piece, as is `refs`.
+  DriveRefs refs;
+  ErasureReader::Duplicates duplicates;
+  std::set<int> lacking;     // Pieces that are missing, damaged, or on a drive that is left out.
+  absl::Status unreachable;  // Names the drives that have not answered, if a piece is missing.
 };
 
 absl::StatusOr<ErasureSet::Located> ErasureSet::Locate(const std::string& path) {
-  const uint64_t silences = drives_.silences();
+  const uint64_t missed_calls = drives_.missed_calls();
   absl::StatusOr<Located> file = LocateBest(path);
   if (file.ok() && file->readable() == file->object.layout.pieces()) return file;
-  // A server that is drained may be switched off, and must not hide losses from then on.
-  DriveSet::Silent silent = drives_.SilentSince(silences);
-  const std::vector<DriveSet::Report> reports = drives_.reports();
-  std::erase_if(
-      silent, [&](const auto& drive) { return absl::IsOutOfRange(reports[drive.first].problem); });
-  absl::Status silence =
-      CheckNoneSilent(silent, absl::StrCat("too few pieces of ", path, " can be reached"));
+  // A drained server may be switched off for good. If it counted as unreachable, every later loss
+  // would be reported as Unavailable.
+  UnreachableDrives missed = drives_.UnreachableSince(missed_calls);
+  const std::vector<DriveReport> reports = drives_.reports();
+  std::erase_if(missed, [&](const auto& drive) { return reports[drive.first].emptied; });
+  absl::Status unreachable =
+      CheckAllReachable(missed, absl::StrCat("too few pieces of ", path, " can be reached"));
   if (file.ok()) {
-    file->silence = std::move(silence);
+    file->unreachable = std::move(unreachable);
   } else {
-    RETURN_IF_ERROR(silence);
+    RETURN_IF_ERROR(unreachable);
   }
   return file;
 }
 
 absl::StatusOr<ErasureSet::Located> ErasureSet::LocateBest(const std::string& path) {
   absl::StatusOr<Located> best = LocateVersion(path, path);
-  if (!drives_.is_cluster() || (best.ok() && best->lacking.empty())) return best;
+  if (!drives_.policy().is_elastic || (best.ok() && best->lacking.empty())) return best;
   // Another server may replace a version between its listing and its opening.
   for (std::vector<std::string> tried;;) {
     ASSIGN_OR_RETURN(std::vector<std::string> versions, VersionsOf(path));
@@ -158,31 +154,31 @@ absl::StatusOr<std::vector<std::string>> ErasureSet::VersionsOf(const std::strin
 
 absl::StatusOr<ErasureSet::Located> ErasureSet::LocateVersion(const std::string& path,
                                                               const std::string& stored) {
-  const DriveSet::Holders holders = drives_.All();
-  const DriveSet::Holders in_use = drives_.InUse();
+  const DriveRefs refs = drives_.All();
+  const DriveRefs in_use = drives_.InUse();
   const auto pieces = drives_.Gather<Piece>(
-      holders, kRead, [path, stored](Drive& drive, size_t) -> absl::StatusOr<Piece> {
+      refs, kRead, [path, stored](Drive& drive, size_t) -> absl::StatusOr<Piece> {
         ASSIGN_OR_RETURN(auto file, drive.Open(stored));
         ASSIGN_OR_RETURN(PieceLabel label, PieceLabel::Read(*file, NameOf(path)));
-        return Piece{std::move(label), DriveSet::Own(std::move(file))};
+        return Piece{std::move(label), CloseInBackground(std::move(file))};
       });
   // A write that was interrupted may have left pieces of another layout.
   std::vector<Located> layouts;
   bool seen = false;
-  for (const Holder holder : holders) {
-    const absl::StatusOr<Piece>& found = pieces[holder.index];
+  for (const DriveRef ref : refs) {
+    const absl::StatusOr<Piece>& found = pieces[ref.index];
     seen = seen || found.ok() || absl::IsDataLoss(found.status()) ||
            absl::IsOutOfRange(found.status());
     if (!found.ok()) continue;
     const auto& [object, piece] = found->label;
     auto file = std::ranges::find(layouts, object, &Located::object);
     if (file == layouts.end()) file = layouts.emplace(file, path, stored, object);
-    std::shared_ptr<const FileReader> other = drives_.Guard(holder, found->file);
+    std::shared_ptr<const FileReader> other = drives_.WithTimeout(ref, found->file);
     if (file->lacking.contains(piece)) other.swap(file->files[piece]);
-    if (other) file->twins.emplace(piece, std::move(other));
+    if (other) file->duplicates.emplace(piece, std::move(other));
     if (!file->lacking.contains(piece)) continue;
-    file->holders[piece] = holder;
-    if (found->file->size() == object.PieceFileBytes() && std::ranges::count(in_use, holder) > 0) {
+    file->refs[piece] = ref;
+    if (found->file->size() == object.PieceFileBytes() && std::ranges::count(in_use, ref) > 0) {
       file->lacking.erase(piece);
     }
   }
@@ -192,14 +188,12 @@ absl::StatusOr<ErasureSet::Located> ErasureSet::LocateVersion(const std::string&
   if (best != layouts.end() && best->readable() >= best->object.layout.k) return std::move(*best);
   if (!seen) return absl::NotFoundError(absl::StrCat("no drive in use has a piece of ", path));
   std::string absences;
-  const std::vector<DriveSet::Report> reports = drives_.reports();
-  for (const Holder holder : holders) {
-    if (!pieces[holder.index].ok()) absl::StrAppend(&absences, " ", reports[holder.index].path);
+  const std::vector<DriveReport> reports = drives_.reports();
+  for (const DriveRef ref : refs) {
+    if (!pieces[ref.index].ok()) absl::StrAppend(&absences, " ", reports[ref.index].path);
   }
-  return absl::DataLossError(
-      absl::StrFormat("%s has too few pieces left, as these drives lack theirs:%s; bring them "
-                      "back, or restore from a backup",
-                      path, absences));
+  return absl::DataLossError(absl::StrFormat(
+      "%s has too few pieces left, as these drives lack theirs:%s", path, absences));
 }
 
 ErasureReader ErasureSet::ReaderOf(const Located& file) {
@@ -209,13 +203,13 @@ ErasureReader ErasureSet::ReaderOf(const Located& file) {
             pieces.insert(piece);
             Suspect(path, pieces);
           },
-          file.silence, file.twins};
+          file.unreachable, file.duplicates};
 }
 
 absl::StatusOr<std::unique_ptr<FileReader>> ErasureSet::Open(const std::string& path) {
   ASSIGN_OR_RETURN(const Located file, Locate(path));
   // A cluster's healer knows of the servers that are away, and gives them time to come back.
-  if (!drives_.is_cluster()) NoteVacancies(file);
+  if (!drives_.policy().is_remote) SuspectIfRepairable(file);
   return std::make_unique<ErasureReader>(ReaderOf(file));
 }
 
@@ -223,24 +217,23 @@ absl::Status ErasureSet::Put(const std::string& path, absl::string_view contents
   return Store(MemoryReader(contents), path, Unpaced);
 }
 
-absl::Status ErasureSet::Upload(const std::string& local_path, const std::string& path) {
-  ASSIGN_OR_RETURN(const auto from, OpenLocalFile(local_path));
+absl::Status ErasureSet::Upload(const FinishedFile& local, const std::string& path) {
+  ASSIGN_OR_RETURN(const auto from, OpenFinishedFile(local));
   return Store(*from, path, Unpaced);
 }
 
-absl::Status ErasureSet::Reupload(const std::string& local_path, const std::string& path) {
-  if (!drives_.is_cluster()) return Upload(local_path, path);
-  ASSIGN_OR_RETURN(const auto from, OpenLocalFile(local_path));
+absl::Status ErasureSet::Reupload(const FinishedFile& local, const std::string& path) {
+  if (!drives_.policy().is_elastic) return Upload(local, path);
+  ASSIGN_OR_RETURN(const auto from, OpenFinishedFile(local));
   return Restripe(*from, path, Unpaced);
 }
 
-absl::Status ErasureSet::Restripe(const FileReader& from, const std::string& path,
-                                  ErasureReader::Pace pace) {
+absl::Status ErasureSet::Restripe(const FileReader& from, const std::string& path, Pace pace) {
   ASSIGN_OR_RETURN(const std::vector<std::string> versions, VersionsOf(path));
   const uint64_t count =
       versions.empty() ? 0 : EpochOf(versions[0].substr(path.size() + 1)).value_or(0);
   const std::string stored = absl::StrFormat("%s%c%06d-%08x", path, kVersionMark, count + 1,
-                                             absl::Uniform<uint32_t>(absl::BitGen()));
+                                             static_cast<uint32_t>(RandomBits()));
   RETURN_IF_ERROR(Store(from, stored, pace));
   return RemoveVersionsBefore(path, stored);
 }
@@ -252,16 +245,15 @@ absl::Status ErasureSet::RemoveVersionsBefore(const std::string& path, const std
                           });
 }
 
-absl::Status ErasureSet::Store(const FileReader& from, const std::string& stored,
-                               ErasureReader::Pace pace) {
-  return drives_.Write(FolderOf(stored), [&](const DriveSet::Holders& holders) {
-    const auto count = static_cast<int>(holders.size());
+absl::Status ErasureSet::Store(const FileReader& from, const std::string& stored, Pace pace) {
+  return drives_.Write(FolderOf(stored), [&](const DriveRefs& refs) {
+    const auto count = static_cast<int>(refs.size());
     const int parity = drives_.layout().m;
     // Reads take the data pieces, so those start at another drive for each file.
-    const uint32_t turn = Crc32c(stored) % holders.size();
+    const uint32_t rotation = Crc32c(stored) % refs.size();
     std::vector<FileGroup::Part> parts(count);
     for (int piece = 0; piece < count; ++piece) {
-      parts[piece] = {holders[(piece + turn) % count], piece, stored};
+      parts[piece] = {refs[(piece + rotation) % count], piece, stored};
     }
     return WritePieces(from, {FileNameIn(NameOf(stored)), from.size(), {count - parity, parity}},
                        std::move(parts),
@@ -273,7 +265,7 @@ absl::Status ErasureSet::Store(const FileReader& from, const std::string& stored
 
 absl::Status ErasureSet::WritePieces(const FileReader& from, const ErasureObject& object,
                                      std::vector<FileGroup::Part> parts, FileGroup::Kind kind,
-                                     ErasureReader::Pace pace) {
+                                     Pace pace) {
   const std::string path = parts.front().path;
   absl::Cleanup remove_drafts = [&] {
     drives_
@@ -297,9 +289,9 @@ absl::Status ErasureSet::Link(const std::string& from, const std::string& to) {
   if (!file.lacking.empty() || suspects().contains(from)) {
     return absl::FailedPreconditionError(absl::StrCat(from, " has yet to be healed"));
   }
-  // A filesystem that has no links is sound all the same.
+  // A failure becomes Aborted, so that a drive whose file system has no hard links stays in use.
   return AllOf(drives_.Run(
-      file.holders, DriveSet::Access::kWrite,
+      file.refs, DriveAccess::kWrite,
       [stored = file.stored, link = to + file.stored.substr(from.size())](Drive& drive, size_t) {
         absl::Status linked = drive.Link(stored, link);
         return linked.ok() ? linked : absl::AbortedError(linked.message());
@@ -309,18 +301,21 @@ absl::Status ErasureSet::Link(const std::string& from, const std::string& to) {
 absl::Status ErasureSet::Sync(const std::string& path) {
   // Pieces are durable once they have their names. One that cannot be synced fails when it is read.
   std::string stored = path;
-  if (drives_.is_cluster()) {
+  if (drives_.policy().is_elastic) {
     ASSIGN_OR_RETURN(const Located file, Locate(path));
     stored = file.stored;
   }
   const std::vector<absl::Status> outcomes = drives_.Run(
       drives_.All(), kRead, [stored](Drive& drive, size_t) { return drive.Sync(stored); });
-  return std::ranges::count(outcomes, absl::OkStatus()) > 0 ? absl::OkStatus() : outcomes[0];
+  if (std::ranges::count(outcomes, absl::OkStatus()) > 0) return absl::OkStatus();
+  // The drives that have no piece say NotFound, which would be taken for the loss of the file.
+  const auto failure = std::ranges::find_if_not(outcomes, absl::IsNotFound);
+  return failure != outcomes.end() ? *failure : outcomes[0];
 }
 
 absl::StatusOr<std::vector<std::string>> ErasureSet::List(const std::string& folder) {
   ASSIGN_OR_RETURN(const std::set<std::string> stored_names, drives_.List(folder));
-  // A draft or a version goes by its file's name, and is removed with that.
+  // A draft or a version is listed under its file's name, and is removed with that.
   std::set<std::string> names;
   for (const std::string& name : stored_names) names.insert(FileNameIn(name));
   return std::vector(names.begin(), names.end());
@@ -335,11 +330,11 @@ absl::Status ErasureSet::Remove(const std::string& path) {
 absl::StatusOr<uint64_t> ErasureSet::FreeBytes() {
   RETURN_IF_ERROR(drives_.CheckQuorum());
   std::vector<uint64_t> free;
-  for (const DriveSet::Report& report : drives_.reports()) free.push_back(report.free_bytes);
+  for (const DriveReport& report : drives_.reports()) free.push_back(report.free_bytes);
   std::ranges::sort(free, std::greater());
-  // The fullest drives can be done without, at the price of narrower stripes.
+  // Writes can go on without the fullest drives, in narrower stripes, so take the best width.
   uint64_t most = 0;
-  for (size_t count = drives_.write_quorum(); count <= free.size(); ++count) {
+  for (size_t count = drives_.quorum().write(); count <= free.size(); ++count) {
     most = std::max(most, free[count - 1] * (count - drives_.layout().m));
   }
   return most;
@@ -350,7 +345,7 @@ absl::StatusOr<int> ErasureSet::SparePieces(const std::string& path) {
   return file.spare();
 }
 
-absl::Status ErasureSet::FindRot(Located& file, ErasureReader::Pace pace) {
+absl::Status ErasureSet::FindCorruptPieces(Located& file, Pace pace) {
   const std::string& path = file.path;
   RETURN_IF_ERROR(Sync(path));
   bool whole = true;
@@ -361,30 +356,29 @@ absl::Status ErasureSet::FindRot(Located& file, ErasureReader::Pace pace) {
   if (file.lacking.size() > lacked) Suspect(path, file.lacking);
   if (!whole) return Interrupted(path);
   if (damage.readable) return absl::OkStatus();
-  RETURN_IF_ERROR(damage.silence);
-  return absl::DataLossError(
-      absl::StrFormat("a block of %s is damaged in too many pieces; restore from a backup", path));
+  RETURN_IF_ERROR(damage.unreachable);
+  return absl::DataLossError(absl::StrFormat("a block of %s is damaged in too many pieces", path));
 }
 
-absl::Status ErasureSet::Scrub(const std::string& path, ErasureReader::Pace pace) {
+absl::Status ErasureSet::Scrub(const std::string& path, Pace pace) {
   ASSIGN_OR_RETURN(Located file, Locate(path));
-  NoteVacancies(file);
-  return FindRot(file, pace);
+  SuspectIfRepairable(file);
+  return FindCorruptPieces(file, pace);
 }
 
-absl::StatusOr<int> ErasureSet::Mend(const std::string& path, bool thorough,
-                                     ErasureReader::Pace pace) {
+absl::StatusOr<int> ErasureSet::Repair(const std::string& path, bool thorough, Pace pace) {
   ASSIGN_OR_RETURN(Located file, Locate(path));
   {
-    const absl::MutexLock lock(&mu_);
+    const MutexLock lock(&mu_);
     thorough = thorough || suspects_.contains(path);
   }
-  if (thorough) RETURN_IF_ERROR(FindRot(file, pace));
-  const std::vector<FileGroup::Part> parts = file.Vacancies(drives_);
-  if (drives_.is_cluster() && parts.size() < file.lacking.size() && drives_.CheckQuorum().ok()) {
+  if (thorough) RETURN_IF_ERROR(FindCorruptPieces(file, pace));
+  const std::vector<FileGroup::Part> parts = file.RepairTargets(drives_);
+  if (drives_.policy().is_elastic && parts.size() < file.lacking.size() &&
+      drives_.CheckQuorum().ok()) {
     RETURN_IF_ERROR(Restripe(ReaderOf(file), path, pace));
     rebuilt_pieces_ += drives_.Choose(path).size();
-    Acquit(path);
+    MarkSound(path);
     return drives_.layout().m;
   }
   if (!parts.empty()) {
@@ -392,26 +386,26 @@ absl::StatusOr<int> ErasureSet::Mend(const std::string& path, bool thorough,
         WritePieces(ReaderOf(file), file.object, parts, FileGroup::Kind::kRepair, pace));
   }
   rebuilt_pieces_ += parts.size();
-  if (thorough) Acquit(path);
+  if (thorough) MarkSound(path);
   return file.spare() + static_cast<int>(parts.size());
 }
 
 std::map<std::string, std::set<int>> ErasureSet::suspects() const {
-  const absl::MutexLock lock(&mu_);
+  const MutexLock lock(&mu_);
   return suspects_;
 }
 
-void ErasureSet::NoteVacancies(const Located& file) {
-  if (!file.Vacancies(drives_).empty()) Suspect(file.path, file.lacking);
+void ErasureSet::SuspectIfRepairable(const Located& file) {
+  if (!file.RepairTargets(drives_).empty()) Suspect(file.path, file.lacking);
 }
 
 void ErasureSet::Suspect(const std::string& path, const std::set<int>& pieces) {
-  const absl::MutexLock lock(&mu_);
+  const MutexLock lock(&mu_);
   suspects_[path].insert(pieces.begin(), pieces.end());
 }
 
-void ErasureSet::Acquit(const std::string& path) {
-  const absl::MutexLock lock(&mu_);
+void ErasureSet::MarkSound(const std::string& path) {
+  const MutexLock lock(&mu_);
   suspects_.erase(path);
 }
 

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "absl/synchronization/mutex.h"
+#include "storage/base/mutex.h"
 #include "storage/erasure/drive_set.h"
 #include "storage/erasure/file_group.h"
 
@@ -17,16 +17,16 @@ namespace embank {
 
 // A file is one piece at its own path on each drive that was chosen when it was written. It always
 // has m pieces of parity, so it has fewer of data while drives are left out. Pieces describe
-// themselves, and it does not matter which drive has which. They are bound to the file's name,
-// which is unique even without its folder.
+// themselves, and it does not matter which drive has which. Their checksums include the file's
+// name, which is unique even without its folder.
 //
 // A drive that was away may come back with pieces of what was removed or written again, so a path
 // must never be given other contents. DataLoss: a file has too few pieces left.
 //
-// A cluster may have to do with fewer drives for good, so there a file can be striped anew. Each
-// such *version* has a name of its own that sorts after the earlier ones, and these are removed
-// only once it is whole. So two servers that mend one file at once cannot destroy it between them.
-// Unavailable: drives have not answered that may have the missing pieces.
+// A cluster may lose drives for good, so there a file can be striped anew. Each such *version* has
+// a name of its own that sorts after the earlier ones, and these are removed only once it is whole.
+// So two servers that repair one file at once cannot destroy it between them. Unavailable: drives
+// have not answered that may have the missing pieces.
 class ErasureSet final : public FileStore {
  public:
   explicit ErasureSet(DriveSet& drives) : drives_(drives) {}
@@ -37,11 +37,11 @@ class ErasureSet final : public FileStore {
   absl::Status Sync(const std::string& path) override;
   absl::StatusOr<std::vector<std::string>> List(const std::string& folder) override;
   absl::Status Remove(const std::string& path) override;
-  // As of the last probe, and as if each drive had a filesystem to itself.
+  // As of the last probe.
   absl::StatusOr<uint64_t> FreeBytes() override;
-  absl::Status Upload(const std::string& local_path, const std::string& path) override;
-  absl::Status Reupload(const std::string& local_path, const std::string& path) override;
-  // Takes only a file that has all its pieces, and is no suspect.
+  absl::Status Upload(const FinishedFile& local, const std::string& path) override;
+  absl::Status Reupload(const FinishedFile& local, const std::string& path) override;
+  // Fails unless the file has all its pieces and is not among the suspects.
   absl::Status Link(const std::string& from, const std::string& to) override;
 
   // How many more of a file's pieces may be lost, going by their headers and sizes. Only drives in
@@ -49,17 +49,17 @@ class ErasureSet final : public FileStore {
   absl::StatusOr<int> SparePieces(const std::string& path);
 
   // Reads every byte of a file from the disks, and makes it a suspect if any piece is bad.
-  absl::Status Scrub(const std::string& path, ErasureReader::Pace pace);
+  absl::Status Scrub(const std::string& path, Pace pace);
 
   // Rebuilds a file's bad pieces, as far as drives are free to take them, or in a cluster stripes
   // it anew, and returns its spare pieces. It reads every byte of a suspect, or with `thorough` of
   // any file. A piece is replaced atomically. Cancelled: `pace` said so.
-  absl::StatusOr<int> Mend(const std::string& path, bool thorough, ErasureReader::Pace pace);
+  absl::StatusOr<int> Repair(const std::string& path, bool thorough, Pace pace);
 
-  // The files in which reads have met damage since they were last mended, with all the pieces
-  // that they are known to lack.
+  // The *suspects* are the files in which reads have met damage since they were last repaired, with
+  // all the pieces that they are known to lack.
   std::map<std::string, std::set<int>> suspects() const ABSL_LOCKS_EXCLUDED(mu_);
-  void Acquit(const std::string& path) ABSL_LOCKS_EXCLUDED(mu_);
+  void MarkSound(const std::string& path) ABSL_LOCKS_EXCLUDED(mu_);
 
   uint64_t rebuilt_pieces() const { return rebuilt_pieces_; }
 
@@ -74,22 +74,21 @@ class ErasureSet final : public FileStore {
   // The paths of the later versions, the newest first.
   absl::StatusOr<std::vector<std::string>> VersionsOf(const std::string& path);
   // Stores a new version, and removes the earlier ones.
-  absl::Status Restripe(const FileReader& from, const std::string& path, ErasureReader::Pace pace);
+  absl::Status Restripe(const FileReader& from, const std::string& path, Pace pace);
   absl::Status RemoveVersionsBefore(const std::string& path, const std::string& stored);
   ErasureReader ReaderOf(const Located& file);
   // Adds the pieces with a wrong byte to those that `file` lacks.
-  absl::Status FindRot(Located& file, ErasureReader::Pace pace);
-  absl::Status Store(const FileReader& from, const std::string& stored, ErasureReader::Pace pace);
+  absl::Status FindCorruptPieces(Located& file, Pace pace);
+  absl::Status Store(const FileReader& from, const std::string& stored, Pace pace);
   absl::Status WritePieces(const FileReader& from, const ErasureObject& object,
-                           std::vector<FileGroup::Part> parts, FileGroup::Kind kind,
-                           ErasureReader::Pace pace);
+                           std::vector<FileGroup::Part> parts, FileGroup::Kind kind, Pace pace);
   // Makes the file a suspect if a drive is free to take a piece that it lacks.
-  void NoteVacancies(const Located& file);
+  void SuspectIfRepairable(const Located& file);
   void Suspect(const std::string& path, const std::set<int>& pieces) ABSL_LOCKS_EXCLUDED(mu_);
 
   DriveSet& drives_;
   std::atomic<uint64_t> rebuilt_pieces_ = 0;
-  mutable absl::Mutex mu_;
+  mutable Mutex mu_;
   std::map<std::string, std::set<int>> suspects_ ABSL_GUARDED_BY(mu_);
 };
 

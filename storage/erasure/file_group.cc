@@ -3,9 +3,9 @@
 namespace embank {
 namespace {
 
-constexpr DriveSet::Access kWrite = DriveSet::Access::kWrite;
+constexpr DriveAccess kWrite = DriveAccess::kWrite;
 
-absl::Status Excuse(FileGroup::Kind kind, const absl::Status& outcome) {
+absl::Status AbortIfRemoved(FileGroup::Kind kind, const absl::Status& outcome) {
   const bool removed = kind == FileGroup::Kind::kRepair && absl::IsNotFound(outcome);
   return removed ? absl::AbortedError(outcome.message()) : outcome;
 }
@@ -14,35 +14,35 @@ absl::Status Excuse(FileGroup::Kind kind, const absl::Status& outcome) {
 
 absl::StatusOr<FileGroup> FileGroup::Start(DriveSet& drives, std::vector<Part> parts, Kind kind) {
   FileGroup group(drives, kind);
-  for (const Part& part : parts) group.holders_.push_back(part.holder);
+  for (const Part& part : parts) group.refs_.push_back(part.ref);
   const auto start = [parts = std::move(parts), kind](Drive& drive,
                                                       size_t place) -> absl::StatusOr<File> {
     const std::string& path = parts[place].path;
     auto writer = kind == Kind::kLog ? drive.Create(path) : drive.Draft(path);
-    RETURN_IF_ERROR(Excuse(kind, writer.status()));
-    return File{parts[place].piece, DriveSet::Own(*std::move(writer))};
+    RETURN_IF_ERROR(AbortIfRemoved(kind, writer.status()));
+    return File{parts[place].piece, CloseInBackground(*std::move(writer))};
   };
-  for (absl::StatusOr<File>& file : drives.Gather<File>(group.holders_, kWrite, start)) {
+  for (absl::StatusOr<File>& file : drives.Gather<File>(group.refs_, kWrite, start)) {
     ASSIGN_OR_RETURN(group.files_->emplace_back(), std::move(file));
   }
   return group;
 }
 
 absl::Status FileGroup::Append(Stripe stripe) const {
-  return AllOf(drives_->Run(holders_, kWrite,
+  return AllOf(drives_->Run(refs_, kWrite,
                             [files = files_, stripe = std::move(stripe)](Drive&, size_t place) {
                               const auto& [piece, writer] = (*files)[place];
                               return writer->Append({{stripe.heads[piece], stripe.Run(piece)}});
                             }));
 }
 
-absl::Status FileGroup::AppendToLone(std::span<const absl::string_view> bytes) const {
+absl::Status FileGroup::AppendWhole(std::span<const absl::string_view> bytes) const {
   return files_->front().writer->Append(bytes);
 }
 
 std::vector<absl::Status> FileGroup::Sync() const {
-  return drives_->Run(holders_, kWrite, [files = files_, kind = kind_](Drive&, size_t place) {
-    return Excuse(kind, (*files)[place].writer->Sync());
+  return drives_->Run(refs_, kWrite, [files = files_, kind = kind_](Drive&, size_t place) {
+    return AbortIfRemoved(kind, (*files)[place].writer->Sync());
   });
 }
 

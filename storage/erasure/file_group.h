@@ -16,7 +16,7 @@ namespace embank {
 class FileGroup {
  public:
   struct Part {
-    DriveSet::Holder holder;
+    DriveRef ref;
     int piece = 0;
     std::string path;
   };
@@ -24,8 +24,8 @@ class FileGroup {
   enum class Kind : uint8_t {
     kLog,    // See Drive::Create.
     kDraft,  // See Drive::Draft.
-    // A draft for a file that its owner may remove meanwhile. That is Aborted, and no fault of the
-    // drive.
+    // A draft for a file that its owner may remove meanwhile. The call then fails with Aborted, and
+    // the drive stays in use.
     kRepair,
   };
 
@@ -34,13 +34,13 @@ class FileGroup {
 
   // Adds its head and run to each file. Fails unless all of them took it.
   absl::Status Append(Stripe stripe) const;
-  // Adds these bytes, without a copy, to the one file on a lone drive.
-  absl::Status AppendToLone(std::span<const absl::string_view> bytes) const;
+  // Adds these bytes, without a copy, to the one file of a group that is not striped.
+  absl::Status AppendWhole(std::span<const absl::string_view> bytes) const;
 
   // How the sync of each file went.
   std::vector<absl::Status> Sync() const;
 
-  bool is_lone() const { return drives_->lone() != nullptr; }
+  bool is_striped() const { return drives_->policy().stripes_data; }
 
  private:
   struct File {
@@ -52,7 +52,7 @@ class FileGroup {
 
   DriveSet* drives_;
   Kind kind_;
-  DriveSet::Holders holders_;
+  DriveRefs refs_;
   std::shared_ptr<std::vector<File>> files_ = std::make_shared<std::vector<File>>();
 };
 

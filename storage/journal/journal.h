@@ -11,8 +11,8 @@
 #include <span>
 #include <string>
 
-#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
+#include "storage/base/mutex.h"
 #include "storage/journal/journal_recovery.h"
 #include "storage/journal/journal_segment.h"
 
@@ -26,20 +26,23 @@ class Journal {
   struct State {
     uint64_t position = 0;         // Of the newest record.
     uint64_t synced_position = 0;  // Every record up to here survives a loss of power.
-    uint64_t bytes = 0;            // In the segments that have not been trimmed.
-    uint64_t written_bytes = 0;    // Of the records appended since the opening.
-    absl::Duration unsynced_age;   // How long the oldest unsynced record has waited, at most.
-    absl::Status problem;          // From the last append, or from a sync that broke the journal.
-    bool broken = false;           // A sync failed. Only a Trim of every record mends that.
+    // The newest record of which some piece could not be synced. Zero if there is none.
+    uint64_t underprotected_position = 0;
+    uint64_t bytes = 0;           // In the segments that have not been trimmed.
+    uint64_t written_bytes = 0;   // Of the records appended since the opening.
+    absl::Duration unsynced_age;  // How long the oldest unsynced record has waited, at most.
+    absl::Status problem;         // From the last append, or from a sync that broke the journal.
+    bool broken = false;          // A sync failed. Only a Trim of every record repairs that.
   };
 
-  // Told of the drives of each segment before it is started. A failure keeps it from starting.
-  using Registrar = std::function<absl::Status(const DriveSet::Holders&)>;
+  // Called with the drives of each segment before it gets a record. If that fails, it gets none.
+  using Registrar = std::function<absl::Status(const DriveRefs&)>;
 
   // Replays as RecoverJournal does, and returns a journal that goes on from the last record. The
   // snapshot's position came from Cut and was given to Anchor. `epoch` is higher than at any
   // earlier opening. With more than one drive, records may have been kept that have just k pieces,
-  // and other drives may tell another tail: commit a snapshot before relying on either.
+  // and a recovery from other drives may end at another record: commit a snapshot before relying on
+  // the tail.
   static absl::StatusOr<std::unique_ptr<Journal>> Open(DriveSet& drives, std::string folder,
                                                        uint64_t epoch, const ReplayOptions& options,
                                                        Replayer replay,
@@ -51,7 +54,7 @@ class Journal {
   absl::Status Append(std::span<const absl::string_view> parts) ABSL_LOCKS_EXCLUDED(mu_);
 
   // Makes every record so far survive a loss of power. Concurrent callers share one sync. A drive
-  // that fails it counts among the m losses.
+  // that fails it counts among the m losses; see State::underprotected_position.
   absl::Status Sync() ABSL_LOCKS_EXCLUDED(sync_mu_, mu_);
 
   // Notes in the journal how far it is synced, unless its last frame says so already. With that
@@ -61,15 +64,16 @@ class Journal {
   // Starts a new segment, and returns the position of the newest record.
   absl::StatusOr<uint64_t> Cut() ABSL_LOCKS_EXCLUDED(mu_);
 
-  // Makes the segment that the last Cut started survive a loss of power. A snapshot is committed
-  // only after this, so that a recovery can tell a journal that is lost from one that is empty.
+  // Makes the *anchor*, which is the segment that the last Cut started, survive a loss of power. A
+  // snapshot is committed only after this, so that a recovery can tell a journal that is lost from
+  // one that is empty.
   absl::Status Anchor() ABSL_LOCKS_EXCLUDED(mu_);
 
   // Removes the records up to `position`, which came from Cut and which a committed snapshot
   // now covers. After a failure the next Trim removes what is left.
   absl::Status Trim(uint64_t position) ABSL_LOCKS_EXCLUDED(sync_mu_, mu_);
 
-  // Lets go of the files, so that they can be removed. Whatever would write or sync them fails with
+  // Closes the files, so that they can be removed. Whatever would write or sync them fails with
   // `reason` from now on.
   void Close(absl::Status reason) ABSL_LOCKS_EXCLUDED(sync_mu_, mu_);
 
@@ -81,7 +85,7 @@ class Journal {
     uint64_t bytes = 0;
     bool is_anchor = false;
     uint64_t last_position = 0;  // Of the last record that was appended to it, if any.
-    DriveSet::Holders holders;
+    DriveRefs refs;
     std::shared_ptr<const SegmentWriter> file;  // Null once the segment has ended and is synced.
   };
 
@@ -91,8 +95,10 @@ class Journal {
         epoch_(epoch),
         registrar_(std::move(registrar)) {}
 
-  bool IsOpenOn(const DriveSet::Holders& holders) const ABSL_SHARED_LOCKS_REQUIRED(mu_);
-  absl::Status StartSegment(const DriveSet::Holders& holders) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // Ends the process unless the marked, synced, cut and newest positions are in order.
+  void CheckPositions() const ABSL_SHARED_LOCKS_REQUIRED(mu_);
+  bool IsOpenOn(const DriveRefs& refs) const ABSL_SHARED_LOCKS_REQUIRED(mu_);
+  absl::Status StartSegment(const DriveRefs& refs) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   absl::Status WriteFrame(uint64_t position, std::span<const absl::string_view> payload)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
@@ -101,8 +107,8 @@ class Journal {
   const uint64_t epoch_;
   const Registrar registrar_;
 
-  absl::Mutex sync_mu_ ABSL_ACQUIRED_BEFORE(mu_);  // Held throughout a sync.
-  mutable absl::Mutex mu_;
+  Mutex sync_mu_ ABSL_ACQUIRED_BEFORE(mu_);  // Held throughout a sync.
+  mutable Mutex mu_;
   std::deque<Segment> segments_ ABSL_GUARDED_BY(mu_);
   bool last_segment_open_ ABSL_GUARDED_BY(mu_) = false;
   Segment anchor_ ABSL_GUARDED_BY(mu_);
@@ -110,7 +116,13 @@ class Journal {
   uint64_t written_bytes_ ABSL_GUARDED_BY(mu_) = 0;
   uint64_t position_ ABSL_GUARDED_BY(mu_) = 0;
   uint64_t synced_position_ ABSL_GUARDED_BY(mu_) = 0;
+  uint64_t underprotected_position_ ABSL_GUARDED_BY(mu_) = 0;
+  // Until a snapshot covers the underprotected records, frames vouch only for those before them.
+  std::optional<uint64_t> last_protected_position_ ABSL_GUARDED_BY(mu_);
+  // The synced position that the newest frame records.
   uint64_t marked_position_ ABSL_GUARDED_BY(mu_) = 0;
+  // Of the last Cut. Before any, it is where the newest of the recovered segments begins.
+  uint64_t cut_position_ ABSL_GUARDED_BY(mu_) = 0;
   absl::Time unsynced_since_ ABSL_GUARDED_BY(mu_);
   absl::Status append_problem_ ABSL_GUARDED_BY(mu_);
   absl::Status sync_problem_ ABSL_GUARDED_BY(mu_);

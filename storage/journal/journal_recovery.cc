@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <set>
+#include <tuple>
 
 #include "absl/strings/str_format.h"
 #include "storage/base/log.h"
@@ -16,51 +17,88 @@ constexpr uint64_t kNoEnd = std::numeric_limits<uint64_t>::max();
 // What is known of the record after the last one kept.
 struct Tail {
   uint64_t synced_position = 0;
-  bool begun = false;      // It has a frame, or a later one does.
-  bool completed = false;  // A later frame was written, which happens only once it was.
-  bool denied = false;     // A drive's file ends before it.
-  int intact = 0;          // Of its pieces.
+  bool begun = false;           // Its frame was found, or that of a later record.
+  bool completed = false;       // A later frame exists, so all its pieces were written.
+  bool has_short_file = false;  // A drive's file ends before it.
+  int intact = 0;               // Of its pieces.
   bool may_be_torn = false;
 
-  bool IsExplained() const { return !begun || may_be_torn || (denied && !completed); }
+  bool IsExplained() const { return !begun || may_be_torn || (has_short_file && !completed); }
 };
 
 struct Survey {
   std::map<SegmentName, std::vector<PiecePlace>> places;
-  int away = 0;           // Drives that may have pieces, and may come back.
-  uint64_t silences = 0;  // The drives' count once the places were found.
+  int away = 0;               // The most drives of one segment that have not been listed.
+  int may_return = 0;         // The same without those that were replaced or forgotten.
+  uint64_t missed_calls = 0;  // DriveSet::missed_calls once the places were found.
 };
 
 absl::StatusOr<Survey> SurveyMachine(DriveSet& drives, const std::string& folder) {
   FoundSegments found = ListSegments(drives, drives.All(), folder);
-  RETURN_IF_ERROR(drives.Enough(found.outcomes));
-  return Survey{std::move(found.places)};
+  RETURN_IF_ERROR(drives.quorum().CheckRead(found.outcomes));
+  return Survey{.places = std::move(found.places), .missed_calls = drives.missed_calls()};
 }
 
-// A drive's word counts only once it is fenced, since the former owner could add to it until then.
+int MostInOneGroup(const std::set<uint64_t>& ids,
+                   const std::vector<std::vector<uint64_t>>& groups) {
+  int64_t most = 0;
+  for (const auto& group : groups)
+    most =
+        std::max(most, std::ranges::count_if(group, [&](uint64_t id) { return ids.contains(id); }));
+  return static_cast<int>(most);
+}
+
+// Whether all that is needed of a segment on one of these groups may be on drives that are away,
+// with no sign of it on the others. A drive that was put back to an old copy has lost such signs,
+// and only a file from its machine's present boot shows that it was not.
+bool MayHideASegment(const DriveSet& drives, const FoundSegments& found,
+                     const std::set<uint64_t>& returning,
+                     const std::vector<std::vector<uint64_t>>& groups) {
+  std::set<uint64_t> current;
+  for (const auto& [name, places] : found.places) {
+    for (const PiecePlace& place : places) {
+      if (!place.rebooted) current.insert(drives.IdOf(place.ref.index));
+    }
+  }
+  return std::ranges::any_of(groups, [&](const std::vector<uint64_t>& group) {
+    return MostInOneGroup(returning, {group}) >= std::ssize(group) - drives.layout().m &&
+           MostInOneGroup(current, {group}) == 0;
+  });
+}
+
+// Only fenced drives are listed, since the former owner can still append to any other.
 absl::StatusOr<Survey> SurveyCluster(DriveSet& drives, const std::string& folder, uint64_t epoch,
-                                     const std::vector<std::vector<uint64_t>>& groups) {
-  std::set<uint64_t> silent;
-  for (const auto& group : groups) silent.insert(group.begin(), group.end());
-  DriveSet::Holders known = drives.All();
+                                     const ReplayOptions& options) {
+  const std::vector<std::vector<uint64_t>>& groups = options.drives;
+  const uint64_t missed_calls = drives.missed_calls();
+  std::set<uint64_t> unreachable;
+  for (const auto& group : groups) unreachable.insert(group.begin(), group.end());
+  DriveRefs known = drives.All();
   std::erase_if(known,
-                [&](const auto& holder) { return !silent.contains(drives.IdOf(holder.index)); });
+                [&](const auto& ref) { return !unreachable.contains(drives.IdOf(ref.index)); });
   const std::vector<absl::Status> fences =
-      drives.Run(known, DriveSet::Access::kRead,
+      drives.Run(known, DriveAccess::kRead,
                  [folder, epoch](Drive& drive, size_t) { return drive.Fence(folder, epoch); });
-  DriveSet::Holders fenced;
+  DriveRefs fenced;
   for (size_t place = 0; place < known.size(); ++place) {
     if (absl::IsAborted(fences[place])) return fences[place];
     if (fences[place].ok()) fenced.push_back(known[place]);
   }
   FoundSegments found = ListSegments(drives, fenced, folder);
   for (size_t place = 0; place < fenced.size(); ++place) {
-    if (found.outcomes[place].ok()) silent.erase(drives.IdOf(fenced[place].index));
+    if (found.outcomes[place].ok()) unreachable.erase(drives.IdOf(fenced[place].index));
   }
-  int64_t away = 0;
-  for (const auto& group : groups)
-    away = std::max(away,
-                    std::ranges::count_if(group, [&](uint64_t id) { return silent.contains(id); }));
+  // One that answers with an error, as a full one does, may have pieces like one that is silent.
+  for (size_t place = 0; place < known.size(); ++place) {
+    if (!fences[place].ok()) drives.NoteUnreachable(known[place].index, fences[place]);
+  }
+  std::set<uint64_t> returning;
+  const std::vector<DriveReport> reports = drives.reports();
+  for (const DriveRef ref : known) {
+    const uint64_t id = drives.IdOf(ref.index);
+    if (unreachable.contains(id) && !reports[ref.index].retired) returning.insert(id);
+  }
+  const int away = MostInOneGroup(unreachable, groups);
   if (away > drives.layout().m) {
     absl::Status first = AllOf(fences);
     first.Update(AllOf(found.outcomes));
@@ -73,20 +111,32 @@ absl::StatusOr<Survey> SurveyCluster(DriveSet& drives, const std::string& folder
         absl::StrFormat("epoch %d is over, as the journal has a segment of epoch %d", epoch,
                         found.places.rbegin()->first.epoch));
   }
-  return Survey{std::move(found.places), static_cast<int>(away), drives.silences()};
+  if (options.snapshot_position && MayHideASegment(drives, found, returning, groups)) {
+    RETURN_IF_ERROR(CheckAllReachable(
+        drives.UnreachableSince(missed_calls),
+        absl::StrCat("the end of the journal in ", folder, " may be on servers that are away")));
+  }
+  return Survey{std::move(found.places), away, MostInOneGroup(returning, groups),
+                drives.missed_calls()};
 }
 
 class Recovery {
  public:
-  Recovery(DriveSet& drives, const std::string& folder, const Survey& survey, uint64_t position,
-           Replayer replay)
-      : drives_(drives), folder_(folder), survey_(survey), position_(position), replay_(replay) {}
+  Recovery(DriveSet& drives, const std::string& folder, const Survey& survey,
+           const ReplayOptions& options, Replayer replay)
+      : drives_(drives),
+        folder_(folder),
+        survey_(survey),
+        was_synced_always_(options.was_synced_always),
+        position_(options.snapshot_position.value_or(0)),
+        replay_(replay) {}
 
   // Replays a segment's records before `end`, and returns its size.
   absl::StatusOr<uint64_t> Read(const SegmentName& name, const std::vector<PiecePlace>& places,
                                 uint64_t end) {
     ASSIGN_OR_RETURN(SegmentReader reader, SegmentReader::Open(drives_, name, places));
-    const auto rebooted = std::ranges::count(places, true, &PiecePlace::rebooted);
+    if (name.first_position <= position_ + 1 || next_places_.empty())
+      std::tie(next_name_, next_places_) = std::tie(name, places);
     while (true) {
       ASSIGN_OR_RETURN(const std::optional<Frame> frame, reader.Next());
       if (!frame) break;
@@ -102,21 +152,17 @@ class Recovery {
           continue;
         }
         tail_.intact = pieces.intact;
-        tail_.denied = pieces.denials > 0;
+        tail_.has_short_file = pieces.short_files > 0;
       }
       tail_.begun = true;
-      tail_.may_be_torn = name.m == 0 || rebooted == std::ssize(places) ||
-                          (rebooted > 0 && tail_.intact + Unheard(places) < name.k);
+      tail_.may_be_torn = MayBeTorn(next_name_, next_places_);
     }
-    // With k <= m, a tail can be whole on the drives that are unheard, and gone from all others.
-    if (end == kNoEnd && rebooted == std::ssize(places) && rebooted <= name.m &&
-        Unheard(places) >= name.k) {
+    if (end == kNoEnd && MayHideItsTail(next_name_, next_places_))
       tail_ = {.synced_position = tail_.synced_position, .begun = true};
-    }
     return reader.bytes();
   }
 
-  absl::Status JudgeTail(bool accept_loss) const {
+  absl::Status CheckTail(bool accept_loss) const {
     const std::string record =
         absl::StrFormat("journal record %d in %s", position_ + 1, drives_.Describe(folder_));
     if (tail_.synced_position > position_) {
@@ -138,33 +184,83 @@ class Recovery {
   uint64_t position() const { return position_; }
 
  private:
-  // How many pieces of a segment may be on drives that are away, or have fallen silent since.
-  int Unheard(const std::vector<PiecePlace>& places) const {
-    const DriveSet::Silent silent = drives_.SilentSince(survey_.silences);
-    return survey_.away + static_cast<int>(std::ranges::count_if(places, [&](const auto& place) {
-             return silent.contains(place.holder.index);
-           }));
+  // With k <= m, a tail can be whole on the drives that cannot be reached, and gone from all
+  // others. A drive that was listed, and has since stopped answering, is one that cannot be
+  // reached.
+  bool MayHideItsTail(const SegmentName& name, const std::vector<PiecePlace>& places) const {
+    const UnreachableDrives silent = drives_.UnreachableSince(survey_.missed_calls);
+    int rebooted = 0;
+    for (const PiecePlace& place : places) {
+      if (silent.contains(place.ref.index)) continue;
+      if (!place.rebooted) return false;
+      ++rebooted;
+    }
+    return rebooted <= name.m && UnreachablePieces(name, places) >= name.k;
+  }
+
+  // Whether a loss of power explains the tail's record, and no drive that is away could complete
+  // it.
+  bool MayBeTorn(const SegmentName& name, const std::vector<PiecePlace>& places) const {
+    if (name.m == 0) return true;
+    const auto rebooted = std::ranges::count(places, true, &PiecePlace::rebooted);
+    const bool is_beyond_repair = tail_.intact + UnreachablePieces(name, places) < name.k;
+    if (!was_synced_always_)
+      return rebooted == std::ssize(places) || (rebooted > 0 && is_beyond_repair);
+    // A file that was never synced may be gone, and with its name the sign of its machine's reboot.
+    const bool lacks_files =
+        drives_.policy().is_shared && std::ssize(places) + survey_.away < name.k + name.m;
+    return (rebooted > 0 || lacks_files) && is_beyond_repair;
+  }
+
+  // How many pieces of a segment may be on drives that are away, or have missed a call since. Those
+  // that were replaced count too if they may have had the only synced pieces of a record. They had
+  // none if another drive lacks the segment, which then may never have been started.
+  int UnreachablePieces(const SegmentName& name, const std::vector<PiecePlace>& places) const {
+    const UnreachableDrives unreachable = drives_.UnreachableSince(survey_.missed_calls);
+    const bool counts_replaced =
+        !was_synced_always_ && std::ssize(places) + survey_.away >= name.k + name.m;
+    return (counts_replaced ? survey_.away : survey_.may_return) +
+           static_cast<int>(std::ranges::count_if(
+               places, [&](const auto& place) { return unreachable.contains(place.ref.index); }));
   }
 
   DriveSet& drives_;
   const std::string& folder_;
   const Survey& survey_;
+  const bool was_synced_always_;
   uint64_t position_;
   const Replayer replay_;
+  // The segment that should hold the next record. Later ones may be on other machines.
+  SegmentName next_name_;
+  std::vector<PiecePlace> next_places_;
   Tail tail_;
   std::string payload_;
 };
 
 // Those of the journal's drives that have missed a call since that count.
-DriveSet::Silent SilentHolders(const DriveSet& drives, uint64_t silences,
-                               const ReplayOptions& options) {
-  DriveSet::Silent silent = drives.SilentSince(silences);
-  std::erase_if(silent, [&](const auto& drive) {
+UnreachableDrives UnreachableDrivesOf(const DriveSet& drives, uint64_t missed_calls,
+                                      const ReplayOptions& options) {
+  UnreachableDrives unreachable = drives.UnreachableSince(missed_calls);
+  std::erase_if(unreachable, [&](const auto& drive) {
     return std::ranges::none_of(options.drives, [id = drives.IdOf(drive.first)](const auto& group) {
       return std::ranges::count(group, id) > 0;
     });
   });
-  return silent;
+  return unreachable;
+}
+
+// What a drive's files prove depends on whether its machine has restarted since they were written.
+absl::Status CheckNoneRestarted(const DriveSet& drives, const Survey& survey) {
+  const DriveRefs now = drives.All();
+  for (const auto& [name, places] : survey.places) {
+    for (const PiecePlace& place : places) {
+      if (now[place.ref.index].boot == place.ref.boot) continue;
+      return absl::UnavailableError(
+          absl::StrFormat("server %s has come or gone while the journal was read; try again",
+                          drives.reports()[place.ref.index].path));
+    }
+  }
+  return absl::OkStatus();
 }
 
 // RecoverJournal, as far as the drives that answer can tell.
@@ -172,9 +268,9 @@ absl::StatusOr<RecoveredJournal> RecoverFromAnswers(DriveSet& drives, const std:
                                                     uint64_t epoch, const ReplayOptions& options,
                                                     Replayer replay) {
   const uint64_t start = options.snapshot_position.value_or(0);
-  const uint64_t silences = drives.silences();
-  ASSIGN_OR_RETURN(const Survey survey, drives.is_cluster()
-                                            ? SurveyCluster(drives, folder, epoch, options.drives)
+  const uint64_t missed_calls = drives.missed_calls();
+  ASSIGN_OR_RETURN(const Survey survey, drives.policy().is_shared
+                                            ? SurveyCluster(drives, folder, epoch, options)
                                             : SurveyMachine(drives, folder));
   const auto& found = survey.places;
   const auto is_anchor = [&](const auto& segment) {
@@ -185,13 +281,13 @@ absl::StatusOr<RecoveredJournal> RecoverFromAnswers(DriveSet& drives, const std:
         absl::StrFormat("%s lacks the journal from record %d on; restore the store from a backup",
                         drives.Describe(folder), start + 1));
   }
-  Recovery recovery(drives, folder, survey, start, replay);
+  Recovery recovery(drives, folder, survey, options, replay);
   RecoveredJournal recovered;
-  std::set<SegmentName> spent;
+  std::set<SegmentName> obsolete;
   for (auto segment = found.begin(); segment != found.end(); ++segment) {
     const SegmentName& name = segment->first;
     if (name.first_position <= start) {
-      spent.insert(name);
+      obsolete.insert(name);
       continue;
     }
     // Later segments take over from their first positions. Those may be at or before a record of
@@ -205,16 +301,18 @@ absl::StatusOr<RecoveredJournal> RecoverFromAnswers(DriveSet& drives, const std:
     if (recovery.position() > before || is_anchor(*segment)) {
       recovered.segments.push_back({name, bytes, is_anchor(*segment)});
     } else {
-      spent.insert(name);
+      obsolete.insert(name);
     }
   }
-  RETURN_IF_ERROR(recovery.JudgeTail(options.accept_lost_tail &&
-                                     SilentHolders(drives, silences, options).empty()));
-  // A dropped tail must never come back. On several drives the next snapshot sees to that, whereas
-  // a removal that is interrupted could take just the files that deny it.
-  if (!spent.empty() && drives.lone() != nullptr) {
+  RETURN_IF_ERROR(CheckNoneRestarted(drives, survey));
+  RETURN_IF_ERROR(recovery.CheckTail(options.accept_lost_tail &&
+                                     UnreachableDrivesOf(drives, missed_calls, options).empty()));
+  // A dropped tail must never come back. Striped segments are left for the next snapshot to
+  // supersede, since an interrupted removal could take just the short files which prove that the
+  // tail was never acknowledged.
+  if (!obsolete.empty() && drives.policy().has_atomic_segments) {
     RETURN_IF_ERROR(RemoveSegments(
-        drives, folder, [spent](const SegmentName& name) { return spent.contains(name); }));
+        drives, folder, [obsolete](const SegmentName& name) { return obsolete.contains(name); }));
   }
   recovered.position = recovery.position();
   return recovered;
@@ -225,12 +323,12 @@ absl::StatusOr<RecoveredJournal> RecoverFromAnswers(DriveSet& drives, const std:
 absl::StatusOr<RecoveredJournal> RecoverJournal(DriveSet& drives, const std::string& folder,
                                                 uint64_t epoch, const ReplayOptions& options,
                                                 Replayer replay) {
-  const uint64_t silences = drives.silences();
+  const uint64_t missed_calls = drives.missed_calls();
   absl::StatusOr<RecoveredJournal> recovered =
       RecoverFromAnswers(drives, folder, epoch, options, replay);
   if (!absl::IsDataLoss(recovered.status())) return recovered;
-  RETURN_IF_ERROR(CheckNoneSilent(
-      SilentHolders(drives, silences, options),
+  RETURN_IF_ERROR(CheckAllReachable(
+      UnreachableDrivesOf(drives, missed_calls, options),
       absl::StrCat("too few pieces of the journal in ", folder, " can be reached")));
   return recovered;
 }

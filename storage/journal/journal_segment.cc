@@ -9,6 +9,7 @@
 #include "storage/base/bytes.h"
 #include "storage/base/checksum.h"
 #include "storage/base/envelope.h"
+#include "storage/base/invariant.h"
 #include "storage/base/status.h"
 
 namespace embank {
@@ -61,13 +62,11 @@ std::string SegmentName::FileOf(int piece, uint32_t boot) const {
                          salt, boot, k, m, piece);
 }
 
-FoundSegments ListSegments(DriveSet& drives, const DriveSet::Holders& holders,
-                           const std::string& folder) {
+FoundSegments ListSegments(DriveSet& drives, const DriveRefs& refs, const std::string& folder) {
   const auto lists = drives.Gather<std::vector<std::string>>(
-      holders, DriveSet::Access::kRead,
-      [folder](Drive& drive, size_t) { return drive.List(folder); });
+      refs, DriveAccess::kRead, [folder](Drive& drive, size_t) { return drive.List(folder); });
   FoundSegments found;
-  for (size_t place = 0; place < holders.size(); ++place) {
+  for (size_t place = 0; place < refs.size(); ++place) {
     if (!found.outcomes.emplace_back(lists[place].status()).ok()) continue;
     for (const std::string& file : *lists[place]) {
       SegmentName name;
@@ -75,50 +74,54 @@ FoundSegments ListSegments(DriveSet& drives, const DriveSet::Holders& holders,
       uint32_t boot = 0;
       if (!ParseFileName(file, name, piece, boot)) continue;
       found.places[name].push_back(
-          {piece, holders[place], absl::StrCat(folder, "/", file), boot != holders[place].boot});
+          {piece, refs[place], absl::StrCat(folder, "/", file), boot != refs[place].boot});
     }
   }
   for (auto& [name, places] : found.places) {
     std::ranges::sort(places, {}, [](const PiecePlace& place) {
-      return std::pair(place.piece, place.holder.index);
+      return std::pair(place.piece, place.ref.index);
     });
   }
   return found;
 }
 
 absl::Status RemoveSegments(DriveSet& drives, const std::string& folder,
-                            std::function<bool(const SegmentName&)> doomed) {
-  return drives.RemoveIf(folder, [doomed = std::move(doomed)](const std::string& file) {
-    SegmentName name;
-    int piece = 0;
-    uint32_t boot = 0;
-    return ParseFileName(file, name, piece, boot) && doomed(name);
-  });
+                            std::function<bool(const SegmentName&)> should_remove) {
+  return drives.RemoveIf(folder,
+                         [should_remove = std::move(should_remove)](const std::string& file) {
+                           SegmentName name;
+                           int piece = 0;
+                           uint32_t boot = 0;
+                           return ParseFileName(file, name, piece, boot) && should_remove(name);
+                         });
 }
 
-absl::StatusOr<std::shared_ptr<const SegmentWriter>> SegmentWriter::Start(
-    DriveSet& drives, const DriveSet::Holders& holders, const std::string& folder,
-    const SegmentName& name) {
-  std::vector<FileGroup::Part> parts(holders.size());
+absl::StatusOr<std::shared_ptr<const SegmentWriter>> SegmentWriter::Start(DriveSet& drives,
+                                                                          const DriveRefs& refs,
+                                                                          const std::string& folder,
+                                                                          const SegmentName& name) {
+  EMBANK_INVARIANT(name.k >= 1 && name.k + name.m == std::ssize(refs), "segment ",
+                   name.FileOf(0, 0), " of ", folder, " is started on ", refs.size(), " drives");
+  std::vector<FileGroup::Part> parts(refs.size());
   for (int piece = 0; piece < name.k + name.m; ++piece) {
-    parts[piece] = {holders[piece], piece,
-                    absl::StrCat(folder, "/", name.FileOf(piece, holders[piece].boot))};
+    parts[piece] = {refs[piece], piece,
+                    absl::StrCat(folder, "/", name.FileOf(piece, refs[piece].boot))};
   }
   ASSIGN_OR_RETURN(FileGroup files,
                    FileGroup::Start(drives, std::move(parts), FileGroup::Kind::kLog));
-  RETURN_IF_ERROR(files.Append({.heads = std::vector(holders.size(), Seal(kSegmentMagic, ""))}));
+  RETURN_IF_ERROR(files.Append({.heads = std::vector(refs.size(), Seal(kSegmentMagic, ""))}));
   return std::make_shared<const SegmentWriter>(name, std::move(files));
 }
 
 absl::Status SegmentWriter::Append(const Frame& frame,
                                    std::span<const absl::string_view> payload) const {
-  if (files_.is_lone()) {
+  if (!files_.is_striped()) {
     uint32_t checksum = 0;
     for (const absl::string_view part : payload) checksum = Crc32c(part, checksum);
     const std::string head = EncodeFrame(frame, checksum, name_, 0);
     std::vector<absl::string_view> parts = {head};
     parts.insert(parts.end(), payload.begin(), payload.end());
-    return files_.AppendToLone(parts);
+    return files_.AppendWhole(parts);
   }
   std::string bytes;
   bytes.reserve(code_.StripeBytes(frame.payload_bytes));
@@ -144,24 +147,23 @@ absl::string_view SegmentReader::Source::At(uint64_t offset, size_t count) {
 
 absl::StatusOr<SegmentReader> SegmentReader::Open(DriveSet& drives, const SegmentName& name,
                                                   const std::vector<PiecePlace>& places) {
-  DriveSet::Holders holders(places.size());
-  std::ranges::transform(places, holders.begin(), &PiecePlace::holder);
+  DriveRefs refs(places.size());
+  std::ranges::transform(places, refs.begin(), &PiecePlace::ref);
   using File = std::shared_ptr<const FileReader>;
-  const auto files =
-      drives.Gather<File>(holders, DriveSet::Access::kRead,
-                          [places](Drive& drive, size_t place) -> absl::StatusOr<File> {
-                            RETURN_IF_ERROR(drive.Sync(places[place].path));
-                            ASSIGN_OR_RETURN(auto file, drive.Open(places[place].path));
-                            return DriveSet::Own(std::move(file));
-                          });
+  const auto files = drives.Gather<File>(
+      refs, DriveAccess::kRead, [places](Drive& drive, size_t place) -> absl::StatusOr<File> {
+        RETURN_IF_ERROR(drive.Sync(places[place].path));
+        ASSIGN_OR_RETURN(auto file, drive.Open(places[place].path));
+        return CloseInBackground(std::move(file));
+      });
   SegmentReader reader(name);
-  // The header is not read: the frames speak for themselves, and the catalog has the version.
+  // The header is not read: each frame has its own checksum, and the catalog has the version.
   reader.offset_ = kEnvelopeBytes;
   for (size_t place = 0; place < places.size(); ++place) {
     const absl::StatusOr<File>& file = files[place];
     reader.sources_.push_back({.piece = places[place].piece,
                                .rebooted = places[place].rebooted,
-                               .file = file.ok() ? drives.Guard(holders[place], *file) : nullptr,
+                               .file = file.ok() ? drives.WithTimeout(refs[place], *file) : nullptr,
                                .failure = file.status()});
   }
   RETURN_IF_ERROR(reader.CheckSources());
@@ -219,7 +221,7 @@ absl::StatusOr<SegmentReader::Pieces> SegmentReader::ReadPayload(const Frame& fr
     if (std::ssize(known) == name_.k) break;
     if (!source.failure.ok() || std::ranges::count(known, source.piece) > 0) continue;
     if (source.file->size() < offset_) {
-      if (!source.rebooted) ++pieces.denials;
+      if (!source.rebooted) ++pieces.short_files;
       continue;
     }
     const absl::string_view bytes = source.At(frame_offset_, offset_ - frame_offset_);

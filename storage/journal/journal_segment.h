@@ -18,7 +18,7 @@
 namespace embank {
 
 // Segments sort in the order in which they were started. All this is in the names of their files,
-// so that no damage to the contents can take it.
+// so that no damage to the contents can destroy it.
 struct SegmentName {
   uint64_t epoch = 0;
   uint64_t number = 0;  // Counts the segments of one epoch.
@@ -37,21 +37,20 @@ struct SegmentName {
 // Where one piece of a segment is.
 struct PiecePlace {
   int piece = 0;
-  DriveSet::Holder holder;
+  DriveRef ref;
   std::string path;
   bool rebooted = false;  // Its machine has restarted since the segment began.
 };
 
-// The segments in a folder, on those of `holders` that answer.
+// The segments in a folder, on those of `refs` that answer.
 struct FoundSegments {
   std::map<SegmentName, std::vector<PiecePlace>> places;  // In order of piece.
-  std::vector<absl::Status> outcomes;                     // For each holder.
+  std::vector<absl::Status> outcomes;                     // In the order of `refs`.
 };
-FoundSegments ListSegments(DriveSet& drives, const DriveSet::Holders& holders,
-                           const std::string& folder);
+FoundSegments ListSegments(DriveSet& drives, const DriveRefs& refs, const std::string& folder);
 
 absl::Status RemoveSegments(DriveSet& drives, const std::string& folder,
-                            std::function<bool(const SegmentName&)> doomed);
+                            std::function<bool(const SegmentName&)> should_remove);
 
 inline constexpr size_t kFrameBytes = 32;
 
@@ -66,10 +65,11 @@ struct Frame {
 // One thread may append while another syncs.
 class SegmentWriter {
  public:
-  // Piece i goes to holder i.
-  static absl::StatusOr<std::shared_ptr<const SegmentWriter>> Start(
-      DriveSet& drives, const DriveSet::Holders& holders, const std::string& folder,
-      const SegmentName& name);
+  // Piece i goes to refs[i].
+  static absl::StatusOr<std::shared_ptr<const SegmentWriter>> Start(DriveSet& drives,
+                                                                    const DriveRefs& refs,
+                                                                    const std::string& folder,
+                                                                    const SegmentName& name);
 
   SegmentWriter(const SegmentName& name, FileGroup files)
       : name_(name), code_(name.k, name.m), files_(std::move(files)) {}
@@ -88,18 +88,19 @@ class SegmentWriter {
 // pieces. An error means that reads have failed, and too few pieces are left to go by.
 class SegmentReader {
  public:
-  // How the pieces of a record are.
+  // What was found of a record's pieces.
   struct Pieces {
     int intact = 0;
-    // Their files end before they do, and have not been through a restart of the machine.
-    int denials = 0;
+    // Files that end before the piece does, on machines that have not restarted. One such file
+    // proves that the record was never written in full.
+    int short_files = 0;
   };
 
   // Syncs the files first, so that what is read is on the disks.
   static absl::StatusOr<SegmentReader> Open(DriveSet& drives, const SegmentName& name,
                                             const std::vector<PiecePlace>& places);
 
-  // The next frame that is intact in any piece, or nothing at the end.
+  // The next frame that is intact in any piece, or nullopt at the end.
   absl::StatusOr<std::optional<Frame>> Next();
 
   // Reads the payload of the frame that Next returned, if k of its pieces are intact.
@@ -116,7 +117,7 @@ class SegmentReader {
     std::shared_ptr<const FileReader> file;
     uint64_t start = 0;
     std::string window;
-    absl::Status failure;  // From then on it yields nothing.
+    absl::Status failure;  // Once a read has failed, At returns no bytes.
 
     // Fewer than `count` bytes if the file ends first.
     absl::string_view At(uint64_t offset, size_t count);

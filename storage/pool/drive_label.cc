@@ -9,8 +9,8 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "embank/stored/catalog.pb.h"
-#include "storage/catalog/drive_catalog.h"
 #include "storage/base/status.h"
+#include "storage/catalog/drive_catalog.h"
 
 namespace embank {
 namespace {
@@ -47,47 +47,48 @@ absl::Status DriveLabel::WriteTo(Drive& drive) const {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Sighting> Sighting::Of(Drive& drive, bool create) {
+absl::StatusOr<DriveScan> DriveScan::Of(Drive& drive, bool create) {
   RETURN_IF_ERROR(drive.Lock(create));
   ASSIGN_OR_RETURN(const std::vector<std::string> names, drive.List(""));
-  Sighting sighting;
+  DriveScan scan;
+  ASSIGN_OR_RETURN(scan.filesystem, drive.FindFilesystem());
   for (const std::string& name : names) {
     const absl::string_view stem = absl::StripSuffix(name, kDraftSuffix);
     if (const auto label = DriveLabel::Parse(name)) {
-      sighting.label = label;
+      scan.label = label;
     } else if (IsNamespaceFolder(name)) {
-      sighting.has_namespaces = true;
+      scan.has_namespaces = true;
     } else if (stem != kCatalogPath && !DriveLabel::Parse(stem) && name != "lost+found") {
-      sighting.stranger = name;
+      scan.foreign_file = name;
     }
   }
   absl::StatusOr<stored::CatalogImage> image = ReadCatalogImage(drive);
-  sighting.catalog_problem = image.status();
-  if (image.ok()) sighting.catalog = std::make_shared<stored::CatalogImage>(*std::move(image));
-  return sighting;
+  scan.catalog_problem = image.status();
+  if (image.ok()) scan.catalog = std::make_shared<stored::CatalogImage>(*std::move(image));
+  return scan;
 }
 
-std::optional<uint64_t> Sighting::set() const {
+std::optional<uint64_t> DriveScan::set() const {
   if (catalog) return catalog->drive_set();
   return label ? std::optional(label->set) : std::nullopt;
 }
 
-bool Sighting::IsUnused() const {
-  return stranger.empty() && !has_namespaces &&
+bool DriveScan::IsUnused() const {
+  return foreign_file.empty() && !has_namespaces &&
          (catalog ? catalog->entries().empty() : absl::IsNotFound(catalog_problem));
 }
 
-absl::Status Sighting::CheckFits(uint64_t own_set, const std::string& path) const {
+absl::Status DriveScan::CheckFits(uint64_t own_set, const std::string& path) const {
   if (set() == own_set) return absl::OkStatus();
   if (set()) {
     return absl::FailedPreconditionError(absl::StrCat(
         path, " is a drive of another store; put the right one there, or an empty one"));
   }
   // A drive that was emptied under a running server may hold what that went on to write.
-  if (!stranger.empty() || !absl::IsNotFound(catalog_problem)) {
+  if (!foreign_file.empty() || !absl::IsNotFound(catalog_problem)) {
     return absl::FailedPreconditionError(absl::StrFormat(
         "%s holds '%s' and is no drive of this store; put the right one there, or an empty one",
-        path, absl::CHexEscape(stranger.empty() ? kCatalogPath : stranger)));
+        path, absl::CHexEscape(foreign_file.empty() ? kCatalogPath : foreign_file)));
   }
   return absl::OkStatus();
 }

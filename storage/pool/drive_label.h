@@ -1,4 +1,4 @@
-// What a drive says about itself.
+// Identifies a drive by the files that are on it.
 
 #pragma once
 
@@ -14,7 +14,7 @@ namespace stored {
 class CatalogImage;
 }  // namespace stored
 
-// A drive's identity. It is the name of a file, so no damage to contents can take it.
+// A drive's identity. It is the name of a file, so no damage to contents can destroy it.
 struct DriveLabel {
   uint64_t set = 0;  // Random, and the same on all drives of a store.
   size_t number = 0;
@@ -28,17 +28,18 @@ struct DriveLabel {
 };
 
 // What is found on a drive.
-struct Sighting {
+struct DriveScan {
   std::optional<DriveLabel> label;
   std::shared_ptr<const stored::CatalogImage> catalog;  // Null if it cannot be read.
   absl::Status catalog_problem;                         // Why not; as from ReadCatalogImage.
-  std::string stranger;  // The name of something that no store would have put there, if any.
+  std::string foreign_file;  // The name of something that no store would have put there, if any.
   bool has_namespaces = false;
+  Filesystem filesystem;
 
   // Locks the drive and looks at it. Errors are those of Drive::Lock and Drive::List.
-  static absl::StatusOr<Sighting> Of(Drive& drive, bool create);
+  static absl::StatusOr<DriveScan> Of(Drive& drive, bool create);
 
-  // The set that the drive belongs to, if it tells.
+  // The set that the drive belongs to, by its catalog or its label; nullopt with neither.
   std::optional<uint64_t> set() const;
   // Whether formatting would destroy nothing: it is new, or a first start was interrupted.
   bool IsUnused() const;

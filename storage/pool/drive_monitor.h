@@ -1,4 +1,4 @@
-// Keeps a DriveSet true to the drives as they come and go.
+// Keeps the states in a DriveSet current as drives fail and come back.
 
 #pragma once
 
@@ -10,22 +10,25 @@
 namespace embank {
 
 // Thread-safe.
-class Roll {
+class DriveMonitor {
  public:
-  virtual ~Roll() = default;
+  virtual ~DriveMonitor() = default;
 
   // Leaves out the drives that have gone, notes the others' free space, and takes back those that
-  // work again or were replaced. A drive that keeps failing is tried ever more rarely. `insist`
-  // tries all at once.
-  virtual void Probe(bool insist) = 0;
+  // work again or were replaced. A drive that keeps failing is tried ever more rarely. `force`
+  // tries all of them now.
+  virtual void Probe(bool force) = 0;
 
-  // Why a drive may lack pieces, such as "it was empty"; or nothing.
-  virtual std::string ArrivalOf(size_t /*index*/) const { return ""; }
+  // Why a drive may lack pieces, such as "it was empty"; empty if it lacks none.
+  virtual std::string HealingReasonOf(size_t /*index*/) const { return ""; }
   // Says that nothing is lacking on the drives that were in use at `as_of`.
-  virtual void NoteHealed(DriveSet::Changes /*as_of*/) {}
+  virtual void NoteHealed(DriveChanges /*as_of*/) {}
 
-  // Where the store's drives were last seen that are not in the set at all.
-  virtual std::vector<std::string> absentees() const { return {}; }
+  // The last known paths of the store's drives that the server was started without.
+  virtual std::vector<std::string> omitted_drives() const { return {}; }
+
+  // A message for each drive in use that had a disk of its own, and is not on one now.
+  virtual std::vector<std::string> displacements() const { return {}; }
 };
 
 }  // namespace embank

@@ -3,36 +3,38 @@
 #include <map>
 #include <set>
 
-#include "absl/random/random.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
-#include "absl/time/clock.h"
 #include "embank/stored/catalog.pb.h"
+#include "storage/base/clock.h"
 #include "storage/base/log.h"
+#include "storage/base/random.h"
 
 namespace embank {
 namespace {
 
 using Image = stored::CatalogImage;
-using Sightings = std::vector<absl::StatusOr<Sighting>>;
+using DriveScans = std::vector<absl::StatusOr<DriveScan>>;
 
-constexpr DriveSet::Access kProbe = DriveSet::Access::kProbe;
-// Also lets someone who is emptying a drive finish.
-constexpr absl::Duration kShortestPause = absl::Seconds(1);
-constexpr absl::Duration kLongestPause = absl::Minutes(1);
+constexpr DriveAccess kProbe = DriveAccess::kProbe;
 
-bool IsUnused(const absl::StatusOr<Sighting>& sighting) {
-  return sighting.ok() ? sighting->IsUnused() : absl::IsNotFound(sighting.status());
+absl::StatusOr<Filesystem> FilesystemOf(DriveSet& drives, DriveRef ref) {
+  return drives.Gather<Filesystem>({&ref, 1}, kProbe,
+                                   [](Drive& drive, size_t) { return drive.FindFilesystem(); })[0];
+}
+
+bool IsUnused(const absl::StatusOr<DriveScan>& scan) {
+  return scan.ok() ? scan->IsUnused() : absl::IsNotFound(scan.status());
 }
 
 // The newest catalog of the store that has the most drives here; null if none can be read.
-absl::StatusOr<const Image*> NewestCatalog(const Sightings& sightings) {
+absl::StatusOr<const Image*> NewestCatalog(const DriveScans& scans) {
   std::map<uint64_t, std::pair<int, const Image*>> stores;
-  for (const auto& sighting : sightings) {
-    if (!sighting.ok() || !sighting->catalog) continue;
-    auto& [drives, newest] = stores[sighting->catalog->drive_set()];
-    if (drives++ == 0 || sighting->catalog->revision() > newest->revision()) {
-      newest = sighting->catalog.get();
+  for (const auto& scan : scans) {
+    if (!scan.ok() || !scan->catalog) continue;
+    auto& [drives, newest] = stores[scan->catalog->drive_set()];
+    if (drives++ == 0 || scan->catalog->revision() > newest->revision()) {
+      newest = scan->catalog.get();
     }
   }
   std::multimap<int, const Image*, std::greater<>> ranked;
@@ -43,48 +45,72 @@ absl::StatusOr<const Image*> NewestCatalog(const Sightings& sightings) {
       "the drives belong to several stores in equal numbers; give those of one store");
 }
 
-// Why a drive cannot vouch for the catalog of that set; empty if it can.
-std::string Objection(const absl::StatusOr<Sighting>& sighting, std::optional<uint64_t> set,
-                      const std::string& path) {
-  if (absl::IsNotFound(sighting.status())) return path + " is missing";
-  if (!sighting.ok()) return std::string(sighting.status().message());
-  if (const absl::Status fit = set ? sighting->CheckFits(*set, path) : absl::OkStatus();
-      !fit.ok()) {
+// Why a drive has no usable copy of that set's catalog; empty if it has one.
+std::string WhyCatalogIsUnusable(const absl::StatusOr<DriveScan>& scan, std::optional<uint64_t> set,
+                                 const std::string& path) {
+  if (absl::IsNotFound(scan.status())) return path + " is missing";
+  if (!scan.ok()) return std::string(scan.status().message());
+  if (const absl::Status fit = set ? scan->CheckFits(*set, path) : absl::OkStatus(); !fit.ok()) {
     return std::string(fit.message());
   }
-  if (sighting->catalog) return "";
-  if (sighting->IsUnused()) return path + " is empty";
-  if (sighting->stranger.empty()) return std::string(sighting->catalog_problem.message());
-  return absl::StrFormat("%s holds '%s'", path, absl::CHexEscape(sighting->stranger));
+  if (scan->catalog) return "";
+  if (scan->IsUnused()) return path + " is empty";
+  if (scan->foreign_file.empty()) return std::string(scan->catalog_problem.message());
+  return absl::StrFormat("%s holds '%s'", path, absl::CHexEscape(scan->foreign_file));
 }
 
 }  // namespace
 
-DriveRoll::DriveRoll(DriveSet& drives)
-    : drives_(drives), retries_(drives.size()), arrivals_(drives.size()) {}
+LocalDriveMonitor::LocalDriveMonitor(DriveSet& drives)
+    : drives_(drives), retries_(drives.size()), healing_reasons_(drives.size()) {}
 
-absl::StatusOr<std::unique_ptr<DriveRoll>> DriveRoll::Open(DriveSet& drives,
-                                                           const RollOptions& options,
-                                                           Image& catalog) {
-  std::unique_ptr<DriveRoll> roll(new DriveRoll(drives));
-  const Sightings sightings = roll->Look(drives.All(), /*create=*/false);
-  for (const auto& sighting : sightings) {
-    if (absl::IsAlreadyExists(sighting.status())) {
-      return absl::FailedPreconditionError(sighting.status().message());
+absl::StatusOr<std::unique_ptr<LocalDriveMonitor>> LocalDriveMonitor::Open(
+    DriveSet& drives, const AssemblyOptions& options, Image& catalog) {
+  std::unique_ptr<LocalDriveMonitor> monitor(new LocalDriveMonitor(drives));
+  const DriveScans scans = monitor->Scan(drives.All(), /*create=*/false);
+  for (const auto& scan : scans) {
+    if (absl::IsAlreadyExists(scan.status())) {
+      return absl::FailedPreconditionError(scan.status().message());
     }
   }
-  RETURN_IF_ERROR(std::ranges::all_of(sightings, IsUnused)
-                      ? roll->Format(options, catalog)
-                      : roll->Assemble(sightings, options, catalog));
-  return roll;
+  RETURN_IF_ERROR(std::ranges::all_of(scans, IsUnused)
+                      ? monitor->Format(options, catalog)
+                      : monitor->Assemble(scans, options, catalog));
+  return monitor;
 }
 
-Sightings DriveRoll::Look(const DriveSet::Holders& holders, bool create) {
-  return drives_.Gather<Sighting>(
-      holders, kProbe, [create](Drive& drive, size_t) { return Sighting::Of(drive, create); });
+DriveScans LocalDriveMonitor::Scan(const DriveRefs& refs, bool create) {
+  return drives_.Gather<DriveScan>(
+      refs, kProbe, [create](Drive& drive, size_t) { return DriveScan::Of(drive, create); });
 }
 
-absl::Status DriveRoll::Format(const RollOptions& options, Image& catalog) {
+absl::StatusOr<DriveScan> LocalDriveMonitor::MakeFolder(DriveRef ref) {
+  ASSIGN_OR_RETURN(const Filesystem filesystem, FilesystemOf(drives_, ref));
+  RETURN_IF_ERROR(CheckNewDrive(ref.index, filesystem));
+  return Scan({ref}, /*create=*/true)[0];
+}
+
+absl::Status LocalDriveMonitor::CheckNewDrive(size_t index, const Filesystem& filesystem) const {
+  const MutexLock lock(&mu_);
+  return disks_.CheckNew(index, filesystem);
+}
+
+void LocalDriveMonitor::RecordDisks(const DriveScans& scans, const AssemblyOptions& options,
+                                    Image& catalog) {
+  std::vector<DriveDisks::Entry> entries;
+  for (const DriveReport& report : drives_.reports()) {
+    const size_t index = entries.size();
+    DriveDisks::Entry& entry = entries.emplace_back(report.path, labels_[index].number);
+    if (scans[index].ok() && scans[index]->set() == catalog.drive_set())
+      entry.filesystem = scans[index]->filesystem;
+  }
+  const MutexLock lock(&mu_);
+  // A single drive has no redundancy to lose, so it may be on any disk.
+  disks_ = DriveDisks(std::move(entries),
+                      options.allow_shared_disks || !drives_.policy().leaves_drives_out, catalog);
+}
+
+absl::Status LocalDriveMonitor::Format(const AssemblyOptions& options, Image& catalog) {
   const auto count = static_cast<int>(drives_.size());
   const int parity = options.parity.value_or(ErasureLayout::DefaultParity(count));
   if (parity < 0 || parity >= count) {
@@ -93,56 +119,58 @@ absl::Status DriveRoll::Format(const RollOptions& options, Image& catalog) {
   }
   RETURN_IF_ERROR(options.may_format);
   drives_.Shape({count - parity, parity});
-  catalog.set_drive_set(absl::Uniform<uint64_t>(absl::BitGen()));
+  catalog.set_drive_set(RandomBits());
   catalog.set_parity(parity);
-  const DriveSet::Holders holders = drives_.All();
-  Sightings sightings = Look(holders, /*create=*/true);
-  for (auto& sighting : sightings) {
-    RETURN_IF_ERROR(sighting.status());
-    if (!sighting->IsUnused()) {
+  const DriveRefs refs = drives_.All();
+  DriveScans scans = Scan(refs, /*create=*/true);
+  for (auto& scan : scans) {
+    RETURN_IF_ERROR(scan.status());
+    if (!scan->IsUnused()) {
       return absl::FailedPreconditionError("another server is using the drives; stop that one");
     }
-    sighting = Sighting{.label = DriveLabel{catalog.drive_set()}};
+    scan = DriveScan{.label = DriveLabel{catalog.drive_set()}, .filesystem = scan->filesystem};
   }
-  for (const DriveSet::Holder holder : holders) {
-    labels_.push_back({catalog.drive_set(), holder.index});
-    catalog.add_drive_paths(drives_.reports()[holder.index].path);
-    RETURN_IF_ERROR(Admit(holder, sightings[holder.index], ""));
+  for (const DriveRef ref : refs) {
+    labels_.push_back({catalog.drive_set(), ref.index});
+    catalog.add_drive_paths(drives_.reports()[ref.index].path);
   }
+  RecordDisks(scans, options, catalog);
+  for (const DriveRef ref : refs) RETURN_IF_ERROR(Admit(ref, scans[ref.index], ""));
   return absl::OkStatus();
 }
 
-absl::Status DriveRoll::Assemble(const Sightings& sightings, const RollOptions& options,
-                                 Image& catalog) {
-  ASSIGN_OR_RETURN(const Image* newest, NewestCatalog(sightings));
+absl::Status LocalDriveMonitor::Assemble(const DriveScans& scans, const AssemblyOptions& options,
+                                         Image& catalog) {
+  ASSIGN_OR_RETURN(const Image* newest, NewestCatalog(scans));
   const auto set = newest != nullptr ? std::optional(newest->drive_set()) : std::nullopt;
-  const std::vector<DriveSet::Report> reports = drives_.reports();
-  std::string objections;
+  const std::vector<DriveReport> reports = drives_.reports();
+  std::string problems;
   std::set<size_t> numbers;
-  int witnesses = 0;
-  for (size_t index = 0; index < sightings.size(); ++index) {
-    std::string objection = Objection(sightings[index], set, reports[index].path);
-    if (objection.empty()) {
-      const std::optional<DriveLabel>& label = sightings[index]->label;
+  int catalog_copies = 0;
+  for (size_t index = 0; index < scans.size(); ++index) {
+    std::string problem = WhyCatalogIsUnusable(scans[index], set, reports[index].path);
+    if (problem.empty()) {
+      const std::optional<DriveLabel>& label = scans[index]->label;
       if (!label || numbers.insert(label->number).second) {
-        ++witnesses;
+        ++catalog_copies;
         continue;
       }
-      objection = reports[index].path + " is a copy of another of these drives";
+      problem = reports[index].path + " is a copy of another of these drives";
     }
-    absl::StrAppend(&objections, "\n  ", objection);
+    absl::StrAppend(&problems, "\n  ", problem);
   }
   if (newest == nullptr) {
-    for (const auto& sighting : sightings) {
-      const absl::Status& problem = sighting.ok() ? sighting->catalog_problem : sighting.status();
-      if (!absl::IsNotFound(problem) && (drives_.lone() || absl::IsFailedPrecondition(problem))) {
+    for (const auto& scan : scans) {
+      const absl::Status& problem = scan.ok() ? scan->catalog_problem : scan.status();
+      if (!absl::IsNotFound(problem) &&
+          (!drives_.policy().leaves_drives_out || absl::IsFailedPrecondition(problem))) {
         return problem;
       }
     }
     return absl::FailedPreconditionError(absl::StrCat(
         "there are files but no store, as no catalog can be read; if it was a store, restore it "
         "from a backup, and otherwise give empty folders:",
-        objections));
+        problems));
   }
   catalog = *newest;
   const int count = catalog.drive_paths_size();
@@ -153,39 +181,39 @@ absl::Status DriveRoll::Assemble(const Sightings& sightings, const RollOptions& 
         "checkpoint and restore it into a new store",
         count, layout.m, drives_.size(), options.parity.value_or(layout.m)));
   }
-  Number(sightings, catalog);
-  for (const std::string& path : absentees_) {
-    absl::StrAppend(&objections, "\n  the drive last seen at ", path, " was not given");
+  Number(scans, catalog);
+  for (const std::string& path : omitted_drives_) {
+    absl::StrAppend(&problems, "\n  the drive last seen at ", path, " was not given");
   }
   drives_.Shape(layout);
-  if (witnesses < layout.k || drives_.size() < drives_.write_quorum()) {
+  if (catalog_copies < layout.k || drives_.size() < drives_.quorum().write()) {
     return absl::FailedPreconditionError(absl::StrFormat(
         "the store needs %d of its %d drives, and %d are here; bring others back, or restore a "
         "checkpoint's copy into a new store:%s",
-        witnesses < layout.k ? layout.k : drives_.write_quorum(), count, witnesses, objections));
+        catalog_copies < layout.k ? layout.k : drives_.quorum().write(), count, catalog_copies,
+        problems));
   }
 
-  for (const DriveSet::Holder holder : drives_.All()) {
-    absl::StatusOr<Sighting> sighting = sightings[holder.index];
-    if (absl::IsNotFound(sighting.status()) && options.make_folders) {
-      sighting = Look({holder}, /*create=*/true)[0];
-    }
-    const bool current = sighting.ok() && sighting->catalog &&
-                         sighting->catalog->revision() == catalog.revision() &&
-                         sighting->label == labels_[holder.index];
-    absl::Status admitted = Admit(holder, sighting, current ? "" : "it was stale or damaged");
+  RecordDisks(scans, options, catalog);
+  for (const DriveRef ref : drives_.All()) {
+    absl::StatusOr<DriveScan> scan = scans[ref.index];
+    if (absl::IsNotFound(scan.status()) && options.make_folders) scan = MakeFolder(ref);
+    const bool current = scan.ok() && scan->catalog &&
+                         scan->catalog->revision() == catalog.revision() &&
+                         scan->label == labels_[ref.index];
+    absl::Status admitted = Admit(ref, scan, current ? "" : "it was stale or damaged");
     if (admitted.ok()) continue;
-    if (drives_.lone() != nullptr) return admitted;
+    if (!drives_.policy().leaves_drives_out) return admitted;
     LogWarning(absl::StrCat("a drive is left out: ", admitted.message()));
   }
   return drives_.CheckQuorum();
 }
 
-void DriveRoll::Number(const Sightings& sightings, Image& catalog) {
-  const std::vector<DriveSet::Report> reports = drives_.reports();
+void LocalDriveMonitor::Number(const DriveScans& scans, Image& catalog) {
+  const std::vector<DriveReport> reports = drives_.reports();
   std::map<size_t, std::string> vacant;
   for (const std::string& path : catalog.drive_paths()) vacant.emplace(vacant.size(), path);
-  std::vector<std::optional<size_t>> numbers(sightings.size());
+  std::vector<std::optional<size_t>> numbers(scans.size());
   const auto assign = [&](absl::FunctionRef<bool(size_t, size_t, const std::string&)> fits) {
     for (size_t index = 0; index < numbers.size(); ++index) {
       const auto found = std::ranges::find_if(
@@ -196,8 +224,7 @@ void DriveRoll::Number(const Sightings& sightings, Image& catalog) {
     }
   };
   assign([&](size_t index, size_t number, const std::string&) {
-    return sightings[index].ok() &&
-           sightings[index]->label == DriveLabel{catalog.drive_set(), number};
+    return scans[index].ok() && scans[index]->label == DriveLabel{catalog.drive_set(), number};
   });
   assign(
       [&](size_t index, size_t, const std::string& path) { return path == reports[index].path; });
@@ -206,81 +233,107 @@ void DriveRoll::Number(const Sightings& sightings, Image& catalog) {
     labels_.push_back({catalog.drive_set(), numbers[index].value_or(0)});
     catalog.set_drive_paths(static_cast<int>(labels_.back().number), reports[index].path);
   }
-  for (const auto& [number, path] : vacant) absentees_.push_back(path);
+  for (const auto& [number, path] : vacant) omitted_drives_.push_back(path);
 }
 
-absl::Status DriveRoll::Admit(DriveSet::Holder holder, const absl::StatusOr<Sighting>& sighting,
-                              std::string arrival) {
-  const DriveLabel label = labels_[holder.index];
-  const std::string path = drives_.reports()[holder.index].path;
-  const absl::Status fit = sighting.ok() ? sighting->CheckFits(label.set, path) : sighting.status();
+absl::Status LocalDriveMonitor::Admit(DriveRef ref, const absl::StatusOr<DriveScan>& scan,
+                                      std::string healing_reason) {
+  const DriveLabel label = labels_[ref.index];
+  const std::string path = drives_.reports()[ref.index].path;
+  absl::Status fit = scan.ok() ? scan->CheckFits(label.set, path) : scan.status();
+  if (fit.ok() && !scan->set()) fit = CheckNewDrive(ref.index, scan->filesystem);
   const absl::StatusOr<uint64_t> free = drives_.Gather<uint64_t>(
-      {&holder, 1}, kProbe, [label, fit](Drive& drive, size_t) -> absl::StatusOr<uint64_t> {
+      {&ref, 1}, kProbe, [label, fit](Drive& drive, size_t) -> absl::StatusOr<uint64_t> {
         absl::Status labelled = fit.ok() ? label.WriteTo(drive) : fit;
         if (labelled.ok()) return drive.FreeBytes();
         drive.Unlock();  // So that the disk can be unmounted.
         return labelled;
       })[0];
   if (!free.ok()) {
-    drives_.Leave(holder, free.status());
+    drives_.Leave(ref, free.status());
+    const MutexLock lock(&mu_);
+    disks_.Set(ref.index, std::nullopt);
     return free.status();
   }
-  if (!sighting->set()) arrival = "it was empty";
-  if (!arrival.empty()) LogInfo(absl::StrCat("healing drive ", path, ", as ", arrival));
-  const absl::MutexLock lock(&mu_);
-  arrivals_[holder.index] = std::move(arrival);
-  drives_.Join(holder.index, *free);
+  if (!scan->set()) healing_reason = "it was empty";
+  if (!healing_reason.empty())
+    LogInfo(absl::StrCat("healing drive ", path, ", as ", healing_reason));
+  const MutexLock lock(&mu_);
+  healing_reasons_[ref.index] = std::move(healing_reason);
+  disks_.Set(ref.index, scan->filesystem);
+  if (const std::string displacement = disks_.DisplacementOf(ref.index); !displacement.empty())
+    LogWarning(displacement);
+  drives_.Join(ref.index, *free, scan->filesystem.device);
   return absl::OkStatus();
 }
 
-void DriveRoll::CheckInUse() {
-  const DriveSet::Holders holders = drives_.InUse();
-  const auto check = [holders, labels = labels_](Drive& drive,
-                                                 size_t place) -> absl::StatusOr<uint64_t> {
+void LocalDriveMonitor::CheckInUse() {
+  const DriveRefs refs = drives_.InUse();
+  const auto check = [refs, labels = labels_](Drive& drive,
+                                              size_t place) -> absl::StatusOr<uint64_t> {
     RETURN_IF_ERROR(drive.CheckLock());
-    RETURN_IF_ERROR(drive.Open(labels[holders[place].index].ToString()).status());
+    RETURN_IF_ERROR(drive.Open(labels[refs[place].index].ToString()).status());
     return drive.FreeBytes();
   };
-  const auto results = drives_.Gather<uint64_t>(holders, DriveSet::Access::kWrite, check);
-  for (size_t place = 0; place < holders.size(); ++place) {
-    if (results[place].ok()) drives_.NoteFreeBytes(holders[place].index, *results[place]);
+  const auto results = drives_.Gather<uint64_t>(refs, DriveAccess::kWrite, check);
+  for (size_t place = 0; place < refs.size(); ++place) {
+    if (results[place].ok()) drives_.NoteFreeBytes(refs[place].index, *results[place]);
   }
 }
 
-void DriveRoll::Probe(bool insist) {
-  if (drives_.lone() != nullptr) return;
-  const absl::MutexLock lock(&probe_mu_);
+void LocalDriveMonitor::Probe(bool force) {
+  if (!drives_.policy().leaves_drives_out) return;
+  const MutexLock lock(&probe_mu_);
   CheckInUse();
   const bool stopped = !drives_.CheckQuorum().ok();
-  // In this order, a drive that is seen left out has that tenure: only a probe ends it.
-  const std::vector<DriveSet::Report> reports = drives_.reports();
-  for (const DriveSet::Holder holder : drives_.All()) {
-    const absl::Status& problem = reports[holder.index].problem;
-    if (problem.ok()) continue;
-    Retry& retry = retries_[holder.index];
-    const absl::Time now = absl::Now();
+  // The reports are read before the refs. Only a probe puts a drive back to use, so the ref of a
+  // drive that is reported as left out is still current.
+  const std::vector<DriveReport> reports = drives_.reports();
+  for (const DriveRef ref : drives_.All()) {
+    const DriveState state = reports[ref.index].state;
+    if (state == DriveState::kInUse) continue;
+    Retry& retry = retries_[ref.index];
+    const absl::Time now = Now();
     if (std::exchange(retry.in_use, false)) {
-      const bool relapsed = now - retry.at < kLongestPause && !absl::IsNotFound(problem);
-      retry.pause = std::clamp(relapsed ? 2 * retry.pause : absl::ZeroDuration(), kShortestPause,
-                               kLongestPause);
-      retry.at = now + retry.pause;
+      const bool failed_again = now - retry.at < kLongestPause && state != DriveState::kMissing;
+      if (!failed_again) retry.backoff.Reset();
+      retry.at = now + retry.backoff.Next();
     }
     if (stopped) retry.at = std::min(retry.at, now + kShortestPause);
-    if (!insist && now < retry.at) continue;
-    if (insist) drives_.AwaitIdle(holder.index);
-    retry.in_use = Admit(holder, Look({holder}, insist)[0], "it was left out for a while").ok();
-    retry.at = absl::Now() + (retry.in_use ? absl::ZeroDuration() : kShortestPause);
+    if (!force && now < retry.at) continue;
+    if (force) drives_.AwaitIdle(ref.index);
+    absl::StatusOr<DriveScan> scan = Scan({ref}, /*create=*/false)[0];
+    if (absl::IsNotFound(scan.status()) && force) {
+      scan = MakeFolder(ref);
+    } else if (absl::IsNotFound(scan.status())) {
+      // The status goes on saying why a healing would not make the folder.
+      const absl::StatusOr<Filesystem> place = FilesystemOf(drives_, ref);
+      const absl::Status refusal = place.ok() ? CheckNewDrive(ref.index, *place) : absl::OkStatus();
+      if (!refusal.ok()) scan = refusal;
+    }
+    retry.in_use = Admit(ref, scan, "it was left out for a while").ok();
+    retry.at = Now() + (retry.in_use ? absl::ZeroDuration() : kShortestPause);
   }
 }
 
-std::string DriveRoll::ArrivalOf(size_t index) const {
-  const absl::MutexLock lock(&mu_);
-  return arrivals_[index];
+std::string LocalDriveMonitor::HealingReasonOf(size_t index) const {
+  const MutexLock lock(&mu_);
+  return healing_reasons_[index];
 }
 
-void DriveRoll::NoteHealed(DriveSet::Changes as_of) {
-  const absl::MutexLock lock(&mu_);
-  if (drives_.changes() == as_of) std::ranges::fill(arrivals_, "");
+std::vector<std::string> LocalDriveMonitor::displacements() const {
+  std::vector<std::string> all;
+  const MutexLock lock(&mu_);
+  for (const DriveRef ref : drives_.InUse()) {
+    if (std::string displacement = disks_.DisplacementOf(ref.index); !displacement.empty())
+      all.push_back(std::move(displacement));
+  }
+  return all;
+}
+
+void LocalDriveMonitor::NoteHealed(DriveChanges as_of) {
+  const MutexLock lock(&mu_);
+  if (drives_.changes() == as_of) std::ranges::fill(healing_reasons_, "");
 }
 
 }  // namespace embank

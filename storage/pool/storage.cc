@@ -17,11 +17,11 @@ absl::StatusOr<uint32_t> ThisBoot() {
 
 absl::StatusOr<std::unique_ptr<Storage>> Storage::Open(
     const std::vector<std::shared_ptr<Drive>>& drives, const StorageOptions& options) {
-  auto set = std::make_shared<DriveSet>(drives, options.patience, options.boot);
+  auto set = std::make_shared<DriveSet>(drives, options.drive_timeout, options.boot);
   stored::CatalogImage newest;
-  ASSIGN_OR_RETURN(auto roll, DriveRoll::Open(*set, options.roll, newest));
+  ASSIGN_OR_RETURN(auto monitor, LocalDriveMonitor::Open(*set, options.assembly, newest));
   ASSIGN_OR_RETURN(auto catalog, OpenDriveCatalog(*set, std::move(newest)));
-  return std::make_unique<Storage>(std::move(set), std::move(roll), std::move(catalog));
+  return std::make_unique<Storage>(std::move(set), std::move(monitor), std::move(catalog));
 }
 
 }  // namespace embank

@@ -6,9 +6,10 @@
 #include <vector>
 
 #include "storage/catalog/catalog.h"
-#include "storage/pool/local_drive_monitor.h"
+#include "storage/catalog/damage_registry.h"
 #include "storage/erasure/drive_set.h"
 #include "storage/erasure/erasure_set.h"
+#include "storage/pool/local_drive_monitor.h"
 
 namespace embank {
 
@@ -16,38 +17,42 @@ namespace embank {
 absl::StatusOr<uint32_t> ThisBoot();
 
 struct StorageOptions {
-  RollOptions roll;
-  // These two are as for DriveSet.
-  absl::Duration patience = absl::Seconds(5);
+  AssemblyOptions assembly;
+  // For these two see DriveSet's constructor.
+  absl::Duration drive_timeout = absl::Seconds(5);
   uint32_t boot = 0;
 };
 
 class Storage {
  public:
-  // For the drives of one machine. Errors are those of DriveRoll::Open, and of writing the catalog.
+  // For the drives of one machine. Errors are those of LocalDriveMonitor::Open, and of writing the
+  // catalog.
   static absl::StatusOr<std::unique_ptr<Storage>> Open(
       const std::vector<std::shared_ptr<Drive>>& drives, const StorageOptions& options);
 
-  // The roll and the catalog may refer to the drives.
-  Storage(std::shared_ptr<DriveSet> drives, std::shared_ptr<Roll> roll,
+  // The monitor and the catalog may refer to the drives.
+  Storage(std::shared_ptr<DriveSet> drives, std::shared_ptr<DriveMonitor> monitor,
           std::shared_ptr<Catalog> catalog)
-      : drives_(std::move(drives)), roll_(std::move(roll)), catalog_(std::move(catalog)) {}
+      : drives_(std::move(drives)),
+        drive_monitor_(std::move(monitor)),
+        catalog_(std::move(catalog)) {}
 
   DriveSet& drives() { return *drives_; }
-  Roll& roll() { return *roll_; }
+  DriveMonitor& monitor() { return *drive_monitor_; }
   Catalog& catalog() { return *catalog_; }
-  // Unused with a lone drive, which keeps its files whole so that it can link them.
+  DamageRegistry& damage() { return damage_; }
+  // Unused unless the drives' policy stripes data.
   ErasureSet& pieces() { return pieces_; }
-  FileStore& files() {
-    if (drives_->lone() != nullptr) return *drives_->lone();
-    return pieces_;
-  }
+  FileStore& files() { return files_; }
 
  private:
   const std::shared_ptr<DriveSet> drives_;
   ErasureSet pieces_{*drives_};
-  const std::shared_ptr<Roll> roll_;
+  FileStore& files_ = drives_->policy().stripes_data ? static_cast<FileStore&>(pieces_)
+                                                     : *drives_->unstriped_drive();
+  const std::shared_ptr<DriveMonitor> drive_monitor_;
   const std::shared_ptr<Catalog> catalog_;
+  DamageRegistry damage_;
 };
 
 }  // namespace embank

@@ -14,18 +14,21 @@
 #include <cstdarg>
 #include <cstdio>
 #include <limits>
-#include <thread>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
-#include "absl/time/clock.h"
 #include "storage/base/bytes.h"
-#include "storage/rocksdb/db_statistics.h"
-#include "storage/drive/local_file.h"
+#include "storage/base/clock.h"
+#include "storage/base/invariant.h"
 #include "storage/base/log.h"
-#include "storage/rocksdb/rocksdb_versions.h"
 #include "storage/base/status.h"
+#include "storage/base/thread.h"
+#include "storage/drive/local_file.h"
+#include "storage/rocksdb/db_checks.h"
+#include "storage/rocksdb/db_statistics.h"
+#include "storage/rocksdb/rocksdb_versions.h"
 
 namespace embank {
 namespace {
@@ -39,6 +42,8 @@ constexpr size_t kWriteBufferBytes = 128 * kKiB;
 // Ingestion bypasses RocksDB's own write stalls, so AwaitCompaction keeps this bound.
 constexpr int kMostUncompactedFiles = 16;
 
+rocksdb::Env* simulated_env = nullptr;
+
 rocksdb::Slice ToSlice(absl::string_view bytes) { return {bytes.data(), bytes.size()}; }
 absl::string_view ToView(const rocksdb::Slice& slice) { return {slice.data(), slice.size()}; }
 
@@ -48,10 +53,33 @@ absl::Status ToStatus(const rocksdb::Status& status, absl::string_view where) {
   if (status.IsNoSpace()) {
     return absl::ResourceExhaustedError(message + "; the disk is full, so free space on it");
   }
-  if (status.IsCorruption()) {
-    return absl::DataLossError(message + "; restore the store from a backup");
+  return status.IsCorruption() ? absl::DataLossError(message) : absl::UnavailableError(message);
+}
+
+rocksdb::ReadOptions ReadingOptions(bool fill_cache) {
+  rocksdb::ReadOptions options;
+  options.fill_cache = fill_cache;
+  // While they look for erased ranges, the iterators of RocksDB 7.8 pass over a file whose first
+  // block is damaged, and report no error.
+  options.ignore_range_deletions = true;
+  return options;
+}
+
+absl::StatusOr<std::string> IdentityIn(const rocksdb::TableProperties& properties,
+                                       const std::string& path) {
+  std::string id;
+  RETURN_IF_ERROR(ToStatus(rocksdb::GetExtendedUniqueIdFromTableProperties(properties, &id), path));
+  return absl::BytesToHexString(id);
+}
+
+LocalDb::TableFiles TablesOf(rocksdb::DB& db) {
+  std::vector<rocksdb::LiveFileMetaData> live;
+  db.GetLiveFilesMetaData(&live);
+  LocalDb::TableFiles tables;
+  for (const rocksdb::LiveFileMetaData& file : live) {
+    tables[file.relative_filename] = {file.size, ParseFileChecksum(file.file_checksum)};
   }
-  return absl::UnavailableError(message);
+  return tables;
 }
 
 // Sends RocksDB's errors to our log. A log file of its own would fail on a full disk.
@@ -79,6 +107,7 @@ std::unique_ptr<rocksdb::Options> MakeOptions(const std::shared_ptr<rocksdb::Cac
   table.index_block_restart_interval = 16;  // Entries in between are stored as differences.
 
   auto options = std::make_unique<rocksdb::Options>();
+  options->env = simulated_env != nullptr ? simulated_env : ShrinkDetectingEnv();
   options->create_if_missing = true;
   options->table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
   options->compression = rocksdb::kNoCompression;  // Floats hardly compress.
@@ -86,14 +115,14 @@ std::unique_ptr<rocksdb::Options> MakeOptions(const std::shared_ptr<rocksdb::Cac
   options->compaction_style = rocksdb::kCompactionStyleUniversal;
   options->level0_file_num_compaction_trigger = 5;
   options->compaction_readahead_size = 256 * kKiB;
-  options->max_background_compactions =
-      static_cast<int>(std::max(1U, std::thread::hardware_concurrency() / 4));
+  options->max_background_compactions = static_cast<int>(std::max<size_t>(1, CoreCount() / 4));
   // The memtable is unused, but its size is the free space that recovery from ENOSPC waits for.
   options->write_buffer_size = kMiB;
   options->max_manifest_file_size = 256 * kKiB;  // Every snapshot holds a copy.
   options->advise_random_on_open = false;        // Lets the kernel read ahead of a retrieve.
   options->allow_fallocate = false;
   options->max_file_opening_threads = 1;
+  options->file_checksum_gen_factory = NewFileChecksummer();
   options->statistics = DbStatistics::Collector();
   options->stats_dump_period_sec = 0;
   options->stats_persist_period_sec = 0;
@@ -149,51 +178,90 @@ uint64_t BlockCache::used_bytes() const { return cache_->GetUsage(); }
 LocalDb::LocalDb(std::string folder, const BlockCache& cache)
     : folder_(std::move(folder)), options_(MakeOptions(cache.cache_)) {}
 
+void LocalDb::UseEnv(rocksdb::Env* env) { simulated_env = env; }
+
 LocalDb::~LocalDb() { Close(); }
 
-absl::StatusOr<std::unique_ptr<LocalDb>> LocalDb::Open(std::string folder,
-                                                       const BlockCache& cache) {
+absl::StatusOr<std::unique_ptr<LocalDb>> LocalDb::Open(std::string folder, const BlockCache& cache,
+                                                       const std::set<std::string>& tables) {
   RETURN_IF_ERROR(MakeLocalFolder(folder));
   std::unique_ptr<LocalDb> db(new LocalDb(std::move(folder), cache));
-  RETURN_IF_ERROR(db->Start(*db->options_));
+  RETURN_IF_ERROR(db->Start(*db->options_, tables));
   return db;
 }
 
-absl::Status LocalDb::Start(const rocksdb::Options& options) {
-  const absl::MutexLock lock(&mu_);
-  return ToStatus(OpenRocksDb(options, folder_, db_), folder_);
+absl::Status LocalDb::Start(rocksdb::Options options, const std::set<std::string>& tables) {
+  const MutexLock lock(&mu_);
+  watch_ = std::make_shared<CompactionWatch>(
+      [this](const rocksdb::Status& status) { OfReading(status).IgnoreError(); });
+  options.listeners.push_back(watch_);
+  const rocksdb::Status opened = OpenRocksDb(options, folder_, db_);
+  // A damaged MANIFEST can also name files that do not exist.
+  if (opened.IsPathNotFound()) return absl::DataLossError(ToStatus(opened, folder_).message());
+  RETURN_IF_ERROR(ToStatus(opened, folder_));
+  const TableFiles live = TablesOf(*db_);
+  const std::set<std::string> compacted = watch_->TakeInputs();
+  for (const std::string& name : tables) {
+    if (live.contains(name) || compacted.contains(name)) continue;
+    db_.reset();
+    return absl::DataLossError(absl::StrCat("RocksDB in ", folder_, " has lost its file ", name));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status LocalDb::Reopen() {
   // A failed ingestion removes its file, but may leave the record of it in the MANIFEST. RocksDB
-  // then has to step back to the last state that has all its files. That is the present state, as
-  // long as none of the present files is missing.
+  // then has to step back to the last state that has all its files. That is the present state,
+  // unless one of its files is missing or damaged, so Start checks that they are all still there.
   {
-    const absl::ReaderMutexLock lock(&mu_);
-    std::vector<rocksdb::LiveFileMetaData> files;
+    const ReaderMutexLock lock(&mu_);
     if (db_) {
       db_->DisableFileDeletions().PermitUncheckedError();
-      db_->GetLiveFilesMetaData(&files);
-    }
-    for (const auto& file : files) {
-      RETURN_IF_ERROR(OpenLocalFile(absl::StrCat(folder_, "/", file.relative_filename)).status());
+      rocksdb::CancelAllBackgroundWork(db_.get(), /*wait=*/true);
+      tables_at_closing_.clear();
+      for (const auto& [name, file] : TablesOf(*db_)) tables_at_closing_.insert(name);
     }
   }
   Close();
   rocksdb::Options options = *options_;
   options.best_efforts_recovery = true;
   options.create_if_missing = false;
-  return Start(options);
+  absl::Status started = Start(options, tables_at_closing_);
+  return absl::IsDataLoss(started) ? NoteDamage(started.message()) : started;
+}
+
+absl::Status LocalDb::damage() const {
+  const MutexLock lock(&damage_mu_);
+  return damage_;
+}
+
+absl::Status LocalDb::NoteDamage(absl::string_view detail) const {
+  const MutexLock lock(&damage_mu_);
+  if (damage_.ok()) LogWarning(absl::StrCat("a working copy is damaged: ", detail));
+  damage_.Update(absl::DataLossError(detail));
+  return absl::UnavailableError(
+      absl::StrCat("a working copy is damaged, and has to be rebuilt (", detail, "); try again"));
+}
+
+absl::Status LocalDb::OfReading(const rocksdb::Status& status) const {
+  absl::Status converted = ToStatus(status, folder_);
+  // The files are open, so an I/O error is that of a bad sector.
+  return MeansDamage(status) || status.IsIOError() ? NoteDamage(converted.message()) : converted;
+}
+
+absl::Status LocalDb::OfWriting(const rocksdb::Status& status) const {
+  return MeansDamage(status) ? OfReading(status) : ToStatus(status, folder_);
+}
+
+bool LocalDb::IsIntactMetadata(absl::string_view name, absl::string_view contents) {
+  return !absl::StartsWith(name, "MANIFEST") || IsIntactManifest(contents);
 }
 
 absl::StatusOr<std::string> LocalDb::IdentityOf(const std::string& table_path) {
+  RETURN_IF_ERROR(CheckSafeToOpen(table_path));
   rocksdb::SstFileReader reader(UncachedOptions());
   RETURN_IF_ERROR(ToStatus(reader.Open(table_path), table_path));
-  std::string id;
-  RETURN_IF_ERROR(
-      ToStatus(rocksdb::GetExtendedUniqueIdFromTableProperties(*reader.GetTableProperties(), &id),
-               table_path));
-  return absl::BytesToHexString(id);
+  return IdentityIn(*reader.GetTableProperties(), table_path);
 }
 
 absl::Status LocalDb::VerifyTable(const std::string& table_path) {
@@ -209,19 +277,20 @@ absl::Status LocalDb::CheckOpen() const {
 }
 
 absl::Status LocalDb::Get(std::span<const absl::string_view> keys, Found found) const {
-  const absl::ReaderMutexLock lock(&mu_);
+  const ReaderMutexLock lock(&mu_);
   RETURN_IF_ERROR(CheckOpen());
+  const rocksdb::ReadOptions options = ReadingOptions(/*fill_cache=*/true);
   std::array<rocksdb::Slice, kKeysPerRead> slices;
   std::array<rocksdb::PinnableSlice, kKeysPerRead> values;
   std::array<rocksdb::Status, kKeysPerRead> statuses;
   for (size_t start = 0; start < keys.size(); start += kKeysPerRead) {
     const size_t count = std::min(kKeysPerRead, keys.size() - start);
     std::ranges::transform(keys.subspan(start, count), slices.begin(), ToSlice);
-    db_->MultiGet({}, db_->DefaultColumnFamily(), count, slices.data(), values.data(),
+    db_->MultiGet(options, db_->DefaultColumnFamily(), count, slices.data(), values.data(),
                   statuses.data(), /*sorted_input=*/true);
     for (size_t i = 0; i < count; ++i) {
       if (statuses[i].IsNotFound()) continue;
-      RETURN_IF_ERROR(ToStatus(statuses[i], folder_));
+      RETURN_IF_ERROR(OfReading(statuses[i]));
       found(start + i, ToView(values[i]));
       values[i].Reset();
     }
@@ -230,10 +299,9 @@ absl::Status LocalDb::Get(std::span<const absl::string_view> keys, Found found) 
 }
 
 absl::Status LocalDb::GetRun(std::span<const absl::string_view> keys, Found found) const {
-  const absl::ReaderMutexLock lock(&mu_);
+  const ReaderMutexLock lock(&mu_);
   RETURN_IF_ERROR(CheckOpen());
-  rocksdb::ReadOptions options;
-  options.fill_cache = false;
+  rocksdb::ReadOptions options = ReadingOptions(/*fill_cache=*/false);
   const std::unique_ptr<rocksdb::Iterator> it(db_->NewIterator(options));
   for (size_t i = 0; i < keys.size(); ++i) {
     const rocksdb::Slice key = ToSlice(keys[i]);
@@ -243,23 +311,22 @@ absl::Status LocalDb::GetRun(std::span<const absl::string_view> keys, Found foun
     if (!it->Valid()) break;
     if (it->key() == key) found(i, ToView(it->value()));
   }
-  return ToStatus(it->status(), folder_);
+  return OfReading(it->status());
 }
 
 absl::Status LocalDb::Scan(
     absl::string_view begin, absl::string_view end, size_t limit,
     absl::FunctionRef<absl::Status(absl::string_view, absl::string_view)> visit) const {
-  const absl::ReaderMutexLock lock(&mu_);
+  const ReaderMutexLock lock(&mu_);
   RETURN_IF_ERROR(CheckOpen());
   const rocksdb::Slice upper_bound = ToSlice(end);
-  rocksdb::ReadOptions options;
-  options.fill_cache = false;
+  rocksdb::ReadOptions options = ReadingOptions(/*fill_cache=*/false);
   options.iterate_upper_bound = &upper_bound;
   const std::unique_ptr<rocksdb::Iterator> it(db_->NewIterator(options));
   for (it->Seek(ToSlice(begin)); limit > 0 && it->Valid(); it->Next(), --limit) {
     RETURN_IF_ERROR(visit(ToView(it->key()), ToView(it->value())));
   }
-  return ToStatus(it->status(), folder_);
+  return OfReading(it->status());
 }
 
 absl::Status LocalDb::Write(absl::FunctionRef<absl::Status(Batch&)> fill) {
@@ -267,109 +334,150 @@ absl::Status LocalDb::Write(absl::FunctionRef<absl::Status(Batch&)> fill) {
   // A leftover may be a hard link to a live file, which must not be written through.
   RETURN_IF_ERROR(RemoveLocal(path));
   const absl::Cleanup remove = [&] { RemoveLocal(path).IgnoreError(); };
+  rocksdb::ExternalSstFileInfo written;
   {
     rocksdb::EnvOptions file_options;
     file_options.writable_file_max_buffer_size = kWriteBufferBytes;
     rocksdb::SstFileWriter writer(file_options, *options_, nullptr,
                                   /*invalidate_page_cache=*/false);
-    RETURN_IF_ERROR(ToStatus(writer.Open(path), folder_));
+    RETURN_IF_ERROR(OfWriting(writer.Open(path)));
     FileBatch batch(writer, folder_);
     RETURN_IF_ERROR(fill(batch));
     if (batch.empty()) return absl::OkStatus();
-    RETURN_IF_ERROR(ToStatus(writer.Finish(), folder_));
+    RETURN_IF_ERROR(ToStatus(writer.Finish(&written), folder_));
   }
   // RocksDB cannot resume after every error. Reopening takes reads away if it fails, so it waits
   // until now, when the disk has just taken a whole file.
+  if (needs_reopening_ && pins_ > 0) {
+    return absl::UnavailableError(absl::StrCat(
+        "RocksDB in ", folder_,
+        " has to be reopened after a failed write, once its snapshot is stored; try again"));
+  }
   if (needs_reopening_) RETURN_IF_ERROR(Reopen());
-  absl::Status ingested = Ingest(path);
+  absl::Status ingested = Ingest(path, written.file_checksum, written.file_checksum_func_name);
   needs_reopening_ = !ingested.ok();
   return ingested;
 }
 
-absl::Status LocalDb::Ingest(const std::string& path) {
-  const absl::ReaderMutexLock lock(&mu_);
+absl::Status LocalDb::Ingest(const std::string& path, const std::string& checksum,
+                             const std::string& checksum_name) {
+  const ReaderMutexLock lock(&mu_);
   RETURN_IF_ERROR(CheckOpen());
-  rocksdb::IngestExternalFileOptions options;
-  options.move_files = true;
-  options.write_global_seqno = false;  // Keeps the file's bytes as they were written.
+  rocksdb::IngestExternalFileArg file{.column_family = db_->DefaultColumnFamily(),
+                                      .external_files = {path},
+                                      .files_checksums = {checksum},
+                                      .files_checksum_func_names = {checksum_name}};
+  file.options.move_files = true;
+  file.options.write_global_seqno = false;    // Keeps the file's bytes as they were written.
+  file.options.verify_file_checksum = false;  // A snapshot does that, when it stores the file.
   // While a snapshot exists the file goes to level 0 with a new sequence number, as a flush
   // would, and not to a level that a running compaction is about to fill.
   const rocksdb::ManagedSnapshot snapshot(db_.get());
-  return ToStatus(db_->IngestExternalFile({path}, options), folder_);
+  return OfWriting(db_->IngestExternalFiles({file}));
 }
 
 void LocalDb::AwaitCompaction() const {
   const auto crowded = [&] {
-    const absl::ReaderMutexLock lock(&mu_);
+    const ReaderMutexLock lock(&mu_);
     std::string text;
     int files = 0;
-    return db_ && db_->GetProperty("rocksdb.num-files-at-level0", &text) &&
+    return db_ && !watch_->has_stopped_compactions() &&
+           db_->GetProperty("rocksdb.num-files-at-level0", &text) &&
            absl::SimpleAtoi(text, &files) && files >= kMostUncompactedFiles;
   };
-  const absl::Time deadline = absl::Now() + absl::Seconds(5);
-  while (crowded() && absl::Now() < deadline) absl::SleepFor(absl::Milliseconds(5));
+  const absl::Time deadline = Now() + absl::Seconds(5);
+  while (crowded() && Now() < deadline) Sleep(absl::Milliseconds(5));
 }
 
 absl::Status LocalDb::Compact() {
-  const absl::ReaderMutexLock lock(&mu_);
+  const ReaderMutexLock lock(&mu_);
   RETURN_IF_ERROR(CheckOpen());
   rocksdb::CompactRangeOptions options;
   options.exclusive_manual_compaction = false;
-  return ToStatus(db_->CompactRange(options, nullptr, nullptr), folder_);
+  return OfWriting(db_->CompactRange(options, nullptr, nullptr));
 }
 
-absl::Status LocalDb::WithFiles(absl::FunctionRef<absl::Status(const Files&)> use) {
-  const absl::ReaderMutexLock lock(&mu_);
+absl::StatusOr<LocalDb::Files> LocalDb::PinFiles() {
+  const ReaderMutexLock lock(&mu_);
   RETURN_IF_ERROR(CheckOpen());
   rocksdb::DB& db = *db_;
   RETURN_IF_ERROR(ToStatus(db.DisableFileDeletions(), folder_));
-  const absl::Cleanup unpin = [&] { UndoDisableFileDeletions(db).PermitUncheckedError(); };
+  const absl::Cleanup allow_deletions = [&] {
+    UndoDisableFileDeletions(db).PermitUncheckedError();
+  };
+  while (true) {
+    ASSIGN_OR_RETURN(Files files, ListFiles());
+    // An iterator keeps just the files that it may read. With deletions disabled, all that later
+    // compactions replace would pile up too.
+    ++pins_;
+    files.pin = {db.NewIterator(ReadingOptions(/*fill_cache=*/false)),
+                 [this](rocksdb::Iterator* it) {
+                   delete it;
+                   --pins_;
+                 }};
+    // RocksDB has these in memory, so no damage to the files since their opening can touch them.
+    rocksdb::TablePropertiesCollection properties;
+    RETURN_IF_ERROR(OfWriting(db.GetPropertiesOfAllTables(&properties)));
+    size_t matched = 0;
+    for (const auto& [path, found] : properties) {
+      const auto table = files.tables.find(path.substr(path.rfind('/') + 1));
+      if (table == files.tables.end()) continue;
+      ASSIGN_OR_RETURN(table->second.identity, IdentityIn(*found, path));
+      ++matched;
+    }
+    // Otherwise a compaction has ended in between.
+    if (matched == files.tables.size() && matched == properties.size()) return files;
+  }
+}
+
+absl::StatusOr<LocalDb::Files> LocalDb::ListFiles() const {
   Files files;
   rocksdb::LiveFilesStorageInfoOptions options;
   options.wal_size_for_flush = std::numeric_limits<uint64_t>::max();  // There is nothing to flush.
+  options.include_checksum_info = true;
   std::vector<rocksdb::LiveFileStorageInfo> live;
-  RETURN_IF_ERROR(ToStatus(db.GetLiveFilesStorageInfo(options, &live), folder_));
+  RETURN_IF_ERROR(OfWriting(db_->GetLiveFilesStorageInfo(options, &live)));
 
   for (const rocksdb::LiveFileStorageInfo& file : live) {
     const std::string& name = file.relative_filename;
     if (file.file_type == rocksdb::kTableFile) {
-      files.tables[name] = file.size;
+      files.tables[name] = {file.size, ParseFileChecksum(file.file_checksum)};
     } else if (file.file_type == rocksdb::kCurrentFile) {
       files.metadata[name] = file.replacement_contents;
     } else if (file.file_type == rocksdb::kDescriptorFile) {
       // The MANIFEST goes on growing; only this much of it describes these files.
-      ASSIGN_OR_RETURN(const auto manifest, OpenLocalFile(absl::StrCat(folder_, "/", name)));
-      files.metadata[name].resize(file.size);
-      RETURN_IF_ERROR(manifest->Read(0, files.metadata[name]));
+      const std::string path = absl::StrCat(folder_, "/", name);
+      const auto manifest = OpenLocalFile(path);
+      if (!absl::IsNotFound(manifest.status())) RETURN_IF_ERROR(manifest.status());
+      std::string& contents = files.metadata[name] = std::string(file.size, '\0');
+      if (!manifest.ok() || !(*manifest)->Read(0, contents).ok() || !IsIntactManifest(contents))
+        return NoteDamage(path + " is damaged or missing");
     }
   }
-  return use(files);
+  return files;
 }
 
-std::map<std::string, uint64_t> LocalDb::TableSizes() const {
-  std::vector<rocksdb::LiveFileMetaData> live;
-  const absl::ReaderMutexLock lock(&mu_);
-  if (db_) db_->GetLiveFilesMetaData(&live);
-  std::map<std::string, uint64_t> sizes;
-  for (const rocksdb::LiveFileMetaData& file : live) sizes[file.relative_filename] = file.size;
-  return sizes;
+LocalDb::TableFiles LocalDb::tables() const {
+  const ReaderMutexLock lock(&mu_);
+  return db_ ? TablesOf(*db_) : TableFiles();
 }
 
 uint64_t LocalDb::version() const {
-  const absl::ReaderMutexLock lock(&mu_);
+  const ReaderMutexLock lock(&mu_);
   uint64_t version = 0;
   if (db_) db_->GetIntProperty(rocksdb::DB::Properties::kCurrentSuperVersionNumber, &version);
   return version;
 }
 
 void LocalDb::StopCompacting() {
-  const absl::ReaderMutexLock lock(&mu_);
+  const ReaderMutexLock lock(&mu_);
   if (db_) db_->DisableManualCompaction();
 }
 
 void LocalDb::Close() {
+  EMBANK_INVARIANT(pins_ == 0, "RocksDB in ", folder_, " is closed with its files pinned");
   StopCompacting();
-  const absl::MutexLock lock(&mu_);
+  const MutexLock lock(&mu_);
   db_.reset();
 }
 

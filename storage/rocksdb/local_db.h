@@ -3,21 +3,26 @@
 
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
+#include <set>
 #include <span>
 #include <string>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
-#include "absl/synchronization/mutex.h"
+#include "storage/base/mutex.h"
 
 namespace rocksdb {
 class Cache;
 class DB;
+class Env;
 struct Options;
+class Status;
 }  // namespace rocksdb
 
 namespace embank {
@@ -34,7 +39,12 @@ class BlockCache {
   std::shared_ptr<rocksdb::Cache> cache_;
 };
 
-// Thread-safe, except that Write and WithFiles run one at a time.
+class CompactionWatch;
+
+// The database is a working copy, which its owner can build again. So a call that meets a damaged
+// or missing file is Unavailable, and damage() tells of it from then on.
+//
+// Thread-safe, except that Write and PinFiles run one at a time.
 class LocalDb {
  public:
   // Collects the contents of one file.
@@ -43,21 +53,42 @@ class LocalDb {
     // Keys ascend strictly.
     virtual absl::Status Put(absl::string_view key, absl::string_view value) = 0;
     virtual absl::Status Erase(absl::string_view key) = 0;
-    // Erases the keys in [begin, end) that were there before this batch.
+    // Gives up the keys in [begin, end) that were there before this batch, for a compaction to
+    // remove. Until then reads may still find them.
     virtual absl::Status EraseRange(absl::string_view begin, absl::string_view end) = 0;
 
    protected:
     ~Batch() = default;
   };
 
+  // One of the immutable files in folder().
+  struct TableFile {
+    uint64_t bytes = 0;
+    // The CRC-32C of the bytes as they were written. Files of format 1 have none.
+    std::optional<uint32_t> checksum;
+    std::string identity;  // As from IdentityOf. Only PinFiles sets it.
+  };
+  using TableFiles = std::map<std::string, TableFile>;  // By name.
+
   // All that is needed to open the database as it is at one moment.
   struct Files {
-    std::map<std::string, uint64_t> tables;       // Immutable files in folder(): name and length.
-    std::map<std::string, std::string> metadata;  // Small files: name and contents.
+    TableFiles tables;
+    std::map<std::string, std::string> metadata;  // Small files: name and contents. Verified.
+    // Keeps the table files in place while it lives, which is not beyond Close.
+    std::shared_ptr<void> pin;
   };
 
-  // Opens the database in `folder`, or starts one if there is none.
-  static absl::StatusOr<std::unique_ptr<LocalDb>> Open(std::string folder, const BlockCache& cache);
+  // For the simulator: the environment of the databases that are opened from now on, which decides
+  // when their background work runs. It wraps ShrinkDetectingEnv, and is never destroyed.
+  static void UseEnv(rocksdb::Env* env);
+
+  // Opens the database in `folder`, or starts one if there is none. DataLoss: it is damaged, or
+  // does not have these table files.
+  static absl::StatusOr<std::unique_ptr<LocalDb>> Open(std::string folder, const BlockCache& cache,
+                                                       const std::set<std::string>& tables = {});
+
+  // Whether one of Files::metadata is undamaged.
+  static bool IsIntactMetadata(absl::string_view name, absl::string_view contents);
 
   // Names a table file's contents, which its file name does not: RocksDB reissues names.
   static absl::StatusOr<std::string> IdentityOf(const std::string& table_path);
@@ -89,11 +120,16 @@ class LocalDb {
   // Rewrites all files without what was erased or overwritten.
   absl::Status Compact();
 
-  // Calls `use`, and keeps the table files in place until it returns.
-  absl::Status WithFiles(absl::FunctionRef<absl::Status(const Files&)> use);
+  // The files as they are now. Writes and compactions go on while they are pinned.
+  absl::StatusOr<Files> PinFiles();
 
-  // The table files as they are now: name and length.
-  std::map<std::string, uint64_t> TableSizes() const;
+  // The table files as they are now. A compaction may remove them at any time.
+  TableFiles tables() const;
+
+  // The first damage that a call or a compaction has met, or that was noted; OK if there is none.
+  absl::Status damage() const ABSL_LOCKS_EXCLUDED(damage_mu_);
+  // Notes damage that was found in the files, and returns the error for the call that met it.
+  absl::Status NoteDamage(absl::string_view detail) const ABSL_LOCKS_EXCLUDED(damage_mu_);
 
   // Changes whenever the set of files does.
   uint64_t version() const;
@@ -109,15 +145,29 @@ class LocalDb {
  private:
   LocalDb(std::string folder, const BlockCache& cache);
 
-  absl::Status Start(const rocksdb::Options& options) ABSL_LOCKS_EXCLUDED(mu_);
+  absl::Status Start(rocksdb::Options options, const std::set<std::string>& tables)
+      ABSL_LOCKS_EXCLUDED(mu_);
   absl::Status Reopen() ABSL_LOCKS_EXCLUDED(mu_);
-  absl::Status Ingest(const std::string& path) ABSL_LOCKS_EXCLUDED(mu_);
+  absl::Status Ingest(const std::string& path, const std::string& checksum,
+                      const std::string& checksum_name) ABSL_LOCKS_EXCLUDED(mu_);
+  absl::StatusOr<Files> ListFiles() const ABSL_SHARED_LOCKS_REQUIRED(mu_);
+  // These two note the damage that an error stands for.
+  absl::Status OfReading(const rocksdb::Status& status) const;
+  absl::Status OfWriting(const rocksdb::Status& status) const;
   absl::Status CheckOpen() const ABSL_SHARED_LOCKS_REQUIRED(mu_);
 
   const std::string folder_;
   const std::unique_ptr<const rocksdb::Options> options_;
-  bool needs_reopening_ = false;  // Used by Write alone.
-  mutable absl::Mutex mu_;        // Exclusive only to replace the database.
+  // These two are used by Write alone.
+  bool needs_reopening_ = false;
+  std::set<std::string> tables_at_closing_;
+  std::atomic<int> pins_ = 0;
+
+  mutable Mutex damage_mu_;
+  mutable absl::Status damage_ ABSL_GUARDED_BY(damage_mu_);
+
+  mutable Mutex mu_ ABSL_ACQUIRED_BEFORE(damage_mu_);  // Exclusive only to replace the database.
+  std::shared_ptr<CompactionWatch> watch_ ABSL_GUARDED_BY(mu_);
   std::unique_ptr<rocksdb::DB> db_ ABSL_GUARDED_BY(mu_);
 };
 

@@ -1,18 +1,32 @@
 #include "storage/s3/s3_client.h"
 
-#include "absl/random/random.h"
+#include <algorithm>
+
+#include "absl/strings/cord.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
-#include "absl/time/clock.h"
-#include "storage/s3/s3_xml.h"
+#include "storage/base/backoff.h"
+#include "storage/base/clock.h"
+#include "storage/base/log.h"
 #include "storage/base/status.h"
+#include "storage/s3/s3_xml.h"
 
 namespace embank {
 namespace {
 
-constexpr int kMaxTries = 7;
-constexpr absl::Duration kFirstPause = absl::Milliseconds(100);
-constexpr absl::Duration kNoTriesAfter = absl::Minutes(2);
+constexpr absl::Duration kFirstRetryPause = absl::Milliseconds(100);
+constexpr absl::Duration kLongestRetryPause = absl::Seconds(5);
+constexpr int kTriesBeforeWarning = 6;
+
+// Annotate, which keeps the payloads.
+absl::Status FailureTo(absl::string_view action, int tries, const absl::Status& status) {
+  absl::Status failure = Annotate(
+      status,
+      absl::StrCat("cannot ", action, tries > 1 ? absl::StrCat(" in ", tries, " tries") : ""));
+  status.ForEachPayload(
+      [&](absl::string_view mark, const absl::Cord& value) { failure.SetPayload(mark, value); });
+  return failure;
+}
 
 }  // namespace
 
@@ -21,21 +35,32 @@ std::string S3Client::Describe(const std::string& key) const {
 }
 
 absl::StatusOr<S3Reply> S3Client::Send(const S3Request& request, absl::string_view action) {
-  const absl::Time deadline = absl::Now() + kNoTriesAfter;
-  absl::Duration pause = kFirstPause;
-  for (int tries = 1;; ++tries, pause *= 2) {
+  absl::Time deadline = given_up_ ? absl::InfinitePast() : absl::InfiniteFuture();
+  Backoff backoff(kFirstRetryPause, kLongestRetryPause);
+  for (int tries = 1;; ++tries) {
     absl::StatusOr<S3Reply> reply = http_.Exchange(request, settings_);
-    const absl::Status status = reply.ok() ? Judge(request, *reply) : reply.status();
-    if (status.ok()) return reply;
-    if (!absl::IsUnavailable(status) || tries == kMaxTries || absl::Now() > deadline) {
-      return Annotate(status, absl::StrCat("cannot ", action,
-                                           tries > 1 ? absl::StrCat(" in ", tries, " tries") : ""));
+    const absl::Status status = reply.ok() ? Classify(request, *reply) : reply.status();
+    if (!absl::IsUnavailable(status)) {
+      given_up_ = false;
+      if (status.ok()) return reply;
+      return FailureTo(action, tries, status);
     }
-    absl::SleepFor(pause * absl::Uniform(absl::BitGen(), 0.5, 1.0));
+    const absl::Time now = Now();
+    deadline = std::min(deadline, now + settings_.retry_time);
+    if (now >= deadline) {
+      given_up_ = true;
+      return FailureTo(action, tries, status);
+    }
+    if (tries == kTriesBeforeWarning) {
+      LogWarning(absl::StrCat("still trying, for up to ",
+                              absl::FormatDuration(absl::Ceil(deadline - now, absl::Seconds(1))),
+                              ": ", FailureTo(action, tries, status).message()));
+    }
+    Sleep(std::min(backoff.NextWithJitter(), deadline - now));
   }
 }
 
-absl::Status S3Client::Judge(const S3Request& request, const S3Reply& reply) const {
+absl::Status S3Client::Classify(const S3Request& request, const S3Reply& reply) const {
   const bool accepted = reply.status / 100 == 2;
   if (accepted && request.method != "POST") return absl::OkStatus();
   // The answer to a POST starts before its work is done, so a 200 may end in an error or nothing.
@@ -71,6 +96,13 @@ absl::Status S3Client::Judge(const S3Request& request, const S3Reply& reply) con
   if (reply.status == 507 || absl::StrContains(code, "Quota")) {
     return error(kResourceExhausted, "the bucket is full", "free some space, or raise its quota");
   }
+  if (code == "InvalidObjectState") {
+    absl::Status archived =
+        error(kFailedPrecondition, "the object is archived",
+              "have the service restore it, as with `aws s3api restore-object`");
+    archived.SetPayload(kArchivedMark, {});
+    return archived;
+  }
   if (reply.status == 401 || reply.status == 403 || absl::EndsWith(code, "Token")) {
     return error(kPermissionDenied, "the credentials were refused",
                  "check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_SESSION_TOKEN, and that "
@@ -78,7 +110,7 @@ absl::Status S3Client::Judge(const S3Request& request, const S3Reply& reply) con
   }
   if (accepted || (reply.status >= 500 && reply.status != 501) || reply.status == 408 ||
       reply.status == 429 || code == "RequestTimeout" || code == "OperationAborted" ||
-      code == "XAmzContentSHA256Mismatch") {
+      code == "XAmzContentSHA256Mismatch" || code == "BadDigest") {
     return error(kUnavailable, "the server failed", "try again later");
   }
   return error(kFailedPrecondition, "the server refused the request",

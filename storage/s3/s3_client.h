@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <atomic>
 #include <string>
 #include <utility>
 
@@ -9,6 +10,9 @@
 #include "storage/s3/s3_http.h"
 
 namespace embank {
+
+// The payload of an error that says that the object is archived.
+inline constexpr absl::string_view kArchivedMark = "embank/archived";
 
 // Thread-safe.
 class S3Client {
@@ -20,13 +24,16 @@ class S3Client {
 
   // The request must be safe to repeat. An error reads "cannot ACTION: ...", and has one of the
   // codes that s3_drive.h lists, or OutOfRange for a range that starts past the object's end.
+  // Once a request has used up the time for retries, later ones get a single try until the service
+  // answers again, so that an outage is waited for once and not for every file.
   absl::StatusOr<S3Reply> Send(const S3Request& request, absl::string_view action);
 
  private:
-  absl::Status Judge(const S3Request& request, const S3Reply& reply) const;
+  absl::Status Classify(const S3Request& request, const S3Reply& reply) const;
 
   const S3Settings settings_;
   S3Http http_;
+  std::atomic<bool> given_up_ = false;
 };
 
 }  // namespace embank

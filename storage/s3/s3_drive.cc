@@ -4,11 +4,11 @@
 #include <set>
 
 #include "absl/strings/strip.h"
+#include "storage/base/status.h"
 #include "storage/s3/s3_client.h"
 #include "storage/s3/s3_reader.h"
 #include "storage/s3/s3_writer.h"
 #include "storage/s3/s3_xml.h"
-#include "storage/base/status.h"
 
 namespace embank {
 namespace {
@@ -129,5 +129,7 @@ absl::StatusOr<std::unique_ptr<Drive>> NewS3Drive(const std::string& url) {
   ASSIGN_OR_RETURN(const S3Settings settings, ReadS3Settings(url));
   return std::make_unique<S3Drive>(settings);
 }
+
+bool IsArchived(const absl::Status& error) { return error.GetPayload(kArchivedMark).has_value(); }
 
 }  // namespace embank

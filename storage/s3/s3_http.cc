@@ -6,8 +6,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "absl/time/clock.h"
 #include "storage/base/bytes.h"
+#include "storage/base/clock.h"
 
 namespace embank {
 namespace {
@@ -68,7 +68,7 @@ S3Http::~S3Http() {
 }
 
 void* S3Http::TakeHandle() {
-  const absl::MutexLock lock(&mu_);
+  const MutexLock lock(&mu_);
   if (idle_handles_.empty()) return curl_easy_init();
   CURL* handle = idle_handles_.back();
   idle_handles_.pop_back();
@@ -82,11 +82,11 @@ absl::StatusOr<S3Reply> S3Http::Exchange(const S3Request& request, const S3Setti
   const absl::Cleanup give_back = [&] {
     curl_easy_reset(curl);
     curl_slist_free_all(headers);
-    const absl::MutexLock lock(&mu_);
+    const MutexLock lock(&mu_);
     idle_handles_.push_back(curl);
   };
 
-  const SignedS3Request wire = Sign(request, settings, absl::Now());
+  const SignedS3Request wire = Sign(request, settings, Now());
   for (const std::string& line : wire.header_lines) {
     headers = curl_slist_append(headers, line.c_str());
   }

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "absl/synchronization/mutex.h"
+#include "storage/base/mutex.h"
 #include "storage/s3/s3_request.h"
 
 namespace embank {
@@ -35,7 +35,7 @@ class S3Http {
  private:
   void* TakeHandle() ABSL_LOCKS_EXCLUDED(mu_);
 
-  absl::Mutex mu_;
+  Mutex mu_;
   std::vector<void*> idle_handles_ ABSL_GUARDED_BY(mu_);  // libcurl's.
 };
 

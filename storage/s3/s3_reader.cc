@@ -5,6 +5,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "storage/base/bytes.h"
+#include "storage/base/mutex.h"
 #include "storage/base/status.h"
 
 namespace embank {
@@ -30,7 +31,7 @@ class S3Reader final : public FileReader {
       return WrongRange();
     }
     etag_ = reply->Header("etag");
-    const absl::MutexLock lock(&mu_);
+    const MutexLock lock(&mu_);
     window_ = std::move(reply->body);
     return absl::OkStatus();
   }
@@ -42,7 +43,7 @@ class S3Reader final : public FileReader {
       return absl::OutOfRangeError(absl::StrCat("cannot read ", out.size(), " bytes at ", offset,
                                                 " of ", name_, ": it has only ", size_));
     }
-    const absl::MutexLock lock(&mu_);
+    const MutexLock lock(&mu_);
     while (!out.empty()) {
       if (offset < window_offset_ || offset >= window_offset_ + window_.size()) {
         RETURN_IF_ERROR(MoveWindow(offset));
@@ -89,7 +90,7 @@ class S3Reader final : public FileReader {
   uint64_t size_ = 0;
   std::string etag_;
 
-  mutable absl::Mutex mu_;
+  mutable Mutex mu_;
   mutable uint64_t window_offset_ ABSL_GUARDED_BY(mu_) = 0;
   mutable std::string window_ ABSL_GUARDED_BY(mu_);
 };

@@ -1,6 +1,8 @@
 #include "storage/s3/s3_request.h"
 
+#include <openssl/evp.h>
 #include <openssl/hmac.h>
+#include <openssl/md5.h>
 #include <openssl/sha.h>
 
 #include "absl/strings/ascii.h"
@@ -22,6 +24,15 @@ std::string HexSha256(absl::string_view text) {
   std::string digest(SHA256_DIGEST_LENGTH, '\0');
   SHA256(Bytes(text), text.size(), reinterpret_cast<unsigned char*>(digest.data()));
   return absl::BytesToHexString(digest);
+}
+
+// Empty where the system's policy forbids MD5.
+std::string Base64Md5(absl::string_view text) {
+  std::string digest(MD5_DIGEST_LENGTH, '\0');
+  const int done =
+      EVP_Digest(text.data(), text.size(), reinterpret_cast<unsigned char*>(digest.data()), nullptr,
+                 EVP_md5(), nullptr);
+  return done == 1 ? absl::Base64Escape(digest) : "";
 }
 
 std::string Hmac(absl::string_view key, absl::string_view text) {
@@ -59,6 +70,10 @@ SignedS3Request Sign(const S3Request& request, const S3Settings& settings, absl:
   headers["x-amz-content-sha256"] = body_hash;
   headers["x-amz-date"] = time;
   if (!settings.session_token.empty()) headers["x-amz-security-token"] = settings.session_token;
+  if (request.method == "PUT") {
+    if (std::string md5 = Base64Md5(request.body); !md5.empty())
+      headers["content-md5"] = std::move(md5);
+  }
 
   SignedS3Request result{.url = absl::StrCat(settings.scheme, "://", settings.host, path,
                                              query.empty() ? "" : "?", query)};

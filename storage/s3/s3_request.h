@@ -26,6 +26,7 @@ struct SignedS3Request {
 };
 
 // The signature covers the body, so that the server refuses one that was damaged on the way.
+// A PUT also gets Content-MD5, without which a bucket with Object Lock takes no object or part.
 // libcurl can sign too, but what it signs differs from one of its versions to the next.
 SignedS3Request Sign(const S3Request& request, const S3Settings& settings, absl::Time now);
 

@@ -5,6 +5,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "storage/base/status.h"
@@ -59,6 +60,17 @@ absl::Status ReadCredentials(S3Settings& settings) {
   return absl::OkStatus();
 }
 
+absl::Status ReadRetryTime(S3Settings& settings) {
+  const std::string text = Variable("EMBANK_S3_RETRY_SECONDS", "120");
+  double seconds = 0;
+  if (absl::SimpleAtod(text, &seconds) && seconds >= 0) {
+    settings.retry_time = absl::Seconds(seconds);
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat("EMBANK_S3_RETRY_SECONDS is '", text, "': set it to a number, zero or more"));
+}
+
 void UseAmazon(S3Settings& settings) {
   settings.scheme = "https";
   settings.host = absl::StrCat("s3.", settings.region, ".amazonaws.com",
@@ -95,6 +107,7 @@ absl::StatusOr<S3Settings> ReadS3Settings(const std::string& url) {
   S3Settings settings;
   RETURN_IF_ERROR(ReadUrl(url, settings));
   RETURN_IF_ERROR(ReadCredentials(settings));
+  RETURN_IF_ERROR(ReadRetryTime(settings));
   settings.ca_bundle = Variable("AWS_CA_BUNDLE");
   settings.region = Variable("AWS_REGION", Variable("AWS_DEFAULT_REGION", "us-east-1"));
   if (!IsAlphanumericOr("-_", settings.region)) {

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 
 namespace embank {
 
@@ -22,6 +23,8 @@ struct S3Settings {
   std::string secret_access_key;
   std::string session_token;  // May be empty.
   std::string ca_bundle;      // Empty for the system's.
+
+  absl::Duration retry_time;  // How long a request is repeated after its first failure.
 };
 
 // From an s3:// URL and the variables that s3_drive.h lists.

@@ -1,8 +1,9 @@
 #include "storage/s3/s3_writer.h"
 
 #include "storage/base/bytes.h"
-#include "storage/s3/s3_xml.h"
+#include "storage/base/mutex.h"
 #include "storage/base/status.h"
+#include "storage/s3/s3_xml.h"
 
 namespace embank {
 namespace {
@@ -23,7 +24,7 @@ class S3Writer final : public FileWriter {
   }
 
   absl::Status Append(std::span<const absl::string_view> parts) override {
-    const absl::MutexLock lock(&mu_);
+    const MutexLock lock(&mu_);
     if (ended_) {
       return absl::FailedPreconditionError(
           absl::StrCat("cannot append to ", name_, ": in S3 a sync ends a file; create another"));
@@ -33,7 +34,7 @@ class S3Writer final : public FileWriter {
   }
 
   absl::Status Sync() override {
-    const absl::MutexLock lock(&mu_);
+    const MutexLock lock(&mu_);
     if (status_.ok() && !ended_) {
       status_ = Finish();
       ended_ = status_.ok();
@@ -100,7 +101,7 @@ class S3Writer final : public FileWriter {
   const std::string key_;
   const std::string name_;
 
-  absl::Mutex mu_;
+  Mutex mu_;
   absl::Status status_ ABSL_GUARDED_BY(mu_);
   bool ended_ ABSL_GUARDED_BY(mu_) = false;
   std::string buffer_ ABSL_GUARDED_BY(mu_);

@@ -1,9 +1,13 @@
 // The parts of a shard that need no disk.
 
+#include <bit>
 #include <map>
 #include <random>
 
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_join.h"
 #include "embank/stored/shard.pb.h"
+#include "src/shard/apply.h"
 #include "src/shard/row_cache.h"
 #include "src/shard/snapshot_policy.h"
 #include "src/shard/writer_set.h"
@@ -41,6 +45,116 @@ TEST(RowMapTest, MatchesAMapWhileItGrowsAndShrinks) {
     EXPECT_EQ(pool.used_bytes(), rows.bytes());
   }
   EXPECT_EQ(pool.used_bytes(), 0);
+}
+
+// The slots are only numbers here, so they can lie in pages that no test could allocate.
+template <int kPageBits, int kTagBits, int kProbeBits>
+void CheckIndexAgainstAMap() {
+  PagePool pool;
+  RowIndex<kPageBits, kTagBits, kProbeBits> index(pool);
+  index.Reset(1);
+  std::mt19937_64 random(7);
+  std::map<std::pair<size_t, size_t>, int64_t> ids;  // By page and place.
+  std::vector<RowSlot> slots;
+  const auto id_in = [&](RowSlot slot) { return ids.at({slot.page, slot.place}); };
+  const auto occupy = [&](int64_t id) {
+    RowSlot slot;
+    do {
+      // Many slots differ only in the highest bits of their page.
+      slot = {random() % 4 << (kPageBits - 2) | random() % 2, random() % 4096};
+    } while (!ids.try_emplace({slot.page, slot.place}, id).second);
+    return slot;
+  };
+  for (int turn = 0; turn < 20'000; ++turn) {
+    const auto added = static_cast<int64_t>(random());
+    ASSERT_EQ(index.Find(added, id_in), std::nullopt);
+    index.Add(added, slots.emplace_back(occupy(added)));
+    if (slots.size() < index.buckets() * 9 / 10) continue;
+
+    std::swap(slots[random() % slots.size()], slots.back());
+    const int64_t removed = id_in(slots.back());
+    index.Remove(removed, slots.back(), id_in);
+    ids.erase({slots.back().page, slots.back().place});
+    slots.pop_back();
+    ASSERT_EQ(index.Find(removed, id_in), std::nullopt);
+
+    RowSlot& moved = slots[random() % slots.size()];
+    const RowSlot from = std::exchange(moved, occupy(id_in(moved)));
+    index.Move(id_in(moved), from, moved);
+    ids.erase({from.page, from.place});
+  }
+  size_t wrong_guesses = 0;
+  for (const RowSlot slot : slots) {
+    ASSERT_EQ(index.Find(id_in(slot), id_in), slot);
+    const std::optional<RowSlot> guess = index.Guess(index.SearchFor(id_in(slot)));
+    ASSERT_NE(guess, std::nullopt);
+    wrong_guesses += guess == slot ? 0 : 1;
+  }
+  EXPECT_LT(wrong_guesses, 16 * slots.size() >> kTagBits);
+}
+
+TEST(RowIndexTest, TellsApartThePagesOfAWholeAddressSpace) { CheckIndexAgainstAMap<32, 14, 6>(); }
+
+TEST(RowIndexTest, IsRightWhenBucketsOutnumberWhatItsFieldsCanCount) {
+  CheckIndexAgainstAMap<3, 1, 1>();
+  CheckIndexAgainstAMap<3, 2, 3>();
+}
+
+TEST(RowIndexTest, RefusesAPageThatItCannotNumber) {
+  PagePool pool;
+  RowIndex<3> index(pool);
+  index.Reset(1);
+  index.Add(1, {.page = 7});
+  EXPECT_THROW(index.Add(2, {.page = 8}), std::bad_alloc);
+}
+
+// Release 0.1.0 journaled these updates, of a table of dim 1 under SGD at a rate of 0.01:
+// ids {1, 1, 2, 2, 3} with gradients {3e38, 3e38, -3e38, -3e38, 1}, and then a bag for each of the
+// ids {4, 5, 5} with the gradient 3e38 and the weights {4, 4, -4}.
+constexpr std::array<absl::string_view, 2> kFirstFormatRecords = {
+    "340000000a090881808080802010012227080112180a01741001220a0d0ad7233c1200b001012a050d000000"
+    "0020032803350ad7233c48010100000000000000020000000000000003000000000000000200000002000000"
+    "010000000000807f000080ff0000803f",
+    "1c0000000a09088180808080201002220f080120022803350ad7233c48015003040000000000000005000000"
+    "0000000001000000020000000000000000000000000080400100000001000000000080400100000002000000"
+    "000080c0e6b1617fe6b1617fe6b1617f"};
+
+// Each row's bits after those records, and the steps that were skipped. With `renewed`, they are
+// first written as this release would.
+std::pair<std::map<int64_t, uint32_t>, int64_t> ReplayOverflows(bool renewed) {
+  PagePool pool;
+  TableCaches caches(pool, 1);
+  TableFacts facts;
+  std::shared_ptr<const Table> table;
+  const auto resolve = [&](uint32_t number, const std::string& definition) {
+    if (!definition.empty()) table = Must(Table::Parse(number, definition));
+    return table;
+  };
+  for (const absl::string_view hex : kFirstFormatRecords) {
+    Change change = Must(DecodeChange(absl::HexStringToBytes(hex), resolve));
+    if (renewed) {
+      change.parts.at(0).skips_overflow = Change::Part().skips_overflow;
+      const EncodedChange record(change, [](const Table&) { return false; });
+      change = Must(DecodeChange(absl::StrJoin(record.pieces(), ""), resolve));
+    }
+    const Change::Part& part = change.parts.at(0);
+    const PreparedPart prepared{std::vector<Row*>(part.ids.size()), DeriveGradients(part)};
+    facts.Add(ApplyPart(part, change.step, prepared, caches));
+  }
+  std::map<int64_t, uint32_t> bits;
+  const RowMap& rows = caches[RowKind::kRow].rows();
+  for (size_t i = 0; i < rows.size(); ++i)
+    bits[rows.At(i)->id] = std::bit_cast<uint32_t>(rows.At(i)->values()[0]);
+  return {bits, facts.skipped_steps};
+}
+
+TEST(ReplayTest, OnlyARecordOfFormatOneClampsASumThatOverflows) {
+  using Bits = std::map<int64_t, uint32_t>;
+  // The rows and the count that 0.1.0 had.
+  EXPECT_THAT(
+      ReplayOverflows(/*renewed=*/false),
+      testing::Pair(Bits{{1, 0xfc23d709}, {2, 0x7c23d709}, {3, 0xbc23d70a}, {4, 0xfc23d709}}, 1));
+  EXPECT_THAT(ReplayOverflows(/*renewed=*/true), testing::Pair(Bits{{3, 0xbc23d70a}}, 4));
 }
 
 class RowCacheTest : public testing::Test {
@@ -139,12 +253,12 @@ TEST(WriterSetTest, ForgetsTheLongestIdleAndThenRefusesWhatItCannotJudge) {
   WriterSet restored;
   restored.Restore(saved);
   for (const WriterSet* set : {&writers, &restored}) {
-    EXPECT_EQ(set->Judge({10, 5}), kDuplicate);
-    EXPECT_EQ(set->Judge({10, 6}), kDuplicate);
-    EXPECT_EQ(set->Judge({10, 7}), kNew);
-    EXPECT_EQ(set->Judge({11, 6}), kForgotten);
-    EXPECT_EQ(set->Judge({3, 1}), kForgotten);
-    EXPECT_EQ(set->Judge({9001, 1}), kNew);
+    EXPECT_EQ(set->Classify({10, 5}), kDuplicate);
+    EXPECT_EQ(set->Classify({10, 6}), kDuplicate);
+    EXPECT_EQ(set->Classify({10, 7}), kNew);
+    EXPECT_EQ(set->Classify({11, 6}), kForgotten);
+    EXPECT_EQ(set->Classify({3, 1}), kForgotten);
+    EXPECT_EQ(set->Classify({9001, 1}), kNew);
   }
 }
 

@@ -1,9 +1,12 @@
-// One suite for both kinds of Catalog, and what only the one in etcd does.
+// One suite for every kind of Catalog, and one for what only etcd does. The simulator's stand-in
+// for etcd has to pass both.
 
 #include <thread>
 
 #include "src/cluster/etcd/etcd_catalog.h"
+#include "storage/base/clock.h"
 #include "tests/support/etcd_process.h"
+#include "tests/support/memory_etcd.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/test_machine.h"
 
@@ -32,6 +35,10 @@ class CatalogTest : public testing::TestWithParam<std::string> {
       catalog_ = &storage_->catalog();
       return;
     }
+    if (GetParam() == "memory") {
+      catalog_ = &in_etcd_.emplace(memory_.Connect(), "test");
+      return;
+    }
     if (etcd_) {
       etcd_->Restart();
     } else {
@@ -43,11 +50,12 @@ class CatalogTest : public testing::TestWithParam<std::string> {
   TestMachine machine_{{2, 1}};
   std::unique_ptr<Storage> storage_;
   std::optional<EtcdProcess> etcd_;
+  MemoryEtcd memory_;
   std::optional<EtcdCatalog> in_etcd_;
   Catalog* catalog_ = nullptr;
 };
 
-INSTANTIATE_TEST_SUITE_P(Kinds, CatalogTest, testing::Values("drives", "etcd"),
+INSTANTIATE_TEST_SUITE_P(Kinds, CatalogTest, testing::Values("drives", "etcd", "memory"),
                          [](const auto& kind) { return kind.param; });
 
 TEST_P(CatalogTest, CommitsAllOrNothingAndSurvivesACrash) {
@@ -102,10 +110,71 @@ TEST_P(CatalogTest, OfSeveralWritersOneWinsEachTime) {
   EXPECT_EQ(Must(catalog_->Get("n")).value.size(), 60);
 }
 
-TEST(EtcdCatalogTest, ImagesFollowChangesAndARollbackStopsEverything) {
-  const EtcdProcess etcd;
-  EtcdCatalog catalog(etcd.Connect(), "test");
-  EtcdCatalog neighbour(etcd.Connect(), "test2");
+class EtcdCatalogTest : public testing::TestWithParam<std::string> {
+ protected:
+  std::shared_ptr<EtcdClient> Connect() {
+    if (GetParam() == "memory") return memory_.Connect();
+    if (!etcd_) etcd_.emplace();
+    return etcd_->Connect();
+  }
+
+ private:
+  std::optional<EtcdProcess> etcd_;
+  MemoryEtcd memory_;
+};
+
+INSTANTIATE_TEST_SUITE_P(Kinds, EtcdCatalogTest, testing::Values("etcd", "memory"),
+                         [](const auto& kind) { return kind.param; });
+
+TEST_P(EtcdCatalogTest, AKeyEndsWithItsLease) {
+  constexpr absl::Duration kLength = absl::Seconds(2);
+  constexpr absl::Duration kTimeout = absl::Seconds(10);
+  EtcdCatalog catalog(Connect(), "test");
+  EtcdClient& client = *catalog.client();
+  const auto put_leased = [&](const std::string& key, absl::Duration length) {
+    const EtcdClient::Lease lease = Must(client.Grant(length));
+    EXPECT_EQ(lease.time, length);
+    EXPECT_OK(catalog.CommitLeased({.puts = {{key, ""}, {key + "-plain", ""}}}, key, lease.id));
+    return lease.id;
+  };
+  const int64_t kept = put_leased("kept", absl::Minutes(1));
+  const int64_t revoked = put_leased("revoked", absl::Minutes(1));
+  const int64_t expired = put_leased("expired", kLength);
+
+  ASSERT_OK(client.Revoke(revoked));
+  const uint64_t before = Must(catalog.Read())->revision;
+  while (Must(catalog.Get("expired")).revision != 0) Sleep(absl::Milliseconds(20));
+  const auto image = Must(catalog.Read());
+  EXPECT_THAT(KeysOf(image->Under("")),
+              ElementsAre("expired-plain", "kept", "kept-plain", "revoked-plain"));
+  EXPECT_GE(image->revision, before);
+  EXPECT_EQ(image->commits, 3);
+
+  for (const int64_t ended : {revoked, expired}) {
+    EXPECT_EQ(Must(client.KeepAlive(ended, kTimeout)).time, absl::ZeroDuration());
+    EXPECT_EQ(Must(client.TimeLeft(ended, kTimeout)), absl::ZeroDuration());
+    EXPECT_THAT(catalog.CommitLeased({.puts = {{"late", ""}}}, "late", ended),
+                FailsWith(StatusCode::kUnavailable, "lease"));
+  }
+  const absl::Duration left = Must(client.TimeLeft(kept, kTimeout));
+  EXPECT_LE(left, absl::Minutes(1) - kLength);
+  EXPECT_EQ(Must(client.KeepAlive(kept, kTimeout)).time, absl::Minutes(1));
+  EXPECT_GT(Must(client.TimeLeft(kept, kTimeout)), absl::ZeroDuration());
+}
+
+TEST_P(EtcdCatalogTest, AProbeAndAFailedCommitLeaveTheRevisionAsItIs) {
+  EtcdCatalog catalog(Connect(), "test");
+  const uint64_t revision = Must(catalog.Commit({.puts = {{"key", ""}}}));
+  EXPECT_OK(catalog.CheckWritable());
+  EXPECT_THAT(catalog.Commit({.expected_revisions = {{"key", 0}}, .erased_keys = {"key"}}),
+              FailsWith(StatusCode::kAborted, "key"));
+  EXPECT_EQ(Must(catalog.Read())->revision, revision);
+  EXPECT_EQ(Must(catalog.Commit({})), revision + 1);
+}
+
+TEST_P(EtcdCatalogTest, ImagesFollowChangesAndARollbackStopsEverything) {
+  EtcdCatalog catalog(Connect(), "test");
+  EtcdCatalog neighbour(Connect(), "test2");
   ASSERT_OK(catalog.Commit({.puts = {{"kept", "1"}, {"changed", "2"}, {"erased", "3"}}}));
   EXPECT_EQ(Must(catalog.Read())->entries.size(), 3);
   ASSERT_OK(catalog.Commit({.erased_keys = {"erased"}, .puts = {{"changed", "4"}}}));
@@ -120,18 +189,17 @@ TEST(EtcdCatalogTest, ImagesFollowChangesAndARollbackStopsEverything) {
   EXPECT_THAT(catalog.List(""), FailsWith(StatusCode::kUnavailable, "lost"));
 }
 
-TEST(EtcdCatalogTest, AWatchRingsAtItsStartAndAtEachChange) {
-  const EtcdProcess etcd;
-  EtcdCatalog catalog(etcd.Connect(), "test");
-  int rings = 0;
+TEST_P(EtcdCatalogTest, AWatchReportsAtItsStartAndAtEachChange) {
+  EtcdCatalog catalog(Connect(), "test");
+  int reports = 0;
   catalog.Watch([&] {
-    if (++rings < 3) {
+    if (++reports < 3) {
       EXPECT_OK(catalog.Commit({.puts = {{"key", ""}}}));
     } else {
       catalog.client()->StopWatching();
     }
   });
-  EXPECT_EQ(rings, 3);
+  EXPECT_EQ(reports, 3);
 }
 
 }  // namespace

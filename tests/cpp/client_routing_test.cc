@@ -1,14 +1,14 @@
-// The C++ client with a map of shards: calls that are dealt out, and servers that fail.
+// The C++ client with a map of shards: calls that are split among servers, and servers that fail.
 
 #include <netinet/in.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include <cmath>
+#include <filesystem>
 #include <random>
 #include <thread>
 
-#include "src/table/partition.h"
 #include "tests/support/client_fixture.h"
 #include "tests/support/tables.h"
 
@@ -68,21 +68,54 @@ v1::ShardMap MapOf(const std::vector<std::string>& servers) {
   return map;
 }
 
-TEST_F(ClientTest, AsksOnlyTheOwnersOfItsIds) {
+TEST_F(ClientTest, RefusesAnotherStoreAtItsAddressUntilItsOwnIsBack) {
   const v1::TableInfo table = Must(client_.CreateTable(Counter("t", 1)));
-  const ServerProcess empty(folder_ / "empty");
-  const Client client = Client::Connect(
-      server_.address(),
-      {.shard_map = MapOf({server_.address(), empty.address(), server_.address()})});
-  for (int64_t id = 0; id < 12; ++id) {
-    const StatusCode expected = ShardOf(id, 3) == 1 ? StatusCode::kNotFound : StatusCode::kOk;
-    float row = 0;
-    EXPECT_EQ(client.Update({{{table, {&id, 1}, {{-1}}}}}).code(), expected);
-    EXPECT_EQ(client.Lookup({{{table, {&id, 1}, {&row, 1}}}}).code(), expected);
+  const auto update = [&](const Client& client) {
+    return client.Update({{{table, {{7}}, {{-1}}}}});
+  };
+  ASSERT_OK(update(client_));
+  // This one has met the store on the direct lane alone.
+  const Client direct = Client::Connect(server_.address(), {.shard_map = v1::ShardMap()});
+  float row = 0;
+  ASSERT_OK(direct.Lookup({{{table, {{7}}, {&row, 1}}}}));
+
+  server_.Stop(SIGTERM);
+  std::filesystem::rename(folder_ / "store", folder_ / "unmounted");
+  server_.Start();
+  const Client newcomer = Client::Connect(server_.address());
+  const v1::TableInfo theirs = Must(newcomer.CreateTable(Counter("t", 1)));
+  ASSERT_OK(newcomer.CreateCheckpoint("c"));
+  const auto refused = FailsWith(StatusCode::kFailedPrecondition, "has another store");
+  for (const Client& client : {client_, direct}) {
+    EXPECT_THAT(client.Lookup({{{theirs, {{7}}, {&row, 1}}}}), refused);
+    EXPECT_THAT(client.Update({{{theirs, {{7}}, {{-1}}}}}), refused);
+    EXPECT_THAT(client.CreateTable(Counter("more", 1)).status(), refused);
+    EXPECT_THAT(client.Restore("c", {.into = "more"}).status(), refused);
+    EXPECT_THAT(client.DropTable(theirs), refused);
   }
-  const Batch batch(30, 30, 1);
-  EXPECT_THAT(client.Update({{{table, batch.ids, batch.gradients}}}),
-              FailsWith(StatusCode::kNotFound, "may have reached some shards"));
+  EXPECT_EQ(Must(newcomer.ListNamespaces()).namespaces_size(), 1);
+  EXPECT_EQ(Must(newcomer.ListTables()).tables_size(), 1);
+  EXPECT_EQ(Must(newcomer.OpenTable("t")).rows(), 0);
+
+  server_.Stop(SIGKILL);
+  std::filesystem::remove_all(folder_ / "store");
+  std::filesystem::rename(folder_ / "unmounted", folder_ / "store");
+  server_.Start();
+  EXPECT_OK(update(client_));
+  EXPECT_OK(update(direct));
+  EXPECT_THAT(Lookup(table, {7}), Each(3));
+}
+
+TEST_F(ClientTest, AvoidsAnAddressThatAnotherStoreHasTaken) {
+  const v1::TableInfo table = Must(client_.CreateTable(Counter("t", 1)));
+  const ServerProcess other(folder_ / "other");
+  const Client client =
+      Client::Connect(server_.address(),
+                      {.shard_map = MapOf({server_.address(), other.address(), other.address()})});
+  ASSERT_OK(client.OpenTable("t"));
+  const std::vector<int64_t> ids = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9};
+  EXPECT_OK(client.Update({{{table, ids, std::vector<float>(ids.size(), -1)}}}));
+  EXPECT_THAT(Lookup(table, ids), Each(1));
 }
 
 TEST_F(ClientTest, GoesOnWhenServersAreDeadOrHang) {

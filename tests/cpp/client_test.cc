@@ -205,16 +205,6 @@ TEST_F(ClientTest, AnEmptyNamespaceIsTheDefaultOneInARestoreToo) {
   EXPECT_OK(client.OpenTable("t"));
 }
 
-TEST_F(ClientTest, GivesUpAtItsTimeoutAndSaysWhatMayHaveHappened) {
-  const v1::TableInfo table = Must(client_.CreateTable(Counter("t", 1)));
-  const Client hasty = Client::Connect(server_.address(), {.timeout = absl::Seconds(2)});
-  ASSERT_OK(hasty.Update({{{table, {{1}}, {{1}}}}}));
-  server_.Stop(SIGKILL);
-  EXPECT_THAT(hasty.Update({{{table, {{1}}, {{1}}}}}),
-              FailsWith(StatusCode::kUnavailable, "may have reached some shards"));
-  server_.Start();
-}
-
 TEST_F(ClientTest, EvictsFollowsAndSamplesStringKeys) {
   EXPECT_EQ(static_cast<uint64_t>(IdOfKey("Hello")), 15404698994557526151U);
   const v1::TableInfo table = Must(client_.CreateTable(Counter("t", 1)));

@@ -27,7 +27,7 @@ class DriveTest : public testing::TestWithParam<std::string> {
     return std::make_unique<FaultyDrive>();
   }
 
-  ScratchFolder folder_;
+  ScratchFolder folder_{ScratchFolder::kOnDisk};
   std::shared_ptr<Drive> drive_ = NewDrive();
 };
 
@@ -97,12 +97,28 @@ TEST_P(FileStoreTest, UploadsOutliveAndNeverChangeTheLocalFile) {
   };
   write("first", "one");
   write("second", "another");
-  ASSERT_OK(files_.Upload(folder_ / "first", "files/x"));
-  ASSERT_OK(files_.Upload(folder_ / "second", "files/x"));
+  ASSERT_OK(files_.Upload({folder_ / "first", Crc32c("one")}, "files/x"));
+  ASSERT_OK(files_.Upload({folder_ / "second", Crc32c("another")}, "files/x"));
   EXPECT_EQ(Must(OpenLocalFile(folder_ / "first"))->size(), 3);
   write("second", "");
   ASSERT_OK(files_.Download("files/x", folder_ / "back"));
   EXPECT_EQ(Must(NewFolderDrive(folder_ / "")->Get("back")), "another");
+}
+
+TEST_P(FileStoreTest, ADamagedLocalFileIsNotStoredAndReplacesNothing) {
+  const FinishedFile sound{folder_ / "sound", Crc32c("rows")};
+  ASSERT_OK(Must(CreateLocalFile(sound.path))->Append({{"rows"}}));
+  ASSERT_OK(files_.Upload(sound, "files/x"));
+  for (const char* contents : {"rowt", "row", ""}) {
+    const FinishedFile damaged{folder_ / "damaged", sound.checksum};
+    ASSERT_OK(Must(CreateLocalFile(damaged.path))->Append({{contents}}));
+    EXPECT_THAT(files_.Upload(damaged, "files/y"), FailsWith(StatusCode::kDataLoss, "damaged"));
+    EXPECT_THAT(files_.Reupload(damaged, "files/x"), FailsWith(StatusCode::kDataLoss, "damaged"));
+  }
+  EXPECT_THAT(files_.Upload({folder_ / "gone", 1}, "files/z"),
+              FailsWith(StatusCode::kDataLoss, "missing"));
+  EXPECT_OK(files_.Verify("files/x", sound.checksum, Unpaced));
+  EXPECT_THAT(files_.Verify("files/x", 1, Unpaced), FailsWith(StatusCode::kDataLoss, "checksum"));
 }
 
 TEST(ChecksumTest, IsStandardCrc32c) {

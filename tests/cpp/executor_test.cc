@@ -2,9 +2,12 @@
 
 #include <sched.h>
 
+#include <array>
+#include <atomic>
 #include <future>
 #include <memory>
 #include <set>
+#include <thread>
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
@@ -24,24 +27,83 @@ Cores AllowedCores() {
   return cores;
 }
 
-Cores AnswerFrom(void (*run)(std::function<void()>), const std::function<Cores()>& ask) {
+Cores AnswerFrom(bool (*run)(std::function<void()>), const std::function<Cores()>& ask) {
   const auto answer = std::make_shared<std::promise<Cores>>();
-  run([answer, ask] { answer->set_value(ask()); });
+  EXPECT_TRUE(run([answer, ask] { answer->set_value(ask()); }));
   return answer->get_future().get();
 }
 
-TEST(BackgroundTest, ATaskRunsOnItsCallersCore) {
-  const Cores cores = AnswerFrom(RunOnThisCore, [] {
+TEST(ExecutorTest, ATaskRunsOnItsCallersCore) {
+  const Cores cores = AnswerFrom(TryRunOnThisCore, [] {
     const Cores callers = AllowedCores();
-    EXPECT_EQ(AnswerFrom(RunOnThisCore, AllowedCores), callers);
+    EXPECT_EQ(AnswerFrom(TryRunOnThisCore, AllowedCores), callers);
     return AllowedCores();
   });
   EXPECT_THAT(cores, testing::AllOf(testing::SizeIs(1), testing::IsSubsetOf(AllowedCores())));
 }
 
-TEST(BackgroundTest, ABoundThreadDoesNotPassItsBindingOn) {
-  EXPECT_EQ(AnswerFrom(RunOnThisCore, [] { return AnswerFrom(RunInBackground, AllowedCores); }),
-            AllowedCores());
+TEST(ExecutorTest, ABoundThreadDoesNotPassItsBindingOn) {
+  EXPECT_EQ(
+      AnswerFrom(TryRunOnThisCore, [] { return AnswerFrom(TryRunInBackground, AllowedCores); }),
+      AllowedCores());
+}
+
+TEST(ExecutorTest, AllPartsRunAndTheLowestErrorIsReturned) {
+  std::array<std::atomic<int>, 100> runs = {};
+  const absl::Status outcome = ParallelFor(runs.size(), 4, [&](size_t part) {
+    ++runs[part];
+    return part % 30 == 29 ? absl::InternalError(std::to_string(part)) : absl::OkStatus();
+  });
+  EXPECT_EQ(outcome, absl::InternalError("29"));
+  for (const std::atomic<int>& count : runs) EXPECT_EQ(count, 1);
+}
+
+TEST(ExecutorTest, AFullPoolRefusesThreadsAndStillGetsAllWorkDone) {
+  const auto release = std::make_shared<Notification>();
+  size_t started = 0;
+  while (TryRunInBackground([release] { release->WaitForNotification(); })) ++started;
+  EXPECT_LE(started, kMostPoolThreads);
+
+  const std::thread::id caller = std::this_thread::get_id();
+  EXPECT_EQ(ParallelFor(3,
+                        [&](size_t) {
+                          return std::this_thread::get_id() == caller ? absl::OkStatus()
+                                                                      : absl::InternalError("");
+                        }),
+            absl::OkStatus());
+  EXPECT_EQ(Future<int>([] { return 7; }).Take(), 7);
+
+  const auto ran = std::make_shared<Notification>();
+  RunInBackground([ran] { ran->Notify(); });
+  EXPECT_FALSE(ran->HasBeenNotified());
+  release->Notify();
+  ran->WaitForNotification();
+}
+
+TEST(ExecutorTest, BackgroundTasksLeaveThreadsForTheWorkThatTheyWaitFor) {
+  const auto release = std::make_shared<Notification>();
+  for (size_t task = 0; task < 2 * kMostPoolThreads; ++task)
+    RunInBackground([release] { release->WaitForNotification(); });
+  EXPECT_TRUE(TryRunInBackground([release] { release->Notify(); }));
+}
+
+TEST(ExecutorTest, WorkGoesOnWhenTheSystemRefusesThreads) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto run_without_threads = [] {
+    // No stack of this size can be mapped.
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, size_t{1} << 50);
+    pthread_setattr_default_np(&attributes);
+    size_t done = 0;
+    const bool refused = !TryRunInBackground([] {});
+    ParallelFor(5, [&](size_t) {
+      ++done;
+      return absl::OkStatus();
+    }).IgnoreError();
+    _exit(refused && done == 5 ? 0 : 1);
+  };
+  EXPECT_EXIT(run_without_threads(), testing::ExitedWithCode(0), "");
 }
 
 }  // namespace

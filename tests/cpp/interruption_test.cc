@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "absl/time/clock.h"
 #include "src/checkpoint/checkpoints.h"
 #include "src/checkpoint/copy_set.h"
 #include "src/checkpoint/transfers.h"
@@ -130,9 +131,10 @@ TEST_P(HealInterruptionTest, Heal) {
 class CopyInterruptionTest : public InterruptionTest {
  protected:
   CopySet Copies() {
-    std::vector<std::shared_ptr<Drive>> drives(3);
-    for (size_t i = 0; i < 3; ++i) drives[i] = {std::shared_ptr<Drive>(), &locations_.drive(i)};
-    return {std::move(drives), [](uint64_t, uint64_t) {}};
+    std::vector<CopyLocation> places(3);
+    for (size_t i = 0; i < 3; ++i)
+      places[i].drive = {std::shared_ptr<Drive>(), &locations_.drive(i)};
+    return {places, [](uint64_t, uint64_t) {}};
   }
 
   absl::StatusOr<std::string> Fetch(const std::string& name, int shard, const std::string& file,
@@ -164,7 +166,8 @@ class CopyInterruptionTest : public InterruptionTest {
     for (const stored::CopyIndex& index : Must(copies.List())) {
       const std::string& name = index.checkpoint().info().name();
       EXPECT_OK(copies.Read(
-          index, [&](int shard, const std::string& file, uint64_t offset, absl::string_view bytes) {
+          index, [](int, const std::string&, uint64_t) { return uint64_t{0}; },
+          [&](int shard, const std::string& file, uint64_t offset, absl::string_view bytes) {
             EXPECT_EQ(bytes, Must(Fetch(name, shard, file, offset)));
             return absl::OkStatus();
           }));
@@ -198,16 +201,73 @@ TEST_P(CopyInterruptionTest, CopyAndItsResumption) {
                     EXPECT_THAT(Listed(), AnyOf("a", "ab"));
                     EXPECT_OK(Copy("b"));
                     EXPECT_EQ(Listed(), "ab");
-                    EXPECT_THAT(Must(Copies().Verify(Must(Copies().Find("b")))).damage,
-                                testing::IsEmpty());
+                    CopySet copies = Copies();
+                    EXPECT_OK(copies.Verify(Must(copies.Find("b"))));
+                    EXPECT_THAT(copies.problems(), testing::IsEmpty());
                   });
+}
+
+TEST_P(CopyInterruptionTest, ACopyWhosePiecesAreDeletedMeanwhileIsNotFinished) {
+  ASSERT_OK(Copy("a"));
+  stored::CheckpointRecord record;
+  ASSERT_TRUE(record.ParseFromString(Must(Fetch("b", 0, "", 0))));
+  const auto source = [&](int shard, const std::string& file, CopySet::Visitor visit) {
+    if (shard == 1 && Listed() == "a") EXPECT_OK(Copies().Delete({"a"}));
+    return visit(Must(Fetch("b", shard, file, 0)));
+  };
+  EXPECT_THAT(Copies().Write(record, 1, source),
+              FailsWith(absl::StatusCode::kAborted, "copy the checkpoint again"));
+  EXPECT_EQ(Listed(), "");
+  EXPECT_OK(Copy("b"));
+  EXPECT_EQ(Listed(), "b");
+}
+
+TEST_P(CopyInterruptionTest, ADeletionSparesThePiecesOfACopyThatIsFinishedMeanwhile) {
+  ASSERT_OK(Copy("a"));
+  CopySet deleting = Copies();
+  ASSERT_OK(Copy("b"));
+  ASSERT_OK(deleting.Delete({"a"}));
+  EXPECT_EQ(Listed(), "b");
 }
 
 TEST_P(CopyInterruptionTest, Delete) {
   for (const char* name : {"a", "b"}) ASSERT_OK(Copy(name));
-  const stored::CopyIndex doomed = Must(Copies().Find("b"));
-  InterruptCopies([&] { return Copies().Delete({doomed}); },
+  InterruptCopies([&] { return Copies().Delete({"b"}); },
                   [&] { EXPECT_THAT(Listed(), AnyOf("a", "ab")); });
+}
+
+TEST(StagingTest, TheFilesOfARestoreThatIsNotResumedAreRemoved) {
+  TestStore store({});
+  v1::StageCheckpointRequest part;
+  part.set_token(7);
+  part.set_file("rows");
+  part.set_data("some");
+  const absl::Time earlier = absl::Now() - absl::Hours(1);
+  ASSERT_OK(StageCheckpoint(*store, part));
+  const std::string folder = StagingFolder(*store, 7);
+  part.clear_data();
+  part.set_offset(4);
+
+  EXPECT_FALSE(RemoveIfUnusedSince(folder, earlier));
+  EXPECT_OK(StageCheckpoint(*store, part));
+  EXPECT_TRUE(RemoveIfUnusedSince(folder, absl::Now() + absl::Hours(1)));
+  EXPECT_THAT(StageCheckpoint(*store, part),
+              FailsWith(absl::StatusCode::kFailedPrecondition, "is gone"));
+  EXPECT_FALSE(std::filesystem::exists(folder));
+}
+
+TEST(StagingTest, FilesThatFillTheDiskAreRemovedAtOnce) {
+  TestStore store({});
+  v1::StageCheckpointRequest part;
+  part.set_token(7);
+  part.set_file("rows");
+  part.set_data("some");
+  ASSERT_OK(StageCheckpoint(*store, part));
+  store.drive().SetFreeBytes(0);
+  part.set_offset(4);
+  EXPECT_THAT(StageCheckpoint(*store, part),
+              FailsWith(absl::StatusCode::kResourceExhausted, "full"));
+  EXPECT_FALSE(std::filesystem::exists(StagingFolder(*store, 7)));
 }
 
 }  // namespace

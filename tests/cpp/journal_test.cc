@@ -54,6 +54,14 @@ TEST_F(JournalTest, ReplaysWhatFollowsTheSnapshot) {
   EXPECT_EQ(Must(drive_.List("j")).size(), 2);
 }
 
+TEST_F(JournalTest, RefusesARecordWhoseLengthAFrameCannotHold) {
+  const std::string mebibyte(size_t{1} << 20, 'x');
+  const std::vector<absl::string_view> parts(4096, mebibyte);
+  EXPECT_THAT(journal_->Append(parts), FailsWith(StatusCode::kResourceExhausted, "more shards"));
+  Append({"a"});
+  EXPECT_THAT(Must(Reopen()), ElementsAre("a"));
+}
+
 TEST_F(JournalTest, EveryTornTailYieldsAPrefixAndCanBeContinued) {
   const Records written = {"first", "second", "third"};
   Append(written);

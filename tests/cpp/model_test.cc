@@ -1,16 +1,20 @@
 // Seeded random operations on a store and on a plain map, which must agree bit for bit through
-// tiny caches, checkpoints, faults, crashes, losses of power and lost drives. EMBANK_SEEDS runs
-// more of them.
+// tiny caches, checkpoints, faults, crashes, losses of power, lost drives and rot in the working
+// copy. EMBANK_SEEDS runs more of them.
 
 #include <cstdlib>
 #include <filesystem>
 #include <limits>
 #include <random>
 #include <stdexcept>
+#include <thread>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "src/checkpoint/checkpoints.h"
+#include "storage/base/status.h"
+#include "tests/support/rot.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/tables.h"
 #include "tests/support/test_store.h"
@@ -140,9 +144,21 @@ class ModelTest : public testing::TestWithParam<int> {
     }
   }
 
+  void Rot() { RotAnyFile(store_.work_folder(), random_()); }
+
+  // Now and then damages the working copy in the course of whatever runs while the result lives.
+  std::jthread MaybeRotMeanwhile() {
+    if (!Chance(8)) return {};
+    return std::jthread(
+        [folder = store_.work_folder(), seed = random_(), pause = Below(1 << Below(15))] {
+          absl::SleepFor(absl::Microseconds(pause));
+          RotAnyFile(folder, seed);
+        });
+  }
+
   void Heal() {
+    ASSERT_OK(store_.Retrying([&] { return store_.Heal(); }));
     if (layout_.m == 0) return;
-    ASSERT_OK(store_.Heal());
     ASSERT_EQ(store_->healer().report().losses_survived, layout_.m);
     std::ranges::shuffle(order_, random_);
     for (FaultyDrive* victim : Victims()) backups_.try_emplace(victim, victim->contents());
@@ -154,12 +170,14 @@ class ModelTest : public testing::TestWithParam<int> {
     if (SyncsAlways() && Chance(60)) store_.machine().LosePower();
     if (Chance(50)) HarmVictims();
     if (Chance(20)) std::filesystem::remove_all(store_.work_folder());
+    while (Chance(30)) Rot();
     if (Chance(20)) {
       store_.drive().DieAfter(static_cast<int>(Below(20 * layout_.pieces() * (layout_.m + 1))));
       store_.Open().IgnoreError();
       store_.Kill();
     }
-    ASSERT_OK(store_.Open());
+    const std::jthread rot = MaybeRotMeanwhile();
+    ASSERT_OK(store_.Retrying([&] { return store_.Open(); }));
   }
 
   // Repeats a call until it is acknowledged, as a client would, while the drive may be failing.
@@ -174,8 +192,10 @@ class ModelTest : public testing::TestWithParam<int> {
     if (Chance(operations / 2))
       drive.DieAfter(static_cast<int>(Below(operations * layout_.pieces())));
     for (int attempt = 0;; ++attempt) {
+      std::jthread rot = MaybeRotMeanwhile();
       const absl::Status status = call();
-      if (Chance(10)) AnyShard().Snapshot().IgnoreError();
+      if (Chance(10)) OnAnyShard(&Shard::Snapshot).IgnoreError();
+      rot = {};
       for (FaultyDrive* victim : Victims()) victim->SetFaults({});
       if (drive.dead() || (!status.ok() && Chance(20))) {
         Crash();
@@ -185,13 +205,18 @@ class ModelTest : public testing::TestWithParam<int> {
       // Sometimes the acknowledgement is lost on its way.
       if (status.ok() && Chance(90)) return;
       ASSERT_LT(attempt, 20) << status;
+      store_->RebuildWorkingCopies().IgnoreError();
       for (const auto& shard : store_->shards()) {
         if (shard->report().journal.broken) shard->Snapshot().IgnoreError();
       }
     }
   }
 
-  Shard& AnyShard() { return *store_->shards()[Below(store_->shards().size())]; }
+  absl::Status OnAnyShard(absl::Status (Shard::*work)()) {
+    const std::shared_ptr<Namespace> space = store_.space();
+    ASSIGN_OR_RETURN(const auto shard, space->local().Get(Below(space->shard_count())));
+    return std::invoke(work, shard);
+  }
 
   void Create() {
     constexpr std::array kKinds = {"sgd {}",
@@ -305,7 +330,8 @@ class ModelTest : public testing::TestWithParam<int> {
         [&] {
           // Whatever a fault has left is the old state or the new one, whole.
           const bool restored = store_.space()->generation() != generation;
-          for (const auto& [name, plain] : restored ? chosen->second : model_) CheckWhole(plain);
+          for (const auto& [name, plain] : restored ? chosen->second : model_)
+            RETURN_IF_ERROR(TryCheckWhole(plain));
           return checkpoints_.Restore(*store_, request, Listen);
         },
         120);
@@ -320,16 +346,33 @@ class ModelTest : public testing::TestWithParam<int> {
     for (const int64_t id : ids) {
       std::copy_n(plain.Row(id).begin(), plain.table->dim(), std::back_inserter(expected));
     }
-    ASSERT_TRUE(AsBytes(Must(store_.Lookup(plain.table->name(), ids))) == AsBytes(expected));
+    std::vector<float> found;
+    ASSERT_OK(store_.Retrying([&] {
+      ASSIGN_OR_RETURN(found, store_.Lookup(plain.table->name(), ids));
+      return absl::OkStatus();
+    }));
+    ASSERT_TRUE(AsBytes(found) == AsBytes(expected));
   }
 
   void CheckWhole(const PlainTable& plain) {
-    const v1::TableInfo info = store_.Describe(plain.table->name());
+    ASSERT_OK(store_.Retrying([&] { return TryCheckWhole(plain); }));
+  }
+
+  // An error says that the table cannot be read just now. What is read has to be right.
+  absl::Status TryCheckWhole(const PlainTable& plain) {
+    const std::string& name = plain.table->name();
+    ASSIGN_OR_RETURN(const v1::TableInfo info, store_.space()->DescribeTable(Named(name)));
+    ASSIGN_OR_RETURN(const TestStore::Rows rows, store_.TryRetrieve(name));
+    Compare(plain, info, rows);
+    return absl::OkStatus();
+  }
+
+  static void Compare(const PlainTable& plain, const v1::TableInfo& info,
+                      const TestStore::Rows& rows) {
     ASSERT_EQ(info.rows(), plain.rows.size());
     ASSERT_EQ(info.skipped_steps(), plain.skipped_steps);
     ASSERT_EQ(info.has_step() ? std::optional(info.step()) : std::nullopt, plain.step);
     ASSERT_EQ(info.partial_loads_size(), 0);
-    const TestStore::Rows rows = store_.Retrieve(plain.table->name());
     ASSERT_EQ(rows.size(), plain.table->vocabulary_size().value_or(plain.rows.size()));
     for (const auto& [id, row] : rows) ASSERT_TRUE(AsBytes(row) == AsBytes(plain.Row(id))) << id;
   }
@@ -358,8 +401,9 @@ TEST_P(ModelTest, StoreAgreesWithAPlainMap) {
   for (int operation = 0; operation < 150 && !HasFatalFailure(); ++operation) {
     SCOPED_TRACE(absl::StrCat("operation ", operation));
     if (Chance(3)) HarmVictims();
-    if (Chance(10)) store_->storage().roll().Probe(/*insist=*/true);
+    if (Chance(10)) store_->storage().monitor().Probe(/*force=*/true);
     if (Chance(6)) Heal();
+    if (Chance(10)) Rot();
     const uint64_t kind = Below(100);
     if (kind < 4) {
       Checkpoint();
@@ -374,19 +418,28 @@ TEST_P(ModelTest, StoreAgreesWithAPlainMap) {
     } else if (kind < 85) {
       CheckWhole(AnyTable());
     } else if (kind < 90) {
-      ASSERT_OK(Chance(50) ? AnyShard().Snapshot() : AnyShard().WriteBack());
+      const auto work = Chance(50) ? &Shard::Snapshot : &Shard::WriteBack;
+      const std::jthread rot = MaybeRotMeanwhile();
+      ASSERT_OK(store_.Retrying([&] { return OnAnyShard(work); }));
     } else if (kind < 93) {
       SetOptimizer();
     } else if (kind < 95) {
       Create();
     } else if (kind < 96) {
-      ASSERT_OK(AnyShard().Reclaim());
+      ASSERT_OK(store_.Retrying([&] { return OnAnyShard(&Shard::Reclaim); }));
     } else {
       if (Chance(30)) ASSERT_OK(store_->Shutdown());
       Crash();
     }
   }
   Crash();
+  for (const auto& [name, plain] : model_) CheckWhole(plain);
+  // None of the rot has reached the drives.
+  ASSERT_OK(store_->Shutdown());
+  store_.Kill();
+  std::filesystem::remove_all(store_.work_folder());
+  ASSERT_OK(store_.Open());
+  Heal();
   for (const auto& [name, plain] : model_) CheckWhole(plain);
   for (const auto& [name, tables] : saved_) {
     v1::CheckpointRequest request;

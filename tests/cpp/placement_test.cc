@@ -5,8 +5,8 @@
 #include <map>
 #include <random>
 
-#include "storage/erasure/erasure_set.h"
 #include "storage/drive/fenced_drive.h"
+#include "storage/erasure/erasure_set.h"
 #include "storage/journal/journal.h"
 #include "tests/support/faulty_drive.h"
 #include "tests/support/status_matchers.h"
@@ -73,10 +73,9 @@ class ServersTest : public testing::Test {
     };
     return Journal::Open(set, "j", epoch,
                          {.accept_lost_tail = accept_lost_tail_, .drives = groups_}, replay,
-                         [this, &set](const DriveSet::Holders& holders) {
+                         [this, &set](const DriveRefs& refs) {
                            std::vector<uint64_t>& ids = groups_.emplace_back();
-                           for (const DriveSet::Holder holder : holders)
-                             ids.push_back(set.IdOf(holder.index));
+                           for (const DriveRef ref : refs) ids.push_back(set.IdOf(ref.index));
                            return absl::OkStatus();
                          });
   }
@@ -93,9 +92,9 @@ TEST_F(ServersTest, PiecesGoToDistinctZonesAndToAllServers) {
   std::map<size_t, int> pieces;
   for (int key = 0; key < 300; ++key) {
     std::set<size_t> zones;
-    for (const DriveSet::Holder holder : set->Choose(absl::StrCat("shard-", key))) {
-      zones.insert(holder.index % 3);
-      ++pieces[holder.index];
+    for (const DriveRef ref : set->Choose(absl::StrCat("shard-", key))) {
+      zones.insert(ref.index % 3);
+      ++pieces[ref.index];
     }
     ASSERT_EQ(zones.size(), 3);
   }
@@ -122,7 +121,7 @@ TEST_F(ServersTest, AJournalOpensWithMServersOfEachSegmentAway) {
   const auto set = View();
   const auto journal = Must(Open(*set, 1));
   ASSERT_OK(journal->Append({{"one"}}));
-  const DriveSet::Holders first = set->Choose("j");
+  const DriveRefs first = set->Choose("j");
   Lose(*set, first[0].index);
   ASSERT_OK(journal->Append({{"two"}}));
   Lose(*set, (first[0].index + 3) % 6);
@@ -136,26 +135,26 @@ TEST_F(ServersTest, ARecordIsNeitherDroppedNorCalledLostWhileASilentServerMayCom
   const auto set = View();
   const auto journal = Must(Open(*set, 1));
   ASSERT_OK(journal->Append({{"one"}}));
-  const DriveSet::Holders holders = set->Choose("j");
-  FaultyDrive::Contents torn = disks_[holders[0].index]->contents();
+  const DriveRefs refs = set->Choose("j");
+  FaultyDrive::Contents torn = disks_[refs[0].index]->contents();
   ASSERT_OK(journal->Append({{"two"}}));
   torn.begin()->second.pop_back();
-  disks_[holders[0].index]->Become(torn);
-  set->Locate(holders[0].index, "", /*boot=*/1);
+  disks_[refs[0].index]->Become(torn);
+  set->Locate(refs[0].index, "", /*boot=*/1);
 
   // It lists its piece, and only then falls silent.
-  disks_[holders[1].index]->Deafen(true);
+  disks_[refs[1].index]->Deafen(true);
   EXPECT_THAT(Open(*set, 2), FailsWith(StatusCode::kUnavailable, "no answer"));
-  disks_[holders[1].index]->Deafen(false);
-  Lose(*set, holders[1].index);
+  disks_[refs[1].index]->Deafen(false);
+  Lose(*set, refs[1].index);
   EXPECT_THAT(Open(*set, 3), FailsWith(StatusCode::kUnavailable, "is down"));
   accept_lost_tail_ = true;
   EXPECT_THAT(Open(*set, 3), FailsWith(StatusCode::kUnavailable, "is down"));
   accept_lost_tail_ = false;
-  set->Join(holders[1].index, kGiB);
+  set->Join(refs[1].index, kGiB);
   ASSERT_OK(Open(*set, 4));
   EXPECT_THAT(replayed_, ElementsAre("one", "two"));
-  set->Retire(holders[1].index, absl::FailedPreconditionError("it has another disk"));
+  set->Retire(refs[1].index, absl::FailedPreconditionError("it has another disk"));
   EXPECT_THAT(Open(*set, 5), FailsWith(StatusCode::kDataLoss, "record 1"));
   accept_lost_tail_ = true;
   EXPECT_OK(Open(*set, 6));
@@ -181,16 +180,16 @@ TEST_F(ServersTest, RotIsNoLossUntilTheServerThatIsAwayIsGoneForGood) {
   const auto set = View();
   ErasureSet files(*set);
   ASSERT_OK(files.Put("a/file", "rows"));
-  const DriveSet::Holders holders = set->Choose("a");
-  FaultyDrive& rotten = *disks_[holders[0].index];
+  const DriveRefs refs = set->Choose("a");
+  FaultyDrive& rotten = *disks_[refs[0].index];
   rotten.Flip("a/file", rotten.contents().at("a/file").size() - 1);
   const auto expect = [&](StatusCode code, const char* words) {
     EXPECT_THAT(files.Get("a/file"), FailsWith(code, words));
     EXPECT_THAT(files.Scrub("a/file", [](uint64_t) { return true; }), FailsWith(code, words));
   };
-  Lose(*set, holders[1].index);
+  Lose(*set, refs[1].index);
   expect(StatusCode::kUnavailable, "is down");
-  set->Retire(holders[1].index, absl::FailedPreconditionError("it has another disk"));
+  set->Retire(refs[1].index, absl::FailedPreconditionError("it has another disk"));
   expect(StatusCode::kDataLoss, "pieces");
 }
 
@@ -200,26 +199,28 @@ TEST_F(ServersTest, ARottenPieceThatIsBackHidesNoGoodCopyOfIt) {
     ErasureSet files(*set);
     const std::string path = absl::StrCat("a/file", copy);
     ASSERT_OK(files.Put(path, "rows"));
-    const DriveSet::Holders holders = set->Choose("a");
-    const std::array twins = {holders[0].index, set->Rank("a", holders)[0].index};
+    const DriveRefs refs = set->Choose("a");
+    const std::array twins = {refs[0].index, set->Rank("a", refs)[0].index};
     ASSERT_OK(drives_[twins[1]]->Put(path, Must(drives_[twins[0]]->Get(path))));
-    ASSERT_OK(drives_[holders[1].index]->Remove(path));
+    ASSERT_OK(drives_[refs[1].index]->Remove(path));
     FaultyDrive& rotten = *disks_[twins[copy]];
     rotten.Flip(path, rotten.contents().at(path).size() - 1);
     EXPECT_EQ(Must(files.Get(path)), "rows");
-    EXPECT_EQ(Must(files.Mend(path, /*thorough=*/true, [](uint64_t) { return true; })), 1);
-    ASSERT_OK(drives_[holders[2].index]->Remove(path));
+    EXPECT_EQ(Must(files.Repair(path, /*thorough=*/true, [](uint64_t) { return true; })), 1);
+    ASSERT_OK(drives_[refs[2].index]->Remove(path));
     EXPECT_EQ(Must(files.Get(path)), "rows");
   }
 }
 
 TEST_F(ServersTest, ADrainedServerThatIsSwitchedOffHidesNoLoss) {
   const auto set = View();
-  set->Leave(set->All()[0], absl::OutOfRangeError("it is being drained"));
+  set->Leave(set->All()[0], DriveState::kDraining, absl::UnavailableError("it is being drained"));
   ErasureSet files(*set);
   ASSERT_OK(files.Put("a/file", "rows"));
   disks_[0]->Deafen(true);
   for (const auto& disk : disks_) disk->Become({});
+  EXPECT_THAT(files.Get("a/file"), FailsWith(StatusCode::kUnavailable, "a/file"));
+  set->SetEmptied(0, true);
   EXPECT_THAT(files.Get("a/file"), FailsWith(StatusCode::kNotFound, "a/file"));
 }
 
@@ -228,17 +229,17 @@ TEST_F(ServersTest, AFileIsNotCalledLostWhileServersInUseDoNotAnswer) {
   ErasureSet files(*set);
   ASSERT_OK(files.Put("a/file", "rows"));
   const auto opened = Must(files.Open("a/file"));
-  const DriveSet::Holders holders = set->Choose("a");
+  const DriveRefs refs = set->Choose("a");
   std::string bytes(4, '\0');
-  disks_[holders[0].index]->Deafen(true);
+  disks_[refs[0].index]->Deafen(true);
   for (const int piece : {1, 2}) {
-    disks_[holders[piece].index]->Deafen(true);
+    disks_[refs[piece].index]->Deafen(true);
     EXPECT_EQ(files.Get("a/file").status().code(), StatusCode::kUnavailable);
     EXPECT_EQ(opened->Read(0, bytes).code(), StatusCode::kUnavailable);
   }
   for (const auto& disk : disks_) disk->Deafen(false);
   EXPECT_EQ(Must(files.Get("a/file")), "rows");
-  for (const int piece : {0, 1}) disks_[holders[piece].index]->Become({});
+  for (const int piece : {0, 1}) disks_[refs[piece].index]->Become({});
   EXPECT_EQ(files.Get("a/file").status().code(), StatusCode::kDataLoss);
 }
 
@@ -247,15 +248,15 @@ TEST_F(ServersTest, AFileIsStripedAnewWhenServersAreGoneForGood) {
   ErasureSet files(*set);
   const std::string contents(3 * kMiB + 5, 'x');
   ASSERT_OK(files.Put("a/file", contents));
-  const DriveSet::Holders holders = set->Choose("a");
+  const DriveRefs refs = set->Choose("a");
   for (size_t index = 0; index < 6; ++index) {
-    if (index != holders[0].index && index != holders[1].index) Lose(*set, index);
+    if (index != refs[0].index && index != refs[1].index) Lose(*set, index);
   }
   EXPECT_EQ(Must(files.SparePieces("a/file")), 0);
-  EXPECT_EQ(Must(files.Mend("a/file", false, [](uint64_t) { return true; })), 1);
-  Lose(*set, holders[0].index);
+  EXPECT_EQ(Must(files.Repair("a/file", false, [](uint64_t) { return true; })), 1);
+  Lose(*set, refs[0].index);
   EXPECT_EQ(Must(files.Get("a/file")), contents);
-  Lose(*set, holders[1].index);
+  Lose(*set, refs[1].index);
   EXPECT_FALSE(files.Get("a/file").ok());
 
   const auto whole = View();

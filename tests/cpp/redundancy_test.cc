@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <fstream>
+#include <thread>
 
 #include "absl/strings/match.h"
 #include "absl/synchronization/notification.h"
@@ -126,11 +127,11 @@ TEST_F(RedundancyTest, WhatIsWrittenWithoutADriveStillSurvivesTwoLosses) {
 }
 
 TEST_F(RedundancyTest, ADriveThatHangsIsLeftOutUntilItsCallHasReturned) {
-  store_.machine().options().patience = absl::Seconds(2);
+  store_.machine().options().drive_timeout = absl::Seconds(2);
   ASSERT_OK(Reopen());
   store_.drive(3).Hang(true);
   Train();
-  store_->storage().roll().Probe(/*insist=*/true);
+  store_->storage().monitor().Probe(/*force=*/true);
   EXPECT_THAT(store_->storage().drives().reports()[3].problem,
               FailsWith(StatusCode::kDeadlineExceeded, "not answered"));
   Train();
@@ -142,18 +143,18 @@ TEST_F(RedundancyTest, ADriveThatHangsIsLeftOutUntilItsCallHasReturned) {
 
 TEST_F(RedundancyTest, AnOperatorsProbeWaitsForACallThatStillRunsOnTheDrive) {
   DriveSet& drives = store_->storage().drives();
-  const DriveSet::Holder holder = drives.All()[3];
+  const DriveRef ref = drives.All()[3];
   absl::Notification running;
   const std::jthread caller([&] {
-    drives.Run({&holder, 1}, DriveSet::Access::kRead, [&](Drive&, size_t) {
-      drives.Leave(holder, absl::NotFoundError("it is missing"));
+    drives.Run({&ref, 1}, DriveAccess::kRead, [&](Drive&, size_t) {
+      drives.Leave(ref, absl::NotFoundError("it is missing"));
       running.Notify();
       absl::SleepFor(absl::Milliseconds(100));
       return absl::OkStatus();
     });
   });
   running.WaitForNotification();
-  store_->storage().roll().Probe(/*insist=*/true);
+  store_->storage().monitor().Probe(/*force=*/true);
   EXPECT_OK(drives.reports()[3].problem);
 }
 
@@ -184,7 +185,10 @@ TEST_F(RedundancyTest, LiveFilesComeBackFromTheWorkingCopyAndLostCheckpointsAreN
   ASSERT_OK(checkpoints.Create(*store_, request, [](const auto&) { return true; }));
   Wipe({0, 1, 2});
   EXPECT_THAT(store_.Heal(), FailsWith(StatusCode::kDataLoss, ".snapshot has too few pieces"));
-  EXPECT_EQ(store_->healer().report().lost_files, 1);
+  const std::vector<DamagedFile> lost = store_->healer().DamagedFiles(/*may_ask_catalog=*/true);
+  ASSERT_EQ(lost.size(), 1);
+  EXPECT_THAT(lost[0].checkpoints, testing::ElementsAre("c"));
+  EXPECT_THAT(lost[0].tables, testing::IsEmpty());
   EXPECT_EQ(LossesSurvived(), 0);
   v1::CheckpointRequest named;
   named.set_name("c");

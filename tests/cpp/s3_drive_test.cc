@@ -47,6 +47,7 @@ class EnvironmentTest : public testing::Test {
     Set("AWS_REGION", "eu-west-1");
     Set("AWS_ENDPOINT_URL", "");
     Set("AWS_ENDPOINT_URL_S3", "");
+    Set("EMBANK_S3_RETRY_SECONDS", "");
   }
 
  private:
@@ -92,6 +93,14 @@ TEST_F(S3SettingsTest, NamesMissingOrMalformedCredentials) {
     Set(name, "");
     EXPECT_THAT(ReadS3Settings("s3://b"),
                 FailsWith(kFailedPrecondition, absl::StrCat(name, " is not set")));
+  }
+}
+
+TEST_F(S3SettingsTest, RetriesForTwoMinutesUnlessToldOtherwise) {
+  EXPECT_EQ(Must(ReadS3Settings("s3://b")).retry_time, absl::Minutes(2));
+  for (const char* seconds : {"soon", "-1", "nan"}) {
+    Set("EMBANK_S3_RETRY_SECONDS", seconds);
+    EXPECT_THAT(ReadS3Settings("s3://b"), FailsWith(kInvalidArgument, "EMBANK_S3_RETRY_SECONDS"));
   }
 }
 
@@ -182,10 +191,12 @@ class S3FaultTest : public EnvironmentTest {
   static void SetUpTestSuite() { script_.emplace(); }
   static void TearDownTestSuite() { script_.reset(); }
 
-  std::unique_ptr<Drive> Answering(std::vector<S3Script::Answer> answers) {
+  std::unique_ptr<Drive> Answering(std::vector<S3Script::Answer> answers,
+                                   const char* retry_seconds = "") {
     script_->Play(std::move(answers));
     SetMadeUpAccount();
     Set("AWS_ENDPOINT_URL_S3", script_->endpoint());
+    Set("EMBANK_S3_RETRY_SECONDS", retry_seconds);
     Set("no_proxy", "127.0.0.1");
     return Must(NewS3Drive("s3://b"));
   }
@@ -199,11 +210,31 @@ class S3FaultTest : public EnvironmentTest {
   static inline std::optional<S3Script> script_;
 };
 
-TEST_F(S3FaultTest, RetriesABoundedNumberOfTimes) {
-  EXPECT_OK(Answering({{503, Error("SlowDown")}, {0}, {200}})->Put("k", "x"));
-  EXPECT_EQ(script_->requests().size(), 3);
-  EXPECT_THAT(Answering(std::vector<S3Script::Answer>(20, {500}))->Put("k", "x"),
-              FailsWith(kUnavailable, "s3://b/k in 7 tries"));
+TEST_F(S3FaultTest, RetriesWhatMayPass) {
+  EXPECT_OK(
+      Answering({{503, Error("SlowDown")}, {0}, {400, Error("BadDigest")}, {200}})->Put("k", "x"));
+  EXPECT_EQ(script_->requests().size(), 4);
+}
+
+TEST_F(S3FaultTest, WaitsOnceForAnOutageAndAgainForTheNext) {
+  const std::vector<S3Script::Answer> outage(20, {503, Error("SlowDown")});
+  const auto drive = Answering(outage, "0.2");
+  EXPECT_THAT(drive->Put("k", "x"), FailsWith(kUnavailable, "HTTP 503, SlowDown"));
+  EXPECT_GT(script_->requests().size(), 1);
+  script_->Play(outage);
+  EXPECT_THAT(drive->Put("k", "x"), FailsWith(kUnavailable, "HTTP 503, SlowDown"));
+  EXPECT_EQ(script_->requests().size(), 1);
+  script_->Play({{200}, {503}, {200}});
+  EXPECT_OK(drive->Put("k", "x"));
+  EXPECT_OK(drive->Put("k", "x"));
+}
+
+TEST_F(S3FaultTest, AnArchivedObjectIsNoRefusalOfTheCredentials) {
+  const auto drive = Answering({{403, Error("InvalidObjectState")}, {403, Error("AccessDenied")}});
+  const absl::Status archived = drive->Open("k").status();
+  EXPECT_THAT(archived, FailsWith(kFailedPrecondition, "InvalidObjectState"));
+  EXPECT_TRUE(IsArchived(archived));
+  EXPECT_FALSE(IsArchived(drive->Open("k").status()));
 }
 
 TEST_F(S3FaultTest, CompletionThatAnswers200MayHaveFailed) {

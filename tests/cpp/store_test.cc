@@ -303,8 +303,9 @@ TEST(StoreTest, AFormerOwnerCannotCommitASnapshot) {
   const auto former = Must(SnapshotStore::Open(first, {drive, "files"}));
   const auto present = Must(SnapshotStore::Open(second, {drive, "files"}));
   EXPECT_EQ(second->epoch(), first->epoch() + 1);
-  EXPECT_THAT(former->Commit({}, *db, 0), FailsWith(StatusCode::kAborted, "someone else"));
-  EXPECT_OK(present->Commit({}, *db, 0));
+  EXPECT_THAT(former->Commit({}, *db, Must(db->PinFiles()), 0),
+              FailsWith(StatusCode::kAborted, "someone else"));
+  EXPECT_OK(present->Commit({}, *db, Must(db->PinFiles()), 0));
 }
 
 TEST(StoreTest, ANamespaceThatCannotBeOpenedIsNotLeftBehind) {

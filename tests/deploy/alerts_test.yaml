@@ -82,6 +82,7 @@ tests:
       - {series: 'embank_parity_drives{job="a", instance="0"}', values: 2x50}
       - {series: 'embank_losses_survived{job="a", instance="0"}', values: 2x50}
       - {series: 'embank_losses_survived{job="a", instance="1"}', values: 2x19 1x19 0x10}
+      - {series: 'embank_lost_files{job="a", instance="0"}', values: 0x45 4x4}
       - {series: 'embank_lost_files{job="a", instance="1"}', values: 0x45 4x4}
       - {series: 'embank_drive_state{job="a", instance="0", drive="x", state="missing"}', values: 0x19 1x4 0x25}
       - {series: 'embank_drive_state{job="a", instance="0", drive="x", state="hung"}', values: 0x24 1x25}
@@ -119,8 +120,63 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: a}
             exp_annotations:
-              summary: "Files of a have too few pieces left to be read: 4."
+              summary: "Files of a are damaged beyond their parity: 4."
               runbook: docs/monitoring.md#embankfileslost
+
+  - name: a working copy is rebuilt, and later a stored file takes a table and a checkpoint
+    interval: 1m
+    input_series:
+      - {series: 'embank_damaged_working_copies{job="a", instance="0"}', values: 0x90}
+      - {series: 'embank_working_copy_rebuilds_total{job="a", instance="0"}', values: 0x9 1x80}
+      - {series: 'embank_table_damaged{job="a", instance="0", namespace="n", table="t"}', values: _x80 1x10}
+      - {series: 'embank_checkpoint_damaged{job="a", instance="0", namespace="n", checkpoint="c"}', values: _x80 1x10}
+    alert_rule_test:
+      - {alertname: EmbankWorkingCopyDamaged, eval_time: 9m}
+      - alertname: EmbankWorkingCopyDamaged
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: a, instance: "0"}
+            exp_annotations:
+              summary: Server 0 of a has found damage on the disk of its working copies.
+              runbook: docs/monitoring.md#embankworkingcopydamaged
+      - {alertname: EmbankWorkingCopyDamaged, eval_time: 75m}
+      - {alertname: EmbankTableDamaged, eval_time: 75m}
+      - alertname: EmbankTableDamaged
+        eval_time: 85m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: a, namespace: "n", table: t}
+            exp_annotations:
+              summary: Table t in namespace n of a may have rows that cannot be read.
+              runbook: docs/monitoring.md#embanktabledamaged
+      - alertname: EmbankCheckpointDamaged
+        eval_time: 85m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: a, namespace: "n", checkpoint: c}
+            exp_annotations:
+              summary: Checkpoint c in namespace n of a cannot be restored.
+              runbook: docs/monitoring.md#embankcheckpointdamaged
+
+  - name: one store has drives that share a disk, one a drive on the root disk, and one neither
+    interval: 1m
+    input_series:
+      - {series: 'embank_losses_survived{job="shared", instance="0"}', values: 2x20}
+      - {series: 'embank_disk_losses_survived{job="shared", instance="0"}', values: 1x20}
+      - {series: 'embank_displaced_drives{job="displaced", instance="1"}', values: 1x20}
+      - {series: 'embank_losses_survived{job="apart", instance="2"}', values: 2x20}
+      - {series: 'embank_disk_losses_survived{job="apart", instance="2"}', values: 2x20}
+      - {series: 'embank_displaced_drives{job="apart", instance="2"}', values: 0x20}
+    alert_rule_test:
+      - alertname: EmbankDrivesShareDisks
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: shared}
+            exp_annotations:
+              summary: Some drives of shared have no disk of their own.
+              runbook: docs/monitoring.md#embankdrivessharedisks
+          - exp_labels: {severity: warning, job: displaced}
+            exp_annotations:
+              summary: Some drives of displaced have no disk of their own.
+              runbook: docs/monitoring.md#embankdrivessharedisks
 
   - name: a disk is nearly full or soon will be, unlike one that is steady or mostly empty
     interval: 1m
@@ -199,7 +255,7 @@ tests:
       - alertname: EmbankStepsSkipped
         eval_time: 35m
         exp_alerts:
-          - exp_labels: {severity: warning, job: a, namespace: n, table: t}
+          - exp_labels: {severity: warning, job: a, namespace: "n", table: t}
             exp_annotations:
               summary: >-
                 Steps would have made rows of table t in namespace n of a NaN or infinite, and were

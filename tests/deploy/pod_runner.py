@@ -243,12 +243,17 @@ class PodRunner:
 
     def _mount(self, pod):
         """Returns the folder for each mount's path."""
-        volumes = {
-            volume["name"]: self.files_of(volume["secret"]["secretName"])
-            if "secret" in volume
-            else self.volume_of(volume["persistentVolumeClaim"]["claimName"])
-            for volume in pod["spec"].get("volumes", [])
-        }
+
+        def folder_of(volume):
+            if "secret" in volume:
+                return self.files_of(volume["secret"]["secretName"])
+            if "emptyDir" in volume:
+                folder = self._folder / f"{pod['metadata']['uid']}-{volume['name']}"
+                folder.mkdir(exist_ok=True)
+                return folder
+            return self.volume_of(volume["persistentVolumeClaim"]["claimName"])
+
+        volumes = {volume["name"]: folder_of(volume) for volume in pod["spec"].get("volumes", [])}
         mounts = pod["spec"]["containers"][0].get("volumeMounts", [])
         return {mount["mountPath"]: volumes[mount["name"]] for mount in mounts}
 

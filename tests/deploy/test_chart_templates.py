@@ -30,6 +30,8 @@ def test_lint_passes(tmp_path, values):
         ({"servers": 3, "parity": 2}, "give at least 4"),
         ({"etcd": {"endpoints": ["etcd:2379"]}}, "are for a cluster"),
         ({"etcd": {"endpoints": ["http://etcd:2379"]}}, "/etcd/endpoints/0"),
+        ({"etcd": {"user": "embank"}}, "give both or neither"),
+        ({"servers": 3, "etcd": {"user": "u", "passwordSecret": "p"}}, "give etcd.endpoints"),
         ({"settings": {"lease": 5}}, "settings.lease is for a cluster"),
         ({"settings": {"create": "if-missing"}}, "'create' not allowed"),
         ({"resources": {"limits": {"memory": "4GB"}}}, "/resources/limits/memory"),
@@ -80,6 +82,15 @@ def test_the_generated_certificates_name_the_pods(tmp_path, secret, hosts):
             checks = ["-CAfile", "ca.crt", "-purpose", purpose, "-verify_hostname", host]
             verified = subprocess.run(["openssl", "verify", *checks, "tls.crt"], cwd=tmp_path)
             assert verified.returncode == 0
+
+
+def test_the_password_for_etcd_is_a_mounted_secret(tmp_path):
+    etcd = {"endpoints": ["etcd:2379"], "user": "a $(b): c", "passwordSecret": "login"}
+    rendered = template(tmp_path, {"servers": 3, "etcd": etcd}).stdout
+    assert '- "--etcd-user=a $$(b): c"' in rendered
+    [folder] = re.findall(r"--etcd-password-file=(\S+)/password\n", rendered)
+    [volume] = re.findall(rf"- name: (\S+)\s+mountPath: {folder}\n", rendered)
+    assert re.search(rf'- name: {volume}\s+secret:\s+secretName: "login"', rendered)
 
 
 def test_the_chart_is_of_this_version():

@@ -17,8 +17,8 @@ def packages_in(stage):
 
 def test_the_image_is_built_with_the_packages_of_dev():
     listed = re.search(r"^build_packages=\(([^)]*)\)", (ROOT / "dev").read_text(), re.M)[1].split()
-    for_developers = {"ccache", "e2fsprogs", "libgmock-dev", "libgtest-dev", "python3-venv"}
-    assert packages_in("build") == set(listed) - for_developers
+    for_tests = {"e2fsprogs", "libboost-context-dev", "libgmock-dev", "libgtest-dev"}
+    assert packages_in("build") == set(listed) - for_tests - {"ccache", "python3-venv"}
 
 
 def test_the_image_has_the_libraries_of_the_program():

@@ -15,8 +15,9 @@ import numpy as np
 import pytest
 
 import embank
+from damaged_store import with_a_rotten_file
 from local_cluster import LocalCluster, free_address
-from support import counter, eventually, http_get, increment, metric
+from support import ask, counter, eventually, http_get, increment, metric
 
 ROOT = Path(__file__).parents[2]
 ALERTS = ROOT / "charts/embank/files/alerts.yaml"
@@ -152,11 +153,15 @@ def test_every_alert_is_tested_and_has_a_runbook_entry():
     assert set(re.findall(r"alertname: (\w+)", RULE_TESTS.read_text())) == set(names)
 
 
-def test_the_metrics_follow_the_conventions_and_are_those_of_the_manual(watched):
+def test_the_metrics_follow_the_conventions_and_are_those_of_the_manual(watched, tmp_path):
     _, jobs, _ = watched
+    scrapes = [http_get(servers[0], "/metrics")[1] for servers in jobs.values()]
+    with with_a_rotten_file(tmp_path) as (damaged, _):
+        ask(damaged, "heal")
+        eventually(lambda: metric(damaged, "embank_lost_files") == 1)
+        scrapes.append(http_get(damaged, "/metrics")[1])
     served = set()
-    for servers in jobs.values():
-        text = http_get(servers[0], "/metrics")[1]
+    for text in scrapes:
         promtool("check", "metrics", input=text)
         served.update(re.findall(r"^# TYPE (\w+)", text, re.MULTILINE))
     assert served == set(re.findall(r"^\| `((?:embank|process)_\w+)` \|", MANUAL, re.MULTILINE))

@@ -10,8 +10,8 @@
 #include "src/formats/bundle_index.h"
 #include "src/formats/input.h"
 #include "src/formats/tensor_reader.h"
-#include "storage/drive/local_file.h"
 #include "storage/base/status.h"
+#include "storage/drive/local_file.h"
 #include "tests/support/scratch_folder.h"
 #include "tests/support/status_matchers.h"
 

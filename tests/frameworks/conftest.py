@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from tests.python.conftest import client, command, server  # noqa: F401
+from tests.python.conftest import client, command, pytest_configure, server  # noqa: F401
 
 import click_data
 

@@ -8,6 +8,7 @@ import tensorflow as tf
 from tensorflow.python.tpu import _pywrap_sparse_core_layout, tpu_embedding_v3_utils
 
 import embank
+from support import contents_of
 from table_files import VALUE, Command, random_rows
 
 ROWS, DIM = 50, 6
@@ -137,6 +138,24 @@ def test_training_moves_to_embank_and_back(
     resumed.train(range(1))  # Makes the slots.
     resumed.restore(tmp_path / "back")
     assert_close(table, resumed.state(), 0)
+
+
+def test_an_export_asks_before_it_replaces_a_models_checkpoint(
+    command: Command, tmp_path: Path
+) -> None:
+    model = tf.train.Checkpoint(users=tf.Variable(tf.ones((5, 4))), bias=tf.Variable([1.0]))
+    prefix, flags = (
+        model.save(str(tmp_path / "ckpt")),
+        ["--table", "t", "--tensor", "users" + VALUE],
+    )
+    command("import", prefix, *flags)
+    before = contents_of(tmp_path)
+    assert f"such as 'bias{VALUE}'" in command.fails("export", prefix, *flags, status=2)
+    assert contents_of(tmp_path) == before
+    command("export", prefix, *flags, "--yes")
+    command("export", prefix, *flags)
+    assert tf.train.latest_checkpoint(str(tmp_path)) == prefix
+    assert "bias" + VALUE not in dict(tf.train.list_variables(prefix))
 
 
 def test_tpu_embedding_restores_an_export(

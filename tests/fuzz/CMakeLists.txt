@@ -7,15 +7,16 @@ if(EMBANK_FUZZ)
   list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/src/formats/)
   add_library(embank_fuzz_support STATIC support.cc ${sources}
     ${PROJECT_SOURCE_DIR}/src/table/quantization.cc ${PROJECT_SOURCE_DIR}/storage/base/checksum.cc
-    ${PROJECT_SOURCE_DIR}/src/transport/lane_frame.cc ${PROJECT_SOURCE_DIR}/src/transport/split_messages.cc
-    ${PROJECT_SOURCE_DIR}/src/transport/socket.cc ${PROJECT_SOURCE_DIR}/src/transport/screening.cc)
+    ${PROJECT_SOURCE_DIR}/src/transport/lane_frame.cc ${PROJECT_SOURCE_DIR}/src/transport/socket.cc
+    ${PROJECT_SOURCE_DIR}/src/transport/screening.cc
+    ${PROJECT_SOURCE_DIR}/src/transport/split_messages.cc)
   target_link_libraries(embank_fuzz_support PUBLIC
     embank_base embank_messages embank_tensorflow_messages
     nlohmann_json::nlohmann_json PkgConfig::IsaL ${FARMHASH_LIBRARY} ${LEVELDB_LIBRARY})
   target_link_options(embank_fuzz_support INTERFACE -fsanitize=fuzzer)
 else()
   add_library(embank_fuzz_support STATIC run_seeds.cc support.cc)
-  target_link_libraries(embank_fuzz_support PUBLIC embank_codecs embank_lane)
+  target_link_libraries(embank_fuzz_support PUBLIC embank_codecs embank_transport)
 endif()
 
 add_custom_target(embank_fuzzers)

@@ -7,15 +7,15 @@
 #include <cstdlib>
 
 #include "embank/v1/embank.pb.h"
-#include "src/transport/split_messages.h"
 #include "src/table/limits.h"
+#include "src/transport/split_messages.h"
 #include "tests/fuzz/support.h"
 
 namespace embank::lane {
 namespace {
 
 // All input has arrived beforehand, so nothing may wait.
-constexpr Patience kNone = {absl::InfinitePast()};
+constexpr Timeouts kNone = {absl::InfinitePast()};
 
 void Require(bool holds) {
   if (!holds) std::abort();
@@ -36,13 +36,14 @@ struct Pair {
 template <typename Message>
 absl::Status TakeAndEcho(const Socket& socket, const Head& head) {
   Message taken;
-  if (absl::Status status = ReceiveParcel(socket, head, ParcelOf(taken), kNone); !status.ok())
+  if (absl::Status status = ReceiveSplitMessage(socket, head, SplitMessageOf(taken), kNone);
+      !status.ok())
     return status;
   const Pair pair;
   Message echoed;
-  Require(SendParcel(pair.near, head, ParcelOf(taken), kNone).ok());
+  Require(SendSplitMessage(pair.near, head, SplitMessageOf(taken), kNone).ok());
   const absl::StatusOr<Head> again = ReceiveHead(pair.far, kNone);
-  Require(again.ok() && ReceiveParcel(pair.far, *again, ParcelOf(echoed), kNone).ok());
+  Require(again.ok() && ReceiveSplitMessage(pair.far, *again, SplitMessageOf(echoed), kNone).ok());
   Require(echoed.SerializeAsString() == taken.SerializeAsString() && pair.far.is_quiet());
   return absl::OkStatus();
 }
@@ -83,10 +84,10 @@ void TakeAnswers(const Socket& socket) {
   absl::Status taken;
   while (taken.ok()) {
     v1::LookupResponse response;
-    Parcel parcel = ParcelOf(response);
-    parcel.places = places;
+    SplitMessage split = SplitMessageOf(response);
+    split.places = places;
     absl::Status verdict;
-    taken = ReceiveAnswer(socket, parcel, verdict, kNone);
+    taken = ReceiveAnswer(socket, split, verdict, kNone);
   }
   RequireRefusal(taken);
 }
@@ -99,7 +100,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   for (const auto take : {TakeRequests, TakeAnswers}) {
     const Pair pair;
     Require(pair.near.Send({{{reinterpret_cast<const char*>(data), size}}}, kNone).ok());
-    pair.near.Sever();
+    pair.near.Shutdown();
     take(pair.far);
   }
   return 0;

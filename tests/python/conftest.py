@@ -1,20 +1,35 @@
 """With EMBANK_CLUSTER=1, only the tests that use `server` run, and it is one of a cluster."""
 
 import itertools
+import tempfile
+from pathlib import Path
 
 import pytest
 
 import embank
 from local_cluster import LocalCluster
+from private_network import enter_private_network
 from support import IN_CLUSTER
 from table_files import Command
 
 _numbers = itertools.count()
 
 
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):  # One of pytest-xdist's workers.
+        enter_private_network()
+
+
 def pytest_collection_modifyitems(items):
     if IN_CLUSTER:
         items[:] = [item for item in items if "server" in item.fixturenames]
+
+
+@pytest.fixture
+def disk_path():
+    """Like `tmp_path`, which `./dev` keeps in memory, but on a real disk."""
+    with tempfile.TemporaryDirectory(prefix="embank-", dir="/var/tmp") as folder:
+        yield Path(folder)
 
 
 @pytest.fixture(scope="module")

@@ -18,13 +18,13 @@ LEASE_SECONDS = 2
 class FaultyCluster(LocalCluster):
     """Its servers reach each other and etcd through a switchboard. Root gives each a small disk."""
 
-    def __init__(self, folder, servers):
+    def __init__(self, folder, servers, lease=LEASE_SECONDS):
         self._cleanup = contextlib.ExitStack()
         self._lines = {}
         self._numbers = itertools.count(servers)
         self.has_disks = os.geteuid() == 0
         self.switchboard = Switchboard(self._names_by_pid)
-        flags = [f"--lease={LEASE_SECONDS}", "--rebuild-after=3", "--memory=64MiB"]
+        flags = [f"--lease={lease}", "--rebuild-after=3", "--memory=64MiB"]
         # Each shard's every piece passes the switchboard, which has one core at best.
         super().__init__(folder, servers, [*flags, f"--shards={servers + 3}"])
 
@@ -125,15 +125,15 @@ class FaultyCluster(LocalCluster):
 
     @contextlib.contextmanager
     def end_lease_early(self, name):
-        """As with a slow clock, the server goes on while others take its shards. Only the drives'
-        fences stop it."""
+        """etcd revokes the server's lease, and the server does not hear of it."""
         with self.cut_from_etcd(name):
-            key = json.loads(
-                self._etcdctl("get", f"/embank/embank/catalog/live/{name}", "-w", "json")
-            )
-            for found in key.get("kvs", []):
-                self._etcdctl("lease", "revoke", f"{found['lease']:x}")
+            self.revoke_lease(name)
             yield
+
+    def revoke_lease(self, name):
+        key = json.loads(self._etcdctl("get", f"/embank/embank/catalog/live/{name}", "-w", "json"))
+        for found in key.get("kvs", []):
+            self._etcdctl("lease", "revoke", f"{found['lease']:x}")
 
     @contextlib.contextmanager
     def fill_disk(self, name):
@@ -153,8 +153,10 @@ class FaultyCluster(LocalCluster):
     @contextlib.contextmanager
     def _partition(self, cut):
         self.switchboard.cuts.append(cut)
-        yield
-        self.switchboard.cuts.remove(cut)
+        try:
+            yield
+        finally:
+            self.switchboard.cuts.remove(cut)
 
     def _must(self, *arguments):
         result = self.command(*arguments, "--timeout=60")

@@ -6,7 +6,7 @@ import struct
 
 GREETING = b"EMBLANE1"
 HEAD = struct.Struct("<6I")
-LOOKUP, UPDATE, DRIVE, LOOKUP_IN_RUNS, RUN, STILL_WORKING = 1, 2, 3, 4, 254, 255
+LOOKUP, UPDATE, DRIVE, LOOKUP_IN_RUNS, IDENTIFY, RUN, STILL_WORKING = 1, 2, 3, 4, 5, 254, 255
 
 
 @contextlib.contextmanager

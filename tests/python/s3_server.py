@@ -46,10 +46,10 @@ def s3_server(folder):
             if server.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"weed did not start:\n{(folder / 'weed.log').read_text()}")
             time.sleep(0.1)
-        yield f"s3://{_BUCKET}", _client_environment(f"http://{_HOST}:{ports['s3.port']}")
+        yield f"s3://{_BUCKET}", client_environment(f"http://{_HOST}:{ports['s3.port']}")
 
 
-def _client_environment(endpoint):
+def client_environment(endpoint):
     # Every variable is set, so that none of the user's own has any effect.
     return {
         "AWS_ACCESS_KEY_ID": _KEY_ID,

@@ -1,6 +1,7 @@
 """Helpers that several test files share."""
 
 import contextlib
+import json
 import os
 import signal
 import subprocess
@@ -50,6 +51,14 @@ def run(*arguments, **options):
     return subprocess.run([BINARY, *arguments], capture_output=True, text=True, **options)
 
 
+def ask(server, *words):
+    return run(*words, "--server", server.address)
+
+
+def redundancy(server):
+    return json.loads(ask(server, "status", "--json").stdout)["redundancy"]
+
+
 def channel_to(address):
     """What a program without our client would use."""
     return grpc.insecure_channel(address, options=[("grpc.enable_http_proxy", 0)])
@@ -77,8 +86,17 @@ def metric(server, name, **labels):
 
 def eventually(condition):
     """Waits for background work. pytest's timeout ends a wait that is in vain."""
+    pause = 0.02
     while not condition():
-        time.sleep(0.02)
+        time.sleep(pause)
+        pause = min(1.3 * pause, 0.25)  # Many conditions run a program, which slows other tests.
+
+
+def flip(path, *offsets):
+    with open(path, "r+b") as file:
+        for offset in offsets:
+            byte = os.pread(file.fileno(), 1, offset)[0]
+            os.pwrite(file.fileno(), bytes([byte ^ 0x40]), offset)
 
 
 def contents_of(folder):

@@ -42,7 +42,6 @@ class Load:
         self.address = address
         self.stopping = threading.Event()
         self.steps = collections.Counter()  # By worker.
-        self.clocks_agree_since = 0.0
         self._last_round = threading.Barrier(2, self._decide)
         self._go_on = True
 
@@ -54,9 +53,7 @@ class Load:
             while not self.stopping.wait(0.03):
                 increment(table, np.concatenate([np.arange(IDS_EACH), own]))
                 self.steps[writer] += 1
-                asked = time.monotonic()
-                seen = table.lookup(own)
-                assert np.all(seen == self.steps[writer]) or asked < self.clocks_agree_since
+                assert np.all(table.lookup(own) == self.steps[writer])
 
     def train(self):
         with embank.connect(self.address, timeout=PATIENCE) as client:
@@ -85,7 +82,7 @@ def train_step(client, step):
         client.table("model").evict(before_step=step - 60)
 
 
-def strike(cluster, load, draw, parity, deck):
+def strike(cluster, draw, parity, deck):
     """Up to m faults at once. Returns their names."""
     names = draw.sample(sorted(cluster.servers), draw.randint(1, parity))
     if not deck:
@@ -97,15 +94,12 @@ def strike(cluster, load, draw, parity, deck):
     patient = [f for f in faults if f in (cluster.drain, cluster.replace, cluster.restart_etcd)]
     deck += [fault for fault in faults if patient and fault != patient[0]]
     faults = patient[:1] or faults
-    if cluster.end_lease_early in faults:
-        load.clocks_agree_since = np.inf
     with contextlib.ExitStack() as stack:
         for fault, name in zip(faults, names, strict=False):
             print(fault.__name__, name, flush=True)
             stack.enter_context(fault() if fault == cluster.restart_etcd else fault(name))
         brief = cluster.pause not in faults and draw.random() < 0.3
         time.sleep(draw.uniform(0, 1) if brief else LEASE_SECONDS + draw.uniform(0.8, 1.5))
-    load.clocks_agree_since = min(load.clocks_agree_since, time.monotonic() + LEASE_SECONDS)
     return [fault.__name__ for fault in faults]
 
 
@@ -150,7 +144,7 @@ def test_nothing_acknowledged_is_lost_or_doubled(tmp_path, servers, parity):
                 client.namespaces()  # An idle client would not outlive all servers that it knows.
                 if draw.random() < 0.2:
                     client.checkpoint("last", overwrite=True)
-                struck.update(strike(cluster, load, draw, parity, deck))
+                struck.update(strike(cluster, draw, parity, deck))
             settle(cluster, load, workers)
         except BaseException:
             for name, server in cluster.servers.items():

@@ -10,7 +10,7 @@ from tests.compatibility import history, interfaces, write_fixtures
 
 import embank
 from local_cluster import LocalCluster
-from support import assert_same_state, run
+from support import assert_same_state, metric, run
 
 FIXTURES = Path(__file__).parents[1] / "compatibility"
 RELEASES = sorted(FIXTURES.glob("[0-9]*"))
@@ -86,6 +86,7 @@ def test_a_cluster_comes_back_from_its_drives(stores):
     with LocalCluster(stores, 3, ["--recover-etcd"]) as cluster:
         assert_carries_on(cluster.address, stores)
         cluster.await_protection()
+    assert [version_of(label) for label in stores.glob("s*/drive/member")] == [2, 2, 2]
 
 
 @each_release
@@ -98,6 +99,35 @@ def test_a_copy_is_restored(stores, names, shards):
         assert_as_recorded(history.state_of(client), stores, "checkpoint")
         history.train_on(client)
         assert_as_recorded(history.state_of(client), stores, "resumed")
+        server.kill()
+
+
+def version_of(path):
+    return int.from_bytes(path.read_bytes()[8:12], "little")
+
+
+def test_a_store_that_was_opened_is_closed_to_format_1_and_its_copies_are_not(tmp_path):
+    stores = unpack(FIXTURES / "0.1.0", tmp_path)
+    drives = [stores / name for name in ("d0", "d1", "d2")]
+    copy = [stores / name for name in ("new0", "new1")]
+    assert [version_of(drive / "catalog") for drive in drives] == [1, 1, 1]
+    with embank.serve(stores / "data", drives=drives, create="never") as server:
+        assert [version_of(drive / "catalog") for drive in drives] == [2, 2, 2]
+        address = f"--server={server.address}"
+        for verb in (["create", "new"], ["copy", "new", "--to", *copy]):
+            done = run("checkpoint", *verb, address)
+            assert done.returncode == 0, done.stderr
+        server.kill()
+    assert {version_of(path) for path in copy[0].rglob("*") if path.is_file()} == {1}
+
+
+@each_release
+def test_a_scrub_finds_nothing_to_rebuild(stores):
+    drives = [stores / name for name in ("d0", "d1", "d2")]
+    with embank.serve(stores / "data", drives=drives, create="never") as server:
+        healed = run("heal", "--wait", f"--server={server.address}")
+        assert healed.returncode == 0, healed.stderr
+        assert metric(server, "embank_heal_pieces_total") == 0
         server.kill()
 
 

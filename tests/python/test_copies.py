@@ -82,6 +82,20 @@ def test_a_copy_stands_alone_and_survives_the_loss_of_two_of_six(
     assert_same_state(restored, state)
 
 
+def test_empty_shards_dropped_tables_and_compacted_files_pass_the_checks(client, places):
+    table = counter(client)
+    client.checkpoint("empty")
+    increment(counter(client, "dropped"), range(10))
+    for _ in range(7):
+        increment(table, [1])
+        client.checkpoint("later", overwrite=True)
+    client.drop_table("dropped")
+    client.checkpoint("last")
+    for name in ("empty", "later", "last"):
+        succeed(*copy_command(client, name, places[:1]))
+        succeed("checkpoint", "verify", name, "--from", places[0])
+
+
 def test_rot_on_the_server_does_not_get_into_a_copy(tmp_path):
     with embank.serve(tmp_path / "store") as server, embank.connect(server.address) as client:
         increment(counter(client, dim=64), range(5000))

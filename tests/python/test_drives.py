@@ -1,7 +1,6 @@
 """A real 4+2 server, whose drives are wiped, rot, go stale, fill up and hang."""
 
 import contextlib
-import json
 import os
 import random
 import shutil
@@ -13,7 +12,18 @@ import numpy as np
 import pytest
 
 import embank
-from support import contents_of, counter, eventually, frozen, increment, metric, mounted, run
+from support import (
+    ask,
+    contents_of,
+    counter,
+    eventually,
+    flip,
+    frozen,
+    increment,
+    metric,
+    mounted,
+    redundancy,
+)
 
 ROUNDS = int(os.environ.get("EMBANK_DRIVE_ROUNDS", "1"))
 IDS = np.arange(40_000)
@@ -68,14 +78,6 @@ def under_load(table):
     assert (table.lookup(IDS) == before + sum(counts)[:, None]).all()
 
 
-def ask(server, *words):
-    return run(*words, "--server", server.address)
-
-
-def redundancy(server):
-    return json.loads(ask(server, "status", "--json").stdout)["redundancy"]
-
-
 def states(server):
     return [drive["state"] for drive in redundancy(server)["drives"]]
 
@@ -83,13 +85,6 @@ def states(server):
 def await_full_redundancy(server):
     eventually(lambda: ask(server, "status", "--check").returncode == 0)
     assert metric(server, "embank_losses_survived") == 2
-
-
-def flip(path, *offsets):
-    with open(path, "r+b") as file:
-        for offset in offsets:
-            byte = os.pread(file.fileno(), 1, offset)[0]
-            os.pwrite(file.fileno(), bytes([byte ^ 0x40]), offset)
 
 
 def assert_survives_without(lost, tmp_path, server, client):
@@ -264,7 +259,7 @@ def test_a_lost_checkpoint_is_reported_until_it_is_deleted(tmp_path, drives):
         client.checkpoint("second")
         for drive in drives[:3]:
             (drive / names[0]).unlink()
-        assert "1 files are lost" in ask(server, "heal", "--wait").stderr
+        assert "damage affects checkpoint 'first' in" in ask(server, "heal", "--wait").stderr
         assert metric(server, "embank_lost_files") == 1
         client.delete_checkpoint("first")
         await_full_redundancy(server)

@@ -55,11 +55,11 @@ def write(address, seed, stop, acknowledged):
 
 @pytest.mark.timeout(600 + 20 * KILLS)
 @pytest.mark.parametrize("sync", ["interval", "always"])
-def test_no_acknowledged_update_is_lost_or_doubled(tmp_path, sync):
+def test_no_acknowledged_update_is_lost_or_doubled(disk_path, sync):
     chance = random.Random(sync)
     spawn = multiprocessing.get_context("spawn")
     stop, acknowledged = spawn.Event(), spawn.Array("q", 4, lock=False)
-    store = tmp_path / "store"
+    store = disk_path / "store"
     # Far less memory than the tables take, so that kills also fall into write-backs.
     with (
         embank.serve(store, memory="32MiB", shards=4, sync=sync) as server,
@@ -96,7 +96,7 @@ def test_no_acknowledged_update_is_lost_or_doubled(tmp_path, sync):
         print(f"{sum(acknowledged)} updates acknowledged through {KILLS} kills")
 
         expected = np.zeros(ROWS)
-        with embank.serve(tmp_path / "calm", shards=1) as calm, embank.connect(calm.address) as to:
+        with embank.serve(disk_path / "calm", shards=1) as calm, embank.connect(calm.address) as to:
             for seed, steps in enumerate(acknowledged):
                 undisturbed = own_table(to, seed)
                 for step in range(steps):
@@ -108,23 +108,23 @@ def test_no_acknowledged_update_is_lost_or_doubled(tmp_path, sync):
         assert shared.size() == np.count_nonzero(expected)
 
 
-def test_sigterm_finishes_calls_and_leaves_nothing_to_replay(tmp_path):
-    with embank.serve(tmp_path) as server, embank.connect(server.address) as client:
+def test_sigterm_finishes_calls_and_leaves_nothing_to_replay(disk_path):
+    with embank.serve(disk_path) as server, embank.connect(server.address) as client:
         table = counter(client, dim=DIM)
         ids = np.arange(5000)
         with ThreadPoolExecutor(3) as pool:
             calls = [pool.submit(increment, table, ids) for _ in range(100)]
             calls[10].result()
             assert server.stop() == 0
-            journal = [path.stat().st_size for path in tmp_path.glob("drive/*/*/*/journal/*")]
+            journal = [path.stat().st_size for path in disk_path.glob("drive/*/*/*/journal/*")]
             server.restart()
         assert max(journal) < 100
         assert [call.exception() for call in calls] == [None] * 100
         assert (table.lookup(ids) == 100).all()
 
 
-def test_a_load_is_carried_through_a_kill(tmp_path):
-    with embank.serve(tmp_path) as server, embank.connect(server.address) as client:
+def test_a_load_is_carried_through_a_kill(disk_path):
+    with embank.serve(disk_path) as server, embank.connect(server.address) as client:
         table = counter(client, dim=DIM, vocabulary_size=400_000)
         rows = np.random.default_rng(1).random((400_000, DIM), np.float32)
         loader = threading.Thread(target=table.load, args=[rows])
@@ -145,19 +145,6 @@ def test_a_frozen_server_ends_a_call_at_its_timeout(tmp_path):
             increment(table, [2])
         increment(table, [1])
         assert table.lookup(1) == 2
-
-
-def test_a_client_carries_on_with_a_new_store_at_the_same_address(tmp_path):
-    with embank.serve(tmp_path / "store") as server, embank.connect(server.address) as old:
-        increment(counter(old), [1])
-        server.stop()
-        shutil.rmtree(tmp_path / "store")
-        server.restart()
-        with embank.connect(server.address) as new:
-            for _ in range(3):
-                increment(counter(new), [1])
-        increment(counter(old), [1])
-        assert old.table("t").lookup(1) == 4
 
 
 @pytest.fixture

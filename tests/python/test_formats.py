@@ -24,7 +24,8 @@ def crc32c(data, crc=0):
 
 def after_envelope(data, magic):
     found, version, length = struct.unpack_from("<8sIQ", data)
-    assert (found, version) == (magic, 1)
+    documented = re.search(rf"\| `{magic.decode()}` \| (\d+) \|", MANUAL)[1]
+    assert (found, version) == (magic, int(documented))
     assert struct.unpack_from("<I", data, 20 + length) == (crc32c(data[: 20 + length]),)
     return data[24 + length :]
 

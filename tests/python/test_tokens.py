@@ -12,7 +12,7 @@ from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
 import embank
 from embank.v1 import embank_pb2
-from lane import DRIVE, LOOKUP, UPDATE, frame, line_to, receive, send
+from lane import DRIVE, IDENTIFY, LOOKUP, UPDATE, frame, line_to, receive, send
 from local_cluster import LocalCluster
 from support import channel_to, counter, eventually, http_get, increment, metric, run
 
@@ -123,6 +123,7 @@ def test_the_lane_asks_for_the_same(guarded):
             return receive(line)[0]
 
         assert [code(kind, "") for kind in (LOOKUP, UPDATE, DRIVE)] == [UNKNOWN.value[0]] * 3
+        assert [code(IDENTIFY, ""), code(IDENTIFY, token("read", "ours"))] == [UNKNOWN.value[0], 0]
         assert code(LOOKUP, token("read")) == code(UPDATE, token("write")) == 0
         refused = [
             code(UPDATE, token("read")),
@@ -213,6 +214,8 @@ def test_a_token_file_from_windows_works_for_the_server_and_both_clients(tmp_pat
         (f"\n{token('a')} {token('b')}".encode(), "line 2: the second word is no role"),
         (f"{token('a')} read *".encode(), "line 1: a word after the role is no namespace"),
         (f"{token('a')} read ads{64 * 'f'}".encode(), "a word after the role is no namespace"),
+        (f"{token('a')} write owner= ads".encode(), "line 1: its owner cannot be used"),
+        (f"{token('a')} write owner=a owner=b".encode(), "line 1: its owner cannot be used"),
         (f"{token('a')} read\n{token('a')}".encode(), "line 2: an earlier line has this token"),
         (f"{token('a')} read\r{token('b')} admin\r".encode(), "CR alone"),
         (token("a").encode("utf-16"), "save it as UTF-8"),

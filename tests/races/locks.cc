@@ -9,7 +9,6 @@
 #include <cstdint>
 #include <mutex>
 
-#include "absl/synchronization/blocking_counter.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
@@ -82,12 +81,6 @@ WRAP(_ZN4absl7debian35Mutex5AwaitERKNS0_9ConditionE,
   AwaitWithDeadline(mu, condition, absl::InfiniteFuture());
 }
 
-WRAP(_ZN4absl7debian35Mutex8LockWhenERKNS0_9ConditionE,
-     void, LockWhen, Mutex* mu, const Condition& condition) {
-  Lock(mu);
-  Await(mu, condition);
-}
-
 WRAP(_ZN4absl7debian37CondVar15WaitWithTimeoutEPNS0_5MutexENS0_8DurationE,
      bool, WaitWithTimeout, absl::CondVar* signal, Mutex* mu, Duration timeout) {
   __tsan_mutex_pre_unlock(mu, 0);
@@ -114,17 +107,6 @@ WRAP(_ZNK4absl7debian312Notification30WaitForNotificationWithTimeoutENS0_8Durati
   const bool notified = RealWaitForNotificationWithTimeout(notification, timeout);
   if (notified) __tsan_acquire(notification);
   return notified;
-}
-
-WRAP(_ZN4absl7debian315BlockingCounter14DecrementCountEv,
-     bool, DecrementCount, absl::BlockingCounter* counter) {
-  __tsan_release(counter);
-  return RealDecrementCount(counter);
-}
-
-WRAP(_ZN4absl7debian315BlockingCounter4WaitEv, void, Wait, absl::BlockingCounter* counter) {
-  RealWait(counter);
-  __tsan_acquire(counter);
 }
 
 // Whoever drops the last reference to an error frees it.

@@ -43,6 +43,8 @@ void EtcdProcess::Start() {
   std::vector<std::string> words = {"setpriv",
                                     "--pdeathsig=KILL",
                                     "etcd",
+                                    "--heartbeat-interval=20",
+                                    "--election-timeout=100",
                                     "--data-dir=" + folder_ / "etcd",
                                     "--listen-client-urls=http://" + address_,
                                     "--advertise-client-urls=http://" + address_,

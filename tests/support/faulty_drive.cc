@@ -6,9 +6,9 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
+#include "storage/base/status.h"
 #include "storage/drive/local_file.h"
 #include "storage/drive/unreachable.h"
-#include "storage/base/status.h"
 
 namespace embank {
 namespace {
@@ -21,7 +21,7 @@ class Reader final : public FileReader {
   uint64_t size() const override { return contents_.size(); }
 
   absl::Status Read(uint64_t offset, std::span<char> out) const override {
-    if (*deaf_) return Silence(absl::UnavailableError("no answer"));
+    if (*deaf_) return MarkUnreachable(absl::UnavailableError("no answer"));
     if (offset + out.size() > size()) return absl::OutOfRangeError("past the end");
     contents_.copy(out.data(), out.size(), offset);
     return absl::OkStatus();
@@ -201,7 +201,7 @@ absl::StatusOr<std::unique_ptr<FileWriter>> FaultyDrive::Draft(const std::string
 
 absl::StatusOr<std::unique_ptr<FileReader>> FaultyDrive::Open(const std::string& path) {
   const absl::MutexLock lock(&mu_);
-  if (*deaf_) return Silence(absl::UnavailableError("no answer"));
+  if (*deaf_) return MarkUnreachable(absl::UnavailableError("no answer"));
   if (!files_.contains(path)) return FileError("open", path, ENOENT);
   return std::make_unique<Reader>(files_[path]->contents, deaf_);
 }

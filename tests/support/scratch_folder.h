@@ -10,7 +10,11 @@ namespace embank {
 // A new folder under TMPDIR, removed with all it holds when this is destroyed.
 class ScratchFolder {
  public:
-  ScratchFolder() : path_(std::filesystem::temp_directory_path() / "embank-XXXXXX") {
+  // `./dev` keeps TMPDIR in memory. A test that is about the disk gives this in its place.
+  static constexpr char kOnDisk[] = "/var/tmp";
+
+  ScratchFolder() : ScratchFolder(std::filesystem::temp_directory_path()) {}
+  explicit ScratchFolder(const std::filesystem::path& parent) : path_(parent / "embank-XXXXXX") {
     if (mkdtemp(path_.data()) == nullptr) throw std::system_error(errno, std::generic_category());
   }
   ScratchFolder(const ScratchFolder&) = delete;

@@ -3,7 +3,8 @@
 namespace embank {
 
 TestMachine::TestMachine(ErasureLayout layout, uint64_t seed)
-    : layout_(layout), options_{.roll = {.parity = layout.m}, .patience = absl::Minutes(1)} {
+    : layout_(layout),
+      options_{.assembly = {.parity = layout.m}, .drive_timeout = absl::Minutes(1)} {
   for (int index = 0; index < layout.pieces(); ++index) {
     drives_.push_back(std::make_shared<FaultyDrive>(seed + 1000 * index, absl::StrCat("d", index)));
     drives_.back()->ShareProcessWith(*drives_.front());
@@ -16,7 +17,7 @@ absl::StatusOr<std::unique_ptr<Storage>> TestMachine::Open() const {
 
 std::unique_ptr<DriveSet> TestMachine::BareDrives() const {
   auto drives = std::make_unique<DriveSet>(
-      std::vector<std::shared_ptr<Drive>>(drives_.begin(), drives_.end()), options_.patience,
+      std::vector<std::shared_ptr<Drive>>(drives_.begin(), drives_.end()), options_.drive_timeout,
       options_.boot);
   drives->Shape(layout_);
   for (size_t index = 0; index < drives_.size(); ++index) drives->Join(index, kGiB);

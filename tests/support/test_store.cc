@@ -60,12 +60,25 @@ absl::Status TestStore::Open() {
 
 absl::Status TestStore::Heal() {
   absl::Status healed = absl::CancelledError("");
-  for (int attempt = 0; attempt < 5 && absl::IsCancelled(healed); ++attempt) {
+  // A shard that is reopened in the meantime calls for another healing.
+  const auto is_unfinished = [&] {
+    return absl::IsCancelled(healed) || (healed.ok() && store_->healer().report().due);
+  };
+  for (int attempt = 0; attempt < 5 && is_unfinished(); ++attempt) {
     // A drive may report an earlier fault only now, and leave in mid-healing.
-    storage_->roll().Probe(/*insist=*/true);
+    storage_->monitor().Probe(/*force=*/true);
     healed = store_->healer().Heal(/*thorough=*/true);
   }
   return healed;
+}
+
+absl::Status TestStore::Retrying(absl::FunctionRef<absl::Status()> call) {
+  absl::Status outcome = call();
+  for (int attempt = 0; attempt < 20 && absl::IsUnavailable(outcome); ++attempt) {
+    if (store_) store_->RebuildWorkingCopies().IgnoreError();
+    outcome = call();
+  }
+  return outcome;
 }
 
 absl::Status TestStore::Update(const v1::UpdateRequest& request) {
@@ -91,17 +104,18 @@ absl::StatusOr<std::vector<float>> TestStore::Lookup(const std::string& table,
   return std::vector(rows.begin(), rows.end());
 }
 
-TestStore::Rows TestStore::Retrieve(const std::string& table) {
-  const v1::TableInfo info = Describe(table);
+TestStore::Rows TestStore::Retrieve(const std::string& table) { return Must(TryRetrieve(table)); }
+
+absl::StatusOr<TestStore::Rows> TestStore::TryRetrieve(const std::string& table) {
+  ASSIGN_OR_RETURN(const v1::TableInfo info, space()->DescribeTable(Named(table)));
   v1::RetrieveRequest request;
   *request.mutable_table() = Named(table);
   Rows all;
-  for (auto retrieve = Must(Retrieve::Begin(*store_, request)); !retrieve.done();) {
+  ASSIGN_OR_RETURN(auto retrieve, Retrieve::Begin(*store_, request));
+  while (!retrieve.done()) {
     v1::RetrieveResponse response;
     const v1::Rows& rows = *response.mutable_rows();
-    if (const absl::Status next = retrieve.Next(response); !next.ok()) {
-      throw std::runtime_error(next.ToString());
-    }
+    RETURN_IF_ERROR(retrieve.Next(response));
     std::vector<const std::string*> tensors = {&rows.parameters()};
     for (const std::string& slot : info.slots()) tensors.push_back(&rows.slots().at(slot));
     for (size_t i = 0; const int64_t id : AsNumbers<int64_t>(rows.ids())) {

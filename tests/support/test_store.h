@@ -32,11 +32,15 @@ class TestStore {
   // A thorough healing, to its end.
   absl::Status Heal();
 
+  // Repeats a call while it is Unavailable, as a client would while working copies are rebuilt.
+  absl::Status Retrying(absl::FunctionRef<absl::Status()> call);
+
   absl::Status Update(const v1::UpdateRequest& request);
   absl::Status Load(const v1::LoadRequest& request);
   absl::StatusOr<std::vector<float>> Lookup(const std::string& table,
                                             const std::vector<int64_t>& ids);
   // Throws unless the ids ascend.
+  absl::StatusOr<Rows> TryRetrieve(const std::string& table);
   Rows Retrieve(const std::string& table);
   v1::TableInfo Describe(const std::string& table);
   std::shared_ptr<Namespace> space() { return store_->namespaces().at(0); }

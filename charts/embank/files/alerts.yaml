@@ -74,14 +74,60 @@ groups:
           summary: "{{ $labels.job }} may not survive the loss of one more drive or server."
           runbook: docs/monitoring.md#embankredundancylost
 
+      - alert: EmbankDrivesShareDisks
+        expr: |
+          max by (job) (embank_displaced_drives) > 0
+            or min by (job) (embank_disk_losses_survived) < min by (job) (embank_losses_survived)
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Some drives of {{ $labels.job }} have no disk of their own."
+          runbook: docs/monitoring.md#embankdrivessharedisks
+
+      # Every server of a cluster knows of every lost file.
       - alert: EmbankFilesLost
-        expr: sum by (job) (embank_lost_files) > 0
+        expr: max by (job) (embank_lost_files) > 0
         for: 1m
         labels:
           severity: critical
         annotations:
-          summary: "Files of {{ $labels.job }} have too few pieces left to be read: {{ $value }}."
+          summary: "Files of {{ $labels.job }} are damaged beyond their parity: {{ $value }}."
           runbook: docs/monitoring.md#embankfileslost
+
+      - alert: EmbankTableDamaged
+        expr: max by (job, namespace, table) (embank_table_damaged) > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            Table {{ $labels.table }} in namespace {{ $labels.namespace }} of {{ $labels.job }} may
+            have rows that cannot be read.
+          runbook: docs/monitoring.md#embanktabledamaged
+
+      - alert: EmbankCheckpointDamaged
+        expr: max by (job, namespace, checkpoint) (embank_checkpoint_damaged) > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            Checkpoint {{ $labels.checkpoint }} in namespace {{ $labels.namespace }} of
+            {{ $labels.job }} cannot be restored.
+          runbook: docs/monitoring.md#embankcheckpointdamaged
+
+      - alert: EmbankWorkingCopyDamaged
+        expr: |
+          embank_damaged_working_copies > 0
+            or increase(embank_working_copy_rebuilds_total[1h]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            Server {{ $labels.instance }} of {{ $labels.job }} has found damage on the disk of its
+            working copies.
+          runbook: docs/monitoring.md#embankworkingcopydamaged
 
       # Compactions make the free space swing, so the trend counts only on a mostly full disk.
       - alert: EmbankDiskFilling

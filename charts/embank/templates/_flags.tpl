@@ -44,6 +44,10 @@ The server needs 1.1 times --memory plus 100 MiB. Another 28 MiB are for command
 - --etcd-cert=/etc/embank/etcd/tls.crt
 - --etcd-key=/etc/embank/etcd/tls.key
 {{- end }}
+{{- with .Values.etcd.user }}
+- {{ include "embank.literal" (print "--etcd-user=" .) }}
+- --etcd-password-file=/etc/embank/etcd-password/password
+{{- end }}
 - --cluster={{ include "embank.clusterName" . }}
 - --parity={{ int .Values.parity }}
 - --name=$(POD_NAME)

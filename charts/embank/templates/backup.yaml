@@ -54,19 +54,23 @@ spec:
                 - name: BACKUP_PARITY
                   value: {{ int $backup.parity | quote }}
                 {{- end }}
-          {{- if or $backup.claims (include "embank.secretMounts" $secrets) }}
+                - name: TMPDIR
+                  value: /mnt/.scratch
               volumeMounts:
+                - name: scratch
+                  mountPath: /mnt/.scratch
                 {{- include "embank.secretMounts" $secrets | indent 16 }}
                 {{- range $number, $claim := $backup.claims }}
                 - name: copies-{{ $number }}
                   mountPath: /mnt/{{ $claim }}
                 {{- end }}
           volumes:
+            - name: scratch
+              emptyDir: {}
             {{- include "embank.secretVolumes" $secrets | indent 12 }}
             {{- range $number, $claim := $backup.claims }}
             - name: copies-{{ $number }}
               persistentVolumeClaim:
                 claimName: {{ quote $claim }}
             {{- end }}
-          {{- end }}
 {{- end }}

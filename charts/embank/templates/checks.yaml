@@ -18,6 +18,15 @@
 {{- end -}}
 {{- end -}}
 
+{{- with .Values.etcd -}}
+{{- if ne (empty .user) (empty .passwordSecret) -}}
+{{- fail "only one of etcd.user and etcd.passwordSecret is given; give both or neither" -}}
+{{- end -}}
+{{- if and .user (not .endpoints) -}}
+{{- fail "etcd.user is for your own etcd, and the bundled one has no users; give etcd.endpoints" -}}
+{{- end -}}
+{{- end -}}
+
 {{- if not (or (and .Values.tokens.enabled .Values.tls.enabled) .Values.insecure) -}}
 {{- fail "the servers need both tokens and TLS; enable them, or set insecure=true on a network that you trust" -}}
 {{- end -}}

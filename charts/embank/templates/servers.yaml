@@ -1,5 +1,6 @@
 {{- $secrets := include "embank.callerSecrets" . | fromJson -}}
 {{- $_ := set $secrets "etcd" (include "embank.etcdSecret" .) -}}
+{{- $_ = set $secrets "etcd-password" .Values.etcd.passwordSecret -}}
 {{- $isCluster := include "embank.isCluster" . -}}
 {{- $patience := $isCluster | empty | ternary 0 (int .Values.stopPatienceSeconds) -}}
 apiVersion: apps/v1

@@ -53,7 +53,7 @@ class Sender:
             for name, (ids, gradients) in gathered:
                 self._held.setdefault(name, []).append((ids, gradients / divisor))
         elif self.client.replicas is None:
-            return position  # Only a replica has to turn up for a step that it skips.
+            return position  # Only a replica must send an update for a step that it skips.
         step, rest = divmod(position + 1, self._accumulation)
         if rest == 0:
             held, self._held = self._held, {}

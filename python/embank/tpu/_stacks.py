@@ -1,4 +1,4 @@
-"""SparseCore's layout: tables padded, stacked into one tensor, and dealt out to cores in turn."""
+"""SparseCore's layout: tables padded, stacked into one tensor, and spread round-robin on cores."""
 
 from __future__ import annotations
 

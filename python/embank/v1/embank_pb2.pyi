@@ -112,7 +112,7 @@ class GetStatusRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetStatusResponse(_message.Message):
-    __slots__ = ["cache_bytes", "cluster", "drive_free_bytes", "memory_budget_bytes", "problems", "redundancy", "shards", "sync", "uptime_seconds", "version"]
+    __slots__ = ["cache_bytes", "cluster", "drive_free_bytes", "memory_budget_bytes", "problems", "redundancy", "shards", "store", "sync", "uptime_seconds", "version"]
     class Shard(_message.Message):
         __slots__ = ["epoch", "journal_bytes", "name", "namespace", "owner", "position", "problem", "rows", "snapshot_bytes", "snapshot_position", "synced_position"]
         EPOCH_FIELD_NUMBER: _ClassVar[int]
@@ -145,6 +145,7 @@ class GetStatusResponse(_message.Message):
     PROBLEMS_FIELD_NUMBER: _ClassVar[int]
     REDUNDANCY_FIELD_NUMBER: _ClassVar[int]
     SHARDS_FIELD_NUMBER: _ClassVar[int]
+    STORE_FIELD_NUMBER: _ClassVar[int]
     SYNC_FIELD_NUMBER: _ClassVar[int]
     UPTIME_SECONDS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
@@ -155,10 +156,11 @@ class GetStatusResponse(_message.Message):
     problems: _containers.RepeatedScalarFieldContainer[str]
     redundancy: Redundancy
     shards: _containers.RepeatedCompositeFieldContainer[GetStatusResponse.Shard]
+    store: int
     sync: str
     uptime_seconds: int
     version: str
-    def __init__(self, version: _Optional[str] = ..., uptime_seconds: _Optional[int] = ..., sync: _Optional[str] = ..., memory_budget_bytes: _Optional[int] = ..., cache_bytes: _Optional[int] = ..., drive_free_bytes: _Optional[int] = ..., shards: _Optional[_Iterable[_Union[GetStatusResponse.Shard, _Mapping]]] = ..., problems: _Optional[_Iterable[str]] = ..., redundancy: _Optional[_Union[Redundancy, _Mapping]] = ..., cluster: _Optional[_Union[_cluster_pb2.ClusterStatus, _Mapping]] = ...) -> None: ...
+    def __init__(self, version: _Optional[str] = ..., uptime_seconds: _Optional[int] = ..., sync: _Optional[str] = ..., memory_budget_bytes: _Optional[int] = ..., cache_bytes: _Optional[int] = ..., drive_free_bytes: _Optional[int] = ..., shards: _Optional[_Iterable[_Union[GetStatusResponse.Shard, _Mapping]]] = ..., problems: _Optional[_Iterable[str]] = ..., redundancy: _Optional[_Union[Redundancy, _Mapping]] = ..., cluster: _Optional[_Union[_cluster_pb2.ClusterStatus, _Mapping]] = ..., store: _Optional[int] = ...) -> None: ...
 
 class HealRequest(_message.Message):
     __slots__ = ["ticket"]
@@ -309,21 +311,40 @@ class Partition(_message.Message):
     def __init__(self, num_shards: _Optional[int] = ..., shard_id: _Optional[int] = ..., layout: _Optional[_Union[Partition.Layout, str]] = ...) -> None: ...
 
 class Redundancy(_message.Message):
-    __slots__ = ["data_drives", "drives", "healing", "healing_done_bytes", "healing_total_bytes", "losses_survived", "lost_files", "parity_drives", "problems", "rebuilt_pieces"]
-    class Drive(_message.Message):
-        __slots__ = ["detail", "failures", "free_bytes", "path", "state"]
+    __slots__ = ["damage", "data_drives", "disk_losses_survived", "drives", "healing", "healing_done_bytes", "healing_total_bytes", "losses_survived", "lost_files", "parity_drives", "problems", "rebuilt_pieces", "rebuilt_working_copies", "warnings"]
+    class Damage(_message.Message):
+        __slots__ = ["checkpoints", "detail", "file", "namespace", "tables", "working_copy"]
+        CHECKPOINTS_FIELD_NUMBER: _ClassVar[int]
         DETAIL_FIELD_NUMBER: _ClassVar[int]
+        FILE_FIELD_NUMBER: _ClassVar[int]
+        NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+        TABLES_FIELD_NUMBER: _ClassVar[int]
+        WORKING_COPY_FIELD_NUMBER: _ClassVar[int]
+        checkpoints: _containers.RepeatedScalarFieldContainer[str]
+        detail: str
+        file: str
+        namespace: str
+        tables: _containers.RepeatedScalarFieldContainer[str]
+        working_copy: bool
+        def __init__(self, file: _Optional[str] = ..., detail: _Optional[str] = ..., namespace: _Optional[str] = ..., tables: _Optional[_Iterable[str]] = ..., checkpoints: _Optional[_Iterable[str]] = ..., working_copy: bool = ...) -> None: ...
+    class Drive(_message.Message):
+        __slots__ = ["detail", "disk", "failures", "free_bytes", "path", "state"]
+        DETAIL_FIELD_NUMBER: _ClassVar[int]
+        DISK_FIELD_NUMBER: _ClassVar[int]
         FAILURES_FIELD_NUMBER: _ClassVar[int]
         FREE_BYTES_FIELD_NUMBER: _ClassVar[int]
         PATH_FIELD_NUMBER: _ClassVar[int]
         STATE_FIELD_NUMBER: _ClassVar[int]
         detail: str
+        disk: int
         failures: int
         free_bytes: int
         path: str
         state: str
-        def __init__(self, path: _Optional[str] = ..., state: _Optional[str] = ..., detail: _Optional[str] = ..., free_bytes: _Optional[int] = ..., failures: _Optional[int] = ...) -> None: ...
+        def __init__(self, path: _Optional[str] = ..., state: _Optional[str] = ..., detail: _Optional[str] = ..., free_bytes: _Optional[int] = ..., failures: _Optional[int] = ..., disk: _Optional[int] = ...) -> None: ...
+    DAMAGE_FIELD_NUMBER: _ClassVar[int]
     DATA_DRIVES_FIELD_NUMBER: _ClassVar[int]
+    DISK_LOSSES_SURVIVED_FIELD_NUMBER: _ClassVar[int]
     DRIVES_FIELD_NUMBER: _ClassVar[int]
     HEALING_DONE_BYTES_FIELD_NUMBER: _ClassVar[int]
     HEALING_FIELD_NUMBER: _ClassVar[int]
@@ -333,7 +354,11 @@ class Redundancy(_message.Message):
     PARITY_DRIVES_FIELD_NUMBER: _ClassVar[int]
     PROBLEMS_FIELD_NUMBER: _ClassVar[int]
     REBUILT_PIECES_FIELD_NUMBER: _ClassVar[int]
+    REBUILT_WORKING_COPIES_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    damage: _containers.RepeatedCompositeFieldContainer[Redundancy.Damage]
     data_drives: int
+    disk_losses_survived: int
     drives: _containers.RepeatedCompositeFieldContainer[Redundancy.Drive]
     healing: bool
     healing_done_bytes: int
@@ -343,7 +368,9 @@ class Redundancy(_message.Message):
     parity_drives: int
     problems: _containers.RepeatedScalarFieldContainer[str]
     rebuilt_pieces: int
-    def __init__(self, data_drives: _Optional[int] = ..., parity_drives: _Optional[int] = ..., losses_survived: _Optional[int] = ..., drives: _Optional[_Iterable[_Union[Redundancy.Drive, _Mapping]]] = ..., healing: bool = ..., healing_done_bytes: _Optional[int] = ..., healing_total_bytes: _Optional[int] = ..., rebuilt_pieces: _Optional[int] = ..., lost_files: _Optional[int] = ..., problems: _Optional[_Iterable[str]] = ...) -> None: ...
+    rebuilt_working_copies: int
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, data_drives: _Optional[int] = ..., parity_drives: _Optional[int] = ..., losses_survived: _Optional[int] = ..., drives: _Optional[_Iterable[_Union[Redundancy.Drive, _Mapping]]] = ..., healing: bool = ..., healing_done_bytes: _Optional[int] = ..., healing_total_bytes: _Optional[int] = ..., rebuilt_pieces: _Optional[int] = ..., lost_files: _Optional[int] = ..., problems: _Optional[_Iterable[str]] = ..., damage: _Optional[_Iterable[_Union[Redundancy.Damage, _Mapping]]] = ..., disk_losses_survived: _Optional[int] = ..., warnings: _Optional[_Iterable[str]] = ..., rebuilt_working_copies: _Optional[int] = ...) -> None: ...
 
 class Replica(_message.Message):
     __slots__ = ["count", "index", "patience_seconds", "reduction"]

@@ -41,7 +41,8 @@ EtcdCatalog::EtcdCatalog(std::shared_ptr<EtcdClient> client, const std::string& 
       counter_key_(absl::StrCat("/embank/", cluster, "/commits")) {}
 
 absl::Status EtcdCatalog::Transact(pb::TxnRequest& request, pb::TxnResponse& response,
-                                   const std::map<std::string, uint64_t>& expected) {
+                                   const std::map<std::string, uint64_t>& expected,
+                                   std::optional<absl::Duration> timeout) {
   pb::Compare& intact = *request.add_compare();
   intact.set_key(counter_key_);
   intact.set_result(pb::Compare::GREATER);
@@ -56,7 +57,8 @@ absl::Status EtcdCatalog::Transact(pb::TxnRequest& request, pb::TxnResponse& res
     read.set_key(compare.key());
     read.set_keys_only(true);
   }
-  RETURN_IF_ERROR(client_->Transact(request, response));
+  RETURN_IF_ERROR(timeout ? client_->TransactOnce(request, response, *timeout)
+                          : client_->Transact(request, response));
   if (response.succeeded()) return absl::OkStatus();
   const auto found = [&](int index) {
     const auto& keys = response.responses(index).range().kvs();
@@ -88,6 +90,21 @@ absl::StatusOr<Catalog::Entry> EtcdCatalog::Get(const std::string& key) {
   return found.empty() ? Entry{.key = key} : found[0];
 }
 
+absl::StatusOr<std::vector<Catalog::Entry>> EtcdCatalog::GetAll(
+    const std::vector<std::string>& keys, absl::Duration timeout) {
+  pb::TxnRequest request;
+  for (const std::string& key : keys)
+    request.add_success()->mutable_range()->set_key(prefix_ + key);
+  pb::TxnResponse response;
+  RETURN_IF_ERROR(Transact(request, response, {}, timeout));
+  std::vector<Entry> entries;
+  for (const std::string& key : keys) {
+    const auto& found = response.responses(static_cast<int>(entries.size())).range().kvs();
+    entries.push_back(found.empty() ? Entry{.key = key} : EntryOf(found[0], prefix_));
+  }
+  return entries;
+}
+
 absl::StatusOr<std::vector<Catalog::Entry>> EtcdCatalog::List(const std::string& prefix) {
   return Find(prefix_ + prefix, EndOf(prefix_ + prefix));
 }
@@ -99,7 +116,8 @@ absl::StatusOr<uint64_t> EtcdCatalog::Commit(const Transaction& transaction) {
 absl::StatusOr<uint64_t> EtcdCatalog::CommitLeased(const Transaction& transaction,
                                                    const std::string& key, int64_t lease) {
   pb::TxnRequest request;
-  // etcd refuses to erase and to write one key at once, so the erasures go around the puts.
+  // etcd refuses a transaction that both erases and writes a key, so the erasures leave out the
+  // keys that are put.
   for (const std::string& erased : transaction.erased_keys) {
     if (!transaction.puts.contains(erased))
       request.add_success()->mutable_erase()->set_key(prefix_ + erased);
@@ -125,9 +143,20 @@ absl::StatusOr<uint64_t> EtcdCatalog::CommitLeased(const Transaction& transactio
   return response.header().revision();
 }
 
+absl::Status EtcdCatalog::CheckWritable() {
+  // The failure branch of a transaction without conditions never runs, but etcd checks the
+  // permissions and the quota for both branches.
+  pb::TxnRequest request;
+  request.add_failure()->mutable_put()->set_key(counter_key_);
+  request.add_failure()->mutable_put()->set_key(prefix_);
+  pb::TxnResponse response;
+  return client_->Transact(request, response);
+}
+
 absl::StatusOr<std::shared_ptr<const EtcdCatalog::Image>> EtcdCatalog::Read() {
-  const absl::MutexLock lock(&mu_);
-  // The second time is for a catalog that has gone back, and so has old values that we lack.
+  const MutexLock lock(&mu_);
+  // A second pass reads all values. It is needed if etcd was rolled back, because the catalog then
+  // has old values that `last_` lacks.
   for (bool whole = false;; whole = true) {
     pb::TxnRequest request;
     request.add_success()->mutable_range()->set_key(counter_key_);
@@ -156,8 +185,8 @@ absl::StatusOr<std::shared_ptr<const EtcdCatalog::Image>> EtcdCatalog::Read() {
   }
 }
 
-void EtcdCatalog::Watch(absl::FunctionRef<void()> ring) {
-  client_->Watch(prefix_, EndOf(prefix_), ring);
+void EtcdCatalog::Watch(absl::FunctionRef<void()> on_change) {
+  client_->Watch(prefix_, EndOf(prefix_), on_change);
 }
 
 }  // namespace embank

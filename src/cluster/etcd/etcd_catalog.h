@@ -5,10 +5,11 @@
 #include <atomic>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 
-#include "absl/synchronization/mutex.h"
 #include "src/cluster/etcd/etcd_client.h"
+#include "storage/base/mutex.h"
 #include "storage/catalog/catalog.h"
 
 namespace embank {
@@ -19,7 +20,8 @@ class EtcdCatalog final : public Catalog {
   struct Image {
     std::map<std::string, Entry> entries;
     uint64_t revision = 0;
-    uint64_t commits = 0;  // Unlike the revision, it is raised by nothing else.
+    // Counts this catalog's commits, while `revision` also rises with other writes to etcd.
+    uint64_t commits = 0;
 
     Entry At(const std::string& key) const;
     std::vector<Entry> Under(const std::string& prefix) const;
@@ -30,34 +32,46 @@ class EtcdCatalog final : public Catalog {
   absl::StatusOr<Entry> Get(const std::string& key) override;
   absl::StatusOr<std::vector<Entry>> List(const std::string& prefix) override;
   absl::StatusOr<uint64_t> Commit(const Transaction& transaction) override;
-  absl::Status Settle() override { return absl::OkStatus(); }
+  absl::Status ResolvePending() override { return absl::OkStatus(); }
 
-  // Commit, with one of the keys that it puts ending with a lease.
+  // Like Commit, but attaches `lease` to `key`, which is one of the keys that the transaction puts.
   absl::StatusOr<uint64_t> CommitLeased(const Transaction& transaction, const std::string& key,
                                         int64_t lease);
 
-  // Linearizable. Only the values that have changed since the last call travel.
+  // Reads several keys atomically. It tries only one of etcd's members.
+  absl::StatusOr<std::vector<Entry>> GetAll(const std::vector<std::string>& keys,
+                                            absl::Duration timeout);
+
+  // Fails if etcd would refuse a commit now, for example because its quota is full. It adds nothing
+  // to etcd's history.
+  absl::Status CheckWritable();
+
+  // Reads the whole catalog, linearizably. Only the values that have changed since the last call
+  // are transferred.
   absl::StatusOr<std::shared_ptr<const Image>> Read() ABSL_LOCKS_EXCLUDED(mu_);
 
-  // Makes all calls but Read fail while the catalog has had fewer commits, as after a rollback.
+  // Makes the calls that read or commit keys, except Read, fail while the catalog has had fewer
+  // than `commits` commits, as it has after a rollback of etcd.
   void RequireCommits(uint64_t commits) { least_commits_ = commits; }
 
   // As EtcdClient::Watch, for all keys.
-  void Watch(absl::FunctionRef<void()> ring);
+  void Watch(absl::FunctionRef<void()> on_change);
 
   const std::shared_ptr<EtcdClient>& client() const { return client_; }
 
  private:
-  // Adds the condition of RequireCommits. Aborted: one of the `expected` revisions was wrong.
+  // Runs the transaction with the condition of RequireCommits added. Aborted: one of the `expected`
+  // revisions did not match. If `timeout` is given, this uses EtcdClient::TransactOnce.
   absl::Status Transact(etcdserverpb::TxnRequest& request, etcdserverpb::TxnResponse& response,
-                        const std::map<std::string, uint64_t>& expected);
+                        const std::map<std::string, uint64_t>& expected,
+                        std::optional<absl::Duration> timeout = std::nullopt);
   absl::StatusOr<std::vector<Entry>> Find(const std::string& first, const std::string& end);
 
   const std::shared_ptr<EtcdClient> client_;
   const std::string prefix_;
   const std::string counter_key_;  // Outside the prefix. Every commit writes it.
   std::atomic<uint64_t> least_commits_ = 0;
-  absl::Mutex mu_;
+  Mutex mu_;
   std::shared_ptr<const Image> last_ ABSL_GUARDED_BY(mu_) = std::make_shared<Image>();
 };
 

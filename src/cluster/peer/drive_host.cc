@@ -7,6 +7,7 @@
 #include "absl/strings/str_split.h"
 #include "embank/peer/peer.pb.h"
 #include "storage/base/bytes.h"
+#include "storage/base/mutex.h"
 #include "storage/base/status.h"
 
 namespace embank {
@@ -14,7 +15,8 @@ namespace {
 
 using peer::DriveRequest;
 
-// Enough for the header of a piece, and for all of a small manifest's.
+// OPEN returns this many bytes of the file at once. That covers the header of any piece, and a
+// whole piece of a small manifest.
 constexpr uint64_t kFirstBytes = 8 * kKiB;
 constexpr uint64_t kMostBytesPerRead = 4 * kMiB;
 
@@ -32,7 +34,7 @@ absl::Status CheckPath(const std::string& path) {
 
 }  // namespace
 
-// What one caller has of the drive.
+// One calling server's open files, and the token that its requests must carry.
 struct DriveHost::Attachment {
   struct File {
     std::shared_ptr<FileWriter> writer;
@@ -41,44 +43,47 @@ struct DriveHost::Attachment {
   };
 
   uint64_t Keep(File file) {
-    const absl::MutexLock lock(&files_mu);
+    const MutexLock lock(&files_mu);
     files[++last_handle] = std::move(file);
     return last_handle;
   }
 
-  // Waits for the calls that are running.
-  void Renew(uint64_t next) {
-    const absl::MutexLock lock(&mu);
-    const absl::MutexLock files_lock(&files_mu);
+  // Waits for the running calls, closes all files, and makes `next` the valid token.
+  void Reset(uint64_t next) {
+    const MutexLock lock(&mu);
+    const MutexLock files_lock(&files_mu);
     token = next;
     files.clear();
   }
 
-  absl::Mutex mu;  // Calls share it while they run.
+  Mutex mu;  // Each call holds this in shared mode while it runs.
   uint64_t token ABSL_GUARDED_BY(mu) = 0;
-  absl::Mutex files_mu ABSL_ACQUIRED_AFTER(mu);
+  Mutex files_mu ABSL_ACQUIRED_AFTER(mu);
   uint64_t last_handle ABSL_GUARDED_BY(files_mu) = 0;
   std::map<uint64_t, File> files ABSL_GUARDED_BY(files_mu);
 };
 
 std::shared_ptr<DriveHost::Attachment> DriveHost::AttachmentOf(const std::string& caller) {
-  const absl::MutexLock lock(&mu_);
+  const MutexLock lock(&mu_);
   std::shared_ptr<Attachment>& attachment = attachments_[caller];
   if (!attachment) attachment = std::make_shared<Attachment>();
   return attachment;
 }
 
-void DriveHost::Detach(const std::string& caller) { AttachmentOf(caller)->Renew(0); }
+void DriveHost::Detach(const std::string& caller) { AttachmentOf(caller)->Reset(0); }
 
 absl::Status DriveHost::Serve(const DriveRequest& request, peer::DriveResponse& response) {
   if (request.drive() != id_ || request.attachment() == 0)
     return absl::UnavailableError("it has another drive now");
+  // The caller would misjudge which unsynced bytes the drive may have lost.
+  if (request.has_boot() && request.boot() != boot_)
+    return absl::UnavailableError("its machine has just restarted");
   const std::shared_ptr<Attachment> attachment = AttachmentOf(request.caller());
   if (request.method() == DriveRequest::ATTACH) {
-    attachment->Renew(request.attachment());
+    attachment->Reset(request.attachment());
     return absl::OkStatus();
   }
-  const absl::ReaderMutexLock lock(&attachment->mu);
+  const ReaderMutexLock lock(&attachment->mu);
   if (attachment->token != request.attachment())
     return absl::UnavailableError("it has closed the caller's files");
   const absl::Status outcome = request.handle() != 0 ? OnFile(request, *attachment, response)
@@ -92,6 +97,7 @@ absl::Status DriveHost::OnPath(const DriveRequest& request, Attachment& attachme
                                peer::DriveResponse& response) {
   const std::string& path = request.path();
   const bool on_root = request.method() == DriveRequest::FREE_BYTES ||
+                       request.method() == DriveRequest::DISK ||
                        (request.method() == DriveRequest::LIST && path.empty());
   if (!on_root) RETURN_IF_ERROR(CheckPath(path));
   switch (request.method()) {
@@ -122,6 +128,11 @@ absl::Status DriveHost::OnPath(const DriveRequest& request, Attachment& attachme
       response.set_number(free);
       return absl::OkStatus();
     }
+    case DriveRequest::DISK: {
+      ASSIGN_OR_RETURN(const Filesystem filesystem, drive_->FindFilesystem());
+      response.set_number(filesystem.device);
+      return absl::OkStatus();
+    }
     case DriveRequest::SYNC:
       return drive_->Sync(path);
     case DriveRequest::REMOVE:
@@ -141,7 +152,7 @@ absl::Status DriveHost::OnFile(const DriveRequest& request, Attachment& attachme
                                peer::DriveResponse& response) {
   Attachment::File file;
   {
-    const absl::MutexLock lock(&attachment.files_mu);
+    const MutexLock lock(&attachment.files_mu);
     const auto found = attachment.files.find(request.handle());
     if (found == attachment.files.end()) return absl::UnavailableError("the file is closed");
     file = found->second;

@@ -1,4 +1,4 @@
-// This server's drive, as its peers use it.
+// Serves this server's drive to its peers. peer_drive.h is the calling end.
 
 #pragma once
 
@@ -7,7 +7,7 @@
 #include <memory>
 #include <string>
 
-#include "absl/synchronization/mutex.h"
+#include "storage/base/mutex.h"
 #include "storage/drive/drive.h"
 
 namespace embank {
@@ -19,17 +19,19 @@ class DriveResponse;
 // Thread-safe.
 class DriveHost {
  public:
-  DriveHost(std::shared_ptr<Drive> drive, uint64_t id) : drive_(std::move(drive)), id_(id) {}
+  DriveHost(std::shared_ptr<Drive> drive, uint64_t id, uint32_t boot)
+      : drive_(std::move(drive)), id_(id), boot_(boot) {}
 
-  // The drive's own errors are in the response. Unavailable: the call is for another drive, or of
-  // an attachment that has ended.
+  // The drive's own errors are returned in `response`. Unavailable: the request is for another
+  // drive, or belongs to an attachment that has ended (see DriveRequest::ATTACH).
   absl::Status Serve(const peer::DriveRequest& request, peer::DriveResponse& response)
       ABSL_LOCKS_EXCLUDED(mu_);
 
   // Closes the files of a server that has gone.
   void Detach(const std::string& caller) ABSL_LOCKS_EXCLUDED(mu_);
 
-  // What peers have sent to be appended, with the framing of their calls.
+  // The bytes that peers have sent to be appended to journals and to other files, including the
+  // other fields of their requests.
   uint64_t journal_bytes() const { return journal_bytes_; }
   uint64_t file_bytes() const { return file_bytes_; }
 
@@ -44,9 +46,10 @@ class DriveHost {
 
   const std::shared_ptr<Drive> drive_;
   const uint64_t id_;
+  const uint32_t boot_;
   std::atomic<uint64_t> journal_bytes_ = 0;
   std::atomic<uint64_t> file_bytes_ = 0;
-  absl::Mutex mu_;
+  Mutex mu_;
   std::map<std::string, std::shared_ptr<Attachment>> attachments_ ABSL_GUARDED_BY(mu_);
 };
 

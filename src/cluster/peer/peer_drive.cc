@@ -6,8 +6,9 @@
 #include "absl/strings/str_format.h"
 #include "embank/peer/peer.pb.h"
 #include "src/store/namespace.h"
-#include "storage/drive/unreachable.h"
+#include "storage/base/mutex.h"
 #include "storage/base/status.h"
+#include "storage/drive/unreachable.h"
 
 namespace embank {
 namespace {
@@ -27,7 +28,7 @@ DriveRequest RequestFor(DriveRequest::Method method, const std::string& path = "
   return request;
 }
 
-// The calls of a drive and of its files.
+// Sends the requests of one PeerDrive and of its open files, and keeps their attachment.
 class Caller {
  public:
   Caller(std::shared_ptr<const PeerLinks> links, std::string name, uint64_t id, std::string caller)
@@ -35,13 +36,13 @@ class Caller {
 
   const std::string& name() const { return name_; }
 
-  // A request without an attachment gets the present one.
+  // A request without an attachment is given the current one.
   absl::StatusOr<DriveResponse> Call(DriveRequest& request) {
     if (request.attachment() == 0) {
       ASSIGN_OR_RETURN(const uint64_t attachment, Attach());
       request.set_attachment(attachment);
     } else if (request.attachment() != attachment_) {
-      return Silence(absl::UnavailableError(
+      return MarkUnreachable(absl::UnavailableError(
           absl::StrFormat("server %s has closed the file, as a call to it failed", name_)));
     }
     DriveResponse response;
@@ -59,9 +60,10 @@ class Caller {
   absl::StatusOr<uint64_t> Attach() {
     if (const uint64_t present = attachment_; present != 0) return present;
     const uint64_t attempts = attempts_;
-    const absl::MutexLock lock(&mu_);
+    const MutexLock lock(&mu_);
     if (const uint64_t present = attachment_; present != 0) return present;
-    // Callers that have queued behind an attempt share its failure.
+    // Threads that waited for the lock during a failed attempt return its error instead of
+    // retrying.
     if (attempts != attempts_) RETURN_IF_ERROR(last_attempt_);
     DriveRequest request = RequestFor(DriveRequest::ATTACH);
     request.set_attachment(NewUid());
@@ -73,11 +75,13 @@ class Caller {
   }
 
   absl::Status Send(DriveRequest& request, DriveResponse& response, absl::Duration timeout) const {
-    const std::shared_ptr<PeerLink> link = links_->To(name_);
-    if (!link) return Silence(absl::UnavailableError(absl::StrFormat("server %s is down", name_)));
+    const auto [target, link] = links_->Find(name_);
+    if (!link)
+      return MarkUnreachable(absl::UnavailableError(absl::StrFormat("server %s is down", name_)));
     request.set_drive(id_);
+    request.set_boot(target.boot);
     request.set_caller(caller_);
-    return Silence(link->Drive(request, response, timeout));
+    return MarkUnreachable(link->Drive(request, response, timeout));
   }
 
   const std::shared_ptr<const PeerLinks> links_;
@@ -86,7 +90,7 @@ class Caller {
   const std::string caller_;
   std::atomic<uint64_t> attachment_ = 0;
   std::atomic<uint64_t> attempts_ = 0;
-  absl::Mutex mu_;  // Held while attaching.
+  Mutex mu_;  // Held while attaching.
   absl::Status last_attempt_ ABSL_GUARDED_BY(mu_);
 };
 
@@ -156,7 +160,7 @@ class PeerReader final : public FileReader {
       return absl::OutOfRangeError(
           absl::StrFormat("a file of %d bytes has none at %d", size_, offset + out.size() - 1));
     }
-    const absl::MutexLock lock(&mu_);
+    const MutexLock lock(&mu_);
     while (!out.empty()) {
       if (offset < start_ || offset >= start_ + window_.size()) {
         DriveRequest request = RequestFor(DriveRequest::READ);
@@ -178,7 +182,7 @@ class PeerReader final : public FileReader {
  private:
   const Handle handle_;
   const uint64_t size_;
-  mutable absl::Mutex mu_;
+  mutable Mutex mu_;
   mutable uint64_t start_ ABSL_GUARDED_BY(mu_) = 0;
   mutable std::string window_ ABSL_GUARDED_BY(mu_);  // What was read last.
 };
@@ -225,6 +229,11 @@ class PeerDrive final : public Drive {
   absl::StatusOr<uint64_t> FreeBytes() override {
     ASSIGN_OR_RETURN(const DriveResponse response, Call(RequestFor(DriveRequest::FREE_BYTES)));
     return response.number();
+  }
+
+  absl::StatusOr<Filesystem> FindFilesystem() override {
+    ASSIGN_OR_RETURN(const DriveResponse response, Call(RequestFor(DriveRequest::DISK)));
+    return Filesystem{.device = response.number()};
   }
 
   absl::Status Link(const std::string& from, const std::string& to) override {

@@ -10,9 +10,9 @@
 
 namespace embank {
 
-// The drive with that id on server `name`, as server `caller` uses it. After a call whose outcome
-// is open, no other is made until the host has ruled out that it still lands; that also ends the
-// files that were open.
+// Returns the drive `id` of server `name`, for use by server `caller`. After a call whose outcome
+// is unknown, the drive attaches to the host again before it makes another call. That ensures that
+// the earlier call can no longer take effect, and closes the files that were open.
 std::shared_ptr<Drive> NewPeerDrive(std::shared_ptr<const PeerLinks> links, std::string name,
                                     uint64_t id, std::string caller);
 

@@ -1,7 +1,8 @@
-// Calls to another server of the cluster. It keeps gRPC and the direct lane to itself.
+// Calls to another server of the cluster, behind an interface that hides gRPC and the direct lane.
 
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
@@ -9,9 +10,9 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
-#include "src/transport/channel.h"
+#include "src/transport/credentials.h"
+#include "storage/base/mutex.h"
 
 namespace embank {
 namespace peer {
@@ -23,12 +24,10 @@ class ShardRequest;
 class ShardResponse;
 }  // namespace peer
 
-// A call that fails on its way is Unavailable, and names the server. One to a server that hangs
-// fails within seconds. Thread-safe.
+// A call that fails in transit returns Unavailable, with the server's name in the message. A call
+// to a server that hangs fails within seconds. Thread-safe.
 class PeerLink {
  public:
-  static std::shared_ptr<PeerLink> Open(std::string name, const std::string& address,
-                                        const Dialer& dialer);
   virtual ~PeerLink() = default;
 
   virtual absl::Status Drive(peer::DriveRequest& request, peer::DriveResponse& response,
@@ -52,22 +51,32 @@ class PeerLinks {
   struct Target {
     std::string address;
     uint64_t session = 0;
+    uint32_t boot = 0;  // Of its machine.
 
     bool operator==(const Target&) const = default;
   };
 
-  explicit PeerLinks(Credentials credentials) : dialer_(std::move(credentials)) {}
+  using Opener =
+      std::function<std::shared_ptr<PeerLink>(const std::string& name, const std::string& address)>;
+
+  explicit PeerLinks(Opener open) : open_(std::move(open)) {}
 
   // Severs the links whose session has ended, and opens those that are new.
   void Follow(const std::map<std::string, Target>& targets) ABSL_LOCKS_EXCLUDED(mu_);
 
   // Null while that server is down.
-  std::shared_ptr<PeerLink> To(const std::string& name) const ABSL_LOCKS_EXCLUDED(mu_);
+  std::shared_ptr<PeerLink> To(const std::string& name) const { return Find(name).second; }
+  // The same, with the target that the link was opened for.
+  std::pair<Target, std::shared_ptr<PeerLink>> Find(const std::string& name) const
+      ABSL_LOCKS_EXCLUDED(mu_);
 
  private:
-  const Dialer dialer_;
-  mutable absl::Mutex mu_;
+  const Opener open_;
+  mutable Mutex mu_;
   std::map<std::string, std::pair<Target, std::shared_ptr<PeerLink>>> links_ ABSL_GUARDED_BY(mu_);
 };
+
+// Opens links over gRPC and the direct lane.
+PeerLinks::Opener NetworkLinks(Credentials credentials);
 
 }  // namespace embank

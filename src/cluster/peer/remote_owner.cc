@@ -25,7 +25,8 @@ std::vector<T> CopyOf(absl::string_view bytes) {
   return items;
 }
 
-// Deals the front of `rest` out to the places of a read, `width` numbers to each.
+// Copies `width` numbers from the front of `rest` to each of the `places` in `out`. Returns false
+// if `rest` is too short.
 template <typename T>
 bool Scatter(absl::string_view& rest, std::span<const uint32_t> places, size_t width,
              std::span<T> out) {
@@ -74,14 +75,14 @@ class RemoteOwner final : public Owner {
     return Send(RequestFor(Request::APPLY, {}), writes, nullptr);
   }
 
-  absl::Status ApplyInRound(const Seat& seat, std::vector<Write> writes) override {
+  absl::Status ApplyInRound(const ReplicaInfo& replica_info, std::vector<Write> writes) override {
     Request request = RequestFor(Request::APPLY_IN_ROUND, {});
     v1::Replica& replica = *request.mutable_replica();
-    replica.set_index(seat.index);
-    replica.set_count(seat.count);
-    replica.set_reduction(seat.mean ? v1::Replica::MEAN : v1::Replica::SUM);
-    replica.set_patience_seconds(absl::ToDoubleSeconds(seat.patience));
-    return Send(std::move(request), writes, seat.abandoned).status();
+    replica.set_index(replica_info.index);
+    replica.set_count(replica_info.count);
+    replica.set_reduction(replica_info.mean ? v1::Replica::MEAN : v1::Replica::SUM);
+    replica.set_patience_seconds(absl::ToDoubleSeconds(replica_info.patience));
+    return Send(std::move(request), writes, replica_info.abandoned).status();
   }
 
   absl::StatusOr<ScannedRows> Scan(uint32_t shard, const Table& table, const RowScan& scan,
@@ -124,11 +125,11 @@ class RemoteOwner final : public Owner {
     return Call(RequestFor(Request::SYNC, shards)).status();
   }
 
-  absl::StatusOr<std::vector<Shard::Pinned>> Capture(Shards shards, uint64_t turn,
+  absl::StatusOr<std::vector<Shard::Pinned>> Capture(Shards shards, uint64_t pin_revision,
                                                      absl::FunctionRef<void()> cut,
                                                      absl::FunctionRef<void()> stored) override {
     Request request = RequestFor(Request::CAPTURE, shards);
-    request.set_turn(turn);
+    request.set_turn(pin_revision);
     ASSIGN_OR_RETURN(const Response response,
                      Call(std::move(request), {}, [&](Response::News news) {
                        (news == Response::CUT ? cut : stored)();
@@ -149,7 +150,7 @@ class RemoteOwner final : public Owner {
     return request;
   }
 
-  // Items come in order of shard.
+  // Items must be added in order of shard.
   static Request::Item& AddItem(Request& request, uint32_t shard, size_t bytes) {
     if (request.shards().empty() || *request.shards().rbegin() != shard) request.add_shards(shard);
     Request::Item& item = *request.add_items();
@@ -177,12 +178,13 @@ class RemoteOwner final : public Owner {
     return response.number();
   }
 
-  // `hear` takes the news before the result, and returns whether to go on.
+  // `on_progress` is called for each progress message that precedes the result, and returns whether
+  // to keep waiting.
   absl::StatusOr<Response> Call(Request request, std::span<const absl::string_view> payload = {},
-                                const std::function<bool(Response::News)>& hear = nullptr) {
+                                const std::function<bool(Response::News)>& on_progress = nullptr) {
     Response result;
     RETURN_IF_ERROR(link_->Shards(std::move(request), payload, [&](Response& response) {
-      if (response.news() != Response::DONE) return !hear || hear(response.news());
+      if (response.news() != Response::DONE) return !on_progress || on_progress(response.news());
       result = std::move(response);
       return true;
     }));

@@ -1,4 +1,4 @@
-// The shards that another server has.
+// An Owner that forwards its calls to the server that has the shards.
 
 #pragma once
 

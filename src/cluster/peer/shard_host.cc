@@ -15,7 +15,7 @@ using Request = peer::ShardRequest;
 using Response = peer::ShardResponse;
 using Sender = absl::FunctionRef<bool(const Response&)>;
 
-// For a scan or a sample.
+// The memory that is reserved for a scan or a sample.
 constexpr uint64_t kListingBytes = 8 * kMiB;
 
 absl::Status Malformed() {
@@ -24,9 +24,9 @@ absl::Status Malformed() {
 }
 
 // One request on the shards of one namespace.
-class Errand {
+class ShardCall {
  public:
-  Errand(const Store& store, const Namespace& space, const Request& request, Sender send)
+  ShardCall(const Store& store, const Namespace& space, const Request& request, Sender send)
       : store_(store),
         tables_(space.tables()),
         owner_(space.local()),
@@ -72,7 +72,7 @@ class Errand {
     return taken;
   }
 
-  bool Tell(Response::News news) const {
+  bool SendProgress(Response::News news) const {
     Response response;
     response.set_news(news);
     return send_(response);
@@ -115,7 +115,8 @@ class Errand {
       const v1::Replica& replica = request_.replica();
       RETURN_IF_ERROR(owner_.ApplyInRound(
           {replica.index(), replica.count(), replica.reduction() == v1::Replica::MEAN,
-           absl::Seconds(replica.patience_seconds()), [&] { return !Tell(Response::WAITING); }},
+           absl::Seconds(replica.patience_seconds()),
+           [&] { return !SendProgress(Response::WAITING); }},
           std::move(writes)));
     } else {
       ASSIGN_OR_RETURN(const int64_t evicted, owner_.Apply(std::move(writes)));
@@ -166,9 +167,10 @@ class Errand {
   }
 
   absl::StatusOr<Response> Capture() {
-    ASSIGN_OR_RETURN(const auto all, owner_.Capture(
-                                         shards_, request_.turn(), [&] { Tell(Response::CUT); },
-                                         [&] { Tell(Response::STORED); }));
+    ASSIGN_OR_RETURN(const auto all,
+                     owner_.Capture(
+                         shards_, request_.turn(), [&] { SendProgress(Response::CUT); },
+                         [&] { SendProgress(Response::STORED); }));
     Response response;
     for (const Shard::Pinned& pinned : all) {
       Response::Snapshot& snapshot = *response.add_snapshots();
@@ -202,7 +204,7 @@ absl::StatusOr<std::shared_ptr<Namespace>> NamespaceOf(const Store& store, const
 uint64_t MemoryBytesFor(const Store& store, const Request& request) {
   if (request.method() == Request::SCAN || request.method() == Request::SAMPLE)
     return kListingBytes;
-  // As it arrives, as decoded, and as rows.
+  // The payload is held as it arrives, as decoded, and as rows.
   uint64_t bytes = 4 * request.payload_bytes();
   const absl::StatusOr<std::shared_ptr<Namespace>> space = NamespaceOf(store, request);
   if (request.method() != Request::READ || !space.ok()) return bytes;
@@ -230,7 +232,7 @@ absl::Status ServeShards(const Store& store, const Request& request, Sender send
                                                        "a shard has just moved on; try again");
                                     })
                       .status());
-  ASSIGN_OR_RETURN(const Response response, Errand(store, *space, request, send).Run());
+  ASSIGN_OR_RETURN(const Response response, ShardCall(store, *space, request, send).Run());
   send(response);
   return absl::OkStatus();
 }

@@ -1,4 +1,4 @@
-// This server's shards, as its peers use them.
+// Serves this server's shards to its peers. remote_owner.h is the calling end.
 
 #pragma once
 
@@ -11,11 +11,11 @@ class ShardRequest;
 class ShardResponse;
 }  // namespace peer
 
-// What serving a request takes, at most. Its payload need not have arrived.
+// The most memory that serving the request needs. Its payload need not have arrived yet.
 uint64_t MemoryBytesFor(const Store& store, const peer::ShardRequest& request);
 
-// Carries out a request that has all its payload, and never forwards it. `send` takes each message
-// of the answer, and returns whether the caller is still there.
+// Serves a request whose whole payload has arrived, and never forwards it. `send` is called with
+// each message of the response, and returns whether the caller is still connected.
 absl::Status ServeShards(const Store& store, const peer::ShardRequest& request,
                          absl::FunctionRef<bool(const peer::ShardResponse&)> send);
 

@@ -6,8 +6,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "src/store/layout.h"
-#include "storage/drive/local_file.h"
 #include "storage/base/status.h"
+#include "storage/drive/local_file.h"
 
 namespace embank {
 namespace {
@@ -43,7 +43,7 @@ absl::Status RemoveUnusedFiles(Namespace& space, Storage& storage) {
                       .Edit([&](Namespace::Draft& draft) {
                         last_generation =
                             std::max(draft.record.last_generation(), draft.record.generation());
-                        draft.transaction.puts[layout::TurnKey(space.uid())];
+                        draft.transaction.puts[layout::PinKey(space.uid())];
                         return AbandonRestore(storage.catalog(), draft);
                       })
                       .status());
@@ -69,12 +69,12 @@ absl::Status RemoveUnusedFiles(Namespace& space, Storage& storage) {
   return absl::OkStatus();
 }
 
-absl::Status RemoveDroppedNamespaces(Storage& storage, const Cluster* cluster) {
+absl::Status RemoveDroppedNamespaces(Storage& storage, const Cluster& cluster) {
   Catalog& catalog = storage.catalog();
   ASSIGN_OR_RETURN(const auto entries, catalog.List(layout::kDroppedKeys));
   for (const Catalog::Entry& entry : entries) {
-    if (uint64_t builder = 0; cluster != nullptr && absl::SimpleAtoi(entry.value, &builder) &&
-                              builder != cluster->session() && cluster->IsLive(builder)) {
+    if (uint64_t builder = 0; absl::SimpleAtoi(entry.value, &builder) &&
+                              builder != cluster.session() && cluster.IsLive(builder)) {
       continue;
     }
     const std::string folder(absl::StripPrefix(entry.key, layout::kDroppedKeys));
@@ -83,12 +83,13 @@ absl::Status RemoveDroppedNamespaces(Storage& storage, const Cluster* cluster) {
                                  .erased_prefixes = {folder + "/"},
                                  .puts = {{entry.key, ""}}})
                         .status());
-    const DriveSet::Changes before = storage.drives().changes();
+    const DriveChanges before = storage.drives().changes();
     RETURN_IF_ERROR(storage.files().Remove(folder));
     const bool all_here = std::ranges::all_of(storage.drives().reports(), [](const auto& drive) {
-      return drive.problem.ok() || drive.retired;
+      return drive.in_use() || drive.retired;
     });
-    if (all_here && storage.drives().changes() == before && storage.roll().absentees().empty()) {
+    if (all_here && storage.drives().changes() == before &&
+        storage.monitor().omitted_drives().empty()) {
       RETURN_IF_ERROR(catalog.Commit({.erased_keys = {entry.key}}).status());
     }
   }
@@ -99,7 +100,8 @@ absl::Status RemoveOtherWorkingCopies(NamespaceSource spaces, const std::string&
   ASSIGN_OR_RETURN(const auto names, ListLocalFolder(work_root));
   std::map<std::string, std::vector<std::string>> found;
   for (const std::string& name : names) {
-    if (name == layout::kStagingFolder) continue;
+    // Only a namespace's folder has such a name. Whatever else is there stays.
+    if (uint64_t uid = 0; !absl::SimpleHexAtoi(name, &uid) || name != layout::Folder(uid)) continue;
     ASSIGN_OR_RETURN(found[name], ListLocalFolder(absl::StrCat(work_root, "/", name)));
   }
   std::map<std::string, std::string> kept;

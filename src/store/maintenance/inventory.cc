@@ -2,8 +2,8 @@
 
 #include "embank/stored/shard.pb.h"
 #include "src/store/layout.h"
-#include "storage/drive/local_file.h"
 #include "storage/base/status.h"
+#include "storage/drive/local_file.h"
 
 namespace embank {
 
@@ -14,15 +14,19 @@ absl::StatusOr<Inventory> TakeInventory(const std::vector<std::shared_ptr<Namesp
   for (const auto& space : spaces) {
     // Shards go first, since a checkpoint is pinned in them before it is in the catalog.
     for (const auto& shard : space->local().all()) {
-      Shard::Holdings holdings = shard->holdings();
-      inventory.merge(holdings.files);
-      manifests.merge(holdings.pinned);
+      const Shard::StoredFiles stored_files = shard->stored_files();
+      if (!stored_files.newest) continue;
+      inventory.try_emplace(stored_files.folder + stored_files.newest_name);
+      for (const SnapshotFile& file : stored_files.newest->files())
+        inventory[stored_files.folder + file.stored_name()] = file;
+      for (const std::string& name : stored_files.pinned)
+        manifests.insert(stored_files.folder + name);
     }
     ASSIGN_OR_RETURN(const auto checkpoints, space->checkpoints());
     for (const stored::CheckpointRecord& checkpoint : checkpoints) {
       const stored::NamespaceRecord home = layout::HomeOf(space->record(), checkpoint);
       for (int index = 0; index < checkpoint.manifests_size(); ++index) {
-        // The files of an earlier generation are dealt out to the owners of this one's shards.
+        // The files of an earlier generation are divided among the owners of this one's shards.
         if (!space->local().at(index % space->shard_count())) continue;
         manifests.insert(absl::StrCat(layout::AddressOf(home, index, "").files_folder(), "/",
                                       checkpoint.manifests(index)));
@@ -30,11 +34,11 @@ absl::StatusOr<Inventory> TakeInventory(const std::vector<std::shared_ptr<Namesp
     }
   }
   for (const std::string& path : manifests) {
-    if (!inventory.emplace(path, 0).second) continue;
+    if (!inventory.try_emplace(path).second) continue;
     const auto manifest = ParseManifest(files.Get(path).value_or(""), path);
     if (!manifest.ok()) continue;
     for (const auto& file : manifest->files()) {
-      inventory[absl::StrCat(ParentOf(path), "/", file.stored_name())] = file.bytes();
+      inventory[absl::StrCat(ParentOf(path), "/", file.stored_name())] = file;
     }
   }
   return inventory;

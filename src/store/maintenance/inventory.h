@@ -12,8 +12,10 @@
 
 namespace embank {
 
-// Sizes by path. Manifests count as empty.
-using Inventory = std::map<std::string, uint64_t>;
+// By path, what a manifest says of each table file. For a manifest itself the entry is empty.
+using Inventory = std::map<std::string, SnapshotFile>;
+
+inline bool IsManifest(const SnapshotFile& entry) { return entry.identity().empty(); }
 
 // The files of the local shards' newest snapshots, and those shards' share of the checkpoints',
 // pending ones included. What is stored after the call began may be left out, and so are the files

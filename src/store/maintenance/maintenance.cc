@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
+#include "storage/base/clock.h"
+#include "storage/base/log.h"
 
 namespace embank {
 namespace {
@@ -9,6 +12,8 @@ namespace {
 constexpr absl::Duration kSyncPause = absl::Milliseconds(200);
 constexpr absl::Duration kIdlePause = absl::Milliseconds(20);
 constexpr absl::Duration kFailurePause = absl::Milliseconds(500);
+constexpr absl::Duration kDamageCheckPause = absl::Milliseconds(50);
+constexpr absl::Duration kLostShardPause = absl::Seconds(5);
 constexpr absl::Duration kReclaimPause = absl::Seconds(1);
 constexpr absl::Duration kReclaimFailurePause = absl::Seconds(30);
 
@@ -16,8 +21,8 @@ constexpr absl::Duration kReclaimFailurePause = absl::Seconds(30);
 
 Maintenance::Maintenance(CacheBudget& cache, Hooks hooks)
     : cache_(cache), hooks_(std::move(hooks)) {
-  for (const auto round :
-       {&Maintenance::SyncJournals, &Maintenance::WriteShards, &Maintenance::ReclaimSpace}) {
+  for (const auto round : {&Maintenance::SyncJournals, &Maintenance::WriteShards,
+                           &Maintenance::ReclaimSpace, &Maintenance::RebuildWorkingCopies}) {
     threads_.emplace_back([this, round] {
       while (!stopping_.WaitForNotificationWithTimeout((this->*round)())) {
       }
@@ -31,27 +36,36 @@ Maintenance::~Maintenance() {
 }
 
 absl::Duration Maintenance::SyncJournals() {
-  const absl::Time next = absl::Now() + kSyncPause;
+  const absl::Time next = Now() + kSyncPause;
   // A failed sync shows in the shard's report, and makes its next snapshot urgent.
   for (const auto& shard : hooks_.shards()) shard->Sync().IgnoreError();
-  return next - absl::Now();
+  return next - Now();
 }
 
 absl::Duration Maintenance::WriteShards() {
   bool worked = cache_.WriteBackAhead();
   const bool disk_low = hooks_.disk_low();
-  std::vector<std::pair<double, std::shared_ptr<Shard>>> due;
+  std::multimap<double, std::shared_ptr<Shard>, std::greater<>> due;
   for (const auto& shard : hooks_.shards()) {
     const double urgency = shard->SnapshotUrgency(disk_low);
-    if (urgency >= 1) due.emplace_back(urgency, shard);
+    if (urgency >= 1) due.emplace(urgency, shard);
   }
   // One snapshot a round staggers them. A shard that fails does not stand in the others' way.
-  std::ranges::sort(due, std::greater());
+
   const bool taken =
       std::ranges::any_of(due, [](const auto& item) { return item.second->Snapshot().ok(); });
   worked = worked || taken;
   if (worked) return absl::ZeroDuration();
   return due.empty() ? kIdlePause : kFailurePause;
+}
+
+absl::Duration Maintenance::RebuildWorkingCopies() {
+  const absl::Status rebuilt = hooks_.rebuild_working_copies();
+  if (std::exchange(rebuilding_failure_, rebuilt) != rebuilt && !rebuilt.ok())
+    LogWarning(rebuilt.message());
+  return rebuilt.ok()                ? kDamageCheckPause
+         : absl::IsDataLoss(rebuilt) ? kLostShardPause
+                                     : kFailurePause;
 }
 
 absl::Duration Maintenance::ReclaimSpace() {

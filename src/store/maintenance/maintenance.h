@@ -4,36 +4,39 @@
 
 #include <functional>
 #include <memory>
-#include <thread>
 #include <vector>
 
-#include "absl/synchronization/notification.h"
 #include "src/shard/shard.h"
+#include "storage/base/mutex.h"
+#include "storage/base/thread.h"
 
 namespace embank {
 
-// Runs from construction to destruction. Syncing, writing and reclaiming each have a thread, so
-// that a long snapshot or compaction never delays a sync.
+// Runs from construction to destruction. Syncing, writing, reclaiming and rebuilding each have a
+// thread, so that a long snapshot or compaction never delays a sync.
 class Maintenance {
  public:
   struct Hooks {
     std::function<std::vector<std::shared_ptr<Shard>>()> shards;
     std::function<bool()> disk_low;
+    std::function<absl::Status()> rebuild_working_copies;
   };
 
   Maintenance(CacheBudget& cache, Hooks hooks);
   ~Maintenance();
 
  private:
-  // Each does one round of its work, and returns how long to rest.
+  // Each does one round of its work, and returns how long to wait before the next.
   absl::Duration SyncJournals();
   absl::Duration WriteShards();
   absl::Duration ReclaimSpace();
+  absl::Duration RebuildWorkingCopies();
 
   CacheBudget& cache_;
   const Hooks hooks_;
-  absl::Notification stopping_;
-  std::vector<std::jthread> threads_;
+  absl::Status rebuilding_failure_;  // The last that was logged. Only its thread uses it.
+  Notification stopping_;
+  std::vector<Thread> threads_;
 };
 
 }  // namespace embank
