@@ -1,0 +1,41 @@
+// The model's rows as tables, and the clients' calls on them. Even and odd ids are in two tables.
+
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "embank/v1/embank.pb.h"
+#include "tests/simulator/model.h"
+#include "tests/simulator/world.h"
+
+namespace embank::sim {
+
+// The namespace that the workers train.
+inline constexpr char kTrained[] = "job";
+
+// For lookups and updates, and for the calls that may take long.
+inline const CallOptions kQuickCall = {.timeout = absl::Seconds(5), .may_repeat = true};
+inline const CallOptions kSlowCall = {.timeout = absl::Minutes(10)};
+
+template <typename T>
+using Handler = std::function<absl::StatusOr<T>(Server&)>;
+
+std::vector<int64_t> AllIds();
+
+// These three retry until they succeed.
+void CreateTables(World& world, const std::string& space);
+v1::CheckpointInfo CreateCheckpoint(World& world, const std::string& space,
+                                    const std::string& name);
+void DropNamespace(World& world, const std::string& space);
+
+Handler<v1::UpdateResponse> UpdateCall(const std::string& space, int column,
+                                       const Model::Update& update, const v1::Writer& writer);
+// These two are for the checkpoints of kTrained, and yield true.
+Handler<bool> VerifyCall(const std::string& checkpoint);
+Handler<bool> RestoreCall(const std::string& checkpoint, const std::string& into,
+                          std::optional<int> shards);
+Handler<std::vector<float>> LookupCall(const std::string& space, const std::vector<int64_t>& ids);
+
+}  // namespace embank::sim

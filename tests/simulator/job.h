@@ -1,0 +1,49 @@
+// A training job: workers that update the rows, and readers that check them against the model.
+
+#pragma once
+
+#include <deque>
+
+#include "tests/simulator/model.h"
+#include "tests/simulator/world.h"
+
+namespace embank::sim {
+
+class Job {
+ public:
+  // Creates the tables, and starts the clients. Each rests for about `pause` between its calls.
+  Job(World& world, absl::Duration pause);
+
+  const Model& model() const { return model_; }
+  uint64_t checked_lookups() const { return checked_lookups_; }
+
+  // Has a worker die during its next update, and another take its place. False: the model has no
+  // column left for that one.
+  bool KillWorkerInMidCall();
+
+  // Waits until each worker has had an update acknowledged.
+  void AwaitUpdates() const;
+  // Waits until this machine's server answers a lookup of all rows, and checks those.
+  void CheckAllRows(Machine& machine);
+
+ private:
+  struct Worker {
+    Host* host = nullptr;
+    int column = 0;
+    bool is_doomed = false;
+  };
+
+  void StartWorker();
+  void Train(Worker& worker);
+  void Read();
+  // Returns whether the server has answered.
+  bool CheckRows(Machine& machine, const std::vector<int64_t>& ids);
+
+  World& world_;
+  const absl::Duration pause_;
+  Model model_;
+  std::deque<Worker> workers_;
+  uint64_t checked_lookups_ = 0;
+};
+
+}  // namespace embank::sim
