@@ -55,6 +55,16 @@ class Credentials:
                 self._token = _read_token(self._token_file)
         return self._token
 
+    def tls_context(self) -> ssl.SSLContext:
+        """For the direct lane, from the files as they are now. Raises OSError."""
+        ca, cert, key = self._tls
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.minimum_version = ssl.TLSVersion.TLSv1_3
+        context.load_verify_locations(ca)
+        if cert:
+            context.load_cert_chain(cert, key, password="")
+        return context
+
     def open_channel(self, address: str, options: dict[str, int]) -> grpc.Channel:
         if not self.speaks_tls:
             return grpc.insecure_channel(address, list(options.items()))

@@ -1,29 +1,25 @@
-"""The direct lane: lookups and updates on plain sockets. docs/formats.md draws its frames."""
+"""The direct lane: lookups and updates without gRPC. docs/formats.md draws its frames."""
 
 from __future__ import annotations
 
 import collections
 import errno
-import queue
-import select
 import socket
 import struct
-import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import grpc
 
 from embank._credentials import Credentials
+from embank._socket import Broken, Socket, TlsSocket
 from embank._store_pin import StorePin
 from embank._wire import Request
 from embank.v1 import embank_pb2
 
-_Buffer = bytes | bytearray | memoryview
-
 METHODS = {"Lookup": 4, "Update": 2}
 
-_GREETING = b"EMBLANE1"
+_GREETING, _TLS_GREETING = b"EMBLANE2", b"EMBLTLS2"
 _HEAD = struct.Struct("<6I")
 _IDENTIFY, _RUN, _STILL_WORKING = 5, 254, 255
 _PARTLY_APPLIED = 1  # A flag of an error.
@@ -31,14 +27,10 @@ _CODES = {code.value[0]: code for code in grpc.StatusCode}
 
 # The lane and gRPC count sizes differently, so a message near the limit goes by gRPC.
 _MOST_BYTES = 6 * 2**20
-_MOST_BUFFERS = 1024
 _LONGEST_GREETING = 1.0
 _LONGEST_IDLE = 30.0  # Half of what the server allows.
 # After each greeting that fails, calls use gRPC for twice as long.
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.25, 60.0
-# The kernel ends each wait after this long. Python's own timeouts would take a megabyte in many
-# small steps.
-_WAIT = 0.05
 
 
 class Failure(grpc.RpcError):
@@ -55,112 +47,6 @@ class Failure(grpc.RpcError):
         return self._details
 
 
-class _Broken(ConnectionError):
-    """Unlike what a caller's signal handler may raise, it has an errno, as the kernel's do."""
-
-    def __init__(self, reason: str, number: int = errno.ECONNABORTED) -> None:
-        super().__init__(number, reason)
-
-
-def _connect(address: str, deadline: float) -> socket.socket:
-    """The resolver has no timeout, so this uses a thread that is abandoned at the deadline."""
-    outcome: queue.SimpleQueue[socket.socket | OSError] = queue.SimpleQueue()
-
-    def connect() -> None:
-        host, _, port = address.rpartition(":")
-        try:
-            timeout = deadline - time.monotonic()
-            outcome.put(socket.create_connection((host.strip("[]"), int(port)), timeout))
-        except (OSError, ValueError, OverflowError) as error:
-            outcome.put(error if isinstance(error, ConnectionError) else _Broken(str(error)))
-
-    threading.Thread(target=connect, daemon=True).start()
-    try:
-        connected = outcome.get(timeout=max(deadline - time.monotonic(), 0))
-    except queue.Empty:
-        raise _Broken("it cannot be reached") from None
-    if isinstance(connected, OSError):
-        raise connected
-    return connected
-
-
-class _Socket:
-    """One connection. Its errors are OSError, with ETIME for the deadline."""
-
-    def __init__(self, address: str, deadline: float, silence: float) -> None:
-        self.socket = _connect(address, deadline)
-        self.deadline = deadline
-        self.idle_since = 0.0
-        self._silence = silence
-        self._poll = select.poll()
-        self._poll.register(self.socket, select.POLLIN)
-        self._room = select.poll()
-        self._room.register(self.socket, select.POLLOUT)
-        self.socket.settimeout(None)
-        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
-            self.socket.setsockopt(
-                socket.SOL_SOCKET, option, struct.pack("ll", 0, int(_WAIT * 1e6))
-            )
-
-    def __del__(self) -> None:
-        if hasattr(self, "socket"):
-            self.socket.close()
-
-    def is_quiet(self) -> bool:
-        return not self._poll.poll(0)
-
-    def send(self, buffers: Sequence[_Buffer]) -> None:
-        self._transfer(self._room, self.socket.sendmsg, buffers)
-
-    def receive_into(self, buffers: Sequence[_Buffer]) -> None:
-        self._transfer(
-            self._poll,
-            lambda some: self.socket.recvmsg_into(some, 0, socket.MSG_WAITALL)[0],
-            buffers,
-        )
-
-    def receive(self, size: int) -> bytearray:
-        received = bytearray(size)
-        self.receive_into([received])
-        return received
-
-    def _pending_bytes(self) -> int:
-        return 0 if self.is_quiet() else len(self.socket.recv(4096, socket.MSG_PEEK))
-
-    def _transfer(
-        self,
-        ready: select.poll,
-        move: Callable[[Sequence[_Buffer]], int],
-        buffers: Sequence[_Buffer],
-    ) -> None:
-        silence, heard = 0.0, 0
-        while size := sum(map(len, buffers)):
-            if time.monotonic() > self.deadline:
-                raise _Broken("the deadline has passed", errno.ETIME)
-            try:
-                # Each signal would start the socket's own wait anew, but not this one.
-                done = move(buffers[:_MOST_BUFFERS]) if ready.poll(1000 * _WAIT) else None
-            except BlockingIOError:
-                done = None
-            if done is None:
-                # A server that is not ready for a request yet still says that it is working.
-                before, heard = heard, self._pending_bytes()
-                silence = silence + _WAIT if heard == before else 0.0
-                if silence >= self._silence:
-                    raise _Broken(f"it has been silent for {self._silence:g} s")
-            else:
-                if done == size:
-                    return
-                if done == 0 and any(map(len, buffers[:_MOST_BUFFERS])):
-                    raise _Broken("it has closed the connection")
-                whole, silence = 0, 0.0
-                while done >= len(buffers[whole]):
-                    done -= len(buffers[whole])
-                    whole += 1
-                buffers = [memoryview(buffers[whole])[done:], *buffers[whole + 1 :]]
-
-
 class Lane:
     """To one server. Each call in progress has a connection to itself. Thread-safe."""
 
@@ -170,11 +56,10 @@ class Lane:
         """A call is given up once the server has shown no sign of life for `silence` seconds."""
         self._address = address
         self._silence = silence
-        self._idle: collections.deque[_Socket] = collections.deque()  # Oldest first.
+        self._idle: collections.deque[Socket] = collections.deque()  # Oldest first.
         self._credentials = credentials
         self._pin = pin
-        usable = hasattr(socket.socket, "sendmsg") and not credentials.speaks_tls
-        self._closed_until = 0.0 if usable else float("inf")
+        self._closed_until = 0.0 if hasattr(socket.socket, "sendmsg") else float("inf")
         self._pause = 0.0
 
     def call(
@@ -215,7 +100,7 @@ class Lane:
         self._closed_until = float("inf")
         self._idle.clear()
 
-    def _borrow(self, timeout: float) -> _Socket | None:
+    def _borrow(self, timeout: float) -> Socket | None:
         now = time.monotonic()
         while True:
             try:
@@ -229,8 +114,7 @@ class Lane:
         pause = min(max(2 * self._pause, _SHORTEST_PAUSE), _LONGEST_PAUSE)
         try:
             # Half of the time is left for gRPC.
-            line = _Socket(self._address, now + min(timeout / 2, _LONGEST_GREETING), self._silence)
-            line.send([_GREETING])
+            line = self._greet(now + min(timeout / 2, _LONGEST_GREETING))
             if line.receive(len(_GREETING)) == _GREETING:
                 if self._leads_to_our_store(line):
                     self._pause = 0.0
@@ -245,18 +129,26 @@ class Lane:
             self._pause, self._closed_until = pause, time.monotonic() + pause
         return None
 
-    def _leads_to_our_store(self, line: _Socket) -> bool:
+    def _greet(self, deadline: float) -> Socket:
+        if not self._credentials.speaks_tls:
+            line = Socket(self._address, deadline, self._silence)
+            line.send([_GREETING])
+            return line
+        secured = TlsSocket(self._address, deadline, self._silence)
+        secured.start_tls(self._credentials.tls_context(), _TLS_GREETING)
+        return secured
+
+    def _leads_to_our_store(self, line: Socket) -> bool:
         """A connection stays with one process, and so with one store."""
         token = self._credentials.token.encode()
         line.send([_HEAD.pack(_IDENTIFY, 0, len(token), 0, 0, 0) + token])
         code, _, answer = _receive_answer(line, ())
-        if code == 0:
-            return self._pin.accepts(embank_pb2.GetStatusResponse.FromString(answer).store)
-        # During an upgrade, some servers of a cluster do not implement _IDENTIFY yet.
-        return _CODES.get(code) == grpc.StatusCode.UNIMPLEMENTED
+        return code == 0 and self._pin.accepts(
+            embank_pb2.GetStatusResponse.FromString(answer).store
+        )
 
 
-def _receive_answer(line: _Socket, places: Sequence[memoryview]) -> tuple[int, int, bytes]:
+def _receive_answer(line: Socket, places: Sequence[memoryview]) -> tuple[int, int, bytes]:
     """Returns its status code, an error's flags, and its message or the text of its error."""
     head, left = line.receive(_HEAD.size), list(map(len, places))
     while True:
@@ -269,7 +161,7 @@ def _receive_answer(line: _Socket, places: Sequence[memoryview]) -> tuple[int, i
             left[index] -= size
             line.receive_into([places[index][offset : offset + size], head])
         else:
-            raise _Broken("its answer does not fit the call")
+            raise Broken("its answer does not fit the call")
     if not (code or places or arrays or message_bytes):
         return 0, 0, b""  # The usual answer to an update.
     places = [place if rest else place[:0] for place, rest in zip(places, left, strict=True)]
@@ -280,4 +172,4 @@ def _receive_answer(line: _Socket, places: Sequence[memoryview]) -> tuple[int, i
             if code == 0 and any(left):
                 line.receive_into(places)
             return code, index, bytes(front[len(expected) :])
-    raise _Broken("its answer does not fit the call")
+    raise Broken("its answer does not fit the call")

@@ -14,6 +14,7 @@
 #include "src/server/server_state.h"
 #include "src/table/limits.h"
 #include "src/transport/split_messages.h"
+#include "src/transport/tls_session.h"
 #include "storage/base/clock.h"
 #include "storage/base/log.h"
 #include "storage/base/mutex.h"
@@ -32,8 +33,8 @@ lane::Timeouts Briefly() { return {Now() + kLongestStall}; }
 
 class LaneService::Connection {
  public:
-  Connection(int fd, ServerState& state, Metrics& metrics)
-      : socket_(fd), state_(state), metrics_(metrics), thread_(&Connection::Run, this) {}
+  Connection(int fd, ServerState& state, Metrics& metrics, const TlsFiles& tls)
+      : socket_(fd), state_(state), metrics_(metrics), tls_(tls), thread_(&Connection::Run, this) {}
 
   bool has_ended() const { return ended_; }
   void Stop() {
@@ -55,9 +56,7 @@ class LaneService::Connection {
  private:
   void Run() {
     ++state_.lane_connections;
-    std::string greeting(lane::kGreeting.size(), 0);
-    sound_ = socket_.Receive({{std::span(greeting)}}, Briefly()).ok() &&
-             greeting == lane::kGreeting && socket_.Send({{greeting}}, Briefly()).ok();
+    sound_ = Greet().ok();
     while (sound_ && !stopping_) {
       const auto head = lane::ReceiveHead(socket_, {Now() + lane::kLongestIdle});
       if (!head.ok()) break;
@@ -74,6 +73,20 @@ class LaneService::Connection {
     socket_.Shutdown();
     --state_.lane_connections;
     ended_ = true;
+  }
+
+  absl::Status Greet() {
+    const lane::Timeouts timeouts = Briefly();
+    const bool speaks_tls = !tls_.cert.empty();
+    std::string greeting(lane::kGreeting.size(), 0);
+    RETURN_IF_ERROR(socket_.Receive({{std::span(greeting)}}, timeouts));
+    if (greeting != (speaks_tls ? lane::kTlsGreeting : lane::kGreeting))
+      return absl::UnavailableError("the caller has sent another greeting");
+    if (speaks_tls) {
+      ASSIGN_OR_RETURN(auto session, lane::TlsSession::OfServer(socket_.fd(), tls_));
+      RETURN_IF_ERROR(socket_.StartTls(std::move(session), timeouts));
+    }
+    return socket_.Send({{lane::kGreeting}}, timeouts);
   }
 
   absl::Status Dispatch() {
@@ -167,9 +180,10 @@ class LaneService::Connection {
     watched_ = false;
   }
 
-  const lane::Socket socket_;
+  lane::Socket socket_;
   ServerState& state_;
   Metrics& metrics_;
+  const TlsFiles& tls_;
   std::atomic<bool> stopping_ = false;
   std::atomic<bool> ended_ = false;
 
@@ -187,8 +201,8 @@ class LaneService::Connection {
   Thread thread_;
 };
 
-LaneService::LaneService(ServerState& state, Metrics& metrics)
-    : state_(state), metrics_(metrics), watcher_(&LaneService::Watch, this) {}
+LaneService::LaneService(ServerState& state, Metrics& metrics, TlsFiles tls)
+    : state_(state), metrics_(metrics), tls_(std::move(tls)), watcher_(&LaneService::Watch, this) {}
 
 LaneService::~LaneService() {
   const MutexLock lock(&mu_);
@@ -204,7 +218,7 @@ void LaneService::Take(int fd) {
     return;
   }
   try {
-    connections_.emplace_back(fd, state_, metrics_);
+    connections_.emplace_back(fd, state_, metrics_, tls_);
   } catch (const std::system_error& error) {
     LogWarning(absl::StrCat("the direct lane has no thread for a caller: ", error.what()));
   }

@@ -4,6 +4,7 @@
 
 #include <list>
 
+#include "src/transport/credentials.h"
 #include "storage/base/mutex.h"
 #include "storage/base/thread.h"
 
@@ -18,8 +19,9 @@ class LaneService {
   // Further callers are turned away, and so use gRPC.
   static constexpr size_t kMostConnections = 1024;
 
-  // Both arguments outlive the service.
-  LaneService(ServerState& state, Metrics& metrics);
+  // `state` and `metrics` outlive the service. If `tls` has a certificate, it takes only callers
+  // that speak TLS, and otherwise only those that do not.
+  LaneService(ServerState& state, Metrics& metrics, TlsFiles tls);
   // Finishes the calls whose requests have arrived, and hangs up.
   ~LaneService();
 
@@ -34,6 +36,7 @@ class LaneService {
 
   ServerState& state_;
   Metrics& metrics_;
+  const TlsFiles tls_;
   Mutex mu_;
   std::list<Connection> connections_ ABSL_GUARDED_BY(mu_);
   bool stopping_ ABSL_GUARDED_BY(mu_) = false;

@@ -184,8 +184,10 @@ class RunningServer final : public Server {
   absl::Status Listen(const ListenAddress& listen, const ServerOptions& options) {
     ASSIGN_OR_RETURN(port_, Port::Bind(listen));
     address_ = listen.WithPort(port_->number());
-    RETURN_IF_ERROR(StartGrpc(options));
-    if (options.lane && options.tls.cert.empty()) lane_.emplace(state_, metrics_);
+    TlsFiles tls = options.tls;
+    if (!options.client_certs) tls.ca.clear();
+    RETURN_IF_ERROR(StartGrpc(options, tls));
+    if (options.lane) lane_.emplace(state_, metrics_, tls);
     port_->Start([this](int fd) { lane_ ? lane_->Take(fd) : void(close(fd)); },
                  [this, listener = port_->fd()](int fd) {
                    Acceptor::NewConnectionParameters connection{listener, fd};
@@ -194,9 +196,7 @@ class RunningServer final : public Server {
     return absl::OkStatus();
   }
 
-  absl::Status StartGrpc(const ServerOptions& options) {
-    TlsFiles tls = options.tls;
-    if (!options.client_certs) tls.ca.clear();
+  absl::Status StartGrpc(const ServerOptions& options, const TlsFiles& tls) {
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;

@@ -9,6 +9,7 @@
 #include "embank/v1/embank.pb.h"
 #include "src/table/limits.h"
 #include "src/transport/split_messages.h"
+#include "src/transport/tls_session.h"
 #include "storage/base/clock.h"
 #include "storage/base/executor.h"
 #include "storage/base/status.h"
@@ -18,16 +19,21 @@ namespace {
 
 constexpr absl::Duration kLongestGreeting = absl::Seconds(1);
 
+// Splits HOST:PORT, and takes the brackets off an IPv6 address.
+std::pair<std::string, std::string> HostAndPort(absl::string_view address) {
+  const size_t colon = std::min(address.rfind(':'), address.size() - 1);
+  return {std::string(absl::StripSuffix(absl::StripPrefix(address.substr(0, colon), "["), "]")),
+          std::string(address.substr(colon + 1))};
+}
+
 // Resolves HOST:PORT. getaddrinfo has no timeout, so it runs on a thread that is abandoned at the
 // deadline.
 absl::StatusOr<std::shared_ptr<addrinfo>> Resolve(const std::string& address, absl::Time deadline) {
   Future<std::shared_ptr<addrinfo>> search([address] {
-    const size_t colon = std::min(address.rfind(':'), address.size() - 1);
-    const std::string host(absl::StripSuffix(
-        absl::StripPrefix(absl::string_view(address).substr(0, colon), "["), "]"));
+    const auto [host, port] = HostAndPort(address);
     const addrinfo hints = {.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
     addrinfo* found = nullptr;
-    return getaddrinfo(host.c_str(), &address[colon + 1], &hints, &found) == 0
+    return getaddrinfo(host.c_str(), port.c_str(), &hints, &found) == 0
                ? std::shared_ptr<addrinfo>(found, freeaddrinfo)
                : nullptr;
   });
@@ -54,7 +60,6 @@ absl::Status Exchange(const Socket& socket, Method method, absl::string_view tok
 
 std::optional<absl::Status> Caller::Call(Method method, const SplitMessage& request,
                                          const SplitMessage& response, absl::Time deadline) {
-  if (!credentials_.tls.ca.empty()) return std::nullopt;
   // The lane and gRPC count a message's size differently, so one near the limit goes by gRPC, which
   // decides whether it is too large.
   if (request.message.ByteSizeLong() > kMaxMessageBytes * 3 / 4) return std::nullopt;
@@ -109,8 +114,14 @@ std::unique_ptr<Socket> Caller::Borrow(absl::Time deadline) {
 absl::StatusOr<std::unique_ptr<Socket>> Caller::Greet(absl::Time deadline) const {
   ASSIGN_OR_RETURN(const auto addresses, Resolve(address_, deadline));
   ASSIGN_OR_RETURN(std::unique_ptr<Socket> socket, Socket::Connect(*addresses, deadline));
+  const bool speaks_tls = !credentials_.tls.ca.empty();
+  RETURN_IF_ERROR(socket->Send({{speaks_tls ? kTlsGreeting : kGreeting}}, {deadline}));
+  if (speaks_tls) {
+    ASSIGN_OR_RETURN(auto session, TlsSession::OfCaller(socket->fd(), credentials_.tls,
+                                                        HostAndPort(address_).first));
+    RETURN_IF_ERROR(socket->StartTls(std::move(session), {deadline}));
+  }
   std::string reply(kGreeting.size(), 0);
-  RETURN_IF_ERROR(socket->Send({{kGreeting}}, {deadline}));
   RETURN_IF_ERROR(socket->Receive({{std::span(reply)}}, {deadline}));
   if (reply != kGreeting) return absl::UnavailableError("the server has no direct lane");
   if (pin_ != nullptr) RETURN_IF_ERROR(CheckStore(*socket, deadline));
@@ -124,9 +135,7 @@ absl::Status Caller::CheckStore(const Socket& socket, absl::Time deadline) const
   RETURN_IF_ERROR(Exchange(socket, Method::kIdentify, credentials_.token(),
                            SplitMessageWithoutArrays(request), SplitMessageWithoutArrays(response),
                            {deadline}, answer));
-  // During an upgrade, some servers of a cluster do not implement kIdentify yet.
-  if (answer.ok() ? pin_->Accept(response.store()) : absl::IsUnimplemented(answer))
-    return absl::OkStatus();
+  if (answer.ok() && pin_->Accept(response.store())) return absl::OkStatus();
   return absl::NotFoundError("the server does not show the client's store");
 }
 

@@ -20,7 +20,6 @@ namespace embank::lane {
 class Caller {
  public:
   // A call is given up once the server has shown no sign of life for `silence`.
-  // The lane is not encrypted, so a caller that speaks TLS never takes it.
   // With a `pin`, which outlives it, the lane of a server with another store is out of reach.
   Caller(std::string address, Credentials credentials, absl::Duration silence,
          StorePin* pin = nullptr)

@@ -19,7 +19,11 @@ namespace embank::lane {
 
 // A caller sends this first, and a server that takes it up sends it back. HTTP/2 and TLS start with
 // another byte, so the lane shares gRPC's port.
-inline constexpr absl::string_view kGreeting = "EMBLANE1";
+inline constexpr absl::string_view kGreeting = "EMBLANE2";
+// A caller that speaks TLS sends this instead, and then makes the handshake. The server's first
+// encrypted bytes are kGreeting, which tells the caller that its certificate was accepted.
+inline constexpr absl::string_view kTlsGreeting = "EMBLTLS2";
+static_assert(kTlsGreeting.size() == kGreeting.size() && kTlsGreeting[0] == kGreeting[0]);
 
 // The `kind` of a request. The kind of an answer is its status code, and an error's body is its
 // message.

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "src/transport/tls_session.h"
 #include "storage/base/clock.h"
 #include "storage/base/status.h"
 
@@ -23,6 +24,9 @@ namespace {
 // Silence is counted in waits of this length and not by the clock, so that a pause of this process
 // does not look like silence of the other end.
 constexpr absl::Duration kLongestWait = absl::Seconds(1);
+
+// The other end decrypts this much while the next is being encrypted.
+constexpr size_t kEncryptedBytesAtOnce = 128 << 10;
 
 absl::Status Broken(int error_number) {
   return absl::UnavailableError(
@@ -48,9 +52,22 @@ absl::StatusOr<std::unique_ptr<Socket>> Socket::Connect(const addrinfo& addresse
   return absl::NotFoundError("nothing listens there");
 }
 
+Socket::Socket(int fd) : fd_(fd) {}
+
 Socket::~Socket() { close(fd_); }
 
+absl::Status Socket::StartTls(std::unique_ptr<TlsSession> session, Timeouts timeouts) {
+  tls_ = std::move(session);
+  while (true) {
+    ASSIGN_OR_RETURN(const bool is_complete, tls_->Handshake());
+    RETURN_IF_ERROR(SendTlsOutput(timeouts));
+    if (is_complete) return absl::OkStatus();
+    RETURN_IF_ERROR(Await(/*sending=*/false, timeouts));
+  }
+}
+
 absl::Status Socket::Send(std::span<const absl::string_view> parts, Timeouts timeouts) const {
+  if (tls_) return SendEncrypted(parts, timeouts);
   std::vector<iovec> vectors;
   vectors.reserve(parts.size());
   for (const absl::string_view part : parts) {
@@ -60,12 +77,44 @@ absl::Status Socket::Send(std::span<const absl::string_view> parts, Timeouts tim
 }
 
 absl::Status Socket::Receive(std::span<const std::span<char>> parts, Timeouts timeouts) const {
+  if (tls_) return ReceiveEncrypted(parts, timeouts);
   std::vector<iovec> vectors;
   vectors.reserve(parts.size());
   for (const std::span<char> part : parts) {
     if (!part.empty()) vectors.push_back({part.data(), part.size()});
   }
   return Transfer(vectors, /*sending=*/false, timeouts);
+}
+
+absl::Status Socket::SendEncrypted(std::span<const absl::string_view> parts,
+                                   Timeouts timeouts) const {
+  for (const absl::string_view part : parts) {
+    for (size_t start = 0; start < part.size(); start += kEncryptedBytesAtOnce) {
+      ASSIGN_OR_RETURN(const size_t unsent,
+                       tls_->Encrypt(part.substr(start, kEncryptedBytesAtOnce)));
+      if (unsent >= kEncryptedBytesAtOnce) RETURN_IF_ERROR(SendTlsOutput(timeouts));
+    }
+  }
+  return SendTlsOutput(timeouts);
+}
+
+absl::Status Socket::ReceiveEncrypted(std::span<const std::span<char>> parts,
+                                      Timeouts timeouts) const {
+  for (std::span<char> room : parts) {
+    while (!room.empty()) {
+      ASSIGN_OR_RETURN(const size_t filled, tls_->Decrypt(room));
+      if (filled == 0) RETURN_IF_ERROR(Await(/*sending=*/false, timeouts));
+      room = room.subspan(filled);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Socket::SendTlsOutput(Timeouts timeouts) const {
+  std::string output = tls_->TakeOutput();
+  if (output.empty()) return absl::OkStatus();
+  iovec all = {output.data(), output.size()};
+  return Transfer({&all, 1}, /*sending=*/true, timeouts);
 }
 
 absl::Status Socket::Transfer(std::span<iovec> left, bool sending, Timeouts timeouts) const {
@@ -111,7 +160,7 @@ int Socket::pending_bytes() const {
 
 bool Socket::is_quiet() const {
   pollfd watched = {.fd = fd_, .events = POLLIN};
-  return poll(&watched, 1, 0) == 0;
+  return poll(&watched, 1, 0) == 0 && !(tls_ && tls_->has_input());
 }
 
 bool Socket::has_room() const {

@@ -14,6 +14,8 @@ struct iovec;
 
 namespace embank::lane {
 
+class TlsSession;
+
 // How long a transfer may take.
 struct Timeouts {
   absl::Time deadline = absl::InfiniteFuture();
@@ -29,10 +31,15 @@ class Socket {
                                                          absl::Time deadline);
 
   // Owns the descriptor.
-  explicit Socket(int fd) : fd_(fd) {}
+  explicit Socket(int fd);
   Socket(const Socket&) = delete;
   Socket& operator=(const Socket&) = delete;
   ~Socket();
+
+  // Makes the handshake, after which all that is sent and received is encrypted. No other thread
+  // may send or receive meanwhile.
+  absl::Status StartTls(std::unique_ptr<TlsSession> session, Timeouts timeouts);
+  int fd() const { return fd_; }
 
   // Bytes that arrive meanwhile are a sign of life, and are left to be received.
   absl::Status Send(std::span<const absl::string_view> parts, Timeouts timeouts) const;
@@ -50,10 +57,14 @@ class Socket {
   void Shutdown() const;
 
  private:
+  absl::Status SendEncrypted(std::span<const absl::string_view> parts, Timeouts timeouts) const;
+  absl::Status ReceiveEncrypted(std::span<const std::span<char>> parts, Timeouts timeouts) const;
+  absl::Status SendTlsOutput(Timeouts timeouts) const;
   absl::Status Transfer(std::span<iovec> left, bool sending, Timeouts timeouts) const;
   absl::Status Await(bool sending, Timeouts timeouts) const;
 
   const int fd_;
+  std::unique_ptr<TlsSession> tls_;
 };
 
 }  // namespace embank::lane

@@ -9,9 +9,11 @@ if(EMBANK_FUZZ)
     ${PROJECT_SOURCE_DIR}/src/table/quantization.cc ${PROJECT_SOURCE_DIR}/storage/base/checksum.cc
     ${PROJECT_SOURCE_DIR}/src/transport/lane_frame.cc ${PROJECT_SOURCE_DIR}/src/transport/socket.cc
     ${PROJECT_SOURCE_DIR}/src/transport/screening.cc
-    ${PROJECT_SOURCE_DIR}/src/transport/split_messages.cc)
+    ${PROJECT_SOURCE_DIR}/src/transport/split_messages.cc
+    ${PROJECT_SOURCE_DIR}/src/transport/tls_context.cc
+    ${PROJECT_SOURCE_DIR}/src/transport/tls_session.cc)
   target_link_libraries(embank_fuzz_support PUBLIC
-    embank_base embank_messages embank_tensorflow_messages
+    embank_base embank_messages embank_tensorflow_messages OpenSSL::SSL
     nlohmann_json::nlohmann_json PkgConfig::IsaL ${FARMHASH_LIBRARY} ${LEVELDB_LIBRARY})
   target_link_options(embank_fuzz_support INTERFACE -fsanitize=fuzzer)
 else()

@@ -4,7 +4,7 @@ import contextlib
 import socket
 import struct
 
-GREETING = b"EMBLANE1"
+GREETING, TLS_GREETING = b"EMBLANE2", b"EMBLTLS2"
 HEAD = struct.Struct("<6I")
 LOOKUP, UPDATE, DRIVE, LOOKUP_IN_RUNS, IDENTIFY, RUN, STILL_WORKING = 1, 2, 3, 4, 5, 254, 255
 

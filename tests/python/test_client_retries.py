@@ -7,17 +7,14 @@ answers, and the outcome that the caller must get. Id 0 is in shard 0 of 2, and 
 import contextlib
 import dataclasses
 import re
-import subprocess
 import time
-from pathlib import Path
 
-import grpc
 import numpy as np
 import pytest
 
 import embank
+from cpp_client import CppClient
 from scripted_server import Fail, Map, Pause, ScriptedServers
-from support import BINARY
 
 NOTE = "; the update may have reached some shards"
 UNAVAILABLE = Fail("UNAVAILABLE")
@@ -504,32 +501,11 @@ class PythonClient:
         return []
 
 
-class CppClient:
-    def __init__(self, addresses, case):
-        driver = Path(BINARY).resolve().with_name("embank_client_driver")
-        assert driver.exists(), f"build the target {driver.name}, as ./dev test does"
-        self._process = subprocess.Popen(
-            [driver, addresses, str(case.timeout), str(int(case.replica))],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        )
-
-    def close(self):
-        with self._process:
-            self._process.kill()
-
-    def run(self, command):
-        print(command, file=self._process.stdin, flush=True)
-        number, text = self._process.stdout.readline().rstrip("\n").split(" ", 1)
-        code = next(code for code in grpc.StatusCode if code.value[0] == int(number))
-        # Python has a class for each code, but for these two.
-        kinds = {"ABORTED": "FailedPrecondition", "INTERNAL": "Error"}
-        kind = kinds.get(code.name, code.name.title().replace("_", ""))
-        return text if code == grpc.StatusCode.OK else f"{kind}: {text}"
+def cpp_client(addresses, case):
+    return CppClient(addresses, case.timeout, case.replica)
 
 
-@pytest.mark.parametrize("client_type", [PythonClient, CppClient])
+@pytest.mark.parametrize("client_type", [PythonClient, cpp_client])
 @pytest.mark.parametrize(
     ("case", "on_lane"),
     [pytest.param(case, False, id=name) for name, case in CASES.items()]

@@ -3,13 +3,15 @@
 import contextlib
 import shutil
 import socket
+import ssl
 
 import numpy as np
 import pytest
 
 import embank
 from certificates import Authority
-from lane import GREETING
+from cpp_client import CppClient
+from lane import GREETING, TLS_GREETING
 from local_cluster import LocalCluster
 from support import counter, eventually, increment, metric, run
 
@@ -42,10 +44,31 @@ def python_gets_in(server, *paths):
     return True
 
 
+def greets_on_the_lane(server, ca=None, cert=None, key=None):
+    """By the steps of docs/formats.md."""
+    host, port = server.address.split(":")
+    with socket.create_connection((host, int(port))) as line, contextlib.suppress(OSError):
+        if ca is None:
+            line.sendall(GREETING)
+            return line.recv(len(GREETING)) == GREETING
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.load_verify_locations(ca)
+        if cert:
+            context.load_cert_chain(cert, key)
+        line.sendall(TLS_GREETING)
+        with context.wrap_socket(line, server_hostname=host) as secured:
+            return secured.recv(len(GREETING)) == GREETING
+    return False
+
+
 def gets_in(server, *paths):
-    """Both clients must fare alike."""
+    """Both clients and the direct lane must fare alike."""
     status = run("status", f"--server={server.address}", "--timeout=1", *flags(*paths))
-    return {python_gets_in(server, *paths), status.returncode == 0}
+    return {
+        python_gets_in(server, *paths),
+        status.returncode == 0,
+        greets_on_the_lane(server, *paths),
+    }
 
 
 def test_only_a_caller_that_speaks_tls_and_trusts_the_server_gets_in(tmp_path, ours, foreign):
@@ -57,11 +80,56 @@ def test_only_a_caller_that_speaks_tls_and_trusts_the_server_gets_in(tmp_path, o
         eventually(lambda: gets_in(server, ours.ca) == {True})
         assert gets_in(server) == gets_in(server, foreign.ca) == {False}
 
-        host, port = server.address.split(":")
-        with socket.create_connection((host, int(port))) as line:
-            line.sendall(GREETING)
-            with contextlib.suppress(ConnectionResetError):
-                assert line.recv(len(GREETING)) == b""
+
+def test_a_server_without_tls_gives_no_lane_to_a_caller_that_wants_it(tmp_path, ours):
+    with embank.serve(tmp_path / "store") as server:
+        assert gets_in(server, ours.ca) == {False}
+
+
+@contextlib.contextmanager
+def both_clients(server, ca):
+    """Python's table, and a C++ client that has opened it. Neither has used the lane yet."""
+    with (
+        embank.connect(server.address, tls_ca=ca) as client,
+        contextlib.closing(CppClient(server.address, tls_ca=ca)) as cpp,
+    ):
+        table = counter(client)
+        assert cpp.run("open") == ""
+        yield table, cpp
+
+
+def test_both_clients_take_the_lane_and_find_it_again_after_a_crash(tmp_path, ours):
+    ids = np.arange(100_000)
+    listed = " ".join(map(str, ids))
+    with (
+        embank.serve(tmp_path / "store", flags=flags(None, *ours.issue("server"))) as server,
+        both_clients(server, ours.ca) as (table, cpp),
+    ):
+        table.update(ids, -ids[:, None].astype(np.float32))
+        assert cpp.run(f"update {listed}") == ""
+        assert cpp.run(f"lookup {listed}") == listed
+        assert table.lookup(ids)[:, 0].tolist() == ids.tolist()
+        assert metric(server, "embank_lane_calls_total") == 4
+
+        server.kill()
+        server.restart()
+        while metric(server, "embank_lane_connections") < 2:
+            assert table.lookup([5]).item() == int(cpp.run("lookup 5")) == 5
+
+
+@pytest.mark.parametrize("fault", ["authority", "address"])
+def test_the_clients_check_the_certificate_on_the_lane_too(tmp_path, ours, foreign, fault):
+    live = ours.issue("server")
+    wrong = foreign.issue("server") if fault == "authority" else ours.issue("other", "127.0.0.2")
+    with (
+        embank.serve(tmp_path / "store", flags=flags(None, *live)) as server,
+        both_clients(server, ours.ca) as (table, cpp),
+    ):
+        # gRPC's connections were made with the right one, and stay.
+        for source, path in zip(wrong, live, strict=True):
+            shutil.copy(source, path)
+        increment(table, [1])
+        assert cpp.run("lookup 1") == "1"
         assert metric(server, "embank_lane_calls_total") == 0
 
 
@@ -114,6 +182,7 @@ def test_a_cluster_trains_on_through_new_certificates_and_a_lost_server(
             increment(after.table("t"), np.arange(1000))
             assert np.all(after.table("t").lookup(np.arange(1000)) == 2)
         cluster.await_protection()
+        assert metric(cluster.servers["s1"], "embank_lane_connections") > 0  # Those of its peers.
 
 
 def test_files_that_cannot_be_used_are_named(tmp_path, ours):

@@ -1,9 +1,10 @@
-// Makes calls with the C++ client for tests/python/test_client_retries.py.
+// Makes calls with the C++ client for tests/python/cpp_client.py.
 //
-//   embank_client_driver ADDRESSES TIMEOUT_SECONDS IS_REPLICA
+//   embank_client_driver ADDRESSES TIMEOUT_SECONDS IS_REPLICA [TLS_CA]
 //
 // Each line of the input is a verb and its ids. Each line of the output is a status code, a space,
-// and the call's result or the message of its error. `PythonClient` in the test has the same verbs.
+// and the call's result or the message of its error. test_client_retries.py has the same verbs
+// for Python.
 
 #include <iostream>
 #include <iterator>
@@ -79,8 +80,9 @@ class Driver {
 }  // namespace embank
 
 int main(int argc, char** argv) {
-  if (argc != 4) return 2;
+  if (argc != 4 && argc != 5) return 2;
   embank::ClientOptions options{.timeout = absl::Seconds(std::stod(argv[2]))};
+  if (argc == 5) options.credentials.tls.ca = argv[4];
   if (std::stoi(argv[3]) != 0) {
     options.replica.emplace().set_count(2);
     options.replica->set_reduction(embank::v1::Replica::SUM);
