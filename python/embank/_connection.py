@@ -220,7 +220,7 @@ class Connection:
             self.servers.close()
 
     def flush(self) -> None:
-        """Waits for the update that runs in the background, if any."""
+        """Waits for the lookups and the update that run in the background."""
         self.check_usable()
         self.pipeline.flush()
 

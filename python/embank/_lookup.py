@@ -143,29 +143,41 @@ class Feature:
         return self._extras[name].reshape(self._shape)
 
 
-def run(connection: Connection, features: Sequence[Feature], method: str = "Lookup") -> None:
-    if method == "Lookup" and _run_plainly(connection, features):
-        return
-    for pieces in plan_messages(feature.extent for feature in features):
-        _run_message(connection, features, pieces, method)
+def run(connection: Connection, features: Sequence[Feature]) -> None:
+    connection.check_usable()
+    connection.pipeline.await_write()
+    _run(connection, features, "Lookup")
 
 
 def start(
-    connection: Connection,
-    features: Sequence[Feature],
-    result: Callable[[], _Result],
-    method: str = "Lookup",
+    connection: Connection, features: Sequence[Feature], result: Callable[[], _Result]
 ) -> Future[_Result]:
     """`run` in the background."""
+    _detach(connection, features)
+
+    def work() -> _Result:
+        _run(connection, features, "Lookup")
+        return result()
+
+    return connection.pipeline.read(work)
+
+
+def prefetch(connection: Connection, features: Sequence[Feature]) -> Future[None]:
+    _detach(connection, features)
+    return connection.pipeline.prefetch(lambda: _run(connection, features, "Prefetch"))
+
+
+def _detach(connection: Connection, features: Sequence[Feature]) -> None:
     connection.check_usable()
     for feature in features:
         feature.detach()
 
-    def work() -> _Result:
-        run(connection, features, method)
-        return result()
 
-    return connection.pipeline.read(work)
+def _run(connection: Connection, features: Sequence[Feature], method: str) -> None:
+    if method == "Lookup" and _run_plainly(connection, features):
+        return
+    for pieces in plan_messages(feature.extent for feature in features):
+        _run_message(connection, features, pieces, method)
 
 
 def _run_plainly(connection: Connection, features: Sequence[Feature]) -> bool:

@@ -1,4 +1,4 @@
-"""A client's work on other threads."""
+"""A client's work on other threads, and the order in which it takes effect."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import contextlib
 import threading
 from collections.abc import Callable, Sequence
 from concurrent import futures
-from typing import TypeVar
+from typing import Any, Generic, TypeVar
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -35,8 +35,45 @@ class _UpdateFuture(futures.Future[None]):
             self.result()
 
 
+class _Lookup(Generic[_Result]):
+    """A lookup in the background. It runs once, on the first thread that needs it to be over.
+
+    So a call that must follow it does not depend on the threads for lookups, which the callbacks of
+    futures may all be holding.
+    """
+
+    def __init__(self, work: Callable[[], _Result], after: _UpdateFuture | None) -> None:
+        self._work = work
+        self._after = after
+        self._lock = threading.Lock()
+        self._outcome: futures.Future[_Result] = futures.Future()
+
+    def finish(self) -> None:
+        with self._lock:
+            if self._outcome.done():
+                return
+            _wait_for(self._after)
+            try:
+                self._outcome.set_result(self._work())
+            except Exception as error:
+                self._outcome.set_exception(error)
+
+    def result(self) -> _Result:
+        self.finish()
+        return self._outcome.result()
+
+
+def _wait_for(update: _UpdateFuture | None) -> None:
+    """Leaves its error for the next flush to raise."""
+    if update is not None and not update.done():
+        futures.wait([update])
+
+
 class Pipeline:
-    """Thread-safe. Its threads start when they are first needed, and Python waits for them."""
+    """Each lookup follows the updates that were started before it, and each update all calls.
+
+    Thread-safe. Its threads start when they are first needed, and Python waits for them.
+    """
 
     def __init__(self) -> None:
         self._reads = futures.ThreadPoolExecutor(_MOST_LOOKUPS, "embank lookup")
@@ -45,8 +82,17 @@ class Pipeline:
         self._fan = futures.ThreadPoolExecutor(_MOST_THREADS, "embank call")
         self._lock = threading.RLock()
         self._last: _UpdateFuture | None = None
+        self._lookups: set[_Lookup[Any]] = set()  # Those whose futures are not done.
 
     def read(self, work: Callable[[], _Result]) -> futures.Future[_Result]:
+        lookup = _Lookup(work, self._last)
+        future = self._reads.submit(lookup.result)
+        self._lookups.add(lookup)
+        future.add_done_callback(lambda _: self._lookups.discard(lookup))
+        return future
+
+    def prefetch(self, work: Callable[[], None]) -> futures.Future[None]:
+        """For work that changes no result, and so has no place in the order."""
         return self._reads.submit(work)
 
     def write(self, work: Callable[[], None]) -> futures.Future[None]:
@@ -54,8 +100,10 @@ class Pipeline:
         future = _UpdateFuture()
         future.set_running_or_notify_cancel()
 
-        def run() -> None:
+        def run(lookups: set[_Lookup[Any]]) -> None:
             try:
+                for lookup in lookups:
+                    lookup.finish()
                 work()
             except Exception as error:
                 atexit.register(future.raise_if_untold)
@@ -64,13 +112,22 @@ class Pipeline:
                 future.set_result(None)
 
         with self._lock:
-            self.flush()
-            self._writes.submit(run)
+            self._flush_write()
+            self._writes.submit(run, self._lookups.copy())
             self._last = future
         return future
 
+    def await_write(self) -> None:
+        """Waits for the last write, whatever its outcome."""
+        _wait_for(self._last)
+
     def flush(self) -> None:
-        """Waits for the last write, and raises its error unless someone has seen that."""
+        """Waits for all reads and writes, and raises a write's error unless someone has seen it."""
+        for lookup in self._lookups.copy():
+            lookup.finish()
+        self._flush_write()
+
+    def _flush_write(self) -> None:
         with self._lock:
             last = self._last
             if last is not None:

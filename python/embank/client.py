@@ -158,7 +158,7 @@ class Client:
         return None if info is None else "mean" if info.reduction == info.MEAN else "sum"
 
     def flush(self) -> None:
-        """Waits for the last `update_async`, and raises its error unless that has been seen."""
+        """Waits for the calls in the background. Raises an update's error unless it was seen."""
         self._connection.flush()
 
     def close(self) -> None:
@@ -259,6 +259,7 @@ class Client:
 
     def drop_namespace(self, name: str) -> None:
         """Destroys a namespace with all its tables and checkpoints."""
+        self.flush()
         uid = self._namespace_uids().get(name)
         request = embank_pb2.DropNamespaceRequest(namespace=name, uid=uid)
         self._connection.call_drop("DropNamespace", request)
@@ -286,7 +287,7 @@ class Client:
     def lookup_async(
         self, ids: _Features, *, default: ArrayLike | None = None, dtype: DTypeLike = FLOAT
     ) -> Future[dict[str, Any]]:
-        """`lookup` in the background. It sees every update that has finished by now."""
+        """`lookup` in the background. It sees this client's earlier updates and no later one."""
         with self._forgetting_on_error:
             return _lookup.start(self._connection, *self._plan_lookup(ids, default, dtype))
 
@@ -294,7 +295,7 @@ class Client:
         """Table.prefetch for several tables in one call."""
         with self._forgetting_on_error:
             features, _ = self._plan_lookup(ids, None, FLOAT)
-        return _lookup.start(self._connection, features, lambda: None, "Prefetch")
+        return _lookup.prefetch(self._connection, features)
 
     def find(
         self, ids: Mapping[str, Keys], *, default: ArrayLike | None = 0.0, dtype: DTypeLike = FLOAT
@@ -340,9 +341,10 @@ class Client:
     ) -> Future[None]:
         """`update` in the background, on copies of the arguments.
 
-        One runs at a time: this waits for the last, so a lookup lacks one update at most. All calls
-        on tables but lookups and prefetches wait likewise, as do checkpoints. If nobody has asked
-        the future, the first of them raises its error.
+        One runs at a time, so this waits for the last. It takes effect after the lookups that were
+        started before it, and all later calls on tables but prefetches wait for it, as do
+        checkpoints. If nobody has asked the future, the first of those that is no lookup raises its
+        error.
         """
         with self._forgetting_on_error:
             features = self._plan_update(gradients, learning_rate)

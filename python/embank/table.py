@@ -181,14 +181,14 @@ class Table:
     def lookup_async(
         self, ids: Keys | Bags, *, default: ArrayLike | None = None, dtype: DTypeLike = FLOAT
     ) -> Future[Any]:
-        """`lookup` in the background. It sees every update that has finished by now."""
+        """`lookup` in the background. It sees this client's earlier updates and no later one."""
         feature = _lookup.Feature(self._schema, ids, default, dtype)
         return _lookup.start(self._connection, [feature], lambda: feature.rows)
 
     def prefetch(self, ids: Keys | Bags) -> Future[None]:
         """Has the server bring these rows into memory, in the background. It changes no result."""
         feature = _lookup.Feature(self._schema, ids)
-        return _lookup.start(self._connection, [feature], lambda: None, "Prefetch")
+        return _lookup.prefetch(self._connection, [feature])
 
     def find(
         self, ids: Keys, *, default: ArrayLike | None = 0.0, dtype: DTypeLike = FLOAT
@@ -390,6 +390,6 @@ class Table:
         self._connection.call_drop("DropTable", embank_pb2.DropTableRequest(**self._address()))
 
     def _address(self) -> dict[str, Any]:
-        """For a call that comes after the update in the background, if there is one."""
+        """For a call that comes after those in the background."""
         self._connection.flush()
         return {**self._connection.scope, "table": self._schema.ref}

@@ -212,12 +212,12 @@ def test_rows_arrive_in_the_dtype_and_the_sharding(client):
     assert table.lookup([1]).item() == 2**-10
 
 
-def test_a_lookup_one_batch_ahead_lacks_one_update_at_most(client):
+def test_a_lookup_one_batch_ahead_lacks_exactly_one_update(client):
     tables = Embeddings(counter(client))
     ahead = tables.lookup_async([1])
     for step in range(1, 50):
         rows, ahead = ahead.result(), tables.lookup_async([1])
-        assert rows.item() in (step - 2, step - 1)
+        assert rows.item() == max(step - 2, 0)
         tables.update([1], -jnp.ones((1, 1)), step=step)
     assert tables.lookup([1]).item() == 49
 

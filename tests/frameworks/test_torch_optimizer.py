@@ -163,11 +163,11 @@ def test_each_table_has_its_rate(client):
     assert layers[1].table.optimizer.learning_rate == 1
 
 
-def test_an_overlapped_step_is_one_behind_at_most(layer):
+def test_a_lookup_sees_the_overlapped_step_before_it(layer):
     optimizer = Optimizer(layer, overlap=True)
     for step in range(30):
         (loss := push(layer, [1])).backward()
-        assert -loss.item() in (step - 1, step)
+        assert -loss.item() == step
         optimizer.step()
     assert optimizer.state_dict()["table_steps"] == {"t": 30}
     assert layer.table.lookup([1]).item() == 30

@@ -1,5 +1,7 @@
 """Calls in the background."""
 
+import threading
+
 import numpy as np
 import pytest
 
@@ -23,18 +25,77 @@ def test_background_calls_return_at_once_and_copy_their_arguments(tmp_path):
         assert updating.done()
 
 
-def test_a_lookup_lacks_one_background_update_at_most(client):
+def test_a_lookup_sees_the_update_in_the_background(client):
     table = counter(client)
-    for step in range(1, 100):
+    for step in range(1, 50):
         table.update_async([1], [[-1]])
-        assert table.lookup([1]).item() in (step - 1, step)
-    client.flush()
-    assert table.lookup_async([1]).result().item() == 99
+        assert table.lookup([1]).item() == step
+
+
+@pytest.mark.parametrize("update", ["update", "update_async"])
+def test_a_lookup_one_batch_ahead_lacks_exactly_one_update(client, update):
+    table, ids = counter(client), np.arange(3000)
+    ahead = table.lookup_async(ids)
+    for step in range(1, 50):
+        rows, ahead = ahead.result(), table.lookup_async(ids)
+        assert set(rows.flat) == {max(step - 2, 0)}
+        getattr(table, update)(ids, -np.ones((len(ids), 1)))
+
+
+def test_the_order_holds_through_crashes(tmp_path):
+    with embank.serve(tmp_path) as server, embank.connect(server.address) as client:
+        table, ids, seen = counter(client), np.arange(3000), []
+        for step in range(12):
+            seen.append(table.lookup_async(ids))
+            table.update_async(ids, -np.ones((len(ids), 1)))
+            seen.append(table.lookup_async(ids))
+            if step % 4 == 1:
+                server.kill()
+                server.restart()
+    assert [set(rows.result().flat) for rows in seen] == [{(n + 1) // 2} for n in range(24)]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda table: table.load([[7]], ids=[1]),
+        lambda table: table.evict(ids=[1]),
+        lambda table: table.drop(),
+        lambda table: table.client.restore("empty"),
+        lambda table: table.client.drop_namespace(table.client.namespace),
+    ],
+    ids=["load", "evict", "drop", "restore", "drop_namespace"],
+)
+def test_no_change_overtakes_a_lookup(client, change):
+    table = counter(client)
+    client.checkpoint("empty")
+    increment(table, [1])
+    lookups = [table.lookup_async([1]) for _ in range(50)]
+    change(table)
+    assert {rows.result().item() for rows in lookups} == {1}
+
+
+def test_the_callbacks_of_many_lookups_may_update(tmp_path):
+    with embank.serve(tmp_path) as server, embank.connect(server.address) as client:
+        table, updated = counter(client), threading.Semaphore(0)
+
+        def update(_):
+            increment(table, [1])
+            updated.release()
+
+        with frozen(server):
+            for _ in range(20):
+                table.lookup_async([1]).add_done_callback(update)
+            table.update_async([1], [[-1]])
+        for _ in range(20):
+            updated.acquire()
+        assert table.lookup([1]).item() == 21
 
 
 def test_a_background_error_is_raised_once(client):
     table = counter(client, vocabulary_size=1)
     table.update_async([5], [[1]])
+    assert table.lookup([0]).item() == 0
     with pytest.raises(embank.InvalidArgument, match="id 5"):
         increment(table, [0])
     with pytest.raises(embank.InvalidArgument, match="id 6"):

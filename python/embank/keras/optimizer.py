@@ -29,7 +29,7 @@ class Optimizer(keras.optimizers.Optimizer):  # type: ignore[misc]
         table_learning_rate: A number, a LearningRateSchedule, or "dense" for whatever rate the
             wrapped optimizer has at each step; or a dict of these by table. By default each table
             has its own.
-        wait: If false, a step does not wait for its update, and the next lookup may lack it.
+        wait: If false, a step does not wait for its update, and the next lookup waits instead.
         check_step: Whether a loaded model refuses to train on tables that are at another step.
     """
 

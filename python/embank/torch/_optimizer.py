@@ -47,7 +47,7 @@ class Optimizer(torch.optim.Optimizer, Joinable):
             lr: One rate for all tables, or rates by name. By default each table's own.
             asynchronous: Each worker's gradients make a step of their own, as they arrive. Under
                 torch.distributed, either this or a client with `replicas` is required.
-            overlap: step() returns without waiting, so a lookup may lack the last step.
+            overlap: step() returns without waiting, and the next lookup waits instead.
             process_group: The workers that train these tables. By default all.
         """
         self._layers = _gradients_in(module)
