@@ -94,6 +94,7 @@ absl::Status Machine::Open(Server& server) {
                                .lease_seconds = setup.lease_seconds,
                                .rebuild_after_seconds = setup.rebuild_after_seconds,
                                .parity = setup.parity,
+                               .drive_timeout = setup.drive_timeout,
                                .interrupted = [&server] { return server.is_stopping; }},
                               NodeEnvironment{.drive = disks_[0],
                                               .etcd = world_.ConnectToEtcd(),

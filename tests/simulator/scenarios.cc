@@ -372,6 +372,38 @@ void DamageWorkingCopiesDuringAPartition() {
   ExpectWhole(world, job);
 }
 
+// An update stands still in its append until its shard has a new owner, and its own server a new
+// session. It then starts a segment on drives that take that server's calls again.
+void WakeInAnUpdateAfterAFailover() {
+  Setup setup = Setup::Small(/*is_cluster=*/true, 3, 1);
+  setup.store.shards = 1;
+  setup.store.sync = SyncMode::kInterval;
+  setup.store.policy = {};
+  setup.drive_timeout = absl::Seconds(30);
+  World& world = *new World(setup);
+  Fill(world, kTrained);
+  Sleep(absl::Seconds(2));
+  const auto owns_shard = [](Machine* machine) {
+    return !machine->server()->store().shards().empty();
+  };
+  Machine& former = **std::ranges::find_if(world.members(), owns_shard);
+  const auto cut_off = [&](bool blocked) {
+    world.network().SetBlocked(former.host(), world.etcd_host(), blocked);
+    for (Machine* other : world.members())
+      world.network().SetBlocked(former.host(), other->host(), blocked);
+  };
+  cut_off(true);
+  DiskOf(former).CrashAt(Disk::Operation::kAppend, [&] {
+    Sleep(absl::Seconds(10));
+    if (std::ranges::count_if(world.members(), owns_shard) < 2) Fail("the shard has not moved");
+    cut_off(false);
+    Sleep(absl::Seconds(10));
+  });
+  const bool acknowledged = former.Call(kSlowCall, UpdateCall(kTrained, 0, {{0, 1}}, {})).ok();
+  if (acknowledged && world.Require("a lookup", kQuickCall, LookupCall(kTrained, {0}))[0] != 2)
+    Fail("a former owner has acknowledged an update that the shard lacks");
+}
+
 const std::map<std::string, void (*)()>& Scenarios() {
   static const std::map<std::string, void (*)()> all = {
       {"checkpoint-without-working-copies", CheckpointWithoutWorkingCopies},
@@ -391,6 +423,7 @@ const std::map<std::string, void (*)()>& Scenarios() {
       {"stale-disk-while-away", RestoreAStaleDiskWhileAServerIsAway},
       {"train-during-checkpoint", TrainDuringACheckpointsUploads},
       {"verify-while-drives-hang", VerifyWhileDrivesHang},
+      {"wake-after-failover", WakeInAnUpdateAfterAFailover},
   };
   return all;
 }

@@ -14,7 +14,7 @@ Setup Setup::Small(bool is_cluster, int drives, int parity) {
           .parity = parity,
           .store = {.shards = 3,
                     .memory = MemoryPlan::For(kLeastMemoryBytes),
-                    .sync = SyncMode::kAlways,
+
                     .policy = {.journal_floor_bytes = 4 * kKiB, .longest_age = absl::Seconds(20)},
                     .healer = {.scrub_interval = absl::Seconds(40)}}};
 }
