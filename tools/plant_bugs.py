@@ -28,8 +28,8 @@ class Plant:
 PLANTS = {
     "early-acknowledgement": Plant(
         "src/shard/shard.cc",
-        "  RETURN_IF_ERROR(journal_->Sync());\n  // A drive that has missed",
-        "  // A drive that has missed",
+        "if (!MustAwaitDisk()) return absl::OkStatus();",
+        "if (true) return absl::OkStatus();",
     ),
     # The last record of each journal, unless a later frame says that it was synced.
     "dropped-tail": Plant(
@@ -40,7 +40,7 @@ PLANTS = {
         "          !ahead.Next().value_or(std::nullopt)) break;\n",
     ),
     "early-trim": Plant(
-        "src/shard/shard.cc",
+        "src/shard/shard_snapshots.cc",
         "  RETURN_IF_ERROR(CheckOpen());\n  RETURN_IF_ERROR(journal_->Anchor());\n",
         "  RETURN_IF_ERROR(CheckOpen());\n  RETURN_IF_ERROR(journal_->Anchor());\n"
         "  RETURN_IF_ERROR(journal_->Trim(cut->manifest.position()));\n",
@@ -60,6 +60,7 @@ PLANTS = {
         "storage/drive/fenced_drive.cc",
         "if (callers >= epoch) return absl::OkStatus();",
         "if (true) return absl::OkStatus();",
+        ("--scenario", "wake-after-failover"),
     ),
     "close-on-etcd-thread": Plant(
         "src/store/store.cc",

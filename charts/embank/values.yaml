@@ -25,7 +25,7 @@ storage:
   size: 50Gi
   className: ""  # The cluster's default.
 
-# Flags of `embank serve` without their dashes, such as `sync: always`.
+# Flags of `embank serve` without their dashes, such as `sync: interval`.
 settings:
   log-format: json
 

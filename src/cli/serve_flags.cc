@@ -158,14 +158,14 @@ void AddServeFlags(CLI::App& serve, ServeFlags& all) {
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
       ->type_name("SIZE")
       ->default_str("2GiB");
-  AddChoice(serve, "--sync", {"interval", "always"},
-            "Sync the journal within a second, or before each acknowledgement",
-            [&](bool interval) { options.sync_always = !interval; });
+  AddChoice(serve, "--sync", {"always", "interval"},
+            "Sync the journal before each acknowledgement, or within a second",
+            [&](bool always) { options.sync_always = always; });
   AddChoice(serve, "--create", {"if-missing", "never"},
             "Whether an empty folder becomes a new store",
             [&](bool if_missing) { options.create_if_missing = if_missing; });
   AddChoice(serve, "--lane", {"on", "off"},
-            "Whether callers may use the direct lane, which is faster than gRPC; off under TLS",
+            "Whether callers may use the direct lane, which is faster than gRPC",
             [&](bool on) { options.lane = on; });
   AddChoice(serve, "--log-format", {"text", "json"}, "The form of the lines on standard error",
             [&](bool text) { all.json_logs = !text; });

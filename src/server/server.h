@@ -22,7 +22,7 @@ struct ServerOptions {
   std::string metrics = "127.0.0.1:9421";
   std::optional<uint32_t> shards;
   uint64_t memory_bytes = uint64_t{2} << 30;
-  bool sync_always = false;
+  bool sync_always = true;
   bool create_if_missing = true;
   std::string token_file;
   TlsFiles tls;

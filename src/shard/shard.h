@@ -40,7 +40,7 @@ struct ShardContext {
   std::atomic<uint64_t>& rebuilt_working_copies;  // Counted when the damaged files are discarded.
   CacheBudget& cache;
   const BlockCache& blocks;
-  SyncMode sync = SyncMode::kInterval;
+  SyncMode sync = SyncMode::kAlways;
   SnapshotPolicy policy;
   bool accept_lost_tail = false;  // See ReplayOptions.
 };
@@ -93,9 +93,10 @@ class Shard final : public CacheBudget::Member {
   // Takes one snapshot of each shard for a checkpoint. Each shard keeps its snapshot at least until
   // Pin is called with a higher `pin_revision` (see layout::PinKey). `cut` is called as soon as the
   // contents of all the snapshots are fixed, and `stored` after each snapshot is stored. `shards`
-  // must be in order of index.
+  // must be in order of index. `cut_mu` is held while the contents are fixed, so changes that a
+  // caller applies while it holds that lock in shared mode are in all the snapshots or in none.
   static absl::StatusOr<std::vector<Pinned>> SnapshotTogether(
-      std::span<const std::shared_ptr<Shard>> shards, uint64_t pin_revision,
+      std::span<const std::shared_ptr<Shard>> shards, Mutex& cut_mu, uint64_t pin_revision,
       absl::FunctionRef<void()> cut, absl::FunctionRef<void()> stored);
 
   // A snapshot in the same store that `db` was checked out from, and whose files it can share.
@@ -147,6 +148,9 @@ class Shard final : public CacheBudget::Member {
 
   // Waits until every change applied so far may be acknowledged under the sync mode.
   absl::Status AwaitDurable() ABSL_LOCKS_EXCLUDED(snapshot_mu_, flush_mu_, change_mu_);
+
+  // False if AwaitDurable would certainly return at once.
+  bool MustAwaitDisk() const;
 
   // Puts every change applied so far on the disk.
   absl::Status Sync();
@@ -254,6 +258,12 @@ class Shard final : public CacheBudget::Member {
   // Applies a change that is in the journal, and returns how many rows it evicted.
   int64_t Finish(const Change& change, const RowStore::Prepared& prepared)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mu_);
+  // Commits a snapshot, and leaves what it replaces to RemoveObsoleteFiles.
+  absl::Status SnapshotAtOpening() ABSL_LOCKS_EXCLUDED(snapshot_mu_, flush_mu_, change_mu_);
+  // Takes a snapshot, unless the newest has the journal's record at `position`.
+  absl::Status SnapshotUpTo(uint64_t position)
+      ABSL_LOCKS_EXCLUDED(snapshot_mu_, flush_mu_, change_mu_);
+
   // A snapshot has three steps. TakeCut fixes its contents by freezing the dirty rows at a journal
   // position. WriteCut writes those rows to RocksDB and pins RocksDB's files. Store uploads the
   // files to the drives, which needs no flush_mu_. Each step passes on the error of the one before.

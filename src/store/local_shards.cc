@@ -6,6 +6,7 @@
 #include "src/store/sharing.h"
 #include "src/table/exact_math.h"
 #include "src/table/partly_applied.h"
+#include "storage/base/executor.h"
 #include "storage/base/invariant.h"
 #include "storage/base/status.h"
 
@@ -13,6 +14,15 @@ namespace embank {
 namespace {
 
 constexpr size_t kRowsPerSampleScan = size_t{1} << 15;
+constexpr size_t kMostSyncsOfOneCall = 8;
+
+// A file system serves syncs that wait at the same time with one flush of the disk.
+absl::Status AwaitDurable(std::vector<std::shared_ptr<Shard>> shards) {
+  std::erase_if(shards, [](const auto& shard) { return !shard->MustAwaitDisk(); });
+  return ParallelFor(shards.size(), kMostSyncsOfOneCall, [&](size_t i) {
+    return PartlyApplied(*shards[i], shards[i]->AwaitDurable());
+  });
+}
 
 }  // namespace
 
@@ -116,12 +126,15 @@ absl::StatusOr<int64_t> LocalShards::Apply(std::vector<Write> writes) {
     RETURN_IF_ERROR(CheckRemembered(*shards.back(), write.change));
   }
   std::atomic<int64_t> evicted = 0;
-  RETURN_IF_ERROR(ShareWork(writes.size(), ids, [&](size_t i) {
-    const absl::StatusOr<int64_t> applied = shards[i]->Apply(std::move(writes[i].Complete()));
-    evicted += applied.value_or(0);
-    return PartlyApplied(*shards[i], applied.status());
-  }));
-  for (const auto& shard : shards) RETURN_IF_ERROR(PartlyApplied(*shard, shard->AwaitDurable()));
+  {
+    const ReaderMutexLock lock(&cut_mu_);
+    RETURN_IF_ERROR(ShareWork(writes.size(), ids, [&](size_t i) {
+      const absl::StatusOr<int64_t> applied = shards[i]->Apply(std::move(writes[i].Complete()));
+      evicted += applied.value_or(0);
+      return PartlyApplied(*shards[i], applied.status());
+    }));
+  }
+  RETURN_IF_ERROR(AwaitDurable(std::move(shards)));
   return evicted.load();
 }
 
@@ -139,8 +152,7 @@ absl::Status LocalShards::ApplyInRound(const ReplicaInfo& replica_info, std::vec
            std::ranges::any_of(shards, &Shard::is_closed);
   };
   RETURN_IF_ERROR(rounds_.Join(watchful, std::move(shares)));
-  for (const auto& shard : shards) RETURN_IF_ERROR(PartlyApplied(*shard, shard->AwaitDurable()));
-  return absl::OkStatus();
+  return AwaitDurable(std::move(shards));
 }
 
 absl::StatusOr<ScannedRows> LocalShards::Scan(uint32_t shard, const Table& table,
@@ -194,7 +206,7 @@ absl::StatusOr<std::vector<Shard::Pinned>> LocalShards::Capture(Shards shards,
   for (const uint32_t index : shards) {
     ASSIGN_OR_RETURN(found.emplace_back(), Get(index));
   }
-  return Shard::SnapshotTogether(found, pin_revision, cut, stored);
+  return Shard::SnapshotTogether(found, cut_mu_, pin_revision, cut, stored);
 }
 
 }  // namespace embank

@@ -61,7 +61,9 @@ class LocalShards final : public Owner {
                                                      absl::FunctionRef<void()> stored) override;
 
  private:
-  Rounds rounds_;
+  // Shared by the calls that are applying changes, and held alone while a checkpoint is cut.
+  Mutex cut_mu_;
+  Rounds rounds_{cut_mu_};
   mutable Mutex mu_;
   std::vector<std::shared_ptr<Shard>> shards_ ABSL_GUARDED_BY(mu_);
   std::vector<absl::Status> absences_ ABSL_GUARDED_BY(mu_);

@@ -61,7 +61,7 @@ absl::Status Rounds::Join(const ReplicaInfo& replica_info, std::vector<Share> sh
     const MutexLock lock(&mu_, absl::Condition(&settled));
     ASSIGN_OR_RETURN(complete, Deposit(replica_info, waiter, shares));
   }
-  Apply(std::move(complete));
+  if (!complete.empty()) Apply(std::move(complete));
 
   const auto over = [&] { return waiter->pending == 0 || !waiter->outcome.ok(); };
   for (bool abandoned = false;; abandoned = replica_info.abandoned && replica_info.abandoned()) {
@@ -111,6 +111,7 @@ absl::StatusOr<Rounds::RoundsByKey> Rounds::Deposit(const ReplicaInfo& replica_i
 }
 
 void Rounds::Apply(RoundsByKey complete) {
+  const ReaderMutexLock cut_lock(&cut_mu_);
   absl::Status outcome;
   for (auto& [key, round] : complete) {
     // Every shard gets the learning rate of every table. If the replicas disagree on one, the first

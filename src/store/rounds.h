@@ -23,6 +23,9 @@ class Rounds {
     Change change;
   };
 
+  // Holds `cut_mu` in shared mode while it applies rounds; see Shard::SnapshotTogether.
+  explicit Rounds(Mutex& cut_mu) : cut_mu_(cut_mu) {}
+
   // Adds a replica's changes to their rounds, and returns when all are applied. Changes that were
   // applied before count as done. Errors are those of Owner::ApplyInRound.
   absl::Status Join(const ReplicaInfo& replica_info, std::vector<Share> shares)
@@ -66,6 +69,7 @@ class Rounds {
   absl::Status NameMissing(const Key& key, absl::Duration patience) const
       ABSL_SHARED_LOCKS_REQUIRED(mu_);
 
+  Mutex& cut_mu_;
   Mutex mu_;
   RoundsByKey waiting_ ABSL_GUARDED_BY(mu_);
   std::multiset<const Shard*> applying_ ABSL_GUARDED_BY(mu_);

@@ -23,7 +23,7 @@ struct StoreOptions {
   std::string work_folder;         // For the shards' working copies. Disposable.
   std::optional<uint32_t> shards;  // For new namespaces. By default 8, or 4 for each server.
   MemoryPlan memory = MemoryPlan::For(2 * kGiB);
-  SyncMode sync = SyncMode::kInterval;
+  SyncMode sync = SyncMode::kAlways;
   SnapshotPolicy policy;
   HealerOptions healer;
   bool accept_lost_tail = false;  // See ReplayOptions.

@@ -56,7 +56,9 @@ class RedundancyTest : public testing::Test {
     return "";
   }
 
-  TestStore store_{{.shards = 1}, 1, {4, 2}};
+  // Between syncs the journals have records that are not on the disks yet, which is the harder
+  // case.
+  TestStore store_{{.shards = 1, .sync = SyncMode::kInterval}, 1, {4, 2}};
   int updates_ = 0;
 };
 

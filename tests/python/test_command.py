@@ -240,7 +240,7 @@ def test_only_an_empty_folder_is_formatted(tmp_path):
         ({"memory": "1MiB"}, "at least 16.0 MiB"),
         ({"memory": "lots"}, "--memory"),
         ({"shards": 0}, "from 1 to 256"),
-        ({"sync": "never"}, "interval,always"),
+        ({"sync": "never"}, "always,interval"),
     ],
 )
 def test_wrong_flags_write_nothing(tmp_path, options, words):

@@ -173,7 +173,7 @@ BAD_FILES = {
     "missing": (None, "embank.toml"),
     "misspelt": (b'\nmemroy = "1GiB"', "embank.toml: line 2, setting 'memroy': there is no such"),
     "no-break space": ("parity\u00a0= 1".encode(), r"setting 'parity\\xc2\\xa0'"),
-    "wrong": (b'sync = "never"', "embank.toml: line 1, setting 'sync'.*interval,always"),
+    "wrong": (b'sync = "never"', "embank.toml: line 1, setting 'sync'.*always,interval"),
     "switch": (b"insecure = maybe", "embank.toml: line 1, setting 'insecure'.*maybe"),
     "empty": (b"parity =", "embank.toml: line 1, 'parity =': .*expected value; write name ="),
     "open quote": (b'zone = "a\nparity = 1', "line 1, 'zone = .*: a quote is not closed"),

@@ -1,0 +1,215 @@
+// The part of Shard that takes snapshots, and keeps those that checkpoints name.
+
+#include "embank/stored/shard.pb.h"
+#include "src/shard/shard.h"
+#include "storage/base/clock.h"
+#include "storage/base/status.h"
+
+namespace embank {
+namespace {
+
+void SaveTables(const std::vector<RowStore::TableState>& tables,
+                stored::SnapshotManifest& manifest) {
+  for (const auto& [table, facts] : tables) {
+    stored::TableState& saved = *manifest.add_tables();
+    saved.set_table(table->number());
+    saved.set_definition(table->definition());
+    facts.Save(saved);
+  }
+}
+
+}  // namespace
+
+struct Shard::Cut {
+  stored::SnapshotManifest manifest;
+  RowStore::Frozen frozen;
+  uint64_t registration = 0;  // The drive registration of the segment that starts at the cut.
+  // WriteCut sets these two.
+  LocalDb::Files files;
+  uint64_t db_version = 0;
+};
+
+absl::Status Shard::SnapshotAtOpening() {
+  const MutexLock lock(&snapshot_mu_);
+  RETURN_IF_ERROR(Commit(TakeAndWriteCut()));
+  has_obsolete_files_ = true;
+  return absl::OkStatus();
+}
+
+absl::Status Shard::SnapshotUpTo(uint64_t position) {
+  const auto is_covered = [&] { return newest().manifest->position() >= position; };
+  if (is_covered()) return absl::OkStatus();
+  const MutexLock lock(&snapshot_mu_);
+  if (is_covered()) return absl::OkStatus();
+  const absl::Status stored = Store(TakeAndWriteCut());
+  return closed_ ? stored : NoteOutcome(stored);
+}
+
+absl::Status Shard::Snapshot() {
+  const MutexLock lock(&snapshot_mu_);
+  const absl::Status stored = Store(TakeAndWriteCut());
+  return closed_ ? absl::OkStatus() : NoteOutcome(stored);
+}
+
+// Clang's thread safety analysis cannot follow locks that are taken in a loop.
+absl::StatusOr<std::vector<Shard::Pinned>> Shard::SnapshotTogether(
+    std::span<const std::shared_ptr<Shard>> shards, Mutex& cut_mu, uint64_t pin_revision,
+    absl::FunctionRef<void()> cut,
+    absl::FunctionRef<void()> stored) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  for (const auto& shard : shards) RETURN_IF_ERROR(shard->CheckUndamaged());
+  for (const auto& shard : shards) shard->snapshot_mu_.Lock();
+  // Write-backs in progress end first, so that changes need not wait for them. These locks cannot
+  // be kept, because the changes that hold `cut_mu` may need write-backs.
+  for (const auto& shard : shards) const MutexLock lock(&shard->flush_mu_);
+  cut_mu.Lock();
+  for (const auto& shard : shards) shard->flush_mu_.Lock();
+  std::vector<absl::StatusOr<Cut>> cuts;
+  absl::Status outcome;
+  for (const auto& shard : shards) outcome.Update(cuts.emplace_back(shard->TakeCut()).status());
+  cut_mu.Unlock();
+  if (outcome.ok()) cut();
+
+  // Every flush_mu_ is released before the first upload begins. Otherwise the updates of tables
+  // that are larger than the memory, which need write-backs, would stall until the last upload.
+  for (size_t i = 0; i < shards.size(); ++i) {
+    cuts[i] = shards[i]->WriteCut(std::move(cuts[i]));
+    shards[i]->flush_mu_.Unlock();
+  }
+
+  std::vector<Pinned> all;
+  for (size_t i = 0; i < shards.size(); ++i) {
+    Shard& shard = *shards[i];
+    const absl::Status status = shard.Store(std::move(cuts[i]));
+    outcome.Update(
+        Annotate(shard.closed_ ? status : shard.NoteOutcome(status), "shard " + shard.name_));
+    if (outcome.ok()) {
+      Pinned& pinned = all.emplace_back(shard.snapshots_->newest_name());
+      shard.snapshots_->pinned().insert(pinned.manifest);
+      shard.captured_[pinned.manifest] = pin_revision;
+      for (const auto& table : shard.snapshots_->newest().tables()) pinned.rows += table.rows();
+      for (const auto& file : shard.snapshots_->newest().files()) pinned.bytes += file.bytes();
+    }
+    shard.snapshot_mu_.Unlock();
+    if (outcome.ok()) stored();
+  }
+  RETURN_IF_ERROR(outcome);
+  return all;
+}
+
+absl::Status Shard::Pin(std::set<std::string> manifests, uint64_t pin_revision) {
+  const MutexLock lock(&snapshot_mu_);
+  RETURN_IF_ERROR(CheckOpen());
+  if (pin_revision < pin_revision_) return absl::OkStatus();
+  pin_revision_ = pin_revision;
+  std::erase_if(captured_, [&](const auto& item) { return item.second < pin_revision; });
+  for (const auto& [manifest, captured_at] : captured_) manifests.insert(manifest);
+  snapshots_->pinned() = std::move(manifests);
+  return snapshots_->CollectGarbage();
+}
+
+Shard::StoredFiles Shard::stored_files() {
+  const MutexLock lock(&snapshot_mu_);
+  if (closed_) return {};
+  return {folder_.PathOf(""), snapshots_->newest_name(), snapshots_->share_newest(),
+          snapshots_->pinned()};
+}
+
+absl::StatusOr<Shard::Cut> Shard::TakeCut() {
+  const MutexLock change_lock(&change_mu_);
+  const ReaderMutexLock writers_lock(&writers_mu_);
+  RETURN_IF_ERROR(CheckOpen());
+  ASSIGN_OR_RETURN(const uint64_t position, journal_->Cut());
+  Cut cut{.frozen = rows_.Freeze(), .registration = claim_->registrations()};
+  cut.manifest.set_position(position);
+  cut.manifest.set_syncs_always(context_.sync == SyncMode::kAlways);
+  cut.manifest.set_needs_reclaiming(reclaims_due_ > reclaims_done_);
+  SaveTables(rows_.states(), cut.manifest);
+  writers_.Save(*cut.manifest.mutable_writers());
+  return cut;
+}
+
+absl::StatusOr<Shard::Cut> Shard::WriteCut(absl::StatusOr<Cut> cut) {
+  RETURN_IF_ERROR(cut.status());
+  RETURN_IF_ERROR(rows_.WriteBack(std::move(cut->frozen)));
+  cut->db_version = db_->version();
+  ASSIGN_OR_RETURN(cut->files, db_->PinFiles());
+  return cut;
+}
+
+absl::StatusOr<Shard::Cut> Shard::TakeAndWriteCut() {
+  const MutexLock lock(&flush_mu_);
+  return WriteCut(TakeCut());
+}
+
+absl::StatusOr<LocalDb::Files> Shard::PinFiles() {
+  const MutexLock lock(&flush_mu_);
+  return db_->PinFiles();
+}
+
+absl::Status Shard::RemoveObsoleteFiles() {
+  const MutexLock lock(&snapshot_mu_);
+  return closed_ || !std::exchange(has_obsolete_files_, false) ? absl::OkStatus()
+                                                               : NoteOutcome(RemoveReplaced());
+}
+
+absl::Status Shard::Store(absl::StatusOr<Cut> cut) {
+  has_obsolete_files_ = false;
+  RETURN_IF_ERROR(Commit(std::move(cut)));
+  return RemoveReplaced();
+}
+
+absl::Status Shard::Commit(absl::StatusOr<Cut> cut) {
+  RETURN_IF_ERROR(cut.status());
+  RETURN_IF_ERROR(CheckOpen());
+  RETURN_IF_ERROR(journal_->Anchor());
+  RETURN_IF_ERROR(
+      snapshots_->Commit(std::move(cut->manifest), *db_, cut->files, cut->registration));
+  snapshot_db_version_ = cut->db_version;
+  NoteNewestSnapshot();
+  const MutexLock lock(&report_mu_);
+  ++report_.snapshots;
+  return absl::OkStatus();
+}
+
+absl::Status Shard::RemoveReplaced() {
+  RETURN_IF_ERROR(journal_->Trim(snapshots_->newest().position()));
+  return snapshots_->CollectGarbage();
+}
+
+double Shard::SnapshotUrgency(bool disk_low) const {
+  const Journal::State journal = journal_->state();
+  const bool compacted = db_->version() != snapshot_db_version_;
+  const MutexLock lock(&report_mu_);
+  return context_.policy.Urgency(
+      {.journal_bytes = journal.bytes,
+       .unwritten_bytes = unwritten_bytes(),
+       .age = Now() - report_.snapshot_time,
+       .changed = journal.position > report_.snapshot_position || compacted,
+       .faulty = journal.broken || !report_.problem.ok(),
+       .disk_low = disk_low});
+}
+
+void Shard::NoteNewestSnapshot() {
+  const stored::SnapshotManifest& newest = snapshots_->newest();
+  const MutexLock lock(&report_mu_);
+  report_.snapshot_position = newest.position();
+  report_.snapshot_time = Now();
+  report_.snapshot_bytes = 0;
+  for (const auto& file : newest.files()) report_.snapshot_bytes += file.bytes();
+  newest_ = {snapshots_->newest_name(), snapshots_->share_newest()};
+}
+
+Shard::Newest Shard::newest() const {
+  const MutexLock lock(&report_mu_);
+  return newest_;
+}
+
+uint64_t Shard::unstored_bytes() const {
+  if (db_->version() == snapshot_db_version_) return 0;
+  const std::set<std::string> stored = LocalNamesIn(*newest().manifest);
+  uint64_t total = 0;
+  for (const auto& [name, table] : db_->tables()) total += stored.contains(name) ? 0 : table.bytes;
+  return total;
+}
+
+}  // namespace embank
