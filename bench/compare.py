@@ -16,14 +16,24 @@ from pathlib import Path
 import numpy as np
 
 import report
-from contenders import Contender, Embank, Native, Operation, cpu_seconds, resident_bytes
-from peers import PyTorch, Redis, TensorFlow
+from contenders import (
+    Contender,
+    DenseStepAlone,
+    Embank,
+    EmbankAhead,
+    Native,
+    Operation,
+    cpu_seconds,
+    resident_bytes,
+)
+from peers import Fbgemm, PyTorch, Redis, TensorFlow
 from report import Figures
 from workloads import Workload
 
 # Seconds. A long run of updates writes enough for snapshots and compactions.
 SHORT, LONG = 2.0, 16.0
 REFERENCE = Workload()
+GRPC_ONLY = ["--lane=off"]
 SNAPSHOTS = "embank_snapshots_total"
 
 
@@ -61,17 +71,27 @@ def both(name: str, contender: Contender, seconds: float = SHORT) -> list[Trial]
     return [Trial(name, contender, "lookup"), Trial(name, contender, "update", seconds)]
 
 
+def all_three(name: str, contender: Contender, seconds: float = SHORT) -> list[Trial]:
+    return [*both(name, contender, seconds), Trial(name, contender, "step", seconds)]
+
+
 def reference(field: Field) -> Iterator[Trial]:
-    ours = field.add(Embank, REFERENCE)
-    assert isinstance(ours, Embank)
-    yield from both("Embank", ours, LONG)
-    yield Trial("Embank", ours, "step", LONG / 2)
-    yield from both("Embank, gRPC only", field.add(Embank, REFERENCE, lane=False), LONG)
+    yield from all_three("Embank", field.add(Embank, REFERENCE), LONG)
+    yield from both("Embank, gRPC only", field.add(Embank, REFERENCE, flags=GRPC_ONLY), LONG / 2)
     yield from both("Embank, 4+2 drives", field.add(Embank, REFERENCE, drives=6), LONG)
-    yield from both("TensorFlow", field.add(TensorFlow, REFERENCE))
+    yield Trial("Embank, TLS", field.add(Embank, REFERENCE, tls=True), "step", LONG / 2)
+    unsynced = field.add(Embank, REFERENCE, flags=["--sync=interval"])
+    yield Trial("Embank, --sync interval", unsynced, "step", LONG / 2)
+    yield from all_three("TensorFlow", field.add(TensorFlow, REFERENCE))
     yield Trial("Redis", field.add(Redis, REFERENCE), "step")
-    torch = field.add(PyTorch, REFERENCE)
-    yield from (Trial("PyTorch in process", torch, op) for op in ("lookup", "step"))
+    for name, make in (("PyTorch in process", PyTorch), ("FBGEMM in process", Fbgemm)):
+        table = field.add(make, REFERENCE)
+        yield from (Trial(name, table, operation) for operation in ("lookup", "step"))
+
+
+def ahead(field: Field) -> Iterator[Trial]:
+    yield Trial("Embank, a batch ahead", field.add(EmbankAhead, REFERENCE), "step", LONG / 2)
+    yield Trial("The dense step alone", field.add(DenseStepAlone, REFERENCE), "step")
 
 
 def limits(field: Field) -> Iterator[Trial]:
@@ -83,7 +103,8 @@ def limits(field: Field) -> Iterator[Trial]:
 
 def cluster(field: Field) -> Iterator[Trial]:
     large = dataclasses.replace(REFERENCE, memory=3 * 2**30)
-    yield from both("Embank, 6 servers", field.add(Embank, large, servers=6), LONG / 2)
+    yield Trial("Embank, 6 servers", field.add(Embank, large, servers=6), "step", LONG / 2)
+    yield Trial("TensorFlow, 6 servers", field.add(TensorFlow, REFERENCE, servers=6), "step")
 
 
 def against_tensorflow(workload: Workload, seconds: float) -> Callable[[Field], Iterator[Trial]]:
@@ -95,10 +116,10 @@ def against_tensorflow(workload: Workload, seconds: float) -> Callable[[Field], 
 
 
 def bags(field: Field) -> Iterator[Trial]:
-    for lane, suffix in ((True, ""), (False, ", gRPC only")):
+    for flags, suffix in (([], ""), (GRPC_ONLY, ", gRPC only")):
         for bag, name in ((1, "Plain ids"), (20, "Bags of 20")):
             workload = Workload(batch=20 * 4096, bag=bag)
-            yield from both(name + suffix, field.cpp(workload, lane=lane))
+            yield from both(name + suffix, field.cpp(workload, flags=flags))
 
 
 def clients(field: Field) -> Iterator[Trial]:
@@ -132,6 +153,7 @@ def checkpoint(field: Field) -> Iterator[Trial]:
 
 COMPARISONS: dict[str, Callable[[Field], Iterator[Trial]]] = {
     "reference": reference,
+    "ahead": ahead,
     "limits": limits,
     "cluster": cluster,
     "zipf": against_tensorflow(Workload(zipf=1.05), LONG / 2),

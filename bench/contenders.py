@@ -11,6 +11,7 @@ import subprocess
 import time
 import urllib.request
 from collections.abc import Sequence
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Literal
 
@@ -21,6 +22,8 @@ from local_cluster import LocalCluster
 from workloads import LEARNING_RATE, Floats, Ids, Workload
 
 Operation = Literal["lookup", "update", "step"]
+
+DENSE_SECONDS = 0.01
 
 
 class Contender(contextlib.ExitStack, abc.ABC):
@@ -88,13 +91,23 @@ class PythonContender(Contender):
 
 
 class Embank(PythonContender):
-    """With default flags but for the memory, on one drive, on several, or as a cluster."""
+    """With default flags but for the memory and `flags`: on one drive, several, or a cluster."""
 
     def __init__(
-        self, workload: Workload, folder: Path, lane: bool = True, drives: int = 0, servers: int = 0
+        self,
+        workload: Workload,
+        folder: Path,
+        flags: Sequence[str] = (),
+        drives: int = 0,
+        servers: int = 0,
+        tls: bool = False,
     ) -> None:
         super().__init__(workload)
-        flags = [f"--memory={workload.memory // max(servers, 1)}", *["--lane=off"] * (not lane)]
+        flags = [f"--memory={workload.memory // max(servers, 1)}", *flags]
+        cert = None
+        if tls:
+            cert, key = _self_signed_certificate(folder)
+            flags += [f"--tls-cert={cert}", f"--tls-key={key}"]
         if servers:
             cluster = self.enter_context(LocalCluster(folder, servers, flags))
             self.servers, self.address = list(cluster.servers.values()), cluster.address
@@ -104,7 +117,7 @@ class Embank(PythonContender):
             self.callback(server.kill)
             self.servers, self.address = [server], server.address
         self.pids += [server.pid for server in self.servers]
-        self.client = self.enter_context(embank.connect(self.address, timeout=300))
+        self.client = self.enter_context(embank.connect(self.address, timeout=300, tls_ca=cert))
         self._names = [f"t{number}" for number in range(workload.tables)]
         optimizer = (embank.FTRL if workload.ftrl else embank.Adagrad)(LEARNING_RATE)
         for name in self._names:
@@ -126,6 +139,59 @@ class Embank(PythonContender):
 
     def metric(self, series: str) -> float:
         return metric(self.servers, series)
+
+
+def _self_signed_certificate(folder: Path) -> tuple[Path, Path]:
+    cert, key = folder / "cert.pem", folder / "key.pem"
+    command = [
+        "openssl",
+        "req",
+        "-x509",
+        "-nodes",
+        "-subj",
+        "/CN=bench",
+        "-addext",
+        "subjectAltName=IP:127.0.0.1",
+    ]
+    subprocess.run([*command, "-out", cert, "-keyout", key], check=True, capture_output=True)
+    return cert, key
+
+
+class EmbankAhead(Embank):
+    """Looks up one batch ahead and updates in the background, around a dense step that sleeps."""
+
+    _ahead: tuple[Future[Any], dict[str, tuple[Ids, Floats]]] | None = None
+
+    def step(self, ids: Sequence[Ids], gradients: Sequence[Floats]) -> None:
+        current = self._ahead
+        if current is not None:
+            current[0].result()
+        lookup = self.client.lookup_async(dict(zip(self._names, ids, strict=True)))
+        self._ahead = lookup, dict(zip(self._names, zip(ids, gradients, strict=True), strict=True))
+        time.sleep(DENSE_SECONDS)
+        if current is not None:
+            self.client.update_async(current[1])
+
+    def time(self, operation: Operation, first: int, seconds: float, clients: int) -> list[float]:
+        times = super().time(operation, first, seconds, clients)
+        if self._ahead is not None:
+            self.client.update(self._ahead[1])
+            self._ahead = None
+        return times
+
+
+class DenseStepAlone(PythonContender):
+    """What EmbankAhead would reach if it never waited for Embank."""
+
+    def __init__(self, workload: Workload, folder: Path) -> None:
+        super().__init__(workload)
+        self.updates = None
+
+    def lookup(self, ids: Sequence[Ids]) -> Sequence[Floats]:
+        return []
+
+    def update(self, ids: Sequence[Ids], gradients: Sequence[Floats]) -> None:
+        time.sleep(DENSE_SECONDS)
 
 
 class Native(Contender):

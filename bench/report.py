@@ -39,10 +39,16 @@ class Ratio(NamedTuple):
 
 RATIOS = [
     Ratio("reference", "lookup", "Embank", "TensorFlow", 4),
-    Ratio("reference", "update", "Embank", "TensorFlow", 2.5),
+    Ratio("reference", "update", "Embank", "TensorFlow", 3),
+    Ratio("reference", "step", "Embank", "TensorFlow", 2.5),
+    Ratio("reference", "step", "Embank", "FBGEMM in process", 1.5),
+    Ratio("reference", "step", "Embank, TLS", "TensorFlow", 1.5),
+    Ratio("ahead", "step", "Embank, a batch ahead", "The dense step alone", 0.9),
+    Ratio("cluster", "step", "Embank, 6 servers", "TensorFlow, 6 servers", 1.5),
+    Ratio("small", "step", "Embank", "TensorFlow", 4),
     Ratio("reference", "lookup", "Embank, gRPC only", "TensorFlow", 1.3),
     Ratio("reference", "update", "Embank, gRPC only", "TensorFlow", 1.5),
-    Ratio("tables", "step", "Embank", "TensorFlow", 3),
+    Ratio("tables", "step", "Embank", "TensorFlow", 2.5),
     Ratio("reference", "step", "Embank", "Redis", 8),
     Ratio("limits", "lookup", "Embank, C++", "Bare socket", 0.45),
     Ratio("limits", "lookup", "Embank, C++", "RocksDB", 5),
