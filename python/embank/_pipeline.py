@@ -43,24 +43,30 @@ class _Lookup(Generic[_Result]):
     """
 
     def __init__(self, work: Callable[[], _Result], after: _UpdateFuture | None) -> None:
-        self._work = work
+        self._work: Callable[[], _Result] | None = work  # None once it has run.
         self._after = after
         self._lock = threading.Lock()
         self._outcome: futures.Future[_Result] = futures.Future()
 
     def finish(self) -> None:
         with self._lock:
-            if self._outcome.done():
+            if self._work is None:
                 return
             _wait_for(self._after)
             try:
                 self._outcome.set_result(self._work())
             except Exception as error:
                 self._outcome.set_exception(error)
+            self._work = None
 
     def result(self) -> _Result:
         self.finish()
         return self._outcome.result()
+
+
+def _finish_all(lookups: set[_Lookup[Any]]) -> None:
+    for lookup in lookups:
+        lookup.finish()
 
 
 def _wait_for(update: _UpdateFuture | None) -> None:
@@ -77,6 +83,7 @@ class Pipeline:
 
     def __init__(self) -> None:
         self._reads = futures.ThreadPoolExecutor(_MOST_LOOKUPS, "embank lookup")
+        self._prefetches = futures.ThreadPoolExecutor(_MOST_LOOKUPS, "embank prefetch")
         # One writes at a time, but a future's callback may hold its thread while it waits.
         self._writes = futures.ThreadPoolExecutor(_MOST_THREADS, "embank update")
         self._fan = futures.ThreadPoolExecutor(_MOST_THREADS, "embank call")
@@ -93,7 +100,7 @@ class Pipeline:
 
     def prefetch(self, work: Callable[[], None]) -> futures.Future[None]:
         """For work that changes no result, and so has no place in the order."""
-        return self._reads.submit(work)
+        return self._prefetches.submit(work)
 
     def write(self, work: Callable[[], None]) -> futures.Future[None]:
         """Waits for the previous write to end, starts `work` in the background, and returns."""
@@ -102,8 +109,7 @@ class Pipeline:
 
         def run(lookups: set[_Lookup[Any]]) -> None:
             try:
-                for lookup in lookups:
-                    lookup.finish()
+                _finish_all(lookups)
                 work()
             except Exception as error:
                 atexit.register(future.raise_if_untold)
@@ -123,8 +129,15 @@ class Pipeline:
 
     def flush(self) -> None:
         """Waits for all reads and writes, and raises a write's error unless someone has seen it."""
-        for lookup in self._lookups.copy():
-            lookup.finish()
+        if lookups := self._lookups.copy():
+            # Not on this thread, where a signal's handler could raise inside a lookup, or call the
+            # client and wait for that lookup for ever.
+            try:
+                finishing = self._writes.submit(_finish_all, lookups)
+            except RuntimeError:  # Python takes no more tasks once it is exiting.
+                _finish_all(lookups)
+            else:
+                finishing.result()
         self._flush_write()
 
     def _flush_write(self) -> None:
@@ -149,5 +162,5 @@ class Pipeline:
         return [future.result() for future in started] + rest
 
     def close(self) -> None:
-        for executor in (self._reads, self._writes, self._fan):
+        for executor in (self._reads, self._prefetches, self._writes, self._fan):
             executor.shutdown(wait=False)

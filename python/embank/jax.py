@@ -108,13 +108,13 @@ class Embeddings:
         return result()
 
     def lookup_async(self, features: PyTree) -> Future[PyTree]:
-        """`lookup` in the background. It sees every update that has finished by now."""
+        """`lookup` in the background. It sees this client's earlier updates and no later one."""
         return _lookup.start(self.client._connection, *self._plan_lookup(features))
 
     def prefetch(self, features: PyTree) -> Future[None]:
         """Has the server bring the rows into memory, in the background. It changes no result."""
         asked, _ = self._plan_lookup(features)
-        return _lookup.start(self.client._connection, asked, lambda: None, "Prefetch")
+        return _lookup.prefetch(self.client._connection, asked)
 
     def update(
         self, features: PyTree, gradients: PyTree, *, step: int, learning_rate: _Rate = None

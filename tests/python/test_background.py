@@ -1,5 +1,7 @@
 """Calls in the background."""
 
+import os
+import signal
 import threading
 
 import numpy as np
@@ -90,6 +92,27 @@ def test_the_callbacks_of_many_lookups_may_update(tmp_path):
         for _ in range(20):
             updated.acquire()
         assert table.lookup([1]).item() == 21
+
+
+def test_the_handler_of_a_signal_may_flush_while_a_call_waits_for_lookups(tmp_path):
+    with embank.serve(tmp_path) as server, embank.connect(server.address) as client:
+        table = counter(client)
+        table.lookup([1])
+
+        def handle(*_):
+            os.kill(server.pid, signal.SIGCONT)
+            client.flush()
+
+        before = signal.signal(signal.SIGUSR1, handle)
+        try:
+            with frozen(server):
+                lookups = [table.lookup_async([1]) for _ in range(40)]
+                main = threading.get_ident()
+                threading.Timer(0.2, signal.pthread_kill, [main, signal.SIGUSR1]).start()
+                increment(table, [1])
+        finally:
+            signal.signal(signal.SIGUSR1, before)
+        assert {rows.result().item() for rows in lookups} == {0}
 
 
 def test_a_background_error_is_raised_once(client):
