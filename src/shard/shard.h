@@ -264,6 +264,11 @@ class Shard final : public CacheBudget::Member {
   absl::Status SnapshotUpTo(uint64_t position)
       ABSL_LOCKS_EXCLUDED(snapshot_mu_, flush_mu_, change_mu_);
 
+  // Takes `cut_mu` and then each shard's flush_mu_, in that order because the changes that hold
+  // `cut_mu` may need write-backs. It lets changes go on while it waits for a write-back, unless
+  // one keeps following another.
+  static void LockForCuts(std::span<const std::shared_ptr<Shard>> shards, Mutex& cut_mu);
+
   // A snapshot has three steps. TakeCut fixes its contents by freezing the dirty rows at a journal
   // position. WriteCut writes those rows to RocksDB and pins RocksDB's files. Store uploads the
   // files to the drives, which needs no flush_mu_. Each step passes on the error of the one before.

@@ -8,6 +8,8 @@
 namespace embank {
 namespace {
 
+constexpr int kPatientAttemptsAtCuts = 8;
+
 void SaveTables(const std::vector<RowStore::TableState>& tables,
                 stored::SnapshotManifest& manifest) {
   for (const auto& [table, facts] : tables) {
@@ -51,18 +53,29 @@ absl::Status Shard::Snapshot() {
   return closed_ ? absl::OkStatus() : NoteOutcome(stored);
 }
 
-// Clang's thread safety analysis cannot follow locks that are taken in a loop.
+// Clang's thread safety analysis cannot follow locks that are taken in a loop, here and below.
+void Shard::LockForCuts(std::span<const std::shared_ptr<Shard>> shards,
+                        Mutex& cut_mu) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  for (int attempt = 0; attempt < kPatientAttemptsAtCuts; ++attempt) {
+    cut_mu.Lock();
+    size_t locked = 0;
+    while (locked < shards.size() && shards[locked]->flush_mu_.TryLock()) ++locked;
+    if (locked == shards.size()) return;
+    for (const auto& shard : shards.first(locked)) shard->flush_mu_.Unlock();
+    cut_mu.Unlock();
+    const MutexLock after_write_back(&shards[locked]->flush_mu_);
+  }
+  cut_mu.Lock();
+  for (const auto& shard : shards) shard->flush_mu_.Lock();
+}
+
 absl::StatusOr<std::vector<Shard::Pinned>> Shard::SnapshotTogether(
     std::span<const std::shared_ptr<Shard>> shards, Mutex& cut_mu, uint64_t pin_revision,
     absl::FunctionRef<void()> cut,
     absl::FunctionRef<void()> stored) ABSL_NO_THREAD_SAFETY_ANALYSIS {
   for (const auto& shard : shards) RETURN_IF_ERROR(shard->CheckUndamaged());
   for (const auto& shard : shards) shard->snapshot_mu_.Lock();
-  // Write-backs in progress end first, so that changes need not wait for them. These locks cannot
-  // be kept, because the changes that hold `cut_mu` may need write-backs.
-  for (const auto& shard : shards) const MutexLock lock(&shard->flush_mu_);
-  cut_mu.Lock();
-  for (const auto& shard : shards) shard->flush_mu_.Lock();
+  LockForCuts(shards, cut_mu);
   std::vector<absl::StatusOr<Cut>> cuts;
   absl::Status outcome;
   for (const auto& shard : shards) outcome.Update(cuts.emplace_back(shard->TakeCut()).status());
