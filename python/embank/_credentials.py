@@ -60,6 +60,8 @@ class Credentials:
         ca, cert, key = self._tls
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.minimum_version = ssl.TLSVersion.TLSv1_3
+        # gRPC heeds the common name in fewer cases than OpenSSL, so those are left to gRPC.
+        context.hostname_checks_common_name = False
         context.load_verify_locations(ca)
         if cert:
             context.load_cert_chain(cert, key, password="")

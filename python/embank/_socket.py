@@ -92,7 +92,7 @@ class Socket:
         return self.socket.recvmsg_into(buffers, 0, socket.MSG_WAITALL)[0]
 
     def _pending_bytes(self) -> int:
-        return len(self.socket.recv(4096, socket.MSG_PEEK)) if self._poll.poll(0) else 0
+        return len(self.socket.recv(2**16, socket.MSG_PEEK)) if self._poll.poll(0) else 0
 
     def _transfer(
         self, ready: select.poll, move: Callable[[Sequence[Buffer]], int], buffers: Sequence[Buffer]

@@ -70,6 +70,7 @@ absl::Status TlsSession::Start(int fd, const TlsFiles& files) {
   SSL_CTX_set_ciphersuites(context.get(), "TLS_AES_128_GCM_SHA256:TLS_CHACHA20_POLY1305_SHA256");
   SSL_CTX_set_num_tickets(context.get(), 0);
   SSL_CTX_set_mode(context.get(), SSL_MODE_RELEASE_BUFFERS);
+  SSL_CTX_clear_mode(context.get(), SSL_MODE_AUTO_RETRY);
   SSL_CTX_set_read_ahead(context.get(), 1);
   SSL_CTX_set_default_read_buffer_len(context.get(), kReadAheadBytes);
   ssl_ = SSL_new(context.get());
@@ -94,7 +95,12 @@ absl::StatusOr<bool> TlsSession::Handshake() {
   ERR_clear_error();
   const int result = SSL_do_handshake(ssl_);
   RETURN_IF_ERROR(Check(result));
-  return result == 1;
+  if (result != 1) return false;
+  SSL_set_msg_callback(ssl_, [](int, int, int type, const void*, size_t, SSL*, void* seen) {
+    if (type == SSL3_RT_HANDSHAKE) *static_cast<bool*>(seen) = true;
+  });
+  SSL_set_msg_callback_arg(ssl_, &has_late_handshake_);
+  return true;
 }
 
 absl::StatusOr<size_t> TlsSession::Encrypt(absl::string_view bytes) {
@@ -116,6 +122,7 @@ absl::StatusOr<size_t> TlsSession::Decrypt(std::span<char> room) {
   ERR_clear_error();
   size_t filled = 0;
   RETURN_IF_ERROR(Check(SSL_read_ex(ssl_, room.data(), room.size(), &filled)));
+  if (has_late_handshake_) return absl::UnavailableError("the other end has changed TLS's keys");
   return filled;
 }
 

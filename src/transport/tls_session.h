@@ -40,6 +40,8 @@ class TlsSession {
   std::string TakeOutput() ABSL_LOCKS_EXCLUDED(mu_);
 
   // Fills the start of `room`, and returns with how many bytes. Zero: more have to arrive first.
+  // A handshake message, such as a key update, is an error, since an endless series of those would
+  // keep a thread busy past every deadline.
   absl::StatusOr<size_t> Decrypt(std::span<char> room) ABSL_LOCKS_EXCLUDED(mu_);
 
   // Whether it has read bytes from the connection that Decrypt has not returned yet.
@@ -55,6 +57,7 @@ class TlsSession {
   mutable Mutex mu_;
   ssl_st* ssl_ ABSL_GUARDED_BY(mu_) = nullptr;
   std::string output_ ABSL_GUARDED_BY(mu_);
+  bool has_late_handshake_ ABSL_GUARDED_BY(mu_) = false;
 };
 
 }  // namespace embank::lane

@@ -210,9 +210,10 @@ def lane_frame(answer):
     return lane.frame(0, answer.SerializeToString(), rows)
 
 
-def relay(near, port):
+def relay(near, port, first=b""):
     with socket.create_connection(("127.0.0.1", port)) as far:
         far.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        far.sendall(first)
         while True:
             for source in select.select([near, far], [], [])[0]:
                 if not (data := source.recv(2**16)):

@@ -4,6 +4,8 @@ import contextlib
 import shutil
 import socket
 import ssl
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from certificates import Authority
 from cpp_client import CppClient
 from lane import GREETING, TLS_GREETING
 from local_cluster import LocalCluster
+from scripted_server import relay
 from support import counter, eventually, increment, metric, run
 
 
@@ -131,6 +134,24 @@ def test_the_clients_check_the_certificate_on_the_lane_too(tmp_path, ours, forei
         increment(table, [1])
         assert cpp.run("lookup 1") == "1"
         assert metric(server, "embank_lane_calls_total") == 0
+
+
+def test_the_lane_hangs_up_on_an_update_of_the_keys(tmp_path, ours):
+    with (
+        embank.serve(tmp_path / "store", flags=flags(None, *ours.issue("server"))) as server,
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        command = ["openssl", "s_client", "-brief", f"127.0.0.1:{listener.getsockname()[1]}"]
+        with (
+            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as caller,
+            listener.accept()[0] as near,
+        ):
+            relaying = pool.submit(relay, near, int(server.address.split(":")[1]), TLS_GREETING)
+            assert caller.stdout.read(len(GREETING)) == GREETING
+            caller.stdin.write(b"K\n")
+            caller.stdin.flush()
+            relaying.result(timeout=30)  # An idle connection would last for twice as long.
 
 
 def test_a_certificate_for_another_address_is_refused(tmp_path, ours):
