@@ -10,8 +10,14 @@
 #include "storage/base/invariant.h"
 #include "storage/base/random.h"
 #include "storage/base/status.h"
+#include "storage/journal/synced_position.h"
 
 namespace embank {
+namespace {
+
+constexpr absl::Duration kSyncedPositionPause = absl::Seconds(1);
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<Journal>> Journal::Open(DriveSet& drives, std::string folder,
                                                        uint64_t epoch, const ReplayOptions& options,
@@ -184,6 +190,24 @@ void Journal::Mark() {
   if (marked_position_ >= synced_position_ || !sync_problem_.ok()) return;
   // A mark that fails is tried again by the next call, and nothing depends on it meanwhile.
   WriteFrame(position_, {}).IgnoreError();
+}
+
+void Journal::SaveSyncedPosition() {
+  const MutexLock sync_lock(&sync_mu_);
+  if (Now() < saved_at_ + kSyncedPositionPause) return;
+  uint64_t position = 0;
+  DriveRefs refs;
+  {
+    const MutexLock lock(&mu_);
+    position = last_protected_position_.value_or(synced_position_);
+    if (position <= saved_position_ || !last_segment_open_ || !sync_problem_.ok()) return;
+    // Without a record since the snapshot, there is nothing that could be cut off.
+    if (position < segments_.front().name.first_position) return;
+    refs = segments_.back().refs;
+  }
+  saved_at_ = Now();
+  // A failure is tried again by a later call, and nothing depends on it meanwhile.
+  if (WriteSyncedPosition(drives_, refs, folder_, position).ok()) saved_position_ = position;
 }
 
 absl::StatusOr<uint64_t> Journal::Cut() {

@@ -61,6 +61,10 @@ class Journal {
   // note, damage to the newest records is reported and not mistaken for a torn tail.
   void Mark() ABSL_LOCKS_EXCLUDED(mu_);
 
+  // Notes the same beside the segments, so that a recovery notices if they are cut short. It does
+  // nothing if its last note is less than a second old.
+  void SaveSyncedPosition() ABSL_LOCKS_EXCLUDED(sync_mu_, mu_);
+
   // Starts a new segment, and returns the position of the newest record.
   absl::StatusOr<uint64_t> Cut() ABSL_LOCKS_EXCLUDED(mu_);
 
@@ -108,6 +112,9 @@ class Journal {
   const Registrar registrar_;
 
   Mutex sync_mu_ ABSL_ACQUIRED_BEFORE(mu_);  // Held throughout a sync.
+  // Of the last SaveSyncedPosition that had something to note.
+  uint64_t saved_position_ ABSL_GUARDED_BY(sync_mu_) = 0;
+  absl::Time saved_at_ ABSL_GUARDED_BY(sync_mu_) = absl::InfinitePast();
   mutable Mutex mu_;
   std::deque<Segment> segments_ ABSL_GUARDED_BY(mu_);
   bool last_segment_open_ ABSL_GUARDED_BY(mu_) = false;

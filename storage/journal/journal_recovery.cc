@@ -8,6 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "storage/base/log.h"
 #include "storage/base/status.h"
+#include "storage/journal/synced_position.h"
 
 namespace embank {
 namespace {
@@ -28,15 +29,19 @@ struct Tail {
 
 struct Survey {
   std::map<SegmentName, std::vector<PiecePlace>> places;
-  int away = 0;               // The most drives of one segment that have not been listed.
-  int may_return = 0;         // The same without those that were replaced or forgotten.
-  uint64_t missed_calls = 0;  // DriveSet::missed_calls once the places were found.
+  int away = 0;                  // The most drives of one segment that have not been listed.
+  int may_return = 0;            // The same without those that were replaced or forgotten.
+  uint64_t missed_calls = 0;     // DriveSet::missed_calls once the places were found.
+  uint64_t synced_position = 0;  // A lower bound.
 };
 
 absl::StatusOr<Survey> SurveyMachine(DriveSet& drives, const std::string& folder) {
+  const uint64_t synced_position = ReadSyncedPosition(drives, drives.All(), folder);
   FoundSegments found = ListSegments(drives, drives.All(), folder);
   RETURN_IF_ERROR(drives.quorum().CheckRead(found.outcomes));
-  return Survey{.places = std::move(found.places), .missed_calls = drives.missed_calls()};
+  return Survey{.places = std::move(found.places),
+                .missed_calls = drives.missed_calls(),
+                .synced_position = synced_position};
 }
 
 int MostInOneGroup(const std::set<uint64_t>& ids,
@@ -84,6 +89,7 @@ absl::StatusOr<Survey> SurveyCluster(DriveSet& drives, const std::string& folder
     if (absl::IsAborted(fences[place])) return fences[place];
     if (fences[place].ok()) fenced.push_back(known[place]);
   }
+  const uint64_t synced_position = ReadSyncedPosition(drives, fenced, folder);
   FoundSegments found = ListSegments(drives, fenced, folder);
   for (size_t place = 0; place < fenced.size(); ++place) {
     if (found.outcomes[place].ok()) unreachable.erase(drives.IdOf(fenced[place].index));
@@ -117,7 +123,7 @@ absl::StatusOr<Survey> SurveyCluster(DriveSet& drives, const std::string& folder
         absl::StrCat("the end of the journal in ", folder, " may be on servers that are away")));
   }
   return Survey{std::move(found.places), away, MostInOneGroup(returning, groups),
-                drives.missed_calls()};
+                drives.missed_calls(), synced_position};
 }
 
 class Recovery {
@@ -129,7 +135,8 @@ class Recovery {
         survey_(survey),
         was_synced_always_(options.was_synced_always),
         position_(options.snapshot_position.value_or(0)),
-        replay_(replay) {}
+        replay_(replay),
+        tail_{.synced_position = survey.synced_position} {}
 
   // Replays a segment's records before `end`, and returns its size.
   absl::StatusOr<uint64_t> Read(const SegmentName& name, const std::vector<PiecePlace>& places,

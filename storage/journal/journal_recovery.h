@@ -4,7 +4,7 @@
 // has k, and every record with k intact pieces is kept. The first one with fewer ends the journal.
 // It is dropped, with all after it, only if something other than a loss explains it:
 //
-//   - No frame says that it was synced, and
+//   - Neither a frame nor the file of synced_position.h says that it was synced, and
 //   - one of these holds:
 //       - the machines of its pieces have restarted since, so unsynced pieces may be gone or torn,
 //         unless they are m or fewer and k others are on drives that cannot be reached;

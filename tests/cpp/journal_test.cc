@@ -102,6 +102,23 @@ TEST_F(JournalTest, DamageToSyncedRecordsIsReportedAndChangesNothing) {
   EXPECT_EQ(Must(Reopen()), written);
 }
 
+TEST_F(JournalTest, AJournalThatIsCutShortIsALoss) {
+  const Records written = {"first", "second", "third"};
+  Append(written);
+  ASSERT_OK(journal_->Sync());
+  const std::string path = LastSegment();
+  const std::string whole = Must(drive_.Get(path));
+  journal_->SaveSyncedPosition();
+  for (size_t length = 0; length < whole.size(); ++length) {
+    ASSERT_OK(drive_.Put(path, whole.substr(0, length)));
+    ASSERT_THAT(Reopen(), FailsWith(StatusCode::kDataLoss, "synced up to record 3")) << length;
+  }
+  // Damage to the bound alone costs nothing.
+  ASSERT_OK(drive_.Put(path, whole));
+  drive_.Flip("j/synced", kEnvelopeBytes);
+  EXPECT_EQ(Must(Reopen()), written);
+}
+
 TEST_F(JournalTest, AMissingJournalIsNoEmptyOne) {
   Append({"a"});
   ASSERT_EQ(Must(journal_->Cut()), 1);

@@ -215,6 +215,7 @@ TEST(StoreTest, AMissingOrDamagedFileStopsTheOpening) {
   for (const std::string& folder :
        {ShardFolder(store) + "/files", ShardFolder(store) + "/journal"}) {
     for (const std::string& name : Must(store.drive().List(folder))) {
+      if (name == "synced") continue;  // It holds only a lower bound.
       const std::string path = absl::StrCat(folder, "/", name);
       const std::string contents = Must(store.drive().Get(path));
       std::filesystem::remove_all(store.work_folder());
