@@ -4,6 +4,7 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "src/store/layout.h"
 #include "src/store/namespace.h"
@@ -25,6 +26,18 @@ constexpr int kMostDataPieces = 4;
 constexpr int kMostParityPieces = 8;
 // During a recovery, this key holds the name of the server that installs its copy of the catalog.
 constexpr char kInstallerKey[] = "installer";
+
+// Servers of format 1 check no version in etcd, but refuse to run while layout::kDistrustKey
+// exists, and show its value as the reason. So the key stays, with this value while nothing is
+// wrong.
+constexpr char kFormatNotice[] =
+    "the cluster now has format 2, so upgrade this server and ignore the advice that follows";
+
+// Why some server distrusts the catalog; empty if none does.
+std::string DistrustIn(const ClusterView& view) {
+  const std::string value = view.image->At(layout::kDistrustKey).value;
+  return value == kFormatNotice ? "" : value;
+}
 
 // Whether a key belongs in the copy of the catalog. The shards' records are left out because they
 // can be rediscovered from the drives, and the other keys matter only while their sessions last.
@@ -90,8 +103,7 @@ absl::StatusOr<Admission> Admission::Read(Drive& drive, EtcdCatalog& catalog,
 }
 
 std::string Admission::FindDistrustReason(const ClusterView& view) const {
-  if (const Catalog::Entry distrust = view.image->At(layout::kDistrustKey); distrust.revision != 0)
-    return distrust.value;
+  if (std::string reason = DistrustIn(view); !reason.empty()) return reason;
   if (label_.cluster() == 0) return "";
   if (view.cluster.id() == 0) return "etcd has no record of it";
   if (view.cluster.id() != label_.cluster()) return "etcd has another cluster of that name";
@@ -110,7 +122,7 @@ absl::Status Admission::Trust(const ClusterView& view) {
   }
   // The other servers must be told. Those that have not seen the lost commits could otherwise keep
   // committing until the count of commits hid the rollback.
-  if (view.cluster.id() == label_.cluster() && view.image->At(layout::kDistrustKey).revision == 0) {
+  if (view.cluster.id() == label_.cluster() && DistrustIn(view).empty()) {
     EtcdCatalog(catalog_->client(), options_->cluster)
         .Commit({.expected_revisions = {{layout::kClusterKey,
                                          view.image->At(layout::kClusterKey).revision}},
@@ -139,7 +151,25 @@ absl::Status Admission::FoundOrCheck(const ClusterView& view) {
                         "checkpoint and restore it into a new cluster",
                         options_->cluster, parity, options_->parity.value_or(parity)));
   }
-  return absl::OkStatus();
+  return ShutOutFormat1(view);
+}
+
+absl::Status Admission::ShutOutFormat1(const ClusterView& view) const {
+  if (view.image->At(layout::kDistrustKey).revision != 0) return absl::OkStatus();
+  std::vector<std::string> up;
+  for (const auto& [name, server] : view.servers) {
+    if (server.live) up.push_back(name);
+  }
+  if (!up.empty()) {
+    return absl::UnavailableError(absl::StrFormat(
+        "waiting for the servers of release 0.1.0 to stop, as they cannot work with this one: %s; "
+        "stop them all, and start them upgraded",
+        absl::StrJoin(up, ", ")));
+  }
+  return catalog_
+      ->Commit({.expected_revisions = {{layout::kDistrustKey, 0}},
+                .puts = {{layout::kDistrustKey, kFormatNotice}}})
+      .status();
 }
 
 absl::Status Admission::CheckDisk(const ClusterView& view) const {

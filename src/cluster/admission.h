@@ -52,6 +52,8 @@ class Admission {
   std::string FindDistrustReason(const ClusterView& view) const;
   // FailedPrecondition: the drive is new, and its disk seems not to be mounted.
   absl::Status CheckDisk(const ClusterView& view) const;
+  // Keeps servers of format 1 from joining. Unavailable: some are still up.
+  absl::Status ShutOutFormat1(const ClusterView& view) const;
   absl::Status Found(const ClusterView& view);
   absl::Status Recover(const ClusterView& view);
   absl::Status Reinstall(const ClusterView& view, const ClusterView& copy);

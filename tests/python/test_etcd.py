@@ -435,3 +435,23 @@ def test_etcd_is_followed_to_a_new_address(tmp_path, gap):
         names.host = "127.0.0.2"
         counter(client, "later")
         assert np.all(table.lookup(IDS) == 1)
+
+
+def test_a_server_waits_for_those_of_format_1_and_then_shuts_them_out(tmp_path):
+    notice = PREFIX + "catalog/distrust"
+    with LocalCluster(tmp_path, 2, SMALL) as cluster, ThreadPoolExecutor(1) as pool:
+        with embank.connect(cluster.address) as client:
+            increment(counter(client), IDS)
+        # Release 0.1.0 leaves no such key, so s1 now looks like a server of that release.
+        cluster.servers["s0"].kill()
+        etcdctl(cluster.etcd[0], "del", notice)
+        starting = pool.submit(cluster.start, "s0")
+        time.sleep(LEASE_SECONDS + 2)
+        assert not starting.done()
+        cluster.servers["s1"].kill()
+        starting.result()
+        assert "servers of release 0.1.0 to stop" in cluster.servers["s0"].log
+        assert "upgrade this server" in etcdctl(cluster.etcd[0], "get", notice).stdout
+        cluster.start("s1")
+        with embank.connect(cluster.address) as client:
+            assert (client.table("t").lookup(IDS) == 1).all()
