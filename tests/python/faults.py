@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 from local_cluster import LocalCluster
@@ -159,7 +160,12 @@ class FaultyCluster(LocalCluster):
             self.switchboard.cuts.remove(cut)
 
     def _must(self, *arguments):
-        result = self.command(*arguments, "--timeout=60")
+        # On a busy machine a lease may lapse, and a drain is refused while servers are down.
+        deadline = time.monotonic() + 30
+        while (result := self.command(*arguments, "--timeout=60")).returncode != 0:
+            if "would be left" not in result.stderr or time.monotonic() > deadline:
+                break
+            time.sleep(1)
         assert result.returncode == 0, result.stderr
 
     def _etcdctl(self, *arguments):
