@@ -51,6 +51,16 @@ PLANTS = {
         "  writers_.Restore(snapshots_->newest().writers());\n",
         "",
     ),
+    "commit-without-all-parts": Plant(
+        "src/store/namespace_transactions.cc",
+        "return votes.missing || (votes.forgotten && !update.is_recovered);",
+        "return false;",
+    ),
+    "cut-without-settling": Plant(
+        "src/store/local_shards.cc",
+        "settled = settle_pending_();",
+        "settled = absl::OkStatus();",
+    ),
     "lookup-after-lease": Plant(
         "src/cluster/session.cc",
         "return followed_ && NowNs() < valid_until_ns_;",

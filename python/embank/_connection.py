@@ -74,13 +74,13 @@ def _refuse_fork() -> None:
         )
 
 
-def _is_partly_applied(error: grpc.RpcError) -> bool:
-    """Whether the server has marked the error as that of a partly applied update."""
+def _is_in_doubt(error: grpc.RpcError) -> bool:
+    """Whether the server has marked the error as that of an update that may take effect."""
     if isinstance(error, _lane.Failure):
-        return error.partly_applied
+        return error.in_doubt
     # The stubs give the pairs a type of their own, which cannot be unpacked.
     trailers: Any = error.trailing_metadata() or ()
-    return any(key == "embank-partly-applied" for key, _ in trailers)
+    return any(key == "embank-in-doubt" for key, _ in trailers)
 
 
 class _Attempts:
@@ -123,7 +123,7 @@ class _Attempts:
         if error.code() not in _TRANSIENT:
             note = self._side_effect if self.may_have_applied else ""
             failure = _ERRORS.get(error.code(), errors.Error)(details + note)
-            failure._partly_applied = _is_partly_applied(error)
+            failure._in_doubt = _is_in_doubt(error)
             if isinstance(failure, errors.InvalidArgument | errors.NotFound):
                 # The namespace may have been created again with another number of shards.
                 self._connection.servers.forget_map()
@@ -266,36 +266,42 @@ class Connection:
             if not attempts.may_have_applied:
                 raise
 
-    def update(self, messages: Sequence[_wire.Request], to: str | None) -> None:
-        """Sends an update under a writer, so that it is applied once however often it is retried.
+    def update(
+        self,
+        messages: Sequence[_wire.Request],
+        to: str | None,
+        writer: embank_pb2.Writer,
+        *,
+        is_commit: bool = False,
+    ) -> embank_pb2.UpdateResponse:
+        """Makes one call of an update, which is applied once however often it is retried.
 
-        Only a replica's part in a round may have several messages. An error is marked as partly
-        applied if an attempt may have taken effect.
+        Only a replica's part in a round may have several messages. An error is marked as in doubt
+        if an attempt may have taken effect.
         """
-
-        def send(writer: embank_pb2.Writer) -> None:
-            signed = messages[0].signed_by(writer)
-            attempts = _Attempts(self, to=to)
-            try:
-                if self.replica is None:
-                    answer = self._call("Update", signed, attempts)
-                else:
-                    answer = self._join_round(self.replica, [signed, *messages[1:]], attempts)
-            except errors.Error as error:
-                if not attempts.may_have_applied:
-                    raise
-                if isinstance(error, _WriterExpired):
-                    # Sending the update again under a new writer could apply it twice.
-                    error = errors.FailedPrecondition(
-                        "the server cannot tell whether an earlier attempt at this update was "
-                        f"applied ({error})"
-                    )
-                error._note_partly_applied()
-                raise error from None
-            if answer and embank_pb2.UpdateResponse.FromString(answer).forwarded:
-                self.servers.mark_map_stale()
-
-        self._with_writer(1, send)
+        signed = messages[0].signed_by(writer)
+        attempts = _Attempts(self, to=to)
+        attempts.may_have_applied = is_commit
+        try:
+            if self.replica is None or is_commit:
+                answer = self._call("Update", signed, attempts)
+            else:
+                answer = self._join_round(self.replica, [signed, *messages[1:]], attempts)
+        except errors.Error as error:
+            if not attempts.may_have_applied:
+                raise
+            if isinstance(error, _WriterExpired):
+                # Sending the update again under a new writer could apply it twice.
+                error = errors.FailedPrecondition(
+                    "the server cannot tell whether an earlier attempt at this update was "
+                    f"applied ({error})"
+                )
+            error._note_in_doubt()
+            raise error from None
+        response = embank_pb2.UpdateResponse.FromString(answer)
+        if response.forwarded:
+            self.servers.mark_map_stale()
+        return response
 
     def load(
         self,
@@ -329,7 +335,7 @@ class Connection:
                 except grpc.RpcError as error:
                     attempts.recover(error)
 
-        self._with_writer(messages, send)
+        self.with_writer(messages, send)
 
     def retrieve(
         self, request: embank_pb2.RetrieveRequest
@@ -369,6 +375,28 @@ class Connection:
             if progress.shards_done > furthest:
                 furthest, attempts.has_advanced = progress.shards_done, True
             yield progress
+
+    def with_writer(self, requests: int, use: Callable[[embank_pb2.Writer], object]) -> None:
+        """Calls `use` with an idle writer, which may spend `requests` sequence numbers.
+
+        If the server has forgotten the writer, calls it again with another. A writer is not used
+        again after a failure, since the shards would take that to mean that its update is applied.
+        """
+        while True:
+            try:
+                writer, fresh = self._idle_writers.pop(), False
+            except IndexError:
+                writer = self.call("OpenWriter", embank_pb2.OpenWriterRequest(), embank_pb2.Writer)
+                writer.sequence, fresh = 1, True
+            try:
+                use(writer)
+            except _WriterExpired:
+                if fresh:
+                    raise
+            else:
+                writer.sequence += requests
+                self._idle_writers.append(writer)
+                return
 
     def _discover_servers(self, link: Link) -> None:
         """Learns of the cluster's other servers, if that is due, so that retries can go to them.
@@ -443,26 +471,3 @@ class Connection:
                 return _call_once(attempts, method, request, places)
             except grpc.RpcError as error:
                 attempts.recover(error)
-
-    def _with_writer(self, requests: int, use: Callable[[embank_pb2.Writer], None]) -> None:
-        """Calls `use` with an idle writer, which may spend `requests` sequence numbers.
-
-        If the server has forgotten the writer, calls it again with another.
-        """
-        while True:
-            try:
-                writer, fresh = self._idle_writers.pop(), False
-            except IndexError:
-                writer = self.call("OpenWriter", embank_pb2.OpenWriterRequest(), embank_pb2.Writer)
-                writer.sequence, fresh = 1, True
-            expired = False
-            try:
-                return use(writer)
-            except _WriterExpired:
-                expired = True
-                if fresh:
-                    raise
-            finally:
-                if not expired:
-                    writer.sequence += requests
-                    self._idle_writers.append(writer)

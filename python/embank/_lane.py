@@ -22,7 +22,7 @@ METHODS = {"Lookup": 4, "Update": 2}
 _GREETING, _TLS_GREETING = b"EMBLANE2", b"EMBLTLS2"
 _HEAD = struct.Struct("<6I")
 _IDENTIFY, _RUN, _STILL_WORKING = 5, 254, 255
-_PARTLY_APPLIED = 1  # A flag of an error.
+_IN_DOUBT = 1  # A flag of an error.
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
 
 # The lane and gRPC count sizes differently, so a message near the limit goes by gRPC.
@@ -36,9 +36,9 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.25, 60.0
 class Failure(grpc.RpcError):
     """What gRPC would have raised."""
 
-    def __init__(self, code: grpc.StatusCode, details: str, partly_applied: bool = False) -> None:
+    def __init__(self, code: grpc.StatusCode, details: str, in_doubt: bool = False) -> None:
         self._code, self._details = code, details
-        self.partly_applied = partly_applied
+        self.in_doubt = in_doubt
 
     def code(self) -> grpc.StatusCode:
         return self._code
@@ -93,7 +93,7 @@ class Lane:
             self._idle.append(line)
         if code != 0:
             status = _CODES.get(code, grpc.StatusCode.UNKNOWN)
-            raise Failure(status, answer.decode(errors="replace"), bool(flags & _PARTLY_APPLIED))
+            raise Failure(status, answer.decode(errors="replace"), bool(flags & _IN_DOUBT))
         return answer
 
     def close(self) -> None:

@@ -15,10 +15,11 @@ from numpy.typing import ArrayLike, NDArray
 from embank._batching import Extent, Piece, plan_messages, surely_fit
 from embank._connection import Connection
 from embank._servers import Places, Routes, busy_routes
+from embank._transaction import Calls
 from embank._values import COUNT, ENCODINGS, FLOAT, ID, Ids, Keys, Schema, checking
 from embank._wire import Request, raw, update_scope
 from embank.bags import Bags, CheckedBags
-from embank.errors import Error, InvalidArgument
+from embank.errors import InvalidArgument
 from embank.v1 import embank_pb2
 
 
@@ -54,7 +55,7 @@ class Feature(NamedTuple):
         return Extent(len(self.gradients), self.table.row_bytes(), offsets)
 
     def check(self) -> None:
-        """What the server checks, for a call whose messages it does not all see at once."""
+        """What the server checks, for a feature that is summed before it is sent."""
         self.table.check_range(self.ids)
         self.table.check_values("gradients", self.gradients, None if self.bags else self.ids)
         if self.bags is not None and self.bags.weights is not None:
@@ -97,8 +98,6 @@ class Update:
     ) -> None:
         self._connection = connection
         self._features = features
-        self._is_checked = False
-        self._reached_shards = False  # Some server may have applied a part.
         self._common = b""  # An UpdateRequest with what all of the call's messages say.
         if step is not None:
             with checking(features[0].table.name if features else "", f"the step {step!r}"):
@@ -134,80 +133,52 @@ class Update:
             return False
         common = update_scope(connection.namespace, connection.generation)
         parts = [feature.part(slice(None)) for feature in features]
-        connection.update([Request(common + self._common, parts)], None)
+        messages = [Request(common + self._common, parts)]
+        connection.with_writer(1, lambda writer: connection.update(messages, None, writer))
         return True
 
     def _run(self) -> None:
-        try:
-            if not self._run_plainly():
-                self._run_in_parts()
-        except Error as error:
-            if self._reached_shards:
-                error._note_partly_applied()
-            raise
-
-    def _run_in_parts(self) -> None:
-        messages = self._plan()
-        if self._connection.replica is not None:
-            self._send(messages or [[]])
+        if self._run_plainly():
             return
-        if len(messages) > 1:
-            self._check()
-            joined = _join_by_table(self._connection, self._features)
-            # An update without rows has every table, its rate and the step checked beforehand.
-            self._send([[(index, slice(0, 0)) for index in range(len(self._features))]], rows=False)
-            self._features = joined
-            messages = self._plan()
-        for pieces in messages:
-            self._send([pieces])
-
-    def _check(self) -> None:
-        """Finds bad rows before any are sent, for a call that no one message holds whole."""
-        if not self._is_checked:
-            for feature in self._features:
+        features = self._features
+        messages = plan_messages(feature.extent for feature in features)
+        if self._connection.replica is not None:
+            self._send(features, [messages or [[]]])
+        elif len(messages) == 1:
+            self._send(features, [messages])
+        elif messages:
+            for feature in features:
                 feature.check()
-            self._is_checked = True
+            joined = _join_by_table(self._connection, features)
+            messages = plan_messages(feature.extent for feature in joined)
+            # A first message without rows has the server check every feature's table and rate.
+            unjoined = [(len(joined) + index, slice(0, 0)) for index in range(len(features))]
+            self._send([*joined, *features], [[pieces] for pieces in [unjoined, *messages]])
 
-    def _plan(self) -> list[list[Piece]]:
-        return plan_messages(feature.extent for feature in self._features)
-
-    def _send(self, messages: list[list[Piece]], *, rows: bool = True) -> None:
-        """Sends each server its share of these messages."""
-        connection = self._connection
-        routes = connection.routes()
+    def _send(self, features: Sequence[Feature], turns: list[list[list[Piece]]]) -> None:
+        """Sends each server its share of these messages, with one call for each turn."""
+        routes = self._connection.routes()
         partitioned = [
-            [self._features[i].partition(run, routes) for i, run in pieces] for pieces in messages
+            [[features[i].partition(run, routes) for i, run in pieces] for pieces in messages]
+            for messages in turns
         ]
-        # Every replica sends every round to every shard.
-        asked = (
-            busy_routes(partitioned[0]) if connection.replica is None else range(len(routes.routes))
-        )
-        if len(asked) > 1:
-            self._check()
+        # Rounds and updates of several turns go to every shard.
+        to_all = self._connection.replica is not None or len(turns) > 1
+        asked = range(len(routes.routes)) if to_all else busy_routes(partitioned[0][0])
 
-        def send(number: int) -> None:
-            route = routes.routes[number]
-            common = _serialized(**connection.scope, only=route.only) + self._common
-            requests = [
+        def requests(turn: int, route: int) -> list[Request]:
+            return [
                 Request(
-                    common if pieces is messages[0] else b"",
+                    self._common if pieces is turns[turn][0] else b"",
                     [
-                        self._features[index].part(by_route[number])
+                        features[index].part(by_route[route])
                         for (index, _), by_route in zip(pieces, shares, strict=True)
                     ],
                 )
-                for pieces, shares in zip(messages, partitioned, strict=True)
+                for pieces, shares in zip(turns[turn], partitioned[turn], strict=True)
             ]
-            try:
-                connection.update(requests, route.address)
-            except Error as error:
-                if error._partly_applied:
-                    self._reached_shards = True
-                raise
-            if rows:
-                self._reached_shards = True
 
-        connection.pipeline.each(send, asked)
+        Calls(self._connection, routes, asked, len(turns), requests).send()
 
 
 def _join_by_table(connection: Connection, features: Sequence[Feature]) -> list[Feature]:

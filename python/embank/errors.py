@@ -4,13 +4,13 @@
 class Error(Exception):
     """The base of all of Embank's errors."""
 
-    # The update may have reached some shards and not others, and the message says so.
-    _partly_applied = False
+    # The update may still take effect, and the message says so.
+    _in_doubt = False
 
-    def _note_partly_applied(self) -> None:
-        if not self._partly_applied:
-            self._partly_applied = True
-            self.args = (f"{self}; the update may have reached some shards",)
+    def _note_in_doubt(self) -> None:
+        if not self._in_doubt:
+            self._in_doubt = True
+            self.args = (f"{self}; the update may still take effect",)
 
 
 class InvalidArgument(Error, ValueError):
@@ -30,7 +30,7 @@ class FailedPrecondition(Error):
 
 
 class Unavailable(Error):
-    """The server did not take the call in time. An update may have reached some shards."""
+    """The server did not take the call in time. An update may still take effect."""
 
 
 class ResourceExhausted(Error):

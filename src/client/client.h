@@ -119,8 +119,8 @@ struct RestoreOptions {
 //
 // Calls of any size are split into messages. While the server cannot be reached they are retried
 // until the timeout, and then end as Unavailable. An update is applied once however often it is
-// retried; if it may have reached only some shards, its error says so. Invalid input changes
-// nothing. embank.proto describes the calls and their errors.
+// retried, and whole or not at all; if one that has failed may still take effect, its error says
+// so. Invalid input changes nothing. embank.proto describes the calls and their errors.
 //
 // In a cluster, lookups and updates go to the shards' owners in parallel. If a server dies or
 // hangs, any other that the client was given or has learned of takes the retry.

@@ -13,8 +13,8 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "embank/v1/embank.grpc.pb.h"
+#include "src/table/in_doubt.h"
 #include "src/table/limits.h"
-#include "src/table/partly_applied.h"
 #include "src/transport/channel.h"
 #include "src/transport/grpc_status.h"
 #include "src/transport/lane_caller.h"
@@ -239,28 +239,54 @@ class GrpcConnection final : public Connection {
     return CallAt(to, "Prefetch", request, response);
   }
 
-  absl::Status Update(std::vector<v1::UpdateRequest> messages, const std::string& to) override {
+  absl::StatusOr<v1::UpdateResponse> Update(std::vector<v1::UpdateRequest> messages,
+                                            const std::string& to) override {
     std::vector<v1::RoundRequest> parts(messages.size());
     for (size_t i = 0; i < parts.size(); ++i) *parts[i].mutable_update() = std::move(messages[i]);
     v1::UpdateRequest& first = *parts.front().mutable_update();
-    return WithWriter(1, [&](const v1::Writer& writer) {
-      *first.mutable_writer() = writer;
-      v1::UpdateResponse response;
-      Attempts attempts{timeout_, to};
-      absl::Status status = Retry(attempts, [&](const Link& link) {
-        return replica_ ? JoinRoundOnce(link, *replica_, parts, response, attempts.deadline)
-                        : UpdateOnce(link, first, response, attempts.deadline);
-      });
-      if (response.forwarded()) servers_.MarkMapStale();
-      if (!attempts.may_have_applied) return status;
-      // Sending the update again under a new writer could apply it twice.
-      if (absl::IsAborted(status)) {
-        status = absl::FailedPreconditionError(absl::StrCat(
-            "the server cannot tell whether an earlier attempt at this update was applied (",
-            status.message(), ")"));
-      }
-      return NotePartlyApplied(status);
+    v1::UpdateResponse response;
+    Attempts attempts{timeout_, to};
+    absl::Status status = Retry(attempts, [&](const Link& link) {
+      return replica_ && !first.transaction().commit()
+                 ? JoinRoundOnce(link, *replica_, parts, response, attempts.deadline)
+                 : UpdateOnce(link, first, response, attempts.deadline);
     });
+    if (response.forwarded()) servers_.MarkMapStale();
+    if (status.ok()) return response;
+    if (!attempts.may_have_applied && !first.transaction().commit()) return status;
+    // Sending the update again under a new writer could apply it twice.
+    if (absl::IsAborted(status)) {
+      status = absl::FailedPreconditionError(absl::StrCat(
+          "the server cannot tell whether an earlier attempt at this update was applied (",
+          status.message(), ")"));
+    }
+    return NoteInDoubt(status);
+  }
+
+  absl::Status WithWriter(size_t requests,
+                          absl::FunctionRef<absl::Status(const v1::Writer&)> use) override {
+    while (true) {
+      v1::Writer writer;
+      {
+        const MutexLock lock(&mu_);
+        if (!idle_writers_.empty()) {
+          writer = idle_writers_.back();
+          idle_writers_.pop_back();
+        }
+      }
+      const bool fresh = writer.number() == 0;
+      if (fresh) {
+        RETURN_IF_ERROR(Call("OpenWriter", v1::OpenWriterRequest(), writer));
+        writer.set_sequence(1);
+      }
+      const absl::Status status = use(writer);
+      if (absl::IsAborted(status) && !fresh) continue;
+      RETURN_IF_ERROR(status);
+      writer.set_sequence(writer.sequence() + requests);
+      const MutexLock lock(&mu_);
+      idle_writers_.push_back(writer);
+      return absl::OkStatus();
+    }
   }
 
   absl::Status Load(v1::LoadRequest::Header header, size_t messages,
@@ -427,35 +453,6 @@ class GrpcConnection final : public Connection {
     }
   }
 
-  // Calls `use` with an idle writer, which may spend `requests` sequence numbers. If the server has
-  // forgotten the writer (Aborted), calls it again with another.
-  absl::Status WithWriter(size_t requests, absl::FunctionRef<absl::Status(const v1::Writer&)> use) {
-    while (true) {
-      v1::Writer writer;
-      {
-        const MutexLock lock(&mu_);
-        if (!idle_writers_.empty()) {
-          writer = idle_writers_.back();
-          idle_writers_.pop_back();
-        }
-      }
-      const bool fresh = writer.number() == 0;
-      if (fresh) {
-        RETURN_IF_ERROR(Call("OpenWriter", v1::OpenWriterRequest(), writer));
-        writer.set_sequence(1);
-      }
-      absl::Status status = use(writer);
-      if (absl::IsAborted(status)) {
-        if (fresh) return status;
-        continue;
-      }
-      writer.set_sequence(writer.sequence() + requests);
-      const MutexLock lock(&mu_);
-      idle_writers_.push_back(writer);
-      return status;
-    }
-  }
-
   Servers servers_;
   const Dialer dialer_;
   StorePin pin_;
@@ -470,9 +467,9 @@ class GrpcConnection final : public Connection {
 
 }  // namespace
 
-absl::Status NotePartlyApplied(const absl::Status& status) {
-  if (status.ok() || IsPartlyApplied(status)) return status;
-  return MarkPartlyApplied(WithNote(status, "the update may have reached some shards"));
+absl::Status NoteInDoubt(const absl::Status& status) {
+  if (status.ok() || IsInDoubt(status)) return status;
+  return MarkInDoubt(WithNote(status, "the update may still take effect"));
 }
 
 std::shared_ptr<Connection> Connection::Open(const std::string& addresses,

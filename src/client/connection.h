@@ -70,10 +70,17 @@ class Connection {
   virtual absl::Status Prefetch(const v1::LookupRequest& request, v1::LookupResponse& response,
                                 const std::string& to) = 0;
 
-  // Sends an update under a writer that no other call is using, so that it is applied once however
-  // often it is retried. Only a replica's part in a round may have several messages. An error is
-  // marked as partly applied if an attempt may have taken effect.
-  virtual absl::Status Update(std::vector<v1::UpdateRequest> messages, const std::string& to) = 0;
+  // Makes one call of an update, whose first message has a writer, and returns the answer. Only a
+  // replica's part in a round may have several messages. An error is marked as in doubt if an
+  // attempt may have taken effect.
+  virtual absl::StatusOr<v1::UpdateResponse> Update(std::vector<v1::UpdateRequest> messages,
+                                                    const std::string& to) = 0;
+
+  // Calls `use` with a writer that no other call is using, and that may spend `requests` sequence
+  // numbers. If the server has forgotten the writer (Aborted), calls it again with another. A
+  // writer is not used again after a failure.
+  virtual absl::Status WithWriter(size_t requests,
+                                  absl::FunctionRef<absl::Status(const v1::Writer&)> use) = 0;
 
   // Streams `messages` messages, at least one, whose rows `fill` makes from their index. An error
   // from `fill` ends the call.
@@ -97,8 +104,8 @@ class Connection {
   virtual absl::StatusOr<int64_t> Evict(const v1::EvictRequest& request) = 0;
 };
 
-// Marks an error as that of a partly applied update, and says so in its message. OK, and an error
+// Marks an error as that of an update in doubt, and says so in its message. OK, and an error
 // that has the mark already, are returned as they are.
-absl::Status NotePartlyApplied(const absl::Status& status);
+absl::Status NoteInDoubt(const absl::Status& status);
 
 }  // namespace embank

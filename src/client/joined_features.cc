@@ -27,13 +27,6 @@ absl::StatusOr<std::span<const float>> AsSent(const Table& checker, const Update
 
 }  // namespace
 
-absl::Status CheckRows(const Table& checker, const UpdateFeature& feature) {
-  std::vector<float> rounded;
-  ASSIGN_OR_RETURN(const std::span<const float> gradients, AsSent(checker, feature, rounded));
-  RETURN_IF_ERROR(checker.CheckRange(feature.ids));
-  return checker.CheckValues("the gradients", feature.ids, AsBytes(gradients));
-}
-
 absl::Status JoinedFeatures::Add(const UpdateFeature& feature, std::optional<int64_t> step,
                                  std::span<const float> rates_by_tag) {
   RETURN_IF_ERROR(checker_->CheckStep(step));
@@ -44,7 +37,8 @@ absl::Status JoinedFeatures::Add(const UpdateFeature& feature, std::optional<int
   ASSIGN_OR_RETURN(const std::span<const float> gradients, AsSent(*checker_, feature, rounded));
   if (feature.bags) return AddBags(*feature.bags, feature.ids, gradients);
 
-  RETURN_IF_ERROR(CheckRows(*checker_, {feature.table, feature.ids, gradients}));
+  RETURN_IF_ERROR(checker_->CheckRange(feature.ids));
+  RETURN_IF_ERROR(checker_->CheckValues("the gradients", feature.ids, AsBytes(gradients)));
   encoding_ = ids_.empty() || encoding_ == feature.encoding ? feature.encoding : v1::FLOAT32;
   for (size_t i = 0; i < feature.ids.size(); ++i) {
     AddRow(feature.ids[i], &gradients[i * checker_->dim()], 1,

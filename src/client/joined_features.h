@@ -16,9 +16,6 @@
 
 namespace embank {
 
-// Checks a feature's ids, and its gradients as they will travel. It has no bags.
-absl::Status CheckRows(const Table& checker, const UpdateFeature& feature);
-
 // One table's features joined, with bags spread and duplicates summed as the server would, so that
 // cutting them anywhere leaves one step for each id.
 class JoinedFeatures {

@@ -1,6 +1,5 @@
 // The Client's Update.
 
-#include <atomic>
 #include <map>
 #include <numeric>
 
@@ -8,10 +7,9 @@
 #include "src/client/joined_features.h"
 #include "src/client/partitioning.h"
 #include "src/client/requests.h"
+#include "src/client/transaction.h"
 #include "src/table/encoding.h"
-#include "src/table/partly_applied.h"
 #include "storage/base/bytes.h"
-#include "storage/base/executor.h"
 
 namespace embank {
 namespace {
@@ -62,10 +60,9 @@ class Step {
   absl::Status Take(std::span<const UpdateFeature> features) {
     ASSIGN_OR_RETURN(Messages messages, PlanUpdate(features));
     if (connection_.is_replica() && messages.empty()) messages.emplace_back();
-    const absl::Status status = connection_.is_replica() || messages.size() == 1
-                                    ? Send(features, messages)
-                                    : SendJoined(features);
-    return reached_shards_ ? NotePartlyApplied(status) : status;
+    if (messages.empty()) return absl::OkStatus();
+    return connection_.is_replica() || messages.size() == 1 ? Send(features, messages)
+                                                            : SendJoined(features);
   }
 
  private:
@@ -85,15 +82,12 @@ class Step {
     std::vector<UpdateFeature> joined;
     joined.reserve(by_table.size());
     for (auto& [uid, table] : by_table) table.Finish(joined);
-    checked_ = true;
     ASSIGN_OR_RETURN(const Messages messages, PlanUpdate(joined));
-    for (const std::vector<Piece>& pieces : messages) RETURN_IF_ERROR(Send(joined, {&pieces, 1}));
-    return absl::OkStatus();
+    return Send(joined, messages);
   }
 
-  // Sends each server its share of these messages. Only a replica has several.
-  absl::Status Send(std::span<const UpdateFeature> features,
-                    std::span<const std::vector<Piece>> messages) {
+  // Sends each server its share of these messages. A replica's all go in one call.
+  absl::Status Send(std::span<const UpdateFeature> features, const Messages& messages) {
     ASSIGN_OR_RETURN(const std::shared_ptr<const Routes> routes, connection_.FindRoutes());
     std::vector<std::vector<std::vector<RouteRows>>> partitioned(
         messages.size());  // By piece and route.
@@ -106,51 +100,35 @@ class Step {
       }
     }
     std::vector<size_t> asked = BusyRoutes(*routes, partitioned.front());
-    if (connection_.is_replica()) {  // Every replica takes every round to every shard.
+    if (connection_.is_replica() || messages.size() > 1) {
       asked.resize(routes->routes.size());
       std::iota(asked.begin(), asked.end(), 0);
     }
-    if (asked.size() > 1 && !checked_) RETURN_IF_ERROR(CheckPartitionedRows(features));
-    return ParallelFor(asked.size(), [&](size_t part) {
-      const Route& route = routes->routes[asked[part]];
-      std::vector<v1::UpdateRequest> requests(messages.size());
-      requests.front() = FirstRequest(route);
-      for (size_t i = 0; i < messages.size(); ++i) {
-        for (const std::vector<RouteRows>& by_route : partitioned[i]) {
-          const RouteRows& route_rows = by_route[asked[part]];
-          Put(features[route_rows.piece.feature], route_rows, *requests[i].add_features());
-        }
-      }
-      absl::Status status = connection_.Update(std::move(requests), route.address);
-      if (status.ok() || IsPartlyApplied(status)) reached_shards_ = true;
-      return status;
-    });
+    const size_t per_call = connection_.is_replica() ? messages.size() : 1;
+    return SendUpdate(
+        connection_, *routes, asked, messages.size() / per_call, [&](size_t call, size_t route) {
+          std::vector<v1::UpdateRequest> requests(per_call);
+          requests.front() = FirstRequest();
+          for (size_t i = 0; i < per_call; ++i) {
+            for (const std::vector<RouteRows>& by_route : partitioned[call + i]) {
+              const RouteRows& route_rows = by_route[route];
+              Put(features[route_rows.piece.feature], route_rows, *requests[i].add_features());
+            }
+          }
+          return requests;
+        });
   }
 
-  // Each server sees only its own rows, so one could apply its part while another refuses a bad
-  // row. The rest of an update, bags included, goes to every server, so all refuse it or none.
-  static absl::Status CheckPartitionedRows(std::span<const UpdateFeature> features) {
-    for (const UpdateFeature& feature : features) {
-      if (feature.bags) continue;
-      ASSIGN_OR_RETURN(const auto checker, CheckerFor(feature.table));
-      RETURN_IF_ERROR(CheckRows(*checker, feature));
-    }
-    return absl::OkStatus();
-  }
-
-  v1::UpdateRequest FirstRequest(const Route& route) const {
+  v1::UpdateRequest FirstRequest() const {
     auto request = connection_.NewRequest<v1::UpdateRequest>();
     if (step_) request.set_step(*step_);
     request.mutable_learning_rates()->Add(rates_by_tag_.begin(), rates_by_tag_.end());
-    if (route.only.shards() > 0) *request.mutable_only() = route.only;
     return request;
   }
 
   Connection& connection_;
   const std::optional<int64_t> step_;
   const std::span<const float> rates_by_tag_;
-  bool checked_ = false;
-  std::atomic<bool> reached_shards_ = false;  // Some server may have applied a part.
 };
 
 }  // namespace

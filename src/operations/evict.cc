@@ -108,7 +108,7 @@ absl::StatusOr<int64_t> Evict::Next() {
   ChangeSet changes(*space_, std::nullopt, std::nullopt);
   changes.StartPart(part, ids);
   for (const int64_t id : ids) changes.PartFor(id).ids.push_back(id);
-  ASSIGN_OR_RETURN(const ChangeSet::Outcome outcome, std::move(changes).Commit());
+  ASSIGN_OR_RETURN(const ChangeSet::Outcome outcome, std::move(changes).Apply());
   return outcome.evicted_rows;
 }
 

@@ -116,7 +116,7 @@ absl::Status Load::Add(const v1::Rows& rows) {
   }
   RETURN_IF_ERROR(store_->CheckWritable(MemoryBytesFor(rows)));
   if (!marked_) RETURN_IF_ERROR(MarkPartial(ids.front()));
-  RETURN_IF_ERROR(std::move(changes).Commit().status());
+  RETURN_IF_ERROR(std::move(changes).Apply().status());
   rows_added_ += std::ssize(ids);
   return absl::OkStatus();
 }

@@ -6,8 +6,8 @@
 
 #include "absl/strings/str_format.h"
 #include "src/store/sharing.h"
+#include "src/table/in_doubt.h"
 #include "src/table/limits.h"
-#include "src/table/partly_applied.h"
 #include "storage/base/status.h"
 
 namespace embank {
@@ -108,7 +108,7 @@ absl::StatusOr<bool> ReadSet::Run() {
 
 ChangeSet::ChangeSet(const Namespace& space, std::optional<RequestId> request,
                      std::optional<int64_t> step)
-    : space_(space) {
+    : request_(request), space_(space) {
   Change change{.step = step};
   if (request) change.requests = {*request};
   for (const uint32_t shard : space.all_shards()) writes_.push_back({shard, change});
@@ -125,45 +125,63 @@ void ChangeSet::StartPart(const Change::Part& model, std::span<const int64_t> id
   }
 }
 
-absl::StatusOr<ChangeSet::Outcome> ChangeSet::Commit() && {
+absl::Status ChangeSet::SettleEarlierRequests() const {
+  if (!request_) return absl::OkStatus();
+  const RequestId own = *request_;
+  return space_.SettleUpdates([&](const TransactionId& id) {
+    return std::ranges::any_of(id.requests, [&](const RequestId& other) {
+      return other.writer == own.writer && other.sequence < own.sequence;
+    });
+  });
+}
+
+std::vector<Owner::Write> ChangeSet::TakeWrites(Owner::Shards shards) {
+  std::vector<Owner::Write> writes;
+  for (const uint32_t shard : shards) writes.push_back(std::move(writes_[shard]));
+  return writes;
+}
+
+absl::StatusOr<ChangeSet::Outcome> ChangeSet::Prepare(
+    Owner::Shards shards, const std::optional<Change::Transaction>& transaction,
+    const std::optional<ReplicaInfo>& replica_info) && {
+  RETURN_IF_ERROR(SettleEarlierRequests());
+  for (const uint32_t shard : shards) writes_[shard].change.transaction = transaction;
+  Outcome outcome;
+  const auto prepare = [&](Owner& owner, Owner::Shards own) {
+    return replica_info ? owner.JoinRound(*replica_info, TakeWrites(own))
+                        : owner.Prepare(TakeWrites(own));
+  };
+  ASSIGN_OR_RETURN(outcome.votes, space_.Poll(shards, prepare, &outcome.forwarded));
+  if (!outcome.votes.forgotten) return outcome;
+  const absl::Status expired = WriterHasExpired(request_.value_or(RequestId()));
+  if (!outcome.votes.applied) return expired;
+  // After Aborted the client would send the update again under a new writer.
+  return MarkInDoubt(absl::FailedPreconditionError(
+      absl::StrCat(expired.message(), " (an earlier attempt at the call has taken effect)")));
+}
+
+absl::StatusOr<ChangeSet::Outcome> ChangeSet::Apply() && {
+  RETURN_IF_ERROR(SettleEarlierRequests());
   std::vector<uint32_t> shards;
   std::ranges::copy_if(space_.all_shards(), std::back_inserter(shards), [&](uint32_t shard) {
     return writes_[shard].make_parts || !writes_[shard].change.parts.empty();
   });
-  return Send(shards, [](Owner& owner, auto writes) { return owner.Apply(std::move(writes)); });
-}
-
-absl::StatusOr<ChangeSet::Outcome> ChangeSet::CommitInRound(const ReplicaInfo& replica_info,
-                                                            const std::vector<bool>& shards) && {
-  std::vector<uint32_t> chosen;
-  std::ranges::copy_if(space_.all_shards(), std::back_inserter(chosen),
-                       [&](uint32_t shard) { return shards[shard]; });
-  return Send(chosen, [&](Owner& owner, auto writes) -> absl::StatusOr<int64_t> {
-    RETURN_IF_ERROR(owner.ApplyInRound(replica_info, std::move(writes)));
-    return 0;
-  });
-}
-
-absl::StatusOr<ChangeSet::Outcome> ChangeSet::Send(const std::vector<uint32_t>& shards,
-                                                   Applier apply) {
   std::atomic<int64_t> evicted = 0;
   std::atomic<bool> reached = false;
   std::atomic<bool> landed = false;
   const absl::StatusOr<bool> forwarded =
       space_.VisitOwners(shards, [&](Owner& owner, Owner::Shards own) {
-        std::vector<Owner::Write> writes;
-        for (const uint32_t shard : own) writes.push_back(std::move(writes_[shard]));
-        const absl::StatusOr<int64_t> applied = apply(owner, std::move(writes));
+        const absl::StatusOr<int64_t> applied = owner.Apply(TakeWrites(own));
         if (!absl::IsAborted(applied.status())) reached = true;
         if (applied.ok()) landed = true;
         evicted += applied.value_or(0);
         return applied.status();
       });
   // These codes normally mean that nothing was applied, and after Aborted the client resends the
-  // whole update under a new writer. That is not safe if another server may have applied its part.
+  // whole load under a new writer. That is not safe if another server may have applied its part.
   if ((absl::IsAborted(forwarded.status()) && reached) ||
       (absl::IsFailedPrecondition(forwarded.status()) && landed)) {
-    return MarkPartlyApplied(absl::FailedPreconditionError(absl::StrCat(
+    return MarkInDoubt(absl::FailedPreconditionError(absl::StrCat(
         forwarded.status().message(), " (the call may have reached some shards and not others)")));
   }
   RETURN_IF_ERROR(forwarded.status());

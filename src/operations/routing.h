@@ -76,6 +76,7 @@ class ChangeSet {
   struct Outcome {
     int64_t evicted_rows = 0;
     bool forwarded = false;
+    Votes votes;
   };
 
   ChangeSet(const Namespace& space, std::optional<RequestId> request, std::optional<int64_t> step);
@@ -94,17 +95,23 @@ class ChangeSet {
     return writes_[ShardOf(id, space_.shard_count())].change.parts.back();
   }
 
-  // Applies the changes that have parts. Errors are those of Owner::Apply.
-  absl::StatusOr<Outcome> Commit() &&;
-  // Adds the changes of these shards to their rounds, including changes that have no parts.
-  absl::StatusOr<Outcome> CommitInRound(const ReplicaInfo& replica_info,
-                                        const std::vector<bool>& shards) &&;
+  // Applies the changes that have parts, each by itself. Errors are those of Owner::Apply.
+  absl::StatusOr<Outcome> Apply() &&;
+  // Prepares the changes of these shards, including changes that have no parts, or with
+  // `replica_info` adds them to their rounds. Only a round may lack a transaction. Aborted: the
+  // writer has expired, and the update will not take effect.
+  absl::StatusOr<Outcome> Prepare(Owner::Shards shards,
+                                  const std::optional<Change::Transaction>& transaction,
+                                  const std::optional<ReplicaInfo>& replica_info) &&;
 
  private:
-  using Applier = absl::FunctionRef<absl::StatusOr<int64_t>(Owner&, std::vector<Owner::Write>)>;
+  // A shard takes a writer's request for proof that its earlier ones are applied. So those that the
+  // caller has given up must be decided first.
+  absl::Status SettleEarlierRequests() const;
 
-  absl::StatusOr<Outcome> Send(const std::vector<uint32_t>& shards, Applier apply);
+  std::vector<Owner::Write> TakeWrites(Owner::Shards shards);
 
+  const std::optional<RequestId> request_;
   const Namespace& space_;
   std::vector<Owner::Write> writes_;  // By shard.
 };

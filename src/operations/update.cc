@@ -105,8 +105,10 @@ absl::StatusOr<ReplicaInfo> ReplicaInfoOf(const v1::RoundRequest& request) {
 
 absl::StatusOr<Update> Update::Plan(const Store& store, const v1::UpdateRequest& request) {
   Update update;
-  if (request.features().empty()) return update;
+  if (request.features().empty() && !request.has_transaction()) return update;
   RETURN_IF_ERROR(update.Begin(store, request));
+  // A commit writes nothing, and so works on a full disk.
+  if (update.coordinator_->is_commit()) return update;
   RETURN_IF_ERROR(update.AddFeatures(request));
   RETURN_IF_ERROR(store.CheckWritable(update.memory_bytes_));
   return update;
@@ -118,15 +120,15 @@ absl::StatusOr<Update> Update::PlanRound(const Store& store,
   Update update;
   ASSIGN_OR_RETURN(ReplicaInfo replica_info, ReplicaInfoOf(messages.front()));
   replica_info.abandoned = std::move(abandoned);
-  update.replica_info_ = std::move(replica_info);
-  RETURN_IF_ERROR(update.Begin(store, messages.front().update()));
+  RETURN_IF_ERROR(update.Begin(store, messages.front().update(), std::move(replica_info)));
   for (const v1::RoundRequest& message : messages)
     RETURN_IF_ERROR(update.AddFeatures(message.update()));
   RETURN_IF_ERROR(store.CheckWritable(update.memory_bytes_));
   return update;
 }
 
-absl::Status Update::Begin(const Store& store, const v1::UpdateRequest& request) {
+absl::Status Update::Begin(const Store& store, const v1::UpdateRequest& request,
+                           std::optional<ReplicaInfo> replica_info) {
   if (request.features().empty()) {
     ASSIGN_OR_RETURN(space_, store.Find(request.namespace_(), request.generation()));
     if (!space_) {
@@ -136,8 +138,10 @@ absl::Status Update::Begin(const Store& store, const v1::UpdateRequest& request)
   } else {
     ASSIGN_OR_RETURN(space_, store.Find(request, request.features(0).table()));
   }
-  ASSIGN_OR_RETURN(shards_, ShardsIn(*space_, request.only()));
-  ASSIGN_OR_RETURN(request_, store.CheckWriter(request.writer()));
+  ASSIGN_OR_RETURN(Coordinator coordinator,
+                   Coordinator::For(store, *space_, request, std::move(replica_info)));
+  coordinator_ = std::make_shared<const Coordinator>(std::move(coordinator));
+  memory_bytes_ = coordinator_->memory_bytes();
   if (request.has_step()) step_ = request.step();
   rates_by_tag_ = {request.learning_rates().data(),
                    static_cast<size_t>(request.learning_rates_size())};
@@ -221,16 +225,17 @@ std::vector<Update::Partitioned> Update::PartitionByShard() const {
 
 std::optional<size_t> Update::IdsFor(uint32_t shard, const Group& group,
                                      std::span<const Partitioned> partitioned) const {
-  if (!shards_[shard]) return std::nullopt;
+  const std::vector<bool>& chosen = coordinator_->shards();
+  if (!chosen[shard]) return std::nullopt;
   const auto count = [&](uint32_t one) {
     size_t ids = 0;
     for (const size_t index : group.features) ids += partitioned[index].order.of(one).size();
-    return shards_[one] ? ids : 0;
+    return chosen[one] ? ids : 0;
   };
   // An update without ids still advances the table's step, so the first shard gets an empty part.
   // In a round every shard gets a part, so that each can compare the replicas' learning rates.
-  if (const size_t ids = count(shard); ids > 0 || replica_info_) return ids;
-  if (step_ && std::find(shards_.begin(), shards_.end(), true) == shards_.begin() + shard &&
+  if (const size_t ids = count(shard); ids > 0 || coordinator_->is_round()) return ids;
+  if (step_ && std::find(chosen.begin(), chosen.end(), true) == chosen.begin() + shard &&
       std::ranges::none_of(space_->all_shards(), count)) {
     return 0;
   }
@@ -275,22 +280,23 @@ void Update::AddToBuilder(uint32_t shard, const Feature& feature, const Partitio
 }
 
 absl::StatusOr<v1::UpdateResponse> Update::Run() const {
-  v1::UpdateResponse response;
-  if (!space_) return response;
+  if (!coordinator_) return v1::UpdateResponse();
   const std::vector<Partitioned> partitioned = PartitionByShard();
-  ChangeSet changes(*space_, request_, step_);
+  std::vector<uint32_t> touched;
+  std::vector<size_t> ids(space_->shard_count());
   for (const uint32_t shard : space_->all_shards()) {
-    std::optional<size_t> ids;
     for (const auto& [number, group] : groups_) {
-      if (const auto some = IdsFor(shard, group, partitioned)) ids = ids.value_or(0) + *some;
+      const std::optional<size_t> some = IdsFor(shard, group, partitioned);
+      ids[shard] += some.value_or(0);
+      if (some && (touched.empty() || touched.back() != shard)) touched.push_back(shard);
     }
-    if (ids) changes.DeferParts(shard, *ids, [&, shard] { return PartsFor(shard, partitioned); });
   }
-  ASSIGN_OR_RETURN(const ChangeSet::Outcome outcome,
-                   replica_info_ ? std::move(changes).CommitInRound(*replica_info_, shards_)
-                                 : std::move(changes).Commit());
-  response.set_forwarded(outcome.forwarded);
-  return response;
+  return coordinator_->Run(touched, [&](std::optional<RequestId> request) {
+    ChangeSet changes(*space_, request, step_);
+    for (const uint32_t shard : touched)
+      changes.DeferParts(shard, ids[shard], [&, shard] { return PartsFor(shard, partitioned); });
+    return changes;
+  });
 }
 
 }  // namespace embank

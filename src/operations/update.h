@@ -10,7 +10,7 @@
 #include <span>
 #include <vector>
 
-#include "src/operations/routing.h"
+#include "src/operations/coordinator.h"
 #include "src/store/store.h"
 #include "src/table/bags.h"
 
@@ -33,7 +33,7 @@ class Update {
   uint64_t memory_bytes() const { return memory_bytes_; }
   size_t ids() const { return ids_; }
 
-  // Returns when the update may be acknowledged. Errors are those of Owner::Apply and ApplyInRound.
+  // Returns when the update may be acknowledged. Errors are those of Owner::Apply and JoinRound.
   absl::StatusOr<v1::UpdateResponse> Run() const;
 
  private:
@@ -59,7 +59,8 @@ class Update {
 
   // Begin reads everything but the features from a call's first message. AddFeatures is then called
   // for each message.
-  absl::Status Begin(const Store& store, const v1::UpdateRequest& request);
+  absl::Status Begin(const Store& store, const v1::UpdateRequest& request,
+                     std::optional<ReplicaInfo> replica_info = std::nullopt);
   absl::Status AddFeatures(const v1::UpdateRequest& request);
   absl::Status Add(const std::shared_ptr<const Table>& table,
                    const v1::UpdateRequest::Feature& message);
@@ -73,9 +74,7 @@ class Update {
                            size_t dim, StepBuilder& builder);
 
   std::shared_ptr<Namespace> space_;
-  std::vector<bool> shards_;
-  std::optional<RequestId> request_;
-  std::optional<ReplicaInfo> replica_info_;
+  std::shared_ptr<const Coordinator> coordinator_;  // Null if there is nothing to do.
   std::span<const float> rates_by_tag_;
   std::optional<int64_t> step_;
   std::vector<Feature> features_;

@@ -95,6 +95,11 @@ absl::StatusOr<CacheBudget::Loan> CacheBudget::Lend(uint64_t bytes) {
   return loan;
 }
 
+CacheBudget::Loan CacheBudget::Charge(uint64_t bytes) {
+  charged_bytes_ += bytes;
+  return {this, [bytes](CacheBudget* budget) { budget->charged_bytes_ -= bytes; }};
+}
+
 bool CacheBudget::TryMakeRoom() {
   for (int i = 0; i < kSweepsWithoutWaiting && full(); ++i) {
     const Members all = members();

@@ -50,6 +50,9 @@ class CacheBudget {
   // the limit would be lent.
   absl::StatusOr<Loan> Lend(uint64_t bytes);
 
+  // Counts memory that a member holds outside its pages, and that its next write-back frees.
+  Loan Charge(uint64_t bytes);
+
   // Like MakeRoom, but never waits for a change or for the disk. Returns whether there is room.
   bool TryMakeRoom();
 
@@ -60,7 +63,7 @@ class CacheBudget {
   uint64_t unwritten_bytes() const;
 
   PagePool& pool() { return pool_; }
-  uint64_t used_bytes() const { return pool_.used_bytes() + lent_bytes_; }
+  uint64_t used_bytes() const { return pool_.used_bytes() + lent_bytes_ + charged_bytes_; }
   uint64_t limit_bytes() const { return limit_bytes_; }
 
  private:
@@ -73,6 +76,7 @@ class CacheBudget {
   const uint64_t limit_bytes_;
   PagePool pool_;
   std::atomic<uint64_t> lent_bytes_ = 0;
+  std::atomic<uint64_t> charged_bytes_ = 0;
   std::atomic<size_t> next_swept_ = 0;
   mutable Mutex mu_;
   std::vector<std::weak_ptr<Member>> members_ ABSL_GUARDED_BY(mu_);

@@ -73,6 +73,14 @@ absl::StatusOr<Change::Part> TakePart(const Described& described, absl::string_v
   return part;
 }
 
+absl::StatusOr<stored::ChangeHeader> TakeHeader(absl::string_view& rest) {
+  ASSIGN_OR_RETURN(const absl::string_view length, Take(rest, sizeof(uint32_t)));
+  ASSIGN_OR_RETURN(const absl::string_view bytes, Take(rest, NumberAt<uint32_t>(length, 0)));
+  stored::ChangeHeader header;
+  if (!header.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) return Malformed();
+  return header;
+}
+
 bool IsSound(const Change::Part& part) {
   const size_t dim = part.table->dim();
   if (part.columns && part.columns->first + part.columns->count > dim) return false;
@@ -87,12 +95,22 @@ bool IsSound(const Change::Part& part) {
 }  // namespace
 
 EncodedChange::EncodedChange(const Change& change,
-                             absl::FunctionRef<bool(const Table&)> needs_definition) {
+                             absl::FunctionRef<bool(const Table&)> needs_definition,
+                             const Decisions& decisions) {
   stored::ChangeHeader header;
-  for (const RequestId& request : change.requests) {
-    stored::Request& saved = *header.add_requests();
-    saved.set_writer(request.writer);
-    saved.set_sequence(request.sequence);
+  for (const Decisions::Commit& commit : decisions.commits) {
+    stored::ChangeHeader::Commit& saved = *header.add_commits();
+    commit.request.Save(*saved.mutable_request());
+    saved.set_message(commit.message);
+  }
+  if (decisions.refusal) decisions.refusal->Save(*header.mutable_refusal());
+  for (const RequestId& request : change.requests) request.Save(*header.add_requests());
+  if (const auto& transaction = change.transaction) {
+    stored::ChangeHeader::Transaction& saved = *header.mutable_transaction();
+    saved.set_attempt(transaction->attempt);
+    saved.set_message(transaction->message);
+    saved.set_messages(transaction->messages);
+    saved.mutable_shards()->Assign(transaction->shards.begin(), transaction->shards.end());
   }
   if (change.step) header.set_step(*change.step);
   pieces_.emplace_back();
@@ -110,15 +128,30 @@ EncodedChange::EncodedChange(const Change& change,
   pieces_.front() = header_;
 }
 
-absl::StatusOr<Change> DecodeChange(absl::string_view record, TableResolver resolve) {
-  ASSIGN_OR_RETURN(const absl::string_view length, Take(record, sizeof(uint32_t)));
-  ASSIGN_OR_RETURN(const absl::string_view bytes, Take(record, NumberAt<uint32_t>(length, 0)));
-  stored::ChangeHeader header;
-  if (!header.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) return Malformed();
+absl::StatusOr<Decisions> DecodeDecisions(absl::string_view record) {
+  ASSIGN_OR_RETURN(const stored::ChangeHeader header, TakeHeader(record));
+  Decisions decisions;
+  for (const stored::ChangeHeader::Commit& commit : header.commits())
+    decisions.commits.push_back({RequestId::Of(commit.request()), commit.message()});
+  if (header.has_refusal()) {
+    if (header.refusal().requests().empty()) return Malformed();
+    decisions.refusal = TransactionId::Of(header.refusal());
+  }
+  return decisions;
+}
 
+absl::StatusOr<Change> DecodeChange(absl::string_view record, TableResolver resolve) {
+  ASSIGN_OR_RETURN(const stored::ChangeHeader header, TakeHeader(record));
   Change change;
-  for (const stored::Request& request : header.requests()) {
-    change.requests.push_back({request.writer(), request.sequence()});
+  for (const stored::Request& request : header.requests())
+    change.requests.push_back(RequestId::Of(request));
+  if (header.has_transaction()) {
+    const stored::ChangeHeader::Transaction& saved = header.transaction();
+    if (change.requests.empty() || saved.message() >= saved.messages()) return Malformed();
+    change.transaction = {saved.attempt(),
+                          saved.message(),
+                          saved.messages(),
+                          {saved.shards().begin(), saved.shards().end()}};
   }
   if (header.has_step()) change.step = header.step();
   for (const Described& described : header.parts()) {

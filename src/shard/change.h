@@ -11,15 +11,10 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "src/shard/row.h"
+#include "src/shard/transaction.h"
 #include "src/table/table.h"
 
 namespace embank {
-
-// Names one request of one writer.
-struct RequestId {
-  uint64_t writer = 0;
-  uint64_t sequence = 0;
-};
 
 // Its contents have been validated, so applying it cannot fail.
 struct Change {
@@ -67,11 +62,33 @@ struct Change {
     }
   };
 
+  // The place of a change in an update that takes effect in two phases.
+  struct Transaction {
+    uint32_t attempt = 0;
+    uint32_t message = 0;  // Counts from 0.
+    uint32_t messages = 1;
+    std::vector<uint32_t> shards;  // Ascending. Each gets one change for each message.
+  };
+
   // The caller's request, or in a round one for each replica. A change without a request is never
   // treated as a duplicate.
   std::vector<RequestId> requests;
   std::optional<int64_t> step;
   std::vector<Part> parts;  // At most one for each table.
+  // If set, the change has a request, which is the same in all of the update's messages.
+  std::optional<Transaction> transaction;
+};
+
+// What a shard has decided about earlier transactions. In a record this comes before the change.
+struct Decisions {
+  // The change of one message was applied.
+  struct Commit {
+    RequestId request;
+    uint32_t message = 0;
+  };
+
+  std::vector<Commit> commits;
+  std::optional<TransactionId> refusal;
 };
 
 // A change as a journal record: the concatenation of pieces().
@@ -79,7 +96,8 @@ class EncodedChange {
  public:
   // Points into the arrays of `change`, which must outlive it. The record includes the definition
   // of each table for which `needs_definition` is true.
-  EncodedChange(const Change& change, absl::FunctionRef<bool(const Table&)> needs_definition);
+  EncodedChange(const Change& change, absl::FunctionRef<bool(const Table&)> needs_definition,
+                const Decisions& decisions = {});
   EncodedChange(const EncodedChange&) = delete;
   EncodedChange& operator=(const EncodedChange&) = delete;
 
@@ -97,5 +115,6 @@ using TableResolver = absl::FunctionRef<absl::StatusOr<std::shared_ptr<const Tab
 
 // DataLoss: the record is not one that EncodedChange wrote.
 absl::StatusOr<Change> DecodeChange(absl::string_view record, TableResolver resolve);
+absl::StatusOr<Decisions> DecodeDecisions(absl::string_view record);
 
 }  // namespace embank

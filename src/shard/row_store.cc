@@ -241,7 +241,8 @@ absl::StatusOr<ScannedRows> RowStore::Scan(const Table& table, const RowScan& sc
 }
 
 absl::StatusOr<std::vector<Row*>> RowStore::Gather(const std::shared_ptr<const Table>& table,
-                                                   RowKind kind, std::span<const int64_t> ids) {
+                                                   RowKind kind, std::span<const int64_t> ids,
+                                                   bool was_preloaded) {
   std::vector<Row*> rows(ids.size());
   bool all_cached = true;
   {
@@ -258,30 +259,51 @@ absl::StatusOr<std::vector<Row*>> RowStore::Gather(const std::shared_ptr<const T
     }
   }
   std::vector<uint32_t> missing = IndexesOfNull(rows);
-  hits_ += rows.size() - missing.size();
+  // Preload has counted the rows that it had to look for.
+  if (all_cached || !was_preloaded) hits_ += rows.size() - missing.size();
   if (all_cached || missing.empty()) return rows;
-  misses_ += missing.size();
+  if (!was_preloaded) misses_ += missing.size();
   ASSIGN_OR_RETURN(const Fetched fetched, Fetch(*table, kind, ids, std::move(missing), false));
   const MutexLock lock(&mu_);
   Admit(FindOrAdd(table).caches[kind], ids, fetched, rows);
   return rows;
 }
 
-absl::StatusOr<RowStore::Prepared> RowStore::Prepare(const Change& change) {
+absl::StatusOr<std::vector<Row*>> RowStore::GatherFor(const Change::Part& part,
+                                                      bool was_preloaded) {
+  ASSIGN_OR_RETURN(std::vector<Row*> rows, Gather(part.table, part.kind, part.ids, was_preloaded));
+  if (part.action != Change::Action::kEvict && part.table->admit_after() > 0) {
+    std::vector<int64_t> rowless;
+    for (size_t i = 0; i < rows.size(); ++i) {
+      if (rows[i] == nullptr || rows[i]->erased) rowless.push_back(part.ids[i]);
+    }
+    RETURN_IF_ERROR(Gather(part.table, RowKind::kCandidate, rowless, was_preloaded).status());
+  } else if (part.action == Change::Action::kEvict && part.kind == RowKind::kRow) {
+    RETURN_IF_ERROR(Gather(part.table, RowKind::kEviction, part.ids, was_preloaded).status());
+  }
+  return rows;
+}
+
+absl::Status RowStore::Preload(const Change& change) {
+  for (const Change::Part& part : change.parts) {
+    {
+      const ReaderMutexLock lock(&mu_);
+      const Entry* entry = Find(part.table->number());
+      if (entry == nullptr ||
+          (entry->all_cached(RowKind::kRow) && entry->all_cached(RowKind::kCandidate)))
+        continue;
+    }
+    RETURN_IF_ERROR(GatherFor(part, /*was_preloaded=*/false).status());
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<RowStore::Prepared> RowStore::Prepare(const Change& change, bool was_preloaded) {
   const StandardArithmetic arithmetic;
   Prepared prepared;
   prepared.reserve(change.parts.size());
   for (const Change::Part& part : change.parts) {
-    ASSIGN_OR_RETURN(std::vector<Row*> rows, Gather(part.table, part.kind, part.ids));
-    if (part.action != Change::Action::kEvict && part.table->admit_after() > 0) {
-      std::vector<int64_t> rowless;
-      for (size_t i = 0; i < rows.size(); ++i) {
-        if (rows[i] == nullptr || rows[i]->erased) rowless.push_back(part.ids[i]);
-      }
-      RETURN_IF_ERROR(Gather(part.table, RowKind::kCandidate, rowless).status());
-    } else if (part.action == Change::Action::kEvict && part.kind == RowKind::kRow) {
-      RETURN_IF_ERROR(Gather(part.table, RowKind::kEviction, part.ids).status());
-    }
+    ASSIGN_OR_RETURN(std::vector<Row*> rows, GatherFor(part, was_preloaded));
     prepared.push_back({std::move(rows), DeriveGradients(part)});
   }
   return prepared;
@@ -319,7 +341,7 @@ RowStore::Frozen RowStore::Freeze() {
 }
 
 absl::Status RowStore::WriteBack(Frozen frozen) {
-  if (frozen.ids.empty() && frozen.dropped.empty()) return absl::OkStatus();
+  if (frozen.ids.empty() && frozen.dropped.empty() && !frozen.write_first) return absl::OkStatus();
   Pacer pacer;
   for (auto& [owner, ids] : frozen.ids) {
     for (size_t end = ids.empty() ? std::numeric_limits<size_t>::max() : 0; end > 0;) {
@@ -350,6 +372,7 @@ absl::Status RowStore::WriteBack(Frozen frozen) {
 }
 
 absl::Status RowStore::WriteRows(const Frozen& frozen, LocalDb::Batch& batch) {
+  if (frozen.write_first) RETURN_IF_ERROR(frozen.write_first(batch));
   for (const uint32_t table : frozen.dropped) {
     RETURN_IF_ERROR(
         batch.EraseRange(RowKey::FirstOf(table).view(), RowKey::FirstOf(table + 1).view()));

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
@@ -23,9 +24,9 @@ namespace embank {
 // The newest value of a row is in the cache if the row is there, and in RocksDB otherwise: a
 // changed row stays cached until a write-back has stored it.
 //
-// Read may run at any time. The caller must serialize Prepare-then-Apply, Freeze, Sweep and Drop.
-// It must also keep Freeze-then-WriteBack, Scan and Drop from overlapping, except that scans may
-// overlap each other.
+// Read may run at any time. The caller must serialize Prepare-then-Apply, Preload, Freeze, Sweep
+// and Drop. It must also keep Freeze-then-WriteBack, Scan and Drop from overlapping, except that
+// scans may overlap each other.
 class RowStore {
  public:
   struct Counters {
@@ -42,6 +43,8 @@ class RowStore {
     // By table and kind; see RowCache::Freeze.
     std::map<std::pair<uint32_t, RowKind>, RowCache::Ids> ids;
     std::vector<uint32_t> dropped;
+    // If set, it adds keys that sort before those of all rows to the same atomic write.
+    std::function<absl::Status(LocalDb::Batch&)> write_first;
   };
 
   // `tables` describes what `db` holds.
@@ -53,7 +56,11 @@ class RowStore {
   absl::StatusOr<ScannedRows> Scan(const Table& table, const RowScan& scan);
 
   // Brings the existing rows of a change into the cache.
-  absl::StatusOr<Prepared> Prepare(const Change& change);
+  absl::StatusOr<Prepared> Prepare(const Change& change, bool was_preloaded = false);
+
+  // The same for a change that is applied later, so that a row which cannot be read fails it now.
+  // It costs nothing for tables that are wholly cached.
+  absl::Status Preload(const Change& change);
   // Readers see all of the change or none of it. Returns what it added to each part's table.
   std::vector<TableFacts> Apply(const Change& change, const Prepared& prepared);
 
@@ -102,7 +109,11 @@ class RowStore {
              std::span<Row*> rows) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   // Brings these entries into the cache, and returns them as for PreparedPart::rows.
   absl::StatusOr<std::vector<Row*>> Gather(const std::shared_ptr<const Table>& table, RowKind kind,
-                                           std::span<const int64_t> ids) ABSL_LOCKS_EXCLUDED(mu_);
+                                           std::span<const int64_t> ids, bool was_preloaded)
+      ABSL_LOCKS_EXCLUDED(mu_);
+  // Gathers all entries that a part can touch, and returns those of its own kind.
+  absl::StatusOr<std::vector<Row*>> GatherFor(const Change::Part& part, bool was_preloaded)
+      ABSL_LOCKS_EXCLUDED(mu_);
   absl::Status WriteRows(const Frozen& frozen, LocalDb::Batch& batch) ABSL_LOCKS_EXCLUDED(mu_);
   // Updates clean_bytes_ and unwritten_bytes_. Only the write-back may call this with the lock in
   // shared mode, so two calls never overlap.

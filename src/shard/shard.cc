@@ -85,6 +85,7 @@ absl::Status Shard::Recover(const ShardAddress& address, const NamespaceInfo& na
                                  {position, context_.accept_lost_tail, claim_->found_drives(),
                                   was_synced_always},
                                  replay, RegistrarOf(context_.drives, claim_)));
+  pending_.MarkAllRecovered();
   // A shard without a snapshot takes one now, because only then can it tell a lost journal from an
   // empty one. On several drives every opening takes one. That makes the end of the replayed
   // journal final, and restores full redundancy to records that may have lost pieces.
@@ -129,6 +130,7 @@ Shard::Shard(const ShardContext& context, std::string name, std::shared_ptr<Shar
       folder_(snapshots->folder()),
       db_(std::move(db)),
       rows_(*db_, context.cache, tables),
+      pending_(*db_, context.cache, snapshots->newest().pending()),
       snapshot_db_version_(db_->version()),
       snapshots_(std::move(snapshots)) {
   writers_.Restore(snapshots_->newest().writers());
@@ -147,11 +149,27 @@ absl::Status Shard::Replay(absl::string_view record, const NamespaceInfo& namesp
     return absl::DataLossError(absl::StrFormat(
         "table number %d was never defined; restore the store from a backup", number));
   };
-  ASSIGN_OR_RETURN(const Change change, DecodeChange(record, resolve));
+  // A commit may define a table that the change refers to.
+  ASSIGN_OR_RETURN(const Decisions decisions, DecodeDecisions(record));
+  RETURN_IF_ERROR(ReplayDecisions(decisions));
+  ASSIGN_OR_RETURN(Change change, DecodeChange(record, resolve));
   RETURN_IF_ERROR(context_.cache.MakeRoom());
   const MutexLock lock(&change_mu_);
-  ASSIGN_OR_RETURN(const RowStore::Prepared prepared, rows_.Prepare(change));
-  Finish(change, prepared);
+  if (!change.transaction) return ApplyJournaled(change);
+  pending_.Add(std::move(change));
+  return absl::OkStatus();
+}
+
+absl::Status Shard::ApplyJournaled(const Change& change) {
+  std::optional<Change> without_dropped;
+  for (const Change::Part& part : change.parts) {
+    if (!without_dropped && dropped_tables_.contains(part.table->number()))
+      LeaveOutDroppedTables(without_dropped.emplace(change));
+  }
+  const Change& applied = without_dropped ? *without_dropped : change;
+  ASSIGN_OR_RETURN(const RowStore::Prepared prepared,
+                   rows_.Prepare(applied, /*was_preloaded=*/true));
+  Finish(applied, prepared);
   return absl::OkStatus();
 }
 
@@ -170,23 +188,16 @@ absl::StatusOr<int64_t> Shard::Apply(Change change) {
   RETURN_IF_ERROR(CheckOpen());
   const WriterSet::Verdict verdict = Classify(change.requests);
   if (verdict == WriterSet::Verdict::kDuplicate) {
-    if (change.requests.size() == 1) return 0;
-    return absl::UnavailableError("a replica has left the round; send the step again");
+    RETURN_IF_ERROR(CheckRepeatable(change));
+    return 0;
   }
   if (verdict == WriterSet::Verdict::kForgotten) {
     return absl::FailedPreconditionError(absl::StrFormat(
         "the call's writer was forgotten in mid-call; use fewer than %d writers at a time",
         WriterSet::kCapacity));
   }
-  if (const uint64_t bytes = journal_->state().bytes; bytes > context_.policy.journal_cap_bytes) {
-    return absl::UnavailableError(absl::StrFormat(
-        "the journal holds %s and must wait for a snapshot; see `embank status` if this lasts",
-        HumanBytes(bytes)));
-  }
-  std::erase_if(change.parts, [&](const Change::Part& part) ABSL_SHARED_LOCKS_REQUIRED(change_mu_) {
-    return dropped_tables_.contains(part.table->number());
-  });
-
+  RETURN_IF_ERROR(CheckJournalSize());
+  LeaveOutDroppedTables(change);
   // The table's step may have advanced since the caller chose the stamp. A reader of changes
   // (Retrieve with since_step) may be past the old stamp already, and would miss this change.
   for (Change::Part& part : change.parts) {
@@ -196,12 +207,38 @@ absl::StatusOr<int64_t> Shard::Apply(Change change) {
 
   const absl::StatusOr<RowStore::Prepared> prepared = rows_.Prepare(change);
   RETURN_IF_ERROR(ExplainRead(prepared.status()));
-  const EncodedChange record(change, [&](const Table& table) {
+  RETURN_IF_ERROR(Append(change));
+  return Finish(change, *prepared);
+}
+
+absl::Status Shard::CheckRepeatable(const Change& change) {
+  if (change.requests.size() == 1) return absl::OkStatus();
+  return absl::UnavailableError("a replica has left the round; send the step again");
+}
+
+absl::Status Shard::CheckJournalSize() const {
+  const uint64_t bytes = journal_->state().bytes;
+  if (bytes <= context_.policy.journal_cap_bytes) return absl::OkStatus();
+  return absl::UnavailableError(absl::StrFormat(
+      "the journal holds %s and must wait for a snapshot; see `embank status` if this lasts",
+      HumanBytes(bytes)));
+}
+
+void Shard::LeaveOutDroppedTables(Change& change) const {
+  std::erase_if(change.parts, [&](const Change::Part& part) ABSL_SHARED_LOCKS_REQUIRED(change_mu_) {
+    return dropped_tables_.contains(part.table->number());
+  });
+}
+
+absl::Status Shard::Append(const Change& change, std::optional<TransactionId> refusal) {
+  const auto needs_definition = [&](const Table& table) {
     const std::shared_ptr<const Table> last = rows_.state(table.number()).table;
     return last == nullptr || (last.get() != &table && last->definition() != table.definition());
-  });
+  };
+  const EncodedChange record(change, needs_definition, {unjournaled_commits_, std::move(refusal)});
   RETURN_IF_ERROR(journal_->Append(record.pieces()));
-  return Finish(change, *prepared);
+  unjournaled_commits_.clear();
+  return absl::OkStatus();
 }
 
 int64_t Shard::Finish(const Change& change, const RowStore::Prepared& prepared) {
@@ -241,7 +278,13 @@ absl::Status Shard::AwaitDurable() {
 }
 
 absl::Status Shard::Sync() {
+  {
+    // While updates keep coming, their records carry the commits.
+    const MutexLock lock(&change_mu_);
+    if (!std::exchange(has_recent_commits_, false)) JournalCommits();
+  }
   RETURN_IF_ERROR(journal_->Sync());
+  journal_->SaveSyncedPosition();
   const MutexLock lock(&change_mu_);
   if (!closed_) journal_->Mark();
   return absl::OkStatus();
@@ -285,12 +328,23 @@ absl::Status Shard::WriteBack() {
   // If another write-back held the lock meanwhile, it has probably written most of the rows.
   if (closed_ || unwritten_bytes() < unwritten / 2) return absl::OkStatus();
   db_->AwaitCompaction();
-  RowStore::Frozen frozen;
+  Frozen frozen;
   {
     const MutexLock change_lock(&change_mu_);
-    frozen = rows_.Freeze();
+    frozen = {rows_.Freeze(), pending_.Freeze()};
   }
-  return NoteOutcome(rows_.WriteBack(std::move(frozen)));
+  return NoteOutcome(WriteFrozen(std::move(frozen)));
+}
+
+absl::Status Shard::WriteFrozen(Frozen frozen) {
+  if (!frozen.pending.empty()) {
+    frozen.rows.write_first = [&](LocalDb::Batch& batch) {
+      return PendingUpdates::Write(frozen.pending, batch);
+    };
+  }
+  RETURN_IF_ERROR(rows_.WriteBack(std::move(frozen.rows)));
+  pending_.NoteWritten(frozen.pending);
+  return absl::OkStatus();
 }
 
 void Shard::DropTable(uint32_t table) {
@@ -324,6 +378,7 @@ void Shard::Close(absl::Status reason) {
   const MutexLock flush_lock(&flush_mu_);
   const MutexLock change_lock(&change_mu_);
   for (const RowStore::TableState& state : rows_.states()) rows_.Drop(state.table->number());
+  pending_.Clear();
   db_->Close();
   if (journal_) journal_->Close(close_reason_);
   const MutexLock report_lock(&report_mu_);

@@ -15,6 +15,7 @@
 
 #include "absl/time/time.h"
 #include "src/shard/cache_budget.h"
+#include "src/shard/pending_updates.h"
 #include "src/shard/row_store.h"
 #include "src/shard/snapshot_policy.h"
 #include "src/shard/snapshot_store.h"
@@ -93,10 +94,9 @@ class Shard final : public CacheBudget::Member {
   // Takes one snapshot of each shard for a checkpoint. Each shard keeps its snapshot at least until
   // Pin is called with a higher `pin_revision` (see layout::PinKey). `cut` is called as soon as the
   // contents of all the snapshots are fixed, and `stored` after each snapshot is stored. `shards`
-  // must be in order of index. `cut_mu` is held while the contents are fixed, so changes that a
-  // caller applies while it holds that lock in shared mode are in all the snapshots or in none.
+  // must be in order of index.
   static absl::StatusOr<std::vector<Pinned>> SnapshotTogether(
-      std::span<const std::shared_ptr<Shard>> shards, Mutex& cut_mu, uint64_t pin_revision,
+      std::span<const std::shared_ptr<Shard>> shards, uint64_t pin_revision,
       absl::FunctionRef<void()> cut, absl::FunctionRef<void()> stored);
 
   // A snapshot in the same store that `db` was checked out from, and whose files it can share.
@@ -146,7 +146,33 @@ class Shard final : public CacheBudget::Member {
   // cases.
   absl::StatusOr<int64_t> Apply(Change change) ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
 
-  // Waits until every change applied so far may be acknowledged under the sync mode.
+  // Journals a change that has a transaction, unless that was done before, and applies nothing. A
+  // vote that is neither `applied` nor `refused` has the transaction's digest. `forgotten` comes
+  // with `refused`. The vote counts only after AwaitDurable, as does that of QueryUpdate.
+  absl::StatusOr<Votes> PrepareUpdate(Change change) ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
+
+  // What PrepareUpdate has answered for a round with this replica's request. nullopt if this
+  // attempt has not got that far.
+  std::optional<Votes> VoteForReplica(RequestId request, uint32_t attempt) const;
+
+  // Applies the transaction that has this request, which all its shards must have prepared. The
+  // vote is `applied`, or `missing` if a loss of power has taken a part that was not synced. It
+  // writes nothing: the next record says that the transaction was applied.
+  absl::StatusOr<Votes> CommitUpdate(RequestId request) ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
+
+  // The shard's vote on a transaction. With `refuse_if_missing` the vote is final.
+  absl::StatusOr<Votes> QueryUpdate(const TransactionId& id, bool refuse_if_missing)
+      ABSL_LOCKS_EXCLUDED(change_mu_);
+
+  // Forgets a transaction that another shard has refused.
+  absl::Status AbortUpdate(const TransactionId& id) ABSL_LOCKS_EXCLUDED(change_mu_);
+
+  // While it has_recovered(), the rows may lack an acknowledged update, so only the three methods
+  // above may be called.
+  const PendingUpdates& pending() const { return pending_; }
+  void NoteUnacknowledged(const TransactionId& id) { pending_.NoteUnacknowledged(id); }
+
+  // Waits until every change journaled so far may be acknowledged under the sync mode.
   absl::Status AwaitDurable() ABSL_LOCKS_EXCLUDED(snapshot_mu_, flush_mu_, change_mu_);
 
   // False if AwaitDurable would certainly return at once.
@@ -162,6 +188,10 @@ class Shard final : public CacheBudget::Member {
   // separate from Open so that the shard can serve calls meanwhile.
   absl::Status RemoveObsoleteFiles() ABSL_LOCKS_EXCLUDED(snapshot_mu_, flush_mu_);
   double SnapshotUrgency(bool disk_low) const;
+
+  // Waits for the snapshot or write-back in progress. No snapshot is urgent from then until the
+  // next one, or for ten seconds, so that a checkpoint which follows finds the shard idle.
+  void AwaitSnapshots() ABSL_LOCKS_EXCLUDED(snapshot_mu_, flush_mu_, report_mu_);
 
   // Sets which snapshots are kept for checkpoints, and removes the files of the others. Besides
   // `manifests`, it keeps the newest snapshot, and those that SnapshotTogether took at this
@@ -218,7 +248,9 @@ class Shard final : public CacheBudget::Member {
   Report report() const ABSL_LOCKS_EXCLUDED(report_mu_);
 
   uint64_t clean_bytes() const override { return rows_.clean_bytes(); }
-  uint64_t unwritten_bytes() const override { return rows_.unwritten_bytes(); }
+  uint64_t unwritten_bytes() const override {
+    return rows_.unwritten_bytes() + pending_.unwritten_bytes();
+  }
   void Sweep(bool wait) override ABSL_LOCKS_EXCLUDED(change_mu_);
   absl::Status WriteBack() override ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
 
@@ -255,6 +287,24 @@ class Shard final : public CacheBudget::Member {
   absl::Status CheckUndamaged() const ABSL_LOCKS_EXCLUDED(report_mu_);
   absl::Status Replay(absl::string_view record, const NamespaceInfo& namespace_info)
       ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
+  absl::Status ReplayDecisions(const Decisions& decisions)
+      ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
+
+  // For a change whose request is a duplicate. Unavailable if it is a round, since the requests of
+  // its other replicas may be new.
+  static absl::Status CheckRepeatable(const Change& change);
+  absl::Status CheckJournalSize() const;
+  void LeaveOutDroppedTables(Change& change) const ABSL_SHARED_LOCKS_REQUIRED(change_mu_);
+
+  // Writes one record, which also has the commits since the last.
+  absl::Status Append(const Change& change, std::optional<TransactionId> refusal = std::nullopt)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mu_);
+  void JournalCommits() ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mu_);
+  absl::Status Refuse(const TransactionId& id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mu_);
+
+  // Loads the rows of a change that is in the journal, and applies it.
+  absl::Status ApplyJournaled(const Change& change) ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mu_);
+
   // Applies a change that is in the journal, and returns how many rows it evicted.
   int64_t Finish(const Change& change, const RowStore::Prepared& prepared)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mu_);
@@ -264,10 +314,12 @@ class Shard final : public CacheBudget::Member {
   absl::Status SnapshotUpTo(uint64_t position)
       ABSL_LOCKS_EXCLUDED(snapshot_mu_, flush_mu_, change_mu_);
 
-  // Takes `cut_mu` and then each shard's flush_mu_, in that order because the changes that hold
-  // `cut_mu` may need write-backs. It lets changes go on while it waits for a write-back, unless
-  // one keeps following another.
-  static void LockForCuts(std::span<const std::shared_ptr<Shard>> shards, Mutex& cut_mu);
+  // What a write-back has to store.
+  struct Frozen {
+    RowStore::Frozen rows;
+    PendingUpdates::Frozen pending;
+  };
+  absl::Status WriteFrozen(Frozen frozen) ABSL_EXCLUSIVE_LOCKS_REQUIRED(flush_mu_);
 
   // A snapshot has three steps. TakeCut fixes its contents by freezing the dirty rows at a journal
   // position. WriteCut writes those rows to RocksDB and pins RocksDB's files. Store uploads the
@@ -295,6 +347,7 @@ class Shard final : public CacheBudget::Member {
   const SnapshotFolder folder_;
   const std::unique_ptr<LocalDb> db_;
   RowStore rows_;
+  PendingUpdates pending_;
   std::unique_ptr<Journal> journal_;  // Set once, by Open.
   // The db_->version() of the newest snapshot, or older.
   std::atomic<uint64_t> snapshot_db_version_;
@@ -321,6 +374,8 @@ class Shard final : public CacheBudget::Member {
   // Puts changes in order, and keeps their rows from being evicted. Reads never take it.
   Mutex change_mu_ ABSL_ACQUIRED_BEFORE(writers_mu_);
   std::set<uint32_t> dropped_tables_ ABSL_GUARDED_BY(change_mu_);
+  std::vector<Decisions::Commit> unjournaled_commits_ ABSL_GUARDED_BY(change_mu_);
+  bool has_recent_commits_ ABSL_GUARDED_BY(change_mu_) = false;  // Since the last Sync.
   // Since reclaims_due_ was last raised for evictions.
   uint64_t evicted_bytes_ ABSL_GUARDED_BY(change_mu_) = 0;
 
@@ -331,6 +386,7 @@ class Shard final : public CacheBudget::Member {
   mutable Mutex report_mu_;
   Report report_ ABSL_GUARDED_BY(report_mu_);
   Newest newest_ ABSL_GUARDED_BY(report_mu_);
+  absl::Time snapshots_deferred_until_ ABSL_GUARDED_BY(report_mu_) = absl::InfinitePast();
   // The result of the last Diagnose.
   std::optional<Diagnosis> diagnosis_ ABSL_GUARDED_BY(report_mu_);
 };

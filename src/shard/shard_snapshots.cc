@@ -8,7 +8,7 @@
 namespace embank {
 namespace {
 
-constexpr int kPatientAttemptsAtCuts = 8;
+constexpr absl::Duration kLongestDeferral = absl::Seconds(10);
 
 void SaveTables(const std::vector<RowStore::TableState>& tables,
                 stored::SnapshotManifest& manifest) {
@@ -24,7 +24,7 @@ void SaveTables(const std::vector<RowStore::TableState>& tables,
 
 struct Shard::Cut {
   stored::SnapshotManifest manifest;
-  RowStore::Frozen frozen;
+  Frozen frozen;
   uint64_t registration = 0;  // The drive registration of the segment that starts at the cut.
   // WriteCut sets these two.
   LocalDb::Files files;
@@ -53,33 +53,24 @@ absl::Status Shard::Snapshot() {
   return closed_ ? absl::OkStatus() : NoteOutcome(stored);
 }
 
-// Clang's thread safety analysis cannot follow locks that are taken in a loop, here and below.
-void Shard::LockForCuts(std::span<const std::shared_ptr<Shard>> shards,
-                        Mutex& cut_mu) ABSL_NO_THREAD_SAFETY_ANALYSIS {
-  for (int attempt = 0; attempt < kPatientAttemptsAtCuts; ++attempt) {
-    cut_mu.Lock();
-    size_t locked = 0;
-    while (locked < shards.size() && shards[locked]->flush_mu_.TryLock()) ++locked;
-    if (locked == shards.size()) return;
-    for (const auto& shard : shards.first(locked)) shard->flush_mu_.Unlock();
-    cut_mu.Unlock();
-    const MutexLock after_write_back(&shards[locked]->flush_mu_);
-  }
-  cut_mu.Lock();
-  for (const auto& shard : shards) shard->flush_mu_.Lock();
+void Shard::AwaitSnapshots() {
+  const MutexLock snapshot_lock(&snapshot_mu_);
+  const MutexLock flush_lock(&flush_mu_);
+  const MutexLock report_lock(&report_mu_);
+  snapshots_deferred_until_ = Now() + kLongestDeferral;
 }
 
+// Clang's thread safety analysis cannot follow locks that are taken in a loop.
 absl::StatusOr<std::vector<Shard::Pinned>> Shard::SnapshotTogether(
-    std::span<const std::shared_ptr<Shard>> shards, Mutex& cut_mu, uint64_t pin_revision,
+    std::span<const std::shared_ptr<Shard>> shards, uint64_t pin_revision,
     absl::FunctionRef<void()> cut,
     absl::FunctionRef<void()> stored) ABSL_NO_THREAD_SAFETY_ANALYSIS {
   for (const auto& shard : shards) RETURN_IF_ERROR(shard->CheckUndamaged());
   for (const auto& shard : shards) shard->snapshot_mu_.Lock();
-  LockForCuts(shards, cut_mu);
+  for (const auto& shard : shards) shard->flush_mu_.Lock();
   std::vector<absl::StatusOr<Cut>> cuts;
   absl::Status outcome;
   for (const auto& shard : shards) outcome.Update(cuts.emplace_back(shard->TakeCut()).status());
-  cut_mu.Unlock();
   if (outcome.ok()) cut();
 
   // Every flush_mu_ is released before the first upload begins. Otherwise the updates of tables
@@ -131,19 +122,21 @@ absl::StatusOr<Shard::Cut> Shard::TakeCut() {
   const MutexLock change_lock(&change_mu_);
   const ReaderMutexLock writers_lock(&writers_mu_);
   RETURN_IF_ERROR(CheckOpen());
+  JournalCommits();
   ASSIGN_OR_RETURN(const uint64_t position, journal_->Cut());
-  Cut cut{.frozen = rows_.Freeze(), .registration = claim_->registrations()};
+  Cut cut{.frozen = {rows_.Freeze(), pending_.Freeze()}, .registration = claim_->registrations()};
   cut.manifest.set_position(position);
   cut.manifest.set_syncs_always(context_.sync == SyncMode::kAlways);
   cut.manifest.set_needs_reclaiming(reclaims_due_ > reclaims_done_);
   SaveTables(rows_.states(), cut.manifest);
   writers_.Save(*cut.manifest.mutable_writers());
+  pending_.Save(*cut.manifest.mutable_pending());
   return cut;
 }
 
 absl::StatusOr<Shard::Cut> Shard::WriteCut(absl::StatusOr<Cut> cut) {
   RETURN_IF_ERROR(cut.status());
-  RETURN_IF_ERROR(rows_.WriteBack(std::move(cut->frozen)));
+  RETURN_IF_ERROR(WriteFrozen(std::move(cut->frozen)));
   cut->db_version = db_->version();
   ASSIGN_OR_RETURN(cut->files, db_->PinFiles());
   return cut;
@@ -193,6 +186,7 @@ double Shard::SnapshotUrgency(bool disk_low) const {
   const Journal::State journal = journal_->state();
   const bool compacted = db_->version() != snapshot_db_version_;
   const MutexLock lock(&report_mu_);
+  if (Now() < snapshots_deferred_until_) return 0;
   return context_.policy.Urgency(
       {.journal_bytes = journal.bytes,
        .unwritten_bytes = unwritten_bytes(),
@@ -207,6 +201,7 @@ void Shard::NoteNewestSnapshot() {
   const MutexLock lock(&report_mu_);
   report_.snapshot_position = newest.position();
   report_.snapshot_time = Now();
+  snapshots_deferred_until_ = absl::InfinitePast();
   report_.snapshot_bytes = 0;
   for (const auto& file : newest.files()) report_.snapshot_bytes += file.bytes();
   newest_ = {snapshots_->newest_name(), snapshots_->share_newest()};

@@ -16,7 +16,11 @@ WriterSet::Verdict WriterSet::Classify(RequestId request) const {
 
 void WriterSet::Record(RequestId request) {
   const auto [entry, added] = by_number_.try_emplace(request.writer);
-  if (!added) by_activity_.erase(entry->second);
+  if (!added) {
+    // A request that its writer has given up may be committed after a later one.
+    request.sequence = std::max(request.sequence, entry->second->sequence);
+    by_activity_.erase(entry->second);
+  }
   entry->second = by_activity_.insert(by_activity_.end(), request);
   if (by_activity_.size() > kCapacity) {
     highest_forgotten_ = std::max(highest_forgotten_, by_activity_.front().writer);
@@ -27,16 +31,12 @@ void WriterSet::Record(RequestId request) {
 
 void WriterSet::Save(stored::WriterState& state) const {
   state.set_highest_forgotten(highest_forgotten_);
-  for (const RequestId& request : by_activity_) {
-    stored::Request& entry = *state.add_entries();
-    entry.set_writer(request.writer);
-    entry.set_sequence(request.sequence);
-  }
+  for (const RequestId& request : by_activity_) request.Save(*state.add_entries());
 }
 
 void WriterSet::Restore(const stored::WriterState& state) {
   highest_forgotten_ = state.highest_forgotten();
-  for (const auto& entry : state.entries()) Record({entry.writer(), entry.sequence()});
+  for (const auto& entry : state.entries()) Record(RequestId::Of(entry));
 }
 
 }  // namespace embank

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
 #include "src/store/sharing.h"
 #include "src/table/exact_math.h"
-#include "src/table/partly_applied.h"
+#include "src/table/in_doubt.h"
+#include "storage/base/clock.h"
 #include "storage/base/executor.h"
 #include "storage/base/invariant.h"
 #include "storage/base/status.h"
@@ -15,31 +17,67 @@ namespace {
 
 constexpr size_t kRowsPerSampleScan = size_t{1} << 15;
 constexpr size_t kMostSyncsOfOneCall = 8;
+constexpr absl::Duration kLongestWaitForOutcomes = absl::Seconds(1);
+constexpr absl::Duration kOutcomePoll = absl::Milliseconds(5);
+constexpr absl::Duration kLongestUnusedHold = absl::Seconds(5);
+
+size_t IdsIn(const std::vector<Owner::Write>& writes) {
+  size_t ids = 0;
+  for (const Owner::Write& write : writes) {
+    ids += write.ids;
+    for (const Change::Part& part : write.change.parts) ids += part.ids.size();
+  }
+  return ids;
+}
+
+// Adds up the votes of these shards, on which there is work for that many ids. One that fails does
+// not keep the others from committing.
+absl::StatusOr<Votes> CollectVotes(const std::vector<std::shared_ptr<Shard>>& shards, size_t ids,
+                                   absl::FunctionRef<absl::StatusOr<Votes>(size_t)> ask) {
+  std::vector<absl::StatusOr<Votes>> each(shards.size());
+  RETURN_IF_ERROR(ShareWork(shards.size(), ids, [&](size_t i) {
+    each[i] = ask(i);
+    return absl::OkStatus();
+  }));
+  Votes all;
+  for (size_t i = 0; i < shards.size(); ++i) {
+    RETURN_IF_ERROR(InDoubt(*shards[i], each[i].status()));
+    all.Add(*each[i]);
+  }
+  return all;
+}
+
+absl::Status HoldHasEnded() {
+  return absl::UnavailableError(
+      "a server has let updates go on before the checkpoint's cut, as another was slow; try again");
+}
 
 // A file system serves syncs that wait at the same time with one flush of the disk.
 absl::Status AwaitDurable(std::vector<std::shared_ptr<Shard>> shards) {
   std::erase_if(shards, [](const auto& shard) { return !shard->MustAwaitDisk(); });
-  return ParallelFor(shards.size(), kMostSyncsOfOneCall, [&](size_t i) {
-    return PartlyApplied(*shards[i], shards[i]->AwaitDurable());
-  });
+  return ParallelFor(shards.size(), kMostSyncsOfOneCall,
+                     [&](size_t i) { return InDoubt(*shards[i], shards[i]->AwaitDurable()); });
 }
 
 }  // namespace
 
-absl::Status CheckRemembered(const Shard& shard, const Change& change) {
-  if (shard.Classify(change.requests) != WriterSet::Verdict::kForgotten) return absl::OkStatus();
-  return absl::AbortedError(absl::StrFormat(
-      "writer %d has been idle for too long; open a new writer", change.requests.front().writer));
+absl::Status WriterHasExpired(RequestId request) {
+  return absl::AbortedError(
+      absl::StrFormat("writer %d has been idle for too long; open a new writer", request.writer));
 }
 
-absl::Status PartlyApplied(const Shard& shard, const absl::Status& status) {
+absl::Status CheckRemembered(const Shard& shard, const Change& change) {
+  if (shard.Classify(change.requests) != WriterSet::Verdict::kForgotten) return absl::OkStatus();
+  return WriterHasExpired(change.requests.front());
+}
+
+absl::Status InDoubt(const Shard& shard, const absl::Status& status) {
   if (status.ok()) return status;
   // From a shard, Aborted means that the shard has a new owner. A client would take it to mean that
   // its writer has expired, so it becomes Unavailable.
-  return MarkPartlyApplied(
-      {absl::IsAborted(status) ? absl::StatusCode::kUnavailable : status.code(),
-       absl::StrFormat("shard %s: %s (the call may have reached some shards and not others)",
-                       shard.name(), status.message())});
+  return MarkInDoubt({absl::IsAborted(status) ? absl::StatusCode::kUnavailable : status.code(),
+                      absl::StrFormat("shard %s: %s (the call may still take effect)", shard.name(),
+                                      status.message())});
 }
 
 absl::Status BeingRebuilt(const Shard& shard) {
@@ -107,42 +145,103 @@ absl::StatusOr<std::shared_ptr<Shard>> LocalShards::Get(uint32_t index) const {
       absl::StrFormat("shard %d is on its way between servers; try again", index));
 }
 
+absl::StatusOr<std::shared_ptr<Shard>> LocalShards::GetCurrent(uint32_t index) const {
+  ASSIGN_OR_RETURN(std::shared_ptr<Shard> shard, Get(index));
+  for (absl::Duration waited; shard->pending().has_recovered(); waited += kOutcomePoll) {
+    if (waited >= kLongestWaitForOutcomes) {
+      return absl::UnavailableError(absl::StrFormat(
+          "shard %s has yet to learn from the other shards whether its last updates took effect; "
+          "see `embank status` if this lasts",
+          shard->name()));
+    }
+    Sleep(kOutcomePoll);
+  }
+  return shard;
+}
+
+absl::StatusOr<std::vector<std::shared_ptr<Shard>>> LocalShards::GetAll(Shards shards) const {
+  std::vector<std::shared_ptr<Shard>> found;
+  for (const uint32_t index : shards) {
+    ASSIGN_OR_RETURN(found.emplace_back(), Get(index));
+  }
+  return found;
+}
+
 absl::Status LocalShards::ReadRows(std::span<const Read> reads) {
   size_t ids = 0;
   for (const Read& read : reads) ids += read.rows.ids.size();
   return ShareWork(reads.size(), ids, [&](size_t i) {
-    ASSIGN_OR_RETURN(const auto shard, Get(reads[i].shard));
+    ASSIGN_OR_RETURN(const auto shard, GetCurrent(reads[i].shard));
     return shard->Read(*reads[i].table, reads[i].rows);
   });
 }
 
 absl::StatusOr<int64_t> LocalShards::Apply(std::vector<Write> writes) {
   std::vector<std::shared_ptr<Shard>> shards;
-  size_t ids = 0;
   for (const Write& write : writes) {
-    ids += write.ids;
-    for (const Change::Part& part : write.change.parts) ids += part.ids.size();
-    ASSIGN_OR_RETURN(shards.emplace_back(), Get(write.shard));
+    ASSIGN_OR_RETURN(shards.emplace_back(), GetCurrent(write.shard));
     RETURN_IF_ERROR(CheckRemembered(*shards.back(), write.change));
   }
   std::atomic<int64_t> evicted = 0;
   {
-    const ReaderMutexLock lock(&cut_mu_);
-    RETURN_IF_ERROR(ShareWork(writes.size(), ids, [&](size_t i) {
+    const ChangeGate::Pass pass(gate_);
+    RETURN_IF_ERROR(ShareWork(writes.size(), IdsIn(writes), [&](size_t i) {
       const absl::StatusOr<int64_t> applied = shards[i]->Apply(std::move(writes[i].Complete()));
       evicted += applied.value_or(0);
-      return PartlyApplied(*shards[i], applied.status());
+      return InDoubt(*shards[i], applied.status());
     }));
   }
   RETURN_IF_ERROR(AwaitDurable(std::move(shards)));
   return evicted.load();
 }
 
-absl::Status LocalShards::ApplyInRound(const ReplicaInfo& replica_info, std::vector<Write> writes) {
+absl::StatusOr<Votes> LocalShards::Prepare(std::vector<Write> writes) {
+  std::vector<std::shared_ptr<Shard>> shards;
+  for (const Write& write : writes) {
+    ASSIGN_OR_RETURN(shards.emplace_back(), GetCurrent(write.shard));
+  }
+  // A shard that has forgotten the writer refuses before any other prepares. Otherwise a crash in
+  // between would leave it unable to say whether it has applied the update.
+  for (size_t i = 0; i < shards.size(); ++i) {
+    if (CheckRemembered(*shards[i], writes[i].change).ok()) continue;
+    const ChangeGate::Pass pass(gate_);
+    RETURN_IF_ERROR(InDoubt(*shards[i], shards[i]->PrepareUpdate(writes[i].Complete()).status()));
+    RETURN_IF_ERROR(InDoubt(*shards[i], shards[i]->Sync()));
+  }
+  Votes votes;
+  {
+    const ChangeGate::Pass pass(gate_);
+    ASSIGN_OR_RETURN(votes, CollectVotes(shards, IdsIn(writes), [&](size_t i) {
+                       return shards[i]->PrepareUpdate(std::move(writes[i].Complete()));
+                     }));
+  }
+  RETURN_IF_ERROR(AwaitDurable(std::move(shards)));
+  return votes;
+}
+
+absl::StatusOr<Votes> LocalShards::Commit(Shards shards, RequestId request) {
+  ASSIGN_OR_RETURN(const auto found, GetAll(shards));
+  size_t ids = 0;
+  for (const auto& shard : found) ids += shard->pending().IdsOf(request);
+  return CollectVotes(found, ids, [&](size_t i) { return found[i]->CommitUpdate(request); });
+}
+
+absl::StatusOr<Votes> LocalShards::Query(Shards shards, const TransactionId& id,
+                                         bool refuse_if_missing) {
+  ASSIGN_OR_RETURN(auto found, GetAll(shards));
+  ASSIGN_OR_RETURN(const Votes votes, CollectVotes(found, 0, [&](size_t i) {
+                     return found[i]->QueryUpdate(id, refuse_if_missing);
+                   }));
+  RETURN_IF_ERROR(AwaitDurable(std::move(found)));
+  return votes;
+}
+
+absl::StatusOr<Votes> LocalShards::JoinRound(const ReplicaInfo& replica_info,
+                                             std::vector<Write> writes) {
   std::vector<std::shared_ptr<Shard>> shards;
   std::vector<Rounds::Share> shares;
   for (Write& write : writes) {
-    ASSIGN_OR_RETURN(shards.emplace_back(), Get(write.shard));
+    ASSIGN_OR_RETURN(shards.emplace_back(), GetCurrent(write.shard));
     shares.push_back({shards.back(), std::move(write.Complete())});
   }
   // If a shard is closed, the other replicas go to its next owner, so this one stops waiting.
@@ -151,13 +250,14 @@ absl::Status LocalShards::ApplyInRound(const ReplicaInfo& replica_info, std::vec
     return (replica_info.abandoned && replica_info.abandoned()) ||
            std::ranges::any_of(shards, &Shard::is_closed);
   };
-  RETURN_IF_ERROR(rounds_.Join(watchful, std::move(shares)));
-  return AwaitDurable(std::move(shards));
+  ASSIGN_OR_RETURN(const Votes votes, rounds_.Join(watchful, std::move(shares)));
+  RETURN_IF_ERROR(AwaitDurable(std::move(shards)));
+  return votes;
 }
 
 absl::StatusOr<ScannedRows> LocalShards::Scan(uint32_t shard, const Table& table,
                                               const RowScan& scan, StepFilter filter) {
-  ASSIGN_OR_RETURN(const auto found, Get(shard));
+  ASSIGN_OR_RETURN(const auto found, GetCurrent(shard));
   ASSIGN_OR_RETURN(ScannedRows scanned, found->Scan(table, scan));
   std::erase_if(scanned.entries, [&](const ScannedRows::Entry& entry) {
     return IsBefore(entry.last_step, filter.step) != filter.before;
@@ -183,7 +283,7 @@ absl::StatusOr<Sampler::Result> LocalShards::Sample(Shards shards, const Table& 
 absl::StatusOr<Owner::FactsByTable> LocalShards::Facts(Shards shards) {
   FactsByTable all;
   for (const uint32_t index : shards) {
-    ASSIGN_OR_RETURN(const auto shard, Get(index));
+    ASSIGN_OR_RETURN(const auto shard, GetCurrent(index));
     ASSIGN_OR_RETURN(const auto tables, shard->tables());
     for (const auto& [table, facts] : tables) all[table->number()].Add(facts);
   }
@@ -198,15 +298,43 @@ absl::Status LocalShards::Sync(Shards shards) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<Shard::Pinned>> LocalShards::Capture(Shards shards,
+absl::Status LocalShards::AwaitSnapshots(Shards shards) {
+  ASSIGN_OR_RETURN(const auto found, GetAll(shards));
+  for (const auto& shard : found) shard->AwaitSnapshots();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<uint64_t> LocalShards::Hold(Shards shards) {
+  RETURN_IF_ERROR(GetAll(shards).status());
+  const uint64_t ticket = gate_.Close();
+  if (const absl::Status settled = settle_pending_(); !settled.ok()) {
+    gate_.Open(ticket);
+    return settled;
+  }
+  if (!gate_.OpenAfter(ticket, kLongestUnusedHold)) return HoldHasEnded();
+  return ticket;
+}
+
+absl::Status LocalShards::Release(uint64_t ticket) {
+  gate_.Open(ticket);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<Shard::Pinned>> LocalShards::Capture(Shards shards, uint64_t ticket,
                                                                 uint64_t pin_revision,
                                                                 absl::FunctionRef<void()> cut,
                                                                 absl::FunctionRef<void()> stored) {
-  std::vector<std::shared_ptr<Shard>> found;
-  for (const uint32_t index : shards) {
-    ASSIGN_OR_RETURN(found.emplace_back(), Get(index));
-  }
-  return Shard::SnapshotTogether(found, cut_mu_, pin_revision, cut, stored);
+  if (!gate_.OpenAfter(ticket, absl::InfiniteDuration())) return HoldHasEnded();
+  const absl::Cleanup release = [&] { gate_.Open(ticket); };
+  ASSIGN_OR_RETURN(const auto found, GetAll(shards));
+  bool was_held = false;
+  const auto end_hold = [&] {
+    was_held = gate_.Open(ticket);
+    if (was_held) cut();
+  };
+  ASSIGN_OR_RETURN(auto pinned, Shard::SnapshotTogether(found, pin_revision, end_hold, stored));
+  if (!was_held) return HoldHasEnded();
+  return pinned;
 }
 
 }  // namespace embank

@@ -2,30 +2,37 @@
 
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
+#include "src/store/change_gate.h"
 #include "src/store/owner.h"
 #include "src/store/rounds.h"
 #include "storage/base/mutex.h"
 
 namespace embank {
 
+// The error, with the code Aborted, for a request whose writer a shard has forgotten.
+absl::Status WriterHasExpired(RequestId request);
+
 // Aborted: the shard may have forgotten the change's writer, so it cannot tell whether the change
 // is a duplicate, and Shard::Apply would refuse it.
 absl::Status CheckRemembered(const Shard& shard, const Change& change);
 
-// Marks a shard's error as partly applied, because other shards may have applied their part of the
-// call. OK stays OK.
-absl::Status PartlyApplied(const Shard& shard, const absl::Status& status);
+// Marks a shard's error as in doubt, because the call may take effect in this shard or in others.
+// OK stays OK.
+absl::Status InDoubt(const Shard& shard, const absl::Status& status);
 
 // The error for calls on a shard that is closed while its working copy is rebuilt.
 absl::Status BeingRebuilt(const Shard& shard);
 
 class LocalShards final : public Owner {
  public:
-  // The namespace has `count` shards, of which none is open here at first.
-  explicit LocalShards(uint32_t count) : shards_(count), absences_(count) {}
+  // The namespace has `count` shards, of which none is open here at first. `settle_pending` commits
+  // or refuses all transactions that are pending here.
+  LocalShards(uint32_t count, std::function<absl::Status()> settle_pending)
+      : settle_pending_(std::move(settle_pending)), shards_(count), absences_(count) {}
 
   // Returns false if TakeAll has been called. The caller must then close the shard.
   bool Put(uint32_t index, std::shared_ptr<Shard> shard) ABSL_LOCKS_EXCLUDED(mu_);
@@ -49,21 +56,37 @@ class LocalShards final : public Owner {
 
   absl::Status ReadRows(std::span<const Read> reads) override;
   absl::StatusOr<int64_t> Apply(std::vector<Write> writes) override;
-  absl::Status ApplyInRound(const ReplicaInfo& replica_info, std::vector<Write> writes) override;
+  absl::StatusOr<Votes> Prepare(std::vector<Write> writes) override;
+  absl::StatusOr<Votes> Commit(Shards shards, RequestId request) override;
+  absl::StatusOr<Votes> Query(Shards shards, const TransactionId& id,
+                              bool refuse_if_missing) override;
+  absl::StatusOr<Votes> JoinRound(const ReplicaInfo& replica_info,
+                                  std::vector<Write> writes) override;
   absl::StatusOr<ScannedRows> Scan(uint32_t shard, const Table& table, const RowScan& scan,
                                    StepFilter filter) override;
   absl::StatusOr<Sampler::Result> Sample(Shards shards, const Table& table,
                                          const Sampler::Settings& settings) override;
   absl::StatusOr<FactsByTable> Facts(Shards shards) override;
   absl::Status Sync(Shards shards) override;
-  absl::StatusOr<std::vector<Shard::Pinned>> Capture(Shards shards, uint64_t pin_revision,
+  absl::Status AwaitSnapshots(Shards shards) override;
+  absl::StatusOr<uint64_t> Hold(Shards shards) override;
+  absl::Status Release(uint64_t ticket) override;
+  absl::StatusOr<std::vector<Shard::Pinned>> Capture(Shards shards, uint64_t ticket,
+                                                     uint64_t pin_revision,
                                                      absl::FunctionRef<void()> cut,
                                                      absl::FunctionRef<void()> stored) override;
 
  private:
-  // Shared by the calls that are applying changes, and held alone while a checkpoint is cut.
-  Mutex cut_mu_;
-  Rounds rounds_{cut_mu_};
+  // Like Get, but waits a moment for a shard that has just been opened, until it knows the outcome
+  // of its pending transactions.
+  absl::StatusOr<std::shared_ptr<Shard>> GetCurrent(uint32_t index) const ABSL_LOCKS_EXCLUDED(mu_);
+  absl::StatusOr<std::vector<std::shared_ptr<Shard>>> GetAll(Shards shards) const
+      ABSL_LOCKS_EXCLUDED(mu_);
+
+  const std::function<absl::Status()> settle_pending_;
+  ChangeGate gate_;  // For all changes but commits and refusals.
+  Rounds rounds_{gate_};
+
   mutable Mutex mu_;
   std::vector<std::shared_ptr<Shard>> shards_ ABSL_GUARDED_BY(mu_);
   std::vector<absl::Status> absences_ ABSL_GUARDED_BY(mu_);

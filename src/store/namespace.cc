@@ -80,7 +80,7 @@ Namespace::Namespace(NamespaceContext context, State state)
     : context_(std::move(context)),
       fixed_(state.record),
       all_shards_(fixed_.shards()),
-      local_(fixed_.shards()),
+      local_(fixed_.shards(), [this] { return SettleAllUpdates(); }),
       state_(std::move(state)) {
   std::iota(all_shards_.begin(), all_shards_.end(), 0);
 }

@@ -79,6 +79,20 @@ class Namespace {
   using Visitor = absl::FunctionRef<absl::Status(Owner&, Owner::Shards own)>;
   absl::StatusOr<bool> VisitOwners(Owner::Shards shards, Visitor visit) const;
 
+  // Asks all owners of these shards, and adds up their votes. `forwarded` is set if any of them
+  // was another server.
+  using Question = absl::FunctionRef<absl::StatusOr<Votes>(Owner&, Owner::Shards own)>;
+  absl::StatusOr<Votes> Poll(Owner::Shards shards, Question ask, bool* forwarded = nullptr) const;
+
+  // Asks the other shards about the transactions that have been pending here for some time, or
+  // since before their shard was opened, and commits or aborts those whose outcome is known. One
+  // that has lacked a part for long is refused.
+  absl::Status ResolveOverdueUpdates() const;
+
+  // Commits or refuses the pending transactions here for which `is_chosen` is true.
+  absl::Status SettleUpdates(PendingUpdates::Filter is_chosen) const;
+  absl::Status SettleAllUpdates() const;
+
   // Adds up the table's facts from all shards.
   absl::StatusOr<TableFacts> FactsOf(const Table& table) const;
 
@@ -131,6 +145,11 @@ class Namespace {
   absl::StatusOr<uint64_t> EditOnce(absl::FunctionRef<absl::Status(Draft&)> edit)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(edit_mu_);
   absl::StatusOr<Owner::FactsByTable> Facts() const;
+
+  // Brings the shards to a state that has each update whole or not at all, and keeps them there.
+  // Fills in each shard's ticket for Owner::Capture. After a failure too, the caller releases them.
+  absl::Status HoldAllShards(std::vector<uint64_t>& tickets) const;
+  void ReleaseShards(const std::vector<uint64_t>& tickets) const;
   std::vector<v1::TableInfo> Describe(const TableSet& tables, Owner::FactsByTable facts) const;
 
   const NamespaceContext context_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "absl/cleanup/cleanup.h"
 #include "src/store/layout.h"
 #include "src/store/namespace.h"
 #include "storage/base/clock.h"
@@ -20,6 +21,10 @@ constexpr absl::Duration kWaitStep = absl::Milliseconds(5);
 // Opening gives up after finding the working copy damaged this many times, since the disk must be
 // bad.
 constexpr int kOpenAttempts = 4;
+// A checkpoint waits for snapshots in progress again if that has taken long, since further ones may
+// have begun on the other servers.
+constexpr absl::Duration kShortSnapshotWait = absl::Seconds(1);
+constexpr int kMostSnapshotWaits = 8;
 
 }  // namespace
 
@@ -48,6 +53,9 @@ absl::Status Namespace::OpenAllShards() {
     RETURN_IF_ERROR(shard->RemoveObsoleteFiles());
     local_.Put(index, std::move(shard));
   }
+  // What fails here, as on a full disk, is tried again in the background.
+  SettleAllUpdates().IgnoreError();
+  ForgetDroppedTables();
   return absl::OkStatus();
 }
 
@@ -125,14 +133,44 @@ absl::StatusOr<TableFacts> Namespace::FactsOf(const Table& table) const {
   return all[table.number()];
 }
 
+absl::Status Namespace::HoldAllShards(std::vector<uint64_t>& tickets) const {
+  return VisitOwners(all_shards_,
+                     [&](Owner& owner, Owner::Shards own) {
+                       ASSIGN_OR_RETURN(const uint64_t ticket, owner.Hold(own));
+                       for (const uint32_t shard : own) tickets[shard] = ticket;
+                       return absl::OkStatus();
+                     })
+      .status();
+}
+
+void Namespace::ReleaseShards(const std::vector<uint64_t>& tickets) const {
+  std::vector<uint32_t> held;
+  std::ranges::copy_if(all_shards_, std::back_inserter(held),
+                       [&](uint32_t shard) { return tickets[shard] != 0; });
+  if (held.empty()) return;
+  // A hold that this does not reach ends by itself.
+  VisitOwners(held, [&](Owner& owner, Owner::Shards own) {
+    return owner.Release(tickets[own.front()]);
+  }).IgnoreError();
+}
+
 absl::StatusOr<stored::CheckpointRecord> Namespace::Capture(
     uint64_t pin_revision, absl::FunctionRef<void()> cut,
     absl::FunctionRef<void()> stored) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  // Updates go on during this wait, which they would not during the hold.
+  for (int pass = 0; pass < kMostSnapshotWaits; ++pass) {
+    const absl::Time start = Now();
+    RETURN_IF_ERROR(VisitOwners(all_shards_, std::mem_fn(&Owner::AwaitSnapshots)).status());
+    if (Now() - start < kShortSnapshotWait) break;
+  }
   // The tables and their lists of partial loads must not change until all shards are cut. A single
   // server blocks edits meanwhile. A cluster checks afterwards that there were none.
   std::optional<MutexLock> no_edits;
   if (!context_.cluster.assigns_shards()) no_edits.emplace(&edit_mu_);
   const State before = state();
+  std::vector<uint64_t> tickets(shard_count());
+  absl::Cleanup release = [&] { ReleaseShards(tickets); };
+  RETURN_IF_ERROR(HoldAllShards(tickets));
   stored::CheckpointRecord checkpoint;
   v1::CheckpointInfo& info = *checkpoint.mutable_info();
   std::vector<Shard::Pinned> snapshots(shard_count());
@@ -154,22 +192,23 @@ absl::StatusOr<stored::CheckpointRecord> Namespace::Capture(
     no_edits.reset();
     if (undisturbed.ok()) cut();
   };
-  RETURN_IF_ERROR(
-      VisitOwners(all_shards_, [&](Owner& owner, Owner::Shards own) {
-        const auto note = [&](size_t newly_cut, int newly_stored) {
-          const MutexLock lock(&mu);
-          uncut -= newly_cut;
-          if (newly_cut > 0 && uncut == 0) finish_cut();
-          for (unreported += newly_stored; uncut == 0 && undisturbed.ok() && unreported > 0;
-               --unreported)
-            stored();
-        };
-        ASSIGN_OR_RETURN(
-            const auto pinned,
-            owner.Capture(own, pin_revision, [&] { note(own.size(), 0); }, [&] { note(0, 1); }));
-        for (size_t i = 0; i < own.size(); ++i) snapshots[own[i]] = pinned[i];
-        return absl::OkStatus();
-      }).status());
+  RETURN_IF_ERROR(VisitOwners(all_shards_, [&](Owner& owner, Owner::Shards own) {
+                    const auto note = [&](size_t newly_cut, int newly_stored) {
+                      const MutexLock lock(&mu);
+                      uncut -= newly_cut;
+                      if (newly_cut > 0 && uncut == 0) finish_cut();
+                      for (unreported += newly_stored;
+                           uncut == 0 && undisturbed.ok() && unreported > 0; --unreported)
+                        stored();
+                    };
+                    ASSIGN_OR_RETURN(const auto pinned,
+                                     owner.Capture(
+                                         own, tickets[own.front()], pin_revision,
+                                         [&] { note(own.size(), 0); }, [&] { note(0, 1); }));
+                    for (size_t i = 0; i < own.size(); ++i) snapshots[own[i]] = pinned[i];
+                    return absl::OkStatus();
+                  }).status());
+  std::move(release).Cancel();
   RETURN_IF_ERROR(undisturbed);
 
   for (const auto& entry : before.tables->entries()) {

@@ -60,15 +60,23 @@ class Owner {
 
   virtual absl::Status ReadRows(std::span<const Read> reads) = 0;
 
-  // Returns how many rows the changes evicted, once the changes may be acknowledged. Aborted: the
-  // writer has expired, and nothing was applied. After any other error, some shards may have
-  // applied their change.
+  // For changes without a transaction. Returns how many rows they evicted, once they may be
+  // acknowledged. Aborted: the writer has expired, and nothing was applied. After any other error,
+  // some shards may have applied their change.
   virtual absl::StatusOr<int64_t> Apply(std::vector<Write> writes) = 0;
 
-  // Like Apply, but waits for the other replicas' changes and applies them together. Each change
-  // must have a step and a request. FailedPrecondition: the round ended because a replica was
-  // missing, and nothing was applied.
-  virtual absl::Status ApplyInRound(const ReplicaInfo& replica_info, std::vector<Write> writes) = 0;
+  // These three are Shard's PrepareUpdate, CommitUpdate and QueryUpdate. They return once the votes
+  // may be relied on.
+  virtual absl::StatusOr<Votes> Prepare(std::vector<Write> writes) = 0;
+  virtual absl::StatusOr<Votes> Commit(Shards shards, RequestId request) = 0;
+  virtual absl::StatusOr<Votes> Query(Shards shards, const TransactionId& id,
+                                      bool refuse_if_missing) = 0;
+
+  // Waits for the other replicas' changes, and prepares their sum. If one of them has no
+  // transaction, the sum is applied instead. Each change must have a step and a request. Aborted is
+  // as for Apply. FailedPrecondition: the round ended because a replica was missing.
+  virtual absl::StatusOr<Votes> JoinRound(const ReplicaInfo& replica_info,
+                                          std::vector<Write> writes) = 0;
 
   virtual absl::StatusOr<ScannedRows> Scan(uint32_t shard, const Table& table, const RowScan& scan,
                                            StepFilter filter) = 0;
@@ -77,8 +85,18 @@ class Owner {
   virtual absl::StatusOr<FactsByTable> Facts(Shards shards) = 0;
   virtual absl::Status Sync(Shards shards) = 0;
 
-  // As Shard::SnapshotTogether.
-  virtual absl::StatusOr<std::vector<Shard::Pinned>> Capture(Shards shards, uint64_t pin_revision,
+  // As Shard::AwaitSnapshots.
+  virtual absl::Status AwaitSnapshots(Shards shards) = 0;
+
+  // Holds new changes back, and commits or refuses every transaction that is pending here. Once all
+  // owners have done so, the shards have each update whole or not at all. Returns a ticket. The
+  // hold ends with Capture's cut, with Release, or by itself if neither comes within a few seconds.
+  virtual absl::StatusOr<uint64_t> Hold(Shards shards) = 0;
+  virtual absl::Status Release(uint64_t ticket) = 0;
+
+  // As Shard::SnapshotTogether. Unavailable: the hold has ended before the cut.
+  virtual absl::StatusOr<std::vector<Shard::Pinned>> Capture(Shards shards, uint64_t ticket,
+                                                             uint64_t pin_revision,
                                                              absl::FunctionRef<void()> cut,
                                                              absl::FunctionRef<void()> stored) = 0;
 };

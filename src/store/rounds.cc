@@ -19,10 +19,11 @@ constexpr absl::Duration kAbandonmentPoll = absl::Milliseconds(50);
 // Sums the replicas' changes to one shard, in their order.
 absl::StatusOr<Change> Sum(const std::vector<const Change*>& changes, uint32_t divisor) {
   const StandardArithmetic arithmetic;
-  Change sum{.step = changes.front()->step};
+  Change sum{.step = changes.front()->step, .transaction = changes.front()->transaction};
   std::map<uint32_t, std::vector<const Change::Part*>> by_table;
   for (const Change* change : changes) {
     sum.requests.push_back(change->requests.front());
+    if (!change->transaction) sum.transaction.reset();
     for (const Change::Part& part : change->parts) by_table[part.table->number()].push_back(&part);
   }
   for (const auto& [number, parts] : by_table) {
@@ -44,33 +45,42 @@ absl::StatusOr<Change> Sum(const std::vector<const Change*>& changes, uint32_t d
   return sum;
 }
 
+absl::StatusOr<Votes> PrepareOrApply(Shard& shard, Change change) {
+  if (change.transaction) return shard.PrepareUpdate(std::move(change));
+  RETURN_IF_ERROR(shard.Apply(std::move(change)).status());
+  return Votes{.applied = true};
+}
+
 }  // namespace
 
-absl::Status Rounds::Join(const ReplicaInfo& replica_info, std::vector<Share> shares) {
+absl::StatusOr<Votes> Rounds::Join(const ReplicaInfo& replica_info, std::vector<Share> shares) {
   const absl::Time deadline = Now() + replica_info.patience;
   const auto waiter = std::make_shared<Waiter>(replica_info.index);
   RoundsByKey complete;
   {
-    // Waits until no round is being applied to these shards. Until then it is not known whether a
+    // Waits until no round is being prepared in these shards. Until then it is not known whether a
     // retry is a duplicate.
     const auto settled = [&]() ABSL_SHARED_LOCKS_REQUIRED(mu_) {
       return std::ranges::none_of(shares, [&](const Share& share) ABSL_SHARED_LOCKS_REQUIRED(mu_) {
-        return applying_.contains(share.shard.get());
+        return preparing_.contains(share.shard.get());
       });
     };
     const MutexLock lock(&mu_, absl::Condition(&settled));
     ASSIGN_OR_RETURN(complete, Deposit(replica_info, waiter, shares));
   }
-  if (!complete.empty()) Apply(std::move(complete));
+  if (!complete.empty()) Prepare(std::move(complete));
 
-  const auto over = [&] { return waiter->pending == 0 || !waiter->outcome.ok(); };
+  const auto over = [&] {
+    return waiter->pending == 0 || waiter->votes.refused || !waiter->outcome.ok();
+  };
   for (bool abandoned = false;; abandoned = replica_info.abandoned && replica_info.abandoned()) {
     const MutexLock lock(&mu_);
-    if (over()) return waiter->outcome;
-    if (abandoned)
+    if (!over() && abandoned)
       Dismiss(waiter, absl::UnavailableError("the round was interrupted; send the step again"));
-    if (Now() >= deadline) GiveUp(replica_info, waiter);
-    if (mu_.AwaitWithTimeout(absl::Condition(&over), kAbandonmentPoll)) return waiter->outcome;
+    if (!over() && Now() >= deadline) GiveUp(replica_info, waiter);
+    if (!mu_.AwaitWithTimeout(absl::Condition(&over), kAbandonmentPoll)) continue;
+    RETURN_IF_ERROR(waiter->outcome);
+    return waiter->votes;
   }
 }
 
@@ -78,63 +88,91 @@ absl::StatusOr<Rounds::RoundsByKey> Rounds::Deposit(const ReplicaInfo& replica_i
                                                     const std::shared_ptr<Waiter>& waiter,
                                                     std::vector<Share>& shares) {
   for (const Share& share : shares) RETURN_IF_ERROR(CheckRemembered(*share.shard, share.change));
-  std::erase_if(shares, [](const Share& share) {
-    return share.shard->Classify(share.change.requests) == WriterSet::Verdict::kDuplicate;
+  std::erase_if(shares, [&](const Share& share) {
+    const auto& transaction = share.change.transaction;
+    const std::optional<Votes> earlier = share.shard->VoteForReplica(
+        share.change.requests.front(), transaction ? transaction->attempt : 0);
+    if (earlier) waiter->votes.Add(*earlier);
+    return earlier.has_value();
   });
-  waiter->pending = shares.size();
+  const auto key_of = [&](const Share& share) {
+    return Key{share.change.step.value_or(0), replica_info.count, replica_info.mean, share.shard};
+  };
+  for (const Share& share : shares) {
+    if (!MakeWay(key_of(share), replica_info.index, share.change)) waiter->votes.refused = true;
+  }
   RoundsByKey complete;
+  if (waiter->votes.refused) return complete;
+  waiter->pending = shares.size();
   for (Share& share : shares) {
-    const Key key{share.change.step.value_or(0), replica_info.count, replica_info.mean,
-                  share.shard};
-    if (const auto round = waiting_.find(key);
-        round != waiting_.end() && round->second.contains(replica_info.index)) {
-      const Place& earlier = round->second.at(replica_info.index);
-      const std::shared_ptr<Waiter> displaced = earlier.waiter;
-      // If two attempts at the same request arrive, the client may be waiting for either of them.
-      // So the displaced attempt gets an error that the client retries.
-      Dismiss(displaced,
-              earlier.change.requests.front().writer == share.change.requests.front().writer
-                  ? absl::UnavailableError("a retry has taken this call's place in its round")
-                  : absl::FailedPreconditionError(
-                        absl::StrFormat("another caller has sent step %d as replica %d of %d; give "
-                                        "each worker a number of its own",
-                                        key.step, replica_info.index, replica_info.count)));
-    }
+    const Key key = key_of(share);
     Round& round = waiting_[key];
     round[replica_info.index] = {waiter, std::move(share.change)};
     if (std::ssize(round) == replica_info.count) {
-      applying_.insert(key.shard.get());
+      preparing_.insert(key.shard.get());
       complete.insert(waiting_.extract(key));
     }
   }
   return complete;
 }
 
-void Rounds::Apply(RoundsByKey complete) {
-  const ReaderMutexLock cut_lock(&cut_mu_);
-  absl::Status outcome;
+bool Rounds::MakeWay(const Key& key, int index, const Change& change) {
+  const auto round = waiting_.find(key);
+  if (round == waiting_.end()) return true;
+  std::vector<std::pair<std::shared_ptr<Waiter>, absl::Status>> displaced;
+  for (const auto& [other, place] : round->second) {
+    const bool is_same_writer =
+        place.change.requests.front().writer == change.requests.front().writer;
+    if (other == index && !is_same_writer) {
+      displaced.emplace_back(
+          place.waiter, absl::FailedPreconditionError(absl::StrFormat(
+                            "another caller has sent step %d as replica %d of %d; give each worker "
+                            "a number of its own",
+                            key.step, index, key.count)));
+    } else if (place.change.transaction && change.transaction &&
+               place.change.transaction->attempt != change.transaction->attempt) {
+      if (place.change.transaction->attempt > change.transaction->attempt) return false;
+      displaced.emplace_back(place.waiter, absl::OkStatus());
+    } else if (other == index) {
+      // If the same request arrives twice, the client may be waiting for either call. So the
+      // displaced one gets an error that the client retries.
+      displaced.emplace_back(
+          place.waiter, absl::UnavailableError("a retry has taken this call's place in its round"));
+    }
+  }
+  for (const auto& [waiter, outcome] : displaced) Dismiss(waiter, outcome);
+  return true;
+}
+
+void Rounds::Prepare(RoundsByKey complete) {
+  const ChangeGate::Pass pass(gate_);
+  absl::StatusOr<Votes> votes = Votes();
   for (auto& [key, round] : complete) {
     // Every shard gets the learning rate of every table. If the replicas disagree on one, the first
-    // shard already fails, and no shard applies the round.
-    const auto apply = [&, &key = key, &round = round] {
+    // shard already fails, and no shard prepares the round.
+    const auto prepare = [&, &key = key, &round = round]() -> absl::StatusOr<Votes> {
       std::vector<const Change*> changes;
       changes.reserve(round.size());
       for (const auto& [index, place] : round) changes.push_back(&place.change);
       ASSIGN_OR_RETURN(Change sum, Sum(changes, key.mean ? key.count : 1));
-      return PartlyApplied(*key.shard, key.shard->Apply(std::move(sum)).status());
+      absl::StatusOr<Votes> own = PrepareOrApply(*key.shard, std::move(sum));
+      RETURN_IF_ERROR(InDoubt(*key.shard, own.status()));
+      return own;
     };
-    if (outcome.ok()) outcome = apply();
+    if (votes.ok()) votes = prepare();
     const MutexLock lock(&mu_);
-    applying_.erase(applying_.find(key.shard.get()));
+    preparing_.erase(preparing_.find(key.shard.get()));
     for (const auto& [index, place] : round) {
       --place.waiter->pending;
-      if (!outcome.ok()) Dismiss(place.waiter, outcome);
+      if (votes.ok()) place.waiter->votes.Add(*votes);
+      if (!votes.ok() || place.waiter->votes.refused) Dismiss(place.waiter, votes.status());
     }
   }
 }
 
 void Rounds::Dismiss(const std::shared_ptr<Waiter>& waiter, const absl::Status& outcome) {
   waiter->outcome.Update(outcome);
+  waiter->votes.refused = true;
   for (auto& [key, round] : waiting_) {
     std::erase_if(round, [&](const auto& item) { return item.second.waiter == waiter; });
   }

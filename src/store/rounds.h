@@ -7,6 +7,7 @@
 #include <set>
 #include <vector>
 
+#include "src/store/change_gate.h"
 #include "src/store/owner.h"
 #include "storage/base/mutex.h"
 
@@ -14,7 +15,7 @@ namespace embank {
 
 // Each shard has its own rounds, so it does not matter how a replica's shards are spread over its
 // calls. A complete round becomes one ordinary change that lists the requests of all replicas. If a
-// replica misses its response and retries, it finds its request already applied, and need not wait
+// replica misses its response and retries, it finds its request already prepared, and need not wait
 // for the others again. No state is kept beyond the calls that are waiting. Thread-safe.
 class Rounds {
  public:
@@ -23,19 +24,21 @@ class Rounds {
     Change change;
   };
 
-  // Holds `cut_mu` in shared mode while it applies rounds; see Shard::SnapshotTogether.
-  explicit Rounds(Mutex& cut_mu) : cut_mu_(cut_mu) {}
+  // Complete rounds pass through `gate`.
+  explicit Rounds(ChangeGate& gate) : gate_(gate) {}
 
-  // Adds a replica's changes to their rounds, and returns when all are applied. Changes that were
-  // applied before count as done. Errors are those of Owner::ApplyInRound.
-  absl::Status Join(const ReplicaInfo& replica_info, std::vector<Share> shares)
+  // Adds a replica's changes to their rounds, and returns the shards' votes once all are prepared
+  // or one is refused. A round forms only from equal attempts, and the lower ones are refused.
+  // Errors are those of Owner::JoinRound.
+  absl::StatusOr<Votes> Join(const ReplicaInfo& replica_info, std::vector<Share> shares)
       ABSL_LOCKS_EXCLUDED(mu_);
 
  private:
   // One call of Join.
   struct Waiter {
     int index = 0;
-    size_t pending = 0;  // Its shares that are not applied yet.
+    size_t pending = 0;  // Its shares that have no vote yet.
+    Votes votes;
     absl::Status outcome;
   };
   struct Key {
@@ -53,14 +56,19 @@ class Rounds {
   using Round = std::map<int, Place>;  // By replica.
   using RoundsByKey = std::map<Key, Round>;
 
-  // Adds the shares that are not duplicates to their rounds, and returns the rounds that are now
+  // Adds the shares that are not repeats to their rounds, and returns the rounds that are now
   // complete.
   absl::StatusOr<RoundsByKey> Deposit(const ReplicaInfo& replica_info,
                                       const std::shared_ptr<Waiter>& waiter,
                                       std::vector<Share>& shares)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
-  void Apply(RoundsByKey complete) ABSL_LOCKS_EXCLUDED(mu_);
-  // Ends a call with `outcome`, and removes its shares from their rounds.
+  // Removes an earlier call of this replica from the round, and the calls of earlier attempts.
+  // Returns false if the change is itself of an earlier attempt than another replica's.
+  bool MakeWay(const Key& key, int index, const Change& change) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+
+  void Prepare(RoundsByKey complete) ABSL_LOCKS_EXCLUDED(mu_);
+  // Ends a call with `outcome`, or if that is OK with a refusal, and removes its shares from their
+  // rounds.
   void Dismiss(const std::shared_ptr<Waiter>& waiter, const absl::Status& outcome)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   // Fails the rounds in which this call is still waiting, for all their replicas.
@@ -69,10 +77,10 @@ class Rounds {
   absl::Status NameMissing(const Key& key, absl::Duration patience) const
       ABSL_SHARED_LOCKS_REQUIRED(mu_);
 
-  Mutex& cut_mu_;
+  ChangeGate& gate_;
   Mutex mu_;
   RoundsByKey waiting_ ABSL_GUARDED_BY(mu_);
-  std::multiset<const Shard*> applying_ ABSL_GUARDED_BY(mu_);
+  std::multiset<const Shard*> preparing_ ABSL_GUARDED_BY(mu_);
 };
 
 }  // namespace embank

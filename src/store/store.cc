@@ -122,8 +122,15 @@ absl::Status Store::Recover() {
       cache_,
       Maintenance::Hooks{.shards = [this] { return shards(); },
                          .disk_low = [this] { return MeasureSpace(); },
-                         .rebuild_working_copies = [this] { return RebuildWorkingCopies(); }});
+                         .rebuild_working_copies = [this] { return RebuildWorkingCopies(); },
+                         .resolve_updates = [this] { return ResolveOverdueUpdates(); }});
   return absl::OkStatus();
+}
+
+absl::Status Store::ResolveOverdueUpdates() const {
+  absl::Status outcome;
+  for (const auto& space : namespaces()) outcome.Update(space->ResolveOverdueUpdates());
+  return outcome;
 }
 
 bool Store::MeasureSpace() {

@@ -14,6 +14,7 @@
 #include "src/store/maintenance/maintenance.h"
 #include "src/store/memory_plan.h"
 #include "src/store/namespace.h"
+#include "src/store/writer_pool.h"
 #include "storage/base/mutex.h"
 #include "storage/pool/storage.h"
 
@@ -132,6 +133,7 @@ class Store {
   const StoreOptions& options() const { return options_; }
   Storage& storage() const { return storage_; }
   Healer& healer() const { return *healer_; }
+  WriterPool& own_writers() const { return own_writers_; }
   CacheBudget& cache() const { return cache_; }
   const BlockCache& blocks() const { return blocks_; }
 
@@ -162,6 +164,7 @@ class Store {
   absl::Status Reopen(Namespace& space, uint32_t index) ABSL_EXCLUSIVE_LOCKS_REQUIRED(edit_mu_);
   // Calls RebuildWorkingCopies, and in a cluster waits for the rebuilt shards to be open again.
   void FinishRebuilding() ABSL_LOCKS_EXCLUDED(rebuild_mu_, edit_mu_);
+  absl::Status ResolveOverdueUpdates() const;
   absl::Status RewriteOnCurrentDrives() ABSL_LOCKS_EXCLUDED(edit_mu_);
   NamespaceContext context();
 
@@ -173,6 +176,7 @@ class Store {
   const std::shared_ptr<FileStore> work_;  // Only asked for its free space.
   mutable CacheBudget cache_;
   const BlockCache blocks_;
+  mutable WriterPool own_writers_{cluster_};
 
   std::atomic<uint64_t> unstored_bytes_ = 0;
   std::atomic<uint64_t> rebuilt_working_copies_ = 0;

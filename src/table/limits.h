@@ -29,6 +29,8 @@ inline constexpr size_t kMaxFeaturesPerMessage = 4096;
 // are not sent, so kMaxMessageBytes does not bound them.
 inline constexpr size_t kMaxPooledBytes = size_t{64} << 20;
 inline constexpr int kMaxReplicas = 512;
+// How often the clients and the server send an update whose attempts the shards keep refusing.
+inline constexpr uint32_t kMaxUpdateAttempts = 100;
 
 // The most payload that the clients and Retrieve put in one message. With names and framing added,
 // the message stays below the 4 MiB that a gRPC client accepts by default.

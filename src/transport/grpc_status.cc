@@ -3,26 +3,26 @@
 #include <grpcpp/client_context.h>
 #include <grpcpp/server_context.h>
 
-#include "src/table/partly_applied.h"
+#include "src/table/in_doubt.h"
 
 namespace embank {
 namespace {
 
-constexpr char kPartlyAppliedKey[] = "embank-partly-applied";
+constexpr char kInDoubtKey[] = "embank-in-doubt";
 
 }  // namespace
 
 grpc::Status ToGrpcStatus(const absl::Status& status, grpc::ServerContext& context) {
-  if (IsPartlyApplied(status)) context.AddTrailingMetadata(kPartlyAppliedKey, "1");
+  if (IsInDoubt(status)) context.AddTrailingMetadata(kInDoubtKey, "1");
   return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
 }
 
 absl::Status FromGrpcStatus(const grpc::Status& status, const grpc::ClientContext& context) {
   absl::Status converted(static_cast<absl::StatusCode>(status.error_code()),
                          status.error_message());
-  if (converted.ok() || !context.GetServerTrailingMetadata().contains(kPartlyAppliedKey))
+  if (converted.ok() || !context.GetServerTrailingMetadata().contains(kInDoubtKey))
     return converted;
-  return MarkPartlyApplied(converted);
+  return MarkInDoubt(converted);
 }
 
 }  // namespace embank

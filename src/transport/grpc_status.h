@@ -1,5 +1,5 @@
-// Converts the outcome of a call between absl::Status and gRPC. The mark of a partly applied update
-// (src/table/partly_applied.h) travels as trailing metadata; other payloads are dropped.
+// Converts the outcome of a call between absl::Status and gRPC. The mark of an update in doubt
+// (src/table/in_doubt.h) travels as trailing metadata; other payloads are dropped.
 
 #pragma once
 

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "src/table/in_doubt.h"
 #include "src/table/limits.h"
-#include "src/table/partly_applied.h"
 #include "src/transport/screening.h"
 #include "src/transport/tokens.h"
 #include "storage/base/bytes.h"
@@ -60,7 +60,7 @@ absl::Status ReceiveError(const Socket& socket, const Head& head, absl::Status& 
   std::string text(head.message_bytes, 0);
   RETURN_IF_ERROR(socket.Receive({{std::span(text)}}, timeouts));
   error = {static_cast<absl::StatusCode>(std::min(head.kind, kStillWorking)), text};
-  if ((head.timeout_ms & kPartlyAppliedFlag) != 0) error = MarkPartlyApplied(error);
+  if ((head.timeout_ms & kInDoubtFlag) != 0) error = MarkInDoubt(error);
   return absl::OkStatus();
 }
 
@@ -99,7 +99,7 @@ absl::Status SendRun(const Socket& socket, size_t array, size_t offset, absl::st
 
 absl::Status SendError(const Socket& socket, const absl::Status& error, Timeouts timeouts) {
   const Head head{.kind = static_cast<uint32_t>(error.code()),
-                  .timeout_ms = IsPartlyApplied(error) ? kPartlyAppliedFlag : 0,
+                  .timeout_ms = IsInDoubt(error) ? kInDoubtFlag : 0,
                   .message_bytes = static_cast<uint32_t>(error.message().size())};
   return socket.Send({{BytesOf(head), error.message()}}, timeouts);
 }

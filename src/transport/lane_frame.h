@@ -42,8 +42,8 @@ inline constexpr uint32_t kRun = 254;
 // A frame of this kind has no body. The server sends them while a call takes long.
 inline constexpr uint32_t kStillWorking = 255;
 
-// A flag of an error: the update is partly applied. See src/table/partly_applied.h.
-inline constexpr uint32_t kPartlyAppliedFlag = 1;
+// A flag of an error: the update may still take effect. See src/table/in_doubt.h.
+inline constexpr uint32_t kInDoubtFlag = 1;
 
 // A server hangs up on a caller that has had no call for this long.
 inline constexpr absl::Duration kLongestIdle = absl::Seconds(60);

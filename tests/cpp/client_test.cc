@@ -25,6 +25,7 @@ TEST_F(ClientTest, ManagesTablesAndNamespaces) {
   slower.set_learning_rate(0.5);
   ASSERT_OK(client_.SetOptimizer(second, slower));
   ASSERT_OK(client_.Update({{{second, {{7}}, {{-1}}}}}, /*step=*/4));
+  ASSERT_OK(client_.Update({}));
   EXPECT_THAT(Lookup(second, {7, 8}), ElementsAre(0.5, 0));
   EXPECT_EQ(Must(client_.OpenTable("second")).step(), 4);
 

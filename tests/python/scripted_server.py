@@ -6,8 +6,6 @@ and the fields that matter for retries. Lookups and updates are taken over gRPC 
 
 import contextlib
 import dataclasses
-import itertools
-import re
 import select
 import socket
 import socketserver
@@ -32,7 +30,7 @@ class Fail:
 
     code: str
     text: str = "scripted"
-    partly_applied: bool = False
+    in_doubt: bool = False
     store: int = STORE
     forever: bool = False  # It also answers all repeats of the request.
 
@@ -66,6 +64,9 @@ def describe(method, request):
     if method in ("Update", "UpdateInRound", "Load"):
         writer = (request.header if method == "Load" else request).writer
         words.append(f"writer={writer.number}.{writer.sequence}")
+    if method.startswith("Update") and request.HasField("transaction"):
+        phase = "commit" if request.transaction.commit else "prepare"
+        words.append(f"{phase}={request.transaction.attempt}")
     if (hasattr(request, "features") or method == "Retrieve") and len(ids_of(request)):
         words.append(f"ids={numbers(ids_of(request))}")
     if method == "Retrieve" and request.HasField("after_id"):
@@ -84,7 +85,6 @@ class ScriptedServers:
         self._has_lane = has_lane
         self.lane_calls = 0
         self.addresses = {}
-        self._writer_numbers = itertools.count(100)
         self._lock = threading.Lock()
         self._stack = contextlib.ExitStack()
         self.expect([])
@@ -95,23 +95,14 @@ class ScriptedServers:
         self._stack.close()
 
     def expect(self, script):
-        """Each entry is a request's line, followed by the steps of the answer. It is used once.
-
-        How many writers parallel requests open, and which takes which, is left to chance. For a
-        script with "writer=*", writers are therefore issued freely and not recorded.
-        """
+        """Each entry is a request's line, followed by the steps of the answer. It is used once."""
         with self._lock:
             self._script = list(script)
-            self._hides_writers = any("writer=*" in line for line, *_ in script)
             self._repeating = {}
             self.requests = []
 
     def _steps(self, line):
         with self._lock:
-            if self._hides_writers:
-                if line.endswith("OpenWriter"):
-                    return [{"number": next(self._writer_numbers)}]
-                line = re.sub(r"writer=\S+", "writer=*", line)
             if line in self._repeating:
                 return self._repeating[line]
             self.requests.append(line)
@@ -152,8 +143,8 @@ class ScriptedServers:
                         store = answer.store if isinstance(answer, Fail) else STORE
                         context.send_initial_metadata([("embank-store", f"{store:016x}")])
                     if isinstance(answer, Fail):
-                        if answer.partly_applied:
-                            context.set_trailing_metadata([("embank-partly-applied", "1")])
+                        if answer.in_doubt:
+                            context.set_trailing_metadata([("embank-in-doubt", "1")])
                         context.abort(grpc.StatusCode[answer.code], answer.text)
                     yield answer.SerializeToString()
 
@@ -194,7 +185,8 @@ class ScriptedServers:
             else:
                 method = "Update" if kind == lane.UPDATE else "Lookup"
                 request = getattr(embank_pb2, f"{method}Request").FromString(message)
-                request.features[0].ids = arrays[0]
+                if arrays:
+                    request.features[0].ids = arrays[0]
                 self.lane_calls += 1
                 (answer,) = self._answers(name, method, request)
             lane.send(stream, lane_frame(answer))
@@ -203,7 +195,7 @@ class ScriptedServers:
 def lane_frame(answer):
     if isinstance(answer, Fail):
         code, text = grpc.StatusCode[answer.code].value[0], answer.text.encode()
-        return lane.HEAD.pack(code, answer.partly_applied, 0, 0, len(text), 0) + text
+        return lane.HEAD.pack(code, answer.in_doubt, 0, 0, len(text), 0) + text
     rows = []
     if isinstance(answer, embank_pb2.LookupResponse):
         rows, answer.rows[0] = [answer.rows[0]], b""

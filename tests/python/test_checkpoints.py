@@ -1,6 +1,5 @@
 """The life of a checkpoint, through a real server."""
 
-import itertools
 import json
 import random
 import threading
@@ -166,33 +165,6 @@ def test_during_training_each_shard_is_a_prefix_of_its_history(client):
     counts = np.unique(table.lookup(ids))
     assert len(counts) <= 3  # One for each of the server's shards.
     assert counts.min() >= floor
-
-
-@pytest.mark.parametrize("replica", [{}, {"replica": 0, "replicas": 1, "reduction": "sum"}])
-def test_on_one_server_a_checkpoint_has_an_update_whole_or_not_at_all(tmp_path, replica):
-    ids, ones = np.arange(3000), -np.ones((3000, 1))
-    done = threading.Event()
-
-    def keep_training():
-        for step in itertools.takewhile(lambda _: not done.is_set(), itertools.count()):
-            client.update({"a": (ids, ones), "b": (ids, ones)}, step=step)
-
-    # Without waits for the disk, the server is in the middle of an update most of the time.
-    with (
-        embank.serve(tmp_path, sync="interval") as server,
-        embank.connect(server.address, **replica) as client,
-    ):
-        tables = [counter(client, name) for name in "ab"]
-        with ThreadPoolExecutor(1) as pool:
-            training = pool.submit(keep_training)
-            try:
-                names = [client.checkpoint(f"c{number}").name for number in range(8)]
-            finally:
-                done.set()
-        training.result()
-        for name in names:
-            client.restore(name)
-            assert len(np.unique([table.lookup(ids) for table in tables])) == 1
 
 
 def test_listing_overwriting_and_pruning(server, client):

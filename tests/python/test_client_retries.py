@@ -16,7 +16,7 @@ import embank
 from cpp_client import CppClient
 from scripted_server import Fail, Map, Pause, ScriptedServers
 
-NOTE = "; the update may have reached some shards"
+NOTE = "; the update may still take effect"
 UNAVAILABLE = Fail("UNAVAILABLE")
 # Lets the shard map grow old enough to be replaced once it is stale.
 AGE_MAP = "wait"
@@ -72,13 +72,18 @@ CLUSTER = opening(Map("ab", "ab"), "a Prefetch ids=0 shards=0")
 ALL_ON_A = "a GetShardMap", Map("a", "aa")
 
 
-def failing_together(at_a, at_b, gives):
-    """An update with a part for each of two servers, which answer with those steps."""
-    script = [
-        ("a Update writer=* ids=0 shards=0", *at_a),
-        ("b Update writer=* ids=1 shards=1", *at_b),
+def both(phase, at_a=(), at_b=(), method="Update"):
+    """One phase of an update with a part for each of two servers, which answer with those steps."""
+    ids = ["", ""] if "commit" in phase else [" ids=0", " ids=1"]
+    return [
+        (f"a {method} writer=1.1 {phase}{ids[0]} shards=0", *at_a),
+        (f"b {method} writer=1.1 {phase}{ids[1]} shards=1", *at_b),
     ]
-    return Case([*CLUSTER, Call("update 0 1", *script, gives=gives, in_parallel=True)])
+
+
+def on_two_servers(*phases, gives="", **settings):
+    script = [writer(1), *(request for phase in phases for request in phase)]
+    return Case([*CLUSTER, Call("update 0 1", *script, gives=gives, in_parallel=True)], **settings)
 
 
 CASES = {
@@ -144,7 +149,7 @@ CASES = {
         timeout=0.5,
     ),
     # Writers.
-    "a retry keeps its sequence number, and the next update takes the next": Case(
+    "a retry keeps its sequence number, an update has the next, a failure a new writer": Case(
         [
             *SINGLE,
             Call(
@@ -158,7 +163,7 @@ CASES = {
                 ("a Update writer=1.2 ids=7", Fail("RESOURCE_EXHAUSTED")),
                 gives="ResourceExhausted: scripted",
             ),
-            Call("load 7", ("a Load writer=1.3",)),
+            Call("load 7", writer(2), ("a Load writer=2.1",)),
         ],
         on_lane=True,
     ),
@@ -206,11 +211,30 @@ CASES = {
             *CLUSTER,
             Call(
                 "update 0",
-                ("a UpdateInRound writer=* ids=0 shards=0",),
-                ("b UpdateInRound writer=* shards=1",),
+                writer(1),
+                ("a UpdateInRound writer=1.1 prepare=0 ids=0 shards=0",),
+                ("b UpdateInRound writer=1.1 prepare=0 shards=1",),
+                *both("commit=0"),
                 in_parallel=True,
             ),
         ],
+        replica=True,
+    ),
+    # Transactions.
+    "an update on two servers is prepared, and then committed": on_two_servers(
+        both("prepare=0", [{"digest": 5}], [{"digest": 5}]), both("commit=0"), on_lane=True
+    ),
+    "a refusal in either phase starts the next attempt": on_two_servers(
+        both("prepare=0", at_a=[{"refused": True}]),
+        both("prepare=1"),
+        both("commit=1", at_b=[{"refused": True}]),
+        both("prepare=2"),
+        both("commit=2"),
+    ),
+    "a round that two servers have formed differently starts again": on_two_servers(
+        both("prepare=0", [{"digest": 5}], [{"digest": 7}], "UpdateInRound"),
+        both("prepare=1", [{"digest": 9}], [{"digest": 0}], "UpdateInRound"),
+        both("commit=1"),
         replica=True,
     ),
     # What a failed call says that it may have left behind.
@@ -221,30 +245,26 @@ CASES = {
             Call(
                 "update 7",
                 ("a Update writer=1.2 ids=7", UNAVAILABLE),
-                ("a Update writer=1.2 ids=7", Fail("DATA_LOSS", partly_applied=True)),
+                ("a Update writer=1.2 ids=7", Fail("DATA_LOSS", in_doubt=True)),
                 gives="DataLoss: scripted",
             ),
             Call(
                 "update 7",
-                ("a Update writer=1.3 ids=7", UNAVAILABLE),
-                ("a Update writer=1.3 ids=7", Fail("NOT_FOUND", "may have reached some shards")),
-                gives=f"NotFound: may have reached some shards{NOTE}",
+                writer(2),
+                ("a Update writer=2.1 ids=7", UNAVAILABLE),
+                ("a Update writer=2.1 ids=7", Fail("NOT_FOUND", "may still take effect")),
+                gives=f"NotFound: may still take effect{NOTE}",
             ),
         ],
         on_lane=True,
     ),
-    "one server applies an update and another refuses it": failing_together(
-        [], [Fail("NOT_FOUND")], gives=f"NotFound: scripted{NOTE}"
+    "an update that one server refuses is not committed": on_two_servers(
+        both("prepare=0", at_b=[Fail("NOT_FOUND")]), gives="NotFound: scripted"
     ),
-    "one server refuses an update and another applies some of it": failing_together(
-        [Fail("RESOURCE_EXHAUSTED")],
-        [Fail("DATA_LOSS", partly_applied=True)],
-        gives=f"ResourceExhausted: scripted{NOTE}",
-    ),
-    "all servers refuse an update": failing_together(
-        [Fail("FAILED_PRECONDITION")],
-        [Fail("FAILED_PRECONDITION")],
-        gives="FailedPrecondition: scripted",
+    "an update whose commit fails may take effect": on_two_servers(
+        both("prepare=0"),
+        both("commit=0", at_b=[Fail("DATA_LOSS")]),
+        gives=f"DataLoss: scripted{NOTE}",
     ),
     "a load that fails after a retry may be partial": Case(
         [

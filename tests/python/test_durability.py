@@ -141,7 +141,7 @@ def test_a_frozen_server_ends_a_call_at_its_timeout(tmp_path):
     with embank.serve(tmp_path) as server, embank.connect(server.address, timeout=3) as client:
         table = counter(client)
         increment(table, [1])
-        with frozen(server), pytest.raises(embank.Unavailable, match="may have reached some"):
+        with frozen(server), pytest.raises(embank.Unavailable, match="may still take effect"):
             increment(table, [2])
         increment(table, [1])
         assert table.lookup(1) == 2

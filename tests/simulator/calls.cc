@@ -60,11 +60,10 @@ void DropNamespace(World& world, const std::string& space) {
       });
 }
 
-Handler<v1::UpdateResponse> UpdateCall(const std::string& space, int column,
-                                       const Model::Update& update, const v1::Writer& writer) {
+v1::UpdateRequest UpdateRequestFor(const std::string& space, int column,
+                                   const Model::Update& update) {
   v1::UpdateRequest request;
   request.set_namespace_(space);
-  *request.mutable_writer() = writer;
   for (const auto& [id, amount] : update) {
     std::vector<float> gradient(Model::kColumns);
     gradient[column] = static_cast<float>(-amount);
@@ -73,10 +72,35 @@ Handler<v1::UpdateResponse> UpdateCall(const std::string& space, int column,
     AppendNumber(*feature.mutable_ids(), id);
     feature.set_gradients(std::string(AsBytes(gradient)));
   }
+  return request;
+}
+
+Handler<v1::UpdateResponse> UpdateCall(const v1::UpdateRequest& request) {
   return [request](Server& server) -> absl::StatusOr<v1::UpdateResponse> {
     ASSIGN_OR_RETURN(const Update planned, Update::Plan(server.store(), request));
     return planned.Run();
   };
+}
+
+Handler<v1::UpdateResponse> RoundCall(const v1::UpdateRequest& request, int replica) {
+  std::deque<v1::RoundRequest> messages(1);
+  *messages[0].mutable_update() = request;
+  v1::Replica& own = *messages[0].mutable_replica();
+  own.set_index(replica);
+  own.set_count(2);
+  own.set_reduction(v1::Replica::SUM);
+  own.set_patience_seconds(2.5);
+  return [messages](Server& server) -> absl::StatusOr<v1::UpdateResponse> {
+    ASSIGN_OR_RETURN(const Update planned, Update::PlanRound(server.store(), messages, nullptr));
+    absl::StatusOr<v1::UpdateResponse> response = planned.Run();
+    if (!absl::IsFailedPrecondition(response.status())) return response;
+    return absl::UnavailableError(response.status().message());
+  };
+}
+
+Handler<v1::UpdateResponse> UpdateCall(const std::string& space, int column,
+                                       const Model::Update& update) {
+  return UpdateCall(UpdateRequestFor(space, column, update));
 }
 
 Handler<bool> VerifyCall(const std::string& checkpoint) {

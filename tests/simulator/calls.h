@@ -30,8 +30,14 @@ v1::CheckpointInfo CreateCheckpoint(World& world, const std::string& space,
                                     const std::string& name);
 void DropNamespace(World& world, const std::string& space);
 
+v1::UpdateRequest UpdateRequestFor(const std::string& space, int column,
+                                   const Model::Update& update);
+Handler<v1::UpdateResponse> UpdateCall(const v1::UpdateRequest& request);
+// As one of two replicas. A round that the other has missed is a transient error.
+Handler<v1::UpdateResponse> RoundCall(const v1::UpdateRequest& request, int replica);
+
 Handler<v1::UpdateResponse> UpdateCall(const std::string& space, int column,
-                                       const Model::Update& update, const v1::Writer& writer);
+                                       const Model::Update& update);
 // These two are for the checkpoints of kTrained, and yield true.
 Handler<bool> VerifyCall(const std::string& checkpoint);
 Handler<bool> RestoreCall(const std::string& checkpoint, const std::string& into,

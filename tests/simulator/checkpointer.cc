@@ -71,7 +71,7 @@ void Checkpointer::RestoreAndCheck(const Checkpoint& checkpoint, const std::stri
   world_.Require(what, kSlowCall, RestoreCall(checkpoint.name, into, shards));
   const std::vector<float> rows =
       world_.Require("reading " + into, kQuickCall, LookupCall(into, AllIds()));
-  model_.CheckCheckpoint(what, AllIds(), rows, checkpoint.bounds, *world_.setup().store.shards);
+  model_.CheckCheckpoint(what, rows, checkpoint.bounds);
   ++checked_restores_;
   Trace(absl::StrCat("restored ", checkpoint.name, " into ", into));
 }

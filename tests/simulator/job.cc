@@ -7,14 +7,15 @@
 #include "src/table/partition.h"
 #include "storage/base/executor.h"
 #include "tests/simulator/calls.h"
+#include "tests/simulator/update_sender.h"
 
 namespace embank::sim {
 namespace {
 
-constexpr int kWorkers = 3;
+constexpr int kWorkers = 2;
 constexpr int kReaders = 2;
-// A real client splits an update by server, and sends the parts at once under different writers.
-constexpr size_t kRoutes = 2;
+// Each pair of replicas has steps of its own, so that it never joins a dead pair's round.
+constexpr int64_t kStepsPerColumn = 1'000'000;
 constexpr absl::Duration kProgressPoll = absl::Milliseconds(50);
 
 }  // namespace
@@ -22,56 +23,68 @@ constexpr absl::Duration kProgressPoll = absl::Milliseconds(50);
 Job::Job(World& world, absl::Duration pause) : world_(world), pause_(pause) {
   CreateTables(world_, kTrained);
   for (int count = 0; count < kWorkers; ++count) StartWorker();
+  StartReplicas();
   for (int count = 0; count < kReaders; ++count)
     world_.StartClient(absl::StrCat("reader", count), [this] { Read(); });
 }
 
-void Job::StartWorker() {
-  Worker& worker = workers_.emplace_back(Worker{.column = *model_.TakeColumn()});
+Job::Worker& Job::StartWorker() {
+  Worker& worker = workers_.emplace_back(Worker{.column = model_.TakeColumn()});
   worker.host = &world_.StartClient(absl::StrCat("worker", worker.column),
                                     [this, &worker] { Train(worker); });
+  return worker;
+}
+
+void Job::StartReplicas() {
+  Worker& first = StartWorker();
+  Worker& second = StartWorker();
+  first.partner = &second;
+  second.partner = &first;
+  model_.Pair(first.column, second.column);
 }
 
 bool Job::KillWorkerInMidCall() {
   Worker& worker = workers_[Between(0, static_cast<int>(workers_.size()) - 1)];
-  if (worker.is_doomed || !model_.has_free_column()) return false;
+  if (worker.is_doomed || model_.free_columns() < (worker.partner != nullptr ? 2 : 1)) return false;
   worker.is_doomed = true;
-  StartWorker();
+  if (worker.partner == nullptr) {
+    StartWorker();
+  } else {
+    worker.partner->is_doomed = true;
+    StartReplicas();
+  }
   return true;
 }
 
 void Job::Train(Worker& worker) {
-  std::array<v1::Writer, kRoutes> writers;
-  for (v1::Writer& writer : writers) {
-    writer = world_.Require<v1::Writer>("opening a writer", kQuickCall,
-                                        [](Server& server) { return server.store().OpenWriter(); });
-  }
+  Sleep(absl::Microseconds(1));  // Until it has its partner.
+  const int lead = worker.partner != nullptr ? std::min(worker.column, worker.partner->column) : 0;
+  UpdateSender sender(
+      world_, worker.column,
+      worker.partner != nullptr ? std::optional(worker.column - lead) : std::nullopt);
   while (true) {
     Sleep(2 * pause_ * Fraction());
     Model::Update update;
     for (int count = Between(1, 4); count > 0; --count)
       update[Between(0, Model::kRows - 1)] = Between(1, 9);
-    std::array<Model::Update, kRoutes> parts;
-    for (const auto& [id, amount] : update)
-      parts[ShardOf(id, *world_.setup().store.shards) % kRoutes][id] = amount;
-
-    const std::string what = absl::StrCat("update ", model_.Begin(worker.column, update));
+    const int number = model_.Begin(worker.column, update);
+    const std::string what = absl::StrCat("update ", number);
     Trace(absl::StrCat(what, " adds to rows ",
                        absl::StrJoin(update, ", ", absl::PairFormatter(":"))));
-    if (worker.is_doomed) {
-      Scheduler::Get().SpawnIn(*worker.host->process,
-                               Between(absl::Microseconds(5), absl::Milliseconds(2)), [&worker] {
-                                 Trace("dies");
-                                 Scheduler::Get().Kill(*worker.host->process);
-                               });
+    // Of two replicas, the one that completes the round brings the death of both about.
+    if (worker.is_doomed &&
+        (worker.partner == nullptr || model_.begun()[worker.partner->column] == number)) {
+      world_.After(Between(absl::Microseconds(5), absl::Milliseconds(Chance(0.5) ? 2 : 20)),
+                   [this, &worker] {
+                     for (const Worker* dying : {&worker, worker.partner}) {
+                       if (dying == nullptr || dying->host->process == nullptr) continue;
+                       Trace(dying->host->name + " dies");
+                       Scheduler::Get().Kill(*dying->host->process);
+                       dead_columns_.push_back(dying->column);
+                     }
+                   });
     }
-    ParallelFor(kRoutes, [&](size_t route) {
-      if (parts[route].empty()) return absl::OkStatus();
-      writers[route].set_sequence(writers[route].sequence() + 1);
-      world_.Require(what, kQuickCall,
-                     UpdateCall(kTrained, worker.column, parts[route], writers[route]));
-      return absl::OkStatus();
-    }).IgnoreError();
+    sender.Send(what, update, lead * kStepsPerColumn + number);
     model_.Acknowledge(worker.column);
     Trace(what + " is acknowledged");
   }
@@ -105,6 +118,16 @@ bool Job::CheckRows(Machine& machine, const std::vector<int64_t>& ids) {
 
 void Job::CheckAllRows(Machine& machine) {
   while (!CheckRows(machine, AllIds())) Sleep(kProgressPoll);
+}
+
+void Job::AwaitWholeUpdates() {
+  for (;; Sleep(kProgressPoll)) {
+    const std::vector<int> dead = dead_columns_;
+    const Model::Counts acknowledged = model_.acknowledged();
+    const std::vector<float> rows =
+        world_.Require("a lookup of all rows", kQuickCall, LookupCall(kTrained, AllIds()));
+    if (model_.IsWhole(rows, dead, {acknowledged, model_.begun()})) return;
+  }
 }
 
 void Job::AwaitUpdates() const {

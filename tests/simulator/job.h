@@ -17,8 +17,8 @@ class Job {
   const Model& model() const { return model_; }
   uint64_t checked_lookups() const { return checked_lookups_; }
 
-  // Has a worker die during its next update, and another take its place. False: the model has no
-  // column left for that one.
+  // Has a worker die during its next update, a replica with its partner, and others take their
+  // place. False: the model has no columns left for those.
   bool KillWorkerInMidCall();
 
   // Waits until each worker has had an update acknowledged.
@@ -26,14 +26,19 @@ class Job {
   // Waits until this machine's server answers a lookup of all rows, and checks those.
   void CheckAllRows(Machine& machine);
 
+  // Waits until the last update of each dead worker is in the rows whole or not at all.
+  void AwaitWholeUpdates();
+
  private:
   struct Worker {
     Host* host = nullptr;
     int column = 0;
+    Worker* partner = nullptr;  // The other replica, if it is one.
     bool is_doomed = false;
   };
 
-  void StartWorker();
+  Worker& StartWorker();
+  void StartReplicas();
   void Train(Worker& worker);
   void Read();
   // Returns whether the server has answered.
@@ -43,6 +48,7 @@ class Job {
   const absl::Duration pause_;
   Model model_;
   std::deque<Worker> workers_;
+  std::vector<int> dead_columns_;
   uint64_t checked_lookups_ = 0;
 };
 

@@ -32,9 +32,11 @@ class Model {
     Counts most{};
   };
 
-  // nullopt once all are taken.
-  std::optional<int> TakeColumn();
-  bool has_free_column() const { return taken_columns_ < kColumns; }
+  int free_columns() const { return kColumns - taken_columns_; }
+  int TakeColumn() { return taken_columns_++; }
+
+  // The workers of these two columns send each update in one round.
+  void Pair(int first, int second) { pairs_.emplace_back(first, second); }
 
   // Returns the update's number, which counts from 1. The one before it has been acknowledged.
   int Begin(int column, const Update& update);
@@ -46,9 +48,14 @@ class Model {
   // Fails the simulation unless each of these rows is within the bounds. `what` names the read.
   void CheckLookup(const std::string& what, std::span<const int64_t> ids,
                    std::span<const float> rows, const Bounds& bounds) const;
-  // The same, and each update is in all the rows that it has in one of the shards, or in none.
-  void CheckCheckpoint(const std::string& what, std::span<const int64_t> ids,
-                       std::span<const float> rows, const Bounds& bounds, uint32_t shards) const;
+  // Whether the rows, which are all in order of id, have each update and round of these columns
+  // whole or not at all.
+  bool IsWhole(std::span<const float> rows, std::span<const int> columns,
+               const Bounds& bounds) const;
+
+  // CheckLookup for all rows, which must also be whole in every column.
+  void CheckCheckpoint(const std::string& what, std::span<const float> rows,
+                       const Bounds& bounds) const;
 
  private:
   // The value that a row has in one column from that update on.
@@ -57,11 +64,12 @@ class Model {
     int value = 0;
   };
 
-  // The lowest and highest number of a column's updates, within the bounds, after which the row has
-  // this value. Fails the simulation if there is none.
-  std::pair<int, int> Explain(const std::string& what, int64_t id, int column, float value,
-                              const Bounds& bounds) const;
+  int ValueAfter(int64_t id, int column, int updates) const;
 
+  // The number of the column's updates, within the bounds, after which all rows have these values.
+  std::optional<int> UpdatesIn(std::span<const float> rows, int column, const Bounds& bounds) const;
+
+  std::vector<std::pair<int, int>> pairs_;
   int taken_columns_ = 0;
   Counts acknowledged_{};
   Counts begun_{};

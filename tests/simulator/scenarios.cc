@@ -20,7 +20,7 @@ void Fill(World& world, const std::string& space) {
   CreateTables(world, space);
   Model::Update update;
   for (const int64_t id : AllIds()) update[id] = 1;
-  world.Require("an update", kQuickCall, UpdateCall(space, 0, update, {}));
+  world.Require("an update", kQuickCall, UpdateCall(space, 0, update));
 }
 
 Disk& DiskOf(const Machine& machine) { return *machine.disks()[0]; }
@@ -399,7 +399,7 @@ void WakeInAnUpdateAfterAFailover() {
     cut_off(false);
     Sleep(absl::Seconds(10));
   });
-  const bool acknowledged = former.Call(kSlowCall, UpdateCall(kTrained, 0, {{0, 1}}, {})).ok();
+  const bool acknowledged = former.Call(kSlowCall, UpdateCall(kTrained, 0, {{0, 1}})).ok();
   if (acknowledged && world.Require("a lookup", kQuickCall, LookupCall(kTrained, {0}))[0] != 2)
     Fail("a former owner has acknowledged an update that the shard lacks");
 }

@@ -76,6 +76,7 @@ class Storms {
     AwaitRecovery(world_, "the failures of lookups", [&] {
       for (Machine* machine : world_.members()) job_.CheckAllRows(*machine);
     });
+    AwaitRecovery(world_, "a dead worker's half of an update", [&] { job_.AwaitWholeUpdates(); });
     AwaitRecovery(world_, "the problems in the status",
                   [&] { AwaitHealth(world_, /*thorough=*/faults_.has_damaged_disks()); });
     faults_.ForgetDamage();

@@ -81,9 +81,9 @@ absl::Status TestStore::Retrying(absl::FunctionRef<absl::Status()> call) {
   return outcome;
 }
 
-absl::Status TestStore::Update(const v1::UpdateRequest& request) {
+absl::StatusOr<v1::UpdateResponse> TestStore::Respond(const v1::UpdateRequest& request) {
   ASSIGN_OR_RETURN(const auto update, Update::Plan(*store_, request));
-  return update.Run().status();
+  return update.Run();
 }
 
 absl::Status TestStore::Load(const v1::LoadRequest& request) {

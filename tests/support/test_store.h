@@ -35,7 +35,8 @@ class TestStore {
   // Repeats a call while it is Unavailable, as a client would while working copies are rebuilt.
   absl::Status Retrying(absl::FunctionRef<absl::Status()> call);
 
-  absl::Status Update(const v1::UpdateRequest& request);
+  absl::StatusOr<v1::UpdateResponse> Respond(const v1::UpdateRequest& request);
+  absl::Status Update(const v1::UpdateRequest& request) { return Respond(request).status(); }
   absl::Status Load(const v1::LoadRequest& request);
   absl::StatusOr<std::vector<float>> Lookup(const std::string& table,
                                             const std::vector<int64_t>& ids);

@@ -520,8 +520,22 @@ class TableRef(_message.Message):
     uid: int
     def __init__(self, table_name: _Optional[str] = ..., table_id: _Optional[int] = ..., uid: _Optional[int] = ...) -> None: ...
 
+class Transaction(_message.Message):
+    __slots__ = ["attempt", "commit", "message", "messages", "shards"]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    MESSAGES_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    SHARDS_FIELD_NUMBER: _ClassVar[int]
+    attempt: int
+    commit: bool
+    message: int
+    messages: int
+    shards: _cluster_pb2.ShardSet
+    def __init__(self, shards: _Optional[_Union[_cluster_pb2.ShardSet, _Mapping]] = ..., attempt: _Optional[int] = ..., message: _Optional[int] = ..., messages: _Optional[int] = ..., commit: bool = ...) -> None: ...
+
 class UpdateRequest(_message.Message):
-    __slots__ = ["features", "generation", "learning_rates", "namespace", "only", "step", "writer"]
+    __slots__ = ["features", "generation", "learning_rates", "namespace", "only", "step", "transaction", "writer"]
     class Feature(_message.Message):
         __slots__ = ["bags", "counts", "encoding", "gradients", "ids", "learning_rate", "table"]
         BAGS_FIELD_NUMBER: _ClassVar[int]
@@ -545,6 +559,7 @@ class UpdateRequest(_message.Message):
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     ONLY_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
+    TRANSACTION_FIELD_NUMBER: _ClassVar[int]
     WRITER_FIELD_NUMBER: _ClassVar[int]
     features: _containers.RepeatedCompositeFieldContainer[UpdateRequest.Feature]
     generation: int
@@ -552,14 +567,19 @@ class UpdateRequest(_message.Message):
     namespace: str
     only: _cluster_pb2.ShardSet
     step: int
+    transaction: Transaction
     writer: Writer
-    def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., features: _Optional[_Iterable[_Union[UpdateRequest.Feature, _Mapping]]] = ..., step: _Optional[int] = ..., writer: _Optional[_Union[Writer, _Mapping]] = ..., learning_rates: _Optional[_Iterable[float]] = ..., only: _Optional[_Union[_cluster_pb2.ShardSet, _Mapping]] = ...) -> None: ...
+    def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., features: _Optional[_Iterable[_Union[UpdateRequest.Feature, _Mapping]]] = ..., step: _Optional[int] = ..., writer: _Optional[_Union[Writer, _Mapping]] = ..., learning_rates: _Optional[_Iterable[float]] = ..., only: _Optional[_Union[_cluster_pb2.ShardSet, _Mapping]] = ..., transaction: _Optional[_Union[Transaction, _Mapping]] = ...) -> None: ...
 
 class UpdateResponse(_message.Message):
-    __slots__ = ["forwarded"]
+    __slots__ = ["digest", "forwarded", "refused"]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
     FORWARDED_FIELD_NUMBER: _ClassVar[int]
+    REFUSED_FIELD_NUMBER: _ClassVar[int]
+    digest: int
     forwarded: bool
-    def __init__(self, forwarded: bool = ...) -> None: ...
+    refused: bool
+    def __init__(self, forwarded: bool = ..., refused: bool = ..., digest: _Optional[int] = ...) -> None: ...
 
 class Writer(_message.Message):
     __slots__ = ["number", "sequence", "store"]

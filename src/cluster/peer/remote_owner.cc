@@ -40,6 +40,14 @@ bool Scatter(absl::string_view& rest, std::span<const uint32_t> places, size_t w
   return true;
 }
 
+absl::StatusOr<Votes> VotesIn(const absl::StatusOr<Response>& response) {
+  RETURN_IF_ERROR(response.status());
+  if (!response->has_votes()) return Garbled();
+  const Response::Votes& votes = response->votes();
+  return Votes{votes.applied(), votes.refused(), votes.missing(), votes.forgotten(),
+               votes.digest()};
+}
+
 class RemoteOwner final : public Owner {
  public:
   RemoteOwner(std::shared_ptr<PeerLink> link, const stored::NamespaceRecord& space)
@@ -72,17 +80,38 @@ class RemoteOwner final : public Owner {
   }
 
   absl::StatusOr<int64_t> Apply(std::vector<Write> writes) override {
-    return Send(RequestFor(Request::APPLY, {}), writes, nullptr);
+    ASSIGN_OR_RETURN(const Response response,
+                     Send(RequestFor(Request::APPLY, {}), writes, nullptr));
+    return response.number();
   }
 
-  absl::Status ApplyInRound(const ReplicaInfo& replica_info, std::vector<Write> writes) override {
+  absl::StatusOr<Votes> Prepare(std::vector<Write> writes) override {
+    return VotesIn(Send(RequestFor(Request::PREPARE, {}), writes, nullptr));
+  }
+
+  absl::StatusOr<Votes> Commit(Shards shards, RequestId committed) override {
+    Request request = RequestFor(Request::COMMIT, shards);
+    committed.Save(*request.mutable_transaction()->add_requests());
+    return VotesIn(Call(std::move(request)));
+  }
+
+  absl::StatusOr<Votes> Query(Shards shards, const TransactionId& id,
+                              bool refuse_if_missing) override {
+    Request request =
+        RequestFor(refuse_if_missing ? Request::QUERY_OR_REFUSE : Request::QUERY, shards);
+    id.Save(*request.mutable_transaction());
+    return VotesIn(Call(std::move(request)));
+  }
+
+  absl::StatusOr<Votes> JoinRound(const ReplicaInfo& replica_info,
+                                  std::vector<Write> writes) override {
     Request request = RequestFor(Request::APPLY_IN_ROUND, {});
     v1::Replica& replica = *request.mutable_replica();
     replica.set_index(replica_info.index);
     replica.set_count(replica_info.count);
     replica.set_reduction(replica_info.mean ? v1::Replica::MEAN : v1::Replica::SUM);
     replica.set_patience_seconds(absl::ToDoubleSeconds(replica_info.patience));
-    return Send(std::move(request), writes, replica_info.abandoned).status();
+    return VotesIn(Send(std::move(request), writes, replica_info.abandoned));
   }
 
   absl::StatusOr<ScannedRows> Scan(uint32_t shard, const Table& table, const RowScan& scan,
@@ -125,11 +154,28 @@ class RemoteOwner final : public Owner {
     return Call(RequestFor(Request::SYNC, shards)).status();
   }
 
-  absl::StatusOr<std::vector<Shard::Pinned>> Capture(Shards shards, uint64_t pin_revision,
+  absl::Status AwaitSnapshots(Shards shards) override {
+    return Call(RequestFor(Request::AWAIT_SNAPSHOTS, shards)).status();
+  }
+
+  absl::StatusOr<uint64_t> Hold(Shards shards) override {
+    ASSIGN_OR_RETURN(const Response response, Call(RequestFor(Request::HOLD, shards)));
+    return response.ticket();
+  }
+
+  absl::Status Release(uint64_t ticket) override {
+    Request request = RequestFor(Request::RELEASE, {});
+    request.set_ticket(ticket);
+    return Call(std::move(request)).status();
+  }
+
+  absl::StatusOr<std::vector<Shard::Pinned>> Capture(Shards shards, uint64_t ticket,
+                                                     uint64_t pin_revision,
                                                      absl::FunctionRef<void()> cut,
                                                      absl::FunctionRef<void()> stored) override {
     Request request = RequestFor(Request::CAPTURE, shards);
     request.set_turn(pin_revision);
+    request.set_ticket(ticket);
     ASSIGN_OR_RETURN(const Response response,
                      Call(std::move(request), {}, [&](Response::News news) {
                        (news == Response::CUT ? cut : stored)();
@@ -159,8 +205,8 @@ class RemoteOwner final : public Owner {
     return item;
   }
 
-  absl::StatusOr<int64_t> Send(Request request, std::span<Write> writes,
-                               const std::function<bool()>& abandoned) {
+  absl::StatusOr<Response> Send(Request request, std::span<Write> writes,
+                                const std::function<bool()>& abandoned) {
     std::deque<EncodedChange> records;
     std::vector<absl::string_view> payload;
     for (Write& write : writes) {
@@ -172,10 +218,8 @@ class RemoteOwner final : public Owner {
         item.set_bytes(item.bytes() + payload.emplace_back(piece).size());
       }
     }
-    ASSIGN_OR_RETURN(const Response response,
-                     Call(std::move(request), payload,
-                          [&](Response::News) { return !abandoned || !abandoned(); }));
-    return response.number();
+    return Call(std::move(request), payload,
+                [&](Response::News) { return !abandoned || !abandoned(); });
   }
 
   // `on_progress` is called for each progress message that precedes the result, and returns whether

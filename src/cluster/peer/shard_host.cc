@@ -23,6 +23,18 @@ absl::Status Malformed() {
       "a peer's request is malformed; run the same release on all servers");
 }
 
+absl::StatusOr<Response> WithVotes(const absl::StatusOr<Votes>& votes) {
+  RETURN_IF_ERROR(votes.status());
+  Response response;
+  Response::Votes& sent = *response.mutable_votes();
+  sent.set_applied(votes->applied);
+  sent.set_refused(votes->refused);
+  sent.set_missing(votes->missing);
+  sent.set_forgotten(votes->forgotten);
+  sent.set_digest(votes->digest);
+  return response;
+}
+
 // One request on the shards of one namespace.
 class ShardCall {
  public:
@@ -41,7 +53,12 @@ class ShardCall {
         return Read();
       case Request::APPLY:
       case Request::APPLY_IN_ROUND:
+      case Request::PREPARE:
         return Apply();
+      case Request::COMMIT:
+      case Request::QUERY:
+      case Request::QUERY_OR_REFUSE:
+        return Vote();
       case Request::SCAN:
         return Scan();
       case Request::SAMPLE:
@@ -50,6 +67,14 @@ class ShardCall {
         return Facts();
       case Request::SYNC:
         RETURN_IF_ERROR(owner_.Sync(shards_));
+        return Response();
+      case Request::AWAIT_SNAPSHOTS:
+        RETURN_IF_ERROR(owner_.AwaitSnapshots(shards_));
+        return Response();
+      case Request::HOLD:
+        return Hold();
+      case Request::RELEASE:
+        RETURN_IF_ERROR(owner_.Release(request_.ticket()));
         return Response();
       case Request::CAPTURE:
         return Capture();
@@ -99,6 +124,7 @@ class ShardCall {
 
   absl::StatusOr<Response> Apply() {
     const bool in_round = request_.method() == Request::APPLY_IN_ROUND;
+    const bool prepares = request_.method() == Request::PREPARE;
     std::vector<Owner::Write> writes;
     for (const Request::Item& item : request_.items()) {
       ASSIGN_OR_RETURN(const absl::string_view record, Take(item));
@@ -106,22 +132,39 @@ class ShardCall {
                        DecodeChange(record, [&](uint32_t number, const std::string&) {
                          return TableOf(number);
                        }));
-      if (in_round && change.requests.size() != 1) return Malformed();
+      if (in_round ? change.requests.size() != 1 : change.transaction.has_value() != prepares)
+        return Malformed();
       writes.push_back({item.shard(), std::move(change)});
     }
     RETURN_IF_ERROR(store_.CheckWritable(request_.payload().size()));
-    Response response;
+    if (prepares) return WithVotes(owner_.Prepare(std::move(writes)));
     if (in_round) {
       const v1::Replica& replica = request_.replica();
-      RETURN_IF_ERROR(owner_.ApplyInRound(
+      return WithVotes(owner_.JoinRound(
           {replica.index(), replica.count(), replica.reduction() == v1::Replica::MEAN,
            absl::Seconds(replica.patience_seconds()),
            [&] { return !SendProgress(Response::WAITING); }},
           std::move(writes)));
-    } else {
-      ASSIGN_OR_RETURN(const int64_t evicted, owner_.Apply(std::move(writes)));
-      response.set_number(evicted);
     }
+    ASSIGN_OR_RETURN(const int64_t evicted, owner_.Apply(std::move(writes)));
+    Response response;
+    response.set_number(evicted);
+    return response;
+  }
+
+  absl::StatusOr<Response> Vote() {
+    const TransactionId id = TransactionId::Of(request_.transaction());
+    if (id.requests.empty()) return Malformed();
+    return WithVotes(
+        request_.method() == Request::COMMIT
+            ? owner_.Commit(shards_, id.requests.front())
+            : owner_.Query(shards_, id, request_.method() == Request::QUERY_OR_REFUSE));
+  }
+
+  absl::StatusOr<Response> Hold() {
+    ASSIGN_OR_RETURN(const uint64_t ticket, owner_.Hold(shards_));
+    Response response;
+    response.set_ticket(ticket);
     return response;
   }
 
@@ -167,10 +210,10 @@ class ShardCall {
   }
 
   absl::StatusOr<Response> Capture() {
-    ASSIGN_OR_RETURN(const auto all,
-                     owner_.Capture(
-                         shards_, request_.turn(), [&] { SendProgress(Response::CUT); },
-                         [&] { SendProgress(Response::STORED); }));
+    ASSIGN_OR_RETURN(const auto all, owner_.Capture(
+                                         shards_, request_.ticket(), request_.turn(),
+                                         [&] { SendProgress(Response::CUT); },
+                                         [&] { SendProgress(Response::STORED); }));
     Response response;
     for (const Shard::Pinned& pinned : all) {
       Response::Snapshot& snapshot = *response.add_snapshots();

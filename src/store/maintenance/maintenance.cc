@@ -13,6 +13,7 @@ constexpr absl::Duration kSyncPause = absl::Milliseconds(200);
 constexpr absl::Duration kIdlePause = absl::Milliseconds(20);
 constexpr absl::Duration kFailurePause = absl::Milliseconds(500);
 constexpr absl::Duration kDamageCheckPause = absl::Milliseconds(50);
+constexpr absl::Duration kResolvePause = absl::Milliseconds(100);
 constexpr absl::Duration kLostShardPause = absl::Seconds(5);
 constexpr absl::Duration kReclaimPause = absl::Seconds(1);
 constexpr absl::Duration kReclaimFailurePause = absl::Seconds(30);
@@ -21,8 +22,9 @@ constexpr absl::Duration kReclaimFailurePause = absl::Seconds(30);
 
 Maintenance::Maintenance(CacheBudget& cache, Hooks hooks)
     : cache_(cache), hooks_(std::move(hooks)) {
-  for (const auto round : {&Maintenance::SyncJournals, &Maintenance::WriteShards,
-                           &Maintenance::ReclaimSpace, &Maintenance::RebuildWorkingCopies}) {
+  for (const auto round :
+       {&Maintenance::SyncJournals, &Maintenance::WriteShards, &Maintenance::ReclaimSpace,
+        &Maintenance::RebuildWorkingCopies, &Maintenance::ResolveUpdates}) {
     threads_.emplace_back([this, round] {
       while (!stopping_.WaitForNotificationWithTimeout((this->*round)())) {
       }
@@ -66,6 +68,12 @@ absl::Duration Maintenance::RebuildWorkingCopies() {
   return rebuilt.ok()                ? kDamageCheckPause
          : absl::IsDataLoss(rebuilt) ? kLostShardPause
                                      : kFailurePause;
+}
+
+absl::Duration Maintenance::ResolveUpdates() {
+  // A failure comes from a shard that is away or cannot write, which shows in the status.
+  hooks_.resolve_updates().IgnoreError();
+  return kResolvePause;
 }
 
 absl::Duration Maintenance::ReclaimSpace() {

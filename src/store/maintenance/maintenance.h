@@ -12,14 +12,15 @@
 
 namespace embank {
 
-// Runs from construction to destruction. Syncing, writing, reclaiming and rebuilding each have a
-// thread, so that a long snapshot or compaction never delays a sync.
+// Runs from construction to destruction. Each kind of work has a thread, so that a long snapshot or
+// compaction never delays a sync.
 class Maintenance {
  public:
   struct Hooks {
     std::function<std::vector<std::shared_ptr<Shard>>()> shards;
     std::function<bool()> disk_low;
     std::function<absl::Status()> rebuild_working_copies;
+    std::function<absl::Status()> resolve_updates;
   };
 
   Maintenance(CacheBudget& cache, Hooks hooks);
@@ -31,6 +32,7 @@ class Maintenance {
   absl::Duration WriteShards();
   absl::Duration ReclaimSpace();
   absl::Duration RebuildWorkingCopies();
+  absl::Duration ResolveUpdates();
 
   CacheBudget& cache_;
   const Hooks hooks_;

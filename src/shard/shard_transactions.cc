@@ -1,0 +1,114 @@
+// The part of Shard that prepares, commits and refuses transactions.
+
+#include <algorithm>
+
+#include "src/shard/shard.h"
+#include "storage/base/status.h"
+
+namespace embank {
+
+absl::StatusOr<Votes> Shard::PrepareUpdate(Change change) {
+  RETURN_IF_ERROR(context_.cache.MakeRoom());
+  const MutexLock lock(&change_mu_);
+  RETURN_IF_ERROR(CheckOpen());
+  const std::optional<Votes> known = pending_.VoteOn(change);
+  if (known && !known->missing) return *known;
+  const TransactionId id{change.requests,
+                         change.transaction.value_or(Change::Transaction()).attempt};
+  // The next message of a pending transaction is taken without these checks.
+  if (known || !pending_.VoteOn(id)) {
+    const WriterSet::Verdict verdict = Classify(change.requests);
+    if (verdict == WriterSet::Verdict::kDuplicate) {
+      RETURN_IF_ERROR(CheckRepeatable(change));
+      return Votes{.applied = true};
+    }
+    const bool forgotten = verdict == WriterSet::Verdict::kForgotten;
+    if (known || forgotten || pending_.WasRefused(id)) {
+      RETURN_IF_ERROR(Refuse(id));
+      return Votes{.refused = true, .forgotten = forgotten};
+    }
+  }
+  RETURN_IF_ERROR(CheckJournalSize());
+  LeaveOutDroppedTables(change);
+  RETURN_IF_ERROR(ExplainRead(rows_.Preload(change)));
+  RETURN_IF_ERROR(Append(change));
+  pending_.Add(std::move(change));
+  return Votes{.digest = id.digest()};
+}
+
+std::optional<Votes> Shard::VoteForReplica(RequestId request, uint32_t attempt) const {
+  // In this order, because a commit records the request before its transaction is forgotten.
+  if (const std::optional<Votes> votes = pending_.VoteOn(request, attempt)) return votes;
+  if (Classify({&request, 1}) == WriterSet::Verdict::kDuplicate) return Votes{.applied = true};
+  return std::nullopt;
+}
+
+absl::StatusOr<Votes> Shard::CommitUpdate(RequestId request) {
+  while (true) {
+    RETURN_IF_ERROR(context_.cache.MakeRoom());
+    const MutexLock lock(&change_mu_);
+    RETURN_IF_ERROR(CheckOpen());
+    const absl::StatusOr<std::optional<PendingUpdates::Next>> found = pending_.NextOf(request);
+    RETURN_IF_ERROR(ExplainRead(found.status()));
+    const std::optional<PendingUpdates::Next>& next = *found;
+    if (!next) {
+      const bool is_new = Classify({&request, 1}) == WriterSet::Verdict::kNew;
+      return Votes{.applied = !is_new, .missing = is_new};
+    }
+    RETURN_IF_ERROR(ExplainRead(ApplyJournaled(*next->change)));
+    unjournaled_commits_.push_back({request, next->message});
+    has_recent_commits_ = true;
+    if (!pending_.NoteApplied(request)) return Votes{.applied = true};
+  }
+}
+
+absl::StatusOr<Votes> Shard::QueryUpdate(const TransactionId& id, bool refuse_if_missing) {
+  const MutexLock lock(&change_mu_);
+  RETURN_IF_ERROR(CheckOpen());
+  const std::optional<Votes> known = pending_.VoteOn(id);
+  if (known && !known->missing) return *known;
+  const WriterSet::Verdict verdict = Classify({id.requests.data(), 1});
+  if (!known && verdict == WriterSet::Verdict::kDuplicate) return Votes{.applied = true};
+  if (refuse_if_missing) RETURN_IF_ERROR(Refuse(id));
+  if (pending_.WasRefused(id)) return Votes{.refused = true};
+  const bool forgotten = !known && verdict == WriterSet::Verdict::kForgotten;
+  return Votes{.missing = !forgotten, .forgotten = forgotten};
+}
+
+absl::Status Shard::AbortUpdate(const TransactionId& id) {
+  const MutexLock lock(&change_mu_);
+  RETURN_IF_ERROR(CheckOpen());
+  // Whether or not the record can be written, the update is known not to have been acknowledged.
+  pending_.NoteUnacknowledged(id);
+  const std::optional<Votes> known = pending_.VoteOn(id);
+  return known && !known->applied ? Refuse(id) : absl::OkStatus();
+}
+
+absl::Status Shard::Refuse(const TransactionId& id) {
+  if (pending_.WasRefused(id) && !pending_.VoteOn(id)) return absl::OkStatus();
+  RETURN_IF_ERROR(Append({}, id));
+  pending_.Refuse(id);
+  return absl::OkStatus();
+}
+
+void Shard::JournalCommits() {
+  // After a failure they wait for the next record. A recovery without them asks the other shards.
+  if (!closed_ && !unjournaled_commits_.empty()) Append({}).IgnoreError();
+}
+
+absl::Status Shard::ReplayDecisions(const Decisions& decisions) {
+  for (const Decisions::Commit& commit : decisions.commits) {
+    RETURN_IF_ERROR(context_.cache.MakeRoom());
+    const MutexLock lock(&change_mu_);
+    ASSIGN_OR_RETURN(const auto next, pending_.NextOf(commit.request));
+    // The snapshot has the commit already if it could not be journaled before the cut.
+    if (!next || next->message != commit.message) continue;
+    RETURN_IF_ERROR(ApplyJournaled(*next->change));
+    pending_.NoteApplied(commit.request);
+  }
+  const MutexLock lock(&change_mu_);
+  if (decisions.refusal) pending_.Refuse(*decisions.refusal);
+  return absl::OkStatus();
+}
+
+}  // namespace embank

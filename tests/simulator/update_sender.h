@@ -1,0 +1,35 @@
+// Sends a worker's updates in all the ways in which the real clients do.
+
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "embank/v1/embank.pb.h"
+#include "tests/simulator/model.h"
+#include "tests/simulator/world.h"
+
+namespace embank::sim {
+
+class UpdateSender {
+ public:
+  // Opens a writer. With `replica`, the updates are that replica's parts in rounds.
+  UpdateSender(World& world, int column, std::optional<int> replica);
+
+  // Returns when the update is acknowledged. It goes as one call, or as a transaction of several.
+  void Send(const std::string& what, const Model::Update& update, int64_t step);
+
+ private:
+  v1::UpdateResponse Call(const std::string& what, const v1::UpdateRequest& request);
+
+  // Makes one call for each group of shards, and returns whether the attempt can go on.
+  bool CallAll(const std::string& what, const Model::Update& update, int64_t step,
+               const v1::Transaction& transaction);
+
+  World& world_;
+  const int column_;
+  const std::optional<int> replica_;
+  v1::Writer writer_;
+};
+
+}  // namespace embank::sim
