@@ -5,14 +5,17 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <iostream>
+#include <limits>
 #include <list>
 #include <map>
 #include <thread>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
+#include "storage/base/checksum.h"
 #include "tests/simulator/scenarios.h"
 #include "tests/simulator/seed_process.h"
 
@@ -58,6 +61,24 @@ void ReportTotals(const Tally& total, const std::map<std::string, int>& layouts,
                static_cast<double>(total.total_faults()) / seconds);
 }
 
+// What is kept of a seed's run for the digest.
+struct SeedSummary {
+  uint64_t faults = 0;
+  uint32_t trace_checksum = 0;
+};
+
+// It leaves out the seeds after those that have had enough faults, since how many of them were
+// started depends on the machine.
+uint32_t DigestOf(const std::map<uint64_t, SeedSummary>& summaries, uint64_t enough_faults) {
+  uint32_t digest = 0;
+  for (uint64_t faults = 0; const auto& [seed, summary] : summaries) {
+    digest = Crc32c(absl::StrCat(summary.trace_checksum), digest);
+    faults += summary.faults;
+    if (faults >= enough_faults) break;
+  }
+  return digest;
+}
+
 int Run(const Flags& flags) {
   const std::vector<std::string> scenarios =
       flags.scenario == "all" ? ScenarioNames() : std::vector{flags.scenario};
@@ -72,6 +93,7 @@ int Run(const Flags& flags) {
   const absl::Time start = absl::Now();
   Tally total;
   std::map<std::string, int> layouts;
+  std::map<uint64_t, SeedSummary> summaries;
   std::list<SeedProcess> running;
   uint64_t begun = 0;
   int failures = 0;
@@ -87,7 +109,9 @@ int Run(const Flags& flags) {
     if (running.empty()) break;
     int status = 0;
     const auto ended = std::ranges::find(running, wait(&status), &SeedProcess::pid);
-    if (flags.trace) std::cout << ended->ReadTrace();
+    const std::string trace = ended->ReadTrace();
+    if (flags.trace) std::cout << trace;
+    summaries[ended->seed()] = {ended->tally().total_faults(), Crc32c(trace)};
     if (status == 0) {
       total.Add(ended->tally());
       ++layouts[ended->tally().layout.data()];
@@ -99,7 +123,9 @@ int Run(const Flags& flags) {
   }
   if (flags.scenario.empty() && !flags.trace && (failures == 0 || flags.keep_going))
     ReportTotals(total, layouts, absl::ToDoubleSeconds(absl::Now() - start));
-  absl::PrintF("%d of %d seeds have passed.\n", begun - failures, begun);
+  absl::PrintF(
+      "%d of %d seeds have passed. The digest of the trace is %08x\n", begun - failures, begun,
+      DigestOf(summaries, seeds > 0 ? std::numeric_limits<uint64_t>::max() : flags.faults));
   return failures == 0 ? 0 : 1;
 }
 
