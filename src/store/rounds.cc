@@ -96,7 +96,8 @@ absl::StatusOr<Rounds::RoundsByKey> Rounds::Deposit(const ReplicaInfo& replica_i
     return earlier.has_value();
   });
   const auto key_of = [&](const Share& share) {
-    return Key{share.change.step.value_or(0), replica_info.count, replica_info.mean, share.shard};
+    return Key{share.change.step.value_or(0), replica_info.count, replica_info.mean,
+               share.shard->name(), share.shard};
   };
   for (const Share& share : shares) {
     if (!MakeWay(key_of(share), replica_info.index, share.change)) waiter->votes.refused = true;
@@ -180,12 +181,12 @@ void Rounds::Dismiss(const std::shared_ptr<Waiter>& waiter, const absl::Status& 
 }
 
 void Rounds::GiveUp(const ReplicaInfo& replica_info, const std::shared_ptr<Waiter>& waiter) {
-  std::set<std::shared_ptr<Waiter>> waiters;
+  std::vector<std::shared_ptr<Waiter>> waiters;
   absl::Status outcome;
   for (const auto& [key, round] : waiting_) {
     if (!round.contains(waiter->index) || round.at(waiter->index).waiter != waiter) continue;
     if (outcome.ok()) outcome = NameMissing(key, replica_info.patience);
-    for (const auto& [index, place] : round) waiters.insert(place.waiter);
+    for (const auto& [index, place] : round) waiters.push_back(place.waiter);
   }
   for (const std::shared_ptr<Waiter>& waiting : waiters) Dismiss(waiting, outcome);
 }

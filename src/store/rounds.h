@@ -45,6 +45,7 @@ class Rounds {
     int64_t step = 0;
     int count = 0;
     bool mean = false;
+    std::string shard_name;  // So that the order does not depend on addresses.
     std::shared_ptr<Shard> shard;
 
     auto operator<=>(const Key&) const = default;
