@@ -58,8 +58,10 @@ PendingUpdates::PendingUpdates(const LocalDb& db, CacheBudget& budget,
                one.applied()});
     for (const int64_t key : one.keys()) update.held.push_back({key, /*may_be_stored=*/true});
   }
-  for (const stored::TransactionId& id : saved.refusals())
-    refusals_.push_back(TransactionId::Of(id));
+  for (const stored::TransactionId& id : saved.refusals()) {
+    for (const stored::Request& request : id.requests())
+      refusals_.push_back({RequestId::Of(request), id.attempt()});
+  }
 }
 
 std::optional<Votes> PendingUpdates::VoteOn(const Change& change) const {
@@ -89,15 +91,22 @@ std::optional<Votes> PendingUpdates::VoteOn(const TransactionId& id) const {
 std::optional<Votes> PendingUpdates::VoteOn(RequestId request, uint32_t attempt) const {
   const ReaderMutexLock lock(&mu_);
   const auto update = FindRequest(updates_, request);
-  if (update == updates_.end() || update->id.attempt < attempt) return std::nullopt;
-  if (update->id.attempt > attempt) return Votes{.refused = true};
-  return Votes{.digest = update->id.digest()};
+  if (update != updates_.end() && update->id.attempt == attempt)
+    return Votes{.digest = update->id.digest()};
+  // The replica must learn of a refusal by itself, as the others may not come back to this shard.
+  if ((update != updates_.end() && update->id.attempt > attempt) || WasRefused(request, attempt))
+    return Votes{.refused = true};
+  return std::nullopt;
 }
 
 bool PendingUpdates::WasRefused(const TransactionId& id) const {
   const ReaderMutexLock lock(&mu_);
-  return std::ranges::any_of(refusals_, [&](const TransactionId& refused) {
-    return refused.requests.front() == id.requests.front() && refused.attempt >= id.attempt;
+  return WasRefused(id.requests.front(), id.attempt);
+}
+
+bool PendingUpdates::WasRefused(RequestId request, uint32_t attempt) const {
+  return std::ranges::any_of(refusals_, [&](const Refusal& refusal) {
+    return refusal.request == request && refusal.attempt >= attempt;
   });
 }
 
@@ -129,8 +138,8 @@ void PendingUpdates::Add(Change change) {
 void PendingUpdates::Refuse(const TransactionId& id) {
   const MutexLock lock(&mu_);
   if (const auto update = FindId(updates_, id); update != updates_.end()) Erase(update);
-  refusals_.push_back({{id.requests.front()}, id.attempt});
-  if (refusals_.size() > kRememberedRefusals) refusals_.pop_front();
+  for (const RequestId& request : id.requests) refusals_.push_back({request, id.attempt});
+  while (refusals_.size() > kRememberedRefusals) refusals_.pop_front();
 }
 
 size_t PendingUpdates::IdsOf(RequestId request) const {
@@ -240,7 +249,8 @@ void PendingUpdates::Save(stored::PendingState& saved) const {
     one.set_applied(update.applied);
     for (const Held& held : update.held) one.add_keys(held.key);
   }
-  for (const TransactionId& id : refusals_) id.Save(*saved.add_refusals());
+  for (const Refusal& refusal : refusals_)
+    TransactionId{{refusal.request}, refusal.attempt}.Save(*saved.add_refusals());
 }
 
 void PendingUpdates::Clear() {

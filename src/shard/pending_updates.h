@@ -123,6 +123,12 @@ class PendingUpdates {
 
   using Updates = std::list<Update>;
 
+  struct Refusal {
+    RequestId request;
+    uint32_t attempt = 0;
+  };
+
+  bool WasRefused(RequestId request, uint32_t attempt) const ABSL_SHARED_LOCKS_REQUIRED(mu_);
   void Unload(Held& held) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void Discard(Held& held) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   Updates::iterator Erase(Updates::iterator update) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
@@ -134,8 +140,8 @@ class PendingUpdates {
 
   mutable Mutex mu_;  // Never held across a disk access.
   Updates updates_ ABSL_GUARDED_BY(mu_);
-  std::deque<TransactionId> refusals_ ABSL_GUARDED_BY(mu_);  // With their first request only.
-  std::set<int64_t> obsolete_keys_ ABSL_GUARDED_BY(mu_);     // RocksDB may still have these.
+  std::deque<Refusal> refusals_ ABSL_GUARDED_BY(mu_);
+  std::set<int64_t> obsolete_keys_ ABSL_GUARDED_BY(mu_);  // RocksDB may still have these.
 };
 
 }  // namespace embank

@@ -189,7 +189,7 @@ class Shard final : public CacheBudget::Member {
   absl::Status RemoveObsoleteFiles() ABSL_LOCKS_EXCLUDED(snapshot_mu_, flush_mu_);
   double SnapshotUrgency(bool disk_low) const;
 
-  // Waits for the snapshot or write-back in progress. No snapshot is urgent from then until the
+  // Waits for the snapshot or write-back in progress. Routine snapshots are then put off until the
   // next one, or for ten seconds, so that a checkpoint which follows finds the shard idle.
   void AwaitSnapshots() ABSL_LOCKS_EXCLUDED(snapshot_mu_, flush_mu_, report_mu_);
 

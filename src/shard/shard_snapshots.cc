@@ -186,13 +186,17 @@ double Shard::SnapshotUrgency(bool disk_low) const {
   const Journal::State journal = journal_->state();
   const bool compacted = db_->version() != snapshot_db_version_;
   const MutexLock lock(&report_mu_);
-  if (Now() < snapshots_deferred_until_) return 0;
+  const bool faulty = journal.broken || !report_.problem.ok();
+  // A checkpoint that keeps failing must not put off the snapshot that updates are waiting for.
+  const bool can_wait =
+      !faulty && !disk_low && journal.bytes < context_.policy.journal_cap_bytes / 2;
+  if (can_wait && Now() < snapshots_deferred_until_) return 0;
   return context_.policy.Urgency(
       {.journal_bytes = journal.bytes,
        .unwritten_bytes = unwritten_bytes(),
        .age = Now() - report_.snapshot_time,
        .changed = journal.position > report_.snapshot_position || compacted,
-       .faulty = journal.broken || !report_.problem.ok(),
+       .faulty = faulty,
        .disk_low = disk_low});
 }
 

@@ -162,6 +162,22 @@ TEST_F(TransactionTest, AShardThatIsAwayDoesNotHoldUpAnOutcomeThatIsKnown) {
   EXPECT_THAT(Counts(), Each(1));
 }
 
+TEST_F(TransactionTest, EveryReplicaLearnsOfARefusalWithoutTheOthers) {
+  const TransactionId round{{{.writer = 1, .sequence = 1}, {.writer = 2, .sequence = 1}}};
+  Shard& shard = *store_->shards()[0];
+  ASSERT_TRUE(Must(shard.QueryUpdate(round, /*refuse_if_missing=*/true)).refused);
+  EXPECT_TRUE(shard.VoteForReplica(round.requests[1], 0).value_or(Votes()).refused);
+  EXPECT_FALSE(shard.VoteForReplica(round.requests[1], 1).has_value());
+}
+
+TEST_F(TransactionTest, AFailingCheckpointDoesNotPutOffTheSnapshotThatRepairsAJournal) {
+  store_.drive().SetFaults({.syncs = 1});
+  ASSERT_FALSE(store_.Update(Increment(ids_)).ok());
+  Shard& shard = *store_->shards()[0];
+  shard.AwaitSnapshots();
+  EXPECT_GE(shard.SnapshotUrgency(/*disk_low=*/false), 1);
+}
+
 TEST_F(TransactionTest, DeathAtAnyWriteLeavesAnUpdateWholeOrAbsent) {
   float before = 0;
   for (int operations = 0;; ++operations) {
