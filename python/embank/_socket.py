@@ -169,7 +169,7 @@ class TlsSocket(Socket):
             while rest:
                 try:
                     # Given a buffer, it returns a count. The stubs do not know that.
-                    count: int = self._tls.read(len(rest), rest)  # type: ignore[assignment,arg-type]
+                    count: int = self._tls.read(len(rest), rest)  # type: ignore[assignment]
                 except ssl.SSLWantReadError:
                     self._receive_encrypted()
                     continue

@@ -153,7 +153,7 @@ absl::StatusOr<ChangeSet::Outcome> ChangeSet::Prepare(
   };
   ASSIGN_OR_RETURN(outcome.votes, space_.Poll(shards, prepare, &outcome.forwarded));
   if (!outcome.votes.forgotten) return outcome;
-  const absl::Status expired = WriterHasExpired(request_.value_or(RequestId()));
+  absl::Status expired = WriterHasExpired(request_.value_or(RequestId()));
   if (!outcome.votes.applied) return expired;
   // After Aborted the client would send the update again under a new writer.
   return MarkInDoubt(absl::FailedPreconditionError(

@@ -307,7 +307,7 @@ absl::Status LocalShards::AwaitSnapshots(Shards shards) {
 absl::StatusOr<uint64_t> LocalShards::Hold(Shards shards) {
   RETURN_IF_ERROR(GetAll(shards).status());
   const uint64_t ticket = gate_.Close();
-  if (const absl::Status settled = settle_pending_(); !settled.ok()) {
+  if (absl::Status settled = settle_pending_(); !settled.ok()) {
     gate_.Open(ticket);
     return settled;
   }
