@@ -31,6 +31,7 @@ struct Survey {
   std::map<SegmentName, std::vector<PiecePlace>> places;
   int away = 0;                  // The most drives of one segment that have not been listed.
   int may_return = 0;            // The same without those that were replaced or forgotten.
+  std::set<uint64_t> returning;  // The ids of the drives that `may_return` counts.
   uint64_t missed_calls = 0;     // DriveSet::missed_calls once the places were found.
   uint64_t synced_position = 0;  // A lower bound.
 };
@@ -122,8 +123,9 @@ absl::StatusOr<Survey> SurveyCluster(DriveSet& drives, const std::string& folder
         drives.UnreachableSince(missed_calls),
         absl::StrCat("the end of the journal in ", folder, " may be on servers that are away")));
   }
-  return Survey{std::move(found.places), away, MostInOneGroup(returning, groups),
-                drives.missed_calls(), synced_position};
+  return Survey{
+      std::move(found.places), away,           MostInOneGroup(returning, groups), returning,
+      drives.missed_calls(),   synced_position};
 }
 
 class Recovery {
@@ -164,7 +166,7 @@ class Recovery {
       tail_.begun = true;
       tail_.may_be_torn = MayBeTorn(next_name_, next_places_);
     }
-    if (end == kNoEnd && MayHideItsTail(next_name_, next_places_))
+    if (end == kNoEnd && MayHideItsTail(next_name_, next_places_, reader))
       tail_ = {.synced_position = tail_.synced_position, .begun = true};
     return reader.bytes();
   }
@@ -191,18 +193,19 @@ class Recovery {
   uint64_t position() const { return position_; }
 
  private:
-  // With k <= m, a tail can be whole on the drives that cannot be reached, and gone from all
-  // others. A drive that was listed, and has since stopped answering, is one that cannot be
-  // reached.
-  bool MayHideItsTail(const SegmentName& name, const std::vector<PiecePlace>& places) const {
+  // With k <= m, a tail can be whole on the drives that cannot be reached, and on all others be
+  // gone or past recognition. A drive that was listed, and has since stopped answering, is one
+  // that cannot be reached.
+  bool MayHideItsTail(const SegmentName& name, const std::vector<PiecePlace>& places,
+                      const SegmentReader& reader) const {
     const UnreachableDrives silent = drives_.UnreachableSince(survey_.missed_calls);
-    int rebooted = 0;
+    int doubtful = 0;
     for (const PiecePlace& place : places) {
       if (silent.contains(place.ref.index)) continue;
-      if (!place.rebooted) return false;
-      ++rebooted;
+      if (!place.rebooted && !reader.HasUnreadableEnd(place.path)) return false;
+      ++doubtful;
     }
-    return rebooted <= name.m && UnreachablePieces(name, places) >= name.k;
+    return doubtful <= name.m && UnreachablePieces(name, places) >= name.k;
   }
 
   // Whether a loss of power explains the tail's record, and no drive that is away could complete
@@ -270,6 +273,19 @@ absl::Status CheckNoneRestarted(const DriveSet& drives, const Survey& survey) {
   return absl::OkStatus();
 }
 
+// A record counts as lost, and not as torn, while a drive that may return could complete it. That
+// verdict is out of date once the drive has been replaced.
+absl::Status CheckNoneReplaced(const DriveSet& drives, const Survey& survey) {
+  const std::vector<DriveReport> reports = drives.reports();
+  for (size_t index = 0; index < reports.size(); ++index) {
+    if (!reports[index].retired || !survey.returning.contains(drives.IdOf(index))) continue;
+    return absl::UnavailableError(
+        absl::StrFormat("the disk of server %s was replaced while the journal was read; try again",
+                        reports[index].path));
+  }
+  return absl::OkStatus();
+}
+
 // RecoverJournal, as far as the drives that answer can tell.
 absl::StatusOr<RecoveredJournal> RecoverFromAnswers(DriveSet& drives, const std::string& folder,
                                                     uint64_t epoch, const ReplayOptions& options,
@@ -312,8 +328,12 @@ absl::StatusOr<RecoveredJournal> RecoverFromAnswers(DriveSet& drives, const std:
     }
   }
   RETURN_IF_ERROR(CheckNoneRestarted(drives, survey));
-  RETURN_IF_ERROR(recovery.CheckTail(options.accept_lost_tail &&
-                                     UnreachableDrivesOf(drives, missed_calls, options).empty()));
+  absl::Status tail = recovery.CheckTail(
+      options.accept_lost_tail && UnreachableDrivesOf(drives, missed_calls, options).empty());
+  if (!tail.ok()) {
+    RETURN_IF_ERROR(CheckNoneReplaced(drives, survey));
+    return tail;
+  }
   // A dropped tail must never come back. Striped segments are left for the next snapshot to
   // supersede, since an interrupted removal could take just the short files which prove that the
   // tail was never acknowledged.

@@ -158,10 +158,11 @@ absl::StatusOr<SegmentReader> SegmentReader::Open(DriveSet& drives, const Segmen
       });
   SegmentReader reader(name);
   // The header is not read: each frame has its own checksum, and the catalog has the version.
-  reader.offset_ = kEnvelopeBytes;
+  reader.offset_ = reader.frames_end_ = kEnvelopeBytes;
   for (size_t place = 0; place < places.size(); ++place) {
     const absl::StatusOr<File>& file = files[place];
     reader.sources_.push_back({.piece = places[place].piece,
+                               .path = places[place].path,
                                .rebooted = places[place].rebooted,
                                .file = file.ok() ? drives.WithTimeout(refs[place], *file) : nullptr,
                                .failure = file.status()});
@@ -199,6 +200,7 @@ absl::StatusOr<std::optional<Frame>> SegmentReader::Next() {
       if (const auto frame = DecodeFrame(source.At(offset_, kFrameBytes), name_, source.piece)) {
         frame_offset_ = offset_;
         offset_ += kFrameBytes + code_.RunBytes(frame->payload_bytes);
+        frames_end_ = offset_;
         return frame;
       }
     }
@@ -237,6 +239,13 @@ absl::StatusOr<SegmentReader::Pieces> SegmentReader::ReadPayload(const Frame& fr
   payload = std::move(stripe.runs);
   payload.resize(frame.payload_bytes);
   return pieces;
+}
+
+bool SegmentReader::HasUnreadableEnd(const std::string& path) const {
+  return std::ranges::any_of(sources_, [&](const Source& source) {
+    return source.path == path &&
+           (!source.failure.ok() || source.file->size() >= frames_end_ + kFrameBytes);
+  });
 }
 
 uint64_t SegmentReader::bytes() const {

@@ -106,6 +106,9 @@ class SegmentReader {
   // Reads the payload of the frame that Next returned, if k of its pieces are intact.
   absl::StatusOr<Pieces> ReadPayload(const Frame& frame, std::string& payload);
 
+  // Once Next has reached the end: whether the file has room for a frame after the last one found.
+  bool HasUnreadableEnd(const std::string& path) const;
+
   // About how much was appended.
   uint64_t bytes() const;
 
@@ -113,6 +116,7 @@ class SegmentReader {
   // One piece's file, and the part of it that was read last.
   struct Source {
     int piece = 0;
+    std::string path;
     bool rebooted = false;
     std::shared_ptr<const FileReader> file;
     uint64_t start = 0;
@@ -133,7 +137,8 @@ class SegmentReader {
   ErasureCode code_;
   std::vector<Source> sources_;
   uint64_t frame_offset_ = 0;
-  uint64_t offset_ = 0;  // Where the next frame should be.
+  uint64_t offset_ = 0;      // Where the next frame should be.
+  uint64_t frames_end_ = 0;  // Of the last frame that was found, with its payload.
 };
 
 }  // namespace embank

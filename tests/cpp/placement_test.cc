@@ -2,8 +2,10 @@
 
 #include "src/cluster/placement.h"
 
+#include <functional>
 #include <map>
 #include <random>
+#include <utility>
 
 #include "storage/drive/fenced_drive.h"
 #include "storage/erasure/erasure_set.h"
@@ -69,11 +71,14 @@ class ServersTest : public testing::Test {
     replayed_.clear();
     const auto replay = [&](absl::string_view record) {
       replayed_.emplace_back(record);
+      if (during_replay_) std::exchange(during_replay_, nullptr)();
       return absl::OkStatus();
     };
     return Journal::Open(set, "j", epoch,
-                         {.accept_lost_tail = accept_lost_tail_, .drives = groups_}, replay,
-                         [this, &set](const DriveRefs& refs) {
+                         {.accept_lost_tail = accept_lost_tail_,
+                          .drives = groups_,
+                          .was_synced_always = was_synced_always_},
+                         replay, [this, &set](const DriveRefs& refs) {
                            std::vector<uint64_t>& ids = groups_.emplace_back();
                            for (const DriveRef ref : refs) ids.push_back(set.IdOf(ref.index));
                            return absl::OkStatus();
@@ -85,6 +90,8 @@ class ServersTest : public testing::Test {
   std::vector<std::vector<uint64_t>> groups_;
   std::vector<std::string> replayed_;
   bool accept_lost_tail_ = false;
+  bool was_synced_always_ = false;
+  std::function<void()> during_replay_;
 };
 
 TEST_F(ServersTest, PiecesGoToDistinctZonesAndToAllServers) {
@@ -158,6 +165,40 @@ TEST_F(ServersTest, ARecordIsNeitherDroppedNorCalledLostWhileASilentServerMayCom
   EXPECT_THAT(Open(*set, 5), FailsWith(StatusCode::kDataLoss, "record 1"));
   accept_lost_tail_ = true;
   EXPECT_OK(Open(*set, 6));
+}
+
+TEST_F(ServersTest, ATornRecordIsNoLossThoughADiskIsReplacedWhileItIsRead) {
+  const auto set = View();
+  const auto journal = Must(Open(*set, 1));
+  ASSERT_OK(journal->Append({{"one"}}));
+  const DriveRefs refs = set->Choose("j");
+  const FaultyDrive::Contents synced = disks_[refs[0].index]->contents();
+  ASSERT_OK(journal->Append({{"two"}}));
+  disks_[refs[0].index]->Become(synced);
+  set->Locate(refs[0].index, "", /*boot=*/1);
+  Lose(*set, refs[1].index);
+  was_synced_always_ = true;
+  during_replay_ = [&] {
+    set->Retire(refs[1].index, absl::FailedPreconditionError("it has another disk"));
+  };
+  EXPECT_THAT(Open(*set, 2), FailsWith(StatusCode::kUnavailable, "was replaced"));
+  ASSERT_OK(Open(*set, 3));
+  EXPECT_THAT(replayed_, ElementsAre("one"));
+}
+
+TEST_F(ServersTest, AMirroredTailIsAwaitedIfTheServerThatAnswersHasADamagedCopy) {
+  const auto set = View();
+  for (size_t index = 2; index < 6; ++index) Lose(*set, index);
+  const auto journal = Must(Open(*set, 1));
+  ASSERT_OK(journal->Append({{"one"}}));
+  const auto [path, before] = *disks_[0]->contents().begin();
+  ASSERT_OK(journal->Append({{"two"}}));
+  disks_[0]->Flip(path, before.size());
+  Lose(*set, 1);
+  EXPECT_THAT(Open(*set, 2), FailsWith(StatusCode::kUnavailable, "is down"));
+  set->Join(1, kGiB);
+  ASSERT_OK(Open(*set, 3));
+  EXPECT_THAT(replayed_, ElementsAre("one", "two"));
 }
 
 TEST_F(ServersTest, AMirroredTailIsAwaitedThoughTheServerThatAnswersHasNoTraceOfIt) {
