@@ -399,8 +399,9 @@ void WakeInAnUpdateAfterAFailover() {
     cut_off(false);
     Sleep(absl::Seconds(10));
   });
-  const bool acknowledged = former.Call(kSlowCall, UpdateCall(kTrained, 0, {{0, 1}})).ok();
-  if (acknowledged && world.Require("a lookup", kQuickCall, LookupCall(kTrained, {0}))[0] != 2)
+  const absl::Status updated = former.Call(kSlowCall, UpdateCall(kTrained, 0, {{0, 1}})).status();
+  Trace("the former owner answers: " + updated.ToString());
+  if (updated.ok() && world.Require("a lookup", kQuickCall, LookupCall(kTrained, {0}))[0] != 2)
     Fail("a former owner has acknowledged an update that the shard lacks");
 }
 
