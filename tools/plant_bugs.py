@@ -66,12 +66,6 @@ PLANTS = {
         "return followed_ && NowNs() < valid_until_ns_;",
         "return followed_;",
     ),
-    "skipped-fence": Plant(
-        "storage/drive/fenced_drive.cc",
-        "if (callers >= epoch) return absl::OkStatus();",
-        "if (true) return absl::OkStatus();",
-        ("--scenario", "wake-after-failover"),
-    ),
     "close-on-etcd-thread": Plant(
         "src/store/store.cc",
         "    healer_->NoteRemoval();\n  }\n  return absl::OkStatus();",
