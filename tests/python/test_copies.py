@@ -129,7 +129,7 @@ def test_copying_again_resumes_and_repairs(tmp_path, client, table, places):
     assert done[0].stat().st_mtime_ns == done[1].st_mtime_ns
 
     rot(done[0])
-    shutil.rmtree(places[2])
+    shutil.rmtree(next(place for place in places if not done[0].is_relative_to(place)))
     assert done[0].name in run("checkpoint", "verify", "one", "--from", *places).stderr
     succeed(*copy_command(client, "one", places))
     succeed("checkpoint", "verify", "one", "--from", *places)
