@@ -247,7 +247,7 @@ class LoadResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class LookupRequest(_message.Message):
-    __slots__ = ["features", "generation", "namespace", "only"]
+    __slots__ = ["after", "features", "generation", "namespace", "only"]
     class Feature(_message.Message):
         __slots__ = ["bags", "default_value", "encoding", "ids", "report_found", "table"]
         BAGS_FIELD_NUMBER: _ClassVar[int]
@@ -263,15 +263,17 @@ class LookupRequest(_message.Message):
         report_found: bool
         table: TableRef
         def __init__(self, table: _Optional[_Union[TableRef, _Mapping]] = ..., ids: _Optional[bytes] = ..., encoding: _Optional[_Union[Encoding, str]] = ..., default_value: _Optional[_Iterable[float]] = ..., report_found: bool = ..., bags: _Optional[_Union[Bags, _Mapping]] = ...) -> None: ...
+    AFTER_FIELD_NUMBER: _ClassVar[int]
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     ONLY_FIELD_NUMBER: _ClassVar[int]
+    after: Receipt
     features: _containers.RepeatedCompositeFieldContainer[LookupRequest.Feature]
     generation: int
     namespace: str
     only: _cluster_pb2.ShardSet
-    def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., features: _Optional[_Iterable[_Union[LookupRequest.Feature, _Mapping]]] = ..., only: _Optional[_Union[_cluster_pb2.ShardSet, _Mapping]] = ...) -> None: ...
+    def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., features: _Optional[_Iterable[_Union[LookupRequest.Feature, _Mapping]]] = ..., only: _Optional[_Union[_cluster_pb2.ShardSet, _Mapping]] = ..., after: _Optional[_Union[Receipt, _Mapping]] = ...) -> None: ...
 
 class LookupResponse(_message.Message):
     __slots__ = ["extras", "forwarded", "rows"]
@@ -309,6 +311,14 @@ class Partition(_message.Message):
     num_shards: int
     shard_id: int
     def __init__(self, num_shards: _Optional[int] = ..., shard_id: _Optional[int] = ..., layout: _Optional[_Union[Partition.Layout, str]] = ...) -> None: ...
+
+class Receipt(_message.Message):
+    __slots__ = ["journal", "position"]
+    JOURNAL_FIELD_NUMBER: _ClassVar[int]
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    journal: int
+    position: int
+    def __init__(self, journal: _Optional[int] = ..., position: _Optional[int] = ...) -> None: ...
 
 class Redundancy(_message.Message):
     __slots__ = ["damage", "data_drives", "disk_losses_survived", "drives", "healing", "healing_done_bytes", "healing_total_bytes", "losses_survived", "lost_files", "parity_drives", "problems", "rebuilt_pieces", "rebuilt_working_copies", "warnings"]
@@ -535,7 +545,7 @@ class Transaction(_message.Message):
     def __init__(self, shards: _Optional[_Union[_cluster_pb2.ShardSet, _Mapping]] = ..., attempt: _Optional[int] = ..., message: _Optional[int] = ..., messages: _Optional[int] = ..., commit: bool = ...) -> None: ...
 
 class UpdateRequest(_message.Message):
-    __slots__ = ["features", "generation", "learning_rates", "namespace", "only", "step", "transaction", "writer"]
+    __slots__ = ["after", "answer_early", "features", "generation", "learning_rates", "namespace", "only", "step", "transaction", "writer"]
     class Feature(_message.Message):
         __slots__ = ["bags", "counts", "encoding", "gradients", "ids", "learning_rate", "table"]
         BAGS_FIELD_NUMBER: _ClassVar[int]
@@ -553,6 +563,8 @@ class UpdateRequest(_message.Message):
         learning_rate: float
         table: TableRef
         def __init__(self, table: _Optional[_Union[TableRef, _Mapping]] = ..., ids: _Optional[bytes] = ..., gradients: _Optional[bytes] = ..., learning_rate: _Optional[float] = ..., encoding: _Optional[_Union[Encoding, str]] = ..., bags: _Optional[_Union[Bags, _Mapping]] = ..., counts: _Optional[bytes] = ...) -> None: ...
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    ANSWER_EARLY_FIELD_NUMBER: _ClassVar[int]
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     LEARNING_RATES_FIELD_NUMBER: _ClassVar[int]
@@ -561,6 +573,8 @@ class UpdateRequest(_message.Message):
     STEP_FIELD_NUMBER: _ClassVar[int]
     TRANSACTION_FIELD_NUMBER: _ClassVar[int]
     WRITER_FIELD_NUMBER: _ClassVar[int]
+    after: Receipt
+    answer_early: bool
     features: _containers.RepeatedCompositeFieldContainer[UpdateRequest.Feature]
     generation: int
     learning_rates: _containers.RepeatedScalarFieldContainer[float]
@@ -569,17 +583,19 @@ class UpdateRequest(_message.Message):
     step: int
     transaction: Transaction
     writer: Writer
-    def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., features: _Optional[_Iterable[_Union[UpdateRequest.Feature, _Mapping]]] = ..., step: _Optional[int] = ..., writer: _Optional[_Union[Writer, _Mapping]] = ..., learning_rates: _Optional[_Iterable[float]] = ..., only: _Optional[_Union[_cluster_pb2.ShardSet, _Mapping]] = ..., transaction: _Optional[_Union[Transaction, _Mapping]] = ...) -> None: ...
+    def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., features: _Optional[_Iterable[_Union[UpdateRequest.Feature, _Mapping]]] = ..., step: _Optional[int] = ..., writer: _Optional[_Union[Writer, _Mapping]] = ..., learning_rates: _Optional[_Iterable[float]] = ..., only: _Optional[_Union[_cluster_pb2.ShardSet, _Mapping]] = ..., transaction: _Optional[_Union[Transaction, _Mapping]] = ..., answer_early: bool = ..., after: _Optional[_Union[Receipt, _Mapping]] = ...) -> None: ...
 
 class UpdateResponse(_message.Message):
-    __slots__ = ["digest", "forwarded", "refused"]
+    __slots__ = ["digest", "forwarded", "receipt", "refused"]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     FORWARDED_FIELD_NUMBER: _ClassVar[int]
+    RECEIPT_FIELD_NUMBER: _ClassVar[int]
     REFUSED_FIELD_NUMBER: _ClassVar[int]
     digest: int
     forwarded: bool
+    receipt: Receipt
     refused: bool
-    def __init__(self, forwarded: bool = ..., refused: bool = ..., digest: _Optional[int] = ...) -> None: ...
+    def __init__(self, forwarded: bool = ..., refused: bool = ..., digest: _Optional[int] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ...) -> None: ...
 
 class Writer(_message.Message):
     __slots__ = ["number", "sequence", "store"]
