@@ -18,11 +18,13 @@ from google.protobuf.message import Message
 from embank import _lane, _wire, errors
 from embank._batching import PAYLOAD_BYTES
 from embank._credentials import Credentials
+from embank._kept import Kept, KeptUpdates, ReceiptExpired
 from embank._pipeline import Pipeline
 from embank._servers import SERVICE, Link, Routes, Servers
 from embank.v1 import checkpoint_pb2, cluster_pb2, embank_pb2
 
 _Response = TypeVar("_Response", bound=Message)
+_Result = TypeVar("_Result")
 
 _FIRST_PAUSE = 0.005
 _LONGEST_PAUSE = 0.25
@@ -31,6 +33,11 @@ _LONGEST_ATTEMPT = 30 * 86_400.0
 # Lets the server be the one that ends a round, since it knows who is missing.
 _ROUND_GRACE = 5.0
 _DISCOVERY_TIMEOUT = 2.0
+
+_AFTER_FIELDS = {
+    "Lookup": embank_pb2.LookupRequest.AFTER_FIELD_NUMBER,
+    "Update": embank_pb2.UpdateRequest.AFTER_FIELD_NUMBER,
+}
 
 # A server that shuts down cancels the calls that it does not finish.
 _TRANSIENT = {
@@ -50,6 +57,7 @@ _ERRORS: dict[grpc.StatusCode, type[errors.Error]] = {
     grpc.StatusCode.ALREADY_EXISTS: errors.AlreadyExists,
     grpc.StatusCode.FAILED_PRECONDITION: errors.FailedPrecondition,
     grpc.StatusCode.ABORTED: _WriterExpired,
+    grpc.StatusCode.OUT_OF_RANGE: ReceiptExpired,
     grpc.StatusCode.RESOURCE_EXHAUSTED: errors.ResourceExhausted,
     grpc.StatusCode.PERMISSION_DENIED: errors.PermissionDenied,
     grpc.StatusCode.UNAUTHENTICATED: errors.PermissionDenied,
@@ -92,7 +100,7 @@ class _Attempts:
         """`side_effect` is added to the call's error if an attempt may have taken effect."""
         self._connection = connection
         self._side_effect = side_effect
-        self._to = to
+        self.to = to
         self._last_errors: dict[str, str] = {}  # By address.
         self._with_other_store: set[str] = set()  # Addresses that have answered with another store.
         self.may_have_applied = False  # An attempt has failed in a way that hides its effect.
@@ -107,7 +115,7 @@ class _Attempts:
     def start(self, extra_seconds: float = 0) -> float:
         """Chooses the `link` for the next attempt, and returns the time that this has."""
         self._connection.check_usable()
-        self.link: Link = self._connection.servers.link(self._to)
+        self.link: Link = self._connection.servers.link(self.to)
         return min(self._deadline - time.monotonic() + extra_seconds, _LONGEST_ATTEMPT)
 
     def recover(self, error: grpc.RpcError) -> None:
@@ -200,6 +208,7 @@ class Connection:
         self.generation = 0  # Of the namespace, from the first answer that had one.
         self.servers = Servers(addresses, credentials)
         self.pipeline = Pipeline()
+        self.kept = KeptUpdates()
         self._closed = False
         # Each thread takes one for the length of a call; a list's pop and append are atomic.
         self._idle_writers: list[embank_pb2.Writer] = []
@@ -220,7 +229,7 @@ class Connection:
             self.servers.close()
 
     def flush(self) -> None:
-        """Waits for the lookups and the update that run in the background."""
+        """Waits for the lookups and updates that run in the background."""
         self.check_usable()
         self.pipeline.flush()
 
@@ -248,10 +257,15 @@ class Connection:
         return answer
 
     def lookup(
-        self, method: str, request: _wire.Request, places: Sequence[memoryview], to: str | None
+        self,
+        method: str,
+        request: _wire.Request,
+        places: Sequence[memoryview],
+        to: str | None,
+        after: Kept | None,
     ) -> embank_pb2.LookupResponse:
         """Lookup or Prefetch. The rows of each feature go to its place, and not into the answer."""
-        answer = self._call(method, request, _Attempts(self, to=to), places)
+        answer = self._call_after(after, method, request, _Attempts(self, to=to), places)
         response = embank_pb2.LookupResponse.FromString(answer)
         if response.forwarded:
             self.servers.mark_map_stale()
@@ -273,6 +287,8 @@ class Connection:
         writer: embank_pb2.Writer,
         *,
         is_commit: bool = False,
+        is_resent: bool = False,
+        after: Kept | None = None,
     ) -> embank_pb2.UpdateResponse:
         """Makes one call of an update, which is applied once however often it is retried.
 
@@ -281,10 +297,10 @@ class Connection:
         """
         signed = messages[0].signed_by(writer)
         attempts = _Attempts(self, to=to)
-        attempts.may_have_applied = is_commit
+        attempts.may_have_applied = is_commit or is_resent
         try:
             if self.replica is None or is_commit:
-                answer = self._call("Update", signed, attempts)
+                answer = self._call_after(after, "Update", signed, attempts)
             else:
                 answer = self._join_round(self.replica, [signed, *messages[1:]], attempts)
         except errors.Error as error:
@@ -302,6 +318,12 @@ class Connection:
         if response.forwarded:
             self.servers.mark_map_stale()
         return response
+
+    def confirm(self, update: Kept) -> None:
+        """Returns when the update is on the disk, with all earlier ones that have receipts."""
+        request = _wire.Request(_wire.update_scope(self.namespace, self.generation), [])
+        request = request.with_field(_AFTER_FIELDS["Update"], update.receipt)
+        self._call("Update", request, _Attempts(self, to=update.to))
 
     def load(
         self,
@@ -376,27 +398,34 @@ class Connection:
                 furthest, attempts.has_advanced = progress.shards_done, True
             yield progress
 
-    def with_writer(self, requests: int, use: Callable[[embank_pb2.Writer], object]) -> None:
+    def with_writer(
+        self,
+        requests: int,
+        use: Callable[[embank_pb2.Writer], _Result],
+        idle: list[embank_pb2.Writer] | None = None,
+    ) -> _Result:
         """Calls `use` with an idle writer, which may spend `requests` sequence numbers.
 
         If the server has forgotten the writer, calls it again with another. A writer is not used
         again after a failure, since the shards would take that to mean that its update is applied.
+        `idle` takes the place of the writers that all calls share.
         """
+        idle = self._idle_writers if idle is None else idle
         while True:
             try:
-                writer, fresh = self._idle_writers.pop(), False
+                writer, fresh = idle.pop(), False
             except IndexError:
                 writer = self.call("OpenWriter", embank_pb2.OpenWriterRequest(), embank_pb2.Writer)
                 writer.sequence, fresh = 1, True
             try:
-                use(writer)
+                result = use(writer)
             except _WriterExpired:
                 if fresh:
                     raise
             else:
                 writer.sequence += requests
-                self._idle_writers.append(writer)
-                return
+                idle.append(writer)
+                return result
 
     def _discover_servers(self, link: Link) -> None:
         """Learns of the cluster's other servers, if that is due, so that retries can go to them.
@@ -458,6 +487,28 @@ class Connection:
                 )
             except grpc.RpcError as error:
                 attempts.recover(error)
+
+    def _call_after(
+        self,
+        update: Kept | None,
+        method: str,
+        request: _wire.Request,
+        attempts: _Attempts,
+        places: Sequence[memoryview] = (),
+    ) -> bytes:
+        """Makes a call that must follow an update, which may not be on the disk yet."""
+        if update is not None:
+            if update.to == attempts.to and not update.ended.is_set():
+                following = request.with_field(_AFTER_FIELDS[method], update.receipt)
+                with contextlib.suppress(ReceiptExpired):
+                    return self._call(method, following, attempts, places)
+            # If the server has restarted, the thread that confirms the update sends it again.
+            update.ended.wait()
+            if update.error is None:
+                attempts.note_progress()
+            elif method == "Update":
+                update.refuse_successor_if_failed()
+        return self._call(method, request, attempts, places)
 
     def _call(
         self,

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from embank._batching import Extent, Piece, plan_messages, surely_fit
 from embank._connection import Connection
+from embank._kept import Kept
 from embank._servers import Places, Routes, busy_routes
 from embank._values import ENCODINGS, FLOAT, INT8, Keys, Schema, checking
 from embank._wire import Array, Request, lookup_scope, raw
@@ -145,8 +146,7 @@ class Feature:
 
 def run(connection: Connection, features: Sequence[Feature]) -> None:
     connection.check_usable()
-    connection.pipeline.await_write()
-    _run(connection, features, "Lookup")
+    _run(connection, features, "Lookup", connection.pipeline.await_write())
 
 
 def start(
@@ -155,8 +155,8 @@ def start(
     """`run` in the background."""
     _detach(connection, features)
 
-    def work() -> _Result:
-        _run(connection, features, "Lookup")
+    def work(after: Kept | None) -> _Result:
+        _run(connection, features, "Lookup", after)
         return result()
 
     return connection.pipeline.read(work)
@@ -164,7 +164,7 @@ def start(
 
 def prefetch(connection: Connection, features: Sequence[Feature]) -> Future[None]:
     _detach(connection, features)
-    return connection.pipeline.prefetch(lambda: _run(connection, features, "Prefetch"))
+    return connection.pipeline.prefetch(lambda: _run(connection, features, "Prefetch", None))
 
 
 def _detach(connection: Connection, features: Sequence[Feature]) -> None:
@@ -173,26 +173,32 @@ def _detach(connection: Connection, features: Sequence[Feature]) -> None:
         feature.detach()
 
 
-def _run(connection: Connection, features: Sequence[Feature], method: str) -> None:
-    if method == "Lookup" and _run_plainly(connection, features):
+def _run(
+    connection: Connection, features: Sequence[Feature], method: str, after: Kept | None
+) -> None:
+    if method == "Lookup" and _run_plainly(connection, features, after):
         return
     for pieces in plan_messages(feature.extent for feature in features):
-        _run_message(connection, features, pieces, method)
+        _run_message(connection, features, pieces, method, after)
 
 
-def _run_plainly(connection: Connection, features: Sequence[Feature]) -> bool:
+def _run_plainly(connection: Connection, features: Sequence[Feature], after: Kept | None) -> bool:
     """The fast path for the usual call: one message to one server, with no options."""
     plain = [(feature.table, feature.ids) for feature in features if feature.is_plain]
     if not (len(plain) == len(features) and surely_fit(plain) and connection.routes().is_direct):
         return False
     common = lookup_scope(connection.namespace, connection.generation)
     request = Request(common, [(f.table.plain_feature, [raw(f.ids)]) for f in features])
-    connection.lookup("Lookup", request, [raw(feature.rows) for feature in features], None)
+    connection.lookup("Lookup", request, [raw(feature.rows) for feature in features], None, after)
     return True
 
 
 def _run_message(
-    connection: Connection, features: Sequence[Feature], pieces: list[Piece], method: str
+    connection: Connection,
+    features: Sequence[Feature],
+    pieces: list[Piece],
+    method: str,
+    after: Kept | None,
 ) -> None:
     routes = connection.routes()
     partitioned = [features[index].partition(rows, routes) for index, rows in pieces]
@@ -209,7 +215,9 @@ def _run_message(
             [feature.ask(places, shared) for feature, places in parts],
         )
         rooms = [feature.room(places, shared) for feature, places in parts if method == "Lookup"]
-        return rooms, connection.lookup(method, request, list(map(raw, rooms)), route.address)
+        return rooms, connection.lookup(
+            method, request, list(map(raw, rooms)), route.address, after
+        )
 
     responses = connection.pipeline.each(ask, asked)
     if method == "Lookup":

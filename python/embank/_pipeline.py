@@ -9,8 +9,13 @@ from collections.abc import Callable, Sequence
 from concurrent import futures
 from typing import Any, Generic, TypeVar
 
+from embank._kept import Kept
+
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
+
+# Takes the update before it, if that is not acknowledged, and what to tell if it gets a receipt.
+_Write = Callable[[Kept | None, Callable[[Kept], None]], None]
 
 _MOST_LOOKUPS = 4
 _MOST_THREADS = 512
@@ -19,7 +24,13 @@ _MOST_THREADS = 512
 class _UpdateFuture(futures.Future[None]):
     """Records whether anyone has asked for its outcome, so that no error goes unseen."""
 
-    told = False
+    def __init__(self) -> None:
+        super().__init__()
+        self.told = False
+        self._kept: Kept | None = None
+        self._may_be_followed = threading.Event()
+        self.set_running_or_notify_cancel()
+        self.add_done_callback(_UpdateFuture._let_calls_follow)
 
     def result(self, timeout: float | None = None) -> None:
         self.exception(timeout)
@@ -34,6 +45,24 @@ class _UpdateFuture(futures.Future[None]):
         if not self.told:
             self.result()
 
+    @property
+    def has_failed(self) -> bool:
+        return self.done() and super().exception() is not None
+
+    def note_applied(self, kept: Kept) -> None:
+        self._kept = kept
+        self._may_be_followed.set()
+
+    def await_applied(self) -> Kept | None:
+        """Waits until it is applied or has failed. Returns it unless this future is done."""
+        if not self._may_be_followed.is_set():
+            self._may_be_followed.wait()
+        return None if self.done() else self._kept
+
+    @staticmethod
+    def _let_calls_follow(future: Any) -> None:
+        future._may_be_followed.set()
+
 
 class _Lookup(Generic[_Result]):
     """A lookup in the background. It runs once, on the first thread that needs it to be over.
@@ -42,8 +71,8 @@ class _Lookup(Generic[_Result]):
     futures may all be holding.
     """
 
-    def __init__(self, work: Callable[[], _Result], after: _UpdateFuture | None) -> None:
-        self._work: Callable[[], _Result] | None = work  # None once it has run.
+    def __init__(self, work: Callable[[Kept | None], _Result], after: _UpdateFuture | None) -> None:
+        self._work: Callable[[Kept | None], _Result] | None = work  # None once it has run.
         self._after = after
         self._lock = threading.Lock()
         self._outcome: futures.Future[_Result] = futures.Future()
@@ -52,9 +81,9 @@ class _Lookup(Generic[_Result]):
         with self._lock:
             if self._work is None:
                 return
-            _wait_for(self._after)
+            after = None if self._after is None else self._after.await_applied()
             try:
-                self._outcome.set_result(self._work())
+                self._outcome.set_result(self._work(after))
             except Exception as error:
                 self._outcome.set_exception(error)
             self._work = None
@@ -78,20 +107,24 @@ def _wait_for(update: _UpdateFuture | None) -> None:
 class Pipeline:
     """Each lookup follows the updates that were started before it, and each update all calls.
 
+    To follow an update is to wait until it is applied. Its future is done when it is acknowledged,
+    and never before the futures of earlier updates.
+
     Thread-safe. Its threads start when they are first needed, and Python waits for them.
     """
 
     def __init__(self) -> None:
         self._reads = futures.ThreadPoolExecutor(_MOST_LOOKUPS, "embank lookup")
         self._prefetches = futures.ThreadPoolExecutor(_MOST_LOOKUPS, "embank prefetch")
-        # One writes at a time, but a future's callback may hold its thread while it waits.
+        # An update holds its thread until it is acknowledged, and then runs its future's callbacks.
         self._writes = futures.ThreadPoolExecutor(_MOST_THREADS, "embank update")
         self._fan = futures.ThreadPoolExecutor(_MOST_THREADS, "embank call")
         self._lock = threading.RLock()
         self._last: _UpdateFuture | None = None
+        self._unchecked: list[_UpdateFuture] = []  # Those that may have an error to raise.
         self._lookups: set[_Lookup[Any]] = set()  # Those whose futures are not done.
 
-    def read(self, work: Callable[[], _Result]) -> futures.Future[_Result]:
+    def read(self, work: Callable[[Kept | None], _Result]) -> futures.Future[_Result]:
         lookup = _Lookup(work, self._last)
         future = self._reads.submit(lookup.result)
         self._lookups.add(lookup)
@@ -102,15 +135,17 @@ class Pipeline:
         """For work that changes no result, and so has no place in the order."""
         return self._prefetches.submit(work)
 
-    def write(self, work: Callable[[], None]) -> futures.Future[None]:
-        """Waits for the previous write to end, starts `work` in the background, and returns."""
+    def write(self, work: _Write) -> futures.Future[None]:
+        """Waits until the previous write is applied, and starts `work` in the background."""
         future = _UpdateFuture()
-        future.set_running_or_notify_cancel()
 
-        def run(lookups: set[_Lookup[Any]]) -> None:
+        def run(lookups: set[_Lookup[Any]], last: _UpdateFuture | None, kept: Kept | None) -> None:
             try:
-                _finish_all(lookups)
-                work()
+                try:
+                    _finish_all(lookups)
+                    work(kept, future.note_applied)
+                finally:
+                    _wait_for(last)
             except Exception as error:
                 atexit.register(future.raise_if_untold)
                 future.set_exception(error)
@@ -118,14 +153,21 @@ class Pipeline:
                 future.set_result(None)
 
         with self._lock:
-            self._flush_write()
-            self._writes.submit(run, self._lookups.copy())
+            kept = self.await_write()
+            # A failure reaches every later update that has a receipt, and so the last.
+            if kept is None or kept.error is not None:
+                self._flush_writes()
+                kept = None
+            self._writes.submit(run, self._lookups.copy(), self._last, kept)
             self._last = future
+            running = [one for one in self._unchecked if not one.done() or one.has_failed]
+            self._unchecked = [*running, future]
         return future
 
-    def await_write(self) -> None:
-        """Waits for the last write, whatever its outcome."""
-        _wait_for(self._last)
+    def await_write(self) -> Kept | None:
+        """Waits until the last write is applied or has failed. Returns it if it is still kept."""
+        last = self._last
+        return None if last is None else last.await_applied()
 
     def flush(self) -> None:
         """Waits for all reads and writes, and raises a write's error unless someone has seen it."""
@@ -138,13 +180,21 @@ class Pipeline:
                 _finish_all(lookups)
             else:
                 finishing.result()
-        self._flush_write()
+        self._flush_writes()
 
-    def _flush_write(self) -> None:
+    def _flush_writes(self) -> None:
+        """The updates after a failed one fail with it, so one error is raised for them all."""
         with self._lock:
-            last = self._last
-            if last is not None:
-                last.raise_if_untold()
+            if not (checked := self._unchecked):
+                return
+            _wait_for(checked[-1])
+            # A signal's handler may have started another meanwhile.
+            self._unchecked = [one for one in self._unchecked if one not in checked]
+            untold = [one for one in checked if one.has_failed and not one.told]
+            for future in untold:
+                future.told = True
+            if untold:
+                untold[0].result()
 
     def each(self, work: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
         """Works on all items at once, and returns or raises only when all have ended."""

@@ -30,6 +30,15 @@ class Calls(NamedTuple):
     def send(self) -> None:
         self.connection.with_writer(self.turns, self._send_under)
 
+    @property
+    def is_one_message(self) -> bool:
+        return self.turns == len(self.asked) == 1 and self.connection.replica is None
+
+    def sole_message(self) -> tuple[Request, str | None]:
+        """If there is just one: the message without its writer, and the server that it goes to."""
+        (number,) = self.asked
+        return self._messages_by(number, None)[0], self.routes.routes[number].address
+
     def _send_under(self, writer: embank_pb2.Writer) -> None:
         if self.turns == len(self.asked) == 1:
             self._call_by(self.asked[0], writer, None)
@@ -71,12 +80,17 @@ class Calls(NamedTuple):
     def _call_by(
         self, number: int, writer: embank_pb2.Writer, transaction: embank_pb2.Transaction | None
     ) -> embank_pb2.UpdateResponse:
-        route = self.routes.routes[number]
+        is_commit = transaction is not None and transaction.commit
+        messages, to = self._messages_by(number, transaction), self.routes.routes[number].address
+        return self.connection.update(messages, to, writer, is_commit=is_commit)
+
+    def _messages_by(
+        self, number: int, transaction: embank_pb2.Transaction | None
+    ) -> list[Request]:
         is_commit = transaction is not None and transaction.commit
         turn = 0 if transaction is None else transaction.message
         first, *others = [Request(b"", [])] if is_commit else self.messages(turn, number)
         header = embank_pb2.UpdateRequest(
-            **self.connection.scope, only=route.only, transaction=transaction
+            **self.connection.scope, only=self.routes.routes[number].only, transaction=transaction
         )
-        first = Request(header.SerializeToString() + first.common, first.features)
-        return self.connection.update([first, *others], route.address, writer, is_commit=is_commit)
+        return [Request(header.SerializeToString() + first.common, first.features), *others]

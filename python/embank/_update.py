@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
@@ -14,6 +14,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from embank._batching import Extent, Piece, plan_messages, surely_fit
 from embank._connection import Connection
+from embank._early import send_early
+from embank._kept import Kept
 from embank._servers import Places, Routes, busy_routes
 from embank._transaction import Calls
 from embank._values import COUNT, ENCODINGS, FLOAT, ID, Ids, Keys, Schema, checking
@@ -112,8 +114,12 @@ class Update:
             self._common += _serialized(learning_rates=rates.ravel().tolist())
 
     def run(self) -> None:
-        self._connection.flush()
-        self._run()
+        connection = self._connection
+        connection.flush()
+        if (request := self._plain_request()) is not None:
+            connection.with_writer(1, lambda writer: connection.update([request], None, writer))
+        elif (calls := self._plan()) is not None:
+            calls.send()
 
     def start(self) -> Future[None]:
         self._connection.check_usable()
@@ -121,42 +127,53 @@ class Update:
             Feature(f.table, *copy.deepcopy((f.ids, f.gradients, f.learning_rate, f.bags)))
             for f in self._features
         ]
-        return self._connection.pipeline.write(self._run)
+        return self._connection.pipeline.write(self._run_in_background)
 
-    def _run_plainly(self) -> bool:
+    def _run_in_background(
+        self, previous: Kept | None, note_applied: Callable[[Kept], None]
+    ) -> None:
+        request = self._plain_request() if self._connection.replica is None else None
+        if request is not None:
+            send_early(self._connection, request, None, previous, note_applied)
+        elif (calls := self._plan()) is None:
+            return
+        elif calls.is_one_message:
+            send_early(self._connection, *calls.sole_message(), previous, note_applied)
+        else:
+            if previous is not None:
+                previous.ended.wait()
+                previous.refuse_successor_if_failed()
+            calls.send()
+
+    def _plain_request(self) -> Request | None:
         """The fast path for the usual call: one message to one server, with no bags."""
         connection, features = self._connection, self._features
         plain = [(feature.table, feature.ids) for feature in features if feature.bags is None]
         if not (
             len(plain) == len(features) and surely_fit(plain) and connection.routes().is_direct
         ):
-            return False
+            return None
         common = update_scope(connection.namespace, connection.generation)
-        parts = [feature.part(slice(None)) for feature in features]
-        messages = [Request(common + self._common, parts)]
-        connection.with_writer(1, lambda writer: connection.update(messages, None, writer))
-        return True
+        return Request(common + self._common, [feature.part(slice(None)) for feature in features])
 
-    def _run(self) -> None:
-        if self._run_plainly():
-            return
+    def _plan(self) -> Calls | None:
+        """None if there is nothing to send."""
         features = self._features
         messages = plan_messages(feature.extent for feature in features)
         if self._connection.replica is not None:
-            self._send(features, [messages or [[]]])
-        elif len(messages) == 1:
-            self._send(features, [messages])
-        elif messages:
-            for feature in features:
-                feature.check()
-            joined = _join_by_table(self._connection, features)
-            messages = plan_messages(feature.extent for feature in joined)
-            # A first message without rows has the server check every feature's table and rate.
-            unjoined = [(len(joined) + index, slice(0, 0)) for index in range(len(features))]
-            self._send([*joined, *features], [[pieces] for pieces in [unjoined, *messages]])
+            return self._calls(features, [messages or [[]]])
+        if len(messages) <= 1:
+            return self._calls(features, [messages]) if messages else None
+        for feature in features:
+            feature.check()
+        joined = _join_by_table(self._connection, features)
+        messages = plan_messages(feature.extent for feature in joined)
+        # A first message without rows has the server check every feature's table and rate.
+        unjoined = [(len(joined) + index, slice(0, 0)) for index in range(len(features))]
+        return self._calls([*joined, *features], [[pieces] for pieces in [unjoined, *messages]])
 
-    def _send(self, features: Sequence[Feature], turns: list[list[list[Piece]]]) -> None:
-        """Sends each server its share of these messages, with one call for each turn."""
+    def _calls(self, features: Sequence[Feature], turns: list[list[list[Piece]]]) -> Calls:
+        """Gives each server its share of these messages, with one call for each turn."""
         routes = self._connection.routes()
         partitioned = [
             [[features[i].partition(run, routes) for i, run in pieces] for pieces in messages]
@@ -178,7 +195,7 @@ class Update:
                 for pieces, shares in zip(turns[turn], partitioned[turn], strict=True)
             ]
 
-        Calls(self._connection, routes, asked, len(turns), requests).send()
+        return Calls(self._connection, routes, asked, len(turns), requests)
 
 
 def _join_by_table(connection: Connection, features: Sequence[Feature]) -> list[Feature]:

@@ -56,8 +56,10 @@ class Request(NamedTuple):
     features: Sequence[tuple[bytes, Sequence[memoryview]]]
 
     def signed_by(self, writer: embank_pb2.Writer) -> Request:
-        signature = writer.SerializeToString()
-        return Request(self.common + prefix(_WRITER, len(signature)) + signature, self.features)
+        return self.with_field(_WRITER, writer.SerializeToString())
+
+    def with_field(self, number: int, message: bytes) -> Request:
+        return Request(self.common + prefix(number, len(message)) + message, self.features)
 
     def whole(self) -> bytes:
         parts: list[bytes | memoryview] = [self.common]

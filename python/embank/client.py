@@ -341,10 +341,11 @@ class Client:
     ) -> Future[None]:
         """`update` in the background, on copies of the arguments.
 
-        One runs at a time, so this waits for the last. It takes effect after the lookups that were
-        started before it, and all later calls on tables but prefetches wait for it, as do
-        checkpoints. If nobody has asked the future, the first of those that is no lookup raises its
-        error.
+        It waits until the update before it is applied, and takes effect after the lookups that were
+        started before it. The future succeeds when the update is acknowledged. Later lookups and
+        background updates wait until it is applied. Checkpoints and all other calls on tables but
+        prefetches wait until it is acknowledged. If it fails and nobody has asked the future, the
+        next of those calls that is no lookup raises its error.
         """
         with self._forgetting_on_error:
             features = self._plan_update(gradients, learning_rate)

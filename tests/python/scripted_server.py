@@ -48,6 +48,13 @@ class Pause:
     seconds: float
 
 
+class Hold:
+    """Keeps the answer back until it is released."""
+
+    def __init__(self):
+        self.reached, self.released = threading.Event(), threading.Event()
+
+
 def numbers(values):
     return ",".join(map(str, values))
 
@@ -63,7 +70,8 @@ def describe(method, request):
     words = [method]
     if method in ("Update", "UpdateInRound", "Load"):
         writer = (request.header if method == "Load" else request).writer
-        words.append(f"writer={writer.number}.{writer.sequence}")
+        if writer.number:
+            words.append(f"writer={writer.number}.{writer.sequence}")
     if method.startswith("Update") and request.HasField("transaction"):
         phase = "commit" if request.transaction.commit else "prepare"
         words.append(f"{phase}={request.transaction.attempt}")
@@ -71,6 +79,10 @@ def describe(method, request):
         words.append(f"ids={numbers(ids_of(request))}")
     if method == "Retrieve" and request.HasField("after_id"):
         words.append(f"after={request.after_id}")
+    if getattr(request, "answer_early", False):
+        words.append("early")
+    if hasattr(request, "after") and request.HasField("after"):
+        words.append(f"after={request.after.journal}.{request.after.position}")
     if hasattr(request, "only") and request.only.indexes:
         words.append(f"shards={numbers(request.only.indexes)}")
     if generation := getattr(request, "generation", 0):
@@ -87,17 +99,21 @@ class ScriptedServers:
         self.addresses = {}
         self._lock = threading.Lock()
         self._stack = contextlib.ExitStack()
+        self._holds = []
         self.expect([])
         for name in "abc":
             self._start(name)
 
     def close(self):
+        for hold in self._holds:
+            hold.released.set()
         self._stack.close()
 
     def expect(self, script):
         """Each entry is a request's line, followed by the steps of the answer. It is used once."""
         with self._lock:
             self._script = list(script)
+            self._holds += [step for entry in script for step in entry if isinstance(step, Hold)]
             self._repeating = {}
             self.requests = []
 
@@ -120,6 +136,9 @@ class ScriptedServers:
         for step in self._steps(f"{name} {describe(method, request)}"):
             if isinstance(step, Pause):
                 time.sleep(step.seconds)
+            elif isinstance(step, Hold):
+                step.reached.set()
+                step.released.wait()
             elif isinstance(step, Fail):
                 yield step
             elif isinstance(step, Map):
