@@ -21,10 +21,11 @@ RUN apt-get update && apt-get install --yes --no-install-recommends etcd-server 
 USER 7421:7421
 ENTRYPOINT ["etcd"]
 
+# curl is for the chart's stop-servers.sh.
 FROM debian:12-slim AS embank
 RUN apt-get update && apt-get install --yes --no-install-recommends \
-      ca-certificates libabsl20220623 libcivetweb1 libcurl4 libfarmhash0 libgrpc++1.51 libgrpc29 \
-      libhwy1 libisal2 libjemalloc2 libleveldb1d libprometheus-cpp-core1.0 libprotobuf32 \
+      ca-certificates curl libabsl20220623 libcivetweb1 libcurl4 libfarmhash0 libgrpc++1.51 \
+      libgrpc29 libhwy1 libisal2 libjemalloc2 libleveldb1d libprometheus-cpp-core1.0 libprotobuf32 \
       libpugixml1v5 librocksdb7.8 libspdlog1.10 libssl3 \
  && rm -rf /var/lib/apt/lists/* \
  && install --directory --owner=7421 --group=7421 /var/lib/embank

@@ -112,7 +112,7 @@ backup:
   claims: []  # Names of PersistentVolumeClaims.
   parity: null  # By the number of locations.
   s3Secret: ""  # Its keys are variables, such as AWS_ACCESS_KEY_ID.
-  resources:  # Also for the job that awaits a new store.
+  resources:  # Also for the jobs of Helm's hooks.
     requests:
       cpu: 100m
     limits:

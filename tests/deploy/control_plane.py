@@ -21,6 +21,7 @@ _GROUPS = {
     "cronjobs": "apis/batch/v1",
     "poddisruptionbudgets": "apis/policy/v1",
     "networkpolicies": "apis/networking.k8s.io/v1",
+    "roles": "apis/rbac.authorization.k8s.io/v1",
     "customresourcedefinitions": "apis/apiextensions.k8s.io/v1",
     "servicemonitors": "apis/monitoring.coreos.com/v1",
     "prometheusrules": "apis/monitoring.coreos.com/v1",
@@ -68,7 +69,7 @@ class ControlPlane(contextlib.ExitStack):
     def __init__(self, folder):
         super().__init__()
         self.folder = folder
-        self._address = free_address()
+        self.address = free_address()
         self._token = secrets.token_hex()
         self._tls = folder / "tls"
         self._processes = {}
@@ -88,14 +89,15 @@ class ControlPlane(contextlib.ExitStack):
             "kube-apiserver",
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
-            f"--secure-port={self._address.split(':')[1]}",
+            f"--secure-port={self.address.split(':')[1]}",
             "--endpoint-reconciler-type=none",
             f"--etcd-servers=http://{etcd.address}",
             f"--tls-cert-file={self._tls}/tls.crt",
             f"--tls-private-key-file={self._tls}/tls.key",
             f"--token-auth-file={self.folder}/users",
             "--anonymous-auth=false",
-            f"--service-account-issuer=https://{self._address}",
+            "--authorization-mode=RBAC",
+            f"--service-account-issuer=https://{self.address}",
             f"--service-account-key-file={self._tls}/tls.crt",
             f"--service-account-signing-key-file={self._tls}/tls.key",
             "--service-cluster-ip-range=10.0.0.0/24",
@@ -111,7 +113,8 @@ class ControlPlane(contextlib.ExitStack):
             "--secure-port=0",
             f"--kubeconfig={self.folder}/kubeconfig",
             "--leader-elect=false",
-            "--controllers=statefulset,job,garbagecollector",
+            f"--root-ca-file={self._tls}/ca.crt",
+            "--controllers=statefulset,job,garbagecollector,root-ca-cert-publisher",
         )
 
     def call(self, method, kind, name="", namespace=None, body=None):
@@ -119,7 +122,7 @@ class ControlPlane(contextlib.ExitStack):
         parts = [_GROUPS.get(kind, "api/v1"), namespace and f"namespaces/{namespace}", kind, name]
         form = "merge-patch+json" if method == "PATCH" else "json"
         request = urllib.request.Request(
-            f"https://{self._address}/{'/'.join(filter(None, parts))}",
+            f"https://{self.address}/{'/'.join(filter(None, parts))}",
             None if body is None else json.dumps(body).encode(),
             {"Authorization": f"Bearer {self._token}", "Content-Type": f"application/{form}"},
             method=method,
@@ -141,7 +144,7 @@ class ControlPlane(contextlib.ExitStack):
 
     def _write_kubeconfig(self):
         cluster = {
-            "server": f"https://{self._address}",
+            "server": f"https://{self.address}",
             "certificate-authority": f"{self._tls}/ca.crt",
         }
         config = {

@@ -221,7 +221,8 @@ class PodRunner:
 
     def _variables_of(self, pod):
         [spec] = pod["spec"]["containers"]
-        variables = {}
+        host, port = self._plane.address.split(":")
+        variables = {"KUBERNETES_SERVICE_HOST": host, "KUBERNETES_SERVICE_PORT": port}
         for source in spec.get("envFrom", []):
             if reference := source.get("secretRef"):
                 variables |= decoded(self._need("secrets", reference["name"]))
@@ -233,7 +234,7 @@ class PodRunner:
             "metadata.name": pod["metadata"]["name"],
             f"metadata.labels['{ZONE_LABEL}']": pod["metadata"]["labels"].get(ZONE_LABEL, ""),
         }
-        for entry in spec["env"]:
+        for entry in spec.get("env", []):
             variables[entry["name"]] = (
                 fields[entry["valueFrom"]["fieldRef"]["fieldPath"]]
                 if "valueFrom" in entry
@@ -247,15 +248,26 @@ class PodRunner:
         def folder_of(volume):
             if "secret" in volume:
                 return self.files_of(volume["secret"]["secretName"])
-            if "emptyDir" in volume:
-                folder = self._folder / f"{pod['metadata']['uid']}-{volume['name']}"
-                folder.mkdir(exist_ok=True)
-                return folder
-            return self.volume_of(volume["persistentVolumeClaim"]["claimName"])
+            if "persistentVolumeClaim" in volume:
+                return self.volume_of(volume["persistentVolumeClaim"]["claimName"])
+            folder = self._folder / f"{pod['metadata']['uid']}-{volume['name']}"
+            folder.mkdir(exist_ok=True)
+            for source in [] if "emptyDir" in volume else volume["projected"]["sources"]:
+                for name, text in self._projected(pod, source).items():
+                    (folder / name).write_text(text)
+            return folder
 
         volumes = {volume["name"]: folder_of(volume) for volume in pod["spec"].get("volumes", [])}
         mounts = pod["spec"]["containers"][0].get("volumeMounts", [])
         return {mount["mountPath"]: volumes[mount["name"]] for mount in mounts}
+
+    def _projected(self, pod, source):
+        """The files of one source of a projected volume."""
+        if "configMap" in source:
+            return self._need("configmaps", source["configMap"]["name"])["data"]
+        path = f"{pod['spec']['serviceAccountName']}/token"
+        issued = self._plane.call("POST", "serviceaccounts", path, self._namespace, {"spec": {}})
+        return {source["serviceAccountToken"]["path"]: issued["status"]["token"]}
 
     def _stop(self, pod, container):
         name = pod["metadata"]["name"]

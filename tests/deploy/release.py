@@ -17,9 +17,9 @@ class Release:
         labels = {f"pod-security.kubernetes.io/{how}": "restricted" for how in ("enforce", "warn")}
         plane.call("POST", "namespaces", body={"metadata": {"name": namespace, "labels": labels}})
 
-    def helm(self, verb, values=None, *flags, succeeds=True):
-        chart = [CHART] if verb in ("install", "upgrade") else []
-        arguments = [verb, "embank", *chart, f"--namespace={self.namespace}"]
+    def helm(self, verb, values=None, *flags, succeeds=True, chart=CHART):
+        charts = [chart] if verb in ("install", "upgrade") else []
+        arguments = [verb, "embank", *charts, f"--namespace={self.namespace}"]
         result = helm(self.plane.folder, *arguments, *flags, values=values)
         assert (result.returncode == 0) == succeeds, result.stderr
         # The API server warns of unknown fields, of deprecated ones, and of pods it would refuse.

@@ -9,6 +9,7 @@ import http.server
 import json
 import re
 import shutil
+import subprocess
 import threading
 import time
 import urllib.parse
@@ -301,6 +302,60 @@ def test_upgrades_keep_the_margin_and_go_on_around_a_dead_server(release, tmp_pa
         release.await_ready(*names)
         assert_counts(client, updates)
     assert secrets == {name: release.get("secrets", name)["data"] for name in secrets}
+
+
+def test_an_upgrade_from_format_1_replaces_all_servers_at_once_and_only_once(release, tmp_path):
+    # The chart of 0.1.0 gives its pods no format.
+    earlier = shutil.copytree(CHART, tmp_path / "earlier")
+    template = earlier / "templates/servers.yaml"
+    template.write_text(re.sub(r" *embank-format: .*\n", "", template.read_text()))
+    names = servers(3)
+    graceful_stops = []
+    release.pods.before_sigterm = graceful_stops.append
+
+    def uids(kind):
+        return {one["metadata"]["uid"] for one in release.get(kind)["items"]}
+
+    def hold_deletion(*finalizers):
+        patch = {"metadata": {"finalizers": finalizers}}
+        release.plane.call("PATCH", "pods", "embank-3", release.namespace, patch)
+
+    etcd = Etcd(tmp_path / "etcd")
+    etcd.start()
+    try:
+        values = {"servers": 3, "settings": HASTY, "etcd": {"endpoints": [etcd.address]}, **OPEN}
+        release.helm("install", values, chart=earlier)
+        with embank.connect(release.address(*names)) as client:
+            increment(counter(client), IDS)
+            # Its servers leave no such key, and a later server waits until they have all stopped.
+            notice = f"/embank/embank.{release.namespace}/catalog/distrust"
+            command = ["etcdctl", f"--endpoints={etcd.address}", "del", notice]
+            assert subprocess.check_output(command, text=True).strip() == "1"
+
+            release.pods.dead.add("embank-3")
+            spec = release.get("pods", "embank-2")["spec"]
+            release.create("pods", "embank-3", spec=spec)
+            hold_deletion("embank.test/dead-node")
+            release.crash("embank-3")
+            assert "embank-3 is being deleted" in release.helm("upgrade", values, succeeds=False)
+            hold_deletion()
+
+            old_pods, claims = uids("pods"), uids("persistentvolumeclaims")
+            release.helm("upgrade", values, "--wait")
+            release.await_ready(*names)
+            assert not old_pods & uids("pods")
+            assert not graceful_stops
+            assert uids("persistentvolumeclaims") == claims
+            assert not uids("roles") | uids("serviceaccounts")
+            assert_counts(client, 1)
+
+        statefulsets = uids("statefulsets")
+        release.helm("upgrade", {**values, "podAnnotations": {"revision": "3"}})
+        release.pods.wait_until(lambda: graceful_stops)
+        assert graceful_stops == ["embank-2"]
+        assert uids("statefulsets") == statefulsets
+    finally:
+        etcd.kill()
 
 
 def test_a_cluster_outlives_its_etcd_and_is_never_founded_again(release, tmp_path):

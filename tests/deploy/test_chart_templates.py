@@ -96,3 +96,9 @@ def test_the_password_for_etcd_is_a_mounted_secret(tmp_path):
 def test_the_chart_is_of_this_version():
     version = run("--version").stdout.split()[1]
     assert f'appVersion: "{version}"' in (CHART / "Chart.yaml").read_text()
+
+
+def test_the_pods_are_labelled_with_the_stored_format(tmp_path):
+    source = (CHART.parents[1] / "storage/base/envelope.h").read_text()
+    [stored] = re.findall(r"kFormatVersion = (\d+);", source)
+    assert f'embank-format: "{stored}"' in template(tmp_path, {"servers": 3}).stdout

@@ -8,6 +8,11 @@
 {{- if gt (int .Values.servers) 1 }}yes{{ end -}}
 {{- end -}}
 
+{{/* The format that this chart's servers store. See format-upgrade.yaml. */}}
+{{- define "embank.storedFormat" -}}
+2
+{{- end -}}
+
 {{- define "embank.bundlesEtcd" -}}
 {{- if and (include "embank.isCluster" .) (not .Values.etcd.endpoints) }}yes{{ end -}}
 {{- end -}}

@@ -44,6 +44,6 @@
 {{- end -}}
 {{- end -}}
 
-{{- range $key, $_ := pick .Values.podLabels "app.kubernetes.io/name" "app.kubernetes.io/instance" "app.kubernetes.io/component" -}}
+{{- range $key, $_ := pick .Values.podLabels "app.kubernetes.io/name" "app.kubernetes.io/instance" "app.kubernetes.io/component" "embank-format" -}}
 {{- fail (printf "podLabels has %s, by which the chart finds its pods; remove it" $key) -}}
 {{- end -}}

@@ -19,6 +19,7 @@ spec:
     metadata:
       labels:
         {{- include "embank.selector" (list . "server") | nindent 8 }}
+        embank-format: {{ include "embank.storedFormat" . | quote }}
         {{- with .Values.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
       {{- with .Values.podAnnotations }}
       annotations: {{- toYaml . | nindent 8 }}
