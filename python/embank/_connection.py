@@ -1,67 +1,39 @@
-"""Sends single messages and streams to a server or a cluster, with retries.
-
-src/client/connection.cc follows the same rules, and tests/python/test_client_retries.py holds both
-clients to them.
-"""
+"""Sends single messages and streams to a server or a cluster, with retries."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
-import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent import futures
 from typing import Any, TypeVar
 
 import grpc
 from google.protobuf.message import Message
 
-from embank import _lane, _wire, errors
+from embank import _fan, _lane, _wire, errors
+from embank._attempts import FIRST_PAUSE, LONGEST_ATTEMPT, Attempts, WriterExpired
 from embank._batching import PAYLOAD_BYTES
 from embank._credentials import Credentials
 from embank._kept import Kept, KeptUpdates, ReceiptExpired
 from embank._pipeline import Pipeline
-from embank._servers import SERVICE, Link, Routes, Servers
+from embank._routes import Routes
+from embank._servers import SERVICE, Link, Servers
 from embank.v1 import checkpoint_pb2, cluster_pb2, embank_pb2
 
 _Response = TypeVar("_Response", bound=Message)
+_Routed = TypeVar("_Routed", embank_pb2.LookupResponse, embank_pb2.UpdateResponse)
 _Result = TypeVar("_Result")
 
-_FIRST_PAUSE = 0.005
-_LONGEST_PAUSE = 0.25
-# gRPC overflows on deadlines that are much further off.
-_LONGEST_ATTEMPT = 30 * 86_400.0
 # Lets the server be the one that ends a round, since it knows who is missing.
 _ROUND_GRACE = 5.0
 _DISCOVERY_TIMEOUT = 2.0
+_MOST_CALLS_IN_THREADS = 512
 
 _AFTER_FIELDS = {
     "Lookup": embank_pb2.LookupRequest.AFTER_FIELD_NUMBER,
     "Update": embank_pb2.UpdateRequest.AFTER_FIELD_NUMBER,
-}
-
-# A server that shuts down cancels the calls that it does not finish.
-_TRANSIENT = {
-    grpc.StatusCode.UNAVAILABLE,
-    grpc.StatusCode.DEADLINE_EXCEEDED,
-    grpc.StatusCode.CANCELLED,
-}
-
-
-class _WriterExpired(errors.FailedPrecondition):
-    """The server no longer knows the writer. This attempt has changed nothing."""
-
-
-_ERRORS: dict[grpc.StatusCode, type[errors.Error]] = {
-    grpc.StatusCode.INVALID_ARGUMENT: errors.InvalidArgument,
-    grpc.StatusCode.NOT_FOUND: errors.NotFound,
-    grpc.StatusCode.ALREADY_EXISTS: errors.AlreadyExists,
-    grpc.StatusCode.FAILED_PRECONDITION: errors.FailedPrecondition,
-    grpc.StatusCode.ABORTED: _WriterExpired,
-    grpc.StatusCode.OUT_OF_RANGE: ReceiptExpired,
-    grpc.StatusCode.RESOURCE_EXHAUSTED: errors.ResourceExhausted,
-    grpc.StatusCode.PERMISSION_DENIED: errors.PermissionDenied,
-    grpc.StatusCode.UNAUTHENTICATED: errors.PermissionDenied,
-    grpc.StatusCode.DATA_LOSS: errors.DataLoss,
 }
 
 # The process that first used gRPC. In a fork of it, gRPC's threads are gone and its locks may be
@@ -73,8 +45,9 @@ os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
 def _refuse_fork() -> None:
     global _grpc_process
-    _grpc_process = _grpc_process or os.getpid()
-    if _grpc_process != os.getpid():
+    process = os.getpid()
+    _grpc_process = _grpc_process or process
+    if _grpc_process != process:
         raise errors.FailedPrecondition(
             "this process is a fork of one that had connected to Embank, and gRPC does not survive "
             "a fork; start workers with multiprocessing's 'spawn' or 'forkserver' method, or fork "
@@ -82,91 +55,8 @@ def _refuse_fork() -> None:
         )
 
 
-def _is_in_doubt(error: grpc.RpcError) -> bool:
-    """Whether the server has marked the error as that of an update that may take effect."""
-    if isinstance(error, _lane.Failure):
-        return error.in_doubt
-    # The stubs give the pairs a type of their own, which cannot be unpacked.
-    trailers: Any = error.trailing_metadata() or ()
-    return any(key == "embank-in-doubt" for key, _ in trailers)
-
-
-class _Attempts:
-    """The state of one call across its retries."""
-
-    def __init__(
-        self, connection: Connection, side_effect: str = "", to: str | None = None
-    ) -> None:
-        """`side_effect` is added to the call's error if an attempt may have taken effect."""
-        self._connection = connection
-        self._side_effect = side_effect
-        self.to = to
-        self._last_errors: dict[str, str] = {}  # By address.
-        self._with_other_store: set[str] = set()  # Addresses that have answered with another store.
-        self.may_have_applied = False  # An attempt has failed in a way that hides its effect.
-        self.has_advanced = False  # If this attempt fails, the timeout starts anew from then.
-        self.note_progress()
-
-    def note_progress(self) -> None:
-        """The timeout limits the time without progress, and not the length of a stream."""
-        self._deadline = time.monotonic() + self._connection.timeout
-        self._pause = _FIRST_PAUSE
-
-    def start(self, extra_seconds: float = 0) -> float:
-        """Chooses the `link` for the next attempt, and returns the time that this has."""
-        self._connection.check_usable()
-        self.link: Link = self._connection.servers.link(self.to)
-        return min(self._deadline - time.monotonic() + extra_seconds, _LONGEST_ATTEMPT)
-
-    def recover(self, error: grpc.RpcError) -> None:
-        """Waits before the next attempt, or raises if there is to be none."""
-        details = error.details() or error.code().name
-        if self._has_met_other_store(error):
-            if self.link.address not in self._with_other_store:
-                # Other addresses, if there are any, may still lead to the right store.
-                self._with_other_store.add(self.link.address)
-                self._connection.servers.note_failure(self.link)
-                return
-            details = f"{self.link.address}: {details}"
-        if error.code() not in _TRANSIENT:
-            note = self._side_effect if self.may_have_applied else ""
-            failure = _ERRORS.get(error.code(), errors.Error)(details + note)
-            failure._in_doubt = _is_in_doubt(error)
-            if isinstance(failure, errors.InvalidArgument | errors.NotFound):
-                # The namespace may have been created again with another number of shards.
-                self._connection.servers.forget_map()
-            raise failure from None
-        self.may_have_applied = True
-        if self.has_advanced:
-            self.has_advanced = False
-            self.note_progress()
-        self._connection.servers.note_failure(self.link)
-        # Running out of time says less than what the server said before.
-        if (
-            error.code() != grpc.StatusCode.DEADLINE_EXCEEDED
-            or self.link.address not in self._last_errors
-        ):
-            self._last_errors[self.link.address] = details
-        if time.monotonic() + self._pause >= self._deadline:
-            details = "; ".join(dict.fromkeys(self._last_errors.values()))
-            raise errors.Unavailable(
-                f"the server at {', '.join(self._last_errors)} did not take the call within "
-                f"{self._connection.timeout:g} s ({details}); check that it is running, or raise "
-                f"the timeout{self._side_effect}"
-            ) from None
-        time.sleep(self._pause)
-        self._pause = min(2 * self._pause, _LONGEST_PAUSE)
-
-    def _has_met_other_store(self, error: grpc.RpcError) -> bool:
-        return (
-            error.code() == grpc.StatusCode.FAILED_PRECONDITION
-            and isinstance(error, grpc.Call)
-            and not self.link.pin.accepts_server_of(error)
-        )
-
-
 def _call_once(
-    attempts: _Attempts, method: str, request: Message | _wire.Request, places: Sequence[memoryview]
+    attempts: Attempts, method: str, request: Message | _wire.Request, places: Sequence[memoryview]
 ) -> bytes:
     timeout = attempts.start()
     if isinstance(request, Message):
@@ -209,6 +99,7 @@ class Connection:
         self.servers = Servers(addresses, credentials)
         self.pipeline = Pipeline()
         self.kept = KeptUpdates()
+        self._threads = futures.ThreadPoolExecutor(_MOST_CALLS_IN_THREADS, "embank call")
         self._closed = False
         # Each thread takes one for the length of a call; a list's pop and append are atomic.
         self._idle_writers: list[embank_pb2.Writer] = []
@@ -226,6 +117,7 @@ class Connection:
         finally:
             self._closed = True
             self.pipeline.close()
+            self._threads.shutdown(wait=False)
             self.servers.close()
 
     def flush(self) -> None:
@@ -238,7 +130,7 @@ class Connection:
         if routes is not None:
             return routes
         request = cluster_pb2.GetShardMapRequest(**self.scope)
-        answer = self._call("GetShardMap", request, _Attempts(self))
+        answer = self._call("GetShardMap", request, Attempts(self))
         return self.servers.take_map(cluster_pb2.ShardMap.FromString(answer))
 
     def check_usable(self) -> None:
@@ -248,7 +140,7 @@ class Connection:
 
     def call(self, method: str, request: Message, response: type[_Response]) -> _Response:
         """Calls a unary method that is safe to repeat."""
-        attempts = _Attempts(self)
+        attempts = Attempts(self)
         answer = response.FromString(self._call(method, request, attempts))
         self._discover_servers(attempts.link)
         # An answer from before this client's own restore must not bring the old generation back.
@@ -265,15 +157,36 @@ class Connection:
         after: Kept | None,
     ) -> embank_pb2.LookupResponse:
         """Lookup or Prefetch. The rows of each feature go to its place, and not into the answer."""
-        answer = self._call_after(after, method, request, _Attempts(self, to=to), places)
-        response = embank_pb2.LookupResponse.FromString(answer)
-        if response.forwarded:
-            self.servers.mark_map_stale()
-        return response
+        answer = self._call_after(after, method, request, Attempts(self, to=to), places)
+        return self._parse(embank_pb2.LookupResponse, answer)
+
+    def lookup_at_each(
+        self,
+        method: str,
+        parts: Sequence[tuple[_wire.Request, Sequence[memoryview], str | None]],
+        after: Kept | None,
+    ) -> list[embank_pb2.LookupResponse]:
+        """`lookup` at several servers at once. Returns or raises only when all calls have ended."""
+        if len(parts) == 1:
+            return [self.lookup(method, *parts[0], after)]
+        if after is not None:
+            after.ended.wait()  # Only one of the servers knows its receipt.
+        calls = []
+        for request, places, to in parts:
+            attempts = Attempts(self, to=to)
+            retrying = functools.partial(self._call, method, request, attempts, places)
+            on_lane = request if method in _lane.METHODS else None
+            calls.append(_fan.Call(attempts, on_lane, places, retrying))
+        _fan.call_all(self._threads, method, calls)
+        responses = [self._parse(embank_pb2.LookupResponse, call.answer) for call in calls]
+        for call in calls:
+            if call.error is not None:
+                raise call.error
+        return responses
 
     def call_drop(self, method: str, request: Message) -> None:
         """The same for a method that destroys something, which a retry may find gone."""
-        attempts = _Attempts(self)
+        attempts = Attempts(self)
         try:
             self._call(method, request, attempts)
         except errors.NotFound:
@@ -286,44 +199,55 @@ class Connection:
         to: str | None,
         writer: embank_pb2.Writer,
         *,
-        is_commit: bool = False,
         is_resent: bool = False,
         after: Kept | None = None,
     ) -> embank_pb2.UpdateResponse:
-        """Makes one call of an update, which is applied once however often it is retried.
+        """Makes the only call of an update, which is applied once however often it is retried.
 
         Only a replica's part in a round may have several messages. An error is marked as in doubt
         if an attempt may have taken effect.
         """
-        signed = messages[0].signed_by(writer)
-        attempts = _Attempts(self, to=to)
-        attempts.may_have_applied = is_commit or is_resent
+        attempts = Attempts(self, to=to)
+        attempts.may_have_applied = is_resent
+        signed = [messages[0].signed_by(writer), *messages[1:]]
         try:
-            if self.replica is None or is_commit:
-                answer = self._call_after(after, "Update", signed, attempts)
+            if self.replica is None:
+                answer = self._call_after(after, "Update", signed[0], attempts)
             else:
-                answer = self._join_round(self.replica, [signed, *messages[1:]], attempts)
+                answer = self._join_round(self.replica, signed, attempts)
         except errors.Error as error:
-            if not attempts.may_have_applied:
-                raise
-            if isinstance(error, _WriterExpired):
-                # Sending the update again under a new writer could apply it twice.
-                error = errors.FailedPrecondition(
-                    "the server cannot tell whether an earlier attempt at this update was "
-                    f"applied ({error})"
-                )
-            error._note_in_doubt()
-            raise error from None
-        response = embank_pb2.UpdateResponse.FromString(answer)
-        if response.forwarded:
-            self.servers.mark_map_stale()
-        return response
+            raise attempts.error_of_update(error) from None
+        return self._parse(embank_pb2.UpdateResponse, answer)
+
+    def update_at_each(
+        self, parts: Sequence[tuple[Sequence[_wire.Request], str | None]], *, is_commit: bool
+    ) -> list[embank_pb2.UpdateResponse]:
+        """One phase of a transaction, whose messages name their writer.
+
+        Returns or raises only when all calls have ended.
+        """
+        calls = []
+        for messages, to in parts:
+            attempts = Attempts(self, to=to)
+            attempts.may_have_applied = is_commit
+            if self.replica is None or is_commit:
+                retrying = functools.partial(self._call, "Update", messages[0], attempts)
+                calls.append(_fan.Call(attempts, messages[0], (), retrying))
+            else:
+                retrying = functools.partial(self._join_round, self.replica, messages, attempts)
+                calls.append(_fan.Call(attempts, None, (), retrying))
+        _fan.call_all(self._threads, "Update", calls)
+        responses = [self._parse(embank_pb2.UpdateResponse, call.answer) for call in calls]
+        for call in calls:
+            if call.error is not None:
+                raise call.attempts.error_of_update(call.error) from None
+        return responses
 
     def confirm(self, update: Kept) -> None:
         """Returns when the update is on the disk, with all earlier ones that have receipts."""
         request = _wire.Request(_wire.update_scope(self.namespace, self.generation), [])
         request = request.with_field(_AFTER_FIELDS["Update"], update.receipt)
-        self._call("Update", request, _Attempts(self, to=update.to))
+        self._call("Update", request, Attempts(self, to=update.to))
 
     def load(
         self,
@@ -335,7 +259,7 @@ class Connection:
 
         def send(writer: embank_pb2.Writer) -> None:
             header.writer.CopyFrom(writer)
-            attempts = _Attempts(self, "; the table may show a partial load until it is repeated")
+            attempts = Attempts(self, "; the table may show a partial load until it is repeated")
             furthest = 0
 
             def requests() -> Iterator[bytes]:
@@ -348,7 +272,7 @@ class Connection:
                     yield embank_pb2.LoadRequest(header=first, rows=rows(index)).SerializeToString()
 
             while True:
-                timeout = attempts.start((messages - 1) * min(self.timeout, _LONGEST_ATTEMPT))
+                timeout = attempts.start((messages - 1) * min(self.timeout, LONGEST_ATTEMPT))
                 method: grpc.StreamUnaryMultiCallable[bytes, bytes]
                 method = attempts.link.channel.stream_unary(SERVICE + "Load")
                 try:
@@ -363,7 +287,7 @@ class Connection:
         self, request: embank_pb2.RetrieveRequest
     ) -> Iterator[embank_pb2.RetrieveResponse]:
         """Yields each message that has ids once. A broken or overdue stream is resumed."""
-        attempts = _Attempts(self)
+        attempts = Attempts(self)
         for message in self._resume("Retrieve", request, attempts, 0):
             response = embank_pb2.RetrieveResponse.FromString(message)
             if request.HasField("ids"):
@@ -377,9 +301,9 @@ class Connection:
 
     def evict(self, request: embank_pb2.EvictRequest) -> int:
         """The number of rows that went. There is no deadline while the server lives."""
-        attempts = _Attempts(self, "; some rows may be gone already")
+        attempts = Attempts(self, "; some rows may be gone already")
         evicted = 0
-        for message in self._resume("Evict", request, attempts, _LONGEST_ATTEMPT):
+        for message in self._resume("Evict", request, attempts, LONGEST_ATTEMPT):
             if rows := embank_pb2.EvictResponse.FromString(message).rows:
                 evicted += rows
                 attempts.note_progress()
@@ -390,9 +314,9 @@ class Connection:
 
         A retry sends the request as it is then.
         """
-        attempts = _Attempts(self)
+        attempts = Attempts(self)
         furthest = -1
-        for message in self._resume(name, request, attempts, _LONGEST_ATTEMPT, discover=True):
+        for message in self._resume(name, request, attempts, LONGEST_ATTEMPT, discover=True):
             progress = checkpoint_pb2.CheckpointProgress.FromString(message)
             if progress.shards_done > furthest:
                 furthest, attempts.has_advanced = progress.shards_done, True
@@ -419,13 +343,19 @@ class Connection:
                 writer.sequence, fresh = 1, True
             try:
                 result = use(writer)
-            except _WriterExpired:
+            except WriterExpired as error:
                 if fresh:
-                    raise
+                    raise errors.FailedPrecondition(*error.args) from None
             else:
                 writer.sequence += requests
                 idle.append(writer)
                 return result
+
+    def _parse(self, kind: type[_Routed], answer: bytes) -> _Routed:
+        response = kind.FromString(answer)
+        if response.forwarded:
+            self.servers.mark_map_stale()
+        return response
 
     def _discover_servers(self, link: Link) -> None:
         """Learns of the cluster's other servers, if that is due, so that retries can go to them.
@@ -442,7 +372,7 @@ class Connection:
         self,
         name: str,
         request: Message,
-        attempts: _Attempts,
+        attempts: Attempts,
         extra_seconds: float,
         *,
         discover: bool = False,
@@ -470,13 +400,13 @@ class Connection:
         self,
         replica: embank_pb2.Replica,
         messages: Sequence[_wire.Request],
-        attempts: _Attempts,
+        attempts: Attempts,
     ) -> bytes:
         first = embank_pb2.RoundRequest(replica=replica, messages=len(messages))
         wholes = (message.whole() for message in messages)
         updates = [_wire.prefix(first.UPDATE_FIELD_NUMBER, len(whole)) + whole for whole in wholes]
         while True:
-            first.replica.patience_seconds = patience = max(attempts.start(), _FIRST_PAUSE)
+            first.replica.patience_seconds = patience = max(attempts.start(), FIRST_PAUSE)
             payloads = [first.SerializeToString() + updates[0], *updates[1:]]
             method: grpc.StreamUnaryMultiCallable[bytes, bytes]
             method = attempts.link.channel.stream_unary(SERVICE + "UpdateInRound")
@@ -493,7 +423,7 @@ class Connection:
         update: Kept | None,
         method: str,
         request: _wire.Request,
-        attempts: _Attempts,
+        attempts: Attempts,
         places: Sequence[memoryview] = (),
     ) -> bytes:
         """Makes a call that must follow an update, which may not be on the disk yet."""
@@ -514,7 +444,7 @@ class Connection:
         self,
         method: str,
         request: Message | _wire.Request,
-        attempts: _Attempts,
+        attempts: Attempts,
         places: Sequence[memoryview] = (),
     ) -> bytes:
         while True:

@@ -7,7 +7,7 @@ import errno
 import socket
 import struct
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import grpc
 
@@ -66,28 +66,48 @@ class Lane:
         self, method: str, request: Request, places: Sequence[memoryview], timeout: float
     ) -> bytes | None:
         """The answer, whose arrays go to `places`. None: nothing was sent; use gRPC."""
-        deadline = time.monotonic() + timeout
+        line = self.send(method, request, timeout, None)
+        return None if line is None else self.receive(line, places, None)
+
+    def send(
+        self, method: str, request: Request, timeout: float, on_wait: Callable[[], None] | None
+    ) -> Socket | None:
+        """The first half of a call. Returns the connection for `receive`, if anything was sent.
+
+        A caller with `on_wait` has other work: it is told when the server keeps it waiting, and
+        no connection is opened for it.
+        """
+        now = time.monotonic()
         message, arrays = request.apart()
         sizes = list(map(len, arrays))
-        line = self._borrow(timeout) if len(message) + sum(sizes) <= _MOST_BYTES else None
-        if line is None:
+        size = sum(sizes)
+        if len(message) + size > _MOST_BYTES:
+            return None
+        line = self._take_idle(now)
+        if line is None and (on_wait is not None or (line := self._open(now, timeout)) is None):
             return None
         milliseconds = int(min(max(1000 * timeout, 0), 2**32 - 1))
         token = self._credentials.token.encode()
-        counts = len(token), len(sizes), len(message), sum(sizes)
-        head = _HEAD.pack(METHODS[method], milliseconds, *counts)
-        line.deadline = deadline
+        head = _HEAD.pack(METHODS[method], milliseconds, len(token), len(sizes), len(message), size)
+        line.deadline, line.on_wait = now + timeout, on_wait
         try:
             line.send([head + token + struct.pack(f"<{len(sizes)}I", *sizes) + message, *arrays])
+        except BaseException as error:
+            self._give_up(line, error)
+            raise
+        return line
+
+    def receive(
+        self, line: Socket, places: Sequence[memoryview], on_wait: Callable[[], None] | None
+    ) -> bytes:
+        """The second half. Any thread may call it."""
+        line.on_wait = on_wait
+        try:
             code, flags, answer = _receive_answer(line, places)
         except BaseException as error:
-            line.socket.close()
-            self._idle.clear()
-            if not isinstance(error, OSError) or error.errno is None:
-                raise
-            late = error.errno == errno.ETIME
-            status = grpc.StatusCode.DEADLINE_EXCEEDED if late else grpc.StatusCode.UNAVAILABLE
-            raise Failure(status, f"{self._address}: {error.strerror}") from None
+            self._give_up(line, error)
+            raise
+        line.on_wait = None
         line.idle_since = time.monotonic()
         if self._closed_until != float("inf"):
             self._idle.append(line)
@@ -100,15 +120,25 @@ class Lane:
         self._closed_until = float("inf")
         self._idle.clear()
 
-    def _borrow(self, timeout: float) -> Socket | None:
-        now = time.monotonic()
+    def _give_up(self, line: Socket, error: BaseException) -> None:
+        """Raises a Failure if the error is the connection's, and not the caller's own."""
+        line.socket.close()
+        self._idle.clear()
+        if isinstance(error, OSError) and error.errno is not None:
+            late = error.errno == errno.ETIME
+            status = grpc.StatusCode.DEADLINE_EXCEEDED if late else grpc.StatusCode.UNAVAILABLE
+            raise Failure(status, f"{self._address}: {error.strerror}") from None
+
+    def _take_idle(self, now: float) -> Socket | None:
         while True:
             try:
                 line = self._idle.pop()
             except IndexError:
-                break
+                return None
             if now < line.idle_since + _LONGEST_IDLE and line.is_quiet():
                 return line
+
+    def _open(self, now: float, timeout: float) -> Socket | None:
         if now < self._closed_until:
             return None
         pause = min(max(2 * self._pause, _SHORTEST_PAUSE), _LONGEST_PAUSE)

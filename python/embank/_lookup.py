@@ -14,9 +14,9 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from embank._batching import Extent, Piece, plan_messages, surely_fit
 from embank._connection import Connection
 from embank._kept import Kept
-from embank._servers import Places, Routes, busy_routes
+from embank._routes import Routes, Shares
 from embank._values import ENCODINGS, FLOAT, INT8, Keys, Schema, checking
-from embank._wire import Array, Request, lookup_scope, raw
+from embank._wire import Array, Part, Request, lookup_scope, raw
 from embank.bags import Bags, CheckedBags
 from embank.quantization import Quantized
 from embank.v1 import embank_pb2
@@ -24,8 +24,6 @@ from embank.v1 import embank_pb2
 _Result = TypeVar("_Result")
 
 Found = NDArray[np.bool_]
-# The rows of each feature, and the rest of one server's answer.
-_Answer = tuple[list[Array], embank_pb2.LookupResponse]
 
 
 class Feature:
@@ -96,40 +94,48 @@ class Feature:
         """Stops sharing memory with the caller."""
         self.ids, self._bags = copy.deepcopy((self.ids, self._bags))
 
-    def partition(self, run: slice, routes: Routes) -> Sequence[Places]:
-        """For each route, its rows of a run. Every route gets all bags, and pools its own ids."""
-        if self._bags is not None:
-            return [run] * len(routes.routes)
-        return routes.share(self.ids, run)
+    def share(self, run: slice, routes: Routes) -> Shares:
+        """Every route gets all bags, and pools its own ids."""
+        return routes.share(self.ids, run) if self._bags is None else Shares(run)
 
-    def ask(self, places: Places, shared: bool) -> tuple[bytes, list[memoryview]]:
-        """Its part of a request."""
+    def parts(self, shares: Shares, asked: Sequence[int]) -> list[Part]:
+        """Its part of the request by each of those routes."""
         fields = self._options
-        if self._bags is None or not isinstance(places, slice):
-            ids = self.ids[places]
+        if self._bags is None:
+            by_route = shares.gather(self.ids, asked)
         else:
-            ids, bags = self._bags.part(places)
-            fields = {**fields, "bags": bags}
-            if shared:
+            ids, bags = self._bags.part(shares.run)
+            by_route, fields = [raw(ids)] * len(asked), {**fields, "bags": bags}
+            if len(asked) > 1:
                 fields["encoding"] = embank_pb2.FLOAT32  # Only the whole sum is rounded.
         rest = embank_pb2.LookupRequest.Feature(**fields).SerializeToString() if fields else b""
-        return self.table.plain_feature + rest, [raw(ids)]
+        head = self.table.plain_feature + rest
+        return [(head, (some,)) for some in by_route]
 
-    def room(self, places: Places, shared: bool) -> Array:
-        """A buffer for the rows of that part: the result itself, if one server has them all."""
-        if not isinstance(places, slice):
-            return np.empty((len(places), self.table.dim), self._rows.dtype)
-        return np.empty_like(self._rows[places], FLOAT) if shared else self._rows[places]
+    def room(self, shares: Shares, asked: Sequence[int]) -> tuple[Array | None, list[memoryview]]:
+        """A buffer for the answers, unless the result itself will do, and each one's place."""
+        rows = self._rows[shares.run]
+        if shares.order is not None:
+            buffer = np.empty_like(rows)
+            return buffer, shares.cut(buffer, asked)
+        if len(asked) == 1:
+            return None, [raw(rows)]
+        sums = np.empty((len(asked), *rows.shape), FLOAT)
+        return sums, list(map(raw, sums))
 
-    def take(self, index: int, answers: Sequence[tuple[Places, _Answer]]) -> None:
-        if self._bags is not None and len(answers) > 1:
-            self._rows[answers[0][0]] = np.sum([rooms[index] for _, (rooms, _) in answers], axis=0)
-            return
-        for places, (rooms, response) in answers:
-            if not isinstance(places, slice):
-                self._rows[places] = rooms[index]
-            for name, array in self._extras.items():
-                array[places] = np.frombuffer(getattr(response.extras[index], name), array.dtype)
+    def take(
+        self,
+        index: int,
+        shares: Shares,
+        buffer: Array | None,
+        responses: Sequence[embank_pb2.LookupResponse],
+    ) -> None:
+        """Moves what the servers have answered for a message's feature `index` to the result."""
+        if buffer is not None:
+            shares.scatter(buffer if self._bags is None else buffer.sum(axis=0), self._rows)
+        for name, array in self._extras.items():
+            joined = b"".join(getattr(response.extras[index], name) for response in responses)
+            shares.scatter(np.frombuffer(joined, array.dtype), array)
 
     def _check_dtype(self, dtype: DTypeLike) -> np.dtype[Any]:
         with checking(self.table.name, f"the dtype {dtype!r}"):
@@ -201,26 +207,16 @@ def _run_message(
     after: Kept | None,
 ) -> None:
     routes = connection.routes()
-    partitioned = [features[index].partition(rows, routes) for index, rows in pieces]
-    asked = busy_routes(partitioned)
-
-    def ask(number: int) -> _Answer:
-        route, shared = routes.routes[number], len(asked) > 1
-        parts = [
-            (features[i], shares[number])
-            for (i, _), shares in zip(pieces, partitioned, strict=True)
-        ]
-        request = Request(
-            embank_pb2.LookupRequest(**connection.scope, only=route.only).SerializeToString(),
-            [feature.ask(places, shared) for feature, places in parts],
-        )
-        rooms = [feature.room(places, shared) for feature, places in parts if method == "Lookup"]
-        return rooms, connection.lookup(
-            method, request, list(map(raw, rooms)), route.address, after
-        )
-
-    responses = connection.pipeline.each(ask, asked)
-    if method == "Lookup":
-        for place, ((index, _), by_route) in enumerate(zip(pieces, partitioned, strict=True)):
-            answers = zip([by_route[number] for number in asked], responses, strict=True)
-            features[index].take(place, list(answers))
+    shared = [(features[index], features[index].share(run, routes)) for index, run in pieces]
+    asked = routes.busy([shares for _, shares in shared])
+    parts = [feature.parts(shares, asked) for feature, shares in shared]
+    rooms = [feature.room(shares, asked) for feature, shares in shared if method == "Lookup"]
+    calls = []
+    for place, number in enumerate(asked):
+        address, only = routes.routes[number]
+        common = lookup_scope(connection.namespace, connection.generation, only)
+        request = Request(common, [some[place] for some in parts])
+        calls.append((request, [places[place] for _, places in rooms], address))
+    responses = connection.lookup_at_each(method, calls, after)
+    for index, ((feature, shares), (buffer, _)) in enumerate(zip(shared, rooms, strict=False)):
+        feature.take(index, shares, buffer, responses)

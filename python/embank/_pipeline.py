@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent import futures
 from typing import Any, Generic, TypeVar
 
 from embank._kept import Kept
 
-_Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 # Takes the update before it, if that is not acknowledged, and what to tell if it gets a receipt.
@@ -118,7 +116,6 @@ class Pipeline:
         self._prefetches = futures.ThreadPoolExecutor(_MOST_LOOKUPS, "embank prefetch")
         # An update holds its thread until it is acknowledged, and then runs its future's callbacks.
         self._writes = futures.ThreadPoolExecutor(_MOST_THREADS, "embank update")
-        self._fan = futures.ThreadPoolExecutor(_MOST_THREADS, "embank call")
         self._lock = threading.RLock()
         self._last: _UpdateFuture | None = None
         self._unchecked: list[_UpdateFuture] = []  # Those that may have an error to raise.
@@ -196,21 +193,6 @@ class Pipeline:
             if untold:
                 untold[0].result()
 
-    def each(self, work: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
-        """Works on all items at once, and returns or raises only when all have ended."""
-        if len(items) == 1:
-            return [work(items[0])]
-        started = []
-        # Python takes no more tasks once it is exiting, though it waits for the last update.
-        with contextlib.suppress(RuntimeError):
-            for item in items:
-                started.append(self._fan.submit(work, item))
-        try:
-            rest = [work(item) for item in items[len(started) :]]
-        finally:
-            futures.wait(started)
-        return [future.result() for future in started] + rest
-
     def close(self) -> None:
-        for executor in (self._reads, self._prefetches, self._writes, self._fan):
+        for executor in (self._reads, self._prefetches, self._writes):
             executor.shutdown(wait=False)

@@ -5,19 +5,15 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import grpc
 import numpy as np
-from numpy.typing import NDArray
 
 from embank._credentials import Credentials
 from embank._lane import Lane
+from embank._routes import Routes
 from embank._store_pin import StorePin
-from embank._values import Ids
 from embank.v1 import cluster_pb2, embank_pb2
-
-Places = slice | NDArray[np.intp]
 
 SERVICE = "/embank.v1.Embank/"
 
@@ -70,71 +66,6 @@ class Link:
         metadata = (("embank-bytes", str(message_bytes)), *self.pin.metadata)
         token = self._credentials.token
         return (*metadata, ("authorization", f"Bearer {token}")) if token else metadata
-
-
-class Route(NamedTuple):
-    """Shards that one server has. With nothing set: all shards, and any server."""
-
-    address: str | None = None
-    only: cluster_pb2.ShardSet | None = None
-
-
-class Routes(NamedTuple):
-    """A route to every shard of a namespace."""
-
-    routes: Sequence[Route] = (Route(),)
-    route_of_shard: NDArray[np.intp] = np.zeros(1, np.intp)
-
-    @staticmethod
-    def of(shard_map: cluster_pb2.ShardMap) -> Routes:
-        if not shard_map.owners:
-            return Routes()
-        # In the order of their first shards, which is also the order in which bags are summed.
-        owners = {owner: index for index, owner in enumerate(dict.fromkeys(shard_map.owners))}
-        route_of_shard = np.array([owners[owner] for owner in shard_map.owners], np.intp)
-        routes = [
-            Route(
-                shard_map.servers[owner] if 0 <= owner < len(shard_map.servers) else None,
-                cluster_pb2.ShardSet(
-                    shards=len(route_of_shard),
-                    indexes=np.flatnonzero(route_of_shard == index).tolist(),
-                ),
-            )
-            for owner, index in owners.items()
-        ]
-        return Routes(routes, route_of_shard)
-
-    @property
-    def is_direct(self) -> bool:
-        """Whether calls go whole, and to any server."""
-        return self.routes[0].only is None
-
-    def share(self, ids: Ids, run: slice) -> Sequence[Places]:
-        """For each route, its places in a run of ids."""
-        if len(self.routes) == 1:
-            return [run]
-        return [run.start + places for places in self._partition(ids[run])]
-
-    def _partition(self, ids: Ids) -> list[NDArray[np.intp]]:
-        """For each route, the places of its ids, in their order."""
-        x = ids.astype(np.uint64)
-        x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        shards = (x ^ (x >> np.uint64(31))) % np.uint64(len(self.route_of_shard))
-        route_of_id = self.route_of_shard[shards.astype(np.intp)]
-        return [np.flatnonzero(route_of_id == index) for index in range(len(self.routes))]
-
-
-def busy_routes(shares: Sequence[Sequence[Places]]) -> list[int]:
-    """The routes that have something of these features, or else the first.
-
-    A call does not depend on a server that it does not need.
-    """
-    return [
-        number
-        for number, places in enumerate(zip(*shares, strict=True))
-        if any(isinstance(some, slice) or len(some) for some in places)
-    ] or [0]
 
 
 class Servers:

@@ -58,6 +58,7 @@ class Socket:
         self.socket = _connect(self._host, port, deadline)
         self.deadline = deadline
         self.idle_since = 0.0
+        self.on_wait: Callable[[], None] | None = None  # Called whenever nothing moves for a while.
         self._silence = silence
         self._poll = select.poll()
         self._poll.register(self.socket, select.POLLIN)
@@ -124,6 +125,8 @@ class Socket:
                     return done
             except BlockingIOError:
                 pass
+            if self.on_wait is not None:
+                self.on_wait()
             # A server that is not ready for a request yet still says that it is working.
             before, heard = heard, self._pending_bytes()
             silence = silence + _WAIT if heard == before else 0.0

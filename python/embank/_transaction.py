@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from embank._connection import Connection
-from embank._servers import Routes
-from embank._wire import Request
+from embank._routes import Routes
+from embank._wire import Request, update_scope
 from embank.errors import Unavailable
 from embank.v1 import embank_pb2
 
@@ -24,8 +24,8 @@ class Calls(NamedTuple):
     routes: Routes
     asked: Sequence[int]
     turns: int
-    # The messages of a turn's call by a route, without scope, writer, shards and transaction.
-    messages: Callable[[int, int], Sequence[Request]]
+    # For each asked route, the messages of a turn's call, without scope, writer and transaction.
+    messages: Callable[[int], Sequence[Sequence[Request]]]
 
     def send(self) -> None:
         self.connection.with_writer(self.turns, self._send_under)
@@ -36,61 +36,54 @@ class Calls(NamedTuple):
 
     def sole_message(self) -> tuple[Request, str | None]:
         """If there is just one: the message without its writer, and the server that it goes to."""
-        (number,) = self.asked
-        return self._messages_by(number, None)[0], self.routes.routes[number].address
+        (((message,), to),) = self._addressed(self.messages(0), b"")
+        return message, to
 
     def _send_under(self, writer: embank_pb2.Writer) -> None:
         if self.turns == len(self.asked) == 1:
-            self._call_by(self.asked[0], writer, None)
+            self.connection.update(*self._addressed(self.messages(0), b"")[0], writer)
             return
-        transaction = embank_pb2.Transaction(messages=self.turns)
+        header = embank_pb2.UpdateRequest(writer=writer)
+        header.transaction.messages = self.turns
         if len(self.asked) < len(self.routes.routes):
             for number in self.asked:
-                if (only := self.routes.routes[number].only) is not None:
-                    transaction.shards.MergeFrom(only)
+                header.transaction.shards.MergeFromString(self.routes.routes[number].only)
         for attempt in range(_MOST_ATTEMPTS):
-            transaction.attempt = attempt
-            if self._attempt(writer, transaction):
+            header.transaction.attempt = attempt
+            if self._attempt(header, writer.sequence):
                 return
         raise Unavailable(
             f"the shards have refused the update {_MOST_ATTEMPTS} times; see `embank status`"
         )
 
-    def _attempt(self, writer: embank_pb2.Writer, transaction: embank_pb2.Transaction) -> bool:
+    def _attempt(self, header: embank_pb2.UpdateRequest, first_sequence: int) -> bool:
         """Whether the update is applied."""
+        transaction = header.transaction
         transaction.commit = False
         for turn in range(self.turns):
-            transaction.message = turn
-            if not self._call_all(writer, transaction):
+            transaction.message, header.writer.sequence = turn, first_sequence + turn
+            if not self._call_all(header, self.messages(turn)):
                 return False
-        transaction.message, transaction.commit = 0, True
-        return self._call_all(writer, transaction)
+        transaction.message, transaction.commit, header.writer.sequence = 0, True, first_sequence
+        return self._call_all(header, [[Request(b"", [])]] * len(self.asked))
 
-    def _call_all(self, first: embank_pb2.Writer, transaction: embank_pb2.Transaction) -> bool:
+    def _call_all(
+        self, header: embank_pb2.UpdateRequest, messages: Sequence[Sequence[Request]]
+    ) -> bool:
         """Makes one call by each route, and returns whether the attempt can go on."""
-        writer = embank_pb2.Writer(
-            store=first.store, number=first.number, sequence=first.sequence + transaction.message
-        )
-        answers = self.connection.pipeline.each(
-            lambda number: self._call_by(number, writer, transaction), self.asked
-        )
+        parts = self._addressed(messages, header.SerializeToString())
+        answers = self.connection.update_at_each(parts, is_commit=header.transaction.commit)
         digests = {answer.digest for answer in answers} - {0}
         return len(digests) <= 1 and not any(answer.refused for answer in answers)
 
-    def _call_by(
-        self, number: int, writer: embank_pb2.Writer, transaction: embank_pb2.Transaction | None
-    ) -> embank_pb2.UpdateResponse:
-        is_commit = transaction is not None and transaction.commit
-        messages, to = self._messages_by(number, transaction), self.routes.routes[number].address
-        return self.connection.update(messages, to, writer, is_commit=is_commit)
-
-    def _messages_by(
-        self, number: int, transaction: embank_pb2.Transaction | None
-    ) -> list[Request]:
-        is_commit = transaction is not None and transaction.commit
-        turn = 0 if transaction is None else transaction.message
-        first, *others = [Request(b"", [])] if is_commit else self.messages(turn, number)
-        header = embank_pb2.UpdateRequest(
-            **self.connection.scope, only=self.routes.routes[number].only, transaction=transaction
-        )
-        return [Request(header.SerializeToString() + first.common, first.features), *others]
+    def _addressed(
+        self, messages: Sequence[Sequence[Request]], header: bytes
+    ) -> list[tuple[list[Request], str | None]]:
+        """Each route's messages, the first with its scope and the header, and its server."""
+        namespace, generation = self.connection.namespace, self.connection.generation
+        parts = []
+        for number, (first, *others) in zip(self.asked, messages, strict=True):
+            address, only = self.routes.routes[number]
+            common = update_scope(namespace, generation, only) + header + first.common
+            parts.append(([Request(common, first.features), *others], address))
+        return parts

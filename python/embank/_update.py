@@ -16,10 +16,10 @@ from embank._batching import Extent, Piece, plan_messages, surely_fit
 from embank._connection import Connection
 from embank._early import send_early
 from embank._kept import Kept
-from embank._servers import Places, Routes, busy_routes
+from embank._routes import Routes, Shares
 from embank._transaction import Calls
 from embank._values import COUNT, ENCODINGS, FLOAT, ID, Ids, Keys, Schema, checking
-from embank._wire import Request, raw, update_scope
+from embank._wire import Part, Request, raw, update_scope
 from embank.bags import Bags, CheckedBags
 from embank.errors import InvalidArgument
 from embank.v1 import embank_pb2
@@ -63,25 +63,33 @@ class Feature(NamedTuple):
         if self.bags is not None and self.bags.weights is not None:
             self.table.check_values("weights", self.bags.weights[:, None], self.ids)
 
-    def partition(self, run: slice, routes: Routes) -> Sequence[Places]:
-        """For each route, its rows of a run. Every route gets all bags, and takes its own ids."""
-        return routes.share(self.ids, run) if self.bags is None else [run] * len(routes.routes)
+    def share(self, run: slice, routes: Routes) -> Shares:
+        """Every route gets all bags, and takes its own ids."""
+        return routes.share(self.ids, run) if self.bags is None else Shares(run)
 
-    def part(self, places: Places) -> tuple[bytes, list[memoryview]]:
-        """Its part of a request."""
-        fields: dict[str, Any] = {}
-        if self.bags is not None and isinstance(places, slice):
-            ids, fields["bags"] = self.bags.part(places)
+    def parts(self, shares: Shares, asked: Sequence[int]) -> list[Part]:
+        """Its part of the request by each of those routes."""
+        if self.bags is not None:
+            ids, bags = self.bags.part(shares.run)
+            arrays = raw(ids), raw(self.gradients[shares.run])
+            return [(self.head(bags=bags), arrays)] * len(asked)
+        if self.counts is None:
+            heads = [self.head()] * len(asked)
         else:
-            ids = self.ids[places]
+            heads = [self.head(counts=bytes(some)) for some in shares.gather(self.counts, asked)]
+        by_route = zip(
+            shares.gather(self.ids, asked), shares.gather(self.gradients, asked), strict=True
+        )
+        return list(zip(heads, by_route, strict=True))
+
+    def head(self, **fields: Any) -> bytes:
+        """Its message with these fields, and without ids and gradients."""
         if self.gradients.dtype != FLOAT:
             fields["encoding"] = ENCODINGS[self.gradients.dtype]
         if self.learning_rate is not None:
             fields["learning_rate"] = self.learning_rate
-        if self.counts is not None:
-            fields["counts"] = self.counts[places].tobytes()
         rest = embank_pb2.UpdateRequest.Feature(**fields).SerializeToString() if fields else b""
-        return self.table.plain_feature + rest, [raw(ids), raw(self.gradients[places])]
+        return self.table.plain_feature + rest
 
 
 def _serialized(**fields: Any) -> bytes:
@@ -154,7 +162,8 @@ class Update:
         ):
             return None
         common = update_scope(connection.namespace, connection.generation)
-        return Request(common + self._common, [feature.part(slice(None)) for feature in features])
+        parts = [(f.head(), (raw(f.ids), raw(f.gradients))) for f in features]
+        return Request(common + self._common, parts)
 
     def _plan(self) -> Calls | None:
         """None if there is nothing to send."""
@@ -175,25 +184,26 @@ class Update:
     def _calls(self, features: Sequence[Feature], turns: list[list[list[Piece]]]) -> Calls:
         """Gives each server its share of these messages, with one call for each turn."""
         routes = self._connection.routes()
-        partitioned = [
-            [[features[i].partition(run, routes) for i, run in pieces] for pieces in messages]
-            for messages in turns
-        ]
-        # Rounds and updates of several turns go to every shard.
-        to_all = self._connection.replica is not None or len(turns) > 1
-        asked = range(len(routes.routes)) if to_all else busy_routes(partitioned[0][0])
-
-        def requests(turn: int, route: int) -> list[Request]:
-            return [
-                Request(
-                    self._common if pieces is turns[turn][0] else b"",
-                    [
-                        features[index].part(by_route[route])
-                        for (index, _), by_route in zip(pieces, shares, strict=True)
-                    ],
-                )
-                for pieces, shares in zip(turns[turn], partitioned[turn], strict=True)
+        shared = [
+            [
+                [(features[i], features[i].share(run, routes)) for i, run in pieces]
+                for pieces in turn
             ]
+            for turn in turns
+        ]
+        asked: Sequence[int] = range(len(routes.routes))
+        # Rounds and updates of several turns go to every shard.
+        if self._connection.replica is None and len(turns) == 1:
+            asked = routes.busy([shares for _, shares in shared[0][0]])
+
+        def requests(turn: int) -> list[list[Request]]:
+            by_route: list[list[Request]] = [[] for _ in asked]
+            for index, message in enumerate(shared[turn]):
+                common = b"" if index else self._common
+                parts = [feature.parts(shares, asked) for feature, shares in message]
+                for place, messages in enumerate(by_route):
+                    messages.append(Request(common, [some[place] for some in parts]))
+            return by_route
 
         return Calls(self._connection, routes, asked, len(turns), requests)
 

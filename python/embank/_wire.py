@@ -30,36 +30,48 @@ def raw(array: Array) -> memoryview:
 
 
 @functools.lru_cache(4096)
-def prefix(field: int, size: int) -> bytes:
+def prefix(number: int, size: int) -> bytes:
     """What protobuf puts before a field of that many bytes."""
-    encoded = [field << 3 | 2]
+    encoded = [number << 3 | 2]
     while size > 127:
         encoded.append(size & 127 | 128)
         size >>= 7
     return bytes((*encoded, size))
 
 
-@functools.lru_cache(64)
-def lookup_scope(namespace: str, generation: int) -> bytes:
-    return embank_pb2.LookupRequest(namespace=namespace, generation=generation).SerializeToString()
+def field(number: int, message: bytes) -> bytes:
+    """A field that holds a serialized message."""
+    return prefix(number, len(message)) + message
 
 
-@functools.lru_cache(64)
-def update_scope(namespace: str, generation: int) -> bytes:
-    return embank_pb2.UpdateRequest(namespace=namespace, generation=generation).SerializeToString()
+@functools.lru_cache(1024)
+def lookup_scope(namespace: str, generation: int, only: bytes = b"") -> bytes:
+    """The start of a request. `only` is a serialized ShardSet."""
+    request = embank_pb2.LookupRequest(namespace=namespace, generation=generation)
+    return request.SerializeToString() + (only and field(request.ONLY_FIELD_NUMBER, only))
+
+
+@functools.lru_cache(1024)
+def update_scope(namespace: str, generation: int, only: bytes = b"") -> bytes:
+    request = embank_pb2.UpdateRequest(namespace=namespace, generation=generation)
+    return request.SerializeToString() + (only and field(request.ONLY_FIELD_NUMBER, only))
+
+
+# A feature without its arrays, serialized, and the arrays.
+Part = tuple[bytes, Sequence[memoryview]]
 
 
 class Request(NamedTuple):
     """A LookupRequest or an UpdateRequest, serialized but for its arrays."""
 
     common: bytes
-    features: Sequence[tuple[bytes, Sequence[memoryview]]]
+    features: Sequence[Part]
 
     def signed_by(self, writer: embank_pb2.Writer) -> Request:
         return self.with_field(_WRITER, writer.SerializeToString())
 
     def with_field(self, number: int, message: bytes) -> Request:
-        return Request(self.common + prefix(number, len(message)) + message, self.features)
+        return Request(self.common + field(number, message), self.features)
 
     def whole(self) -> bytes:
         parts: list[bytes | memoryview] = [self.common]

@@ -8,13 +8,14 @@ import contextlib
 import dataclasses
 import re
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import embank
 from cpp_client import CppClient
-from scripted_server import Fail, Map, Pause, ScriptedServers
+from scripted_server import Fail, Hold, Map, Pause, ScriptedServers
 
 NOTE = "; the update may still take effect"
 UNAVAILABLE = Fail("UNAVAILABLE")
@@ -223,6 +224,20 @@ CASES = {
     # Transactions.
     "an update on two servers is prepared, and then committed": on_two_servers(
         both("prepare=0", [{"digest": 5}], [{"digest": 5}]), both("commit=0"), on_lane=True
+    ),
+    "each server's call is retried by itself, and keeps its doubt": Case(
+        [
+            *on_two_servers(both("prepare=0"), both("commit=0")).calls,
+            Call(
+                "update 0 1",
+                ("a Update writer=1.2 prepare=0 ids=0 shards=0",),
+                ("b Update writer=1.2 prepare=0 ids=1 shards=1", UNAVAILABLE),
+                ("a Update writer=1.2 prepare=0 ids=1 shards=1", Fail("DATA_LOSS")),
+                gives=f"DataLoss: scripted{NOTE}",
+                in_parallel=True,
+            ),
+        ],
+        on_lane=True,
     ),
     "a refusal in either phase starts the next attempt": on_two_servers(
         both("prepare=0", at_a=[{"refused": True}]),
@@ -548,3 +563,26 @@ def test_the_client_follows_the_script(case, on_lane, client_type):
                 assert call.order(servers.requests) == call.order(expected), where
                 assert re.fullmatch(call.gives, outcome), where
     assert on_lane == (servers.lane_calls > 0)
+
+
+def test_python_reads_the_other_answers_while_one_server_keeps_it_waiting():
+    of_a, of_b, retry = (
+        f"{server} Lookup ids={id_} shards={id_}" for server, id_ in ("a0", "b1", "a1")
+    )
+    shard_map = "a GetShardMap", Map("ab", "ab")
+    with (
+        ThreadPoolExecutor(1) as caller,
+        contextlib.closing(ScriptedServers(has_lane=True)) as servers,
+        embank.connect(servers.addresses["a"]) as client,
+    ):
+        servers.expect([("a DescribeTable", table()), shard_map, shard_map, (of_a,), (of_b,)])
+        opened = client.table("t")
+        opened.lookup([0, 1])  # Opens both lanes.
+        slow, retried = Hold(), Hold()
+        servers.expect([(of_a, slow, {}), (of_b, UNAVAILABLE), (retry, retried, {})])
+        looking = caller.submit(opened.lookup, [1, 0])
+        retried.reached.wait()
+        retried.released.set()
+        slow.released.set()
+        assert looking.result().tolist() == [[1], [0]]
+        assert sorted(servers.requests) == sorted([of_a, of_b, retry])
