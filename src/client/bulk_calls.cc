@@ -1,5 +1,6 @@
 // The Client's calls on whole rows: Load, Retrieve and Evict.
 
+#include "src/client/pipeline.h"
 #include "src/client/requests.h"
 #include "storage/base/bytes.h"
 
@@ -67,6 +68,7 @@ absl::Status Client::Load(const v1::TableInfo& table, const RowsView& rows,
 absl::Status Client::LoadStream(const v1::TableInfo& table, size_t rows,
                                 const std::optional<v1::Partition>& partition,
                                 RowMaker make) const {
+  pipeline_->AwaitDone();
   ASSIGN_OR_RETURN(const auto checker, CheckerFor(table));
   auto header = About<v1::LoadRequest::Header>(*connection_, RefOf(table));
   header.set_rows(static_cast<int64_t>(rows));
@@ -85,6 +87,7 @@ absl::Status Client::Retrieve(const v1::TableInfo& table,
 
 absl::Status Client::Retrieve(const v1::TableInfo& table, const RetrieveOptions& options,
                               Visitor visit) const {
+  pipeline_->AwaitDone();
   auto request = About<v1::RetrieveRequest>(*connection_, RefOf(table));
   if (options.partition) *request.mutable_partition() = *options.partition;
   if (options.since_step) request.set_since_step(*options.since_step);
@@ -94,6 +97,7 @@ absl::Status Client::Retrieve(const v1::TableInfo& table, const RetrieveOptions&
 
 absl::Status Client::RetrieveIds(const v1::TableInfo& table, std::span<const int64_t> ids,
                                  Visitor visit, bool with_counts) const {
+  pipeline_->AwaitDone();
   for (const std::vector<Piece>& pieces : PlanIds(ids)) {
     auto request = About<v1::RetrieveRequest>(*connection_, RefOf(table));
     request.set_ids(BytesOf(ids, pieces.front()));
@@ -105,6 +109,7 @@ absl::Status Client::RetrieveIds(const v1::TableInfo& table, std::span<const int
 
 absl::StatusOr<int64_t> Client::Evict(const v1::TableInfo& table, int64_t before_step,
                                       std::optional<int64_t> history_steps) const {
+  pipeline_->AwaitDone();
   auto request = About<v1::EvictRequest>(*connection_, RefOf(table));
   request.set_before_step(before_step);
   if (history_steps) request.set_history_steps(*history_steps);
@@ -113,6 +118,7 @@ absl::StatusOr<int64_t> Client::Evict(const v1::TableInfo& table, int64_t before
 
 absl::StatusOr<int64_t> Client::EvictIds(const v1::TableInfo& table, std::span<const int64_t> ids,
                                          std::optional<int64_t> history_steps) const {
+  pipeline_->AwaitDone();
   ASSIGN_OR_RETURN(const auto checker, CheckerFor(table));
   RETURN_IF_ERROR(checker->CheckRange(ids));
   int64_t evicted = 0;

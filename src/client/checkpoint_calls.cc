@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "absl/cleanup/cleanup.h"
+#include "src/client/pipeline.h"
 #include "src/client/requests.h"
 #include "src/table/limits.h"
 #include "src/table/partition.h"
@@ -69,6 +70,7 @@ absl::StatusOr<std::string> Fetch(Connection& connection, v1::ReadCheckpointRequ
 
 absl::StatusOr<v1::CheckpointInfo> Client::CreateCheckpoint(
     const std::string& name, const CheckpointOptions& options) const {
+  RETURN_IF_ERROR(Flush());
   auto request = connection_->NewRequest<v1::CreateCheckpointRequest>();
   request.set_name(name);
   request.mutable_metadata()->insert(options.metadata.begin(), options.metadata.end());
@@ -120,6 +122,7 @@ absl::StatusOr<v1::CheckpointList> Client::PruneCheckpoints(int keep, const std:
 
 absl::StatusOr<v1::CheckpointInfo> Client::Restore(const std::string& name,
                                                    const RestoreOptions& options) const {
+  pipeline_->AwaitDone();
   auto request = RestoreRequest(*connection_, options);
   request.set_name(name);
   return RunRestore(*connection_, request, options);
@@ -158,6 +161,7 @@ absl::Status Client::ReadCheckpointFile(
 absl::StatusOr<v1::CheckpointInfo> Client::RestoreCopy(const std::string& record,
                                                        absl::FunctionRef<absl::Status(Stager)> send,
                                                        const RestoreOptions& options) const {
+  pipeline_->AwaitDone();
   auto request = RestoreRequest(*connection_, options);
   request.set_copy(record);
   request.set_token(ResumableToken(request));

@@ -2,6 +2,7 @@
 
 #include "src/client/client.h"
 
+#include "src/client/pipeline.h"
 #include "src/client/requests.h"
 
 namespace embank {
@@ -17,6 +18,9 @@ absl::StatusOr<v1::TableInfo> AskForTable(Connection& connection, const std::str
 }
 
 }  // namespace
+
+Client::Client(std::shared_ptr<Connection> connection)
+    : connection_(std::move(connection)), pipeline_(std::make_shared<Pipeline>(connection_)) {}
 
 Client Client::Connect(const std::string& addresses, ClientOptions options) {
   if (options.namespace_name.empty()) options.namespace_name = ClientOptions().namespace_name;
@@ -41,11 +45,13 @@ absl::StatusOr<v1::DrainResponse> Client::Drain(const v1::DrainRequest& request)
 }
 
 absl::StatusOr<v1::ListNamespacesResponse> Client::ListNamespaces() const {
+  pipeline_->AwaitDone();
   return Ask<v1::ListNamespacesResponse>(*connection_, "ListNamespaces",
                                          v1::ListNamespacesRequest());
 }
 
 absl::Status Client::DropNamespace(const std::string& name) const {
+  pipeline_->AwaitDone();
   v1::DropNamespaceRequest request;
   request.set_namespace_(name);
   ASSIGN_OR_RETURN(const v1::ListNamespacesResponse existing, ListNamespaces());
@@ -59,24 +65,28 @@ absl::Status Client::DropNamespace(const std::string& name) const {
 }
 
 absl::StatusOr<v1::TableInfo> Client::CreateTable(const v1::TableDefinition& definition) const {
+  pipeline_->AwaitDone();
   auto request = connection_->NewRequest<v1::CreateTableRequest>();
   *request.mutable_definition() = definition;
   return AskForTable(*connection_, "CreateTable", request);
 }
 
 absl::StatusOr<v1::TableInfo> Client::OpenTable(const std::string& name) const {
+  pipeline_->AwaitDone();
   auto request = About<v1::DescribeTableRequest>(*connection_, {});
   request.mutable_table()->set_table_name(name);
   return AskForTable(*connection_, "DescribeTable", request);
 }
 
 absl::StatusOr<v1::TableInfo> Client::OpenTable(int32_t table_id) const {
+  pipeline_->AwaitDone();
   auto request = About<v1::DescribeTableRequest>(*connection_, {});
   request.mutable_table()->set_table_id(table_id);
   return AskForTable(*connection_, "DescribeTable", request);
 }
 
 absl::StatusOr<v1::ListTablesResponse> Client::ListTables() const {
+  pipeline_->AwaitDone();
   auto request = connection_->NewRequest<v1::ListTablesRequest>();
   ASSIGN_OR_RETURN(auto list, Ask<v1::ListTablesResponse>(*connection_, "ListTables", request));
   for (const v1::TableInfo& table : list.tables())
@@ -86,12 +96,14 @@ absl::StatusOr<v1::ListTablesResponse> Client::ListTables() const {
 
 absl::StatusOr<v1::TableInfo> Client::SetOptimizer(const v1::TableInfo& table,
                                                    const v1::Optimizer& optimizer) const {
+  pipeline_->AwaitDone();
   auto request = About<v1::SetOptimizerRequest>(*connection_, RefOf(table));
   *request.mutable_optimizer() = optimizer;
   return Ask<v1::TableInfo>(*connection_, "SetOptimizer", request);
 }
 
 absl::Status Client::DropTable(const v1::TableInfo& table) const {
+  pipeline_->AwaitDone();
   v1::DropTableResponse response;
   return connection_->CallDrop("DropTable", About<v1::DropTableRequest>(*connection_, RefOf(table)),
                                response);

@@ -26,6 +26,7 @@
 namespace embank {
 
 class Connection;
+class Pipeline;
 
 struct ClientOptions {
   std::string namespace_name = "default";
@@ -115,6 +116,24 @@ struct RestoreOptions {
   ProgressCallback progress;
 };
 
+// A lookup or an update that runs in the background. Thread-safe, and cheap to copy. Destroying it
+// neither cancels the call nor waits for it.
+class BackgroundCall {
+ public:
+  // Whether Wait would return at once.
+  bool done() const;
+  // Waits until the lookup has filled its buffers, or the update is acknowledged, and returns what
+  // the blocking call would.
+  absl::Status Wait() const;
+
+ private:
+  friend class Pipeline;
+  struct State;
+  explicit BackgroundCall(std::shared_ptr<State> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<State> state_;
+};
+
 // Thread-safe, and cheap to copy. It must not be used in a forked child.
 //
 // Calls of any size are split into messages. While the server cannot be reached they are retried
@@ -127,6 +146,12 @@ struct RestoreOptions {
 //
 // A client and its copies keep to the first store that they meet. While the server has another, as
 // after a start without its disk, calls are FailedPrecondition and change nothing there.
+//
+// The calls that one thread makes on a client and its copies take effect in the order made, those
+// in the background included, through retries and restarts of servers too. Calls also follow those
+// that other threads have started in the background. A lookup waits until the updates before it are
+// applied, but not for the disk. The other calls on tables and namespaces, and CreateCheckpoint and
+// the restores, first wait until all calls in the background are done. Prefetch waits for nothing.
 class Client {
  public:
   // Takes one HOST:PORT, or several of a cluster with commas between them. Returns at once; the
@@ -162,6 +187,22 @@ class Client {
   absl::Status Update(std::span<const UpdateFeature> features,
                       std::optional<int64_t> step = std::nullopt,
                       std::span<const float> rates_by_tag = {}) const;
+
+  // These start a Lookup or an Update in the background. They copy their arguments, except for a
+  // lookup's `rows` and `found`, which the caller must keep and leave alone until the call is done.
+  // They wait while 64 calls are not done, and an update also while 8 updates are not, or while it
+  // would bring their size above 64 MiB. An error here means that the call was not started.
+  //
+  // If an update fails and nobody has called its Wait, the next Update, UpdateAsync, Flush or
+  // CreateCheckpoint returns the error and does nothing else. Calls that were started already go
+  // on.
+  absl::StatusOr<BackgroundCall> LookupAsync(std::span<const LookupFeature> features) const;
+  absl::StatusOr<BackgroundCall> UpdateAsync(std::span<const UpdateFeature> features,
+                                             std::optional<int64_t> step = std::nullopt,
+                                             std::span<const float> rates_by_tag = {}) const;
+  // Waits until the calls in the background are done. Destroying a client's last copy does the
+  // same, but can only print an error, to standard error.
+  absl::Status Flush() const;
 
   // Overwrites or adds rows: those of `partition`, with no ids given, or those of `rows.ids`.
   absl::Status Load(const v1::TableInfo& table, const RowsView& rows,
@@ -219,9 +260,10 @@ class Client {
                                                  const RestoreOptions& options = {}) const;
 
  private:
-  explicit Client(std::shared_ptr<Connection> connection) : connection_(std::move(connection)) {}
+  explicit Client(std::shared_ptr<Connection> connection);
 
   std::shared_ptr<Connection> connection_;
+  std::shared_ptr<Pipeline> pipeline_;
 };
 
 }  // namespace embank

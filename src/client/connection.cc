@@ -241,26 +241,28 @@ class GrpcConnection final : public Connection {
 
   absl::StatusOr<v1::UpdateResponse> Update(std::vector<v1::UpdateRequest> messages,
                                             const std::string& to) override {
+    if (!replica_ || messages.front().transaction().commit()) return Update(messages.front(), to);
     std::vector<v1::RoundRequest> parts(messages.size());
     for (size_t i = 0; i < parts.size(); ++i) *parts[i].mutable_update() = std::move(messages[i]);
-    v1::UpdateRequest& first = *parts.front().mutable_update();
-    v1::UpdateResponse response;
-    Attempts attempts{timeout_, to};
-    absl::Status status = Retry(attempts, [&](const Link& link) {
-      return replica_ && !first.transaction().commit()
-                 ? JoinRoundOnce(link, *replica_, parts, response, attempts.deadline)
-                 : UpdateOnce(link, first, response, attempts.deadline);
-    });
-    if (response.forwarded()) servers_.MarkMapStale();
-    if (status.ok()) return response;
-    if (!attempts.may_have_applied && !first.transaction().commit()) return status;
-    // Sending the update again under a new writer could apply it twice.
-    if (absl::IsAborted(status)) {
-      status = absl::FailedPreconditionError(absl::StrCat(
-          "the server cannot tell whether an earlier attempt at this update was applied (",
-          status.message(), ")"));
-    }
-    return NoteInDoubt(status);
+    return RetryUpdate(to, /*is_commit=*/false,
+                       [&](const Link& link, auto& response, absl::Time deadline) {
+                         return JoinRoundOnce(link, *replica_, parts, response, deadline);
+                       });
+  }
+
+  absl::StatusOr<v1::UpdateResponse> Update(v1::UpdateRequest& request,
+                                            const std::string& to) override {
+    return RetryUpdate(to, request.transaction().commit(),
+                       [&](const Link& link, auto& response, absl::Time deadline) {
+                         return UpdateOnce(link, request, response, deadline);
+                       });
+  }
+
+  absl::StatusOr<v1::Writer> OpenWriter() override {
+    v1::Writer writer;
+    RETURN_IF_ERROR(Call("OpenWriter", v1::OpenWriterRequest(), writer));
+    writer.set_sequence(1);
+    return writer;
   }
 
   absl::Status WithWriter(size_t requests,
@@ -276,8 +278,7 @@ class GrpcConnection final : public Connection {
       }
       const bool fresh = writer.number() == 0;
       if (fresh) {
-        RETURN_IF_ERROR(Call("OpenWriter", v1::OpenWriterRequest(), writer));
-        writer.set_sequence(1);
+        ASSIGN_OR_RETURN(writer, OpenWriter());
       }
       const absl::Status status = use(writer);
       if (absl::IsAborted(status) && !fresh) continue;
@@ -377,6 +378,18 @@ class GrpcConnection final : public Connection {
   }
 
  private:
+  absl::StatusOr<v1::UpdateResponse> RetryUpdate(
+      const std::string& to, bool is_commit,
+      absl::FunctionRef<absl::Status(const Link&, v1::UpdateResponse&, absl::Time)> attempt) {
+    v1::UpdateResponse response;
+    Attempts attempts{timeout_, to};
+    const absl::Status status = Retry(
+        attempts, [&](const Link& link) { return attempt(link, response, attempts.deadline); });
+    if (response.forwarded()) servers_.MarkMapStale();
+    if (status.ok()) return response;
+    return attempts.may_have_applied || is_commit ? NoteInDoubt(status) : status;
+  }
+
   Outcome FollowStream(auto start, const auto& request, Reporter report) {
     Attempts attempts{timeout_};
     v1::CheckpointProgress last;
@@ -468,6 +481,12 @@ class GrpcConnection final : public Connection {
 }  // namespace
 
 absl::Status NoteInDoubt(const absl::Status& status) {
+  // Sending the update again under a new writer could apply it twice.
+  if (absl::IsAborted(status)) {
+    return NoteInDoubt(absl::FailedPreconditionError(absl::StrCat(
+        "the server cannot tell whether an earlier attempt at this update was applied (",
+        status.message(), ")")));
+  }
   if (status.ok() || IsInDoubt(status)) return status;
   return MarkInDoubt(WithNote(status, "the update may still take effect"));
 }

@@ -59,7 +59,7 @@ class Connection {
   virtual absl::Status CallDrop(const std::string& method, const google::protobuf::Message& request,
                                 google::protobuf::Message& response) = 0;
 
-  // The next three go to the server `to` unless it is empty or has just failed, and then to any.
+  // The next four go to the server `to` unless it is empty or has just failed, and then to any.
 
   // `places` is empty, or has a buffer for each feature. Returns true if the rows were written to
   // those buffers that are not empty, and false if all rows are in the response.
@@ -75,6 +75,13 @@ class Connection {
   // attempt may have taken effect.
   virtual absl::StatusOr<v1::UpdateResponse> Update(std::vector<v1::UpdateRequest> messages,
                                                     const std::string& to) = 0;
+
+  // The same for one message that is no part of a round, and that the caller keeps.
+  virtual absl::StatusOr<v1::UpdateResponse> Update(v1::UpdateRequest& request,
+                                                    const std::string& to) = 0;
+
+  // A new writer for the caller alone, with the first sequence number.
+  virtual absl::StatusOr<v1::Writer> OpenWriter() = 0;
 
   // Calls `use` with a writer that no other call is using, and that may spend `requests` sequence
   // numbers. If the server has forgotten the writer (Aborted), calls it again with another. A
@@ -105,7 +112,8 @@ class Connection {
 };
 
 // Marks an error as that of an update in doubt, and says so in its message. OK, and an error
-// that has the mark already, are returned as they are.
+// that has the mark already, are returned as they are, except that Aborted, which would have the
+// update sent again under a new writer, becomes FailedPrecondition.
 absl::Status NoteInDoubt(const absl::Status& status);
 
 }  // namespace embank

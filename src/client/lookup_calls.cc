@@ -1,10 +1,12 @@
-// The Client's Lookup, Prefetch and Sample.
+// The Client's Lookup, LookupAsync, Prefetch and Sample.
 
 #include <algorithm>
 #include <functional>
 
 #include "absl/strings/str_format.h"
+#include "src/client/copied_features.h"
 #include "src/client/partitioning.h"
+#include "src/client/pipeline.h"
 #include "src/client/requests.h"
 #include "src/table/encoding.h"
 #include "storage/base/bytes.h"
@@ -35,20 +37,23 @@ class RoutedLookup {
     answers_.resize(asked_.size());
   }
 
-  absl::Status Ask(Connection& connection, bool prefetch) {
+  absl::Status Ask(Connection& connection, KeptUpdates& kept, bool prefetch) {
     return ParallelFor(asked_.size(), [&](size_t i) {
       const Route& route = routes_->routes[asked_[i]];
       auto request = connection.NewRequest<v1::LookupRequest>();
       if (route.only.shards() > 0) *request.mutable_only() = route.only;
       for (const std::vector<RouteRows>& by_route : partitioned_)
         Put(by_route[asked_[i]], *request.add_features());
-      if (prefetch) {
-        RETURN_IF_ERROR(connection.Prefetch(request, answers_[i], route.address));
-      } else if (asked_.size() > 1) {
-        RETURN_IF_ERROR(connection.Lookup(request, answers_[i], {}, route.address).status());
-      } else {
+      const auto lookup = [&](const v1::Receipt* after) -> absl::Status {
+        request.clear_after();
+        if (after != nullptr) *request.mutable_after() = *after;
+        if (asked_.size() > 1)
+          return connection.Lookup(request, answers_[i], {}, route.address).status();
         ASSIGN_OR_RETURN(placed_, connection.Lookup(request, answers_[i], Places(), route.address));
-      }
+        return absl::OkStatus();
+      };
+      RETURN_IF_ERROR(prefetch ? connection.Prefetch(request, answers_[i], route.address)
+                               : kept.Follow(route.address, lookup));
       if (answers_[i].forwarded()) connection.servers().MarkMapStale();
       return absl::OkStatus();
     });
@@ -156,7 +161,8 @@ absl::Status CheckOutputs(const LookupFeature& feature, const FeatureSize& size)
   return absl::OkStatus();
 }
 
-absl::Status Read(Connection& connection, std::span<const LookupFeature> features, bool deliver) {
+absl::Status Read(Connection& connection, KeptUpdates& kept,
+                  std::span<const LookupFeature> features, bool deliver) {
   std::vector<FeatureSize> sizes;
   sizes.reserve(features.size());
   for (const LookupFeature& feature : features) {
@@ -166,7 +172,7 @@ absl::Status Read(Connection& connection, std::span<const LookupFeature> feature
   for (const std::vector<Piece>& pieces : PlanMessages(sizes)) {
     ASSIGN_OR_RETURN(std::shared_ptr<const Routes> routes, connection.FindRoutes());
     RoutedLookup lookup(features, pieces, std::move(routes));
-    RETURN_IF_ERROR(lookup.Ask(connection, /*prefetch=*/!deliver));
+    RETURN_IF_ERROR(lookup.Ask(connection, kept, /*prefetch=*/!deliver));
     if (deliver) RETURN_IF_ERROR(lookup.Deliver());
   }
   return absl::OkStatus();
@@ -175,15 +181,27 @@ absl::Status Read(Connection& connection, std::span<const LookupFeature> feature
 }  // namespace
 
 absl::Status Client::Lookup(std::span<const LookupFeature> features) const {
-  return Read(*connection_, features, /*deliver=*/true);
+  pipeline_->AwaitApplied();
+  return Read(*connection_, pipeline_->kept(), features, /*deliver=*/true);
+}
+
+absl::StatusOr<BackgroundCall> Client::LookupAsync(std::span<const LookupFeature> features) const {
+  CopiedFeatures owner;
+  std::vector<LookupFeature> copies = owner.Copy(features);
+  return pipeline_->StartLookup([&connection = *connection_, &kept = pipeline_->kept(),
+                                 owner = std::move(owner),
+                                 copies = std::move(copies)](const KeptUpdates::Done& done) {
+    done(Read(connection, kept, copies, /*deliver=*/true));
+  });
 }
 
 absl::Status Client::Prefetch(std::span<const LookupFeature> features) const {
-  return Read(*connection_, features, /*deliver=*/false);
+  return Read(*connection_, pipeline_->kept(), features, /*deliver=*/false);
 }
 
 absl::StatusOr<Samples> Client::Sample(const v1::TableInfo& table, int64_t draws, uint64_t seed,
                                        float power) const {
+  pipeline_->AwaitDone();
   auto request = About<v1::SampleRequest>(*connection_, RefOf(table));
   request.set_draws(draws);
   request.set_seed(seed);

@@ -1,11 +1,13 @@
-// The Client's Update.
+// The Client's Update, UpdateAsync and Flush.
 
 #include <map>
 #include <numeric>
 
 #include "absl/strings/str_format.h"
+#include "src/client/copied_features.h"
 #include "src/client/joined_features.h"
 #include "src/client/partitioning.h"
+#include "src/client/pipeline.h"
 #include "src/client/requests.h"
 #include "src/client/transaction.h"
 #include "src/table/encoding.h"
@@ -51,7 +53,7 @@ void Put(const UpdateFeature& feature, const RouteRows& route_rows,
   if (feature.learning_rate) sent.set_learning_rate(*feature.learning_rate);
 }
 
-// One call of Client::Update, which may become several messages to several servers.
+// One update of the Client, which may become several messages to several servers.
 class Step {
  public:
   Step(Connection& connection, std::optional<int64_t> step, std::span<const float> rates_by_tag)
@@ -65,7 +67,25 @@ class Step {
                                                             : SendJoined(features);
   }
 
+  // The same for an update in the background, which follows those that are `kept`. If it is one
+  // message to one server, this returns once it is applied, and `done` may be called later.
+  void TakeInBackground(std::span<const UpdateFeature> features, KeptUpdates& kept,
+                        const KeptUpdates::Done& done) {
+    kept_ = &kept;
+    const absl::Status status = Take(features);
+    if (early_) {
+      kept.Send(std::move(early_->request), early_->address, done);
+    } else {
+      done(status);
+    }
+  }
+
  private:
+  struct EarlyUpdate {
+    v1::UpdateRequest request;
+    std::string address;
+  };
+
   absl::Status SendJoined(std::span<const UpdateFeature> features) {
     std::map<uint64_t, JoinedFeatures> by_table;
     for (const UpdateFeature& feature : features) {
@@ -105,18 +125,26 @@ class Step {
       std::iota(asked.begin(), asked.end(), 0);
     }
     const size_t per_call = connection_.is_replica() ? messages.size() : 1;
-    return SendUpdate(
-        connection_, *routes, asked, messages.size() / per_call, [&](size_t call, size_t route) {
-          std::vector<v1::UpdateRequest> requests(per_call);
-          requests.front() = FirstRequest();
-          for (size_t i = 0; i < per_call; ++i) {
-            for (const std::vector<RouteRows>& by_route : partitioned[call + i]) {
-              const RouteRows& route_rows = by_route[route];
-              Put(features[route_rows.piece.feature], route_rows, *requests[i].add_features());
-            }
-          }
-          return requests;
-        });
+    const auto make = [&](size_t call, size_t route) {
+      std::vector<v1::UpdateRequest> requests(per_call);
+      requests.front() = FirstRequest();
+      for (size_t i = 0; i < per_call; ++i) {
+        for (const std::vector<RouteRows>& by_route : partitioned[call + i]) {
+          const RouteRows& route_rows = by_route[route];
+          Put(features[route_rows.piece.feature], route_rows, *requests[i].add_features());
+        }
+      }
+      return requests;
+    };
+    if (kept_ != nullptr && !connection_.is_replica() && messages.size() == 1 &&
+        asked.size() == 1) {
+      const Route& route = routes->routes[asked.front()];
+      early_ = {std::move(make(0, asked.front()).front()), route.address};
+      if (route.only.shards() > 0) *early_->request.mutable_only() = route.only;
+      return absl::OkStatus();
+    }
+    if (kept_ != nullptr) kept_->AwaitDone();
+    return SendUpdate(connection_, *routes, asked, messages.size() / per_call, make);
   }
 
   v1::UpdateRequest FirstRequest() const {
@@ -129,13 +157,32 @@ class Step {
   Connection& connection_;
   const std::optional<int64_t> step_;
   const std::span<const float> rates_by_tag_;
+  KeptUpdates* kept_ = nullptr;       // Only in the background.
+  std::optional<EarlyUpdate> early_;  // What Send has left for `kept_` to send.
 };
 
 }  // namespace
 
 absl::Status Client::Update(std::span<const UpdateFeature> features, std::optional<int64_t> step,
                             std::span<const float> rates_by_tag) const {
+  RETURN_IF_ERROR(Flush());
   return Step(*connection_, step, rates_by_tag).Take(features);
 }
+
+absl::StatusOr<BackgroundCall> Client::UpdateAsync(std::span<const UpdateFeature> features,
+                                                   std::optional<int64_t> step,
+                                                   std::span<const float> rates_by_tag) const {
+  CopiedFeatures owner;
+  std::vector<UpdateFeature> copies = owner.Copy(features);
+  const std::span<const float> rates = owner.CopyArray(rates_by_tag);
+  const size_t bytes = owner.bytes();
+  return pipeline_->StartUpdate(
+      bytes, [&connection = *connection_, &kept = pipeline_->kept(), owner = std::move(owner),
+              copies = std::move(copies), step, rates](const KeptUpdates::Done& done) {
+        Step(connection, step, rates).TakeInBackground(copies, kept, done);
+      });
+}
+
+absl::Status Client::Flush() const { return pipeline_->Flush(); }
 
 }  // namespace embank
