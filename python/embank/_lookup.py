@@ -92,7 +92,11 @@ class Feature:
 
     def detach(self) -> None:
         """Stops sharing memory with the caller."""
-        self.ids, self._bags = copy.deepcopy((self.ids, self._bags))
+        if self._bags is None:
+            self.ids = self.ids.copy()
+        else:
+            self._bags = copy.deepcopy(self._bags)
+            self.ids = self._bags.ids
 
     def share(self, run: slice, routes: Routes) -> Shares:
         """Every route gets all bags, and pools its own ids."""

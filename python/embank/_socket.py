@@ -49,8 +49,20 @@ def _connect(host: str, port: str, deadline: float) -> socket.socket:
     return connected
 
 
+def _without_first(count: int, buffers: Sequence[Buffer]) -> Sequence[Buffer]:
+    """What is left of the buffers after so many bytes. Its first buffer is not empty."""
+    for index, buffer in enumerate(buffers):
+        if count < len(buffer):
+            return [memoryview(buffer)[count:], *buffers[index + 1 :]] if count else buffers[index:]
+        count -= len(buffer)
+    return ()
+
+
 class Socket:
     """One connection. Its errors are OSError, with ETIME for the deadline."""
+
+    # A small answer is read with one system call, and then copied to its places.
+    _BYTES_READ_AT_ONCE = 64 * 2**10
 
     def __init__(self, address: str, deadline: float, silence: float) -> None:
         host, _, port = address.rpartition(":")
@@ -60,6 +72,8 @@ class Socket:
         self.idle_since = 0.0
         self.on_wait: Callable[[], None] | None = None  # Called whenever nothing moves for a while.
         self._silence = silence
+        self._inbox = memoryview(bytearray(self._BYTES_READ_AT_ONCE))
+        self._unread = self._inbox[:0]
         self._poll = select.poll()
         self._poll.register(self.socket, select.POLLIN)
         self._room = select.poll()
@@ -76,18 +90,42 @@ class Socket:
             self.socket.close()
 
     def is_quiet(self) -> bool:
-        return not self._poll.poll(0)
+        return not (self._unread or self._poll.poll(0))
 
     def send(self, buffers: Sequence[Buffer]) -> None:
-        self._transfer(self._room, self.socket.sendmsg, buffers)
+        self._check_deadline()
+        try:
+            done = self.socket.sendmsg(buffers[:_MOST_BUFFERS], (), socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            done = 0
+        self._transfer(self._room, self.socket.sendmsg, _without_first(done, buffers))
 
-    def receive_into(self, buffers: Sequence[Buffer]) -> None:
-        self._transfer(self._poll, self._receive_all, buffers)
+    def receive_into(self, buffers: Sequence[bytearray | memoryview]) -> None:
+        unread, done = self._unread, 0
+        for buffer in buffers:
+            if done == len(unread):
+                break
+            some = unread[done : done + len(buffer)]
+            buffer[: len(some)] = some
+            done += len(some)
+        self._unread = unread[done:]
+        self._transfer(self._poll, self._receive_all, _without_first(done, buffers))
 
     def receive(self, size: int) -> bytearray:
-        received = bytearray(size)
-        self.receive_into([received])
+        if size and not self._unread:
+            self._unread = self._receive_some()
+        if size > len(self._unread):
+            self.receive_into([received := bytearray(size)])
+        else:
+            received, self._unread = bytearray(self._unread[:size]), self._unread[size:]
         return received
+
+    def _receive_some(self) -> memoryview:
+        """What has arrived, which is valid until the next call."""
+        return self._inbox[: self._transfer_some(self._poll, self._receive_any, [self._inbox])]
+
+    def _receive_any(self, buffers: Sequence[Buffer]) -> int:
+        return self.socket.recvmsg_into(buffers)[0]
 
     def _receive_all(self, buffers: Sequence[Buffer]) -> int:
         return self.socket.recvmsg_into(buffers, 0, socket.MSG_WAITALL)[0]
@@ -98,15 +136,13 @@ class Socket:
     def _transfer(
         self, ready: select.poll, move: Callable[[Sequence[Buffer]], int], buffers: Sequence[Buffer]
     ) -> None:
-        while size := sum(map(len, buffers)):
+        while buffers:
             done = self._transfer_some(ready, move, buffers[:_MOST_BUFFERS])
-            if done == size:
-                return
-            whole = 0
-            while done >= len(buffers[whole]):
-                done -= len(buffers[whole])
-                whole += 1
-            buffers = [memoryview(buffers[whole])[done:], *buffers[whole + 1 :]]
+            buffers = _without_first(done, buffers)
+
+    def _check_deadline(self) -> None:
+        if time.monotonic() > self.deadline:
+            raise Broken("the deadline has passed", errno.ETIME)
 
     def _transfer_some(
         self, ready: select.poll, move: Callable[[Sequence[Buffer]], int], buffers: Sequence[Buffer]
@@ -114,13 +150,12 @@ class Socket:
         """Waits until some bytes have moved, and returns how many."""
         silence, heard = 0.0, 0
         while True:
-            if time.monotonic() > self.deadline:
-                raise Broken("the deadline has passed", errno.ETIME)
+            self._check_deadline()
             try:
                 # Each signal would start the socket's own wait anew, but not this one.
                 if ready.poll(1000 * _WAIT):
                     done = move(buffers)
-                    if done == 0 and any(map(len, buffers)):
+                    if done == 0:
                         raise Broken("it has closed the connection")
                     return done
             except BlockingIOError:
@@ -137,10 +172,11 @@ class Socket:
 class TlsSocket(Socket):
     """Encrypts in memory, so that one system call moves many of TLS's records."""
 
+    _BYTES_READ_AT_ONCE = 2 * _ENCRYPTED_BYTES_AT_ONCE
+
     def start_tls(self, context: ssl.SSLContext, announcement: bytes) -> None:
         """Sends the `announcement` in the clear, and makes the handshake. Comes first."""
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
-        self._arrived = memoryview(bytearray(2 * _ENCRYPTED_BYTES_AT_ONCE))
         try:
             self._tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=self._host)
         except ValueError as error:
@@ -166,7 +202,11 @@ class TlsSocket(Socket):
                     self._send_encrypted()
         self._send_encrypted()
 
-    def receive_into(self, buffers: Sequence[Buffer]) -> None:
+    def receive(self, size: int) -> bytearray:
+        self.receive_into([received := bytearray(size)])
+        return received
+
+    def receive_into(self, buffers: Sequence[bytearray | memoryview]) -> None:
         for buffer in buffers:
             rest = memoryview(buffer)
             while rest:
@@ -184,7 +224,4 @@ class TlsSocket(Socket):
         super().send([self._outgoing.read()])
 
     def _receive_encrypted(self) -> None:
-        count = self._transfer_some(
-            self._poll, lambda room: self.socket.recvmsg_into(room)[0], [self._arrived]
-        )
-        self._incoming.write(self._arrived[:count])
+        self._incoming.write(self._receive_some())

@@ -56,6 +56,12 @@ class Feature(NamedTuple):
         offsets = None if self.bags is None else self.bags.offsets
         return Extent(len(self.gradients), self.table.row_bytes(), offsets)
 
+    def detached(self) -> Feature:
+        """A copy that shares no memory with the caller."""
+        bags = None if self.bags is None else copy.deepcopy(self.bags)
+        ids = self.ids.copy() if bags is None else bags.ids
+        return Feature(self.table, ids, self.gradients.copy(), self.learning_rate, bags)
+
     def check(self) -> None:
         """What the server checks, for a feature that is summed before it is sent."""
         self.table.check_range(self.ids)
@@ -131,10 +137,7 @@ class Update:
 
     def start(self) -> Future[None]:
         self._connection.check_usable()
-        self._features = [
-            Feature(f.table, *copy.deepcopy((f.ids, f.gradients, f.learning_rate, f.bags)))
-            for f in self._features
-        ]
+        self._features = [feature.detached() for feature in self._features]
         return self._connection.pipeline.write(self._run_in_background)
 
     def _run_in_background(
