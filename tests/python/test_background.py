@@ -1,6 +1,7 @@
 """Calls in the background."""
 
 import os
+import shutil
 import signal
 import threading
 
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 import embank
-from support import counter, frozen, increment
+from support import assert_same_state, counter, frozen, increment
 
 
 def test_background_calls_return_at_once_and_copy_their_arguments(tmp_path):
@@ -55,6 +56,63 @@ def test_the_order_holds_through_crashes(tmp_path):
                 server.kill()
                 server.restart()
     assert [set(rows.result().flat) for rows in seen] == [{(n + 1) // 2} for n in range(24)]
+
+
+def train(table, update, after_step=lambda _: None):
+    """One batch ahead, with gradients that depend on the rows, so that any other order shows."""
+    batches = np.random.default_rng(1).integers(0, 2000, (41, 1000))
+    seen, ahead = {}, table.lookup_async(batches[0])
+    for step in range(40):
+        seen[step], ahead = ahead.result(), table.lookup_async(batches[step + 1])
+        update(batches[step], np.sin(100 * seen[step]), step=step)
+        after_step(step)
+    return seen | table.retrieve(counts=True)
+
+
+def test_training_through_kills_gives_the_bits_of_blocking_calls(tmp_path):
+    def crash(step):
+        if step % 7 == 5:
+            server.kill()
+            server.restart()
+
+    options = {"optimizer": embank.Adagrad(0.1), "initializer": embank.TruncatedNormal(seed=1)}
+    with embank.serve(tmp_path) as server, embank.connect(server.address) as client:
+        calm, disturbed = (client.create_table(name, 16, **options) for name in "ab")
+        assert_same_state(train(disturbed, disturbed.update_async, crash), train(calm, calm.update))
+
+
+@pytest.mark.parametrize("are_lost", [False, True], ids=["survive", "lost"])
+def test_updates_that_are_not_acknowledged_take_effect_once_after_a_crash(
+    tmp_path, monkeypatch, are_lost
+):
+    store, synced = tmp_path / "store", tmp_path / "synced"
+    with embank.serve(store, sync="always") as server, embank.connect(server.address) as client:
+        table, ids = counter(client), np.arange(3000)
+        table.update_async(ids, -np.ones((len(ids), 1))).result()
+        server.stop()
+        shutil.copytree(store, synced)
+        server.restart()
+
+        restarted, confirm = threading.Event(), client._connection.confirm
+        monkeypatch.setattr(
+            client._connection, "confirm", lambda update: restarted.wait() and confirm(update)
+        )
+        try:
+            updates = [table.update_async(ids, -np.ones((len(ids), 1))) for _ in range(5)]
+            assert set(table.lookup(ids).flat) == {6}
+            assert not any(update.done() for update in updates)
+            server.kill()
+            if are_lost:  # As after a loss of power.
+                shutil.rmtree(store)
+                synced.rename(store)
+            server.restart()
+            before = table.lookup_async(ids)
+            updates.append(table.update_async(ids, -np.ones((len(ids), 1))))
+        finally:
+            restarted.set()
+        assert set(before.result().flat) == {6}
+        assert set(table.lookup(ids).flat) == {7}
+        assert [update.result() for update in updates] == [None] * 6
 
 
 @pytest.mark.parametrize(
