@@ -9,6 +9,7 @@ add_library(embank_storage STATIC
   base/checksum.cc base/envelope.cc base/invariant.cc base/log.cc
   drive/drive.cc drive/fenced_drive.cc drive/file_checksum.cc drive/filesystem.cc
   drive/folder_drive.cc drive/local_file.cc
+  drive/local_writer.cc
   s3/s3_client.cc s3/s3_drive.cc s3/s3_http.cc s3/s3_reader.cc s3/s3_request.cc s3/s3_settings.cc
   s3/s3_writer.cc s3/s3_xml.cc
   rocksdb/db_checks.cc rocksdb/db_statistics.cc rocksdb/local_db.cc rocksdb/stored_db.cc
@@ -17,7 +18,7 @@ add_library(embank_storage STATIC
   erasure/erasure_set.cc erasure/file_group.cc erasure/quorum.cc
   catalog/damage_registry.cc catalog/drive_catalog.cc
   journal/journal.cc journal/journal_recovery.cc journal/journal_segment.cc
-  journal/synced_position.cc
+  journal/shared_journal.cc journal/synced_position.cc
   pool/drive_disks.cc pool/drive_label.cc pool/local_drive_monitor.cc pool/storage.cc)
 target_link_libraries(embank_storage
   PUBLIC embank_base

@@ -1,5 +1,5 @@
 // Sends single messages and streams to a server or a cluster, with retries. It hides gRPC and the
-// direct lane from the rest of the client. python/embank/_connection.py follows the same rules, and
+// direct lane from the rest of the client. python/embank/_attempts.py follows the same rules, and
 // tests/python/test_client_retries.py holds both to them.
 
 #pragma once

@@ -321,6 +321,16 @@ absl::Status Node::CheckLease() const {
                                                 cause.message()));
 }
 
+absl::StatusOr<Cluster::CatalogCopy> Node::ReadCatalog() {
+  // The store's threads start before the rest of the server, which has no lease until then.
+  RETURN_IF_ERROR(CheckLease());
+  RETURN_IF_ERROR(Refresh());
+  const std::shared_ptr<const ClusterView> present = view();
+  CatalogCopy copy{present->image->Under("")};
+  for (const auto& [id, session] : present->sessions) copy.sessions.insert(id);
+  return copy;
+}
+
 absl::Status Node::Announce() {
   RETURN_IF_ERROR(Refresh());
   const uint64_t edit = view()->image->At(layout::kEditKey).revision;

@@ -16,16 +16,42 @@ struct Traces {
   std::vector<std::string> files;
 };
 
+// Whether the journal that follows a snapshot is still there.
+absl::StatusOr<bool> CanBeContinued(DriveSet& drives, const stored::SnapshotManifest& manifest,
+                                    const std::set<uint64_t>& format1_starts) {
+  if (!manifest.has_next()) return format1_starts.contains(manifest.position() + 1);
+  const stored::JournalSpan& next = manifest.next();
+  if (next.journal() == 0) return true;
+  const FoundSegments found = ListSegments(drives, drives.All(), JournalPath(next.journal()));
+  RETURN_IF_ERROR(drives.quorum().CheckRead(found.outcomes));
+  return std::ranges::any_of(
+      found.places, [&](const auto& segment) { return segment.first.number == next.segment(); });
+}
+
+// Says that any of these drives may have the journal, unless another shard has said so.
+absl::Status RegisterLostJournal(Catalog& catalog, uint64_t journal,
+                                 const stored::ShardRecord& lost) {
+  stored::JournalRecord record;
+  record.set_closed(true);
+  for (const auto& group : lost.journal()) *record.add_groups()->mutable_ids() = group.ids();
+  const std::string key = JournalPath(journal);
+  const absl::Status put =
+      catalog
+          .Commit({.expected_revisions = {{key, 0}}, .puts = {{key, record.SerializeAsString()}}})
+          .status();
+  return absl::IsAborted(put) ? absl::OkStatus() : put;
+}
+
 }  // namespace
 
 absl::StatusOr<stored::ShardRecord> RediscoverShard(Storage& storage, const ShardAddress& address,
                                                     stored::ShardRecord lost) {
   DriveSet& drives = storage.drives();
   const DriveRefs all = drives.All();
-  const FoundSegments segments = ListSegments(drives, all, address.journal_folder());
+  const FoundSegments segments = ListSegments(drives, all, address.format1_journal_folder());
   const auto traces = drives.Gather<Traces>(
       all, DriveAccess::kRead, [address](Drive& drive, size_t) -> absl::StatusOr<Traces> {
-        ASSIGN_OR_RETURN(const uint64_t fence, ReadFence(drive, address.journal_folder()));
+        ASSIGN_OR_RETURN(const uint64_t fence, ReadFence(drive, address.format1_journal_folder()));
         ASSIGN_OR_RETURN(auto files, drive.List(address.files_folder()));
         return Traces{fence, std::move(files)};
       });
@@ -50,24 +76,36 @@ absl::StatusOr<stored::ShardRecord> RediscoverShard(Storage& storage, const Shar
   const SnapshotFolder folder(storage.files(), address.files_folder());
   ASSIGN_OR_RETURN(const std::vector<std::string> names,
                    storage.files().List(address.files_folder()));
-  std::tuple<uint64_t, uint64_t, std::string> newest;
+  std::tuple<uint64_t, uint64_t, uint64_t, std::string> newest;
+  std::optional<stored::JournalSpan> next;
   for (const std::string& name : names) {
     if (!name.ends_with(".snapshot")) continue;
     // This skips snapshots that were being written or removed, which have too few pieces to read,
     // and old snapshots kept for checkpoints, whose journal is gone.
-    if (const auto manifest = folder.Read(name);
-        manifest.ok() && starts.contains(manifest->position() + 1)) {
-      newest = std::max(newest, {EpochOf(name).value_or(0), manifest->position(), name});
-    }
+    const auto manifest = folder.Read(name);
+    if (!manifest.ok()) continue;
+    ASSIGN_OR_RETURN(const bool is_usable, CanBeContinued(drives, *manifest, starts));
+    const std::tuple rank(EpochOf(name).value_or(0), manifest->position(),
+                          manifest->next().segment(), name);
+    if (!is_usable || rank < newest) continue;
+    newest = rank;
+    next = manifest->has_next() ? std::optional(manifest->next()) : std::nullopt;
   }
   lost.set_snapshot(std::get<std::string>(newest));
   lost.clear_rediscover();
   const bool is_whole_without = !has_rows && (starts.empty() || starts.contains(1));
-  if (std::ssize(silent) <= drives.layout().m && (!lost.snapshot().empty() || is_whole_without))
-    return lost;
-  return absl::UnavailableError(
-      absl::StrCat("too few drives answer to find the newest snapshot of shard ", address.name,
-                   "; start the servers that are down"));
+  if (std::ssize(silent) > drives.layout().m || (lost.snapshot().empty() && !is_whole_without)) {
+    return absl::UnavailableError(
+        absl::StrCat("too few drives answer to find the newest snapshot of shard ", address.name,
+                     "; start the servers that are down"));
+  }
+  if (!next) return lost;
+  if (next->journal() != 0) {
+    RETURN_IF_ERROR(RegisterLostJournal(storage.catalog(), next->journal(), lost));
+    *lost.add_spans() = *next;
+  }
+  lost.clear_journal();
+  return lost;
 }
 
 }  // namespace embank

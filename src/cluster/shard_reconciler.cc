@@ -91,6 +91,7 @@ void ShardReconciler::Run() {
       generations.insert(layout::GenerationKeys(space->record()));
       Reconcile(view, space);
     }
+    if (!to_open_.empty()) StartOpening();
     std::erase_if(slots_, [&](auto& item) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
       const auto has_shard = [&](const std::string& keys) { return item.first.starts_with(keys); };
       if (item.second.busy || std::ranges::any_of(generations, has_shard)) return false;
@@ -180,7 +181,9 @@ ShardReconciler::Task ShardReconciler::ChooseTask(const ShardState& now, Slot& s
       return nullptr;
     if (!now.view->CheckCanOpen(record).ok() || !store_.storage().drives().CheckQuorum().ok())
       return nullptr;
-    return record.rediscover() ? &ShardReconciler::Rediscover : &ShardReconciler::Open;
+    if (record.rediscover()) return &ShardReconciler::Rediscover;
+    to_open_.push_back(now);
+    return nullptr;
   }
   if (early && !HasReachedAll(*now.view, store_.storage().drives())) return nullptr;
   const Catalog::Entry fetched =
@@ -211,19 +214,41 @@ void ShardReconciler::Start(Task task, ShardState now, Slot& slot) {
     // destroyed right after the last task, and its namespaces must not outlive it.
     *situation = {};
     const MutexLock lock(&mu_);
-    // Aborted and Cancelled mean that the view was out of date. A new one is on its way.
-    const bool failed = !outcome.ok() && !absl::IsAborted(outcome) && !absl::IsCancelled(outcome);
-    if (failed && outcome.message() != slot.last_failure) LogWarning(outcome.message());
-    slot.last_failure = std::string(outcome.message());
-    slot.retry_at = Now() + (absl::IsDataLoss(outcome) ? kLossPause
-                             : failed                  ? kRetryPause
-                                                       : kFetchPoll);
-    slot.busy = false;
+    NoteEnd(slot, outcome);
     --running_;
     handovers_ -= handover;
     fetches_ -= fetch;
-    woken_ = true;
   });
+}
+
+void ShardReconciler::StartOpening() {
+  std::vector<Slot*> slots;
+  for (const ShardState& now : to_open_) {
+    Slot& slot = *slots.emplace_back(&slots_[layout::ShardKey(now.space->record(), now.index)]);
+    slot.busy = slot.has_files = true;
+  }
+  ++running_;
+  RunInBackground(
+      [this, slots,
+       states = std::make_shared<std::vector<ShardState>>(std::exchange(to_open_, {}))] {
+        const std::vector<absl::Status> outcomes = Open(*states);
+        states->clear();  // As in Start.
+        const MutexLock lock(&mu_);
+        for (size_t i = 0; i < slots.size(); ++i) NoteEnd(*slots[i], outcomes[i]);
+        --running_;
+      });
+}
+
+void ShardReconciler::NoteEnd(Slot& slot, const absl::Status& outcome) {
+  // Aborted and Cancelled mean that the view was out of date. A new one is on its way.
+  const bool failed = !outcome.ok() && !absl::IsAborted(outcome) && !absl::IsCancelled(outcome);
+  if (failed && outcome.message() != slot.last_failure) LogWarning(outcome.message());
+  slot.last_failure = std::string(outcome.message());
+  slot.retry_at = Now() + (absl::IsDataLoss(outcome) ? kLossPause
+                           : failed                  ? kRetryPause
+                                                     : kFetchPoll);
+  slot.busy = false;
+  woken_ = true;
 }
 
 void ShardReconciler::CloseInBackground(std::shared_ptr<Shard> shard) {
@@ -239,19 +264,35 @@ ShardAddress ShardReconciler::AddressOf(const ShardState& now) const {
   return layout::AddressOf(now.space->record(), now.index, store_.options().work_folder);
 }
 
-absl::Status ShardReconciler::Open(const ShardState& now) {
-  const ShardAddress address = AddressOf(now);
-  const std::string namespace_key = layout::NamespaceKey(now.space->name());
+std::vector<absl::Status> ShardReconciler::Open(const std::vector<ShardState>& states) {
   const absl::Time start = Now();
   const Healer::UnlistedWrites unlisted(store_.healer());
-  const absl::StatusOr<std::shared_ptr<Shard>> shard = now.space->OpenShard(
-      now.index,
-      {.owner = now.self,
-       .transaction = {
-           .expected_revisions = {{address.catalog_key, now.entry.revision},
-                                  {namespace_key, now.view->image->At(namespace_key).revision}},
-           .erased_keys = {layout::FetchKey(now.space->record(), now.index)},
-           .puts = {{layout::PinKey(now.space->uid()), ""}}}});
+  std::vector<WantedShard> wanted;
+  for (const ShardState& now : states) {
+    const std::string namespace_key = layout::NamespaceKey(now.space->name());
+    Catalog::Transaction transaction{
+        .expected_revisions = {{AddressOf(now).catalog_key, now.entry.revision},
+                               {namespace_key, now.view->image->At(namespace_key).revision}},
+        .erased_keys = {layout::FetchKey(now.space->record(), now.index)},
+        .puts = {{layout::PinKey(now.space->uid()), ""}}};
+    wanted.push_back({now.space.get(), now.index, {now.self, std::move(transaction)}});
+  }
+  const auto shards = store_.OpenShards(wanted);
+  std::vector<absl::Status> outcomes;
+  for (size_t i = 0; i < states.size(); ++i)
+    outcomes.push_back(Install(states[i], shards[i], start));
+  // If this fails, the shard's next snapshot becomes urgent and removes the files.
+  for (size_t i = 0; i < states.size(); ++i) {
+    if (shards[i].ok() && states[i].space->local().at(states[i].index) == *shards[i])
+      (*shards[i])->RemoveObsoleteFiles().IgnoreError();
+  }
+  return outcomes;
+}
+
+absl::Status ShardReconciler::Install(const ShardState& now,
+                                      const absl::StatusOr<std::shared_ptr<Shard>>& shard,
+                                      absl::Time start) {
+  const ShardAddress address = AddressOf(now);
   if (absl::IsAborted(shard.status())) return shard.status();
   if (absl::IsDataLoss(shard.status())) {
     // A later owner, a restore or a drop may have removed the files.
@@ -284,8 +325,6 @@ absl::Status ShardReconciler::Open(const ShardState& now) {
   ++arrivals_;
   LogInfo(absl::StrFormat("opened shard %s with epoch %d in %d ms", address.name,
                           (*shard)->claim().epoch(), absl::ToInt64Milliseconds(Now() - start)));
-  // If this fails, the shard's next snapshot becomes urgent and removes the files.
-  (*shard)->RemoveObsoleteFiles().IgnoreError();
   return absl::OkStatus();
 }
 
@@ -359,7 +398,9 @@ absl::Status ShardReconciler::HandOver(const ShardState& now) {
   shard = now.space->local().Take(now.index);
   if (!shard) return absl::CancelledError("");
   shard->Close(Moving());
-  RETURN_IF_ERROR(shard->claim().HandTo(now.target));
+  std::vector<JournalSpan> spans = shard->claim().spans();
+  shard->journal().EndSpans(spans);
+  RETURN_IF_ERROR(shard->claim().HandTo(now.target, std::move(spans)));
   LogInfo(absl::StrFormat("handed shard %s to server %s", shard->name(), now.target.name));
   return absl::OkStatus();
 }
@@ -368,6 +409,11 @@ absl::Status ShardReconciler::Reassign(const ShardState& now) {
   stored::ShardRecord record = now.entry.record;
   record.set_owner(now.target.name);
   record.set_session(now.target.session);
+  if (const std::shared_ptr<ServerJournal> journal = store_.journals().current()) {
+    std::vector<JournalSpan> spans = SpansOf(record);
+    journal->EndSpans(spans);
+    SetSpans(record, spans);
+  }
   const std::string key = layout::ShardKey(now.space->record(), now.index);
   return store_.storage()
       .catalog()

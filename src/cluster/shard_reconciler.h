@@ -64,7 +64,7 @@ class ShardReconciler {
   void Run() ABSL_LOCKS_EXCLUDED(mu_);
   void Reconcile(const std::shared_ptr<const ClusterView>& view,
                  const std::shared_ptr<Namespace>& space) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
-  // Null if there is nothing to do.
+  // Null if there is nothing to do, or if the shard has been added to `to_open_`.
   Task ChooseTask(const ShardState& now, Slot& slot) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void Start(Task task, ShardState now, Slot& slot) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   // For an abandoned shard whose namespace is gone, and which so has no slot any more.
@@ -73,8 +73,14 @@ class ShardReconciler {
   // generations from this server's shards and working copies.
   void CollectGarbage() ABSL_LOCKS_EXCLUDED(mu_);
 
-  // The tasks. One runs at a time for a shard.
-  absl::Status Open(const ShardState& now) ABSL_LOCKS_EXCLUDED(mu_);
+  // Opens the shards of `to_open_` together, so that a journal is read once for all of them.
+  void StartOpening() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  std::vector<absl::Status> Open(const std::vector<ShardState>& states) ABSL_LOCKS_EXCLUDED(mu_);
+  absl::Status Install(const ShardState& now, const absl::StatusOr<std::shared_ptr<Shard>>& shard,
+                       absl::Time start) ABSL_LOCKS_EXCLUDED(mu_);
+  void NoteEnd(Slot& slot, const absl::Status& outcome) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+
+  // The other tasks. One runs at a time for a shard.
   absl::Status Rediscover(const ShardState& now);
   absl::Status Fetch(const ShardState& now);
   absl::Status HandOver(const ShardState& now) ABSL_LOCKS_EXCLUDED(mu_);
@@ -96,6 +102,7 @@ class ShardReconciler {
 
   Mutex mu_;
   std::map<std::string, Slot> slots_ ABSL_GUARDED_BY(mu_);  // By the shard's key.
+  std::vector<ShardState> to_open_ ABSL_GUARDED_BY(mu_);
   int running_ ABSL_GUARDED_BY(mu_) = 0;
   int handovers_ ABSL_GUARDED_BY(mu_) = 0;
   int fetches_ ABSL_GUARDED_BY(mu_) = 0;

@@ -5,6 +5,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "src/shard/journal_registration.h"
 #include "src/store/layout.h"
 
 namespace embank {
@@ -91,10 +92,18 @@ std::vector<std::string> ClusterView::EligibleServers() const {
 }
 
 absl::Status ClusterView::CheckJournal(const stored::ShardRecord& shard) const {
-  for (const auto& group : shard.journal()) {
+  std::vector<std::vector<uint64_t>> groups;
+  for (const auto& group : shard.journal())
+    groups.emplace_back(group.ids().begin(), group.ids().end());
+  for (const JournalSpan& span : SpansOf(shard)) {
+    ASSIGN_OR_RETURN(const auto record,
+                     ParseEntry<stored::JournalRecord>(image->At(JournalPath(span.journal))));
+    std::ranges::move(DrivesOf(record, span), std::back_inserter(groups));
+  }
+  for (const std::vector<uint64_t>& group : groups) {
     int down = 0;
     int replaced = 0;
-    for (const uint64_t drive : group.ids()) {
+    for (const uint64_t drive : group) {
       const Server* server = WithDrive(drive);
       replaced += server == nullptr ? 1 : 0;
       down += server != nullptr && !server->live ? 1 : 0;
@@ -103,7 +112,7 @@ absl::Status ClusterView::CheckJournal(const stored::ShardRecord& shard) const {
     return absl::UnavailableError(absl::StrFormat(
         "%d of the %d servers that have its journal are gone, %d of them with their disks, and %d "
         "may be%s; bring them back with their disks, or restore a checkpoint's copy",
-        down + replaced, group.ids_size(), replaced, cluster.parity_pieces(), NameDown()));
+        down + replaced, group.size(), replaced, cluster.parity_pieces(), NameDown()));
   }
   return absl::OkStatus();
 }

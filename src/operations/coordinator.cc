@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_format.h"
+#include "src/operations/receipts.h"
 #include "src/table/in_doubt.h"
 #include "src/table/limits.h"
 #include "storage/base/status.h"
@@ -37,6 +38,9 @@ absl::StatusOr<Coordinator> Coordinator::For(const Store& store, const Namespace
   coordinator.replica_info_ = std::move(replica_info);
   ASSIGN_OR_RETURN(coordinator.shards_, ShardsIn(space, request.only()));
   ASSIGN_OR_RETURN(coordinator.request_, store.CheckWriter(request.writer()));
+  if (request.answer_early() && !coordinator.request_)
+    return absl::InvalidArgumentError("the update has answer_early and no writer; give it one");
+  coordinator.answers_early_ = request.answer_early();
   if (request.has_transaction()) RETURN_IF_ERROR(coordinator.TakeTransaction(request));
   return coordinator;
 }
@@ -78,12 +82,17 @@ absl::StatusOr<v1::UpdateResponse> Coordinator::Run(Owner::Shards touched,
                                                     const ChangeMaker& make) const {
   v1::UpdateResponse response;
   const std::vector<uint32_t> own = IndexesOf(shards_);
+  // In a cluster, the successors of a server may each find another end of its journal.
+  const bool is_one_record = !replica_info_ && !store_->cluster().assigns_shards();
   if (is_commit_ && request_) {
     RETURN_IF_ERROR(Commit(*request_, own, response));
   } else if (transaction_ || (replica_info_ && own.size() < shards_.size())) {
     // Without a transaction, a round of some shards is applied in each as soon as it is complete.
     RETURN_IF_ERROR(Prepare(make(request_), own, transaction_, response));
-  } else if (!replica_info_ && touched.size() <= 1) {
+  } else if (is_one_record && answers_early_) {
+    RETURN_IF_ERROR(make(request_).ApplyWithoutWaiting());
+    RETURN_IF_ERROR(IssueReceipt(*store_, response));
+  } else if (is_one_record || (!replica_info_ && touched.size() <= 1)) {
     ASSIGN_OR_RETURN(const ChangeSet::Outcome outcome, make(request_).Apply());
     response.set_forwarded(outcome.forwarded);
   } else {

@@ -1,5 +1,5 @@
-// Takes an update through the two phases of its transaction, or through the one that its caller
-// asks for.
+// Makes an update all or nothing: as one journal record, or through the two phases of a
+// transaction, or through the one phase that its caller asks for.
 
 #pragma once
 
@@ -53,6 +53,7 @@ class Coordinator {
   std::optional<ReplicaInfo> replica_info_;
   std::optional<Change::Transaction> transaction_;  // Set if the caller runs the phases.
   bool is_commit_ = false;
+  bool answers_early_ = false;
 };
 
 }  // namespace embank

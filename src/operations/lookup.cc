@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "absl/strings/str_format.h"
+#include "src/operations/receipts.h"
 #include "src/operations/routing.h"
 #include "src/store/sharing.h"
 #include "src/table/encoding.h"
@@ -107,6 +108,7 @@ void Present(const Table& table, const v1::LookupRequest::Feature& asked,
 
 absl::StatusOr<Lookup> Lookup::Plan(const Store& store, const v1::LookupRequest& request) {
   Lookup lookup;
+  if (request.has_after()) RETURN_IF_ERROR(JournalOf(store, request.after()).status());
   if (request.features().empty()) return lookup;
   RETURN_IF_ERROR(CheckFeatureCount(request.features_size()));
   ASSIGN_OR_RETURN(lookup.space_, store.Find(request, request.features(0).table()));

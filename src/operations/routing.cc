@@ -160,12 +160,22 @@ absl::StatusOr<ChangeSet::Outcome> ChangeSet::Prepare(
       absl::StrCat(expired.message(), " (an earlier attempt at the call has taken effect)")));
 }
 
-absl::StatusOr<ChangeSet::Outcome> ChangeSet::Apply() && {
-  RETURN_IF_ERROR(SettleEarlierRequests());
+std::vector<uint32_t> ChangeSet::ShardsWithParts() const {
   std::vector<uint32_t> shards;
   std::ranges::copy_if(space_.all_shards(), std::back_inserter(shards), [&](uint32_t shard) {
     return writes_[shard].make_parts || !writes_[shard].change.parts.empty();
   });
+  return shards;
+}
+
+absl::Status ChangeSet::ApplyWithoutWaiting() && {
+  RETURN_IF_ERROR(SettleEarlierRequests());
+  return space_.local().ApplyWithoutWaiting(TakeWrites(ShardsWithParts()));
+}
+
+absl::StatusOr<ChangeSet::Outcome> ChangeSet::Apply() && {
+  RETURN_IF_ERROR(SettleEarlierRequests());
+  const std::vector<uint32_t> shards = ShardsWithParts();
   std::atomic<int64_t> evicted = 0;
   std::atomic<bool> reached = false;
   std::atomic<bool> landed = false;

@@ -95,8 +95,10 @@ class ChangeSet {
     return writes_[ShardOf(id, space_.shard_count())].change.parts.back();
   }
 
-  // Applies the changes that have parts, each by itself. Errors are those of Owner::Apply.
+  // Applies the changes that have parts, with one Owner::Apply for each server.
   absl::StatusOr<Outcome> Apply() &&;
+  // For a single server: the same with LocalShards::ApplyWithoutWaiting.
+  absl::Status ApplyWithoutWaiting() &&;
   // Prepares the changes of these shards, including changes that have no parts, or with
   // `replica_info` adds them to their rounds. Only a round may lack a transaction. Aborted: the
   // writer has expired, and the update will not take effect.
@@ -109,6 +111,7 @@ class ChangeSet {
   // caller has given up must be decided first.
   absl::Status SettleEarlierRequests() const;
 
+  std::vector<uint32_t> ShardsWithParts() const;
   std::vector<Owner::Write> TakeWrites(Owner::Shards shards);
 
   const std::optional<RequestId> request_;

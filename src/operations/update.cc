@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "src/operations/receipts.h"
 #include "src/store/sharing.h"
 #include "src/store/step_builder.h"
 #include "src/table/encoding.h"
@@ -105,6 +106,10 @@ absl::StatusOr<ReplicaInfo> ReplicaInfoOf(const v1::RoundRequest& request) {
 
 absl::StatusOr<Update> Update::Plan(const Store& store, const v1::UpdateRequest& request) {
   Update update;
+  if (request.has_after()) {
+    ASSIGN_OR_RETURN(update.earlier_journal_, JournalOf(store, request.after()));
+    update.earlier_position_ = request.after().position();
+  }
   if (request.features().empty() && !request.has_transaction()) return update;
   RETURN_IF_ERROR(update.Begin(store, request));
   // A commit writes nothing, and so works on a full disk.
@@ -251,7 +256,15 @@ std::vector<Change::Part> Update::PartsFor(uint32_t shard,
     if (!ids) continue;
     const bool pooled = std::ranges::any_of(
         group.features, [&](size_t index) { return features_[index].bags.has_value(); });
-    StepBuilder builder({.table = group.table, .learning_rate = group.learning_rate}, pooled, *ids);
+    v1::Encoding encoding = features_[group.features.front()].message->encoding();
+    for (const size_t index : group.features) {
+      if (features_[index].message->encoding() != encoding) encoding = v1::FLOAT32;
+    }
+    // A sum of narrow gradients is not narrow, so the summing is left to the shard.
+    StepBuilder builder({.table = group.table,
+                         .learning_rate = group.learning_rate,
+                         .encoding = static_cast<uint8_t>(encoding)},
+                        pooled || encoding != v1::FLOAT32, *ids);
     for (const size_t index : group.features)
       AddToBuilder(shard, features_[index], partitioned[index], group.table->dim(), builder);
     parts.push_back(std::move(builder).Finish());
@@ -280,7 +293,16 @@ void Update::AddToBuilder(uint32_t shard, const Feature& feature, const Partitio
 }
 
 absl::StatusOr<v1::UpdateResponse> Update::Run() const {
-  if (!coordinator_) return v1::UpdateResponse();
+  v1::UpdateResponse response;
+  if (coordinator_) {
+    ASSIGN_OR_RETURN(response, Coordinate());
+  }
+  if (earlier_journal_ && !response.has_receipt())
+    RETURN_IF_ERROR(AwaitPosition(*earlier_journal_, earlier_position_));
+  return response;
+}
+
+absl::StatusOr<v1::UpdateResponse> Update::Coordinate() const {
   const std::vector<Partitioned> partitioned = PartitionByShard();
   std::vector<uint32_t> touched;
   std::vector<size_t> ids(space_->shard_count());

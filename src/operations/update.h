@@ -33,7 +33,8 @@ class Update {
   uint64_t memory_bytes() const { return memory_bytes_; }
   size_t ids() const { return ids_; }
 
-  // Returns when the update may be acknowledged. Errors are those of Owner::Apply and JoinRound.
+  // Returns when the update may be acknowledged, or gets a receipt. Errors are those of
+  // Owner::Apply and JoinRound.
   absl::StatusOr<v1::UpdateResponse> Run() const;
 
  private:
@@ -64,6 +65,7 @@ class Update {
   absl::Status AddFeatures(const v1::UpdateRequest& request);
   absl::Status Add(const std::shared_ptr<const Table>& table,
                    const v1::UpdateRequest::Feature& message);
+  absl::StatusOr<v1::UpdateResponse> Coordinate() const;
   std::vector<Partitioned> PartitionByShard() const;
   // How many of the group's ids go to `shard`, or nullopt if the shard gets no part for that table.
   std::optional<size_t> IdsFor(uint32_t shard, const Group& group,
@@ -75,6 +77,8 @@ class Update {
 
   std::shared_ptr<Namespace> space_;
   std::shared_ptr<const Coordinator> coordinator_;  // Null if there is nothing to do.
+  std::shared_ptr<ServerJournal> earlier_journal_;  // Set if the request has a receipt.
+  uint64_t earlier_position_ = 0;
   std::span<const float> rates_by_tag_;
   std::optional<int64_t> step_;
   std::vector<Feature> features_;

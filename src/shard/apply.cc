@@ -71,7 +71,7 @@ class Applier {
     return added_;
   }
 
-  TableFacts Load() {
+  TableFacts Load(int64_t stamp) {
     const size_t floats = part_.floats_per_id();
     const Columns columns = part_.columns.value_or(Columns{0, table_.dim()});
     for (size_t i = 0; i < part_.ids.size(); ++i) {
@@ -80,13 +80,13 @@ class Applier {
       if (found == nullptr && part_.columns)
         table_.Initialize(row.id, {row.values(), table_.floats_per_row()});
       if (!part_.counts.empty()) row.count = part_.counts[i];
-      row.last_step = part_.stamp;
+      row.last_step = stamp;
       CopyColumns(table_, columns, &part_.values[i * floats], row.values());
     }
     return added_;
   }
 
-  TableFacts Evict() {
+  TableFacts Evict(int64_t stamp) {
     for (const int64_t id : part_.ids) {
       Row* row = Next(id);
       if (row == nullptr || (part_.before_step && !IsBefore(row->last_step, *part_.before_step)))
@@ -94,7 +94,7 @@ class Applier {
       Erase(part_.kind, *row);
       if (part_.kind == RowKind::kRow) {
         Write(RowKind::kEviction, row->id, caches_[RowKind::kEviction].Find(row->id)).last_step =
-            part_.stamp;
+            stamp;
       } else if (part_.kind == RowKind::kEviction) {
         added_.changes_from = std::max(added_.changes_from, row->last_step + 1);
       }
@@ -170,11 +170,14 @@ std::vector<float> DeriveGradients(const Change::Part& part) {
   return gradients;
 }
 
-TableFacts ApplyPart(const Change::Part& part, std::optional<int64_t> step,
+TableFacts ApplyPart(const Change::Part& part, std::optional<int64_t> step, int64_t next_step,
                      const PreparedPart& prepared, TableCaches& caches) {
   Applier applier(part, prepared, caches);
   if (part.action == Change::Action::kStep) return applier.Step(step);
-  return part.action == Change::Action::kLoad ? applier.Load() : applier.Evict();
+  // A reader of changes (Retrieve with since_step) may be past the part's own stamp by now, and
+  // would miss this change.
+  const int64_t stamp = std::max(part.stamp, next_step);
+  return part.action == Change::Action::kLoad ? applier.Load(stamp) : applier.Evict(stamp);
 }
 
 }  // namespace embank

@@ -39,7 +39,8 @@ std::vector<float> DeriveGradients(const Change::Part& part);
 // Applies one part, and returns what to add to the table's facts. The caches must already hold
 // every existing entry that the part can touch: the entries of the part's own kind, the candidates
 // of ids without a row, and the tombstones (RowKind::kEviction) of ids that may be evicted.
-TableFacts ApplyPart(const Change::Part& part, std::optional<int64_t> step,
+// `next_step` is TableFacts::next_step of the table so far.
+TableFacts ApplyPart(const Change::Part& part, std::optional<int64_t> step, int64_t next_step,
                      const PreparedPart& prepared, TableCaches& caches);
 
 }  // namespace embank

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "embank/stored/shard.pb.h"
+#include "src/table/encoding.h"
 #include "storage/base/bytes.h"
 #include "storage/base/status.h"
 
@@ -51,6 +52,7 @@ void Describe(const Change::Part& part, Described& described) {
   described.set_has_counts(!part.counts.empty());
   described.set_terms(part.terms.size());
   described.set_floats(part.values.size());
+  described.set_encoding(part.encoding);
 }
 
 // Decodes a part from its header and the front of `rest`. The caller fills in the table.
@@ -69,7 +71,17 @@ absl::StatusOr<Change::Part> TakePart(const Described& described, absl::string_v
   RETURN_IF_ERROR(TakeNumbers(rest, described.ids(), part.ids));
   RETURN_IF_ERROR(TakeNumbers(rest, described.has_counts() ? described.ids() : 0, part.counts));
   RETURN_IF_ERROR(TakeNumbers(rest, described.terms(), part.terms));
-  RETURN_IF_ERROR(TakeNumbers(rest, described.floats(), part.values));
+  if (described.encoding() == v1::FLOAT32) {
+    RETURN_IF_ERROR(TakeNumbers(rest, described.floats(), part.values));
+    return part;
+  }
+  if (described.encoding() != v1::BFLOAT16 && described.encoding() != v1::FLOAT16)
+    return Malformed();
+  std::vector<uint16_t> narrow;
+  RETURN_IF_ERROR(TakeNumbers(rest, described.floats(), narrow));
+  part.encoding = static_cast<uint8_t>(described.encoding());
+  part.values.resize(narrow.size());
+  Widen(static_cast<v1::Encoding>(part.encoding), narrow, part.values);
   return part;
 }
 
@@ -118,8 +130,11 @@ EncodedChange::EncodedChange(const Change& change,
     Described& described = *header.add_parts();
     Describe(part, described);
     if (needs_definition(*part.table)) described.set_definition(part.table->definition());
+    absl::string_view values = AsBytes(part.values);
+    if (const auto encoding = static_cast<v1::Encoding>(part.encoding); encoding != v1::FLOAT32)
+      values = narrowed_.emplace_back(EncodeFloats(encoding, part.values));
     for (const absl::string_view array :
-         {AsBytes(part.ids), AsBytes(part.counts), AsBytes(part.terms), AsBytes(part.values)}) {
+         {AsBytes(part.ids), AsBytes(part.counts), AsBytes(part.terms), values}) {
       if (!array.empty()) pieces_.push_back(array);
     }
   }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <list>
 #include <memory>
 #include <optional>
 #include <string>
@@ -39,7 +40,8 @@ struct Change {
     bool skips_overflow = true;
     // For a load: the columns to overwrite. Unset if it overwrites whole rows.
     std::optional<Columns> columns;
-    // For a load or an eviction: the step that is recorded as the entries' last step.
+    // For a load or an eviction: the step that is recorded as the entries' last step, unless the
+    // table has gone further by the time that it is applied.
     int64_t stamp = 0;
     // For an eviction: the kind of entry to remove. If `before_step` is set, only entries whose
     // last step is before it are removed.
@@ -55,6 +57,8 @@ struct Change {
     std::vector<Term> terms;
     // Without terms, this holds each id's gradient, or in a load its weights and slots.
     std::vector<float> values;
+    // A v1::Encoding that holds each of the values exactly, and in which they are journaled.
+    uint8_t encoding = 0;
 
     size_t floats_per_id() const {
       if (action != Action::kLoad) return action == Action::kStep ? table->dim() : 0;
@@ -91,7 +95,7 @@ struct Decisions {
   std::optional<TransactionId> refusal;
 };
 
-// A change as a journal record: the concatenation of pieces().
+// A change as a journal entry: the concatenation of pieces().
 class EncodedChange {
  public:
   // Points into the arrays of `change`, which must outlive it. The record includes the definition
@@ -105,6 +109,7 @@ class EncodedChange {
 
  private:
   std::string header_;
+  std::list<std::string> narrowed_;
   std::vector<absl::string_view> pieces_;
 };
 

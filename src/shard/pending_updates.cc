@@ -110,16 +110,15 @@ bool PendingUpdates::WasRefused(RequestId request, uint32_t attempt) const {
   });
 }
 
-void PendingUpdates::Add(Change change) {
+void PendingUpdates::Add(std::shared_ptr<const Change> held) {
+  const Change& change = *held;
   EMBANK_INVARIANT(change.transaction.has_value(), "a change without a transaction is prepared");
-  Change::Transaction place = *std::move(change.transaction);
-  change.transaction.reset();
+  const Change::Transaction& place = *change.transaction;
   const MutexLock lock(&mu_);
   if (place.message == 0) {
     for (auto earlier = updates_.begin(); earlier != updates_.end();)
       earlier = SharesARequest(earlier->id, change.requests) ? Erase(earlier) : std::next(earlier);
-    updates_.push_back(
-        {{{change.requests, place.attempt}, std::move(place.shards)}, place.messages});
+    updates_.push_back({{{change.requests, place.attempt}, place.shards}, place.messages});
   }
   const auto update = FindRequest(updates_, change.requests.front());
   EMBANK_INVARIANT(update != updates_.end() && update->prepared() == place.message, "message ",
@@ -130,7 +129,7 @@ void PendingUpdates::Add(Change change) {
   update->last_news = Now();
   for (const Change::Part& part : change.parts) update->ids += part.ids.size();
   update->held.push_back({.key = static_cast<int64_t>(RandomBits()),
-                          .change = std::make_shared<const Change>(std::move(change)),
+                          .change = std::move(held),
                           .bytes = bytes,
                           .memory = budget_.Charge(bytes)});
 }

@@ -67,7 +67,7 @@ class PendingUpdates {
   bool WasRefused(const TransactionId& id) const ABSL_LOCKS_EXCLUDED(mu_);
 
   // Adds a change on which VoteOn has no vote, and forgets earlier attempts at its update.
-  void Add(Change change) ABSL_LOCKS_EXCLUDED(mu_);
+  void Add(std::shared_ptr<const Change> held) ABSL_LOCKS_EXCLUDED(mu_);
 
   // Remembers the refusal, and forgets the transaction if it is pending.
   void Refuse(const TransactionId& id) ABSL_LOCKS_EXCLUDED(mu_);

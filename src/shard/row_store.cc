@@ -284,26 +284,27 @@ absl::StatusOr<std::vector<Row*>> RowStore::GatherFor(const Change::Part& part,
   return rows;
 }
 
+bool RowStore::IsWhollyCached(const Change::Part& part) const {
+  const ReaderMutexLock lock(&mu_);
+  const Entry* entry = Find(part.table->number());
+  return entry == nullptr ||
+         (entry->all_cached(RowKind::kRow) && entry->all_cached(RowKind::kCandidate) &&
+          (part.action != Change::Action::kEvict || entry->all_cached(RowKind::kEviction)));
+}
+
 absl::Status RowStore::Preload(const Change& change) {
   for (const Change::Part& part : change.parts) {
-    {
-      const ReaderMutexLock lock(&mu_);
-      const Entry* entry = Find(part.table->number());
-      if (entry == nullptr ||
-          (entry->all_cached(RowKind::kRow) && entry->all_cached(RowKind::kCandidate)))
-        continue;
-    }
-    RETURN_IF_ERROR(GatherFor(part, /*was_preloaded=*/false).status());
+    if (!IsWhollyCached(part)) RETURN_IF_ERROR(GatherFor(part, /*was_preloaded=*/false).status());
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<RowStore::Prepared> RowStore::Prepare(const Change& change, bool was_preloaded) {
+absl::StatusOr<RowStore::Prepared> RowStore::Prepare(const Change& change) {
   const StandardArithmetic arithmetic;
   Prepared prepared;
   prepared.reserve(change.parts.size());
   for (const Change::Part& part : change.parts) {
-    ASSIGN_OR_RETURN(std::vector<Row*> rows, GatherFor(part, was_preloaded));
+    ASSIGN_OR_RETURN(std::vector<Row*> rows, GatherFor(part, /*was_preloaded=*/true));
     prepared.push_back({std::move(rows), DeriveGradients(part)});
   }
   return prepared;
@@ -317,7 +318,8 @@ std::vector<TableFacts> RowStore::Apply(const Change& change, const Prepared& pr
     const Change::Part& part = change.parts[i];
     Entry& entry = FindOrAdd(part.table);
     entry.state.table = part.table;
-    added[i] = ApplyPart(part, change.step, prepared[i], entry.caches);
+    added[i] =
+        ApplyPart(part, change.step, entry.state.facts.next_step(), prepared[i], entry.caches);
     entry.state.facts.Add(added[i]);
     EMBANK_INVARIANT(
         std::cmp_less_equal(entry.caches[RowKind::kRow].size(), entry.state.facts.rows),

@@ -55,12 +55,11 @@ class RowStore {
 
   absl::StatusOr<ScannedRows> Scan(const Table& table, const RowScan& scan);
 
-  // Brings the existing rows of a change into the cache.
-  absl::StatusOr<Prepared> Prepare(const Change& change, bool was_preloaded = false);
-
-  // The same for a change that is applied later, so that a row which cannot be read fails it now.
-  // It costs nothing for tables that are wholly cached.
+  // Brings the existing rows of a change into the cache before it is journaled, so that a row which
+  // cannot be read fails it now. It costs nothing for tables that are wholly cached.
   absl::Status Preload(const Change& change);
+  // The same right before Apply.
+  absl::StatusOr<Prepared> Prepare(const Change& change);
   // Readers see all of the change or none of it. Returns what it added to each part's table.
   std::vector<TableFacts> Apply(const Change& change, const Prepared& prepared);
 
@@ -101,6 +100,7 @@ class RowStore {
   };
 
   Entry* Find(uint32_t table) const ABSL_SHARED_LOCKS_REQUIRED(mu_);
+  bool IsWhollyCached(const Change::Part& part) const ABSL_LOCKS_EXCLUDED(mu_);
   Entry& FindOrAdd(const std::shared_ptr<const Table>& table) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   absl::StatusOr<Fetched> Fetch(const Table& table, RowKind kind, std::span<const int64_t> ids,
                                 std::vector<uint32_t> missing, bool in_bulk) const;

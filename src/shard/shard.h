@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
@@ -17,31 +18,26 @@
 #include "src/shard/cache_budget.h"
 #include "src/shard/pending_updates.h"
 #include "src/shard/row_store.h"
+#include "src/shard/server_journal.h"
 #include "src/shard/snapshot_policy.h"
 #include "src/shard/snapshot_store.h"
 #include "src/shard/working_copy.h"
 #include "src/shard/writer_set.h"
 #include "storage/base/mutex.h"
 #include "storage/catalog/damage_registry.h"
-#include "storage/journal/journal.h"
 
 namespace embank {
-
-enum class SyncMode : uint8_t {
-  kInterval,  // A change is acknowledged once the operating system has it.
-  kAlways,    // A change is acknowledged once the disk has it.
-};
 
 // What the shards of a server share. The referenced objects must outlive the shards.
 struct ShardContext {
   DriveSet& drives;  // For journals.
   FileStore& files;  // For snapshots, on those same drives.
   Catalog& catalog;
+  JournalKeeper& journals;
   DamageRegistry& damage;
   std::atomic<uint64_t>& rebuilt_working_copies;  // Counted when the damaged files are discarded.
   CacheBudget& cache;
   const BlockCache& blocks;
-  SyncMode sync = SyncMode::kAlways;
   SnapshotPolicy policy;
   bool accept_lost_tail = false;  // See ReplayOptions.
 };
@@ -54,7 +50,7 @@ struct ShardAddress {
   std::string work_folder;  // Local and disposable.
 
   std::string files_folder() const { return drive_folder + "/files"; }
-  std::string journal_folder() const { return drive_folder + "/journal"; }
+  std::string format1_journal_folder() const { return drive_folder + "/journal"; }
 };
 
 // Thread-safe. A shard's state is its newest snapshot plus the journal after it; destroying the
@@ -73,7 +69,7 @@ class Shard final : public CacheBudget::Member {
   struct Report {
     uint64_t epoch = 0;
     int64_t rows = 0;
-    Journal::State journal;
+    SharedJournal::StreamState journal;
     RowStore::Counters cache;
     uint64_t snapshot_position = 0;
     uint64_t snapshot_bytes = 0;
@@ -116,35 +112,58 @@ class Shard final : public CacheBudget::Member {
     std::set<std::string> pinned;  // The `manifests` of Pin. They must be read after the claim.
   };
 
-  // Checks out the newest snapshot of a shard that has just been claimed, and replays the journal.
-  // The caller must call RemoveObsoleteFiles afterwards. If the working copy turns out to be
+  // A shard that has just been claimed.
+  struct Opening {
+    ShardAddress address;
+    std::shared_ptr<ShardClaim> claim;
+    NamespaceInfo namespace_info;
+  };
+
+  // Checks out each shard's newest snapshot, and replays the journal, which is read once for all of
+  // them. The caller must call RemoveObsoleteFiles afterwards. If a working copy turns out to be
   // damaged, this removes the damaged files and returns an error for which CallsForReopening is
-  // true.
-  static absl::StatusOr<std::shared_ptr<Shard>> Open(const ShardContext& context,
-                                                     const ShardAddress& address,
-                                                     const std::shared_ptr<ShardClaim>& claim,
-                                                     NamespaceInfo namespace_info);
+  // true. Outside a cluster all shards are opened or none, so that they agree on the journal's end.
+  static std::vector<absl::StatusOr<std::shared_ptr<Shard>>> Open(
+      const ShardContext& context, std::span<const Opening> openings);
 
   // Whether this error from Open means that opening again, with a new claim, would succeed.
   static bool CallsForReopening(const absl::Status& error);
 
   ShardClaim& claim() const { return *claim_; }
+  ServerJournal& journal() const { return *journal_; }
   const std::string& name() const { return name_; }
 
   absl::Status Read(const Table& table, const RowRead& read);
 
   absl::StatusOr<ScannedRows> Scan(const Table& table, const RowScan& scan);
 
-  // How Apply would treat a change with these requests. Returns the first verdict that is not kNew,
-  // or kNew if all the requests are new.
+  // How Accept would treat a change with these requests. Returns the first verdict that is not
+  // kNew, or kNew if all the requests are new.
   WriterSet::Verdict Classify(std::span<const RequestId> requests) const
       ABSL_LOCKS_EXCLUDED(writers_mu_);
 
-  // Journals and applies a change, unless its request was applied before, and returns how many rows
-  // it evicted. Parts for dropped tables are left out. After a failure the change is not applied,
-  // though a restart may still replay it. If the change has a writer, resending it is safe in both
-  // cases.
-  absl::StatusOr<int64_t> Apply(Change change) ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
+  // A change without a transaction, on its way through Preload, Accept and ApplyAccepted.
+  struct Staged {
+    Shard* shard = nullptr;  // The caller keeps it alive until ApplyAccepted has returned.
+    Change change;
+    int64_t evicted_rows = 0;  // Valid once it is applied.
+    uint64_t turn = 0;         // How many changes the shard has to apply before it is.
+  };
+
+  // Does all that can fail for want of memory or of a row, and changes nothing.
+  absl::Status Preload(const Change& change) ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
+
+  // Puts the changes into one journal record, and leaves out those whose request was accepted
+  // before. Their shards are of one namespace, and in order of index. After OK all will be applied,
+  // unless a crash takes all of them. After a failure none will.
+  static absl::Status Accept(std::span<const std::shared_ptr<Staged>> changes);
+
+  // Applies the accepted changes up to this one, in the journal's order. After a failure they stay
+  // accepted, and the next call tries again.
+  absl::Status ApplyAccepted(const Staged& staged) ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
+
+  // Those three for one shard.
+  absl::Status Apply(Change change) ABSL_LOCKS_EXCLUDED(flush_mu_, order_mu_, change_mu_);
 
   // Journals a change that has a transaction, unless that was done before, and applies nothing. A
   // vote that is neither `applied` nor `refused` has the transaction's digest. `forgotten` comes
@@ -173,19 +192,20 @@ class Shard final : public CacheBudget::Member {
   void NoteUnacknowledged(const TransactionId& id) { pending_.NoteUnacknowledged(id); }
 
   // Waits until every change journaled so far may be acknowledged under the sync mode.
-  absl::Status AwaitDurable() ABSL_LOCKS_EXCLUDED(snapshot_mu_, flush_mu_, change_mu_);
+  absl::Status AwaitDurable() { return journal_->Await(*stream_); }
 
-  // False if AwaitDurable would certainly return at once.
-  bool MustAwaitDisk() const;
+  // Journals the commits that no entry has carried, if none was made since the last call, and
+  // applies what has failed to be.
+  void CatchUp() ABSL_LOCKS_EXCLUDED(order_mu_, change_mu_);
 
   // Puts every change applied so far on the disk.
-  absl::Status Sync();
+  absl::Status Sync() ABSL_LOCKS_EXCLUDED(order_mu_, change_mu_);
 
   // Stores the shard's exact state at this moment and trims the journal. Changes are blocked only
   // during the *cut*, which fixes the snapshot's contents and starts a segment of the journal.
   absl::Status Snapshot() ABSL_LOCKS_EXCLUDED(snapshot_mu_, flush_mu_, change_mu_);
-  // Removes the journal segments and files that the snapshot taken by Open has replaced. It is
-  // separate from Open so that the shard can serve calls meanwhile.
+  // Removes the files that the snapshot taken by Open has replaced, and a journal of format 1. It
+  // is separate from Open so that the shard can serve calls meanwhile.
   absl::Status RemoveObsoleteFiles() ABSL_LOCKS_EXCLUDED(snapshot_mu_, flush_mu_);
   double SnapshotUrgency(bool disk_low) const;
 
@@ -255,7 +275,7 @@ class Shard final : public CacheBudget::Member {
   absl::Status WriteBack() override ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
 
   // Public only so that Open can use std::make_shared.
-  Shard(const ShardContext& context, std::string name, std::shared_ptr<ShardClaim> claim,
+  Shard(const ShardContext& context, const Opening& opening, std::shared_ptr<ServerJournal> journal,
         std::unique_ptr<SnapshotStore> snapshots, std::unique_ptr<LocalDb> db,
         const std::vector<RowStore::TableState>& tables);
 
@@ -269,9 +289,8 @@ class Shard final : public CacheBudget::Member {
     bool Needs(const std::string& stored_name) const;
   };
 
-  // Replays the journal of a shard that Open has just made.
-  absl::Status Recover(const ShardAddress& address, const NamespaceInfo& namespace_info)
-      ABSL_LOCKS_EXCLUDED(snapshot_mu_, flush_mu_, change_mu_);
+  class Opener;
+
   // Called when Open has found `damage` in the working copy, which must be closed by now. Removes
   // the damaged files if the drives can replace them, and returns the error for Open to report.
   static absl::Status DiscardDamage(const ShardContext& context, const ShardAddress& address,
@@ -285,7 +304,7 @@ class Shard final : public CacheBudget::Member {
   absl::Status ExplainRead(const absl::Status& outcome) const ABSL_LOCKS_EXCLUDED(report_mu_);
   // Fails while a checkpoint of this shard might include a damaged file.
   absl::Status CheckUndamaged() const ABSL_LOCKS_EXCLUDED(report_mu_);
-  absl::Status Replay(absl::string_view record, const NamespaceInfo& namespace_info)
+  absl::Status Replay(absl::string_view entry, const NamespaceInfo& namespace_info)
       ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
   absl::Status ReplayDecisions(const Decisions& decisions)
       ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
@@ -293,26 +312,31 @@ class Shard final : public CacheBudget::Member {
   // For a change whose request is a duplicate. Unavailable if it is a round, since the requests of
   // its other replicas may be new.
   static absl::Status CheckRepeatable(const Change& change);
-  absl::Status CheckJournalSize() const;
-  void LeaveOutDroppedTables(Change& change) const ABSL_SHARED_LOCKS_REQUIRED(change_mu_);
+  // Fails while the journal takes no changes. Call it without locks.
+  absl::Status CheckJournal() const;
 
-  // Writes one record, which also has the commits since the last.
-  absl::Status Append(const Change& change, std::optional<TransactionId> refusal = std::nullopt)
+  // An entry for the journal, which also has the commits since the last. The caller clears those
+  // once it is appended.
+  SharedJournal::Entry EntryFor(std::shared_ptr<const Change> change,
+                                std::optional<TransactionId> refusal = std::nullopt) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(order_mu_);
+  absl::Status Append(std::shared_ptr<const Change> change,
+                      std::optional<TransactionId> refusal = std::nullopt)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(order_mu_);
+  void JournalCommits() ABSL_EXCLUSIVE_LOCKS_REQUIRED(order_mu_);
+  absl::Status Refuse(const TransactionId& id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(order_mu_, change_mu_);
+
+  // Notes a change's place in the order: its requests, and the definitions of its tables.
+  void NoteOrdered(const Change& change) ABSL_EXCLUSIVE_LOCKS_REQUIRED(order_mu_);
+  // Applies accepted changes until that many are applied in all.
+  absl::Status ApplyUpTo(uint64_t turn) ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mu_);
+  // Applies a change after all accepted ones, and calls NoteOrdered.
+  absl::Status ApplyInOrder(const Change& change)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(order_mu_, change_mu_);
+  // Loads the rows of a change, applies it but for its dropped tables, and returns how many rows it
+  // evicted.
+  absl::StatusOr<int64_t> ApplyToRows(const Change& change)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mu_);
-  void JournalCommits() ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mu_);
-  absl::Status Refuse(const TransactionId& id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mu_);
-
-  // Loads the rows of a change that is in the journal, and applies it.
-  absl::Status ApplyJournaled(const Change& change) ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mu_);
-
-  // Applies a change that is in the journal, and returns how many rows it evicted.
-  int64_t Finish(const Change& change, const RowStore::Prepared& prepared)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mu_);
-  // Commits a snapshot, and leaves what it replaces to RemoveObsoleteFiles.
-  absl::Status SnapshotAtOpening() ABSL_LOCKS_EXCLUDED(snapshot_mu_, flush_mu_, change_mu_);
-  // Takes a snapshot, unless the newest has the journal's record at `position`.
-  absl::Status SnapshotUpTo(uint64_t position)
-      ABSL_LOCKS_EXCLUDED(snapshot_mu_, flush_mu_, change_mu_);
 
   // What a write-back has to store.
   struct Frozen {
@@ -325,15 +349,25 @@ class Shard final : public CacheBudget::Member {
   // position. WriteCut writes those rows to RocksDB and pins RocksDB's files. Store uploads the
   // files to the drives, which needs no flush_mu_. Each step passes on the error of the one before.
   // Every cut must be passed to WriteCut, because its rows stay frozen until then.
-  struct Cut;
+  struct Cut {
+    std::shared_ptr<stored::SnapshotManifest> manifest;
+    Frozen frozen;
+    SharedJournal::Cut journal;
+    // WriteCut sets these two.
+    LocalDb::Files files;
+    uint64_t db_version = 0;
+  };
   absl::StatusOr<Cut> TakeCut() ABSL_EXCLUSIVE_LOCKS_REQUIRED(snapshot_mu_, flush_mu_);
   absl::StatusOr<Cut> WriteCut(absl::StatusOr<Cut> cut)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(snapshot_mu_, flush_mu_);
   absl::StatusOr<Cut> TakeAndWriteCut() ABSL_EXCLUSIVE_LOCKS_REQUIRED(snapshot_mu_)
       ABSL_LOCKS_EXCLUDED(flush_mu_);
   absl::Status Store(absl::StatusOr<Cut> cut) ABSL_EXCLUSIVE_LOCKS_REQUIRED(snapshot_mu_);
-  // Store calls Commit and then RemoveReplaced.
-  absl::Status Commit(absl::StatusOr<Cut> cut) ABSL_EXCLUSIVE_LOCKS_REQUIRED(snapshot_mu_);
+  // Store is Upload, the draft's commit, NoteCommitted and RemoveReplaced.
+  absl::StatusOr<SnapshotStore::Draft> Upload(const Cut& cut)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(snapshot_mu_);
+  void NoteCommitted(const Cut& cut, SnapshotStore::Draft draft)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(snapshot_mu_);
   absl::Status RemoveReplaced() ABSL_EXCLUSIVE_LOCKS_REQUIRED(snapshot_mu_);
   absl::StatusOr<LocalDb::Files> PinFiles() ABSL_EXCLUSIVE_LOCKS_REQUIRED(snapshot_mu_)
       ABSL_LOCKS_EXCLUDED(flush_mu_);
@@ -343,12 +377,16 @@ class Shard final : public CacheBudget::Member {
 
   const ShardContext context_;
   const std::string name_;
+  const std::string format1_journal_folder_;
   const std::shared_ptr<ShardClaim> claim_;
   const SnapshotFolder folder_;
   const std::unique_ptr<LocalDb> db_;
   RowStore rows_;
   PendingUpdates pending_;
-  std::unique_ptr<Journal> journal_;  // Set once, by Open.
+  const std::shared_ptr<ServerJournal> journal_;
+  const std::shared_ptr<SharedJournal::Stream> stream_;
+  // Whether it needs a journal other than the present one, until its next snapshot.
+  std::atomic<bool> has_older_spans_ = false;
   // The db_->version() of the newest snapshot, or older.
   std::atomic<uint64_t> snapshot_db_version_;
   absl::Status close_reason_;  // Set once, before closed_.
@@ -357,8 +395,7 @@ class Shard final : public CacheBudget::Member {
   std::atomic<uint64_t> reclaims_due_ = 0;
   std::atomic<uint64_t> reclaims_done_ = 0;
 
-  // Held throughout a snapshot, its upload included. An update waits for it only when its sync
-  // has missed a drive.
+  // Held throughout a snapshot, its upload included. No update waits for it.
   Mutex snapshot_mu_ ABSL_ACQUIRED_BEFORE(flush_mu_);
   const std::unique_ptr<SnapshotStore> snapshots_ ABSL_PT_GUARDED_BY(snapshot_mu_);
   // The snapshots that SnapshotTogether took for checkpoints that may still be committed. Maps each
@@ -369,17 +406,27 @@ class Shard final : public CacheBudget::Member {
   uint64_t pin_revision_ ABSL_GUARDED_BY(snapshot_mu_) = 0;
 
   // Held throughout a write-back, which touches only the local disk.
-  Mutex flush_mu_ ABSL_ACQUIRED_BEFORE(change_mu_);
+  Mutex flush_mu_ ABSL_ACQUIRED_BEFORE(order_mu_);
 
-  // Puts changes in order, and keeps their rows from being evicted. Reads never take it.
-  Mutex change_mu_ ABSL_ACQUIRED_BEFORE(writers_mu_);
+  // Puts changes in the journal's order. Accept holds it for several shards, and only briefly.
+  Mutex order_mu_ ABSL_ACQUIRED_BEFORE(change_mu_);
+  std::vector<Decisions::Commit> unjournaled_commits_ ABSL_GUARDED_BY(order_mu_);
+  bool has_recent_commits_ ABSL_GUARDED_BY(order_mu_) = false;  // Since the last CatchUp.
+  // The definitions that a replay of all entries so far would leave, as far as they are known.
+  std::map<uint32_t, std::shared_ptr<const Table>> ordered_tables_ ABSL_GUARDED_BY(order_mu_);
+  uint64_t accepted_count_ ABSL_GUARDED_BY(order_mu_) = 0;
+
+  // Held while a change is applied, and keeps its rows from being evicted. Reads never take it.
+  Mutex change_mu_ ABSL_ACQUIRED_BEFORE(writers_mu_, accepted_mu_);
+  uint64_t applied_count_ ABSL_GUARDED_BY(change_mu_) = 0;
   std::set<uint32_t> dropped_tables_ ABSL_GUARDED_BY(change_mu_);
-  std::vector<Decisions::Commit> unjournaled_commits_ ABSL_GUARDED_BY(change_mu_);
-  bool has_recent_commits_ ABSL_GUARDED_BY(change_mu_) = false;  // Since the last Sync.
   // Since reclaims_due_ was last raised for evictions.
   uint64_t evicted_bytes_ ABSL_GUARDED_BY(change_mu_) = 0;
 
-  // writers_ is changed only while change_mu_ is held too.
+  Mutex accepted_mu_;
+  std::deque<std::shared_ptr<Staged>> accepted_ ABSL_GUARDED_BY(accepted_mu_);  // Not applied yet.
+
+  // writers_ is changed only while order_mu_ is held too.
   mutable Mutex writers_mu_;
   WriterSet writers_ ABSL_GUARDED_BY(writers_mu_);
 

@@ -13,13 +13,14 @@ absl::StatusOr<std::shared_ptr<ShardClaim>> ShardClaim::Take(Catalog& catalog, s
   ASSIGN_OR_RETURN(const auto record, ParseEntry<stored::ShardRecord>(entry));
   std::shared_ptr<ShardClaim> claim(new ShardClaim(catalog, std::move(key)));
   claim->epoch_ = std::max(record.epoch(), terms.least_epoch) + 1;
+  claim->session_ = terms.owner.session;
   Contents contents{.owner = std::move(terms.owner)};
   if (!terms.afresh) {
     claim->found_snapshot_ = contents.snapshot = record.snapshot();
-    for (const auto& group : record.journal()) {
-      contents.drives[claim->found_drives_.emplace_back(group.ids().begin(), group.ids().end())] =
-          0;
-    }
+    contents.spans = SpansOf(record);
+    for (const auto& group : record.journal())
+      contents.drives.emplace_back(group.ids().begin(), group.ids().end());
+    claim->found_drives_ = contents.drives;
   }
   const MutexLock lock(&claim->mu_);
   claim->revision_ = entry.revision;
@@ -31,22 +32,31 @@ absl::StatusOr<std::shared_ptr<ShardClaim>> ShardClaim::Take(Catalog& catalog, s
   return claim;
 }
 
-absl::Status ShardClaim::Write(Contents contents, Catalog::Transaction transaction) {
+void ShardClaim::Stage(const Contents& contents, Catalog::Transaction& transaction) {
   stored::ShardRecord record;
   record.set_epoch(epoch_);
   record.set_snapshot(contents.snapshot);
   record.set_owner(contents.owner.name);
   record.set_session(contents.owner.session);
-  for (const auto& [ids, registration] : contents.drives)
+  SetSpans(record, contents.spans);
+  for (const auto& ids : contents.drives)
     record.add_journal()->mutable_ids()->Assign(ids.begin(), ids.end());
   transaction.expected_revisions[key_] = revision_;
   transaction.puts[key_] = record.SerializeAsString();
   in_doubt_ = true;
-  ASSIGN_OR_RETURN(const uint64_t revision, catalog_.Commit(transaction));
+}
+
+void ShardClaim::Adopt(Contents contents, uint64_t revision) {
   EMBANK_INVARIANT(revision > revision_, key_, " went from revision ", revision_, " to ", revision);
   revision_ = revision;
   in_doubt_ = false;
   contents_ = std::move(contents);
+}
+
+absl::Status ShardClaim::Write(Contents contents, Catalog::Transaction transaction) {
+  Stage(contents, transaction);
+  ASSIGN_OR_RETURN(const uint64_t revision, catalog_.Commit(transaction));
+  Adopt(std::move(contents), revision);
   return absl::OkStatus();
 }
 
@@ -62,34 +72,34 @@ absl::Status ShardClaim::Rewrite(const Contents& contents) {
   return Write(contents, {});
 }
 
-absl::Status ShardClaim::RegisterDrives(std::vector<uint64_t> drives) {
-  std::ranges::sort(drives);
+std::vector<JournalSpan> ShardClaim::spans() const {
   const MutexLock lock(&mu_);
-  Contents next = contents_;
-  next.drives[std::move(drives)] = ++registrations_;
-  // After a write that is in doubt, the catalog may lack groups that contents_ still lists.
-  if (in_doubt_ || next.drives.size() > contents_.drives.size()) return Rewrite(next);
-  contents_ = std::move(next);
+  return contents_.spans;
+}
+
+absl::Status ShardClaim::Commit(std::span<const Basis> bases) {
+  Catalog::Transaction transaction;
+  std::vector<Contents> all;
+  for (const auto& [claim, snapshot, spans] : bases) {
+    const MutexLock lock(&claim->mu_);
+    const Contents& next = all.emplace_back(claim->contents_.owner, snapshot, spans);
+    if (bases.size() == 1) return claim->Rewrite(next);
+    claim->Stage(next, transaction);
+  }
+  ASSIGN_OR_RETURN(const uint64_t revision, bases.front().claim->catalog_.Commit(transaction));
+  for (size_t i = 0; i < bases.size(); ++i) {
+    ShardClaim& claim = *bases[i].claim;
+    const MutexLock lock(&claim.mu_);
+    claim.Adopt(std::move(all[i]), revision);
+  }
   return absl::OkStatus();
 }
 
-uint64_t ShardClaim::registrations() const {
-  const MutexLock lock(&mu_);
-  return registrations_;
-}
-
-absl::Status ShardClaim::CommitSnapshot(const std::string& snapshot, uint64_t registration) {
-  const MutexLock lock(&mu_);
-  Contents next = contents_;
-  next.snapshot = snapshot;
-  std::erase_if(next.drives, [&](const auto& item) { return item.second < registration; });
-  return Rewrite(next);
-}
-
-absl::Status ShardClaim::HandTo(const OwnerId& successor) {
+absl::Status ShardClaim::HandTo(const OwnerId& successor, std::vector<JournalSpan> spans) {
   const MutexLock lock(&mu_);
   Contents next = contents_;
   next.owner = successor;
+  next.spans = std::move(spans);
   return Rewrite(next);
 }
 

@@ -3,11 +3,12 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "src/shard/journal_span.h"
 #include "storage/base/mutex.h"
 #include "storage/catalog/catalog.h"
 
@@ -26,7 +27,7 @@ struct ClaimTerms {
   OwnerId owner;
   Catalog::Transaction transaction;  // Committed with the claim.
   uint64_t least_epoch = 0;          // The new epoch is higher than this.
-  bool afresh = false;               // Discards the entry's snapshot and journal drives.
+  bool afresh = false;               // Discards the entry's snapshot and spans.
 };
 
 // Every write is a compare-and-swap. Aborted: a later epoch has begun. Thread-safe.
@@ -36,36 +37,44 @@ class ShardClaim {
   static absl::StatusOr<std::shared_ptr<ShardClaim>> Take(Catalog& catalog, std::string key,
                                                           ClaimTerms terms);
 
+  const std::string& key() const { return key_; }
   uint64_t epoch() const { return epoch_; }
-  // The snapshot and the journal's drives that the entry listed when the claim was taken.
+  uint64_t session() const { return session_; }
+  // The snapshot that the entry named when the claim was taken, and the drives of its journal if
+  // that is of format 1.
   const std::string& found_snapshot() const { return found_snapshot_; }
   const std::vector<std::vector<uint64_t>>& found_drives() const { return found_drives_; }
+  // As of the last write that has succeeded.
+  std::vector<JournalSpan> spans() const ABSL_LOCKS_EXCLUDED(mu_);
 
-  // Makes sure that the entry lists the drives of a journal segment that is about to start, so that
-  // the next owner knows which drives to fence and to read.
-  absl::Status RegisterDrives(std::vector<uint64_t> drives) ABSL_LOCKS_EXCLUDED(mu_);
-  // The number of calls of RegisterDrives so far, which identifies the latest registration.
-  uint64_t registrations() const ABSL_LOCKS_EXCLUDED(mu_);
+  // What a shard is to be recovered from.
+  struct Basis {
+    ShardClaim* claim = nullptr;
+    std::string snapshot;
+    std::vector<JournalSpan> spans;
+  };
+  // Writes all of them, which are of one catalog, in one commit.
+  static absl::Status Commit(std::span<const Basis> bases);
 
-  // Makes `snapshot` the newest snapshot. `registration` is the value that registrations() had at
-  // the snapshot's cut. Groups of drives that were last registered before that hold no journal that
-  // the snapshot needs, and are removed from the entry.
-  absl::Status CommitSnapshot(const std::string& snapshot, uint64_t registration)
+  // Makes `successor` the owner. If its name is empty, the shard has no owner. `spans` are spans(),
+  // with an end.
+  absl::Status HandTo(const OwnerId& successor, std::vector<JournalSpan> spans)
       ABSL_LOCKS_EXCLUDED(mu_);
-
-  // Makes `successor` the owner. If its name is empty, the shard has no owner.
-  absl::Status HandTo(const OwnerId& successor) ABSL_LOCKS_EXCLUDED(mu_);
 
  private:
   struct Contents {
     OwnerId owner;
     std::string snapshot;
-    // Maps each group of drive ids to the number of its last registration.
-    std::map<std::vector<uint64_t>, uint64_t> drives;
+    std::vector<JournalSpan> spans;
+    std::vector<std::vector<uint64_t>> drives;
   };
 
   ShardClaim(Catalog& catalog, std::string key) : catalog_(catalog), key_(std::move(key)) {}
 
+  // A write is Stage, the commit, and Adopt.
+  void Stage(const Contents& contents, Catalog::Transaction& transaction)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  void Adopt(Contents contents, uint64_t revision) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   absl::Status Write(Contents contents, Catalog::Transaction transaction)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   // Like Write, for use after Take. It retries if the conflict is with an earlier write of this
@@ -74,14 +83,14 @@ class ShardClaim {
 
   Catalog& catalog_;
   const std::string key_;
-  uint64_t epoch_ = 0;  // Set once, by Take, as are the next two.
+  uint64_t epoch_ = 0;  // Set once, by Take, as are the next three.
+  uint64_t session_ = 0;
   std::string found_snapshot_;
   std::vector<std::vector<uint64_t>> found_drives_;
 
   mutable Mutex mu_;
   Contents contents_ ABSL_GUARDED_BY(mu_);
   uint64_t revision_ ABSL_GUARDED_BY(mu_) = 0;
-  uint64_t registrations_ ABSL_GUARDED_BY(mu_) = 0;
   bool in_doubt_ ABSL_GUARDED_BY(mu_) = false;  // The last write failed, and may have taken effect.
 };
 

@@ -99,7 +99,7 @@ absl::Status Shard::Diagnose() {
     const absl::Status synced = Sync();
     // Drives that could not be reached still have what they were sent, for the next opening to
     // read.
-    if (!synced.ok() && !IsUnreachable(synced) && context_.sync == SyncMode::kInterval) {
+    if (!synced.ok() && !IsUnreachable(synced) && !journal_->syncs_always()) {
       return absl::UnavailableError(absl::StrCat(
           "its journal cannot be synced either (", synced.message(),
           "); mend the disk and restart the server, which may give up the last second of updates"));

@@ -22,31 +22,6 @@ void SaveTables(const std::vector<RowStore::TableState>& tables,
 
 }  // namespace
 
-struct Shard::Cut {
-  stored::SnapshotManifest manifest;
-  Frozen frozen;
-  uint64_t registration = 0;  // The drive registration of the segment that starts at the cut.
-  // WriteCut sets these two.
-  LocalDb::Files files;
-  uint64_t db_version = 0;
-};
-
-absl::Status Shard::SnapshotAtOpening() {
-  const MutexLock lock(&snapshot_mu_);
-  RETURN_IF_ERROR(Commit(TakeAndWriteCut()));
-  has_obsolete_files_ = true;
-  return absl::OkStatus();
-}
-
-absl::Status Shard::SnapshotUpTo(uint64_t position) {
-  const auto is_covered = [&] { return newest().manifest->position() >= position; };
-  if (is_covered()) return absl::OkStatus();
-  const MutexLock lock(&snapshot_mu_);
-  if (is_covered()) return absl::OkStatus();
-  const absl::Status stored = Store(TakeAndWriteCut());
-  return closed_ ? stored : NoteOutcome(stored);
-}
-
 absl::Status Shard::Snapshot() {
   const MutexLock lock(&snapshot_mu_);
   const absl::Status stored = Store(TakeAndWriteCut());
@@ -119,18 +94,21 @@ Shard::StoredFiles Shard::stored_files() {
 }
 
 absl::StatusOr<Shard::Cut> Shard::TakeCut() {
+  const MutexLock order_lock(&order_mu_);
   const MutexLock change_lock(&change_mu_);
-  const ReaderMutexLock writers_lock(&writers_mu_);
   RETURN_IF_ERROR(CheckOpen());
+  RETURN_IF_ERROR(ApplyUpTo(accepted_count_));
   JournalCommits();
-  ASSIGN_OR_RETURN(const uint64_t position, journal_->Cut());
-  Cut cut{.frozen = {rows_.Freeze(), pending_.Freeze()}, .registration = claim_->registrations()};
-  cut.manifest.set_position(position);
-  cut.manifest.set_syncs_always(context_.sync == SyncMode::kAlways);
-  cut.manifest.set_needs_reclaiming(reclaims_due_ > reclaims_done_);
-  SaveTables(rows_.states(), cut.manifest);
-  writers_.Save(*cut.manifest.mutable_writers());
-  pending_.Save(*cut.manifest.mutable_pending());
+  ASSIGN_OR_RETURN(SharedJournal::Cut journal, journal_->CutStream(*stream_));
+  const auto manifest = std::make_shared<stored::SnapshotManifest>();
+  manifest->set_position(journal.count.entries);
+  journal_->SpanFrom(*stream_, journal).Save(*manifest->mutable_next());
+  manifest->set_needs_reclaiming(reclaims_due_ > reclaims_done_);
+  Cut cut{manifest, {rows_.Freeze(), pending_.Freeze()}, std::move(journal)};
+  SaveTables(rows_.states(), *manifest);
+  pending_.Save(*manifest->mutable_pending());
+  const ReaderMutexLock writers_lock(&writers_mu_);
+  writers_.Save(*manifest->mutable_writers());
   return cut;
 }
 
@@ -154,50 +132,64 @@ absl::StatusOr<LocalDb::Files> Shard::PinFiles() {
 
 absl::Status Shard::RemoveObsoleteFiles() {
   const MutexLock lock(&snapshot_mu_);
-  return closed_ || !std::exchange(has_obsolete_files_, false) ? absl::OkStatus()
-                                                               : NoteOutcome(RemoveReplaced());
+  if (closed_) return absl::OkStatus();
+  if (std::exchange(has_obsolete_files_, false)) RETURN_IF_ERROR(NoteOutcome(RemoveReplaced()));
+  // What a failure leaves is removed after the next opening.
+  const auto left = context_.drives.List(format1_journal_folder_);
+  if (left.ok() && !left->empty()) context_.files.Remove(format1_journal_folder_).IgnoreError();
+  return absl::OkStatus();
 }
 
 absl::Status Shard::Store(absl::StatusOr<Cut> cut) {
   has_obsolete_files_ = false;
-  RETURN_IF_ERROR(Commit(std::move(cut)));
+  RETURN_IF_ERROR(cut.status());
+  ASSIGN_OR_RETURN(SnapshotStore::Draft draft, Upload(*cut));
+  RETURN_IF_ERROR(ShardClaim::Commit({{snapshots_->BasisOf(draft)}}));
+  NoteCommitted(*cut, std::move(draft));
+  cut->files = {};
   return RemoveReplaced();
 }
 
-absl::Status Shard::Commit(absl::StatusOr<Cut> cut) {
-  RETURN_IF_ERROR(cut.status());
+absl::StatusOr<SnapshotStore::Draft> Shard::Upload(const Cut& cut) {
   RETURN_IF_ERROR(CheckOpen());
-  RETURN_IF_ERROR(journal_->Anchor());
-  RETURN_IF_ERROR(
-      snapshots_->Commit(std::move(cut->manifest), *db_, cut->files, cut->registration));
-  snapshot_db_version_ = cut->db_version;
+  RETURN_IF_ERROR(journal_->Anchor(cut.journal));
+  return snapshots_->Write(std::move(*cut.manifest), *db_, cut.files);
+}
+
+void Shard::NoteCommitted(const Cut& cut, SnapshotStore::Draft draft) {
+  snapshots_->Adopt(std::move(draft));
+  journal_->NoteCovered(*stream_, cut.journal);
+  has_older_spans_ = false;
+  snapshot_db_version_ = cut.db_version;
   NoteNewestSnapshot();
   const MutexLock lock(&report_mu_);
   ++report_.snapshots;
-  return absl::OkStatus();
 }
 
 absl::Status Shard::RemoveReplaced() {
-  RETURN_IF_ERROR(journal_->Trim(snapshots_->newest().position()));
+  RETURN_IF_ERROR(journal_->Trim());
   return snapshots_->CollectGarbage();
 }
 
 double Shard::SnapshotUrgency(bool disk_low) const {
-  const Journal::State journal = journal_->state();
+  const SharedJournal::StreamState journal = journal_->StateOf(*stream_);
   const bool compacted = db_->version() != snapshot_db_version_;
   const MutexLock lock(&report_mu_);
   const bool faulty = journal.broken || !report_.problem.ok();
   // A checkpoint that keeps failing must not put off the snapshot that updates are waiting for.
   const bool can_wait =
-      !faulty && !disk_low && journal.bytes < context_.policy.journal_cap_bytes / 2;
+      !faulty && !disk_low && journal.pinned_bytes < context_.policy.journal_cap_bytes / 2;
   if (can_wait && Now() < snapshots_deferred_until_) return 0;
-  return context_.policy.Urgency(
+  const double urgency = context_.policy.Urgency(
       {.journal_bytes = journal.bytes,
+       .pinned_bytes = journal.pinned_bytes,
        .unwritten_bytes = unwritten_bytes(),
        .age = Now() - report_.snapshot_time,
-       .changed = journal.position > report_.snapshot_position || compacted,
+       .changed = journal.position > report_.snapshot_position || journal.is_behind || compacted,
        .faulty = faulty,
        .disk_low = disk_low});
+  // Earlier journals take disk space that the cap does not count.
+  return has_older_spans_ ? std::max(urgency, 1.0) : urgency;
 }
 
 void Shard::NoteNewestSnapshot() {

@@ -9,6 +9,8 @@ namespace embank {
 
 absl::StatusOr<Votes> Shard::PrepareUpdate(Change change) {
   RETURN_IF_ERROR(context_.cache.MakeRoom());
+  const absl::Status room = CheckJournal();
+  const MutexLock order_lock(&order_mu_);
   const MutexLock lock(&change_mu_);
   RETURN_IF_ERROR(CheckOpen());
   const std::optional<Votes> known = pending_.VoteOn(change);
@@ -28,11 +30,11 @@ absl::StatusOr<Votes> Shard::PrepareUpdate(Change change) {
       return Votes{.refused = true, .forgotten = forgotten};
     }
   }
-  RETURN_IF_ERROR(CheckJournalSize());
-  LeaveOutDroppedTables(change);
+  RETURN_IF_ERROR(room);
   RETURN_IF_ERROR(ExplainRead(rows_.Preload(change)));
-  RETURN_IF_ERROR(Append(change));
-  pending_.Add(std::move(change));
+  auto held = std::make_shared<const Change>(std::move(change));
+  RETURN_IF_ERROR(Append(held));
+  pending_.Add(std::move(held));
   return Votes{.digest = id.digest()};
 }
 
@@ -46,6 +48,7 @@ std::optional<Votes> Shard::VoteForReplica(RequestId request, uint32_t attempt) 
 absl::StatusOr<Votes> Shard::CommitUpdate(RequestId request) {
   while (true) {
     RETURN_IF_ERROR(context_.cache.MakeRoom());
+    const MutexLock order_lock(&order_mu_);
     const MutexLock lock(&change_mu_);
     RETURN_IF_ERROR(CheckOpen());
     const absl::StatusOr<std::optional<PendingUpdates::Next>> found = pending_.NextOf(request);
@@ -55,7 +58,7 @@ absl::StatusOr<Votes> Shard::CommitUpdate(RequestId request) {
       const bool is_new = Classify({&request, 1}) == WriterSet::Verdict::kNew;
       return Votes{.applied = !is_new, .missing = is_new};
     }
-    RETURN_IF_ERROR(ExplainRead(ApplyJournaled(*next->change)));
+    RETURN_IF_ERROR(ApplyInOrder(*next->change));
     unjournaled_commits_.push_back({request, next->message});
     has_recent_commits_ = true;
     if (!pending_.NoteApplied(request)) return Votes{.applied = true};
@@ -63,6 +66,7 @@ absl::StatusOr<Votes> Shard::CommitUpdate(RequestId request) {
 }
 
 absl::StatusOr<Votes> Shard::QueryUpdate(const TransactionId& id, bool refuse_if_missing) {
+  const MutexLock order_lock(&order_mu_);
   const MutexLock lock(&change_mu_);
   RETURN_IF_ERROR(CheckOpen());
   const std::optional<Votes> known = pending_.VoteOn(id);
@@ -76,6 +80,7 @@ absl::StatusOr<Votes> Shard::QueryUpdate(const TransactionId& id, bool refuse_if
 }
 
 absl::Status Shard::AbortUpdate(const TransactionId& id) {
+  const MutexLock order_lock(&order_mu_);
   const MutexLock lock(&change_mu_);
   RETURN_IF_ERROR(CheckOpen());
   // Whether or not the record can be written, the update is known not to have been acknowledged.
@@ -86,26 +91,29 @@ absl::Status Shard::AbortUpdate(const TransactionId& id) {
 
 absl::Status Shard::Refuse(const TransactionId& id) {
   if (pending_.WasRefused(id) && !pending_.VoteOn(id)) return absl::OkStatus();
-  RETURN_IF_ERROR(Append({}, id));
+  RETURN_IF_ERROR(Append(std::make_shared<const Change>(), id));
   pending_.Refuse(id);
   return absl::OkStatus();
 }
 
 void Shard::JournalCommits() {
-  // After a failure they wait for the next record. A recovery without them asks the other shards.
-  if (!closed_ && !unjournaled_commits_.empty()) Append({}).IgnoreError();
+  // A recovery without them asks the other shards.
+  if (!closed_ && !unjournaled_commits_.empty())
+    Append(std::make_shared<const Change>()).IgnoreError();
 }
 
 absl::Status Shard::ReplayDecisions(const Decisions& decisions) {
   for (const Decisions::Commit& commit : decisions.commits) {
     RETURN_IF_ERROR(context_.cache.MakeRoom());
+    const MutexLock order_lock(&order_mu_);
     const MutexLock lock(&change_mu_);
     ASSIGN_OR_RETURN(const auto next, pending_.NextOf(commit.request));
     // The snapshot has the commit already if it could not be journaled before the cut.
     if (!next || next->message != commit.message) continue;
-    RETURN_IF_ERROR(ApplyJournaled(*next->change));
+    RETURN_IF_ERROR(ApplyInOrder(*next->change));
     pending_.NoteApplied(commit.request);
   }
+  const MutexLock order_lock(&order_mu_);
   const MutexLock lock(&change_mu_);
   if (decisions.refusal) pending_.Refuse(*decisions.refusal);
   return absl::OkStatus();

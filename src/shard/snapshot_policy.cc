@@ -17,11 +17,12 @@ double SnapshotPolicy::Urgency(const Situation& situation) const {
   if (situation.faulty) return std::numeric_limits<double>::infinity();
   if (!situation.changed) return 0;
   const uint64_t due_bytes =
-      std::min(std::max(journal_floor_bytes, kJournalPerWrittenByte * situation.unwritten_bytes),
-               journal_cap_bytes / 2);
+      std::max(journal_floor_bytes, kJournalPerWrittenByte * situation.unwritten_bytes);
   const absl::Duration due_age = situation.disk_low ? kLongestAgeOnLowDisk : longest_age;
-  return std::max(static_cast<double>(situation.journal_bytes) / static_cast<double>(due_bytes),
-                  absl::FDivDuration(situation.age, due_age));
+  return std::max(
+      {static_cast<double>(situation.journal_bytes) / static_cast<double>(due_bytes),
+       2 * static_cast<double>(situation.pinned_bytes) / static_cast<double>(journal_cap_bytes),
+       absl::FDivDuration(situation.age, due_age)});
 }
 
 }  // namespace embank

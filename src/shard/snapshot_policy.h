@@ -11,7 +11,9 @@ namespace embank {
 
 struct SnapshotPolicy {
   struct Situation {
-    uint64_t journal_bytes = 0;
+    uint64_t journal_bytes = 0;  // Of the shard's own entries.
+    uint64_t pinned_bytes =
+        0;  // Of the server's journal, which the shard keeps from being trimmed.
     uint64_t unwritten_bytes = 0;  // What the snapshot would have to write.
     absl::Duration age;            // Since the last snapshot, or the opening.
     // The journal has new records, or the snapshot keeps files that a compaction has replaced.
@@ -20,11 +22,11 @@ struct SnapshotPolicy {
     bool disk_low = false;
   };
 
-  // A journal smaller than this is left alone until the snapshot is `longest_age` old.
+  // A shard with fewer bytes of entries is left alone until the snapshot is `longest_age` old.
   uint64_t journal_floor_bytes = 64 * kMiB;
-  // Changes are refused with Unavailable while the journal is larger than this. That bounds the
-  // time that a recovery takes.
-  uint64_t journal_cap_bytes = 2 * kGiB;
+  // For the whole server. Changes are refused with Unavailable while a shard pins more than this,
+  // which bounds the disk space and the time of a recovery. A snapshot is due at half of it.
+  uint64_t journal_cap_bytes = 8 * kGiB;
   absl::Duration longest_age = absl::Minutes(10);
 
   // Returns 1 or more if a snapshot is due. The shard with the highest urgency goes first.

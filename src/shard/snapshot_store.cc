@@ -52,8 +52,8 @@ void SnapshotStore::LinkFrom(const SnapshotFolder& from, const Manifest& manifes
   }
 }
 
-absl::Status SnapshotStore::Commit(Manifest manifest, const LocalDb& db,
-                                   const LocalDb::Files& files, uint64_t registration) {
+absl::StatusOr<SnapshotStore::Draft> SnapshotStore::Write(Manifest manifest, const LocalDb& db,
+                                                          const LocalDb::Files& files) {
   EMBANK_INVARIANT(manifest.position() >= newest_->position(), "a snapshot at position ",
                    manifest.position(), " follows one at ", newest_->position());
   for (const auto& [name, table] : files.tables) {
@@ -64,10 +64,27 @@ absl::Status SnapshotStore::Commit(Manifest manifest, const LocalDb& db,
   const std::string name = absl::StrFormat("%06d-%016x.snapshot", claim_->epoch(), RandomBits());
   RETURN_IF_ERROR(folder_.Write(name, manifest));
   in_doubt_ = true;
-  RETURN_IF_ERROR(claim_->CommitSnapshot(name, registration));
+  return Draft{name, std::make_shared<Manifest>(std::move(manifest))};
+}
+
+ShardClaim::Basis SnapshotStore::BasisOf(const Draft& draft) const {
+  ShardClaim::Basis basis{claim_.get(), draft.name};
+  if (draft.manifest->next().journal() != 0)
+    basis.spans = {JournalSpan::Of(draft.manifest->next())};
+  return basis;
+}
+
+void SnapshotStore::Adopt(Draft draft) {
   in_doubt_ = false;
-  newest_name_ = name;
-  newest_ = std::make_shared<Manifest>(std::move(manifest));
+  newest_name_ = std::move(draft.name);
+  newest_ = std::move(draft.manifest);
+}
+
+absl::Status SnapshotStore::Commit(Manifest manifest, const LocalDb& db,
+                                   const LocalDb::Files& files) {
+  ASSIGN_OR_RETURN(Draft draft, Write(std::move(manifest), db, files));
+  RETURN_IF_ERROR(ShardClaim::Commit({{BasisOf(draft)}}));
+  Adopt(std::move(draft));
   return absl::OkStatus();
 }
 

@@ -34,15 +34,24 @@ class SnapshotStore {
   // Commit need not upload them.
   void LinkFrom(const SnapshotFolder& from, const stored::SnapshotManifest& manifest);
 
-  // Uploads `files`, which are pinned files of `db`, adds them to `manifest` and makes that the
-  // newest snapshot. After a failure, a restart may find either the old snapshot or the new one, so
-  // the caller must keep the journal for both. `registration` is passed to
-  // ShardClaim::CommitSnapshot. Aborted: another owner has claimed the shard.
-  //
-  // Each file is verified as it is uploaded. A damaged file fails the commit, and is reported to
-  // LocalDb::NoteDamage.
+  // A snapshot that is on the drives, and that the catalog may not point to yet.
+  struct Draft {
+    std::string name;
+    std::shared_ptr<const stored::SnapshotManifest> manifest;
+  };
+
+  // Uploads `files`, which are pinned files of `db`, and `manifest` with them added. Each file is
+  // verified as it is uploaded. A damaged one is reported to LocalDb::NoteDamage.
+  absl::StatusOr<Draft> Write(stored::SnapshotManifest manifest, const LocalDb& db,
+                              const LocalDb::Files& files);
+  // The caller commits BasisOf the draft, and if that succeeds calls Adopt.
+  ShardClaim::Basis BasisOf(const Draft& draft) const;
+  void Adopt(Draft draft);
+
+  // All of those steps. After a failure, a restart may find either the old snapshot or the new one,
+  // so the caller must keep the journal for both. Aborted: another owner has claimed the shard.
   absl::Status Commit(stored::SnapshotManifest manifest, const LocalDb& db,
-                      const LocalDb::Files& files, uint64_t registration);
+                      const LocalDb::Files& files);
 
   // Uploads the newest snapshot's files at these paths again, where `db` still has intact copies.
   // `present` lists the current files of `db`. Returns true if one of the paths is the manifest or

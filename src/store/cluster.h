@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -26,6 +27,12 @@ class Cluster {
   // A lock that is held until this object is destroyed or the server's session ends.
   using Lock = std::shared_ptr<void>;
 
+  // The whole catalog at one moment.
+  struct CatalogCopy {
+    std::vector<Catalog::Entry> entries;
+    std::set<uint64_t> sessions;  // Those that may still be serving.
+  };
+
   virtual ~Cluster() = default;
 
   // True in a cluster: the store only follows the catalog, and is told which shards to open and to
@@ -39,6 +46,8 @@ class Cluster {
 
   // Reads the current catalog and applies it to the store.
   virtual absl::Status Refresh() = 0;
+  // As of some moment during the call. It fails if the catalog may have lost data.
+  virtual absl::StatusOr<CatalogCopy> ReadCatalog() = 0;
   // Calls Refresh, and waits until every server has either applied all edits so far or lost its
   // session. An edit is a commit that writes layout::kEditKey.
   virtual absl::Status Announce() = 0;

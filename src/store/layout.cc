@@ -25,6 +25,8 @@ bool IsTableOrCheckpointKey(const std::string& key) {
          key.find("/checkpoints/") != std::string::npos;
 }
 
+bool IsShardKey(const std::string& key) { return key.find("/shards/") != std::string::npos; }
+
 std::string PinKey(uint64_t uid) { return Folder(uid) + "/turn"; }
 std::string BuildingKey(uint64_t uid) { return Folder(uid) + "/building"; }
 

@@ -44,6 +44,7 @@ std::string PinKey(uint64_t uid);
 std::string BuildingKey(uint64_t uid);
 
 bool IsTableOrCheckpointKey(const std::string& key);
+bool IsShardKey(const std::string& key);
 
 // These are for the generation that `space` names.
 std::string GenerationKeys(const stored::NamespaceRecord& space);  // The prefix of all its keys.

@@ -16,7 +16,8 @@ namespace embank {
 namespace {
 
 constexpr size_t kRowsPerSampleScan = size_t{1} << 15;
-constexpr size_t kMostSyncsOfOneCall = 8;
+// Applying fewer ids takes less time than waking the thread that would write them meanwhile.
+constexpr size_t kLeastIdsToOverlap = 512;
 constexpr absl::Duration kLongestWaitForOutcomes = absl::Seconds(1);
 constexpr absl::Duration kOutcomePoll = absl::Milliseconds(5);
 constexpr absl::Duration kLongestUnusedHold = absl::Seconds(5);
@@ -52,11 +53,9 @@ absl::Status HoldHasEnded() {
       "a server has let updates go on before the checkpoint's cut, as another was slow; try again");
 }
 
-// A file system serves syncs that wait at the same time with one flush of the disk.
-absl::Status AwaitDurable(std::vector<std::shared_ptr<Shard>> shards) {
-  std::erase_if(shards, [](const auto& shard) { return !shard->MustAwaitDisk(); });
-  return ParallelFor(shards.size(), kMostSyncsOfOneCall,
-                     [&](size_t i) { return InDoubt(*shards[i], shards[i]->AwaitDurable()); });
+absl::Status AwaitDurable(const std::vector<std::shared_ptr<Shard>>& shards) {
+  for (const auto& shard : shards) RETURN_IF_ERROR(InDoubt(*shard, shard->AwaitDurable()));
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -177,21 +176,42 @@ absl::Status LocalShards::ReadRows(std::span<const Read> reads) {
 }
 
 absl::StatusOr<int64_t> LocalShards::Apply(std::vector<Write> writes) {
+  return ApplyTogether(std::move(writes), /*wait=*/true);
+}
+
+absl::Status LocalShards::ApplyWithoutWaiting(std::vector<Write> writes) {
+  return ApplyTogether(std::move(writes), /*wait=*/false).status();
+}
+
+absl::StatusOr<int64_t> LocalShards::ApplyTogether(std::vector<Write> writes, bool wait) {
+  if (writes.empty()) return 0;
+  // Accept takes the shards' locks in this order.
+  std::ranges::sort(writes, {}, &Write::shard);
+  if (std::ranges::adjacent_find(writes, {}, &Write::shard) != writes.end())
+    return absl::InvalidArgumentError("the call has two changes for one shard; send one for each");
   std::vector<std::shared_ptr<Shard>> shards;
   for (const Write& write : writes) {
     ASSIGN_OR_RETURN(shards.emplace_back(), GetCurrent(write.shard));
     RETURN_IF_ERROR(CheckRemembered(*shards.back(), write.change));
   }
+  const size_t ids = IdsIn(writes);
+  std::vector<std::shared_ptr<Shard::Staged>> staged(writes.size());
+  RETURN_IF_ERROR(ShareWork(writes.size(), ids, [&](size_t i) {
+    staged[i] = std::make_shared<Shard::Staged>(shards[i].get(), std::move(writes[i].Complete()));
+    return InDoubt(*shards[i], shards[i]->Preload(staged[i]->change));
+  }));
   std::atomic<int64_t> evicted = 0;
   {
     const ChangeGate::Pass pass(gate_);
-    RETURN_IF_ERROR(ShareWork(writes.size(), IdsIn(writes), [&](size_t i) {
-      const absl::StatusOr<int64_t> applied = shards[i]->Apply(std::move(writes[i].Complete()));
-      evicted += applied.value_or(0);
-      return InDoubt(*shards[i], applied.status());
+    RETURN_IF_ERROR(InDoubt(*shards.front(), Shard::Accept(staged)));
+    if (!wait || ids >= kLeastIdsToOverlap) shards.front()->journal().StartWriting();
+    RETURN_IF_ERROR(ShareWork(shards.size(), ids, [&](size_t i) {
+      RETURN_IF_ERROR(InDoubt(*shards[i], shards[i]->ApplyAccepted(*staged[i])));
+      evicted += staged[i]->evicted_rows;
+      return absl::OkStatus();
     }));
   }
-  RETURN_IF_ERROR(AwaitDurable(std::move(shards)));
+  if (wait) RETURN_IF_ERROR(AwaitDurable(shards));
   return evicted.load();
 }
 
@@ -215,7 +235,7 @@ absl::StatusOr<Votes> LocalShards::Prepare(std::vector<Write> writes) {
                        return shards[i]->PrepareUpdate(std::move(writes[i].Complete()));
                      }));
   }
-  RETURN_IF_ERROR(AwaitDurable(std::move(shards)));
+  RETURN_IF_ERROR(AwaitDurable(shards));
   return votes;
 }
 
@@ -228,11 +248,11 @@ absl::StatusOr<Votes> LocalShards::Commit(Shards shards, RequestId request) {
 
 absl::StatusOr<Votes> LocalShards::Query(Shards shards, const TransactionId& id,
                                          bool refuse_if_missing) {
-  ASSIGN_OR_RETURN(auto found, GetAll(shards));
+  ASSIGN_OR_RETURN(const auto found, GetAll(shards));
   ASSIGN_OR_RETURN(const Votes votes, CollectVotes(found, 0, [&](size_t i) {
                      return found[i]->QueryUpdate(id, refuse_if_missing);
                    }));
-  RETURN_IF_ERROR(AwaitDurable(std::move(found)));
+  RETURN_IF_ERROR(AwaitDurable(found));
   return votes;
 }
 
@@ -251,7 +271,7 @@ absl::StatusOr<Votes> LocalShards::JoinRound(const ReplicaInfo& replica_info,
            std::ranges::any_of(shards, &Shard::is_closed);
   };
   ASSIGN_OR_RETURN(const Votes votes, rounds_.Join(watchful, std::move(shares)));
-  RETURN_IF_ERROR(AwaitDurable(std::move(shards)));
+  RETURN_IF_ERROR(AwaitDurable(shards));
   return votes;
 }
 

@@ -54,6 +54,9 @@ class LocalShards final : public Owner {
   // The shards that are open here, in order of index.
   std::vector<std::shared_ptr<Shard>> all() const ABSL_LOCKS_EXCLUDED(mu_);
 
+  // Apply, but it returns as soon as lookups see the changes, while they are being written.
+  absl::Status ApplyWithoutWaiting(std::vector<Write> writes);
+
   absl::Status ReadRows(std::span<const Read> reads) override;
   absl::StatusOr<int64_t> Apply(std::vector<Write> writes) override;
   absl::StatusOr<Votes> Prepare(std::vector<Write> writes) override;
@@ -82,6 +85,9 @@ class LocalShards final : public Owner {
   absl::StatusOr<std::shared_ptr<Shard>> GetCurrent(uint32_t index) const ABSL_LOCKS_EXCLUDED(mu_);
   absl::StatusOr<std::vector<std::shared_ptr<Shard>>> GetAll(Shards shards) const
       ABSL_LOCKS_EXCLUDED(mu_);
+
+  // Applies the changes as one journal record, and with `wait` waits for that.
+  absl::StatusOr<int64_t> ApplyTogether(std::vector<Write> writes, bool wait);
 
   const std::function<absl::Status()> settle_pending_;
   ChangeGate gate_;  // For all changes but commits and refusals.

@@ -54,10 +54,8 @@ class Namespace {
   std::shared_ptr<const TableSet> tables() const ABSL_LOCKS_EXCLUDED(state_mu_);
   uint64_t revision() const ABSL_LOCKS_EXCLUDED(state_mu_);
 
-  // Claims a shard and opens it. The caller must then add it to local().
-  absl::StatusOr<std::shared_ptr<Shard>> OpenShard(uint32_t index, const ClaimTerms& terms) const;
-  // Opens all shards and adds them to local(). For a single server.
-  absl::Status OpenAllShards();
+  // Claims a shard, for Shard::Open. The namespace must outlive the opening.
+  absl::StatusOr<Shard::Opening> Claim(uint32_t index, const ClaimTerms& terms) const;
   // Makes the local shards drop the tables that are no longer in the catalog.
   void ForgetDroppedTables() const;
   // Makes the local shards keep the snapshots that checkpoints need, and remove other old

@@ -18,9 +18,6 @@ namespace {
 // an error and back off.
 constexpr absl::Duration kLongestWait = absl::Seconds(1);
 constexpr absl::Duration kWaitStep = absl::Milliseconds(5);
-// Opening gives up after finding the working copy damaged this many times, since the disk must be
-// bad.
-constexpr int kOpenAttempts = 4;
 // A checkpoint waits for snapshots in progress again if that has taken long, since further ones may
 // have begun on the other servers.
 constexpr absl::Duration kShortSnapshotWait = absl::Seconds(1);
@@ -28,35 +25,15 @@ constexpr int kMostSnapshotWaits = 8;
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<Shard>> Namespace::OpenShard(uint32_t index,
-                                                            const ClaimTerms& terms) const {
-  const ShardAddress address = layout::AddressOf(fixed_, index, context_.work_root);
-  const auto open = [&]() -> absl::StatusOr<std::shared_ptr<Shard>> {
-    ASSIGN_OR_RETURN(const auto claim,
-                     ShardClaim::Take(context_.shards.catalog, address.catalog_key, terms));
-    ASSIGN_OR_RETURN(const auto saved, checkpoints());
-    return Shard::Open(context_.shards, address, claim,
-                       {[this](uint32_t table) { return IsDropped(table); },
-                        layout::ManifestsIn(saved, generation(), index)});
-  };
-  absl::StatusOr<std::shared_ptr<Shard>> shard = open();
-  for (int attempt = 1; attempt < kOpenAttempts && Shard::CallsForReopening(shard.status());
-       ++attempt)
-    shard = open();
-  RETURN_IF_ERROR(Annotate(shard.status(), "cannot open shard " + address.name));
-  return shard;
-}
-
-absl::Status Namespace::OpenAllShards() {
-  for (const uint32_t index : all_shards_) {
-    ASSIGN_OR_RETURN(auto shard, OpenShard(index, {}));
-    RETURN_IF_ERROR(shard->RemoveObsoleteFiles());
-    local_.Put(index, std::move(shard));
-  }
-  // What fails here, as on a full disk, is tried again in the background.
-  SettleAllUpdates().IgnoreError();
-  ForgetDroppedTables();
-  return absl::OkStatus();
+absl::StatusOr<Shard::Opening> Namespace::Claim(uint32_t index, const ClaimTerms& terms) const {
+  ShardAddress address = layout::AddressOf(fixed_, index, context_.work_root);
+  const auto claim = ShardClaim::Take(context_.shards.catalog, address.catalog_key, terms);
+  const auto saved = claim.ok() ? checkpoints() : claim.status();
+  RETURN_IF_ERROR(Annotate(saved.status(), "cannot open shard " + address.name));
+  return Shard::Opening{std::move(address),
+                        *claim,
+                        {[this](uint32_t table) { return IsDropped(table); },
+                         layout::ManifestsIn(*saved, generation(), index)}};
 }
 
 void Namespace::ForgetDroppedTables() const {

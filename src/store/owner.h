@@ -61,8 +61,8 @@ class Owner {
   virtual absl::Status ReadRows(std::span<const Read> reads) = 0;
 
   // For changes without a transaction. Returns how many rows they evicted, once they may be
-  // acknowledged. Aborted: the writer has expired, and nothing was applied. After any other error,
-  // some shards may have applied their change.
+  // acknowledged. Aborted: the writer has expired, and nothing was applied. After any other error
+  // they may take effect. Outside a cluster they do so all or not at all.
   virtual absl::StatusOr<int64_t> Apply(std::vector<Write> writes) = 0;
 
   // These three are Shard's PrepareUpdate, CommitUpdate and QueryUpdate. They return once the votes

@@ -47,7 +47,7 @@ absl::StatusOr<Change> Sum(const std::vector<const Change*>& changes, uint32_t d
 
 absl::StatusOr<Votes> PrepareOrApply(Shard& shard, Change change) {
   if (change.transaction) return shard.PrepareUpdate(std::move(change));
-  RETURN_IF_ERROR(shard.Apply(std::move(change)).status());
+  RETURN_IF_ERROR(shard.Apply(std::move(change)));
   return Votes{.applied = true};
 }
 

@@ -17,12 +17,17 @@ constexpr int kWriterCountBits = 40;
 
 class SingleServer final : public Cluster {
  public:
-  explicit SingleServer(const stored::StoreRecord& record)
-      : id_(record.id()), last_writer_(record.openings() << kWriterCountBits) {}
+  SingleServer(Catalog& catalog, const stored::StoreRecord& record)
+      : catalog_(catalog), id_(record.id()), last_writer_(record.openings() << kWriterCountBits) {}
 
   bool assigns_shards() const override { return false; }
   absl::Status CheckLease() const override { return absl::OkStatus(); }
   absl::Status Refresh() override { return absl::OkStatus(); }
+  absl::StatusOr<CatalogCopy> ReadCatalog() override {
+    RETURN_IF_ERROR(catalog_.ResolvePending());
+    ASSIGN_OR_RETURN(auto entries, catalog_.List(""));
+    return CatalogCopy{std::move(entries)};
+  }
   absl::Status Announce() override { return absl::OkStatus(); }
   absl::Status AwaitClosedShards(absl::Duration /*timeout*/) override { return absl::OkStatus(); }
   absl::StatusOr<std::vector<Share>> Locate(const stored::NamespaceRecord& /*space*/,
@@ -39,6 +44,7 @@ class SingleServer final : public Cluster {
   bool HasSuccessors() const override { return false; }
 
  private:
+  Catalog& catalog_;
   const uint64_t id_;
   std::atomic<uint64_t> last_writer_;
 };
@@ -60,7 +66,7 @@ absl::StatusOr<std::unique_ptr<Cluster>> OpenSingleServer(Catalog& catalog) {
                       .Commit({.expected_revisions = {{layout::kStoreKey, entry.revision}},
                                .puts = {{layout::kStoreKey, record.SerializeAsString()}}})
                       .status());
-  return std::make_unique<SingleServer>(record);
+  return std::make_unique<SingleServer>(catalog, record);
 }
 
 }  // namespace embank

@@ -93,6 +93,13 @@ void StepBuilder::AddPart(const Change::Part& other) {
 Change::Part StepBuilder::Finish() && {
   if (std::ranges::all_of(part_.counts, [](uint32_t count) { return count == 1; }))
     part_.counts = {};
+  // Terms are not needed if each id has just its own vector.
+  const auto is_own = [](const Change::Term& term) {
+    return term.place == term.vector && term.share == 1;
+  };
+  if (part_.terms.size() == part_.ids.size() && part_.values.size() == part_.ids.size() * dim_ &&
+      std::ranges::all_of(part_.terms, is_own))
+    part_.terms = {};
   return std::move(part_);
 }
 

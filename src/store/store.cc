@@ -87,7 +87,9 @@ Store::Store(Storage& storage, StoreOptions options, Cluster& cluster)
       catalog_(storage.catalog()),
       work_(options_.work_disk ? options_.work_disk : NewFolderDrive(options_.work_folder)),
       cache_(options_.memory.row_cache_bytes),
-      blocks_(options_.memory.block_cache_bytes) {}
+      blocks_(options_.memory.block_cache_bytes),
+      journals_(storage.drives(), catalog_, options_.sync,
+                [&cluster] { return cluster.session(); }) {}
 
 Store::~Store() {
   StopThreads();
@@ -121,13 +123,41 @@ absl::Status Store::Recover() {
   maintenance_ = std::make_unique<Maintenance>(
       cache_,
       Maintenance::Hooks{.shards = [this] { return shards(); },
+                         .sync_journal = [this] { SyncJournal(); },
+                         .trim_journals = [this] { TrimJournals(); },
                          .disk_low = [this] { return MeasureSpace(); },
                          .rebuild_working_copies = [this] { return RebuildWorkingCopies(); },
                          .resolve_updates = [this] { return ResolveOverdueUpdates(); }});
   return absl::OkStatus();
 }
 
+void Store::SyncJournal() {
+  const std::shared_ptr<ServerJournal> journal = journals_.current();
+  // A failure shows in the shards' reports.
+  if (journal && journal->Sync().ok()) journal->NoteSyncedPosition();
+}
+
+void Store::TrimJournals() {
+  const auto is_loaded = [&](const std::string& key) {
+    return std::ranges::any_of(namespaces(), [&](const auto& space) {
+      return key.starts_with(layout::GenerationKeys(space->record()));
+    });
+  };
+  // The next round tries again.
+  if (const std::shared_ptr<ServerJournal> journal = journals_.current())
+    journal->ReleaseClosedStreams(is_loaded).IgnoreError();
+  journal_collector_.CollectIfDue();
+}
+
+std::vector<absl::StatusOr<std::shared_ptr<Shard>>> Store::OpenShards(
+    std::span<const WantedShard> wanted) {
+  auto shards = embank::OpenShards(context().shards, wanted);
+  journal_collector_.NoteOpening();
+  return shards;
+}
+
 absl::Status Store::ResolveOverdueUpdates() const {
+  for (const auto& shard : shards()) shard->CatchUp();
   absl::Status outcome;
   for (const auto& space : namespaces()) outcome.Update(space->ResolveOverdueUpdates());
   return outcome;
@@ -147,10 +177,8 @@ absl::Status Store::OpenAllNamespaces() {
   RETURN_IF_ERROR(storage_.damage().Load(catalog_));
   LogLeftovers(RemoveDroppedNamespaces(storage_, cluster_));
   ASSIGN_OR_RETURN(const auto entries, catalog_.List(layout::kNamespaceKeys));
-  for (const Catalog::Entry& entry : entries) {
-    ASSIGN_OR_RETURN(const auto space, OpenNamespace(entry));
-    CollectGarbage(*space);
-  }
+  RETURN_IF_ERROR(OpenNamespaces(entries));
+  for (const auto& space : namespaces()) CollectGarbage(*space);
   RemoveObsoleteWorkingCopies();
   return absl::OkStatus();
 }
@@ -247,8 +275,8 @@ void Store::StopThreads() {
 absl::Status Store::Shutdown() {
   StopThreads();
   const std::vector<std::shared_ptr<Shard>> all = shards();
-  // Syncs go first: they are quick, and whoever sent SIGTERM may not wait for the snapshots.
-  for (const auto& shard : all) shard->Sync().IgnoreError();
+  // The sync goes first: it is quick, and whoever sent SIGTERM may not wait for the snapshots.
+  SyncJournal();
   absl::Status durable;
   for (const auto& shard : all) {
     if (shard->SnapshotUrgency(/*disk_low=*/false) > 0 && shard->Snapshot().ok()) continue;
@@ -259,21 +287,24 @@ absl::Status Store::Shutdown() {
 }
 
 NamespaceContext Store::context() {
-  return {
-      {storage_.drives(), storage_.files(), catalog_, storage_.damage(), rebuilt_working_copies_,
-       cache_, blocks_, options_.sync, options_.policy, options_.accept_lost_tail},
-      options_.work_folder,
-      cluster_};
+  return {{storage_.drives(), storage_.files(), catalog_, journals_, storage_.damage(),
+           rebuilt_working_copies_, cache_, blocks_, options_.policy, options_.accept_lost_tail},
+          options_.work_folder,
+          cluster_};
 }
 
-absl::StatusOr<std::shared_ptr<Namespace>> Store::OpenNamespace(const Catalog::Entry& entry) {
-  ASSIGN_OR_RETURN(const auto record, ParseEntry<stored::NamespaceRecord>(entry));
-  ASSIGN_OR_RETURN(const auto tables, catalog_.List(layout::TableKeys(record)));
-  ASSIGN_OR_RETURN(Namespace::State state, Namespace::StateOf(entry, tables));
-  const auto opened = std::make_shared<Namespace>(context(), std::move(state));
-  RETURN_IF_ERROR(opened->OpenAllShards());
+absl::Status Store::OpenNamespaces(const std::vector<Catalog::Entry>& entries) {
+  std::vector<std::shared_ptr<Namespace>> spaces;
+  for (const Catalog::Entry& entry : entries) {
+    ASSIGN_OR_RETURN(const auto record, ParseEntry<stored::NamespaceRecord>(entry));
+    ASSIGN_OR_RETURN(const auto tables, catalog_.List(layout::TableKeys(record)));
+    ASSIGN_OR_RETURN(Namespace::State state, Namespace::StateOf(entry, tables));
+    spaces.push_back(std::make_shared<Namespace>(context(), std::move(state)));
+  }
+  RETURN_IF_ERROR(OpenAllShards(context().shards, spaces));
   const MutexLock lock(&mu_);
-  return namespaces_[opened->name()] = opened;
+  for (const auto& space : spaces) namespaces_[space->name()] = space;
+  return absl::OkStatus();
 }
 
 std::shared_ptr<Namespace> Store::Loaded(const std::string& name) const {
@@ -329,13 +360,12 @@ absl::StatusOr<std::shared_ptr<Namespace>> Store::FindOrCreate(const std::string
     return absl::UnavailableError(
         absl::StrFormat("namespace '%s' has just been dropped; try again", name));
   }
-  absl::StatusOr<std::shared_ptr<Namespace>> opened = OpenNamespace(entry);
-  if (!opened.ok()) {
-    // The new namespace is removed again. It has no table yet, and it would make every start of the
-    // server fail for as long as its shards cannot be opened.
-    ASSIGN_OR_RETURN(const auto record, ParseEntry<stored::NamespaceRecord>(entry));
-    if (catalog_.Commit(Namespace::Removal(record, entry.revision)).ok()) RemoveLeftovers();
-  }
+  const absl::Status opened = OpenNamespaces({entry});
+  if (opened.ok()) return Loaded(name);
+  // The new namespace is removed again. It has no table yet, and it would make every start of the
+  // server fail for as long as its shards cannot be opened.
+  ASSIGN_OR_RETURN(const auto record, ParseEntry<stored::NamespaceRecord>(entry));
+  if (catalog_.Commit(Namespace::Removal(record, entry.revision)).ok()) RemoveLeftovers();
   return opened;
 }
 

@@ -11,9 +11,11 @@
 #include <vector>
 
 #include "src/store/maintenance/healer.h"
+#include "src/store/maintenance/journal_collector.h"
 #include "src/store/maintenance/maintenance.h"
 #include "src/store/memory_plan.h"
 #include "src/store/namespace.h"
+#include "src/store/opening.h"
 #include "src/store/writer_pool.h"
 #include "storage/base/mutex.h"
 #include "storage/pool/storage.h"
@@ -62,7 +64,7 @@ class Store {
   // nothing, if a restore is running or shards are being closed.
   bool RemoveObsoleteWorkingCopies() ABSL_LOCKS_EXCLUDED(edit_mu_);
 
-  // Syncs every journal, and takes snapshots so that the next start has nothing to replay. No
+  // Syncs the journal, and takes snapshots so that the next start has nothing to replay. No
   // call may be running. Fails only if acknowledged changes may not be on the disk.
   absl::Status Shutdown();
 
@@ -113,6 +115,10 @@ class Store {
   absl::Status RebuildWorkingCopies() ABSL_LOCKS_EXCLUDED(rebuild_mu_, edit_mu_);
   uint64_t rebuilt_working_copies() const { return rebuilt_working_copies_; }
 
+  // As the function of opening.h.
+  std::vector<absl::StatusOr<std::shared_ptr<Shard>>> OpenShards(
+      std::span<const WantedShard> wanted);
+
   // Checks a caller's writer, if it has one. Aborted: this store did not issue it.
   absl::StatusOr<std::optional<RequestId>> CheckWriter(const v1::Writer& writer) const;
 
@@ -132,6 +138,7 @@ class Store {
   Cluster& cluster() const { return cluster_; }
   const StoreOptions& options() const { return options_; }
   Storage& storage() const { return storage_; }
+  const JournalKeeper& journals() const { return journals_; }
   Healer& healer() const { return *healer_; }
   WriterPool& own_writers() const { return own_writers_; }
   CacheBudget& cache() const { return cache_; }
@@ -147,7 +154,10 @@ class Store {
   // Updates unstored_bytes_, and returns whether disk space is low.
   bool MeasureSpace();
   absl::StatusOr<std::shared_ptr<Namespace>> FindOrCreate(const std::string& name);
-  absl::StatusOr<std::shared_ptr<Namespace>> OpenNamespace(const Catalog::Entry& entry);
+  absl::Status OpenNamespaces(const std::vector<Catalog::Entry>& entries);
+  // One round of each kind of background work on the journals.
+  void SyncJournal();
+  void TrimJournals();
   std::shared_ptr<Namespace> Loaded(const std::string& name) const ABSL_LOCKS_EXCLUDED(mu_);
   absl::Status CheckNamespaceCount(const std::string& added) const;
   void CloseInBackground(Namespace& space, const absl::Status& reason) ABSL_LOCKS_EXCLUDED(mu_);
@@ -177,6 +187,8 @@ class Store {
   mutable CacheBudget cache_;
   const BlockCache blocks_;
   mutable WriterPool own_writers_{cluster_};
+  JournalKeeper journals_;
+  JournalCollector journal_collector_{storage_, cluster_, journals_};
 
   std::atomic<uint64_t> unstored_bytes_ = 0;
   std::atomic<uint64_t> rebuilt_working_copies_ = 0;

@@ -78,7 +78,7 @@ absl::StatusOr<std::shared_ptr<Namespace>> Store::BuildGeneration(
   }
   // The servers of a cluster open their shards once they see the generation.
   auto space = std::make_shared<Namespace>(context(), state);
-  if (!cluster_.assigns_shards()) RETURN_IF_ERROR(space->OpenAllShards());
+  if (!cluster_.assigns_shards()) RETURN_IF_ERROR(OpenAllShards(context().shards, {&space, 1}));
 
   Catalog::Transaction install{.expected_revisions = {{building.key, building.revision}},
                                .erased_keys = {building.key}};

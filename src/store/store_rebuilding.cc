@@ -50,7 +50,9 @@ absl::Status Store::Reopen(Namespace& space, uint32_t index) {
   // A reopened shard no longer keeps the snapshots of a checkpoint in progress. Writing the pin key
   // keeps that checkpoint from committing.
   const absl::StatusOr<std::shared_ptr<Shard>> shard =
-      space.OpenShard(index, {.transaction = {.puts = {{layout::PinKey(space.uid()), ""}}}});
+      OpenShards(
+          {{{&space, index, {.transaction = {.puts = {{layout::PinKey(space.uid()), ""}}}}}}})
+          .front();
   if (!shard.ok()) {
     const absl::Status reason = absl::IsDataLoss(shard.status())
                                     ? shard.status()

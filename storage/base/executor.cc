@@ -197,7 +197,7 @@ bool TryRunOnThisCore(std::function<void()> task) {
 
 absl::Status ParallelFor(size_t parts, size_t threads,
                          absl::FunctionRef<absl::Status(size_t)> work) {
-  if (parts == 1) return work(0);
+  if (parts <= 1) return parts == 0 ? absl::OkStatus() : work(0);
   const auto job = std::make_shared<Job>(parts, work);
   for (size_t started = 1; started < std::min(threads, parts); ++started) {
     if (!TryRunInBackground([job] { job->Help(); })) break;

@@ -22,7 +22,7 @@ class Catalog {
     uint64_t revision = 0;  // The commit that last wrote the key; 0 if it does not exist.
   };
 
-  // It has at most this many conditions, and as many changes.
+  // In a cluster it has at most this many conditions, and as many changes.
   static constexpr size_t kMostKeys = 100;
   struct Transaction {
     std::map<std::string, uint64_t> expected_revisions;

@@ -18,6 +18,11 @@ absl::Status Copy(const FileReader& from, FileWriter& to) {
 
 }  // namespace
 
+absl::Status FileWriter::AppendAndSync(std::span<const absl::string_view> parts) {
+  RETURN_IF_ERROR(Append(parts));
+  return Sync();
+}
+
 absl::Status ReadInParts(const FileReader& file,
                          absl::FunctionRef<absl::Status(absl::string_view)> visit) {
   std::string part;

@@ -15,6 +15,9 @@
 
 namespace embank {
 
+// The unit in which a local file can be written without the page cache.
+inline constexpr size_t kBlockBytes = 4096;
+
 // A file being written from start to end. One thread may append while another syncs.
 class FileWriter {
  public:
@@ -27,6 +30,10 @@ class FileWriter {
   // Makes the file's name and everything appended so far survive a loss of power. After a failure,
   // whether they do is unknown for good: a later success says nothing about those bytes.
   virtual absl::Status Sync() = 0;
+
+  // Append and Sync as one call, during which no other thread may sync. It is fastest if the file's
+  // length is a multiple of kBlockBytes before and after.
+  virtual absl::Status AppendAndSync(std::span<const absl::string_view> parts);
 };
 
 // A file as it was when it was opened. Thread-safe.
@@ -109,6 +116,9 @@ class FileStore {
 
 // The epoch that a file's name starts with; nullopt for any other name.
 std::optional<uint64_t> EpochOf(absl::string_view name);
+
+// The folder of a drive that has the servers' journals.
+inline constexpr char kJournalsFolder[] = "journals";
 
 // What follows a file's name while it is a draft.
 inline constexpr char kDraftSuffix[] = ".tmp";

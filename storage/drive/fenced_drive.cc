@@ -22,8 +22,9 @@ std::string FenceIn(const std::string& folder) { return folder + "/fence"; }
 struct Gate {
   absl::Status Admit(uint64_t callers) const ABSL_SHARED_LOCKS_REQUIRED(mu) {
     if (callers >= epoch) return absl::OkStatus();
-    return absl::AbortedError(absl::StrFormat(
-        "epoch %d is over, as another server has opened the shard with epoch %d", callers, epoch));
+    return absl::AbortedError(
+        absl::StrFormat("epoch %d is over, as another server has fenced the journal with epoch %d",
+                        callers, epoch));
   }
 
   Mutex mu;
@@ -41,6 +42,11 @@ class FencedWriter final : public FileWriter {
     return file_->Append(parts);
   }
   absl::Status Sync() override { return file_->Sync(); }
+  absl::Status AppendAndSync(std::span<const absl::string_view> parts) override {
+    const ReaderMutexLock lock(&gate_->mu);
+    RETURN_IF_ERROR(gate_->Admit(epoch_));
+    return file_->AppendAndSync(parts);
+  }
 
  private:
   const std::unique_ptr<FileWriter> file_;

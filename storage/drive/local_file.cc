@@ -3,12 +3,10 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
-#include <climits>
 #include <filesystem>
 #include <system_error>
 
@@ -20,50 +18,6 @@ namespace {
 
 constexpr size_t kLargeReadBytes = 64 << 10;
 constexpr size_t kReadsAhead = 4;
-
-class LocalWriter final : public FileWriter {
- public:
-  LocalWriter(std::string path, Descriptor fd, bool eager)
-      : path_(std::move(path)), fd_(std::move(fd)), eager_(eager) {}
-
-  absl::Status Append(std::span<const absl::string_view> parts) override {
-    std::vector<iovec> vectors;
-    vectors.reserve(parts.size());
-    for (const absl::string_view part : parts) {
-      if (!part.empty()) vectors.push_back({const_cast<char*>(part.data()), part.size()});
-    }
-    for (std::span<iovec> left = vectors; !left.empty();) {
-      const auto count = static_cast<int>(std::min<size_t>(left.size(), IOV_MAX));
-      const ssize_t result = TEMP_FAILURE_RETRY(writev(fd_.get(), left.data(), count));
-      if (result < 0) return FileError("write", path_, errno);
-      auto written = static_cast<size_t>(result);
-      for (; !left.empty() && written >= left[0].iov_len; left = left.subspan(1)) {
-        written -= left[0].iov_len;
-      }
-      if (written > 0) {
-        left[0] = {static_cast<char*>(left[0].iov_base) + written, left[0].iov_len - written};
-      }
-    }
-    if (eager_) sync_file_range(fd_.get(), 0, 0, SYNC_FILE_RANGE_WRITE);
-    return absl::OkStatus();
-  }
-
-  absl::Status Sync() override {
-    if (fdatasync(fd_.get()) != 0) return FileError("sync", path_, errno);
-    RETURN_IF_ERROR(fd_.CheckIsAt(path_));
-    if (!name_synced_) RETURN_IF_ERROR(SyncLocal(ParentOf(path_)));
-    name_synced_ = true;
-    // Only a recovery reads these bytes again; the page cache is better spent on rows.
-    posix_fadvise(fd_.get(), 0, 0, POSIX_FADV_DONTNEED);
-    return absl::OkStatus();
-  }
-
- private:
-  const std::string path_;
-  const Descriptor fd_;
-  const bool eager_;
-  bool name_synced_ = false;
-};
 
 class LocalReader final : public FileReader {
  public:
@@ -97,12 +51,6 @@ class LocalReader final : public FileReader {
   const Descriptor fd_;
   const uint64_t size_;
 };
-
-absl::StatusOr<std::unique_ptr<FileWriter>> NewLocalWriter(const std::string& path, bool eager) {
-  RETURN_IF_ERROR(RemoveLocal(path));
-  ASSIGN_OR_RETURN(Descriptor fd, Descriptor::Open(path, O_WRONLY | O_CREAT | O_EXCL));
-  return std::make_unique<LocalWriter>(path, std::move(fd), eager);
-}
 
 }  // namespace
 
@@ -149,14 +97,6 @@ absl::Status FileError(absl::string_view action, absl::string_view path, int err
     default:
       return absl::UnavailableError(message);
   }
-}
-
-absl::StatusOr<std::unique_ptr<FileWriter>> CreateLocalFile(const std::string& path) {
-  return NewLocalWriter(path, /*eager=*/false);
-}
-
-absl::StatusOr<std::unique_ptr<FileWriter>> CreateBulkFile(const std::string& path) {
-  return NewLocalWriter(path, /*eager=*/true);
 }
 
 absl::StatusOr<std::unique_ptr<FileReader>> OpenLocalFile(const std::string& path) {

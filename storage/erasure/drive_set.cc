@@ -83,8 +83,8 @@ absl::Status DriveSet::Write(const std::string& key,
   return outcome;
 }
 
-std::vector<absl::Status> DriveSet::Run(std::span<const DriveRef> refs, DriveAccess access,
-                                        DriveTask task) {
+std::vector<absl::Status> DriveSet::Dispatch(std::span<const DriveRef> refs, DriveAccess access,
+                                             DriveTask task, DriveDispatch dispatch) {
   if (refs.empty()) return {};
   if (policy_.dispatch == DriveDispatch::kInline) return {task(*unstriped_drive_, 0)};
   std::vector<AdmittedCall> calls;
@@ -94,7 +94,7 @@ std::vector<absl::Status> DriveSet::Run(std::span<const DriveRef> refs, DriveAcc
   outcomes.reserve(refs.size());
   for (std::optional<absl::Status>& outcome :
        RunDriveCalls(std::move(calls), std::move(task),
-                     {policy_.dispatch, timeout_, static_cast<size_t>(layout_.m)})) {
+                     {dispatch, timeout_, static_cast<size_t>(layout_.m)})) {
     const DriveRef ref = refs[outcomes.size()];
     if (!outcome) {
       outcome = HandleTimeout(ref.index, access);

@@ -62,9 +62,17 @@ class DriveSet : public DriveMembership {
 
   // Calls `task` on all these drives at once, and returns the outcomes in the order of `refs`. A
   // write that fails with Aborted was refused by a working drive, which stays in use.
-  std::vector<absl::Status> Run(std::span<const DriveRef> refs, DriveAccess access, DriveTask task);
+  std::vector<absl::Status> Run(std::span<const DriveRef> refs, DriveAccess access,
+                                DriveTask task) {
+    return Dispatch(refs, access, std::move(task), policy_.dispatch);
+  }
 
-  // The same for tasks with a result.
+  // The same for writes that wait for the disk, and so gain nothing from sharing a thread.
+  std::vector<absl::Status> RunSyncs(std::span<const DriveRef> refs, DriveTask task) {
+    return Dispatch(refs, DriveAccess::kWrite, std::move(task), DriveDispatch::kThreadPerCall);
+  }
+
+  // Run for tasks with a result.
   template <typename T>
   std::vector<absl::StatusOr<T>> Gather(std::span<const DriveRef> refs, DriveAccess access,
                                         std::function<absl::StatusOr<T>(Drive&, size_t)> task) {
@@ -99,6 +107,9 @@ class DriveSet : public DriveMembership {
                                                 std::shared_ptr<const FileReader> file);
 
  private:
+  std::vector<absl::Status> Dispatch(std::span<const DriveRef> refs, DriveAccess access,
+                                     DriveTask task, DriveDispatch dispatch);
+
   // Leaves out a drive whose call has timed out, and returns the outcome of that call.
   absl::Status HandleTimeout(size_t index, DriveAccess access);
 

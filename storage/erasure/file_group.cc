@@ -1,5 +1,7 @@
 #include "storage/erasure/file_group.h"
 
+#include <array>
+
 namespace embank {
 namespace {
 
@@ -28,20 +30,25 @@ absl::StatusOr<FileGroup> FileGroup::Start(DriveSet& drives, std::vector<Part> p
   return group;
 }
 
-absl::Status FileGroup::Append(Stripe stripe) const {
-  return AllOf(drives_->Run(refs_, kWrite,
-                            [files = files_, stripe = std::move(stripe)](Drive&, size_t place) {
-                              const auto& [piece, writer] = (*files)[place];
-                              return writer->Append({{stripe.heads[piece], stripe.Run(piece)}});
-                            }));
+absl::Status FileGroup::Append(Stripe stripe, absl::string_view padding, bool sync) const {
+  DriveTask append = [files = files_, stripe = std::move(stripe), padding, sync](Drive&,
+                                                                                 size_t place) {
+    const auto& [piece, writer] = (*files)[place];
+    const std::array<absl::string_view, 3> parts = {stripe.heads[piece], stripe.Run(piece),
+                                                    padding};
+    return sync ? writer->AppendAndSync(parts) : writer->Append(parts);
+  };
+  return AllOf(sync ? drives_->RunSyncs(refs_, std::move(append))
+                    : drives_->Run(refs_, kWrite, std::move(append)));
 }
 
-absl::Status FileGroup::AppendWhole(std::span<const absl::string_view> bytes) const {
-  return files_->front().writer->Append(bytes);
+absl::Status FileGroup::AppendWhole(std::span<const absl::string_view> bytes, bool sync) const {
+  FileWriter& writer = *files_->front().writer;
+  return sync ? writer.AppendAndSync(bytes) : writer.Append(bytes);
 }
 
 std::vector<absl::Status> FileGroup::Sync() const {
-  return drives_->Run(refs_, kWrite, [files = files_, kind = kind_](Drive&, size_t place) {
+  return drives_->RunSyncs(refs_, [files = files_, kind = kind_](Drive&, size_t place) {
     return AbortIfRemoved(kind, (*files)[place].writer->Sync());
   });
 }

@@ -32,10 +32,11 @@ class FileGroup {
   // Fails unless every file could be started. `drives` outlives the group's use.
   static absl::StatusOr<FileGroup> Start(DriveSet& drives, std::vector<Part> parts, Kind kind);
 
-  // Adds its head and run to each file. Fails unless all of them took it.
-  absl::Status Append(Stripe stripe) const;
+  // Adds its head, its run and `padding` to each file, and with `sync` syncs it. Fails unless all
+  // of them took it. `padding` must stay valid for good.
+  absl::Status Append(Stripe stripe, absl::string_view padding = "", bool sync = false) const;
   // Adds these bytes, without a copy, to the one file of a group that is not striped.
-  absl::Status AppendWhole(std::span<const absl::string_view> bytes) const;
+  absl::Status AppendWhole(std::span<const absl::string_view> bytes, bool sync) const;
 
   // How the sync of each file went.
   std::vector<absl::Status> Sync() const;

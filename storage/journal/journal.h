@@ -1,11 +1,10 @@
-// An ordered log of records, each striped over a set of drives. Positions count from 1 and have no
-// gaps.
+// Writes an ordered log of records, each striped over a set of drives. Positions count from 1 and
+// have no gaps. journal_recovery.h reads it back.
 
 #pragma once
 
 #include <cstdint>
 #include <deque>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -13,48 +12,66 @@
 
 #include "absl/time/time.h"
 #include "storage/base/mutex.h"
-#include "storage/journal/journal_recovery.h"
 #include "storage/journal/journal_segment.h"
 
 namespace embank {
 
 // A segment is on the drives that were chosen when it was started, with m pieces of parity. When
 // those change, the next record starts a new one. Older records are never healed: a snapshot covers
-// them instead. Thread-safe. Appends do not wait for a sync in progress.
+// them instead. A journal is never continued by another object. Thread-safe. Appends do not wait
+// for a sync in progress.
 class Journal {
  public:
   struct State {
-    uint64_t position = 0;         // Of the newest record.
     uint64_t synced_position = 0;  // Every record up to here survives a loss of power.
-    // The newest record of which some piece could not be synced. Zero if there is none.
-    uint64_t underprotected_position = 0;
-    uint64_t bytes = 0;           // In the segments that have not been trimmed.
-    uint64_t written_bytes = 0;   // Of the records appended since the opening.
-    absl::Duration unsynced_age;  // How long the oldest unsynced record has waited, at most.
-    absl::Status problem;         // From the last append, or from a sync that broke the journal.
-    bool broken = false;          // A sync failed. Only a Trim of every record repairs that.
+    uint64_t bytes = 0;            // Of all frames that it has ever taken, without their parity.
+    // No unsynced record is older. In the infinite future if there is none.
+    absl::Time unsynced_since = absl::InfiniteFuture();
+    // A sync has failed, so nothing may be acknowledged until snapshots cover its records.
+    absl::Status sync_problem;
   };
 
-  // Called with the drives of each segment before it gets a record. If that fails, it gets none.
-  using Registrar = std::function<absl::Status(const DriveRefs&)>;
+  // Tells other servers where to look for the journal. If a call fails, its segment gets no record.
+  class Registrar {
+   public:
+    virtual ~Registrar() = default;
+    // Called with the drives of each segment. Those numbered below `oldest` are gone.
+    virtual absl::Status Register(const DriveRefs& refs, uint64_t segment, uint64_t oldest) = 0;
+    // Called once its files exist. Aborted: a recovery has begun, and its fence may be gone by now.
+    virtual absl::Status Confirm() = 0;
+  };
 
-  // Replays as RecoverJournal does, and returns a journal that goes on from the last record. The
-  // snapshot's position came from Cut and was given to Anchor. `epoch` is higher than at any
-  // earlier opening. With more than one drive, records may have been kept that have just k pieces,
-  // and a recovery from other drives may end at another record: commit a snapshot before relying on
-  // the tail.
-  static absl::StatusOr<std::unique_ptr<Journal>> Open(DriveSet& drives, std::string folder,
-                                                       uint64_t epoch, const ReplayOptions& options,
-                                                       Replayer replay,
-                                                       Registrar registrar = nullptr);
+  // The start of a segment, from where a recovery can begin.
+  struct Place {
+    uint64_t after() const { return segment.first_position - 1; }
 
-  // Adds one record, the concatenation of `parts`, which is not empty. On success every piece is
-  // written, and survives a crash of the process. On failure it takes no position, and the next
-  // record replaces it; a restart before that may still find it.
+    SegmentName segment;
+    DriveRefs refs;
+    uint64_t bytes = 0;  // State::bytes before it.
+  };
+
+  // Records that someone may still have to read.
+  struct Stretch {
+    uint64_t first_segment = 0;
+    std::optional<uint64_t> last;  // A position.
+  };
+
+  // `folder` must be new. With `syncs_always` each append is synced.
+  Journal(DriveSet& drives, std::string folder, bool syncs_always,
+          std::shared_ptr<Registrar> registrar = nullptr)
+      : drives_(drives),
+        folder_(std::move(folder)),
+        syncs_always_(syncs_always),
+        registrar_(std::move(registrar)) {}
+
+  // Adds one record, the concatenation of `parts`, which has from 1 to kMostRecordBytes bytes. On
+  // success every piece is written, and survives a crash of the process. On failure it takes no
+  // position, and the next record replaces it; a recovery before that may still find it.
+  static constexpr uint64_t kMostRecordBytes = UINT32_MAX;
   absl::Status Append(std::span<const absl::string_view> parts) ABSL_LOCKS_EXCLUDED(mu_);
 
   // Makes every record so far survive a loss of power. Concurrent callers share one sync. A drive
-  // that fails it counts among the m losses; see State::underprotected_position.
+  // that fails it counts among the m losses.
   absl::Status Sync() ABSL_LOCKS_EXCLUDED(sync_mu_, mu_);
 
   // Notes in the journal how far it is synced, unless its last frame says so already. With that
@@ -65,42 +82,33 @@ class Journal {
   // nothing if its last note is less than a second old.
   void SaveSyncedPosition() ABSL_LOCKS_EXCLUDED(sync_mu_, mu_);
 
-  // Starts a new segment, and returns the position of the newest record.
-  absl::StatusOr<uint64_t> Cut() ABSL_LOCKS_EXCLUDED(mu_);
+  // Starts a new segment, unless the newest is empty.
+  absl::StatusOr<Place> Cut() ABSL_LOCKS_EXCLUDED(mu_);
 
-  // Makes the *anchor*, which is the segment that the last Cut started, survive a loss of power. A
-  // snapshot is committed only after this, so that a recovery can tell a journal that is lost from
-  // one that is empty.
-  absl::Status Anchor() ABSL_LOCKS_EXCLUDED(mu_);
+  // Makes the segment at `place` survive a loss of power. A snapshot is committed only after this,
+  // so that a recovery can tell a journal that is lost from one that is empty.
+  absl::Status Anchor(const Place& place);
 
-  // Removes the records up to `position`, which came from Cut and which a committed snapshot
-  // now covers. After a failure the next Trim removes what is left.
-  absl::Status Trim(uint64_t position) ABSL_LOCKS_EXCLUDED(sync_mu_, mu_);
+  // Says that whoever still appends has a snapshot of the records up to `position`. That ends a
+  // sync_problem if it includes all the records of the failed sync.
+  void NoteCovered(uint64_t position) ABSL_LOCKS_EXCLUDED(sync_mu_, mu_);
 
-  // Closes the files, so that they can be removed. Whatever would write or sync them fails with
-  // `reason` from now on.
-  void Close(absl::Status reason) ABSL_LOCKS_EXCLUDED(sync_mu_, mu_);
+  // Removes the segments numbered below `before` that have no record of a `needed` stretch. After a
+  // failure the next Trim removes what is left.
+  absl::Status Trim(uint64_t before, std::span<const Stretch> needed)
+      ABSL_LOCKS_EXCLUDED(sync_mu_, mu_);
 
+  // Waits for an append in progress.
   State state() const ABSL_LOCKS_EXCLUDED(mu_);
 
  private:
   struct Segment {
-    SegmentName name;
-    uint64_t bytes = 0;
+    Place place;
     bool is_anchor = false;
     uint64_t last_position = 0;  // Of the last record that was appended to it, if any.
-    DriveRefs refs;
     std::shared_ptr<const SegmentWriter> file;  // Null once the segment has ended and is synced.
   };
 
-  Journal(DriveSet& drives, std::string folder, uint64_t epoch, Registrar registrar)
-      : drives_(drives),
-        folder_(std::move(folder)),
-        epoch_(epoch),
-        registrar_(std::move(registrar)) {}
-
-  // Ends the process unless the marked, synced, cut and newest positions are in order.
-  void CheckPositions() const ABSL_SHARED_LOCKS_REQUIRED(mu_);
   bool IsOpenOn(const DriveRefs& refs) const ABSL_SHARED_LOCKS_REQUIRED(mu_);
   absl::Status StartSegment(const DriveRefs& refs) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   absl::Status WriteFrame(uint64_t position, std::span<const absl::string_view> payload)
@@ -108,31 +116,25 @@ class Journal {
 
   DriveSet& drives_;
   const std::string folder_;
-  const uint64_t epoch_;
-  const Registrar registrar_;
+  const bool syncs_always_;
+  const std::shared_ptr<Registrar> registrar_;
 
   Mutex sync_mu_ ABSL_ACQUIRED_BEFORE(mu_);  // Held throughout a sync.
   // Of the last SaveSyncedPosition that had something to note.
   uint64_t saved_position_ ABSL_GUARDED_BY(sync_mu_) = 0;
   absl::Time saved_at_ ABSL_GUARDED_BY(sync_mu_) = absl::InfinitePast();
   mutable Mutex mu_;
+  State state_ ABSL_GUARDED_BY(mu_);
   std::deque<Segment> segments_ ABSL_GUARDED_BY(mu_);
   bool last_segment_open_ ABSL_GUARDED_BY(mu_) = false;
-  Segment anchor_ ABSL_GUARDED_BY(mu_);
   uint64_t segments_started_ ABSL_GUARDED_BY(mu_) = 0;
-  uint64_t written_bytes_ ABSL_GUARDED_BY(mu_) = 0;
   uint64_t position_ ABSL_GUARDED_BY(mu_) = 0;
-  uint64_t synced_position_ ABSL_GUARDED_BY(mu_) = 0;
+  // The newest record of which some piece could not be synced. Zero if there is none.
   uint64_t underprotected_position_ ABSL_GUARDED_BY(mu_) = 0;
-  // Until a snapshot covers the underprotected records, frames vouch only for those before them.
+  // Until snapshots cover the underprotected records, frames vouch only for those before them.
   std::optional<uint64_t> last_protected_position_ ABSL_GUARDED_BY(mu_);
   // The synced position that the newest frame records.
   uint64_t marked_position_ ABSL_GUARDED_BY(mu_) = 0;
-  // Of the last Cut. Before any, it is where the newest of the recovered segments begins.
-  uint64_t cut_position_ ABSL_GUARDED_BY(mu_) = 0;
-  absl::Time unsynced_since_ ABSL_GUARDED_BY(mu_);
-  absl::Status append_problem_ ABSL_GUARDED_BY(mu_);
-  absl::Status sync_problem_ ABSL_GUARDED_BY(mu_);
 };
 
 }  // namespace embank

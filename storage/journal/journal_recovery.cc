@@ -73,8 +73,9 @@ bool MayHideASegment(const DriveSet& drives, const FoundSegments& found,
 }
 
 // Only fenced drives are listed, since the former owner can still append to any other.
-absl::StatusOr<Survey> SurveyCluster(DriveSet& drives, const std::string& folder, uint64_t epoch,
+absl::StatusOr<Survey> SurveyCluster(DriveSet& drives, const std::string& folder,
                                      const ReplayOptions& options) {
+  const uint64_t epoch = options.epoch;
   const std::vector<std::vector<uint64_t>>& groups = options.drives;
   const uint64_t missed_calls = drives.missed_calls();
   std::set<uint64_t> unreachable;
@@ -83,8 +84,10 @@ absl::StatusOr<Survey> SurveyCluster(DriveSet& drives, const std::string& folder
   std::erase_if(known,
                 [&](const auto& ref) { return !unreachable.contains(drives.IdOf(ref.index)); });
   const std::vector<absl::Status> fences =
-      drives.Run(known, DriveAccess::kRead,
-                 [folder, epoch](Drive& drive, size_t) { return drive.Fence(folder, epoch); });
+      options.last ? std::vector<absl::Status>(known.size())
+                   : drives.Run(known, DriveAccess::kRead, [folder, epoch](Drive& drive, size_t) {
+                       return drive.Fence(folder, epoch);
+                     });
   DriveRefs fenced;
   for (size_t place = 0; place < known.size(); ++place) {
     if (absl::IsAborted(fences[place])) return fences[place];
@@ -118,7 +121,7 @@ absl::StatusOr<Survey> SurveyCluster(DriveSet& drives, const std::string& folder
         absl::StrFormat("epoch %d is over, as the journal has a segment of epoch %d", epoch,
                         found.places.rbegin()->first.epoch));
   }
-  if (options.snapshot_position && MayHideASegment(drives, found, returning, groups)) {
+  if (MayHideASegment(drives, found, returning, groups)) {
     RETURN_IF_ERROR(CheckAllReachable(
         drives.UnreachableSince(missed_calls),
         absl::StrCat("the end of the journal in ", folder, " may be on servers that are away")));
@@ -136,14 +139,17 @@ class Recovery {
         folder_(folder),
         survey_(survey),
         was_synced_always_(options.was_synced_always),
-        position_(options.snapshot_position.value_or(0)),
+        alignment_(options.alignment),
+        last_(options.last.value_or(kNoEnd)),
+        position_(options.after),
         replay_(replay),
-        tail_{.synced_position = survey.synced_position} {}
+        tail_{.synced_position = survey.synced_position} {
+    if (options.last) tail_.synced_position = was_synced_always_ ? last_ : 0;
+  }
 
-  // Replays a segment's records before `end`, and returns its size.
-  absl::StatusOr<uint64_t> Read(const SegmentName& name, const std::vector<PiecePlace>& places,
-                                uint64_t end) {
-    ASSIGN_OR_RETURN(SegmentReader reader, SegmentReader::Open(drives_, name, places));
+  // Replays a segment's records before `end`.
+  absl::Status Read(const SegmentName& name, const std::vector<PiecePlace>& places, uint64_t end) {
+    ASSIGN_OR_RETURN(SegmentReader reader, SegmentReader::Open(drives_, name, places, alignment_));
     if (name.first_position <= position_ + 1 || next_places_.empty())
       std::tie(next_name_, next_places_) = std::tie(name, places);
     while (true) {
@@ -156,8 +162,8 @@ class Recovery {
       } else {
         ASSIGN_OR_RETURN(const auto pieces, reader.ReadPayload(*frame, payload_));
         if (pieces.intact == name.k) {
-          RETURN_IF_ERROR(
-              Annotate(replay_(payload_), absl::StrCat("journal record ", ++position_)));
+          replay_(++position_, payload_);
+          if (is_done()) return absl::OkStatus();
           continue;
         }
         tail_.intact = pieces.intact;
@@ -168,7 +174,7 @@ class Recovery {
     }
     if (end == kNoEnd && MayHideItsTail(next_name_, next_places_, reader))
       tail_ = {.synced_position = tail_.synced_position, .begun = true};
-    return reader.bytes();
+    return absl::OkStatus();
   }
 
   absl::Status CheckTail(bool accept_loss) const {
@@ -190,7 +196,7 @@ class Recovery {
     return absl::OkStatus();
   }
 
-  uint64_t position() const { return position_; }
+  bool is_done() const { return position_ >= last_; }
 
  private:
   // With k <= m, a tail can be whole on the drives that cannot be reached, and on all others be
@@ -238,6 +244,8 @@ class Recovery {
   const std::string& folder_;
   const Survey& survey_;
   const bool was_synced_always_;
+  const size_t alignment_;
+  const uint64_t last_;
   uint64_t position_;
   const Replayer replay_;
   // The segment that should hold the next record. Later ones may be on other machines.
@@ -287,73 +295,50 @@ absl::Status CheckNoneReplaced(const DriveSet& drives, const Survey& survey) {
 }
 
 // RecoverJournal, as far as the drives that answer can tell.
-absl::StatusOr<RecoveredJournal> RecoverFromAnswers(DriveSet& drives, const std::string& folder,
-                                                    uint64_t epoch, const ReplayOptions& options,
-                                                    Replayer replay) {
-  const uint64_t start = options.snapshot_position.value_or(0);
+absl::Status RecoverFromAnswers(DriveSet& drives, const std::string& folder,
+                                const ReplayOptions& options, Replayer replay) {
   const uint64_t missed_calls = drives.missed_calls();
-  ASSIGN_OR_RETURN(const Survey survey, drives.policy().is_shared
-                                            ? SurveyCluster(drives, folder, epoch, options)
-                                            : SurveyMachine(drives, folder));
-  const auto& found = survey.places;
-  const auto is_anchor = [&](const auto& segment) {
-    return options.snapshot_position && segment.first.first_position == start + 1;
-  };
-  if (options.snapshot_position && std::ranges::none_of(found, is_anchor)) {
+  ASSIGN_OR_RETURN(Survey survey, drives.policy().is_shared ? SurveyCluster(drives, folder, options)
+                                                            : SurveyMachine(drives, folder));
+  auto& found = survey.places;
+  std::erase_if(found, [&](const auto& segment) {
+    const SegmentName& name = segment.first;
+    return name.number < options.first_segment || name.first_position <= options.after ||
+           name.first_position > options.last.value_or(kNoEnd);
+  });
+  if (std::ranges::none_of(found, [&](const auto& segment) {
+        return segment.first.first_position == options.after + 1;
+      })) {
     return absl::DataLossError(
         absl::StrFormat("%s lacks the journal from record %d on; restore the store from a backup",
-                        drives.Describe(folder), start + 1));
+                        drives.Describe(folder), options.after + 1));
   }
   Recovery recovery(drives, folder, survey, options, replay);
-  RecoveredJournal recovered;
-  std::set<SegmentName> obsolete;
   for (auto segment = found.begin(); segment != found.end(); ++segment) {
-    const SegmentName& name = segment->first;
-    if (name.first_position <= start) {
-      obsolete.insert(name);
-      continue;
-    }
     // Later segments take over from their first positions. Those may be at or before a record of
     // this one: its append failed, or it was part of a dropped tail.
     uint64_t end = kNoEnd;
     for (auto later = std::next(segment); later != found.end(); ++later) {
       end = std::min(end, later->first.first_position);
     }
-    const uint64_t before = recovery.position();
-    ASSIGN_OR_RETURN(const uint64_t bytes, recovery.Read(name, segment->second, end));
-    if (recovery.position() > before || is_anchor(*segment)) {
-      recovered.segments.push_back({name, bytes, is_anchor(*segment)});
-    } else {
-      obsolete.insert(name);
-    }
+    RETURN_IF_ERROR(recovery.Read(segment->first, segment->second, end));
+    if (recovery.is_done()) return absl::OkStatus();
   }
   RETURN_IF_ERROR(CheckNoneRestarted(drives, survey));
   absl::Status tail = recovery.CheckTail(
       options.accept_lost_tail && UnreachableDrivesOf(drives, missed_calls, options).empty());
-  if (!tail.ok()) {
-    RETURN_IF_ERROR(CheckNoneReplaced(drives, survey));
-    return tail;
-  }
-  // A dropped tail must never come back. Striped segments are left for the next snapshot to
-  // supersede, since an interrupted removal could take just the short files which prove that the
-  // tail was never acknowledged.
-  if (!obsolete.empty() && drives.policy().has_atomic_segments) {
-    RETURN_IF_ERROR(RemoveSegments(
-        drives, folder, [obsolete](const SegmentName& name) { return obsolete.contains(name); }));
-  }
-  recovered.position = recovery.position();
-  return recovered;
+  if (!tail.ok()) RETURN_IF_ERROR(CheckNoneReplaced(drives, survey));
+  return tail;
 }
 
 }  // namespace
 
-absl::StatusOr<RecoveredJournal> RecoverJournal(DriveSet& drives, const std::string& folder,
-                                                uint64_t epoch, const ReplayOptions& options,
-                                                Replayer replay) {
+absl::Status RecoverJournal(DriveSet& drives, const std::string& folder,
+                            const ReplayOptions& options, Replayer replay) {
+  if (options.last == options.after) return absl::OkStatus();
   const uint64_t missed_calls = drives.missed_calls();
-  absl::StatusOr<RecoveredJournal> recovered =
-      RecoverFromAnswers(drives, folder, epoch, options, replay);
-  if (!absl::IsDataLoss(recovered.status())) return recovered;
+  absl::Status recovered = RecoverFromAnswers(drives, folder, options, replay);
+  if (!absl::IsDataLoss(recovered)) return recovered;
   RETURN_IF_ERROR(CheckAllReachable(
       UnreachableDrivesOf(drives, missed_calls, options),
       absl::StrCat("too few pieces of the journal in ", folder, " can be reached")));

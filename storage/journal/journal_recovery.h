@@ -27,38 +27,36 @@
 namespace embank {
 
 struct ReplayOptions {
-  // The last record that a snapshot covers. Without one the journal is read from its start.
-  std::optional<uint64_t> snapshot_position;
+  // The record after which to begin. A segment must start there, which is the *anchor*.
+  uint64_t after = 0;
+  // The anchor's number. Segments with lower numbers are not read.
+  uint64_t first_segment = 0;
+  // The record at which to stop. With it the writer may still be at work, and is not fenced.
+  std::optional<uint64_t> last;
   // Drops an unsynced tail even if nothing explains its loss, unless an unreachable drive may have
   // it.
   bool accept_lost_tail = false;
   // In a cluster: for each segment that may exist, the ids of its drives. The recovery fences and
   // reads all but m of each group, which is at least one.
   std::vector<std::vector<uint64_t>> drives;
-  // Each record after the snapshot was acknowledged only once all its pieces were synced. So a loss
-  // of power cannot have touched one that matters.
+  // Each record was acknowledged only once all its pieces were synced. So a loss of power cannot
+  // have touched one that matters, and `last` is synced.
   bool was_synced_always = false;
+  // What to fence with. It is higher than that of any segment.
+  uint64_t epoch = kRecoveryEpoch;
+  size_t alignment = kBlockBytes;  // Of the frames.
 };
 
-using Replayer = absl::FunctionRef<absl::Status(absl::string_view record)>;
+using Replayer = absl::FunctionRef<void(uint64_t position, absl::string_view record)>;
 
-struct RecoveredJournal {
-  struct Segment {
-    SegmentName name;
-    uint64_t bytes = 0;
-    bool is_anchor = false;  // It starts right after the snapshot.
-  };
-
-  uint64_t position = 0;  // Of the last record.
-  std::vector<Segment> segments;
-};
-
-// Passes each record after the snapshot to `replay`, and on a single drive removes the segments
-// that have none. DataLoss: the anchor is gone, or a record that may have been acknowledged. No
-// file has changed. Unavailable: too many drives are away, or one that has not answered may have
-// what is missing. Aborted: a later `epoch` has begun.
-absl::StatusOr<RecoveredJournal> RecoverJournal(DriveSet& drives, const std::string& folder,
-                                                uint64_t epoch, const ReplayOptions& options,
-                                                Replayer replay);
+// Passes each record to `replay`, in order, and changes no segment. With more than one drive,
+// records may be kept that have just k pieces, and a recovery from other drives may end at another
+// record: commit a snapshot before relying on the tail.
+//
+// DataLoss: the anchor is gone, or a record that may have been acknowledged. Unavailable: too many
+// drives are away, or one that has not answered may have what is missing. Aborted: a later epoch
+// has begun.
+absl::Status RecoverJournal(DriveSet& drives, const std::string& folder,
+                            const ReplayOptions& options, Replayer replay);
 
 }  // namespace embank

@@ -1,6 +1,7 @@
 #include "storage/journal/journal_segment.h"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 
 #include "absl/strings/numbers.h"
@@ -20,6 +21,16 @@ constexpr absl::string_view kFrameMagic = "EMBF";
 constexpr size_t kRunChecksumOffset = 24;
 constexpr size_t kFrameChecksumOffset = 28;
 constexpr size_t kWindowBytes = 256 * kKiB;
+
+uint64_t AlignUp(uint64_t bytes, size_t alignment) {
+  return (bytes + alignment - 1) / alignment * alignment;
+}
+
+// The zeros that fill the last block of that many bytes.
+absl::string_view PaddingFor(uint64_t bytes) {
+  static constexpr std::array<char, kBlockBytes> kZeros{};
+  return {kZeros.data(), AlignUp(bytes, kBlockBytes) - bytes};
+}
 
 std::string EncodeFrame(const Frame& frame, uint32_t run_checksum, const SegmentName& name,
                         int piece) {
@@ -109,28 +120,35 @@ absl::StatusOr<std::shared_ptr<const SegmentWriter>> SegmentWriter::Start(DriveS
   }
   ASSIGN_OR_RETURN(FileGroup files,
                    FileGroup::Start(drives, std::move(parts), FileGroup::Kind::kLog));
-  RETURN_IF_ERROR(files.Append({.heads = std::vector(refs.size(), Seal(kSegmentMagic, ""))}));
+  RETURN_IF_ERROR(files.Append({.heads = std::vector(refs.size(), Seal(kSegmentMagic, ""))},
+                               PaddingFor(kEnvelopeBytes)));
   return std::make_shared<const SegmentWriter>(name, std::move(files));
 }
 
-absl::Status SegmentWriter::Append(const Frame& frame,
-                                   std::span<const absl::string_view> payload) const {
+uint64_t SegmentWriter::BytesOf(const Frame& frame) const {
+  return name_.k * AlignUp(kFrameBytes + code_.RunBytes(frame.payload_bytes), kBlockBytes);
+}
+
+absl::Status SegmentWriter::Append(const Frame& frame, std::span<const absl::string_view> payload,
+                                   bool sync) const {
+  const absl::string_view padding = PaddingFor(kFrameBytes + code_.RunBytes(frame.payload_bytes));
   if (!files_.is_striped()) {
     uint32_t checksum = 0;
     for (const absl::string_view part : payload) checksum = Crc32c(part, checksum);
     const std::string head = EncodeFrame(frame, checksum, name_, 0);
     std::vector<absl::string_view> parts = {head};
     parts.insert(parts.end(), payload.begin(), payload.end());
-    return files_.AppendWhole(parts);
+    parts.push_back(padding);
+    return files_.AppendWhole(parts, sync);
   }
   std::string bytes;
   bytes.reserve(code_.StripeBytes(frame.payload_bytes));
-  for (const absl::string_view part : payload) absl::StrAppend(&bytes, part);
+  for (const absl::string_view part : payload) bytes.append(part.data(), part.size());
   Stripe stripe = code_.Encode(std::move(bytes));
   for (int piece = 0; piece < name_.k + name_.m; ++piece) {
     stripe.heads[piece] = EncodeFrame(frame, Crc32c(AsBytes(stripe.Run(piece))), name_, piece);
   }
-  return files_.Append(std::move(stripe));
+  return files_.Append(std::move(stripe), padding, sync);
 }
 
 absl::string_view SegmentReader::Source::At(uint64_t offset, size_t count) {
@@ -146,7 +164,8 @@ absl::string_view SegmentReader::Source::At(uint64_t offset, size_t count) {
 }
 
 absl::StatusOr<SegmentReader> SegmentReader::Open(DriveSet& drives, const SegmentName& name,
-                                                  const std::vector<PiecePlace>& places) {
+                                                  const std::vector<PiecePlace>& places,
+                                                  size_t alignment) {
   DriveRefs refs(places.size());
   std::ranges::transform(places, refs.begin(), &PiecePlace::ref);
   using File = std::shared_ptr<const FileReader>;
@@ -156,9 +175,9 @@ absl::StatusOr<SegmentReader> SegmentReader::Open(DriveSet& drives, const Segmen
         ASSIGN_OR_RETURN(auto file, drive.Open(places[place].path));
         return CloseInBackground(std::move(file));
       });
-  SegmentReader reader(name);
+  SegmentReader reader(name, alignment);
   // The header is not read: each frame has its own checksum, and the catalog has the version.
-  reader.offset_ = reader.frames_end_ = kEnvelopeBytes;
+  reader.offset_ = reader.frames_end_ = AlignUp(kEnvelopeBytes, alignment);
   for (size_t place = 0; place < places.size(); ++place) {
     const absl::StatusOr<File>& file = files[place];
     reader.sources_.push_back({.piece = places[place].piece,
@@ -199,7 +218,7 @@ absl::StatusOr<std::optional<Frame>> SegmentReader::Next() {
     for (Source& source : sources_) {
       if (const auto frame = DecodeFrame(source.At(offset_, kFrameBytes), name_, source.piece)) {
         frame_offset_ = offset_;
-        offset_ += kFrameBytes + code_.RunBytes(frame->payload_bytes);
+        offset_ += AlignUp(kFrameBytes + code_.RunBytes(frame->payload_bytes), alignment_);
         frames_end_ = offset_;
         return frame;
       }
@@ -226,7 +245,7 @@ absl::StatusOr<SegmentReader::Pieces> SegmentReader::ReadPayload(const Frame& fr
       if (!source.rebooted) ++pieces.short_files;
       continue;
     }
-    const absl::string_view bytes = source.At(frame_offset_, offset_ - frame_offset_);
+    const absl::string_view bytes = source.At(frame_offset_, kFrameBytes + stripe.run_bytes);
     if (DecodeFrame(bytes, name_, source.piece) &&
         Crc32c(bytes.substr(kFrameBytes)) == NumberAt<uint32_t>(bytes, kRunChecksumOffset)) {
       std::ranges::copy(bytes.substr(kFrameBytes), stripe.Run(source.piece).begin());
@@ -246,14 +265,6 @@ bool SegmentReader::HasUnreadableEnd(const std::string& path) const {
     return source.path == path &&
            (!source.failure.ok() || source.file->size() >= frames_end_ + kFrameBytes);
   });
-}
-
-uint64_t SegmentReader::bytes() const {
-  uint64_t longest = 0;
-  for (const Source& source : sources_) {
-    if (source.file) longest = std::max(longest, source.file->size());
-  }
-  return longest * name_.k;
 }
 
 }  // namespace embank

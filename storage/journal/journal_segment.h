@@ -54,6 +54,10 @@ absl::Status RemoveSegments(DriveSet& drives, const std::string& folder,
 
 inline constexpr size_t kFrameBytes = 32;
 
+// A journal has one writer, whose segments have the first epoch. Recoveries fence with the second.
+inline constexpr uint64_t kWriterEpoch = 1;
+inline constexpr uint64_t kRecoveryEpoch = 2;
+
 // Describes the payload whose pieces follow it. A frame with no payload is a *mark*, which is no
 // record and only tells how far the journal is synced.
 struct Frame {
@@ -62,7 +66,8 @@ struct Frame {
   uint32_t payload_bytes = 0;
 };
 
-// One thread may append while another syncs.
+// Starts each frame at a multiple of kBlockBytes, so that no write touches the block of an earlier
+// one. One thread may append without `sync` while another syncs.
 class SegmentWriter {
  public:
   // Piece i goes to refs[i].
@@ -74,8 +79,12 @@ class SegmentWriter {
   SegmentWriter(const SegmentName& name, FileGroup files)
       : name_(name), code_(name.k, name.m), files_(std::move(files)) {}
 
-  // Fails unless every piece is written. Nothing may be appended after that.
-  absl::Status Append(const Frame& frame, std::span<const absl::string_view> payload) const;
+  // Fails unless every piece is written, and with `sync` synced. Nothing may be appended after
+  // that.
+  absl::Status Append(const Frame& frame, std::span<const absl::string_view> payload,
+                      bool sync) const;
+  // What a frame adds to the k pieces of data, with its payload and padding.
+  uint64_t BytesOf(const Frame& frame) const;
   std::vector<absl::Status> Sync() const { return files_.Sync(); }
 
  private:
@@ -96,9 +105,11 @@ class SegmentReader {
     int short_files = 0;
   };
 
-  // Syncs the files first, so that what is read is on the disks.
+  // Syncs the files first, so that what is read is on the disks. Frames start at multiples of
+  // `alignment`.
   static absl::StatusOr<SegmentReader> Open(DriveSet& drives, const SegmentName& name,
-                                            const std::vector<PiecePlace>& places);
+                                            const std::vector<PiecePlace>& places,
+                                            size_t alignment);
 
   // The next frame that is intact in any piece, or nullopt at the end.
   absl::StatusOr<std::optional<Frame>> Next();
@@ -108,9 +119,6 @@ class SegmentReader {
 
   // Once Next has reached the end: whether the file has room for a frame after the last one found.
   bool HasUnreadableEnd(const std::string& path) const;
-
-  // About how much was appended.
-  uint64_t bytes() const;
 
  private:
   // One piece's file, and the part of it that was read last.
@@ -127,7 +135,8 @@ class SegmentReader {
     absl::string_view At(uint64_t offset, size_t count);
   };
 
-  explicit SegmentReader(const SegmentName& name) : name_(name), code_(name.k, name.m) {}
+  SegmentReader(const SegmentName& name, size_t alignment)
+      : name_(name), code_(name.k, name.m), alignment_(alignment) {}
 
   // The offset of the first intact frame in [offset_, end), or `end`.
   uint64_t Search(Source& source, uint64_t end) const;
@@ -135,10 +144,11 @@ class SegmentReader {
 
   SegmentName name_;
   ErasureCode code_;
+  size_t alignment_;
   std::vector<Source> sources_;
   uint64_t frame_offset_ = 0;
   uint64_t offset_ = 0;      // Where the next frame should be.
-  uint64_t frames_end_ = 0;  // Of the last frame that was found, with its payload.
+  uint64_t frames_end_ = 0;  // Of the last frame that was found, with its payload and padding.
 };
 
 }  // namespace embank

@@ -56,7 +56,7 @@ absl::StatusOr<DriveScan> DriveScan::Of(Drive& drive, bool create) {
     const absl::string_view stem = absl::StripSuffix(name, kDraftSuffix);
     if (const auto label = DriveLabel::Parse(name)) {
       scan.label = label;
-    } else if (IsNamespaceFolder(name)) {
+    } else if (IsNamespaceFolder(name) || name == kJournalsFolder) {
       scan.has_namespaces = true;
     } else if (stem != kCatalogPath && !DriveLabel::Parse(stem) && name != "lost+found") {
       scan.foreign_file = name;

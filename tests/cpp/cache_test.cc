@@ -139,7 +139,7 @@ std::pair<std::map<int64_t, uint32_t>, int64_t> ReplayOverflows(bool renewed) {
     }
     const Change::Part& part = change.parts.at(0);
     const PreparedPart prepared{std::vector<Row*>(part.ids.size()), DeriveGradients(part)};
-    facts.Add(ApplyPart(part, change.step, prepared, caches));
+    facts.Add(ApplyPart(part, change.step, facts.next_step(), prepared, caches));
   }
   std::map<int64_t, uint32_t> bits;
   const RowMap& rows = caches[RowKind::kRow].rows();
@@ -271,7 +271,7 @@ TEST(SnapshotPolicyTest, WaitsForTheFloorAndForFourTimesWhatItWouldWrite) {
   EXPECT_TRUE(due({.journal_bytes = 64 * kMiB}));
   EXPECT_FALSE(due({.journal_bytes = 399 * kMiB, .unwritten_bytes = 100 * kMiB}));
   EXPECT_TRUE(due({.journal_bytes = 400 * kMiB, .unwritten_bytes = 100 * kMiB}));
-  EXPECT_TRUE(due({.journal_bytes = kGiB, .unwritten_bytes = 10 * kGiB}));
+  EXPECT_TRUE(due({.pinned_bytes = 4 * kGiB, .unwritten_bytes = 10 * kGiB}));
   EXPECT_TRUE(due({.age = absl::Minutes(10)}));
   EXPECT_TRUE(due({.age = absl::Seconds(1), .disk_low = true}));
   EXPECT_TRUE(due({.faulty = true}));

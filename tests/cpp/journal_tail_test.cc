@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_join.h"
 #include "storage/journal/journal.h"
+#include "storage/journal/journal_recovery.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/test_machine.h"
 
@@ -36,15 +37,14 @@ struct Moment {
 
 class JournalTailTest : public testing::TestWithParam<std::pair<int, int>> {
  protected:
-  void SetUp() override {
+  void Write(bool syncs_always) {
+    syncs_always_ = syncs_always;
     const auto drives = machine_.BareDrives();
-    const auto journal =
-        Must(Journal::Open(*drives, "j", 1, {}, [](auto) { return absl::OkStatus(); }));
+    const auto journal = std::make_unique<Journal>(*drives, "j", syncs_always);
     const auto note_end = [&] {
       ends_.push_back(machine_.drive(0).contents().begin()->second.size());
     };
-    Must(journal->Cut());
-    ASSERT_OK(journal->Anchor());
+    ASSERT_OK(journal->Anchor(Must(journal->Cut())));
     note_end();
     for (const std::string& record : records_) {
       ASSERT_OK(journal->Append({{record}}));
@@ -63,14 +63,14 @@ class JournalTailTest : public testing::TestWithParam<std::pair<int, int>> {
       fates.insert({Harm::kNone, length});
       for (size_t frame = 0; frame < 4 && ends_[frame] < length; ++frame) {
         const size_t header = ends_[frame] + 9;
-        const size_t last = std::min(ends_[frame + 1], length) - 1;
+        const size_t body = ends_[frame] + kFrameBytes - (frame < 3 ? 0 : 1);  // Not padding.
         if (frame < 3) fates.insert({Harm::kStale, ends_[frame]});
-        fates.insert({Harm::kWipedOrRotten, length, frame == 2 ? header : last});
-        if (frame == 2) fates.insert({Harm::kWipedOrRotten, length, last});
+        fates.insert({Harm::kWipedOrRotten, length, frame == 2 ? header : body});
+        if (frame == 2) fates.insert({Harm::kWipedOrRotten, length, body});
         if (!power_lost || ends_[frame] < durable) continue;
         // Unsynced bytes are lost from the end, or from the middle.
         fates.insert({Harm::kPower, ends_[frame]});
-        fates.insert({Harm::kPower, length, last});
+        fates.insert({Harm::kPower, length, body});
       }
     }
     return {fates.begin(), fates.end()};
@@ -88,12 +88,10 @@ class JournalTailTest : public testing::TestWithParam<std::pair<int, int>> {
     }
     machine_.Become(contents);
     Records replayed;
-    const auto recovered = RecoverJournal(*machine_.BareDrives(), "j", 2, {0, accept_lost_tail},
-                                          [&](absl::string_view record) {
-                                            replayed.emplace_back(record);
-                                            return absl::OkStatus();
-                                          });
-    if (!recovered.ok()) return recovered.status();
+    RETURN_IF_ERROR(
+        RecoverJournal(*machine_.BareDrives(), "j",
+                       {.accept_lost_tail = accept_lost_tail, .was_synced_always = syncs_always_},
+                       [&](uint64_t, absl::string_view record) { replayed.emplace_back(record); }));
     return replayed;
   }
 
@@ -141,11 +139,20 @@ class JournalTailTest : public testing::TestWithParam<std::pair<int, int>> {
     }
   }
 
+  void CheckMoments(const std::vector<Moment>& moments) {
+    for (const bool power_lost : {false, true}) {
+      if (power_lost) machine_.Reboot();
+      for (const Moment& moment : moments) ASSERT_NO_FATAL_FAILURE(CheckAll(moment, power_lost));
+    }
+    std::cout << cases_ << " cases, " << refusals_ << " refused\n";
+  }
+
   const ErasureLayout layout_{GetParam().first, GetParam().second};
   const Records records_ = {"the first record", "the second one", "and then the third"};
   TestMachine machine_{layout_};
   std::vector<size_t> ends_;  // Of the header, of each record and of the mark.
   std::vector<FaultyDrive::Contents> written_;
+  bool syncs_always_ = false;
   size_t cases_ = 0;
   size_t refusals_ = 0;
 };
@@ -158,19 +165,22 @@ std::vector<std::pair<int, int>> Layouts() {
 INSTANTIATE_TEST_SUITE_P(Layouts, JournalTailTest, testing::ValuesIn(Layouts()));
 
 TEST_P(JournalTailTest, EveryCombinationKeepsWhatIsPromisedOrRefuses) {
-  const std::vector<Moment> moments = {
-      {{ends_[2], ends_[3] - 1, ends_[3]}, 2, 1},  // While appending the third record.
-      {{ends_[3]}, 3, 1},                          // Before its sync.
-      {{ends_[3], ends_[4]}, 3, 3}};               // While marking that sync.
-  for (const bool power_lost : {false, true}) {
-    if (power_lost) machine_.Reboot();
-    for (const Moment& moment : moments) ASSERT_NO_FATAL_FAILURE(CheckAll(moment, power_lost));
-  }
-  std::cout << cases_ << " cases, " << refusals_ << " refused\n";
+  Write(/*syncs_always=*/true);
+  CheckMoments({{{ends_[2], ends_[3] - 1, ends_[3]}, 2, 2},  // While appending the third record.
+                {{ends_[3], ends_[4]}, 3, 3}});              // While marking it as synced.
+}
+
+TEST_P(JournalTailTest, EveryCombinationKeepsWhatIsPromisedBetweenSyncs) {
+  Write(/*syncs_always=*/false);
+  CheckMoments({{{ends_[2], ends_[3] - 1, ends_[3]}, 2, 1},  // While appending the third record.
+                {{ends_[3]}, 3, 1},                          // Before its sync.
+                {{ends_[3], ends_[4]}, 3, 3}});              // While marking that sync.
 }
 
 TEST_P(JournalTailTest, AnOperatorMayGiveUpAnUnsyncedTailButNothingSynced) {
-  std::vector<Fate> fates(layout_.pieces(), {Harm::kWipedOrRotten, ends_[3], ends_[2] - 1});
+  Write(/*syncs_always=*/false);
+  std::vector<Fate> fates(layout_.pieces(),
+                          {Harm::kWipedOrRotten, ends_[3], ends_[1] + kFrameBytes});
   EXPECT_THAT(Recover(fates), FailsWith(absl::StatusCode::kDataLoss, "--accept-lost-tail"));
   EXPECT_THAT(Must(Recover(fates, true)), testing::ElementsAre(records_[0]));
   for (Fate& fate : fates) fate.length = ends_[4];

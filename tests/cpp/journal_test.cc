@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "storage/base/envelope.h"
+#include "storage/journal/journal_recovery.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/test_machine.h"
 
@@ -16,17 +17,24 @@ using Records = std::vector<std::string>;
 
 class JournalTest : public testing::Test {
  protected:
-  JournalTest() { Must(Reopen()); }
+  JournalTest() { Restart(); }
 
-  absl::StatusOr<Records> Reopen(std::optional<uint64_t> snapshot = std::nullopt) {
+  void Restart(bool syncs_always = false) {
+    ASSERT_OK(drive_.Remove("j"));
+    journal_ = std::make_unique<Journal>(*drives_, "j", syncs_always);
+    ASSERT_OK(journal_->Anchor(Must(journal_->Cut())));
+  }
+
+  absl::StatusOr<Records> Recover(const ReplayOptions& options = {}) {
     Records replayed;
-    auto opened = Journal::Open(*drives_, "j", ++epoch_, {snapshot}, [&](absl::string_view record) {
+    RETURN_IF_ERROR(RecoverJournal(*drives_, "j", options, [&](uint64_t, absl::string_view record) {
       replayed.emplace_back(record);
-      return absl::OkStatus();
-    });
-    if (!opened.ok()) return opened.status();
-    journal_ = *std::move(opened);
+    }));
     return replayed;
+  }
+
+  absl::StatusOr<Records> RecoverFrom(const Journal::Place& place) {
+    return Recover({.after = place.after(), .first_segment = place.segment.number});
   }
 
   void Append(const Records& records) {
@@ -35,48 +43,55 @@ class JournalTest : public testing::Test {
 
   std::string LastSegment() { return "j/" + Must(drive_.List("j")).back(); }
 
+  // The lengths around each place at which a frame, its payload or its padding begins or ends.
+  static std::vector<size_t> LengthsUpTo(size_t whole) {
+    std::vector<size_t> lengths;
+    for (size_t length = 0; length <= whole; ++length) {
+      if ((length + 2) % kBlockBytes < 2 * kFrameBytes) lengths.push_back(length);
+    }
+    return lengths;
+  }
+
   TestMachine machine_;
   FaultyDrive& drive_ = machine_.drive(0);
   const std::unique_ptr<DriveSet> drives_ = machine_.BareDrives();
-  uint64_t epoch_ = 0;
   std::unique_ptr<Journal> journal_;
 };
 
 TEST_F(JournalTest, ReplaysWhatFollowsTheSnapshot) {
   Append({"a", "b"});
-  ASSERT_EQ(Must(journal_->Cut()), 2);
-  ASSERT_OK(journal_->Anchor());
-  Append({"c"});
-  EXPECT_THAT(Must(Reopen()), ElementsAre("a", "b", "c"));
-  Append({"d"});
-  ASSERT_OK(journal_->Trim(2));
-  EXPECT_THAT(Must(Reopen(2)), ElementsAre("c", "d"));
+  const Journal::Place place = Must(journal_->Cut());
+  ASSERT_EQ(place.after(), 2);
+  Append({"c", "d"});
+  EXPECT_THAT(Must(Recover()), ElementsAre("a", "b", "c", "d"));
+  EXPECT_THAT(Must(Recover({.last = 3})), ElementsAre("a", "b", "c"));
+  ASSERT_OK(journal_->Trim(place.segment.number, {}));
+  EXPECT_THAT(Must(RecoverFrom(place)), ElementsAre("c", "d"));
+  EXPECT_EQ(Must(drive_.List("j")).size(), 1);
+}
+
+TEST_F(JournalTest, ATrimKeepsTheStretchesThatAreNeeded) {
+  std::vector<Journal::Place> places;
+  for (const char* record : {"a", "b", "c", "d"}) {
+    places.push_back(Must(journal_->Cut()));
+    Append({record});
+  }
+  ASSERT_OK(journal_->Trim(places[3].segment.number, {{{places[1].segment.number, 2}}}));
+  EXPECT_THAT(Must(Recover({.after = 1, .last = 2})), ElementsAre("b"));
+  EXPECT_THAT(Must(RecoverFrom(places[3])), ElementsAre("d"));
   EXPECT_EQ(Must(drive_.List("j")).size(), 2);
 }
 
-TEST_F(JournalTest, RefusesARecordWhoseLengthAFrameCannotHold) {
-  const std::string mebibyte(size_t{1} << 20, 'x');
-  const std::vector<absl::string_view> parts(4096, mebibyte);
-  EXPECT_THAT(journal_->Append(parts), FailsWith(StatusCode::kResourceExhausted, "more shards"));
-  Append({"a"});
-  EXPECT_THAT(Must(Reopen()), ElementsAre("a"));
-}
-
-TEST_F(JournalTest, EveryTornTailYieldsAPrefixAndCanBeContinued) {
+TEST_F(JournalTest, EveryTornTailYieldsAPrefix) {
   const Records written = {"first", "second", "third"};
   Append(written);
   const std::string path = LastSegment();
   const std::string whole = Must(drive_.Get(path));
-  for (size_t length = 0; length <= whole.size(); ++length) {
-    ASSERT_OK(drive_.Remove("j"));
+  ASSERT_EQ(whole.size(), 4 * kBlockBytes);
+  for (const size_t length : LengthsUpTo(whole.size())) {
     ASSERT_OK(drive_.Put(path, whole.substr(0, length)));
-    Records expected;
-    for (const std::string& record : written) {
-      if (whole.find(record) + record.size() <= length) expected.push_back(record);
-    }
-    ASSERT_EQ(Must(Reopen()), expected) << length;
-    Append({expected.emplace_back("next")});
-    ASSERT_EQ(Must(Reopen()), expected) << length;
+    const size_t kept = std::max<size_t>(length / kBlockBytes, 1) - 1;
+    ASSERT_EQ(Must(Recover()), Records(written.begin(), written.begin() + kept)) << length;
   }
 }
 
@@ -84,22 +99,22 @@ TEST_F(JournalTest, DamageToSyncedRecordsIsReportedAndChangesNothing) {
   const Records written = {"first", "second", "third"};
   Append(written);
   ASSERT_OK(journal_->Sync());
-  const std::string path = LastSegment();
-  const size_t records_end = Must(drive_.Get(path)).size();
   journal_->Mark();
+  const std::string path = LastSegment();
   const std::string whole = Must(drive_.Get(path));
-  for (size_t at = kEnvelopeBytes; at < records_end; ++at) {
-    std::string damaged = whole;
-    damaged[at] ^= 0x10;
-    ASSERT_OK(drive_.Put(path, damaged));
-    ASSERT_THAT(Reopen(), FailsWith(StatusCode::kDataLoss, "damaged or missing")) << at;
-    ASSERT_EQ(Must(drive_.Get(path)), damaged);
+  for (size_t start = kBlockBytes; const std::string& record : written) {
+    for (size_t at = start; at < start + kFrameBytes + record.size(); ++at) {
+      std::string damaged = whole;
+      damaged[at] ^= 0x10;
+      ASSERT_OK(drive_.Put(path, damaged));
+      ASSERT_THAT(Recover(), FailsWith(StatusCode::kDataLoss, "damaged or missing")) << at;
+      ASSERT_EQ(Must(drive_.Get(path)), damaged);
+    }
+    start += kBlockBytes;
   }
   // The header is not needed to read the frames, so its loss can hide nothing.
-  ASSERT_OK(drive_.Put(path, std::string(64, '\0') + whole.substr(64)));
-  EXPECT_THAT(Reopen(), FailsWith(StatusCode::kDataLoss, "record 1"));
   ASSERT_OK(drive_.Put(path, std::string(kEnvelopeBytes, '\0') + whole.substr(kEnvelopeBytes)));
-  EXPECT_EQ(Must(Reopen()), written);
+  EXPECT_EQ(Must(Recover()), written);
 }
 
 TEST_F(JournalTest, AJournalThatIsCutShortIsALoss) {
@@ -109,25 +124,31 @@ TEST_F(JournalTest, AJournalThatIsCutShortIsALoss) {
   const std::string path = LastSegment();
   const std::string whole = Must(drive_.Get(path));
   journal_->SaveSyncedPosition();
-  for (size_t length = 0; length < whole.size(); ++length) {
+  for (const size_t length : LengthsUpTo(whole.size() - 1)) {
     ASSERT_OK(drive_.Put(path, whole.substr(0, length)));
-    ASSERT_THAT(Reopen(), FailsWith(StatusCode::kDataLoss, "synced up to record 3")) << length;
+    ASSERT_THAT(Recover(), FailsWith(StatusCode::kDataLoss, "synced up to record 3")) << length;
   }
   // Damage to the bound alone costs nothing.
   ASSERT_OK(drive_.Put(path, whole));
   drive_.Flip("j/synced", kEnvelopeBytes);
-  EXPECT_EQ(Must(Reopen()), written);
+  EXPECT_EQ(Must(Recover()), written);
+}
+
+TEST_F(JournalTest, ASpanThatEndsEarlyIsALoss) {
+  Append({"a"});
+  EXPECT_THAT(Recover({.last = 2, .was_synced_always = true}),
+              FailsWith(StatusCode::kDataLoss, "synced up to record 2"));
 }
 
 TEST_F(JournalTest, AMissingJournalIsNoEmptyOne) {
   Append({"a"});
-  ASSERT_EQ(Must(journal_->Cut()), 1);
-  ASSERT_OK(journal_->Anchor());
-  ASSERT_OK(journal_->Trim(1));
+  const Journal::Place place = Must(journal_->Cut());
+  ASSERT_OK(journal_->Anchor(place));
+  ASSERT_OK(journal_->Trim(place.segment.number, {}));
   drive_.LosePower();
-  for (int i = 0; i < 3; ++i) EXPECT_THAT(Must(Reopen(1)), ElementsAre());
+  EXPECT_THAT(Must(RecoverFrom(place)), ElementsAre());
   ASSERT_OK(drive_.Remove("j"));
-  EXPECT_THAT(Reopen(1), FailsWith(StatusCode::kDataLoss, "from record 2 on"));
+  EXPECT_THAT(RecoverFrom(place), FailsWith(StatusCode::kDataLoss, "from record 2 on"));
 }
 
 TEST_F(JournalTest, FailedAppendsAreReplacedAndBreedNoFiles) {
@@ -140,45 +161,55 @@ TEST_F(JournalTest, FailedAppendsAreReplacedAndBreedNoFiles) {
   }
   Append({expected.emplace_back("last")});
   EXPECT_EQ(Must(drive_.List("j")).size(), expected.size());
-  EXPECT_EQ(Must(Reopen()), expected);
+  EXPECT_EQ(Must(Recover()), expected);
 }
 
-TEST_F(JournalTest, AFailedSyncStopsAppendsUntilASnapshotCoversEverything) {
+TEST_F(JournalTest, ARecordWhoseSyncFailedIsWrittenAnew) {
+  Restart(/*syncs_always=*/true);
+  Append({"a"});
+  drive_.SetFaults({.syncs = 1});
+  EXPECT_FALSE(journal_->Append({{"b"}}).ok());
+  drive_.SetFaults({});
+  Append({"b", "c"});
+  drive_.LosePower();
+  EXPECT_THAT(Must(Recover()), ElementsAre("a", "b", "c"));
+}
+
+TEST_F(JournalTest, AFailedSyncOfAcknowledgedRecordsLastsUntilSnapshotsCoverThem) {
   Append({"a"});
   drive_.SetFaults({.syncs = 1});
   EXPECT_FALSE(journal_->Sync().ok());
   drive_.SetFaults({});
+  journal_->NoteCovered(0);
   EXPECT_FALSE(journal_->Sync().ok());
-  EXPECT_FALSE(journal_->Append({{"b"}}).ok());
-  EXPECT_TRUE(journal_->state().broken);
+  EXPECT_FALSE(journal_->state().sync_problem.ok());
 
-  ASSERT_EQ(Must(journal_->Cut()), 1);
-  ASSERT_OK(journal_->Anchor());
-  ASSERT_OK(journal_->Trim(1));
+  const Journal::Place place = Must(journal_->Cut());
+  ASSERT_OK(journal_->Anchor(place));
+  journal_->NoteCovered(place.after());
   Append({"c"});
   ASSERT_OK(journal_->Sync());
   drive_.LosePower();
-  EXPECT_THAT(Must(Reopen(1)), ElementsAre("c"));
+  EXPECT_THAT(Must(RecoverFrom(place)), ElementsAre("c"));
 }
 
-TEST_F(JournalTest, ARestartDoesNotVouchForWhatAFailedSyncLost) {
+TEST_F(JournalTest, ARecoveryDoesNotVouchForWhatAFailedSyncLost) {
   Append({"a"});
   drive_.SetFaults({.syncs = 1});
   EXPECT_FALSE(journal_->Sync().ok());
   drive_.SetFaults({});
-  Records expected = Must(Reopen());
-  Append({expected.emplace_back("b")});
-  ASSERT_OK(journal_->Sync());
+  const Records found = Must(Recover());
   drive_.LosePower();
-  EXPECT_EQ(Must(Reopen()), expected);
+  EXPECT_EQ(Must(Recover()), found);
 }
 
 TEST_F(JournalTest, PowerLossKeepsAPrefixThatIncludesAllThatWasSynced) {
   std::mt19937 random(7);
-  Records history;
   size_t dropped = 0;
   for (int round = 0; round < 300; ++round) {
-    size_t synced = history.size();
+    Restart();
+    Records history;
+    size_t synced = 0;
     for (int i = 0; i < 6; ++i) {
       Append({history.emplace_back(absl::StrCat(round, ".", i))});
       if (random() % 4 == 0) Must(journal_->Cut());
@@ -189,7 +220,7 @@ TEST_F(JournalTest, PowerLossKeepsAPrefixThatIncludesAllThatWasSynced) {
       }
     }
     drive_.LosePower();
-    const Records replayed = Must(Reopen());
+    const Records replayed = Must(Recover());
     ASSERT_GE(replayed.size(), synced);
     dropped += history.size() - replayed.size();
     history.resize(replayed.size());

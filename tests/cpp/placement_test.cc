@@ -10,6 +10,7 @@
 #include "storage/drive/fenced_drive.h"
 #include "storage/erasure/erasure_set.h"
 #include "storage/journal/journal.h"
+#include "storage/journal/journal_recovery.h"
 #include "tests/support/faulty_drive.h"
 #include "tests/support/status_matchers.h"
 
@@ -67,22 +68,40 @@ class ServersTest : public testing::Test {
     set.Leave(set.All()[index], absl::NotFoundError(absl::StrCat("s", index, " is down")));
   }
 
-  absl::StatusOr<std::unique_ptr<Journal>> Open(DriveSet& set, uint64_t epoch) {
-    replayed_.clear();
-    const auto replay = [&](absl::string_view record) {
-      replayed_.emplace_back(record);
-      if (during_replay_) std::exchange(during_replay_, nullptr)();
+  class GroupList final : public Journal::Registrar {
+   public:
+    GroupList(const DriveSet& set, std::vector<std::vector<uint64_t>>& groups)
+        : set_(set), groups_(groups) {}
+
+    absl::Status Register(const DriveRefs& refs, uint64_t /*segment*/,
+                          uint64_t /*oldest*/) override {
+      std::vector<uint64_t>& ids = groups_.emplace_back();
+      for (const DriveRef ref : refs) ids.push_back(set_.IdOf(ref.index));
       return absl::OkStatus();
-    };
-    return Journal::Open(set, "j", epoch,
-                         {.accept_lost_tail = accept_lost_tail_,
-                          .drives = groups_,
-                          .was_synced_always = was_synced_always_},
-                         replay, [this, &set](const DriveRefs& refs) {
-                           std::vector<uint64_t>& ids = groups_.emplace_back();
-                           for (const DriveRef ref : refs) ids.push_back(set.IdOf(ref.index));
-                           return absl::OkStatus();
-                         });
+    }
+    absl::Status Confirm() override { return absl::OkStatus(); }
+
+   private:
+    const DriveSet& set_;
+    std::vector<std::vector<uint64_t>>& groups_;
+  };
+
+  std::unique_ptr<Journal> Start(DriveSet& set) {
+    return std::make_unique<Journal>(set, "j", /*syncs_always=*/false,
+                                     std::make_shared<GroupList>(set, groups_));
+  }
+
+  absl::Status Recover(DriveSet& set, std::optional<uint64_t> last = std::nullopt) {
+    replayed_.clear();
+    return RecoverJournal(set, "j",
+                          {.last = last,
+                           .accept_lost_tail = accept_lost_tail_,
+                           .drives = groups_,
+                           .was_synced_always = was_synced_always_},
+                          [&](uint64_t, absl::string_view record) {
+                            replayed_.emplace_back(record);
+                            if (during_replay_) std::exchange(during_replay_, nullptr)();
+                          });
   }
 
   std::vector<std::shared_ptr<FaultyDrive>> disks_;
@@ -110,37 +129,42 @@ TEST_F(ServersTest, PiecesGoToDistinctZonesAndToAllServers) {
 
 TEST_F(ServersTest, AFormerOwnerCannotBeAcknowledged) {
   const auto old_view = View();
-  const auto former = Must(Open(*old_view, 1));
+  const auto former = Start(*old_view);
   ASSERT_OK(former->Append({{"one"}}));
   const auto new_view = View();
   Lose(*new_view, old_view->Choose("j")[0].index);
-  const auto present = Must(Open(*new_view, 2));
+  ASSERT_OK(Recover(*new_view));
   EXPECT_THAT(replayed_, ElementsAre("one"));
   EXPECT_THAT(former->Append({{"lost"}}), FailsWith(StatusCode::kAborted, "epoch 1 is over"));
   EXPECT_THAT(former->Append({{"lost"}}), FailsWith(StatusCode::kAborted, "epoch 1 is over"));
-  ASSERT_OK(present->Append({{"two"}}));
-  EXPECT_THAT(Open(*old_view, 1), FailsWith(StatusCode::kAborted, "epoch 1 is over"));
-  ASSERT_OK(Open(*View(), 3));
-  EXPECT_THAT(replayed_, ElementsAre("one", "two"));
+}
+
+TEST_F(ServersTest, AMoveReadsAJournalThatGoesOn) {
+  const auto set = View();
+  const auto journal = Start(*set);
+  for (const char* record : {"one", "two"}) ASSERT_OK(journal->Append({{record}}));
+  ASSERT_OK(Recover(*View(), 1));
+  EXPECT_THAT(replayed_, ElementsAre("one"));
+  EXPECT_OK(journal->Append({{"three"}}));
 }
 
 TEST_F(ServersTest, AJournalOpensWithMServersOfEachSegmentAway) {
   const auto set = View();
-  const auto journal = Must(Open(*set, 1));
+  const auto journal = Start(*set);
   ASSERT_OK(journal->Append({{"one"}}));
   const DriveRefs first = set->Choose("j");
   Lose(*set, first[0].index);
   ASSERT_OK(journal->Append({{"two"}}));
   Lose(*set, (first[0].index + 3) % 6);
-  ASSERT_OK(Open(*set, 2));
+  ASSERT_OK(Recover(*set));
   EXPECT_THAT(replayed_, ElementsAre("one", "two"));
   Lose(*set, first[1].index);
-  EXPECT_THAT(Open(*set, 3), FailsWith(StatusCode::kUnavailable, "away"));
+  EXPECT_THAT(Recover(*set), FailsWith(StatusCode::kUnavailable, "away"));
 }
 
 TEST_F(ServersTest, ARecordIsNeitherDroppedNorCalledLostWhileASilentServerMayCompleteIt) {
   const auto set = View();
-  const auto journal = Must(Open(*set, 1));
+  const auto journal = Start(*set);
   ASSERT_OK(journal->Append({{"one"}}));
   const DriveRefs refs = set->Choose("j");
   FaultyDrive::Contents torn = disks_[refs[0].index]->contents();
@@ -151,25 +175,25 @@ TEST_F(ServersTest, ARecordIsNeitherDroppedNorCalledLostWhileASilentServerMayCom
 
   // It lists its piece, and only then falls silent.
   disks_[refs[1].index]->Deafen(true);
-  EXPECT_THAT(Open(*set, 2), FailsWith(StatusCode::kUnavailable, "no answer"));
+  EXPECT_THAT(Recover(*set), FailsWith(StatusCode::kUnavailable, "no answer"));
   disks_[refs[1].index]->Deafen(false);
   Lose(*set, refs[1].index);
-  EXPECT_THAT(Open(*set, 3), FailsWith(StatusCode::kUnavailable, "is down"));
+  EXPECT_THAT(Recover(*set), FailsWith(StatusCode::kUnavailable, "is down"));
   accept_lost_tail_ = true;
-  EXPECT_THAT(Open(*set, 3), FailsWith(StatusCode::kUnavailable, "is down"));
+  EXPECT_THAT(Recover(*set), FailsWith(StatusCode::kUnavailable, "is down"));
   accept_lost_tail_ = false;
   set->Join(refs[1].index, kGiB);
-  ASSERT_OK(Open(*set, 4));
+  ASSERT_OK(Recover(*set));
   EXPECT_THAT(replayed_, ElementsAre("one", "two"));
   set->Retire(refs[1].index, absl::FailedPreconditionError("it has another disk"));
-  EXPECT_THAT(Open(*set, 5), FailsWith(StatusCode::kDataLoss, "record 1"));
+  EXPECT_THAT(Recover(*set), FailsWith(StatusCode::kDataLoss, "record 1"));
   accept_lost_tail_ = true;
-  EXPECT_OK(Open(*set, 6));
+  EXPECT_OK(Recover(*set));
 }
 
 TEST_F(ServersTest, ATornRecordIsNoLossThoughADiskIsReplacedWhileItIsRead) {
   const auto set = View();
-  const auto journal = Must(Open(*set, 1));
+  const auto journal = Start(*set);
   ASSERT_OK(journal->Append({{"one"}}));
   const DriveRefs refs = set->Choose("j");
   const FaultyDrive::Contents synced = disks_[refs[0].index]->contents();
@@ -181,39 +205,39 @@ TEST_F(ServersTest, ATornRecordIsNoLossThoughADiskIsReplacedWhileItIsRead) {
   during_replay_ = [&] {
     set->Retire(refs[1].index, absl::FailedPreconditionError("it has another disk"));
   };
-  EXPECT_THAT(Open(*set, 2), FailsWith(StatusCode::kUnavailable, "was replaced"));
-  ASSERT_OK(Open(*set, 3));
+  EXPECT_THAT(Recover(*set), FailsWith(StatusCode::kUnavailable, "was replaced"));
+  ASSERT_OK(Recover(*set));
   EXPECT_THAT(replayed_, ElementsAre("one"));
 }
 
 TEST_F(ServersTest, AMirroredTailIsAwaitedIfTheServerThatAnswersHasADamagedCopy) {
   const auto set = View();
   for (size_t index = 2; index < 6; ++index) Lose(*set, index);
-  const auto journal = Must(Open(*set, 1));
+  const auto journal = Start(*set);
   ASSERT_OK(journal->Append({{"one"}}));
   const auto [path, before] = *disks_[0]->contents().begin();
   ASSERT_OK(journal->Append({{"two"}}));
   disks_[0]->Flip(path, before.size());
   Lose(*set, 1);
-  EXPECT_THAT(Open(*set, 2), FailsWith(StatusCode::kUnavailable, "is down"));
+  EXPECT_THAT(Recover(*set), FailsWith(StatusCode::kUnavailable, "is down"));
   set->Join(1, kGiB);
-  ASSERT_OK(Open(*set, 3));
+  ASSERT_OK(Recover(*set));
   EXPECT_THAT(replayed_, ElementsAre("one", "two"));
 }
 
 TEST_F(ServersTest, AMirroredTailIsAwaitedThoughTheServerThatAnswersHasNoTraceOfIt) {
   const auto set = View();
   for (size_t index = 2; index < 6; ++index) Lose(*set, index);
-  const auto journal = Must(Open(*set, 1));
+  const auto journal = Start(*set);
   ASSERT_OK(journal->Append({{"one"}}));
   const FaultyDrive::Contents synced = disks_[0]->contents();
   ASSERT_OK(journal->Append({{"two"}}));
   disks_[0]->Become(synced);
   set->Locate(0, "", /*boot=*/1);
   Lose(*set, 1);
-  EXPECT_THAT(Open(*set, 2), FailsWith(StatusCode::kUnavailable, "is down"));
+  EXPECT_THAT(Recover(*set), FailsWith(StatusCode::kUnavailable, "is down"));
   set->Join(1, kGiB);
-  ASSERT_OK(Open(*set, 3));
+  ASSERT_OK(Recover(*set));
   EXPECT_THAT(replayed_, ElementsAre("one", "two"));
 }
 

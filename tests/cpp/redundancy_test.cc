@@ -208,9 +208,9 @@ TEST_F(RedundancyTest, ADriveThatMissedADropLosesThoseFilesWhenItIsBack) {
   store_.drive(2).SetFaults({});
   // A removal that fails may take effect all the same.
   ASSERT_OK(store_.drive(2).Put(file, "missed"));
-  EXPECT_EQ(Must(store_.drive(2).List("")).size(), 3);
+  EXPECT_EQ(Must(store_.drive(2).List("")).size(), 4);
   ASSERT_OK(store_.Heal());
-  EXPECT_EQ(Must(store_.drive(2).List("")).size(), 2);
+  EXPECT_EQ(Must(store_.drive(2).List("")).size(), 3);
 }
 
 TEST_F(RedundancyTest, AClosedShardNeverBlamesTheDrivesForItsRemovedJournal) {
@@ -227,7 +227,7 @@ TEST_F(RedundancyTest, AnIdleJournalStaysOneSegmentAsDrivesComeAndGo) {
   }
   EXPECT_EQ(std::ranges::count_if(
                 store_.drive().contents(),
-                [](const auto& file) { return absl::StrContains(file.first, "/journal/"); }),
+                [](const auto& file) { return file.first.starts_with(kJournalsFolder); }),
             1);
   Train();
   EXPECT_OK(store_->shards()[0]->Sync());

@@ -202,7 +202,8 @@ TEST(StoreTest, SnapshotsAreIncrementalAndDroppingATableFreesItsSpace) {
   ASSERT_OK(shard->Snapshot());
   EXPECT_LT(stored_bytes(), full / 20);
   ASSERT_OK(store->DropNamespace("default", 0));
-  EXPECT_THAT(Must(store.drive().List("")), ElementsAre("catalog", testing::StartsWith("drive-")));
+  EXPECT_THAT(Must(store.drive().List("")),
+              ElementsAre("catalog", testing::StartsWith("drive-"), kJournalsFolder));
 }
 
 TEST(StoreTest, AMissingOrDamagedFileStopsTheOpening) {
@@ -210,10 +211,10 @@ TEST(StoreTest, AMissingOrDamagedFileStopsTheOpening) {
   Must(store->CreateTable("", Counter("t", 1)));
   ASSERT_OK(store.Update(Increment(Range(100))));
   ASSERT_OK(store->Shutdown());
+  const std::string journal = JournalPath(store->journals().current()->id());
   store.Kill();
   int files = 0;
-  for (const std::string& folder :
-       {ShardFolder(store) + "/files", ShardFolder(store) + "/journal"}) {
+  for (const std::string& folder : {ShardFolder(store) + "/files", journal}) {
     for (const std::string& name : Must(store.drive().List(folder))) {
       if (name == "synced") continue;  // It holds only a lower bound.
       const std::string path = absl::StrCat(folder, "/", name);
@@ -304,9 +305,9 @@ TEST(StoreTest, AFormerOwnerCannotCommitASnapshot) {
   const auto former = Must(SnapshotStore::Open(first, {drive, "files"}));
   const auto present = Must(SnapshotStore::Open(second, {drive, "files"}));
   EXPECT_EQ(second->epoch(), first->epoch() + 1);
-  EXPECT_THAT(former->Commit({}, *db, Must(db->PinFiles()), 0),
+  EXPECT_THAT(former->Commit({}, *db, Must(db->PinFiles())),
               FailsWith(StatusCode::kAborted, "someone else"));
-  EXPECT_OK(present->Commit({}, *db, Must(db->PinFiles()), 0));
+  EXPECT_OK(present->Commit({}, *db, Must(db->PinFiles())));
 }
 
 TEST(StoreTest, ANamespaceThatCannotBeOpenedIsNotLeftBehind) {

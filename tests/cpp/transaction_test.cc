@@ -170,14 +170,6 @@ TEST_F(TransactionTest, EveryReplicaLearnsOfARefusalWithoutTheOthers) {
   EXPECT_FALSE(shard.VoteForReplica(round.requests[1], 1).has_value());
 }
 
-TEST_F(TransactionTest, AFailingCheckpointDoesNotPutOffTheSnapshotThatRepairsAJournal) {
-  store_.drive().SetFaults({.syncs = 1});
-  ASSERT_FALSE(store_.Update(Increment(ids_)).ok());
-  Shard& shard = *store_->shards()[0];
-  shard.AwaitSnapshots();
-  EXPECT_GE(shard.SnapshotUrgency(/*disk_low=*/false), 1);
-}
-
 TEST_F(TransactionTest, DeathAtAnyWriteLeavesAnUpdateWholeOrAbsent) {
   float before = 0;
   for (int operations = 0;; ++operations) {

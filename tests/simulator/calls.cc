@@ -127,8 +127,10 @@ Handler<bool> RestoreCall(const std::string& checkpoint, const std::string& into
   };
 }
 
-Handler<std::vector<float>> LookupCall(const std::string& space, const std::vector<int64_t>& ids) {
+Handler<std::vector<float>> LookupCall(const std::string& space, const std::vector<int64_t>& ids,
+                                       const std::optional<v1::Receipt>& after) {
   v1::LookupRequest request;
+  if (after) *request.mutable_after() = *after;
   request.set_namespace_(space);
   for (const int64_t id : ids) {
     v1::LookupRequest::Feature& feature = *request.add_features();

@@ -42,6 +42,7 @@ Handler<v1::UpdateResponse> UpdateCall(const std::string& space, int column,
 Handler<bool> VerifyCall(const std::string& checkpoint);
 Handler<bool> RestoreCall(const std::string& checkpoint, const std::string& into,
                           std::optional<int> shards);
-Handler<std::vector<float>> LookupCall(const std::string& space, const std::vector<int64_t>& ids);
+Handler<std::vector<float>> LookupCall(const std::string& space, const std::vector<int64_t>& ids,
+                                       const std::optional<v1::Receipt>& after = std::nullopt);
 
 }  // namespace embank::sim

@@ -62,8 +62,8 @@ void Job::Train(Worker& worker) {
   UpdateSender sender(
       world_, worker.column,
       worker.partner != nullptr ? std::optional(worker.column - lead) : std::nullopt);
-  while (true) {
-    Sleep(2 * pause_ * Fraction());
+  for (bool is_ahead = false;;) {
+    if (!is_ahead) Sleep(2 * pause_ * Fraction());
     Model::Update update;
     for (int count = Between(1, 4); count > 0; --count)
       update[Between(0, Model::kRows - 1)] = Between(1, 9);
@@ -84,10 +84,24 @@ void Job::Train(Worker& worker) {
                      }
                    });
     }
-    sender.Send(what, update, lead * kStepsPerColumn + number);
-    model_.Acknowledge(worker.column);
+    if (is_ahead || (worker.partner == nullptr && Chance(0.3))) {
+      sender.SendEarly(what, update, number);
+      if (Chance(0.5)) CheckOwnUpdates(sender, worker.column);
+      if ((is_ahead = Chance(0.6))) continue;
+      sender.Acknowledge();
+    } else {
+      sender.Send(what, update, lead * kStepsPerColumn + number);
+    }
+    model_.AcknowledgeAll(worker.column);
     Trace(what + " is acknowledged");
   }
+}
+
+void Job::CheckOwnUpdates(UpdateSender& sender, int column) {
+  Model::Counts least = model_.acknowledged();
+  least[column] = model_.begun()[column];
+  const std::vector<float> rows = sender.LookUp();
+  model_.CheckLookup("a lookup behind updates", AllIds(), rows, {least, model_.begun()});
 }
 
 void Job::Read() {

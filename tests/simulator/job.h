@@ -9,6 +9,8 @@
 
 namespace embank::sim {
 
+class UpdateSender;
+
 class Job {
  public:
   // Creates the tables, and starts the clients. Each rests for about `pause` between its calls.
@@ -40,6 +42,8 @@ class Job {
   Worker& StartWorker();
   void StartReplicas();
   void Train(Worker& worker);
+  // Checks that a lookup has all the updates that the sender has made, acknowledged or not.
+  void CheckOwnUpdates(UpdateSender& sender, int column);
   void Read();
   // Returns whether the server has answered.
   bool CheckRows(Machine& machine, const std::vector<int64_t>& ids);

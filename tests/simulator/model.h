@@ -38,9 +38,9 @@ class Model {
   // The workers of these two columns send each update in one round.
   void Pair(int first, int second) { pairs_.emplace_back(first, second); }
 
-  // Returns the update's number, which counts from 1. The one before it has been acknowledged.
+  // Returns the update's number, which counts from 1.
   int Begin(int column, const Update& update);
-  void Acknowledge(int column) { ++acknowledged_[column]; }
+  void AcknowledgeAll(int column) { acknowledged_[column] = begun_[column]; }
 
   const Counts& acknowledged() const { return acknowledged_; }
   const Counts& begun() const { return begun_; }

@@ -41,6 +41,7 @@ Setup Setup::Random() {
   setup.store.shards = Between(1, 5);
   setup.store.sync = Chance(0.7) ? SyncMode::kAlways : SyncMode::kInterval;
   setup.store.policy.journal_floor_bytes = kKiB << Between(0, 5);
+  if (Chance(0.25)) setup.store.policy.journal_cap_bytes = 256 * kKiB << Between(0, 3);
   if (Chance(0.25)) setup.store.memory.row_cache_bytes = 64 * kKiB * Between(3, 10);
   return setup;
 }

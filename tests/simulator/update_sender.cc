@@ -4,7 +4,6 @@
 
 #include "src/table/partition.h"
 #include "storage/base/executor.h"
-#include "tests/simulator/calls.h"
 #include "tests/simulator/chance.h"
 
 namespace embank::sim {
@@ -39,6 +38,57 @@ void UpdateSender::Send(const std::string& what, const Model::Update& update, in
     }
   }
   writer_.set_sequence(writer_.sequence() + transaction.messages());
+}
+
+template <typename T>
+T UpdateSender::CallBehind(
+    const std::string& what,
+    const std::function<Handler<T>(const std::optional<v1::Receipt>&)>& make) {
+  if (receipt_) {
+    absl::StatusOr<T> outcome = world_.Retry(what, kQuickCall, make(receipt_));
+    if (outcome.ok()) return *std::move(outcome);
+    if (!absl::IsOutOfRange(outcome.status()))
+      Fail(absl::StrCat(what, ": ", outcome.status().ToString()));
+    receipt_.reset();
+    for (const v1::UpdateRequest& request : std::exchange(kept_, {}))
+      Call("a kept update", request);
+  }
+  return world_.Require(what, kQuickCall, make(std::nullopt));
+}
+
+void UpdateSender::SendEarly(const std::string& what, const Model::Update& update, int64_t step) {
+  v1::UpdateRequest request = UpdateRequestFor(kTrained, column_, update);
+  request.set_step(step);
+  *request.mutable_writer() = writer_;
+  writer_.set_sequence(writer_.sequence() + 1);
+  const auto response = CallBehind<v1::UpdateResponse>(what, [&](const auto& after) {
+    v1::UpdateRequest early = request;
+    early.set_answer_early(true);
+    if (after) *early.mutable_after() = *after;
+    return UpdateCall(early);
+  });
+  kept_.push_back(request);
+  receipt_ = response.receipt();
+  if (response.has_receipt()) return;
+  kept_.clear();
+  receipt_.reset();
+}
+
+std::vector<float> UpdateSender::LookUp() {
+  return CallBehind<std::vector<float>>("a lookup behind updates", [](const auto& after) {
+    return LookupCall(kTrained, AllIds(), after);
+  });
+}
+
+void UpdateSender::Acknowledge() {
+  if (!receipt_) return;
+  CallBehind<v1::UpdateResponse>("an acknowledgement", [](const auto& after) {
+    v1::UpdateRequest request;
+    if (after) *request.mutable_after() = *after;
+    return UpdateCall(request);
+  });
+  kept_.clear();
+  receipt_.reset();
 }
 
 v1::UpdateResponse UpdateSender::Call(const std::string& what, const v1::UpdateRequest& request) {

@@ -20,16 +20,17 @@ using peer::DriveRequest;
 constexpr uint64_t kFirstBytes = 8 * kKiB;
 constexpr uint64_t kMostBytesPerRead = 4 * kMiB;
 
-// Peers reach only the folders of namespaces, which are named by their uid.
+// Peers reach only the journals, and the folders of namespaces, which are named by their uid.
 absl::Status CheckPath(const std::string& path) {
   const std::vector<absl::string_view> parts = absl::StrSplit(path, '/');
   const auto is_plain = [](absl::string_view part) {
     return !part.empty() && part[0] != '.' && part.find('\0') == absl::string_view::npos;
   };
-  if (std::ranges::all_of(parts, is_plain) && std::ranges::all_of(parts[0], absl::ascii_isxdigit))
+  if (std::ranges::all_of(parts, is_plain) &&
+      (parts[0] == kJournalsFolder || std::ranges::all_of(parts[0], absl::ascii_isxdigit)))
     return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat("'", absl::CHexEscape(path), "' is no path within a namespace's folder"));
+  return absl::InvalidArgumentError(absl::StrCat(
+      "'", absl::CHexEscape(path), "' is no path within the folder of a namespace or a journal"));
 }
 
 }  // namespace
@@ -160,9 +161,11 @@ absl::Status DriveHost::OnFile(const DriveRequest& request, Attachment& attachme
   }
   if (request.method() == DriveRequest::CLOSE) return absl::OkStatus();
   if (request.method() == DriveRequest::SYNC_FILE && file.writer) return file.writer->Sync();
-  if (request.method() == DriveRequest::APPEND && file.writer) {
+  const bool syncs = request.method() == DriveRequest::APPEND_AND_SYNC;
+  if ((request.method() == DriveRequest::APPEND || syncs) && file.writer) {
     (file.is_journal ? journal_bytes_ : file_bytes_) += request.ByteSizeLong();
-    return file.writer->Append({{request.data()}});
+    return syncs ? file.writer->AppendAndSync({{request.data()}})
+                 : file.writer->Append({{request.data()}});
   }
   if (request.method() == DriveRequest::READ && file.reader &&
       request.count() <= kMostBytesPerRead) {

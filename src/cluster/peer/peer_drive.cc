@@ -124,6 +124,18 @@ class PeerWriter final : public FileWriter {
       : handle_(std::move(caller), request.attachment(), opened.handle()) {}
 
   absl::Status Append(std::span<const absl::string_view> parts) override {
+    return Send(parts, DriveRequest::APPEND);
+  }
+  absl::Status AppendAndSync(std::span<const absl::string_view> parts) override {
+    return Send(parts, DriveRequest::APPEND_AND_SYNC);
+  }
+  absl::Status Sync() override {
+    return handle_.Call(RequestFor(DriveRequest::SYNC_FILE)).status();
+  }
+
+ private:
+  // `last` is the method of the last call.
+  absl::Status Send(std::span<const absl::string_view> parts, DriveRequest::Method last) {
     DriveRequest request = RequestFor(DriveRequest::APPEND);
     for (absl::string_view part : parts) {
       while (!part.empty()) {
@@ -135,14 +147,10 @@ class PeerWriter final : public FileWriter {
         part.remove_prefix(some.size());
       }
     }
+    request.set_method(last);
     return handle_.Call(std::move(request)).status();
   }
 
-  absl::Status Sync() override {
-    return handle_.Call(RequestFor(DriveRequest::SYNC_FILE)).status();
-  }
-
- private:
   const Handle handle_;
 };
 

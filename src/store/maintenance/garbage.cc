@@ -18,7 +18,7 @@ absl::Status TrimGeneration(const stored::NamespaceRecord& home,
                             FileStore& files) {
   for (uint32_t index = 0; index < home.shards(); ++index) {
     const ShardAddress address = layout::AddressOf(home, index, "");
-    RETURN_IF_ERROR(files.Remove(address.journal_folder()));
+    RETURN_IF_ERROR(files.Remove(address.format1_journal_folder()));
     RETURN_IF_ERROR(SnapshotFolder(files, address.files_folder())
                         .KeepOnly(layout::ManifestsIn(checkpoints, home.generation(), index),
                                   std::numeric_limits<uint64_t>::max()));

@@ -10,6 +10,7 @@ namespace embank {
 namespace {
 
 constexpr absl::Duration kSyncPause = absl::Milliseconds(200);
+constexpr absl::Duration kTrimPause = absl::Seconds(1);
 constexpr absl::Duration kIdlePause = absl::Milliseconds(20);
 constexpr absl::Duration kFailurePause = absl::Milliseconds(500);
 constexpr absl::Duration kDamageCheckPause = absl::Milliseconds(50);
@@ -22,9 +23,9 @@ constexpr absl::Duration kReclaimFailurePause = absl::Seconds(30);
 
 Maintenance::Maintenance(CacheBudget& cache, Hooks hooks)
     : cache_(cache), hooks_(std::move(hooks)) {
-  for (const auto round :
-       {&Maintenance::SyncJournals, &Maintenance::WriteShards, &Maintenance::ReclaimSpace,
-        &Maintenance::RebuildWorkingCopies, &Maintenance::ResolveUpdates}) {
+  for (const auto round : {&Maintenance::SyncJournal, &Maintenance::TrimJournals,
+                           &Maintenance::WriteShards, &Maintenance::ReclaimSpace,
+                           &Maintenance::RebuildWorkingCopies, &Maintenance::ResolveUpdates}) {
     threads_.emplace_back([this, round] {
       while (!stopping_.WaitForNotificationWithTimeout((this->*round)())) {
       }
@@ -37,11 +38,15 @@ Maintenance::~Maintenance() {
   for (const auto& shard : hooks_.shards()) shard->StopReclaiming();
 }
 
-absl::Duration Maintenance::SyncJournals() {
+absl::Duration Maintenance::SyncJournal() {
   const absl::Time next = Now() + kSyncPause;
-  // A failed sync shows in the shard's report, and makes its next snapshot urgent.
-  for (const auto& shard : hooks_.shards()) shard->Sync().IgnoreError();
+  hooks_.sync_journal();
   return next - Now();
+}
+
+absl::Duration Maintenance::TrimJournals() {
+  hooks_.trim_journals();
+  return kTrimPause;
 }
 
 absl::Duration Maintenance::WriteShards() {

@@ -18,6 +18,8 @@ class Maintenance {
  public:
   struct Hooks {
     std::function<std::vector<std::shared_ptr<Shard>>()> shards;
+    std::function<void()> sync_journal;
+    std::function<void()> trim_journals;
     std::function<bool()> disk_low;
     std::function<absl::Status()> rebuild_working_copies;
     std::function<absl::Status()> resolve_updates;
@@ -28,7 +30,8 @@ class Maintenance {
 
  private:
   // Each does one round of its work, and returns how long to wait before the next.
-  absl::Duration SyncJournals();
+  absl::Duration SyncJournal();
+  absl::Duration TrimJournals();
   absl::Duration WriteShards();
   absl::Duration ReclaimSpace();
   absl::Duration RebuildWorkingCopies();

@@ -1,0 +1,116 @@
+#include "src/shard/journal_reading.h"
+
+#include <algorithm>
+#include <map>
+
+#include "src/shard/journal_registration.h"
+#include "storage/base/bytes.h"
+#include "storage/base/executor.h"
+#include "storage/base/thread.h"
+#include "storage/journal/journal_recovery.h"
+#include "storage/journal/shared_journal.h"
+
+namespace embank {
+namespace {
+
+constexpr size_t kReplayBytesPerThread = 128 * kKiB;
+
+// By stream.
+using Readings = std::map<uint32_t, SpanReading*>;
+
+absl::Status NameRecord(const absl::Status& outcome, uint64_t position) {
+  return outcome.ok() ? outcome : Annotate(outcome, absl::StrCat("journal record ", position));
+}
+
+void ReplayRecord(const Readings& readings, uint64_t position, absl::string_view record) {
+  std::map<uint32_t, std::vector<absl::string_view>> by_stream;
+  size_t bytes = 0;
+  const absl::Status parsed = ForEachEntry(record, [&](uint32_t stream, absl::string_view entry) {
+    const auto found = readings.find(stream);
+    if (found == readings.end() || position <= found->second->span.after) return;
+    by_stream[stream].push_back(entry);
+    bytes += entry.size();
+  });
+  for (const auto& [stream, reading] : readings) {
+    if (position > reading->span.after) reading->outcome.Update(NameRecord(parsed, position));
+  }
+  const std::vector<std::pair<uint32_t, std::vector<absl::string_view>>> work(by_stream.begin(),
+                                                                              by_stream.end());
+  const auto replay = [&](size_t part) {
+    SpanReading& reading = *readings.at(work[part].first);
+    for (const absl::string_view entry : work[part].second) {
+      if (reading.outcome.ok()) reading.outcome = NameRecord(reading.replay(entry), position);
+      ++reading.entries;
+    }
+    return absl::OkStatus();
+  };
+  ParallelFor(work.size(), std::min(CoreCount(), bytes / kReplayBytesPerThread), replay)
+      .IgnoreError();
+}
+
+// Reads from the start of `first`, which begins no later than the other spans.
+absl::Status ReadFrom(DriveSet& drives, Catalog& catalog, bool accept_lost_tail,
+                      const JournalSpan& first, const Readings& readings, uint64_t& reached) {
+  ReplayOptions options{.after = first.after,
+                        .first_segment = first.segment,
+                        .last = first.last,
+                        .accept_lost_tail = accept_lost_tail,
+                        .was_synced_always = first.syncs_always};
+  if (drives.policy().is_shared) {
+    ASSIGN_OR_RETURN(options.drives, DrivesOf(catalog, first));
+  }
+  return RecoverJournal(drives, JournalPath(first.journal), options,
+                        [&](uint64_t position, absl::string_view record) {
+                          ReplayRecord(readings, reached = position, record);
+                        });
+}
+
+}  // namespace
+
+void ReadSpans(DriveSet& drives, Catalog& catalog, bool accept_lost_tail,
+               std::span<SpanReading> readings) {
+  std::vector<SpanReading*> left;
+  for (SpanReading& reading : readings) left.push_back(&reading);
+  std::ranges::stable_sort(left, {},
+                           [](const SpanReading* reading) { return reading->span.segment; });
+  while (!left.empty()) {
+    const JournalSpan first = left.front()->span;
+    const auto is_along = [&](const SpanReading* reading) {
+      return reading->span.journal == first.journal && reading->span.last == first.last;
+    };
+    Readings along;
+    for (SpanReading* reading : left) {
+      if (is_along(reading)) along[reading->span.stream] = reading;
+    }
+    uint64_t reached = first.after;
+    const absl::Status outcome = ReadFrom(drives, catalog, accept_lost_tail, first, along, reached);
+    // A span whose first record was not reached gets a pass of its own, which looks for its anchor.
+    std::erase_if(left, [&](SpanReading* reading) {
+      if (!is_along(reading) ||
+          (reading->span.after >= reached && reading->span.segment != first.segment))
+        return false;
+      reading->outcome.Update(outcome);
+      reading->last = reached;
+      return true;
+    });
+  }
+}
+
+absl::Status ReadJournalOfFormat1(DriveSet& drives, const std::string& folder,
+                                  const ShardClaim& claim, uint64_t position, bool accept_lost_tail,
+                                  absl::FunctionRef<absl::Status(absl::string_view)> replay) {
+  absl::Status replayed;
+  const absl::Status read = RecoverJournal(drives, folder,
+                                           {.after = position,
+                                            .accept_lost_tail = accept_lost_tail,
+                                            .drives = claim.found_drives(),
+                                            .epoch = claim.epoch(),
+                                            .alignment = 1},
+                                           [&](uint64_t at, absl::string_view record) {
+                                             if (replayed.ok())
+                                               replayed = NameRecord(replay(record), at);
+                                           });
+  return replayed.ok() ? read : replayed;
+}
+
+}  // namespace embank

@@ -1,0 +1,32 @@
+// A cluster's record in the catalog of which drives have a server's journal.
+
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "src/shard/journal_span.h"
+#include "storage/catalog/catalog.h"
+#include "storage/journal/journal.h"
+
+namespace embank {
+namespace stored {
+class JournalRecord;
+}  // namespace stored
+
+// Keeps the record for the journal's writer. Its calls are Aborted once the journal is closed.
+std::shared_ptr<Journal::Registrar> NewJournalRegistrar(DriveSet& drives, Catalog& catalog,
+                                                        uint64_t journal);
+
+// Keeps a journal whose session has ended from starting further segments.
+absl::Status CloseJournal(Catalog& catalog, uint64_t journal);
+
+// The groups of drives that have the span's segments.
+std::vector<std::vector<uint64_t>> DrivesOf(const stored::JournalRecord& record,
+                                            const JournalSpan& span);
+// The same for a recovery. If the span has no end, its journal is closed first.
+absl::StatusOr<std::vector<std::vector<uint64_t>>> DrivesOf(Catalog& catalog,
+                                                            const JournalSpan& span);
+
+}  // namespace embank
