@@ -27,9 +27,9 @@ class Plant:
 
 PLANTS = {
     "early-acknowledgement": Plant(
-        "src/shard/shard.cc",
-        "if (!MustAwaitDisk()) return absl::OkStatus();",
-        "if (true) return absl::OkStatus();",
+        "src/store/local_shards.cc",
+        "RETURN_IF_ERROR(InDoubt(*shard, shard->AwaitDurable()));",
+        "shard->journal().StartWriting();",
     ),
     # The last record of each journal, unless a later frame says that it was synced.
     "dropped-tail": Plant(
@@ -41,14 +41,25 @@ PLANTS = {
     ),
     "early-trim": Plant(
         "src/shard/shard_snapshots.cc",
-        "  RETURN_IF_ERROR(CheckOpen());\n  RETURN_IF_ERROR(journal_->Anchor());\n",
-        "  RETURN_IF_ERROR(CheckOpen());\n  RETURN_IF_ERROR(journal_->Anchor());\n"
-        "  RETURN_IF_ERROR(journal_->Trim(cut->manifest.position()));\n",
+        "  RETURN_IF_ERROR(journal_->Anchor(cut.journal));\n",
+        "  RETURN_IF_ERROR(journal_->Anchor(cut.journal));\n"
+        "  journal_->NoteCovered(*stream_, cut.journal);\n"
+        "  RETURN_IF_ERROR(journal_->Trim());\n",
     ),
     # Only a retry that comes after a snapshot and a reopening.
     "retry-applied-twice": Plant(
         "src/shard/shard.cc",
         "  writers_.Restore(snapshots_->newest().writers());\n",
+        "",
+    ),
+    "stale-receipt-accepted": Plant(
+        "src/operations/lookup.cc",
+        "  if (request.has_after()) RETURN_IF_ERROR(JournalOf(store, request.after()).status());\n",
+        "",
+    ),
+    "snapshot-before-the-write": Plant(
+        "storage/journal/shared_journal.cc",
+        "    RETURN_IF_ERROR(Write(stream.last_position_));\n",
         "",
     ),
     "commit-without-all-parts": Plant(

@@ -76,7 +76,7 @@ def write_stores_here():
 def pack(folder, archive):
     """git would keep neither the hard links nor the empty folders."""
     # With this boot id, every machine takes the journals as written before a reboot.
-    for segment in list(Path(folder).rglob("journal/*.k*")):
+    for segment in list(Path(folder).rglob("journals/*/*.k*")):
         segment.rename(segment.with_name(re.sub(r"[0-9a-f]{8}\.k", "00000000.k", segment.name)))
     assert not any(folder.encode() in data for data in contents_of(folder).values())
     anonymous = ["--sort=name", "--owner=0", "--group=0", "--numeric-owner", "--mtime=@0"]

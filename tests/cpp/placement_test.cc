@@ -139,6 +139,18 @@ TEST_F(ServersTest, AFormerOwnerCannotBeAcknowledged) {
   EXPECT_THAT(former->Append({{"lost"}}), FailsWith(StatusCode::kAborted, "epoch 1 is over"));
 }
 
+TEST_F(ServersTest, ARottenFenceStopsNoLaterRecovery) {
+  const auto set = View();
+  ASSERT_OK(Start(*set)->Append({{"one"}}));
+  ASSERT_OK(Recover(*set));
+  for (const DriveRef ref : set->Choose("j")) {
+    disks_[ref.index]->Flip("j/fence", 22);
+    drives_[ref.index] = NewFencedDrive(disks_[ref.index]);
+  }
+  ASSERT_OK(Recover(*View()));
+  EXPECT_THAT(replayed_, ElementsAre("one"));
+}
+
 TEST_F(ServersTest, AMoveReadsAJournalThatGoesOn) {
   const auto set = View();
   const auto journal = Start(*set);

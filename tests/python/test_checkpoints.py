@@ -254,7 +254,8 @@ def test_a_damaged_checkpoint_is_named_and_never_restored(tmp_path, shards):
                 client.restore("old", into=into, shards=shards)
         assert (table.lookup(range(5000)) == 2).all()
         assert client.namespaces() == ["default"]
-        assert sorted(path.name for path in tmp_path.glob("drive/*/*")) == ["000001", "000002"]
+        generations = [path.name for path in tmp_path.glob("drive/*/??????")]
+        assert sorted(generations) == ["000001", "000002"]
 
 
 def test_calls_are_carried_through_kills_and_take_effect_once(tmp_path):

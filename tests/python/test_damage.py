@@ -102,7 +102,7 @@ def test_damage_that_takes_no_row_heals_on_a_lone_drive(tmp_path):
         assert (client.table("t").lookup(IDS) == 1).all()
 
 
-@pytest.mark.parametrize("pattern", ["catalog", "*.snapshot", "*.sst", "journal"])
+@pytest.mark.parametrize("pattern", ["catalog", "*.snapshot", "*.sst", "journals"])
 @pytest.mark.parametrize("backup", ["copy", "drive"])
 def test_a_store_that_cannot_start_comes_back_from_a_backup(tmp_path, pattern, backup):
     data, saved = tmp_path / "data", tmp_path / "saved"
@@ -163,8 +163,8 @@ def test_accepting_a_lost_tail_brings_back_all_but_the_last_update(tmp_path):
             increment(client.table("t"), IDS)
             server.kill()
         for drive in drives[:2]:
-            piece = max(drive.glob("*/*/*/journal/*"), key=lambda path: path.stat().st_size)
-            flip(piece, 1000)
+            piece = max(drive.glob("journals/*/*"), key=lambda path: path.stat().st_size)
+            flip(piece, 4096 + 1000)
         with pytest.raises(embank.FailedPrecondition) as refusal:
             embank.serve(tmp_path / "data", drives=drives)
         if "--accept-lost-tail" in str(refusal.value):
@@ -194,13 +194,6 @@ def test_the_remedies_for_damage_in_a_cluster_bring_the_rows_back(tmp_path):
         cluster.destroy(other)
         cluster.start(other)
         cluster.await_protection()
-
-        cluster.servers[owner].restart()
-        cluster.await_protection()
-        cluster.servers[other].kill()
-        (fence,) = (tmp_path / other).rglob("fence")
-        flip(fence, 22)
-        cluster.start(other)
         eventually(lambda: cluster.command("heal", "--wait").returncode == 0)
         assert (client.table("t").lookup(IDS) == 1).all()
 

@@ -245,7 +245,7 @@ def test_replaced_drives_heal_by_themselves_while_training_goes_on(tmp_path, dri
 def test_healing_gives_up_on_a_drive_that_fails_each_time_it_is_taken_back(tmp_path, drives):
     with serving(tmp_path, drives) as (server, _, _):
         with frozen(server):
-            (folder,) = [path for path in drives[3].iterdir() if path.is_dir()]
+            (folder,) = drives[3].glob("?" * 16)
             shutil.rmtree(folder)
             folder.touch()
         healing = ask(server, "heal", "--wait")

@@ -116,9 +116,9 @@ def test_sigterm_finishes_calls_and_leaves_nothing_to_replay(disk_path):
             calls = [pool.submit(increment, table, ids) for _ in range(100)]
             calls[10].result()
             assert server.stop() == 0
-            journal = [path.stat().st_size for path in disk_path.glob("drive/*/*/*/journal/*")]
+            journal = [path.stat().st_size for path in disk_path.glob("drive/journals/*/*")]
             server.restart()
-        assert max(journal) < 100
+        assert max(journal) == 4096  # The header of a segment.
         assert [call.exception() for call in calls] == [None] * 100
         assert (table.lookup(ids) == 100).all()
 

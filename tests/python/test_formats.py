@@ -1,5 +1,6 @@
 """Reads a real store with nothing but docs/formats.md."""
 
+import math
 import re
 import shutil
 import struct
@@ -31,14 +32,23 @@ def after_envelope(data, magic):
 
 
 def records_of(segment):
-    rest = after_envelope(segment.read_bytes(), b"EMBKJRNL")
+    data = segment.read_bytes()
+    after_envelope(data, b"EMBKJRNL")
+    rest = data[4096:]
     while rest:
         magic, length, _, _, payload_crc, crc = struct.unpack_from("<4sIQQII", rest)
         assert (magic, crc) == (b"EMBF", crc32c(rest[:28], int(segment.name.split("-")[3], 16)))
-        payload, rest = rest[32 : 32 + length], rest[32 + length :]
+        payload, rest = rest[32 : 32 + length], rest[math.ceil((32 + length) / 4096) * 4096 :]
         assert crc32c(payload) == payload_crc
         if payload:
-            yield payload[4 + struct.unpack_from("<I", payload)[0] :]
+            yield payload
+
+
+def arrays_of_entries(record):
+    while record:
+        _, length, header = struct.unpack_from("<III", record)
+        yield record[12 + header : 8 + length]
+        record = record[8 + length :]
 
 
 def test_files_are_as_documented(tmp_path):
@@ -50,13 +60,13 @@ def test_files_are_as_documented(tmp_path):
         server.kill()
 
     assert after_envelope((tmp_path / "drive" / "catalog").read_bytes(), b"EMBKCTLG") == b""
-    for shard in range(3):
+    (record,) = [one for path in tmp_path.glob("drive/journals/*/*.k*") for one in records_of(path)]
+    for shard, arrays in zip(range(3), arrays_of_entries(record), strict=True):
         (folder,) = tmp_path.glob(f"drive/*/000001/default-{shard:05d}-of-00003")
         (manifest,) = folder.glob("files/*.snapshot")
         assert after_envelope(manifest.read_bytes(), b"EMBKSNAP") == b""
-        (record,) = [record for path in folder.glob("journal/*") for record in records_of(path)]
         own = ids[scope["shard_of"](ids, 3) == shard]
-        assert record == own.astype("<i8").tobytes() + np.full(len(own), -1, "<f4").tobytes()
+        assert arrays == own.astype("<i8").tobytes() + np.full(len(own), -1, "<f4").tobytes()
 
 
 def test_the_drive_alone_is_a_backup(tmp_path):
