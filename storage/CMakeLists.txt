@@ -18,7 +18,8 @@ add_library(embank_storage STATIC
   erasure/erasure_set.cc erasure/file_group.cc erasure/quorum.cc
   catalog/damage_registry.cc catalog/drive_catalog.cc
   journal/journal.cc journal/journal_recovery.cc journal/journal_segment.cc
-  journal/shared_journal.cc journal/synced_position.cc
+  journal/shared_journal.cc journal/stream_ends.cc
+  journal/synced_position.cc
   pool/drive_disks.cc pool/drive_label.cc pool/local_drive_monitor.cc pool/storage.cc)
 target_link_libraries(embank_storage
   PUBLIC embank_base

@@ -322,10 +322,16 @@ absl::Status Node::CheckLease() const {
 }
 
 absl::StatusOr<Cluster::CatalogCopy> Node::ReadCatalog() {
-  // The store's threads start before the rest of the server, which has no lease until then.
-  RETURN_IF_ERROR(CheckLease());
-  RETURN_IF_ERROR(Refresh());
-  const std::shared_ptr<const ClusterView> present = view();
+  // The reading of the first new view may have begun before this call. The store's threads outlive
+  // what a Refresh needs, so this leaves that to KeepFollowing.
+  std::shared_ptr<const ClusterView> present = view();
+  for (int views = 0; views < 2; ++views) {
+    NotifyChanged();
+    if (!AwaitView(Now() + kRefreshInterval,
+                   [&](const ClusterView& next) { return &next != present.get(); }))
+      return absl::UnavailableError("the catalog cannot be read just now; try again");
+    present = view();
+  }
   CatalogCopy copy{present->image->Under("")};
   for (const auto& [id, session] : present->sessions) copy.sessions.insert(id);
   return copy;

@@ -45,6 +45,7 @@ absl::Status RegisterLostJournal(Catalog& catalog, uint64_t journal,
 }  // namespace
 
 absl::StatusOr<stored::ShardRecord> RediscoverShard(Storage& storage, const ShardAddress& address,
+                                                    const std::set<std::string>& pinned,
                                                     stored::ShardRecord lost) {
   DriveSet& drives = storage.drives();
   const DriveRefs all = drives.All();
@@ -57,14 +58,14 @@ absl::StatusOr<stored::ShardRecord> RediscoverShard(Storage& storage, const Shar
       });
   std::set<uint64_t> silent;
   for (const auto& group : lost.journal()) silent.insert(group.ids().begin(), group.ids().end());
-  bool has_rows = false;
+  std::optional<uint64_t> last_epoch;  // Of the shard's files.
   for (size_t place = 0; place < all.size(); ++place) {
     if (!traces[place].ok() || !segments.outcomes[place].ok()) continue;
     silent.erase(drives.IdOf(all[place].index));
     lost.set_epoch(std::max(lost.epoch(), traces[place]->fence));
     for (const std::string& name : traces[place]->files) {
       lost.set_epoch(std::max(lost.epoch(), EpochOf(name).value_or(0)));
-      has_rows = has_rows || name.find(".sst") != std::string::npos;
+      if (!name.ends_with(kDraftSuffix)) last_epoch = std::max(last_epoch, EpochOf(name));
     }
   }
   std::set<uint64_t> starts;
@@ -83,7 +84,8 @@ absl::StatusOr<stored::ShardRecord> RediscoverShard(Storage& storage, const Shar
     // This skips snapshots that were being written or removed, which have too few pieces to read,
     // and old snapshots kept for checkpoints, whose journal is gone.
     const auto manifest = folder.Read(name);
-    if (!manifest.ok()) continue;
+    if (absl::IsDataLoss(manifest.status()) || absl::IsNotFound(manifest.status())) continue;
+    RETURN_IF_ERROR(manifest.status());
     ASSIGN_OR_RETURN(const bool is_usable, CanBeContinued(drives, *manifest, starts));
     const std::tuple rank(EpochOf(name).value_or(0), manifest->position(),
                           manifest->next().segment(), name);
@@ -93,8 +95,10 @@ absl::StatusOr<stored::ShardRecord> RediscoverShard(Storage& storage, const Shar
   }
   lost.set_snapshot(std::get<std::string>(newest));
   lost.clear_rediscover();
-  const bool is_whole_without = !has_rows && (starts.empty() || starts.contains(1));
-  if (std::ssize(silent) > drives.layout().m || (lost.snapshot().empty() && !is_whole_without)) {
+  // A checkpoint keeps its snapshot after a later owner has replaced it.
+  const bool may_be_outdated = lost.snapshot().empty() || pinned.contains(lost.snapshot());
+  if (std::ssize(silent) > drives.layout().m ||
+      (may_be_outdated && EpochOf(lost.snapshot()) < last_epoch)) {
     return absl::UnavailableError(
         absl::StrCat("too few drives answer to find the newest snapshot of shard ", address.name,
                      "; start the servers that are down"));

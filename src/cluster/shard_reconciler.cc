@@ -330,8 +330,12 @@ absl::Status ShardReconciler::Install(const ShardState& now,
 
 absl::Status ShardReconciler::Rediscover(const ShardState& now) {
   const ShardAddress address = AddressOf(now);
-  ASSIGN_OR_RETURN(const stored::ShardRecord record,
-                   RediscoverShard(store_.storage(), address, now.entry.record));
+  ASSIGN_OR_RETURN(const auto checkpoints, now.space->checkpoints());
+  ASSIGN_OR_RETURN(
+      const stored::ShardRecord record,
+      RediscoverShard(store_.storage(), address,
+                      layout::ManifestsIn(checkpoints, now.space->generation(), now.index),
+                      now.entry.record));
   return store_.storage()
       .catalog()
       .Commit({.expected_revisions = {{address.catalog_key, now.entry.revision}},

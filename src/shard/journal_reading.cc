@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "src/shard/journal_registration.h"
 #include "storage/base/bytes.h"
@@ -9,6 +10,7 @@
 #include "storage/base/thread.h"
 #include "storage/journal/journal_recovery.h"
 #include "storage/journal/shared_journal.h"
+#include "storage/journal/stream_ends.h"
 
 namespace embank {
 namespace {
@@ -70,7 +72,18 @@ absl::Status ReadFrom(DriveSet& drives, Catalog& catalog, bool accept_lost_tail,
 void ReadSpans(DriveSet& drives, Catalog& catalog, bool accept_lost_tail,
                std::span<SpanReading> readings) {
   std::vector<SpanReading*> left;
-  for (SpanReading& reading : readings) left.push_back(&reading);
+  std::map<uint64_t, std::map<uint32_t, uint64_t>> ends;  // By journal.
+  for (SpanReading& reading : readings) {
+    left.push_back(&reading);
+    JournalSpan& span = reading.span;
+    if (span.last) continue;
+    const auto [known, is_new] = ends.try_emplace(span.journal);
+    if (is_new) known->second = ReadStreamEnds(drives, JournalPath(span.journal));
+    if (known->second.contains(span.stream)) span.last = known->second[span.stream];
+  }
+  // Outside a cluster all shards must agree on a journal's end, so a later pass does not go past
+  // one.
+  std::set<std::pair<uint64_t, uint64_t>> found_ends;
   std::ranges::stable_sort(left, {},
                            [](const SpanReading* reading) { return reading->span.segment; });
   while (!left.empty()) {
@@ -82,8 +95,13 @@ void ReadSpans(DriveSet& drives, Catalog& catalog, bool accept_lost_tail,
     for (SpanReading* reading : left) {
       if (is_along(reading)) along[reading->span.stream] = reading;
     }
+    const bool is_at_end = found_ends.contains({first.journal, first.after});
+    if (is_at_end) along.clear();
     uint64_t reached = first.after;
     const absl::Status outcome = ReadFrom(drives, catalog, accept_lost_tail, first, along, reached);
+    if (is_at_end) reached = first.after;
+    if (outcome.ok() && !first.last && !drives.policy().is_shared)
+      found_ends.emplace(first.journal, reached);
     // A span whose first record was not reached gets a pass of its own, which looks for its anchor.
     std::erase_if(left, [&](SpanReading* reading) {
       if (!is_along(reading) ||

@@ -35,8 +35,12 @@ JournalSpan ServerJournal::SpanFrom(const Stream& stream, const Cut& cut) const 
 }
 
 void ServerJournal::EndSpans(std::vector<JournalSpan>& spans) const {
+  const MutexLock lock(&mu_);
   for (JournalSpan& span : spans) {
-    if (span.journal == id_ && !span.last) span.last = std::max(span.after, written());
+    for (const User& user : users_) {
+      if (span.journal == id_ && !span.last && span.stream == user.stream->number())
+        span.last = std::max(span.after, EndOf(*user.stream));
+    }
   }
 }
 
@@ -58,16 +62,15 @@ absl::Status ServerJournal::ReleaseClosedStreams(
     ASSIGN_OR_RETURN(const auto record, ParseEntry<stored::ShardRecord>(entry));
     // An entry may also be missing or changed because etcd has lost its data.
     RETURN_IF_ERROR(Confirm());
-    const auto span = std::ranges::find_if(record.spans(), [&](const stored::JournalSpan& one) {
+    const bool is_named = std::ranges::any_of(record.spans(), [&](const stored::JournalSpan& one) {
       return one.journal() == id_ && one.stream() == user.stream->number();
     });
-    if (span != record.spans().end()) {
-      if (span->has_last()) Shorten(*user.stream, span->last());
+    // Until the next claim, a commit of this epoch that has reported a failure may yet add a span.
+    if (is_named || (entry.revision == 0 ? is_loaded(user.key) : record.epoch() <= user.epoch)) {
+      RETURN_IF_ERROR(Shorten(*user.stream));
       continue;
     }
-    // Until the next claim, a commit of this epoch that has reported a failure may yet add a span.
-    if (entry.revision == 0 ? is_loaded(user.key) : record.epoch() <= user.epoch) continue;
-    Release(*user.stream);
+    RETURN_IF_ERROR(Release(*user.stream));
     const MutexLock lock(&mu_);
     std::erase_if(users_, [&](const User& other) { return other.stream == user.stream; });
   }

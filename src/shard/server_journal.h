@@ -34,7 +34,7 @@ class ServerJournal : public SharedJournal {
 
   // Gives an end to those spans of a closed shard that are in this journal, so that the next owner
   // need not fence it.
-  void EndSpans(std::vector<JournalSpan>& spans) const;
+  void EndSpans(std::vector<JournalSpan>& spans) const ABSL_LOCKS_EXCLUDED(mu_);
 
   // As Journal::Registrar::Confirm.
   absl::Status Confirm();
@@ -58,7 +58,7 @@ class ServerJournal : public SharedJournal {
   const uint64_t id_;
   const std::shared_ptr<Journal::Registrar> registrar_;  // Null on a single server.
 
-  Mutex mu_;
+  mutable Mutex mu_;
   std::vector<User> users_ ABSL_GUARDED_BY(mu_);
 };
 

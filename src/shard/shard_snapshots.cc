@@ -25,6 +25,11 @@ void SaveTables(const std::vector<RowStore::TableState>& tables,
 absl::Status Shard::Snapshot() {
   const MutexLock lock(&snapshot_mu_);
   const absl::Status stored = Store(TakeAndWriteCut());
+  // Otherwise the journal would reach its cap, and stop the other shards too.
+  if (const absl::Status loss = Loss();
+      !stored.ok() && !loss.ok() &&
+      journal_->StateOf(*stream_).pinned_bytes >= context_.policy.journal_cap_bytes / 2)
+    journal_->Close(*stream_, loss);
   return closed_ ? absl::OkStatus() : NoteOutcome(stored);
 }
 

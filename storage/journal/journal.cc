@@ -44,6 +44,9 @@ bool Journal::IsOpenOn(const DriveRefs& refs) const {
 
 absl::Status Journal::StartSegment(const DriveRefs& refs) {
   last_segment_open_ = false;
+  // Retries while the registrar is away must not pile up files.
+  if (std::exchange(is_unconfirmed_, false) && segments_.back().place.refs == refs)
+    return ConfirmSegment();
   if (!segments_.empty()) {
     Segment& last = segments_.back();
     if (last.last_position <= state_.synced_position) last.file = nullptr;
@@ -77,9 +80,14 @@ absl::Status Journal::StartSegment(const DriveRefs& refs) {
     RETURN_IF_ERROR(AllOf(segment.file->Sync()));
     RETURN_IF_ERROR(registrar_->Register(refs, name.number, oldest));
   }
-  if (registrar_) RETURN_IF_ERROR(registrar_->Confirm());
-  last_segment_open_ = true;
-  return absl::OkStatus();
+  return ConfirmSegment();
+}
+
+absl::Status Journal::ConfirmSegment() {
+  absl::Status confirmed = registrar_ ? registrar_->Confirm() : absl::OkStatus();
+  last_segment_open_ = confirmed.ok();
+  is_unconfirmed_ = !confirmed.ok();
+  return confirmed;
 }
 
 absl::Status Journal::WriteFrame(uint64_t position, std::span<const absl::string_view> payload) {
@@ -120,7 +128,8 @@ absl::Status Journal::Sync() {
                          " was closed before record ", segment.last_position, " was synced");
         files.push_back(segment.file);
       }
-      if (!last_segment_open_ || &segment != &segments_.back()) segment.file = nullptr;
+      if (!(last_segment_open_ || is_unconfirmed_) || &segment != &segments_.back())
+        segment.file = nullptr;
     }
   }
   absl::Status synced;
@@ -218,8 +227,9 @@ absl::Status Journal::Trim(uint64_t before, std::span<const Stretch> needed) {
              std::ranges::none_of(
                  needed,
                  [&](const Stretch& stretch) {
-                   return name.number >= stretch.first_segment &&
-                          name.first_position <= stretch.last.value_or(name.first_position);
+                   return name.number == stretch.first_segment ||
+                          (name.number > stretch.first_segment &&
+                           name.first_position <= stretch.last.value_or(name.first_position));
                  });
     });
     for (const Segment& segment : segments_) kept.insert(segment.place.segment.number);

@@ -93,8 +93,8 @@ class Journal {
   // sync_problem if it includes all the records of the failed sync.
   void NoteCovered(uint64_t position) ABSL_LOCKS_EXCLUDED(sync_mu_, mu_);
 
-  // Removes the segments numbered below `before` that have no record of a `needed` stretch. After a
-  // failure the next Trim removes what is left.
+  // Removes the segments numbered below `before` that no `needed` stretch begins with or has a
+  // record in. After a failure the next Trim removes what is left.
   absl::Status Trim(uint64_t before, std::span<const Stretch> needed)
       ABSL_LOCKS_EXCLUDED(sync_mu_, mu_);
 
@@ -111,6 +111,7 @@ class Journal {
 
   bool IsOpenOn(const DriveRefs& refs) const ABSL_SHARED_LOCKS_REQUIRED(mu_);
   absl::Status StartSegment(const DriveRefs& refs) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  absl::Status ConfirmSegment() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   absl::Status WriteFrame(uint64_t position, std::span<const absl::string_view> payload)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
@@ -127,6 +128,7 @@ class Journal {
   State state_ ABSL_GUARDED_BY(mu_);
   std::deque<Segment> segments_ ABSL_GUARDED_BY(mu_);
   bool last_segment_open_ ABSL_GUARDED_BY(mu_) = false;
+  bool is_unconfirmed_ ABSL_GUARDED_BY(mu_) = false;  // The last segment lacks only that.
   uint64_t segments_started_ ABSL_GUARDED_BY(mu_) = 0;
   uint64_t position_ ABSL_GUARDED_BY(mu_) = 0;
   // The newest record of which some piece could not be synced. Zero if there is none.

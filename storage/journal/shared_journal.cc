@@ -6,6 +6,7 @@
 #include "storage/base/bytes.h"
 #include "storage/base/clock.h"
 #include "storage/base/status.h"
+#include "storage/journal/stream_ends.h"
 
 namespace embank {
 namespace {
@@ -26,8 +27,10 @@ uint64_t SizeOf(const SharedJournal::Entry& entry) {
 
 SharedJournal::SharedJournal(DriveSet& drives, std::string folder, bool syncs_always,
                              std::shared_ptr<Journal::Registrar> registrar)
-    : syncs_always_(syncs_always),
-      journal_(drives, std::move(folder), syncs_always, std::move(registrar)),
+    : drives_(drives),
+      folder_(std::move(folder)),
+      syncs_always_(syncs_always),
+      journal_(drives, folder_, syncs_always, std::move(registrar)),
       writer_(&SharedJournal::WriteInBackground, this) {}
 
 SharedJournal::~SharedJournal() {
@@ -192,14 +195,17 @@ void SharedJournal::NoteSyncedPosition() {
   journal_.Mark();
 }
 
-absl::StatusOr<SharedJournal::Cut> SharedJournal::CutStream(const Stream& stream) {
+absl::StatusOr<SharedJournal::Cut> SharedJournal::CutStream(Stream& stream) {
   Cut cut;
   {
     const MutexLock lock(&mu_);
+    RETURN_IF_ERROR(stream.closed_);
     RETURN_IF_ERROR(Write(stream.last_position_));
     cut.count = stream.count_;
   }
   ASSIGN_OR_RETURN(cut.place, CutJournal());
+  const MutexLock lock(&mu_);
+  stream.last_position_ = cut.place.after();
   return cut;
 }
 
@@ -253,14 +259,31 @@ bool SharedJournal::IsClosed(const Stream& stream) const {
   return !stream.closed_.ok();
 }
 
-void SharedJournal::Shorten(Stream& stream, uint64_t last) {
+uint64_t SharedJournal::EndOf(const Stream& stream) const {
   const MutexLock lock(&mu_);
-  stream.needed_until_ = last;
+  return std::min(stream.last_position_, written_);
 }
 
-void SharedJournal::Release(const Stream& stream) {
+absl::Status SharedJournal::Shorten(Stream& stream) {
+  uint64_t last = 0;
+  {
+    const MutexLock lock(&mu_);
+    last = stream.last_position_;
+    if (stream.needed_until_ || last > written_) return absl::OkStatus();
+  }
+  RETURN_IF_ERROR(WriteStreamEnd(drives_, folder_, stream.number_, last));
   const MutexLock lock(&mu_);
-  std::erase_if(streams_, [&](const auto& other) { return other.get() == &stream; });
+  stream.needed_until_ = last;
+  return absl::OkStatus();
+}
+
+absl::Status SharedJournal::Release(const Stream& stream) {
+  {
+    const MutexLock lock(&mu_);
+    std::erase_if(streams_, [&](const auto& other) { return other.get() == &stream; });
+    if (!stream.needed_until_) return absl::OkStatus();
+  }
+  return RemoveStreamEnd(drives_, folder_, stream.number_);
 }
 
 absl::Status SharedJournal::Trim() {

@@ -57,7 +57,7 @@ class SharedJournal {
     Cut covered_;
     Count count_;
     uint64_t opening_bytes_ = 0;
-    uint64_t last_position_ = 0;  // Of the record that has its last entry.
+    uint64_t last_position_ = 0;  // Of the record that has its last entry, or is before its cut.
     // For each record that may be unsynced, its position and how many entries came before it.
     std::deque<std::pair<uint64_t, uint64_t>> unsynced_;
     absl::Status closed_;
@@ -109,7 +109,7 @@ class SharedJournal {
   // A snapshot calls these in turn: CutStream, during which the stream takes no entry; Anchor
   // before it is committed; and NoteCovered afterwards. The first also writes the entries of closed
   // streams.
-  absl::StatusOr<Cut> CutStream(const Stream& stream) ABSL_LOCKS_EXCLUDED(mu_);
+  absl::StatusOr<Cut> CutStream(Stream& stream) ABSL_LOCKS_EXCLUDED(mu_);
   absl::Status Anchor(const Cut& cut) ABSL_LOCKS_EXCLUDED(mu_);
   void NoteCovered(Stream& stream, const Cut& cut) ABSL_LOCKS_EXCLUDED(mu_);
 
@@ -117,9 +117,13 @@ class SharedJournal {
   // and Append fails with `reason` from now on.
   void Close(Stream& stream, const absl::Status& reason) ABSL_LOCKS_EXCLUDED(mu_);
   bool IsClosed(const Stream& stream) const ABSL_LOCKS_EXCLUDED(mu_);
-  // For a closed stream: nobody will read its entries beyond that position, or at all.
-  void Shorten(Stream& stream, uint64_t last) ABSL_LOCKS_EXCLUDED(mu_);
-  void Release(const Stream& stream) ABSL_LOCKS_EXCLUDED(mu_);
+  // The last written record that has an entry of the stream or precedes its newest cut.
+  uint64_t EndOf(const Stream& stream) const ABSL_LOCKS_EXCLUDED(mu_);
+  // For a closed stream: notes its end on the drives (see stream_ends.h), so that it keeps no later
+  // segment. It does nothing while the stream has entries that are not written.
+  absl::Status Shorten(Stream& stream) ABSL_LOCKS_EXCLUDED(mu_);
+  // For a closed stream that nobody will read.
+  absl::Status Release(const Stream& stream) ABSL_LOCKS_EXCLUDED(mu_);
 
   // Removes the segments that no stream needs.
   absl::Status Trim() ABSL_LOCKS_EXCLUDED(mu_);
@@ -149,6 +153,8 @@ class SharedJournal {
   // The oldest snapshot of an open stream. Null if there is none.
   const Cut* OldestCut() const ABSL_SHARED_LOCKS_REQUIRED(mu_);
 
+  DriveSet& drives_;
+  const std::string folder_;
   const bool syncs_always_;
   Journal journal_;
 
