@@ -21,6 +21,7 @@ from contenders import (
     DenseStepAlone,
     Embank,
     EmbankAhead,
+    EmbankInBackground,
     Native,
     Operation,
     cpu_seconds,
@@ -94,6 +95,16 @@ def ahead(field: Field) -> Iterator[Trial]:
     yield Trial("The dense step alone", field.add(DenseStepAlone, REFERENCE), "step")
 
 
+def slow_disk(field: Field) -> Iterator[Trial]:
+    disks = (("", False), (", slow syncs", True))
+    for suffix, slow in disks:
+        ours = field.add(EmbankInBackground, REFERENCE, slow_syncs=slow)
+        yield Trial("In the background" + suffix, ours, "step", LONG / 2)
+    for suffix, slow in disks:
+        ours = field.cpp(REFERENCE, slow_syncs=slow)
+        yield Trial("8 at once" + suffix, ours, "step", LONG / 2, 8)
+
+
 def limits(field: Field) -> Iterator[Trial]:
     yield from both("Embank, C++", field.cpp(REFERENCE), LONG)
     yield from both("RocksDB", field.add(Native, REFERENCE, kind="rocksdb"), LONG / 2)
@@ -154,6 +165,7 @@ def checkpoint(field: Field) -> Iterator[Trial]:
 COMPARISONS: dict[str, Callable[[Field], Iterator[Trial]]] = {
     "reference": reference,
     "ahead": ahead,
+    "slow": slow_disk,
     "limits": limits,
     "cluster": cluster,
     "zipf": against_tensorflow(Workload(zipf=1.05), LONG / 2),

@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Literal
+from unittest import mock
 
 import numpy as np
 
@@ -101,6 +102,7 @@ class Embank(PythonContender):
         drives: int = 0,
         servers: int = 0,
         tls: bool = False,
+        slow_syncs: bool = False,
     ) -> None:
         super().__init__(workload)
         flags = [f"--memory={workload.memory // max(servers, 1)}", *flags]
@@ -113,7 +115,10 @@ class Embank(PythonContender):
             self.servers, self.address = list(cluster.servers.values()), cluster.address
         else:
             folders = [folder / f"drive{number}" for number in range(drives)]
-            server = embank.serve(folder / "data", drives=folders, flags=flags)
+            library = Path(os.environ["EMBANK_BINARY"]).with_name("libembank_slow_sync.so")
+            with mock.patch.dict(os.environ, {"LD_PRELOAD": str(library)} if slow_syncs else {}):
+                server = embank.serve(folder / "data", drives=folders, flags=flags)
+            assert slow_syncs == (library.name in Path(f"/proc/{server.pid}/maps").read_text())
             self.callback(server.kill)
             self.servers, self.address = [server], server.address
         self.pids += [server.pid for server in self.servers]
@@ -155,6 +160,19 @@ def _self_signed_certificate(folder: Path) -> tuple[Path, Path]:
     ]
     subprocess.run([*command, "-out", cert, "-keyout", key], check=True, capture_output=True)
     return cert, key
+
+
+class EmbankInBackground(Embank):
+    """Its updates run in the background, and each lookup sees all earlier ones."""
+
+    def update(self, ids: Sequence[Ids], gradients: Sequence[Floats]) -> None:
+        pairs = zip(ids, gradients, strict=True)
+        self.client.update_async(dict(zip(self._names, pairs, strict=True)))
+
+    def time(self, operation: Operation, first: int, seconds: float, clients: int) -> list[float]:
+        times = super().time(operation, first, seconds, clients)
+        self.client.flush()
+        return times
 
 
 class EmbankAhead(Embank):

@@ -44,6 +44,8 @@ RATIOS = [
     Ratio("reference", "step", "Embank", "FBGEMM in process", 1.5),
     Ratio("reference", "step", "Embank, TLS", "TensorFlow", 1.5),
     Ratio("ahead", "step", "Embank, a batch ahead", "The dense step alone", 0.9),
+    Ratio("slow", "step", "In the background, slow syncs", "In the background", 0.8),
+    Ratio("slow", "step", "8 at once, slow syncs", "8 at once", 0.8),
     Ratio("cluster", "step", "Embank, 6 servers", "TensorFlow, 6 servers", 1.5),
     Ratio("small", "step", "Embank", "TensorFlow", 4),
     Ratio("reference", "lookup", "Embank, gRPC only", "TensorFlow", 1.3),

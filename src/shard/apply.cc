@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <vector>
 
 #include "src/table/bags.h"
@@ -65,7 +66,7 @@ class Applier {
         continue;
       }
       Row& stepped = Admit(id, row);
-      std::ranges::copy(result, stepped.values());
+      std::memcpy(stepped.values(), result.data(), result.size_bytes());
       note_use(stepped, occurrences);
     }
     return added_;

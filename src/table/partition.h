@@ -19,7 +19,10 @@ constexpr uint64_t MixId(int64_t id) {
 }
 
 // The shard that stores an id, in every table of a namespace.
-constexpr uint32_t ShardOf(int64_t id, uint32_t shards) { return MixId(id) % shards; }
+constexpr uint32_t ShardOf(int64_t id, uint32_t shards) {
+  // The usual counts need no division, which would take longer than the hash.
+  return (shards & (shards - 1)) == 0 ? MixId(id) & (shards - 1) : MixId(id) % shards;
+}
 
 // TensorFlow's ShardedFilename.
 std::string ShardedName(absl::string_view basename, int64_t shard, int64_t shards);

@@ -8,6 +8,7 @@
 #include <map>
 #include <system_error>
 #include <thread>
+#include <vector>
 
 #include "absl/synchronization/mutex.h"
 #include "storage/base/simulation.h"
@@ -57,13 +58,17 @@ class Pool {
     std::deque<Task> tasks;  // Each has a thread that is about to take it.
     size_t threads = 0;
     size_t idle = 0;
-    absl::CondVar arrived;
+    // Of those that wait. The last is woken first, as its stack and heap may still be in the cache.
+    std::vector<absl::CondVar*> sleepers;
   };
 
   bool Dispatch(int core, Task task) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
     Group& group = groups_[core];
     if (group.tasks.size() < group.idle) {
-      group.arrived.Signal();
+      if (!group.sleepers.empty()) {
+        group.sleepers.back()->Signal();
+        group.sleepers.pop_back();
+      }
     } else if (!StartThread(core, group)) {
       return false;
     }
@@ -111,7 +116,10 @@ class Pool {
     if (!is_new) ++group.idle;
     DispatchBacklog();
     while (group.tasks.empty()) {
-      const bool timed_out = group.arrived.WaitWithTimeout(&mu_, kLongestIdle);
+      absl::CondVar arrived;
+      group.sleepers.push_back(&arrived);
+      const bool timed_out = arrived.WaitWithTimeout(&mu_, kLongestIdle);
+      std::erase(group.sleepers, &arrived);
       if (timed_out && group.tasks.empty() && (core != kAnyCore || group.threads > 1)) {
         --group.idle;
         --group.threads;

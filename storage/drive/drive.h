@@ -34,6 +34,10 @@ class FileWriter {
   // Append and Sync as one call, during which no other thread may sync. It is fastest if the file's
   // length is a multiple of kBlockBytes before and after.
   virtual absl::Status AppendAndSync(std::span<const absl::string_view> parts);
+
+  // Says that readers do not mind zeros after the end. AppendAndSync may then lengthen the file
+  // ahead of time, since a sync that changes no length takes a third as long.
+  virtual void AllowTrailingZeros() {}
 };
 
 // A file as it was when it was opened. Thread-safe.

@@ -21,6 +21,11 @@ namespace {
 // The size of a huge page, which the disk takes as one range.
 constexpr size_t kMostDirectBytes = 2 * kMiB;
 
+// Zeros are written ahead only of appends up to this size, since they double what the disk takes,
+// and only once the file has twice as much.
+constexpr size_t kSmallAppendBytes = 128 * kKiB;
+constexpr uint64_t kMostZerosAhead = kMiB;
+
 // Memory that is aligned to its size, which is a power of two.
 class AlignedBuffer {
  public:
@@ -62,7 +67,10 @@ class LocalWriter final : public FileWriter {
     for (const absl::string_view part : parts) bytes += part.size();
     if (size_ % kBlockBytes != 0 || bytes % kBlockBytes != 0 || !SetDirect(true))
       return FileWriter::AppendAndSync(parts);
-    const size_t wanted = std::min(std::bit_ceil(bytes), kMostDirectBytes);
+    const bool writes_ahead = allows_zeros_ && bytes <= kSmallAppendBytes &&
+                              size_ >= 2 * kSmallAppendBytes && size_ + bytes > zeros_end_;
+    const size_t zeros = writes_ahead ? std::min(size_, kMostZerosAhead) : 0;
+    const size_t wanted = std::min(std::bit_ceil(bytes + zeros), kMostDirectBytes);
     if (!buffer_ || buffer_->room().size() < wanted)
       buffer_ = std::make_unique<AlignedBuffer>(wanted);
     const std::span<char> room = buffer_->room();
@@ -76,9 +84,14 @@ class LocalWriter final : public FileWriter {
         filled += copied;
       }
     }
-    RETURN_IF_ERROR(Write({{{room.data(), filled}}}));
+    std::ranges::fill(room.subspan(filled, zeros), 0);
+    RETURN_IF_ERROR(Write({{{room.data(), filled + zeros}}}));
+    zeros_end_ = std::max(zeros_end_, size_);
+    size_ -= zeros;
     return SyncContentsAndName();
   }
+
+  void AllowTrailingZeros() override { allows_zeros_ = true; }
 
  private:
   // Turns O_DIRECT on or off. False: the file system does not have it.
@@ -96,7 +109,8 @@ class LocalWriter final : public FileWriter {
     }
     for (std::span<iovec> left = vectors; !left.empty();) {
       const auto count = static_cast<int>(std::min<size_t>(left.size(), IOV_MAX));
-      const ssize_t result = TEMP_FAILURE_RETRY(writev(fd_.get(), left.data(), count));
+      const ssize_t result =
+          TEMP_FAILURE_RETRY(pwritev(fd_.get(), left.data(), count, static_cast<off_t>(size_)));
       // The file system wants larger blocks for O_DIRECT, or a write has ended within one.
       if (result < 0 && errno == EINVAL && is_direct_ && SetDirect(false)) continue;
       if (result < 0) return FileError("write", path_, errno);
@@ -125,7 +139,9 @@ class LocalWriter final : public FileWriter {
   const bool eager_;
   bool name_synced_ = false;
   bool is_direct_ = false;
-  uint64_t size_ = 0;
+  bool allows_zeros_ = false;
+  uint64_t size_ = 0;  // Without those zeros.
+  uint64_t zeros_end_ = 0;
   std::unique_ptr<AlignedBuffer> buffer_;
 };
 
