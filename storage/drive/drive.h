@@ -35,9 +35,10 @@ class FileWriter {
   // length is a multiple of kBlockBytes before and after.
   virtual absl::Status AppendAndSync(std::span<const absl::string_view> parts);
 
-  // Says that readers do not mind zeros after the end. AppendAndSync may then lengthen the file
-  // ahead of time, since a sync that changes no length takes a third as long.
-  virtual void AllowTrailingZeros() {}
+  // Says that each append will soon be synced, and that readers do not mind zeros after the end.
+  // Appends may then bypass the page cache, and lengthen the file ahead of time, since a sync that
+  // changes no length takes a third as long.
+  virtual void ExpectSyncs() {}
 };
 
 // A file as it was when it was opened. Thread-safe.

@@ -49,6 +49,7 @@ class LocalWriter final : public FileWriter {
       : path_(std::move(path)), fd_(std::move(fd)), eager_(eager) {}
 
   absl::Status Append(std::span<const absl::string_view> parts) override {
+    if (expects_syncs_) return WriteDirectly(parts);
     SetDirect(false);
     RETURN_IF_ERROR(Write(parts));
     if (eager_) sync_file_range(fd_.get(), 0, 0, SYNC_FILE_RANGE_WRITE);
@@ -56,18 +57,29 @@ class LocalWriter final : public FileWriter {
   }
 
   absl::Status Sync() override {
-    RETURN_IF_ERROR(SyncContentsAndName());
+    if (fdatasync(fd_.get()) != 0) return FileError("sync", path_, errno);
+    RETURN_IF_ERROR(fd_.CheckIsAt(path_));
+    if (!name_synced_) RETURN_IF_ERROR(SyncLocal(ParentOf(path_)));
+    name_synced_ = true;
     // Only a recovery reads these bytes again; the page cache is better spent on rows.
     posix_fadvise(fd_.get(), 0, 0, POSIX_FADV_DONTNEED);
     return absl::OkStatus();
   }
 
   absl::Status AppendAndSync(std::span<const absl::string_view> parts) override {
+    RETURN_IF_ERROR(WriteDirectly(parts));
+    return Sync();
+  }
+
+  void ExpectSyncs() override { expects_syncs_ = true; }
+
+ private:
+  absl::Status WriteDirectly(std::span<const absl::string_view> parts) {
     size_t bytes = 0;
     for (const absl::string_view part : parts) bytes += part.size();
-    if (size_ % kBlockBytes != 0 || bytes % kBlockBytes != 0 || !SetDirect(true))
-      return FileWriter::AppendAndSync(parts);
-    const bool writes_ahead = allows_zeros_ && bytes <= kSmallAppendBytes &&
+    const bool is_aligned = size_ % kBlockBytes == 0 && bytes % kBlockBytes == 0;
+    if (!SetDirect(is_aligned) || !is_aligned) return Write(parts);
+    const bool writes_ahead = expects_syncs_ && bytes <= kSmallAppendBytes &&
                               size_ >= 2 * kSmallAppendBytes && size_ + bytes > zeros_end_;
     const size_t zeros = writes_ahead ? std::min(size_, kMostZerosAhead) : 0;
     const size_t wanted = std::min(std::bit_ceil(bytes + zeros), kMostDirectBytes);
@@ -88,12 +100,9 @@ class LocalWriter final : public FileWriter {
     RETURN_IF_ERROR(Write({{{room.data(), filled + zeros}}}));
     zeros_end_ = std::max(zeros_end_, size_);
     size_ -= zeros;
-    return SyncContentsAndName();
+    return absl::OkStatus();
   }
 
-  void AllowTrailingZeros() override { allows_zeros_ = true; }
-
- private:
   // Turns O_DIRECT on or off. False: the file system does not have it.
   bool SetDirect(bool direct) {
     if (direct != is_direct_ && fcntl(fd_.get(), F_SETFL, direct ? O_DIRECT : 0) != 0) return false;
@@ -126,20 +135,12 @@ class LocalWriter final : public FileWriter {
     return absl::OkStatus();
   }
 
-  absl::Status SyncContentsAndName() {
-    if (fdatasync(fd_.get()) != 0) return FileError("sync", path_, errno);
-    RETURN_IF_ERROR(fd_.CheckIsAt(path_));
-    if (!name_synced_) RETURN_IF_ERROR(SyncLocal(ParentOf(path_)));
-    name_synced_ = true;
-    return absl::OkStatus();
-  }
-
   const std::string path_;
   const Descriptor fd_;
   const bool eager_;
   bool name_synced_ = false;
   bool is_direct_ = false;
-  bool allows_zeros_ = false;
+  bool expects_syncs_ = false;
   uint64_t size_ = 0;  // Without those zeros.
   uint64_t zeros_end_ = 0;
   std::unique_ptr<AlignedBuffer> buffer_;

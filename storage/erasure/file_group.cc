@@ -17,13 +17,11 @@ absl::Status AbortIfRemoved(FileGroup::Kind kind, const absl::Status& outcome) {
 absl::StatusOr<FileGroup> FileGroup::Start(DriveSet& drives, std::vector<Part> parts, Kind kind) {
   FileGroup group(drives, kind);
   for (const Part& part : parts) group.refs_.push_back(part.ref);
-  const auto start = [parts = std::move(parts), kind, is_whole = !group.is_striped()](
-                         Drive& drive, size_t place) -> absl::StatusOr<File> {
+  const auto start = [parts = std::move(parts), kind](Drive& drive,
+                                                      size_t place) -> absl::StatusOr<File> {
     const std::string& path = parts[place].path;
     auto writer = kind == Kind::kLog ? drive.Create(path) : drive.Draft(path);
     RETURN_IF_ERROR(AbortIfRemoved(kind, writer.status()));
-    // A recovery learns from where the pieces of a stripe end, but nothing from a file alone.
-    if (kind == Kind::kLog && is_whole) (*writer)->AllowTrailingZeros();
     return File{parts[place].piece, CloseInBackground(*std::move(writer))};
   };
   for (absl::StatusOr<File>& file : drives.Gather<File>(group.refs_, kWrite, start)) {
@@ -44,9 +42,8 @@ absl::Status FileGroup::Append(Stripe stripe, absl::string_view padding, bool sy
                     : drives_->Run(refs_, kWrite, std::move(append)));
 }
 
-absl::Status FileGroup::AppendWhole(std::span<const absl::string_view> bytes, bool sync) const {
-  FileWriter& writer = *files_->front().writer;
-  return sync ? writer.AppendAndSync(bytes) : writer.Append(bytes);
+absl::Status FileGroup::AppendWhole(std::span<const absl::string_view> bytes) const {
+  return files_->front().writer->Append(bytes);
 }
 
 std::vector<absl::Status> FileGroup::Sync() const {

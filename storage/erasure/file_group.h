@@ -36,7 +36,9 @@ class FileGroup {
   // of them took it. `padding` must stay valid for good.
   absl::Status Append(Stripe stripe, absl::string_view padding = "", bool sync = false) const;
   // Adds these bytes, without a copy, to the one file of a group that is not striped.
-  absl::Status AppendWhole(std::span<const absl::string_view> bytes, bool sync) const;
+  absl::Status AppendWhole(std::span<const absl::string_view> bytes) const;
+  // FileWriter::ExpectSyncs for that file.
+  void ExpectSyncs() const { files_->front().writer->ExpectSyncs(); }
 
   // How the sync of each file went.
   std::vector<absl::Status> Sync() const;

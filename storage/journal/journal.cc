@@ -18,20 +18,22 @@ constexpr absl::Duration kSyncedPositionPause = absl::Seconds(1);
 
 }  // namespace
 
-absl::Status Journal::Append(std::span<const absl::string_view> parts) {
+absl::Status Journal::AppendAt(uint64_t position, std::span<const absl::string_view> parts) {
   uint64_t bytes = 0;
   for (const absl::string_view part : parts) bytes += part.size();
   // A recovery would take an empty record for a mark.
   EMBANK_INVARIANT(bytes > 0 && bytes <= kMostRecordBytes, "a record of ", bytes,
                    " bytes is appended to ", folder_);
   const MutexLock lock(&mu_);
-  RETURN_IF_ERROR(WriteFrame(position_ + 1, parts));
+  if (position != state_.position + 1) return absl::OkStatus();
+  RETURN_IF_ERROR(WriteFrame(position, parts));
   Segment& segment = segments_.back();
-  EMBANK_INVARIANT(position_ == std::max(segment.last_position, segment.place.after()), "record ",
-                   position_ + 1, " of ", folder_, " went to a segment that it does not continue");
-  segment.last_position = ++position_;
-  if (syncs_always_) {
-    state_.synced_position = position_;
+  EMBANK_INVARIANT(state_.position == std::max(segment.last_position, segment.place.after()),
+                   "record ", state_.position + 1, " of ", folder_,
+                   " went to a segment that it does not continue");
+  segment.last_position = ++state_.position;
+  if (syncs_appends()) {
+    state_.synced_position = state_.position;
   } else {
     state_.unsynced_since = std::min(state_.unsynced_since, Now());
   }
@@ -63,7 +65,7 @@ absl::Status Journal::StartSegment(const DriveRefs& refs) {
   const int parity = drives_.layout().m;
   const SegmentName name{.epoch = kWriterEpoch,
                          .number = ++segments_started_,
-                         .first_position = position_ + 1,
+                         .first_position = state_.position + 1,
                          .salt = static_cast<uint32_t>(RandomBits()),
                          .k = static_cast<int>(refs.size()) - parity,
                          .m = parity};
@@ -76,6 +78,7 @@ absl::Status Journal::StartSegment(const DriveRefs& refs) {
     RETURN_IF_ERROR(registrar_->Register(refs, name.number, oldest));
   Segment& segment = segments_.emplace_back(Segment{.place = {name, refs, state_.bytes}});
   ASSIGN_OR_RETURN(segment.file, SegmentWriter::Start(drives_, refs, folder_, name));
+  if (syncs_always_ && !syncs_appends()) segment.file->ExpectSyncs();
   if (files_come_first) {
     RETURN_IF_ERROR(AllOf(segment.file->Sync()));
     RETURN_IF_ERROR(registrar_->Register(refs, name.number, oldest));
@@ -97,7 +100,7 @@ absl::Status Journal::WriteFrame(uint64_t position, std::span<const absl::string
   return drives_.Write(folder_, [&](const DriveRefs& refs) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
     if (!IsOpenOn(refs)) RETURN_IF_ERROR(StartSegment(refs));
     const SegmentWriter& file = *segments_.back().file;
-    const absl::Status appended = file.Append(frame, payload, syncs_always_);
+    const absl::Status appended = file.Append(frame, payload, syncs_appends());
     last_segment_open_ = appended.ok();
     RETURN_IF_ERROR(appended);
     state_.bytes += file.BytesOf(frame);
@@ -107,43 +110,56 @@ absl::Status Journal::WriteFrame(uint64_t position, std::span<const absl::string
 }
 
 absl::Status Journal::Sync() {
-  if (syncs_always_) return absl::OkStatus();
-  uint64_t target = 0;
-  {
-    const MutexLock lock(&mu_);
-    target = position_;
-  }
   const MutexLock sync_lock(&sync_mu_);
+  const MutexLock lock(&mu_);
+  return SyncSegments(/*blocks_appends=*/false);
+}
+
+absl::Status Journal::SyncSegments(bool blocks_appends) {
+  const uint64_t target = state_.position;
+  if (state_.synced_position == target) return absl::OkStatus();
+  RETURN_IF_ERROR(state_.sync_problem);
+  const absl::Time started = Now();
   std::vector<std::shared_ptr<const SegmentWriter>> files;
-  absl::Time started;
-  {
-    const MutexLock lock(&mu_);
-    if (state_.synced_position >= target) return absl::OkStatus();
-    RETURN_IF_ERROR(state_.sync_problem);
-    target = position_;
-    started = Now();
-    for (Segment& segment : segments_) {
-      if (segment.last_position > state_.synced_position) {
-        EMBANK_INVARIANT(segment.file != nullptr, "a segment of ", folder_,
-                         " was closed before record ", segment.last_position, " was synced");
-        files.push_back(segment.file);
-      }
-      if (!(last_segment_open_ || is_unconfirmed_) || &segment != &segments_.back())
-        segment.file = nullptr;
+  for (Segment& segment : segments_) {
+    if (segment.last_position > state_.synced_position) {
+      EMBANK_INVARIANT(segment.file != nullptr, "a segment of ", folder_,
+                       " was closed before record ", segment.last_position, " was synced");
+      files.push_back(segment.file);
     }
+    if (!(last_segment_open_ || is_unconfirmed_) || &segment != &segments_.back())
+      segment.file = nullptr;
   }
   absl::Status synced;
   bool has_all_pieces = true;
-  for (const auto& file : files) {
-    const std::vector<absl::Status> outcomes = file->Sync();
-    synced.Update(drives_.quorum().CheckWithinParity(outcomes));
-    has_all_pieces = has_all_pieces && AllOf(outcomes).ok();
+  const auto sync_files = [&] {
+    for (const auto& file : files) {
+      const std::vector<absl::Status> outcomes = file->Sync();
+      synced.Update(drives_.quorum().CheckWithinParity(outcomes));
+      has_all_pieces = has_all_pieces && AllOf(outcomes).ok();
+    }
+  };
+  if (blocks_appends) {
+    sync_files();
+  } else {
+    mu_.Unlock();
+    sync_files();
+    mu_.Lock();
   }
 
-  const MutexLock lock(&mu_);
+  if (!synced.ok() && syncs_always_) {
+    // The next segment takes over from the first unsynced record.
+    state_.position = state_.synced_position;
+    last_segment_open_ = false;
+    for (Segment& segment : segments_) {
+      if (segment.last_position <= state_.position) continue;
+      segment.last_position = segment.place.after() < state_.position ? state_.position : 0;
+    }
+    return synced;
+  }
   if (!synced.ok()) {
     // The kernel may have dropped any bytes of these files, the latest ones included.
-    underprotected_position_ = position_;
+    underprotected_position_ = state_.position;
     last_segment_open_ = false;
     return state_.sync_problem = synced;
   }
@@ -152,7 +168,7 @@ absl::Status Journal::Sync() {
     last_protected_position_ = last_protected_position_.value_or(state_.synced_position);
   }
   state_.synced_position = target;
-  state_.unsynced_since = position_ > target ? started : absl::InfiniteFuture();
+  state_.unsynced_since = state_.position > target ? started : absl::InfiniteFuture();
   return absl::OkStatus();
 }
 
@@ -160,7 +176,7 @@ void Journal::Mark() {
   const MutexLock lock(&mu_);
   if (marked_position_ >= state_.synced_position || !state_.sync_problem.ok()) return;
   // A mark that fails is tried again by the next call, and nothing depends on it meanwhile.
-  WriteFrame(position_, {}).IgnoreError();
+  WriteFrame(state_.position, {}).IgnoreError();
 }
 
 void Journal::SaveSyncedPosition() {
@@ -182,7 +198,18 @@ void Journal::SaveSyncedPosition() {
 }
 
 absl::StatusOr<Journal::Place> Journal::Cut() {
+  if (!syncs_always_) {
+    const MutexLock lock(&mu_);
+    return CutHere();
+  }
+  // Otherwise a failed sync could take the journal back to before the cut.
+  const MutexLock sync_lock(&sync_mu_);
   const MutexLock lock(&mu_);
+  RETURN_IF_ERROR(SyncSegments(/*blocks_appends=*/true));
+  return CutHere();
+}
+
+absl::StatusOr<Journal::Place> Journal::CutHere() {
   RETURN_IF_ERROR(
       drives_.Write(folder_, [&](const DriveRefs& refs) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
         const bool fresh = IsOpenOn(refs) && segments_.back().last_position == 0;
@@ -190,8 +217,8 @@ absl::StatusOr<Journal::Place> Journal::Cut() {
       }));
   Segment& segment = segments_.back();
   segment.is_anchor = true;
-  EMBANK_INVARIANT(segment.place.after() == position_, folder_, " is cut at record ", position_,
-                   ", and its next segment starts after ", segment.place.after());
+  EMBANK_INVARIANT(segment.place.after() == state_.position, folder_, " is cut at record ",
+                   state_.position, ", and its next segment starts after ", segment.place.after());
   return segment.place;
 }
 
@@ -211,7 +238,7 @@ void Journal::NoteCovered(uint64_t position) {
   last_protected_position_.reset();
   if (std::exchange(state_.sync_problem, absl::OkStatus()).ok()) return;
   state_.synced_position = underprotected_position_;
-  if (position_ == state_.synced_position) state_.unsynced_since = absl::InfiniteFuture();
+  if (state_.position == state_.synced_position) state_.unsynced_since = absl::InfiniteFuture();
 }
 
 absl::Status Journal::Trim(uint64_t before, std::span<const Stretch> needed) {

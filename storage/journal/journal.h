@@ -23,6 +23,7 @@ namespace embank {
 class Journal {
  public:
   struct State {
+    uint64_t position = 0;         // Of the newest record.
     uint64_t synced_position = 0;  // Every record up to here survives a loss of power.
     uint64_t bytes = 0;            // Of all frames that it has ever taken, without their parity.
     // No unsynced record is older. In the infinite future if there is none.
@@ -56,7 +57,10 @@ class Journal {
     std::optional<uint64_t> last;  // A position.
   };
 
-  // `folder` must be new. With `syncs_always` each append is synced.
+  // `folder` must be new. With `syncs_always` the caller acknowledges only what is synced, and
+  // keeps the rest. Stripes are then synced as they are appended, in one call on each drive. A
+  // single drive takes the next record during a sync instead, and forgets the records whose sync
+  // fails.
   Journal(DriveSet& drives, std::string folder, bool syncs_always,
           std::shared_ptr<Registrar> registrar = nullptr)
       : drives_(drives),
@@ -66,9 +70,11 @@ class Journal {
 
   // Adds one record, the concatenation of `parts`, which has from 1 to kMostRecordBytes bytes. On
   // success every piece is written, and survives a crash of the process. On failure it takes no
-  // position, and the next record replaces it; a recovery before that may still find it.
+  // position, and the next record replaces it; a recovery before that may still find it. This does
+  // nothing unless `position` is the next, which a failed sync may have changed.
   static constexpr uint64_t kMostRecordBytes = UINT32_MAX;
-  absl::Status Append(std::span<const absl::string_view> parts) ABSL_LOCKS_EXCLUDED(mu_);
+  absl::Status AppendAt(uint64_t position, std::span<const absl::string_view> parts)
+      ABSL_LOCKS_EXCLUDED(mu_);
 
   // Makes every record so far survive a loss of power. Concurrent callers share one sync. A drive
   // that fails it counts among the m losses.
@@ -82,8 +88,8 @@ class Journal {
   // nothing if its last note is less than a second old.
   void SaveSyncedPosition() ABSL_LOCKS_EXCLUDED(sync_mu_, mu_);
 
-  // Starts a new segment, unless the newest is empty.
-  absl::StatusOr<Place> Cut() ABSL_LOCKS_EXCLUDED(mu_);
+  // Starts a new segment, unless the newest is empty. With `syncs_always` all before it is synced.
+  absl::StatusOr<Place> Cut() ABSL_LOCKS_EXCLUDED(sync_mu_, mu_);
 
   // Makes the segment at `place` survive a loss of power. A snapshot is committed only after this,
   // so that a recovery can tell a journal that is lost from one that is empty.
@@ -109,6 +115,10 @@ class Journal {
     std::shared_ptr<const SegmentWriter> file;  // Null once the segment has ended and is synced.
   };
 
+  bool syncs_appends() const { return syncs_always_ && drives_.policy().stripes_data; }
+  // Sync for the records so far. `mu_` is released meanwhile unless `blocks_appends`.
+  absl::Status SyncSegments(bool blocks_appends) ABSL_EXCLUSIVE_LOCKS_REQUIRED(sync_mu_, mu_);
+  absl::StatusOr<Place> CutHere() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   bool IsOpenOn(const DriveRefs& refs) const ABSL_SHARED_LOCKS_REQUIRED(mu_);
   absl::Status StartSegment(const DriveRefs& refs) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   absl::Status ConfirmSegment() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
@@ -130,7 +140,6 @@ class Journal {
   bool last_segment_open_ ABSL_GUARDED_BY(mu_) = false;
   bool is_unconfirmed_ ABSL_GUARDED_BY(mu_) = false;  // The last segment lacks only that.
   uint64_t segments_started_ ABSL_GUARDED_BY(mu_) = 0;
-  uint64_t position_ ABSL_GUARDED_BY(mu_) = 0;
   // The newest record of which some piece could not be synced. Zero if there is none.
   uint64_t underprotected_position_ ABSL_GUARDED_BY(mu_) = 0;
   // Until snapshots cover the underprotected records, frames vouch only for those before them.

@@ -139,7 +139,7 @@ absl::Status SegmentWriter::Append(const Frame& frame, std::span<const absl::str
     std::vector<absl::string_view> parts = {head};
     parts.insert(parts.end(), payload.begin(), payload.end());
     parts.push_back(padding);
-    return files_.AppendWhole(parts, sync);
+    return files_.AppendWhole(parts);
   }
   std::string bytes;
   bytes.reserve(code_.StripeBytes(frame.payload_bytes));

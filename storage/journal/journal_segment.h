@@ -79,10 +79,13 @@ class SegmentWriter {
   SegmentWriter(const SegmentName& name, FileGroup files)
       : name_(name), code_(name.k, name.m), files_(std::move(files)) {}
 
-  // Fails unless every piece is written, and with `sync` synced. Nothing may be appended after
-  // that.
+  // Fails unless every piece is written, and with `sync`, which is for stripes, synced. Nothing may
+  // be appended after that.
   absl::Status Append(const Frame& frame, std::span<const absl::string_view> payload,
                       bool sync) const;
+  // For a segment of one file; see FileWriter::ExpectSyncs. A recovery learns from where the pieces
+  // of a stripe end, but nothing from a file alone.
+  void ExpectSyncs() const { files_.ExpectSyncs(); }
   // What a frame adds to the k pieces of data, with its payload and padding.
   uint64_t BytesOf(const Frame& frame) const;
   std::vector<absl::Status> Sync() const { return files_.Sync(); }

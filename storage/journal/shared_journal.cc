@@ -70,7 +70,6 @@ absl::Status SharedJournal::Append(std::span<const Entry> entries) {
   }
   const MutexLock lock(&mu_);
   for (const Entry& entry : entries) RETURN_IF_ERROR(entry.stream->closed_);
-  if (queue_.empty()) queued_since_ = Now();
   if (queue_.empty() || queue_.back().is_sealed || queue_.back().bytes + bytes > kFullRecordBytes)
     queue_.emplace_back();
   Record& record = queue_.back();
@@ -94,40 +93,56 @@ absl::Status SharedJournal::Append(std::span<const Entry> entries) {
 absl::Status SharedJournal::Write(uint64_t position) {
   // A caller that has waited for a write which failed makes none of its own.
   const uint64_t failures = failures_;
+  const auto has_failed = [&]() ABSL_SHARED_LOCKS_REQUIRED(mu_) {
+    return failures_ != failures && !write_problem_.ok();
+  };
   const auto may_go_on = [&]() ABSL_SHARED_LOCKS_REQUIRED(mu_) {
-    return written_ >= position || failures_ != failures || !is_writing_;
+    return written_ >= position || has_failed() ||
+           !(state_.position < position ? is_writing_ : is_syncing_);
   };
   while (true) {
     mu_.Await(absl::Condition(&may_go_on));
     if (written_ >= position) return absl::OkStatus();
-    if (failures_ != failures && !write_problem_.ok()) return write_problem_;
-    if (is_writing_) return Write(position);
-    is_writing_ = true;
-    Record& record = queue_.front();
-    record.is_sealed = true;
-    const absl::Time started = Now();
-    mu_.Unlock();
-    const absl::Status outcome = journal_.Append(record.pieces);
-    if (outcome.ok()) record.owners.clear();
-    Refresh();
-    mu_.Lock();
-    is_writing_ = false;
+    if (has_failed()) return write_problem_;
+    const absl::Status outcome = state_.position < position ? WriteNext() : SyncNext();
+    if (outcome.ok()) continue;
     write_problem_ = outcome;
-    if (outcome.ok()) {
-      queue_.pop_front();
-      ++written_;
-      queued_since_ = started;
-    } else {
-      ++failures_;
-    }
+    ++failures_;
   }
 }
 
+absl::Status SharedJournal::WriteNext() {
+  const uint64_t position = state_.position + 1;
+  Record& record = queue_[position - written_ - 1];
+  record.is_sealed = is_writing_ = true;
+  mu_.Unlock();
+  absl::Status outcome = journal_.AppendAt(position, record.pieces);
+  Refresh();
+  mu_.Lock();
+  is_writing_ = false;
+  return outcome;
+}
+
+absl::Status SharedJournal::SyncNext() {
+  is_syncing_ = true;
+  mu_.Unlock();
+  absl::Status outcome = SyncWritten();
+  mu_.Lock();
+  is_syncing_ = false;
+  return outcome;
+}
+
 void SharedJournal::Refresh() {
+  std::vector<Record> done;  // They are freed without the locks.
   const MutexLock refresh_lock(&refresh_mu_);
   Journal::State state = journal_.state();
   const MutexLock lock(&mu_);
   state_ = std::move(state);
+  for (; written_ < (syncs_always_ ? state_.synced_position : state_.position); ++written_) {
+    done.push_back(std::move(queue_.front()));
+    queue_.pop_front();
+    write_problem_ = absl::OkStatus();
+  }
 }
 
 void SharedJournal::StartWriting() {
@@ -137,7 +152,7 @@ void SharedJournal::StartWriting() {
 
 void SharedJournal::WriteInBackground() {
   const auto has_work = [&]() ABSL_SHARED_LOCKS_REQUIRED(mu_) {
-    return stopping_ || (wanted_ > written_ && !is_writing_);
+    return stopping_ || wanted_ > written_;
   };
   const MutexLock lock(&mu_);
   // After a failure the next caller tries again, and sees the error.
@@ -169,7 +184,6 @@ absl::Status SharedJournal::Await(const Stream& stream) {
 }
 
 absl::Status SharedJournal::SyncWritten() {
-  if (syncs_always_) return absl::OkStatus();
   absl::Status synced = journal_.Sync();
   Refresh();
   return synced;
@@ -181,7 +195,7 @@ absl::Status SharedJournal::Sync() {
     const MutexLock lock(&mu_);
     outcome = Write(written_ + queue_.size());
   }
-  outcome.Update(SyncWritten());
+  if (!syncs_always_) outcome.Update(SyncWritten());
   return outcome;
 }
 
@@ -210,16 +224,17 @@ absl::StatusOr<SharedJournal::Cut> SharedJournal::CutStream(Stream& stream) {
 }
 
 absl::StatusOr<Journal::Place> SharedJournal::CutJournal() {
-  ASSIGN_OR_RETURN(Journal::Place place, journal_.Cut());
+  absl::StatusOr<Journal::Place> place = journal_.Cut();
+  Refresh();
   const MutexLock lock(&mu_);
-  if (place.segment.number > newest_cut_.segment.number) newest_cut_ = place;
+  if (place.ok() && place->segment.number > newest_cut_.segment.number) newest_cut_ = *place;
   return place;
 }
 
 absl::Status SharedJournal::Anchor(const Cut& cut) {
   // Otherwise a loss of power could leave an update in this snapshot alone. If the sync fails,
   // only snapshots can mend the journal.
-  SyncWritten().IgnoreError();
+  if (!syncs_always_) SyncWritten().IgnoreError();
   return journal_.Anchor(cut.place);
 }
 
@@ -251,7 +266,7 @@ void SharedJournal::Close(Stream& stream, const absl::Status& reason) {
     stream.closed_at_ = written_;
     is_synced = stream.unsynced_.empty() || stream.last_position_ <= state_.synced_position;
   }
-  if (!is_synced) SyncWritten().IgnoreError();
+  if (!is_synced && !syncs_always_) SyncWritten().IgnoreError();
 }
 
 bool SharedJournal::IsClosed(const Stream& stream) const {
@@ -356,7 +371,8 @@ SharedJournal::StreamState SharedJournal::StateOf(const Stream& stream) const {
                                {}, &std::pair<uint64_t, uint64_t>::first);
   if (unsynced == stream.unsynced_.end()) return state;
   state.synced_position = unsynced->second;
-  state.unsynced_age = Now() - std::min(state_.unsynced_since, queued_since_);
+  state.unsynced_age =
+      Now() - std::min(state_.unsynced_since, queue_.empty() ? Now() : queue_.front().since);
   return state;
 }
 

@@ -141,14 +141,19 @@ class SharedJournal {
     std::deque<std::array<uint32_t, 2>> heads;  // For each entry, its stream and length.
     std::vector<std::shared_ptr<const void>> owners;
     uint64_t bytes = 0;
+    absl::Time since = Now();
     bool is_sealed = false;  // A write of it has begun.
   };
 
   absl::Status Write(uint64_t position) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // Each releases the lock meanwhile.
+  absl::Status WriteNext() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  absl::Status SyncNext() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void WriteInBackground() ABSL_LOCKS_EXCLUDED(mu_);
   absl::StatusOr<Journal::Place> CutJournal() ABSL_LOCKS_EXCLUDED(mu_);
   absl::Status SyncWritten() ABSL_LOCKS_EXCLUDED(mu_);
-  // Copies the state of `journal_`, whose own lock is held while it writes.
+  // Copies the state of `journal_`, whose own lock is held while it writes, and frees the records
+  // that are written.
   void Refresh() ABSL_LOCKS_EXCLUDED(refresh_mu_, mu_);
   // The oldest snapshot of an open stream. Null if there is none.
   const Cut* OldestCut() const ABSL_SHARED_LOCKS_REQUIRED(mu_);
@@ -167,11 +172,11 @@ class SharedJournal {
   // Journal::Place::bytes of OldestCut, if it is known.
   mutable std::optional<uint64_t> oldest_cut_bytes_ ABSL_GUARDED_BY(mu_);
   std::deque<Record> queue_ ABSL_GUARDED_BY(mu_);  // Its first has the position `written_` + 1.
-  uint64_t written_ ABSL_GUARDED_BY(mu_) = 0;
+  uint64_t written_ ABSL_GUARDED_BY(mu_) = 0;      // With `syncs_always`, and synced.
   bool is_writing_ ABSL_GUARDED_BY(mu_) = false;
+  bool is_syncing_ ABSL_GUARDED_BY(mu_) = false;
   uint64_t failures_ ABSL_GUARDED_BY(mu_) = 0;
   absl::Status write_problem_ ABSL_GUARDED_BY(mu_);
-  absl::Time queued_since_ ABSL_GUARDED_BY(mu_);
   uint64_t wanted_ ABSL_GUARDED_BY(mu_) = 0;  // Of `writer_`.
   bool stopping_ ABSL_GUARDED_BY(mu_) = false;
   Thread writer_;

@@ -9,6 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "storage/journal/journal.h"
 #include "storage/journal/journal_recovery.h"
+#include "tests/support/journals.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/test_machine.h"
 
@@ -47,7 +48,7 @@ class JournalTailTest : public testing::TestWithParam<std::pair<int, int>> {
     ASSERT_OK(journal->Anchor(Must(journal->Cut())));
     note_end();
     for (const std::string& record : records_) {
-      ASSERT_OK(journal->Append({{record}}));
+      ASSERT_OK(AppendTo(*journal, record));
       note_end();
       if (&record != &records_[1]) ASSERT_OK(journal->Sync());
     }

@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "storage/base/envelope.h"
 #include "storage/journal/journal_recovery.h"
+#include "tests/support/journals.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/test_machine.h"
 
@@ -38,7 +39,7 @@ class JournalTest : public testing::Test {
   }
 
   void Append(const Records& records) {
-    for (const std::string& record : records) ASSERT_OK(journal_->Append({{record}}));
+    for (const std::string& record : records) ASSERT_OK(AppendTo(*journal_, record));
   }
 
   std::string LastSegment() { return "j/" + Must(drive_.List("j")).back(); }
@@ -156,7 +157,7 @@ TEST_F(JournalTest, FailedAppendsAreReplacedAndBreedNoFiles) {
   for (int round = 0; round < 20; ++round) {
     Append({expected.emplace_back(absl::StrCat(round))});
     drive_.SetFaults({.writes = 1});
-    for (int i = 0; i < 5; ++i) EXPECT_FALSE(journal_->Append({{"refused"}}).ok());
+    for (int i = 0; i < 5; ++i) EXPECT_FALSE(AppendTo(*journal_, "refused").ok());
     drive_.SetFaults({});
   }
   Append({expected.emplace_back("last")});
@@ -164,15 +165,20 @@ TEST_F(JournalTest, FailedAppendsAreReplacedAndBreedNoFiles) {
   EXPECT_EQ(Must(Recover()), expected);
 }
 
-TEST_F(JournalTest, ARecordWhoseSyncFailedIsWrittenAnew) {
+TEST_F(JournalTest, RecordsWhoseSyncFailedAreWrittenAnew) {
   Restart(/*syncs_always=*/true);
   Append({"a"});
-  drive_.SetFaults({.syncs = 1});
-  EXPECT_FALSE(journal_->Append({{"b"}}).ok());
-  drive_.SetFaults({});
+  ASSERT_OK(journal_->Sync());
   Append({"b", "c"});
+  drive_.SetFaults({.syncs = 1});
+  EXPECT_FALSE(journal_->Cut().ok());
+  drive_.SetFaults({});
+  ASSERT_OK(journal_->AppendAt(4, {{"too early"}}));
+  EXPECT_EQ(journal_->state().position, 1);
+  Append({"b", "c", "d"});
+  ASSERT_OK(journal_->Sync());
   drive_.LosePower();
-  EXPECT_THAT(Must(Recover()), ElementsAre("a", "b", "c"));
+  EXPECT_THAT(Must(Recover()), ElementsAre("a", "b", "c", "d"));
 }
 
 TEST_F(JournalTest, AFailedSyncOfAcknowledgedRecordsLastsUntilSnapshotsCoverThem) {

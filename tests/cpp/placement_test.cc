@@ -12,6 +12,7 @@
 #include "storage/journal/journal.h"
 #include "storage/journal/journal_recovery.h"
 #include "tests/support/faulty_drive.h"
+#include "tests/support/journals.h"
 #include "tests/support/status_matchers.h"
 
 namespace embank {
@@ -130,18 +131,18 @@ TEST_F(ServersTest, PiecesGoToDistinctZonesAndToAllServers) {
 TEST_F(ServersTest, AFormerOwnerCannotBeAcknowledged) {
   const auto old_view = View();
   const auto former = Start(*old_view);
-  ASSERT_OK(former->Append({{"one"}}));
+  ASSERT_OK(AppendTo(*former, "one"));
   const auto new_view = View();
   Lose(*new_view, old_view->Choose("j")[0].index);
   ASSERT_OK(Recover(*new_view));
   EXPECT_THAT(replayed_, ElementsAre("one"));
-  EXPECT_THAT(former->Append({{"lost"}}), FailsWith(StatusCode::kAborted, "epoch 1 is over"));
-  EXPECT_THAT(former->Append({{"lost"}}), FailsWith(StatusCode::kAborted, "epoch 1 is over"));
+  EXPECT_THAT(AppendTo(*former, "lost"), FailsWith(StatusCode::kAborted, "epoch 1 is over"));
+  EXPECT_THAT(AppendTo(*former, "lost"), FailsWith(StatusCode::kAborted, "epoch 1 is over"));
 }
 
 TEST_F(ServersTest, ARottenFenceStopsNoLaterRecovery) {
   const auto set = View();
-  ASSERT_OK(Start(*set)->Append({{"one"}}));
+  ASSERT_OK(AppendTo(*Start(*set), "one"));
   ASSERT_OK(Recover(*set));
   for (const DriveRef ref : set->Choose("j")) {
     disks_[ref.index]->Flip("j/fence", 22);
@@ -154,19 +155,19 @@ TEST_F(ServersTest, ARottenFenceStopsNoLaterRecovery) {
 TEST_F(ServersTest, AMoveReadsAJournalThatGoesOn) {
   const auto set = View();
   const auto journal = Start(*set);
-  for (const char* record : {"one", "two"}) ASSERT_OK(journal->Append({{record}}));
+  for (const char* record : {"one", "two"}) ASSERT_OK(AppendTo(*journal, record));
   ASSERT_OK(Recover(*View(), 1));
   EXPECT_THAT(replayed_, ElementsAre("one"));
-  EXPECT_OK(journal->Append({{"three"}}));
+  EXPECT_OK(AppendTo(*journal, "three"));
 }
 
 TEST_F(ServersTest, AJournalOpensWithMServersOfEachSegmentAway) {
   const auto set = View();
   const auto journal = Start(*set);
-  ASSERT_OK(journal->Append({{"one"}}));
+  ASSERT_OK(AppendTo(*journal, "one"));
   const DriveRefs first = set->Choose("j");
   Lose(*set, first[0].index);
-  ASSERT_OK(journal->Append({{"two"}}));
+  ASSERT_OK(AppendTo(*journal, "two"));
   Lose(*set, (first[0].index + 3) % 6);
   ASSERT_OK(Recover(*set));
   EXPECT_THAT(replayed_, ElementsAre("one", "two"));
@@ -177,10 +178,10 @@ TEST_F(ServersTest, AJournalOpensWithMServersOfEachSegmentAway) {
 TEST_F(ServersTest, ARecordIsNeitherDroppedNorCalledLostWhileASilentServerMayCompleteIt) {
   const auto set = View();
   const auto journal = Start(*set);
-  ASSERT_OK(journal->Append({{"one"}}));
+  ASSERT_OK(AppendTo(*journal, "one"));
   const DriveRefs refs = set->Choose("j");
   FaultyDrive::Contents torn = disks_[refs[0].index]->contents();
-  ASSERT_OK(journal->Append({{"two"}}));
+  ASSERT_OK(AppendTo(*journal, "two"));
   torn.begin()->second.pop_back();
   disks_[refs[0].index]->Become(torn);
   set->Locate(refs[0].index, "", /*boot=*/1);
@@ -206,10 +207,10 @@ TEST_F(ServersTest, ARecordIsNeitherDroppedNorCalledLostWhileASilentServerMayCom
 TEST_F(ServersTest, ATornRecordIsNoLossThoughADiskIsReplacedWhileItIsRead) {
   const auto set = View();
   const auto journal = Start(*set);
-  ASSERT_OK(journal->Append({{"one"}}));
+  ASSERT_OK(AppendTo(*journal, "one"));
   const DriveRefs refs = set->Choose("j");
   const FaultyDrive::Contents synced = disks_[refs[0].index]->contents();
-  ASSERT_OK(journal->Append({{"two"}}));
+  ASSERT_OK(AppendTo(*journal, "two"));
   disks_[refs[0].index]->Become(synced);
   set->Locate(refs[0].index, "", /*boot=*/1);
   Lose(*set, refs[1].index);
@@ -226,9 +227,9 @@ TEST_F(ServersTest, AMirroredTailIsAwaitedIfTheServerThatAnswersHasADamagedCopy)
   const auto set = View();
   for (size_t index = 2; index < 6; ++index) Lose(*set, index);
   const auto journal = Start(*set);
-  ASSERT_OK(journal->Append({{"one"}}));
+  ASSERT_OK(AppendTo(*journal, "one"));
   const auto [path, before] = *disks_[0]->contents().begin();
-  ASSERT_OK(journal->Append({{"two"}}));
+  ASSERT_OK(AppendTo(*journal, "two"));
   disks_[0]->Flip(path, before.size());
   Lose(*set, 1);
   EXPECT_THAT(Recover(*set), FailsWith(StatusCode::kUnavailable, "is down"));
@@ -241,9 +242,9 @@ TEST_F(ServersTest, AMirroredTailIsAwaitedThoughTheServerThatAnswersHasNoTraceOf
   const auto set = View();
   for (size_t index = 2; index < 6; ++index) Lose(*set, index);
   const auto journal = Start(*set);
-  ASSERT_OK(journal->Append({{"one"}}));
+  ASSERT_OK(AppendTo(*journal, "one"));
   const FaultyDrive::Contents synced = disks_[0]->contents();
-  ASSERT_OK(journal->Append({{"two"}}));
+  ASSERT_OK(AppendTo(*journal, "two"));
   disks_[0]->Become(synced);
   set->Locate(0, "", /*boot=*/1);
   Lose(*set, 1);
