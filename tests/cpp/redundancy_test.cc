@@ -213,6 +213,18 @@ TEST_F(RedundancyTest, ADriveThatMissedADropLosesThoseFilesWhenItIsBack) {
   EXPECT_EQ(Must(store_.drive(2).List("")).size(), 3);
 }
 
+TEST(RepairTest, APieceThatIsGoneComesBeforeOneOnAFullDrive) {
+  const TestMachine machine({2, 2});
+  const auto drives = machine.BareDrives();
+  ErasureSet files(*drives);
+  ASSERT_OK(files.Put("a/file", "rows"));
+  drives->Leave(drives->All()[2], absl::ResourceExhaustedError("it is full"));
+  ASSERT_OK(machine.drive(3).Remove("a"));
+  ASSERT_OK(files.Repair("a/file", /*thorough=*/false, Unpaced));
+  for (const size_t lost : {0, 1}) ASSERT_OK(machine.drive(lost).Remove("a"));
+  EXPECT_EQ(Must(files.Get("a/file")), "rows");
+}
+
 TEST_F(RedundancyTest, AClosedShardNeverBlamesTheDrivesForItsRemovedJournal) {
   const std::shared_ptr<Shard> shard = store_->shards()[0];
   ASSERT_OK(store_->DropNamespace("default", 0));
