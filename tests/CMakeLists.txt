@@ -15,12 +15,13 @@ add_executable(embank_tests
   support/etcd_process.cc support/faulty_drive.cc support/memory_etcd.cc support/rot.cc
   support/test_machine.cc support/test_store.cc
   cpp/executor_test.cc cpp/cache_test.cc cpp/catalog_test.cc cpp/client_routing_test.cc
-  cpp/client_background_test.cc
-  cpp/client_test.cc cpp/damage_test.cc cpp/drive_test.cc cpp/erasure_test.cc
+  cpp/client_background_test.cc cpp/client_test.cc cpp/damage_test.cc
+  cpp/drive_test.cc cpp/erasure_test.cc
   cpp/failure_domains_test.cc cpp/golden_test.cc cpp/interruption_test.cc cpp/journal_tail_test.cc
   cpp/journal_test.cc cpp/local_db_test.cc cpp/memory_gate_test.cc cpp/model_test.cc
   cpp/overflow_test.cc cpp/placement_test.cc cpp/redaction_test.cc cpp/redundancy_test.cc
-  cpp/pruning_test.cc cpp/shared_journal_test.cc cpp/store_test.cc cpp/table_test.cc cpp/transaction_test.cc)
+  cpp/pruning_test.cc cpp/shared_journal_test.cc cpp/store_test.cc cpp/table_test.cc
+  cpp/transaction_test.cc cpp/migration_test.cc)
 target_compile_options(embank_tests PRIVATE -O1 -Wno-sign-compare -Wno-dangling-else)
 target_link_libraries(embank_tests PRIVATE
   embank_client embank_server embank_server_process
