@@ -84,8 +84,9 @@ void ReadSpans(DriveSet& drives, Catalog& catalog, bool accept_lost_tail,
   // Outside a cluster all shards must agree on a journal's end, so a later pass does not go past
   // one.
   std::set<std::pair<uint64_t, uint64_t>> found_ends;
-  std::ranges::stable_sort(left, {},
-                           [](const SpanReading* reading) { return reading->span.segment; });
+  std::ranges::sort(left, {}, [](const SpanReading* reading) {
+    return std::pair(reading->span.segment, reading);
+  });
   while (!left.empty()) {
     const JournalSpan first = left.front()->span;
     const auto is_along = [&](const SpanReading* reading) {

@@ -66,10 +66,10 @@ absl::StatusOr<JournalRecord> ReadJournalRecord(Catalog& catalog, uint64_t journ
     ASSIGN_OR_RETURN(auto record, ParseEntry<JournalRecord>(entry));
     if (record.closed() || !close) return record;
     record.set_closed(true);
-    const absl::Status closed = catalog
-                                    .Commit({.expected_revisions = {{entry.key, entry.revision}},
-                                             .puts = {{entry.key, record.SerializeAsString()}}})
-                                    .status();
+    absl::Status closed = catalog
+                              .Commit({.expected_revisions = {{entry.key, entry.revision}},
+                                       .puts = {{entry.key, record.SerializeAsString()}}})
+                              .status();
     if (closed.ok()) return record;
     if (!absl::IsAborted(closed)) return closed;
   }

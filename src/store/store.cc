@@ -360,7 +360,7 @@ absl::StatusOr<std::shared_ptr<Namespace>> Store::FindOrCreate(const std::string
     return absl::UnavailableError(
         absl::StrFormat("namespace '%s' has just been dropped; try again", name));
   }
-  const absl::Status opened = OpenNamespaces({entry});
+  absl::Status opened = OpenNamespaces({entry});
   if (opened.ok()) return Loaded(name);
   // The new namespace is removed again. It has no table yet, and it would make every start of the
   // server fail for as long as its shards cannot be opened.

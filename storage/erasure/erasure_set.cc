@@ -88,7 +88,8 @@ struct ErasureSet::Located {
       }
     }
     // A piece on a drive that is left out can wait, since a second copy of it protects less.
-    std::ranges::stable_partition(unplaced, [&](int piece) { return files[piece] == nullptr; });
+    std::ranges::sort(unplaced, {},
+                      [&](int piece) { return std::pair(files[piece] != nullptr, piece); });
     const DriveRefs free = drives.Rank(FolderOf(path), taken);
     for (size_t i = 0; i < std::min(unplaced.size(), free.size()); ++i)
       parts.push_back({free[i], unplaced[i], stored});
