@@ -279,6 +279,7 @@ std::vector<absl::Status> ShardReconciler::Open(const std::vector<ShardState>& s
   }
   const auto shards = store_.OpenShards(wanted);
   std::vector<absl::Status> outcomes;
+  outcomes.reserve(states.size());
   for (size_t i = 0; i < states.size(); ++i)
     outcomes.push_back(Install(states[i], shards[i], start));
   // If this fails, the shard's next snapshot becomes urgent and removes the files.

@@ -16,6 +16,7 @@ class CatalogRegistrar final : public Journal::Registrar {
 
   absl::Status Register(const DriveRefs& refs, uint64_t segment, uint64_t oldest) override {
     std::vector<uint64_t> ids;
+    ids.reserve(refs.size());
     for (const DriveRef ref : refs) ids.push_back(drives_.IdOf(ref.index));
     std::ranges::sort(ids);
     if (ids == registered_) return absl::OkStatus();

@@ -27,6 +27,7 @@ void JournalSpan::Save(stored::JournalSpan& saved) const {
 
 std::vector<JournalSpan> SpansOf(const stored::ShardRecord& record) {
   std::vector<JournalSpan> spans;
+  spans.reserve(record.spans_size());
   for (const stored::JournalSpan& saved : record.spans()) spans.push_back(JournalSpan::Of(saved));
   return spans;
 }

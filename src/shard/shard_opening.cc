@@ -213,6 +213,7 @@ class Shard::Opener {
 
   static absl::Status Commit(std::span<Task> tasks) {
     std::vector<ShardClaim::Basis> bases;
+    bases.reserve(tasks.size());
     for (const Task& task : tasks) bases.push_back(task.basis);
     if (!bases.empty()) RETURN_IF_ERROR(ShardClaim::Commit(bases));
     for (Task& task : tasks) {

@@ -156,7 +156,9 @@ void SharedJournal::WriteInBackground() {
   };
   const MutexLock lock(&mu_);
   // After a failure the next caller tries again, and sees the error.
-  while (mu_.Await(absl::Condition(&has_work)), !stopping_) {
+  while (true) {
+    mu_.Await(absl::Condition(&has_work));
+    if (stopping_) return;
     if (!Write(written_ + 1).ok()) wanted_ = 0;
   }
 }

@@ -87,7 +87,8 @@ void Job::Train(Worker& worker) {
     if (is_ahead || (worker.partner == nullptr && Chance(0.3))) {
       sender.SendEarly(what, update, number);
       if (Chance(0.5)) CheckOwnUpdates(sender, worker.column);
-      if ((is_ahead = Chance(0.6))) continue;
+      is_ahead = Chance(0.6);
+      if (is_ahead) continue;
       sender.Acknowledge();
     } else {
       sender.Send(what, update, lead * kStepsPerColumn + number);
