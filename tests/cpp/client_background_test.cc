@@ -103,7 +103,8 @@ TEST_F(ClientBackgroundTest, GivesTheBitsOfBlockingCallsThroughKills) {
 TEST_F(ClientBackgroundTest, KeepsTheOrderOfTransactionsAndOfUpdatesToDifferentAddresses) {
   v1::ShardMap map;
   map.add_servers(server_.address());
-  map.add_servers("localhost" + server_.address().substr(server_.address().rfind(':')));
+  // A zero before the port gives the server a second address that needs no resolver.
+  map.add_servers(std::string(server_.address()).insert(server_.address().rfind(':') + 1, "0"));
   for (const int owner : {0, 1, 1}) map.add_owners(owner);
   const Client routed = Client::Connect(server_.address(), {.shard_map = map});
   EXPECT_EQ(TrainInBackground(routed, 1, /*with_kills=*/true), TrainBlocking(1));
