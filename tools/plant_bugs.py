@@ -52,16 +52,6 @@ PLANTS = {
         "  writers_.Restore(snapshots_->newest().writers());\n",
         "",
     ),
-    "stale-receipt-accepted": Plant(
-        "src/operations/lookup.cc",
-        "  if (request.has_after()) RETURN_IF_ERROR(JournalOf(store, request.after()).status());\n",
-        "",
-    ),
-    "snapshot-before-the-write": Plant(
-        "storage/journal/shared_journal.cc",
-        "    RETURN_IF_ERROR(Write(stream.last_position_));\n",
-        "",
-    ),
     "commit-without-all-parts": Plant(
         "src/store/namespace_transactions.cc",
         "return votes.missing || (votes.forgotten && !update.is_recovered);",
