@@ -1,6 +1,7 @@
 """Damage that no parity makes up: where it shows, and that each remedy given for it works."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -164,7 +165,8 @@ def test_accepting_a_lost_tail_brings_back_all_but_the_last_update(tmp_path):
             server.kill()
         for drive in drives[:2]:
             piece = max(drive.glob("journals/*/*"), key=lambda path: path.stat().st_size)
-            flip(piece, 4096 + 1000)
+            for frame in re.finditer(b"EMBF", piece.read_bytes()):
+                flip(piece, frame.start() + 1000)
         with pytest.raises(embank.FailedPrecondition) as refusal:
             embank.serve(tmp_path / "data", drives=drives)
         if "--accept-lost-tail" in str(refusal.value):

@@ -148,9 +148,10 @@ def test_a_frozen_server_ends_a_call_at_its_timeout(tmp_path):
 
 
 @pytest.fixture
-def small_disk(tmp_path):
-    """A real filesystem of 96 MiB."""
-    with mounted(tmp_path, "-t", "tmpfs", "-o", "size=96m", "embank-test"):
+def small_disk(tmp_path, request):
+    """A real filesystem, of 96 MiB unless the test gives another size."""
+    size = getattr(request, "param", "96m")
+    with mounted(tmp_path, "-t", "tmpfs", "-o", f"size={size}", "embank-test"):
         yield tmp_path
 
 
@@ -179,6 +180,8 @@ def kept_full(path, server):
     path.unlink()
 
 
+# There is room for all snapshots of the test, even if none is compacted in time.
+@pytest.mark.parametrize("small_disk", ["192m"], indirect=True)
 def test_a_full_disk_refuses_updates_serves_lookups_and_recovers(small_disk):
     with (
         embank.serve(small_disk / "store", memory="16MiB") as server,
