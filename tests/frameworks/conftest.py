@@ -14,6 +14,8 @@ import click_data
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     GLOO_SOCKET_IFNAME="lo",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    HF_HUB_OFFLINE="1",
     JAX_PLATFORMS="cpu",
     KERAS_BACKEND="tensorflow",
     NO_GCE_CHECK="true",

@@ -113,7 +113,7 @@ def test_inputs_and_outputs_may_be_changed_in_place(client):
     assert table.retrieve()["parameters"].tolist() == [[2], [3]]
 
 
-def test_eval_no_grad_and_freeze_record_nothing(table):
+def test_no_grad_and_freeze_record_nothing(table):
     layer, frozen = Embedding(table), Embedding(table, freeze=True)
     bags = EmbeddingBagCollection([table])
     optimizer = Optimizer([layer, frozen, bags])
@@ -121,10 +121,10 @@ def test_eval_no_grad_and_freeze_record_nothing(table):
         outputs = [layer(IDS)]
     with torch.inference_mode():
         outputs += [layer(IDS)]
-    outputs += [layer.eval()(IDS), frozen(IDS), bags.requires_grad_(False)({"t": IDS[None]})["t"]]
-    layer.train()(IDS)  # No backward pass follows.
+    outputs += [frozen(IDS), bags.requires_grad_(False)({"t": IDS[None]})["t"]]
+    layer(IDS)  # No backward pass follows.
     optimizer.step()
-    assert [output.requires_grad for output in outputs] == [False] * 5
+    assert [output.requires_grad for output in outputs] == [False] * 4
     assert (table.size(), table.step) == (0, None)
 
 
@@ -149,7 +149,7 @@ def test_outputs_follow_the_inputs_device_and_the_models_type(table):
 @pytest.mark.parametrize(
     "wrap",
     [
-        lambda model: torch.compile(model, backend="aot_eager"),
+        lambda model: torch.compile(model, backend="aot_eager", fullgraph=True),
         lambda model: lambda ids: checkpoint(model, ids, use_reentrant=False),
     ],
     ids=["compiled", "recomputed"],
@@ -276,10 +276,9 @@ def test_misuse_is_refused_by_name(table, misuse, message):
         misuse(table)
 
 
-def test_a_layer_says_where_its_weight_is_and_that_it_lacks_an_optimizer(table):
+def test_a_layer_says_that_it_lacks_an_optimizer(table):
     layer = Embedding(table)
-    assert not list(layer.parameters())
-    with pytest.raises(AttributeError, match="on the server"):
-        nn.init.zeros_(layer.weight)
     with pytest.warns(UserWarning, match="nothing will apply"):
         layer(IDS).sum().backward()
+    with pytest.raises(embank.FailedPrecondition, match="'t' has gradients, which SGD cannot"):
+        torch.optim.SGD(layer.parameters()).step()

@@ -13,7 +13,7 @@ import embank
 import torch_model
 from embank.torch import Embedding, Optimizer
 from support import assert_same_state, counter
-from torch_model import ADAGRAD, STEPS, ours, theirs, train, weights_of
+from torch_model import ADAGRAD, STEPS, adagrad, ours, theirs, train, weights_of
 
 
 @pytest.fixture
@@ -23,10 +23,6 @@ def data(ratings):
 
 def dense_optimizer(model):
     return torch.optim.Adam(model.top.parameters(), 0.01)
-
-
-def adagrad(weights):
-    return torch.optim.Adagrad(weights, 0.1, initial_accumulator_value=1e-4, eps=1e-10)
 
 
 def pair(client, data, rule=ADAGRAD, make=adagrad, sparse=True):

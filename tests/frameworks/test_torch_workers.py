@@ -1,23 +1,28 @@
-"""Two processes under DistributedDataParallel."""
+"""Two processes under DistributedDataParallel or fully_shard."""
 
 import multiprocessing
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
 from torch import nn, tensor
 from torch.distributed.algorithms.join import Join
+from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
 from torch.nn.parallel import DistributedDataParallel
 
 import embank
 import torch_model
-from embank.torch import Embedding, Optimizer
-from support import assert_same_state, counter, eventually
-from torch_model import STEPS, ours, train
+from embank.torch import Embedding, Optimizer, offload
+from support import assert_same_state, counter, eventually, stored
+from torch_model import ADAGRAD, STEPS, adagrad, original, ours, train
 
 
 def join_group(file, rank):
@@ -120,7 +125,7 @@ def miss_a_step(client, rank, how):
     for step in range(3):
         missing = (rank, step) == (1, 1)
         optimizer.zero_grad()
-        model.train(not (missing and how == "no gradients"))
+        model.module.rows.requires_grad_(not (missing and how == "no gradients"))
         broken = missing and how in ("overflow", "error")
         scaler.scale(model(rank, float("inf") if broken else 2)).backward()
         if missing and how == "error":
@@ -184,6 +189,7 @@ def go_asynchronously(client, rank):
     optimizer = Optimizer(model, asynchronous=True)
     model(rank, 3 + rank).backward()
     norm = optimizer.clip_grad_norm_([], 10)
+    assert nn.utils.clip_grad_norm_(model.module.rows.parameters(), 10) == norm
     optimizer.step()
     return norm.item()
 
@@ -191,3 +197,112 @@ def go_asynchronously(client, rank):
 def test_workers_must_choose_and_may_be_asynchronous(start, client):
     assert results(start(go_asynchronously, client, synchronous=False)) == [5, 5]
     assert client.table("t").lookup([0, 1]).tolist() == [[3], [4]]
+
+
+def sharded(model):
+    mesh = init_device_mesh("cpu", (2,))
+    for part in (model.users, model.top, model):
+        fully_shard(part, mesh=mesh)
+    return model
+
+
+WRAPPERS = {"ddp": DistributedDataParallel, "fully_shard": sharded}
+CLIPS = {
+    "norm": lambda model, _: nn.utils.clip_grad_norm_(model.parameters(), 0.02),
+    "value": lambda model, _: nn.utils.clip_grad_value_(model.parameters(), 1e-4),
+    "method": lambda model, optimizer: optimizer.clip_grad_norm_(model.parameters(), 0.02),
+}
+
+
+def fit_offloaded(client, rank, ratings, wrapper, clip, folder):
+    """Starts again halfway, from a distributed checkpoint."""
+    data, losses = torch_model.read(ratings), []
+    for steps in (range(4), range(4, 8)):
+        model = WRAPPERS[wrapper](offload(original(data, seed=rank), client, optimizer=ADAGRAD))
+        optimizer = Optimizer(model, dense=adagrad(model.parameters()))
+        if steps.start:
+            dcp.load(
+                state := dict(enumerate(get_state_dict(model, optimizer))), checkpoint_id=folder
+            )
+            set_state_dict(model, optimizer, model_state_dict=state[0], optim_state_dict=state[1])
+        batches = (data.batch(step, rank, 2) for step in steps)
+        losses += list(train(model, [optimizer], batches, partial(CLIPS[clip], model, optimizer)))
+        if not steps.start:
+            dcp.save(dict(enumerate(get_state_dict(model, optimizer))), checkpoint_id=folder)
+    return losses
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "clip"),
+    [("ddp", "norm"), ("ddp", "value"), *(("fully_shard", clip) for clip in CLIPS)],
+)
+def test_offloaded_workers_match_the_original(start, client, ratings, tmp_path, wrapper, clip):
+    losses = results(start(fit_offloaded, client, ratings, wrapper, clip, tmp_path))
+    data = torch_model.read(ratings)
+    model = original(data)
+    clipping = partial(CLIPS["norm" if clip == "method" else clip], model, None)
+    expected = train(model, [adagrad(model.parameters())], map(data.batch, range(8)), clipping)
+    np.testing.assert_allclose(np.mean(losses, axis=0), expected, rtol=0, atol=1e-5)
+    for rows, layer in zip(tables_of(client), (model.users, model.movies), strict=True):
+        np.testing.assert_allclose(rows["parameters"], layer.weight.detach(), rtol=0, atol=1e-5)
+
+
+def train_only_tables(client, rank, find_unused_parameters):
+    layer = Embedding(counter(client))
+    model = DistributedDataParallel(layer, find_unused_parameters=find_unused_parameters)
+    optimizer = Optimizer(model, dense=torch.optim.Adam(model.parameters()))
+    with Join([model, optimizer]):
+        for _ in range(2 + rank):
+            (-2 * model(tensor([rank]))).sum().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+
+@pytest.mark.parametrize("find_unused_parameters", [False, True])
+def test_ddp_takes_a_model_without_dense_weights(start, client, find_unused_parameters):
+    results(start(train_only_tables, client, find_unused_parameters))
+    assert stored(client.table("t")) == {0: 2, 1: 3}
+
+
+ADAM = embank.Adam(0.1, epsilon=1e-8, sum_inside_sqrt=False, bias_correction=True)
+USERS_OF_B = [[], [], [0], [], [1], [0, 1], [1]]  # The workers that use table b, by step.
+
+
+def use_a_table_now_and_then(client, rank):
+    layers = nn.ModuleList(Embedding(counter(client, name, optimizer=ADAM)) for name in "ab")
+    optimizer = Optimizer(layers)
+    for users in USERS_OF_B:
+        for layer in layers[: 1 + (rank in users)]:
+            (-layer(tensor([0]))).sum().backward()
+        nn.utils.clip_grad_value_(layers.parameters(), 0.75)
+        optimizer.step()
+        layers.zero_grad()
+
+
+def test_workers_agree_on_a_table_that_only_some_of_them_use(start, client):
+    results(start(use_a_table_now_and_then, client))
+    weight = nn.Parameter(torch.zeros(1, 1))
+    optimizer = torch.optim.SparseAdam([weight], 0.1)
+    for users in filter(None, USERS_OF_B):
+        weight.grad = tensor([[-min(len(users) / 2, 0.75)]]).to_sparse(1)
+        optimizer.step()
+    state = client.table("b").retrieve(counts=True)
+    assert state["parameters"].item() == pytest.approx(weight.item(), rel=1e-5)
+    assert state["counts"].item() == 5
+
+
+def overflow_with_one_optimizer(client, rank):
+    model = DistributedDataParallel(Counting(client))
+    optimizer = Optimizer(model, dense=torch.optim.SGD(model.parameters(), 1))
+    scaler = torch.amp.GradScaler("cpu", init_scale=8)
+    for by in (2, float("inf") if rank else 2, 2):
+        scaler.scale(model(rank, by)).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.zero_grad()
+    return scaler.get_scale(), model.module.dense.item()
+
+
+def test_with_one_optimizer_all_workers_skip_an_overflow(start, client):
+    assert results(start(overflow_with_one_optimizer, client)) == [(4, -2), (4, -2)]
+    assert stored(client.table("t")) == {0: 2, 1: 2}

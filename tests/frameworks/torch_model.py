@@ -52,6 +52,21 @@ class Model(nn.Module):
         return nn.functional.binary_cross_entropy_with_logits(logits.squeeze(1), labels)
 
 
+def adagrad(weights):
+    return torch.optim.Adagrad(weights, 0.1, initial_accumulator_value=1e-4, eps=1e-10)
+
+
+def original(data, seed=0):
+    """On PyTorch's own layers, for offload."""
+    torch.manual_seed(seed)
+    users, movies = (nn.Embedding(size, DIM) for size in data.sizes.values())
+    history = nn.EmbeddingBag(*movies.weight.shape)
+    history.weight = movies.weight
+    for layer in (users, movies):
+        nn.init.normal_(layer.weight, std=0.1)
+    return Model(users, movies, history)
+
+
 def ours(client, data, rule=ADAGRAD):
     users, movies = (
         client.create_table(name, DIM, vocabulary_size=size, optimizer=rule)

@@ -1,14 +1,24 @@
 """PyTorch's embedding layers, with their weights in Embank.
 
-model.users = embank.torch.Embedding(client.table("users"))
-dense, sparse = torch.optim.Adam(model.parameters()), embank.torch.Optimizer(model)
+model = embank.torch.offload(model, client, optimizer=embank.Adagrad(0.05))
+optimizer = embank.torch.Optimizer(model, dense=torch.optim.Adam(model.parameters()))
 loss(model(batch)).backward()
-dense.step(); dense.zero_grad()
-sparse.step()
+optimizer.step(); optimizer.zero_grad()
 """
 
 from embank.torch._collection import EmbeddingBagCollection
 from embank.torch._layers import Embedding, EmbeddingBag
+from embank.torch._lookahead import Lookahead
+from embank.torch._materialize import materialize
+from embank.torch._offload import offload
 from embank.torch._optimizer import Optimizer
 
-__all__ = ["Embedding", "EmbeddingBag", "EmbeddingBagCollection", "Optimizer"]
+__all__ = [
+    "Embedding",
+    "EmbeddingBag",
+    "EmbeddingBagCollection",
+    "Lookahead",
+    "Optimizer",
+    "materialize",
+    "offload",
+]

@@ -9,9 +9,9 @@ import torch
 
 from embank.errors import InvalidArgument
 from embank.table import Table
-from embank.torch._inputs import by_feature, is_jagged, jagged
-from embank.torch._layers import EmbeddingBag, Mode
-from embank.torch._lookup import Feature, client_of, look_up, uncompiled
+from embank.torch._fetch import Request, client_of
+from embank.torch._inputs import by_feature, feature_bags, restore_duplicates
+from embank.torch._layers import EmbeddingBag, Mode, pool
 
 
 class EmbeddingBagCollection(torch.nn.Module):
@@ -56,7 +56,6 @@ class EmbeddingBagCollection(torch.nn.Module):
     def extra_repr(self) -> str:
         return f"features={list(self._bags)}"
 
-    @uncompiled
     def forward(self, batch: Any) -> dict[str, torch.Tensor]:
         """Returns a matrix of (bags, dim) for each feature, in the constructor's order.
 
@@ -64,23 +63,13 @@ class EmbeddingBagCollection(torch.nn.Module):
         tensor, a tuple of EmbeddingBag's arguments, or something shaped like a JaggedTensor.
         Features that the collection does not have are ignored.
         """
-        given = by_feature(batch)
-        if missing := [name for name in self._bags if name not in given]:
-            raise InvalidArgument(
-                f"the batch has the features {list(given)}; add {missing}, if need be as empty bags"
-            )
-        features = [self._feature(name, given[name]) for name in self._bags]
-        return dict(zip(self._bags, look_up(features), strict=True))
+        names = list(self._bags)
+        pooled = restore_duplicates(batch, names, pool(self._requests(batch)))
+        return dict(zip(names, pooled, strict=True))
 
-    def _feature(self, name: str, given: Any) -> Feature:
-        bag, owner = self._bags[name], f"feature {name!r}"
-        if is_jagged(given):
-            return bag._bags(owner, *jagged(given), has_last_offset=True)
-        # A DataLoader turns tuples into lists.
-        arguments = given if isinstance(given, tuple | list) else [given]
-        if not 1 <= len(arguments) <= 3:
-            raise InvalidArgument(
-                f"{owner}: got {len(arguments)} items; pass a 2-D tensor, (input, offsets) or "
-                "(input, offsets, per_sample_weights)"
-            )
-        return bag._bags(owner, *arguments)
+    def _requests(self, batch: Any) -> list[Request]:
+        given = by_feature(batch)
+        return [
+            bag._request(f"feature {name!r}", feature_bags(given, name, bag.include_last_offset))
+            for name, bag in self._bags.items()
+        ]

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, NoReturn, TypeVar
 
-import numpy as np
 import torch
 
-from embank._values import Ids, checking
-from embank.bags import Bags
+from embank._values import checking
 from embank.errors import FailedPrecondition, InvalidArgument
 from embank.table import Table
-from embank.torch._gradients import Gradients
-from embank.torch._inputs import bag_bounds, integers
-from embank.torch._lookup import Feature, look_up, uncompiled
+from embank.torch._dense import keep_unsharded
+from embank.torch._fetch import Request, restart_lookups
+from embank.torch._inputs import Jagged, check_bags, check_integers
+from embank.torch._lookup import look_up, register
+from embank.torch._weight import Switch, Weight
 
 Mode = Literal["sum", "mean", "max", "sqrtn"]
 
@@ -34,18 +35,25 @@ def check_step(table: Table, saved: int) -> None:
         )
 
 
+def load_rows(table: Table, rows: torch.Tensor) -> None:
+    table.load(rows.detach().to("cpu", torch.float32).numpy())
+
+
 class Layer(torch.nn.Module):
     """What Embedding and EmbeddingBag share.
 
-    A layer has no parameters, so a dense optimizer and DistributedDataParallel pass it by. Its
-    state_dict holds the table's step, and loads only while the table is at that step.
+    Its one parameter, `weight`, stands for the table and has no rows. Its state_dict holds the
+    table's step, and loads only while the table is at that step.
     """
+
+    weight: Weight
 
     def __init__(
         self,
         table: Table,
         *,
         padding_idx: int | None = None,
+        stored_padding: bool = False,
         max_norm: None = None,
         scale_grad_by_freq: Literal[False] = False,
         sparse: bool = True,
@@ -57,6 +65,8 @@ class Layer(torch.nn.Module):
             table: Holds the weights, and knows how to initialize and optimize them.
             padding_idx: An id that reads as zeros, counts in no bag and is never updated. If it
                 is negative and the table has a vocabulary_size, it counts from the end.
+            stored_padding: In an Embedding, `padding_idx` reads as its row in the table, as it
+                does after torch.nn.Embedding.from_pretrained.
             max_norm: Not supported.
             scale_grad_by_freq: Not supported.
             sparse: Makes no difference: a step moves only the rows that were looked up.
@@ -70,18 +80,19 @@ class Layer(torch.nn.Module):
                 "client.create_table(name, dim) or client.table(name) returns"
             )
         self.table = table
+        self.embedding_dim = table.dim
         self._owner = f"table {table.name!r}"
-        if max_norm is not None:
-            raise self._invalid(
-                f"max_norm={max_norm} is not supported; normalize the output, or give the table's "
-                "optimizer clip_weight_min and clip_weight_max"
-            )
-        if scale_grad_by_freq:
-            raise self._invalid("scale_grad_by_freq is not supported; leave it out")
+        check_supported(self._owner, max_norm, scale_grad_by_freq)
         self.padding_idx = None if padding_idx is None else self._padding_id(padding_idx)
-        self.freeze = freeze
+        self.stored_padding = stored_padding
+        self.sparse = sparse
         self._dtype = dtype
-        self._gradients = Gradients(table)
+        self._place = 0  # In the Optimizer's model.
+        self._number = register(self)
+        self._switch = Switch(not freeze)
+        with torch.inference_mode(False):
+            self._use(Weight(table, self._switch, dtype))
+        keep_unsharded(self)
 
     @property
     def num_embeddings(self) -> int | None:
@@ -89,10 +100,16 @@ class Layer(torch.nn.Module):
         return self.table.vocabulary_size
 
     @property
-    def embedding_dim(self) -> int:
-        return self.table.dim
+    def freeze(self) -> bool:
+        return not self._switch.on
+
+    @freeze.setter
+    def freeze(self, freeze: bool) -> None:
+        self._switch.on = not freeze
+        self.weight.follow_switches()
 
     def requires_grad_(self: _Self, requires_grad: bool = True) -> _Self:
+        """Leaves other layers of the table alone, unless they were assigned this one's `weight`."""
         self.freeze = not requires_grad
         return self
 
@@ -109,33 +126,62 @@ class Layer(torch.nn.Module):
     def __getstate__(self) -> NoReturn:
         raise self._invalid(
             "its layer cannot be copied or pickled, since the weights are on the server; save "
-            "state_dict(), and call client.checkpoint()"
+            "state_dict() and call client.checkpoint(), or use embank.torch.materialize(model)"
         )
 
-    if not TYPE_CHECKING:
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "weight":
+            super().__setattr__(name, value)
+        elif isinstance(value, Weight) and value.table.name == self.table.name:
+            if value is not self.weight:
+                self._switch = value.switches[0]
+                self._use(value)
+        else:
+            raise self._invalid(
+                "its rows are on the server, so its `weight` cannot be replaced; use the table's "
+                "load(), or give two layers the same table to tie them"
+            )
 
-        def __getattr__(self, name: str) -> Any:
-            if name == "weight":
-                raise AttributeError(
-                    f"{self._owner}: its layer has no `weight`, since that is on the server; use "
-                    "the table's initializer, load() and retrieve()"
-                )
-            return super().__getattr__(name)
+    def _use(self, weight: Weight) -> None:
+        self._parameters["weight"] = weight
+        self._anchor = weight.new_anchor()
+
+    @contextlib.contextmanager
+    def _without_weight(self) -> Iterator[None]:
+        """For Module's methods that would write to it. They pass over a parameter that is None."""
+        weight, self._parameters["weight"] = self.weight, None
+        try:
+            yield
+        finally:
+            self._parameters["weight"] = weight
 
     def _apply(
         self: _Self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True
     ) -> _Self:
-        """Module.to and its kin come here. A buffer would do, but DDP would broadcast it."""
-        self._dtype = fn(torch.empty(0, dtype=self._dtype)).dtype
+        """Module.to and its kin come here."""
+        with self._without_weight():
+            super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        with torch.inference_mode(False):
+            like = fn(torch.empty(0, dtype=self._dtype, device=self.weight.device))
+            self._dtype = like.dtype
+            self.weight.convert(like)
+            self._use(self.weight)
         return self
 
-    def _feature(self, keys: Ids | Bags, finish: Callable[[torch.Tensor], torch.Tensor]) -> Feature:
-        recording = self.training and not self.freeze and torch.is_grad_enabled()
-        return Feature(self.table, keys, self._gradients if recording else None, finish)
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if not keep_vars:
+            destination[prefix + "weight"] = self.weight.nothing.clone()
 
-    def _one_each(self, ids: Ids) -> Bags:
-        """Yields each id's own row, and zeros for the padding."""
-        return Bags(ids, np.arange(len(ids) + 1), combiner="sum", padding_id=self.padding_idx)
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """The `weight` of PyTorch's own layer is loaded into the table."""
+        rows = state_dict.pop(prefix + "weight", None)
+        if rows is not None and rows.numel():
+            load_rows(self.table, rows)
+            state_dict[prefix + "_extra_state"] = self.get_extra_state()
+        restart_lookups(self.table.client)
+        with self._without_weight():
+            super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def _padding_id(self, padding_idx: int) -> int:
         with checking(self.table.name, f"the padding_idx {padding_idx!r}"):
@@ -150,18 +196,26 @@ class Layer(torch.nn.Module):
         return InvalidArgument(f"{self._owner}: {message}")
 
 
+def check_supported(owner: str, max_norm: object, scale_grad_by_freq: bool) -> None:
+    if max_norm is not None:
+        raise InvalidArgument(
+            f"{owner}: max_norm={max_norm} is not supported; normalize the output, or give the "
+            "table's optimizer clip_weight_min and clip_weight_max"
+        )
+    if scale_grad_by_freq:
+        raise InvalidArgument(f"{owner}: scale_grad_by_freq is not supported; leave it out")
+
+
 class Embedding(Layer):
     """torch.nn.Embedding: ids of any shape yield that shape + (dim,), on the device of the ids."""
 
-    @uncompiled
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        ids = integers(self._owner, "input", input).reshape(-1)
+        rows = look_up(self._requests(input))[0]
+        return rows.to(self._dtype).view(*input.shape, self.embedding_dim)
 
-        def finish(rows: torch.Tensor) -> torch.Tensor:
-            return rows.to(input.device, self._dtype).view(*input.shape, self.table.dim)
-
-        keys = ids if self.padding_idx is None else self._one_each(ids)
-        return look_up([self._feature(keys, finish)])[0]
+    def _requests(self, input: torch.Tensor) -> list[Request]:
+        check_integers(self._owner, "input", input)
+        return [Request(self, self._owner, Jagged(input), None)]
 
 
 class EmbeddingBag(Layer):
@@ -194,7 +248,6 @@ class EmbeddingBag(Layer):
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, mode={self.mode!r}"
 
-    @uncompiled
     def forward(
         self,
         input: torch.Tensor,
@@ -202,59 +255,66 @@ class EmbeddingBag(Layer):
         per_sample_weights: torch.Tensor | None = None,
     ) -> torch.Tensor:
         """One vector for each row of a 2-D input, or for each run that `offsets` starts."""
-        return look_up([self._bags(self._owner, input, offsets, per_sample_weights)])[0]
+        return pool(self._requests(input, offsets, per_sample_weights))[0]
 
-    def _bags(
+    def _requests(
         self,
-        owner: str,
         input: torch.Tensor,
         offsets: torch.Tensor | None = None,
-        weights: torch.Tensor | None = None,
-        *,
-        has_last_offset: bool = False,
-    ) -> Feature:
-        ids = integers(owner, "input", input)
-        bounds = bag_bounds(owner, ids.shape, offsets, has_last_offset or self.include_last_offset)
-        if weights is not None:
-            self._check_weights(owner, weights, ids.shape)
-            weights = weights.reshape(-1).to("cpu", torch.float32, copy=True)
-        ids = ids.reshape(-1)
+        per_sample_weights: torch.Tensor | None = None,
+    ) -> list[Request]:
+        bags = Jagged(input, offsets, per_sample_weights, self.include_last_offset)
+        check_bags(self._owner, bags)
+        return [self._request(self._owner, bags)]
 
-        def finish(pooled: torch.Tensor) -> torch.Tensor:
-            return pooled.to(input.device, self._dtype)
-
-        if self.mode == "max" or (weights is not None and weights.requires_grad):
-            return self._feature(
-                self._one_each(ids), lambda rows: finish(self._pool(rows, ids, bounds, weights))
+    def _request(self, owner: str, bags: Jagged) -> Request:
+        if bags.weights is not None and self.mode != "sum":
+            raise InvalidArgument(
+                f"{owner}: per_sample_weights do not go with mode {self.mode!r}, as in PyTorch; "
+                "use mode 'sum'"
             )
-        array = None if weights is None else weights.numpy()
-        bags = Bags(ids, bounds, combiner=self.mode, weights=array, padding_id=self.padding_idx)
-        return self._feature(bags, finish)
+        learns = bags.weights is not None and bags.weights.requires_grad and torch.is_grad_enabled()
+        if self.mode == "max" or learns:
+            return Request(self, owner, bags if bags.bags is None else bags.alone(), None)
+        return Request(self, owner, bags, self.mode)
 
-    def _check_weights(self, owner: str, weights: object, shape: tuple[int, ...]) -> None:
-        if self.mode != "sum":
-            fault = f"do not go with mode {self.mode!r}, as in PyTorch; use mode 'sum'"
-        elif not isinstance(weights, torch.Tensor):
-            fault = f"are a {type(weights).__name__}; pass a tensor of floats"
-        elif not weights.is_floating_point():
-            fault = f"are of type {weights.dtype}; pass a tensor of floats"
-        elif weights.shape != shape:
-            fault = f"have shape {tuple(weights.shape)}; give them the input's shape, {shape}"
-        else:
-            return
-        raise InvalidArgument(f"{owner}: per_sample_weights {fault}")
 
-    def _pool(
-        self, rows: torch.Tensor, ids: Ids, bounds: Ids, weights: torch.Tensor | None
-    ) -> torch.Tensor:
-        padding = self.padding_idx
-        kept = np.arange(len(ids)) if padding is None else np.flatnonzero(ids != padding)
-        places = torch.from_numpy(kept)
-        return torch.nn.functional.embedding_bag(
-            places,
-            rows,
-            torch.from_numpy(np.searchsorted(kept, bounds)),
-            mode=self.mode,
-            per_sample_weights=None if weights is None else weights[places],
-            include_last_offset=True,
-        )
+def pool(requests: list[Request]) -> list[torch.Tensor]:
+    """The outputs of EmbeddingBags, from one call."""
+    return [
+        (_pool_here(one, rows) if one.combiner is None else rows).to(one.layer._dtype)
+        for one, rows in zip(requests, look_up(requests), strict=True)
+    ]
+
+
+def _pool_here(request: Request, rows: torch.Tensor) -> torch.Tensor:
+    ids, offsets, weights = request.input.alone()[:3]
+    assert offsets is not None
+    places, padding = torch.arange(ids.shape[0], device=rows.device), None
+    if request.layer.padding_idx is not None:
+        # All of the padding goes to one more row, which PyTorch then passes over.
+        places = torch.where(ids.long() == request.layer.padding_idx, 0, places + 1)
+        rows, padding = torch.nn.functional.pad(rows, (0, 0, 1, 0)), 0
+    return torch.nn.functional.embedding_bag(
+        places,
+        rows,
+        offsets.to(rows.device, torch.int64, copy=True),
+        mode=str(request.layer.mode),
+        per_sample_weights=None if weights is None else weights.to(torch.float32, copy=True),
+        include_last_offset=True,
+        padding_idx=padding,
+    )
+
+
+def tie(layers: list[Layer]) -> None:
+    """Gives layers of the same table one Weight, so that a model has each gradient once."""
+    weights: dict[str, Weight] = {}
+    absorbed: set[int] = set()
+    # One that an Optimizer already holds is kept.
+    for layer in sorted(layers, key=lambda layer: layer.weight.accumulator.workers is None):
+        kept = weights.setdefault(layer.table.name, layer.weight)
+        if kept is not layer.weight:
+            if id(layer.weight) not in absorbed:
+                absorbed.add(id(layer.weight))
+                kept.absorb(layer.weight)
+            layer._use(kept)

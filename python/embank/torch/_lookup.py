@@ -1,89 +1,196 @@
-"""One call to the server, as one node of the autograd graph."""
+"""One call to the server, as one node of the autograd graph or of a compiled graph."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar, cast
+import itertools
+import weakref
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import torch
+from torch import Tensor
 
-from embank._values import Ids
-from embank.bags import Bags
-from embank.client import Client
 from embank.errors import InvalidArgument
-from embank.table import Table
-from embank.torch._gradients import Gradients
+from embank.torch._devices import to_device
+from embank.torch._fetch import Feature, Request, features_of, fetch
+from embank.torch._inputs import Jagged
+from embank.torch._sums import Piece
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+if TYPE_CHECKING:
+    from embank.torch._layers import Layer
 
+_COMBINERS = (None, "sum", "mean", "sqrtn")
 
-class Feature(NamedTuple):
-    """One layer's share of a call.
-
-    Attributes:
-        keys: Flat ids, or bags. Only bags can share their table with another feature.
-        gradients: Where the backward pass leaves them; None if nothing is to be recorded.
-        finish: Makes the layer's output of the server's matrix.
-    """
-
-    table: Table
-    keys: Ids | Bags
-    gradients: Gradients | None
-    finish: Callable[[torch.Tensor], torch.Tensor]
+# A custom op takes only tensors and numbers, so it knows a layer by its number.
+_layers: weakref.WeakValueDictionary[int, Layer] = weakref.WeakValueDictionary()
+_numbers = itertools.count()
 
 
-def uncompiled(function: _Function) -> _Function:
-    """torch.compile ends its graph here, and does not trace into the client."""
-    return cast(_Function, torch.compiler.disable(function))
+def register(layer: Layer) -> int:
+    number = next(_numbers)
+    _layers[number] = layer
+    return number
 
 
-def client_of(tables: Iterable[Table], owner: str) -> Client:
-    first, *others = tables
-    for table in others:
-        if table.client is not first.client:
-            raise InvalidArgument(
-                f"tables {first.name!r} and {table.name!r} come from different clients; open them "
-                f"with one client, or make an {owner} for each"
-            )
-    return first.client
+def look_up(requests: Sequence[Request]) -> Sequence[Tensor]:
+    """A float32 matrix for each request, on the device of its ids. They must have one client."""
+    if torch.compiler.is_exporting() or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+        raise InvalidArgument(
+            f"{requests[0].owner}: its rows are on the server, so the model cannot be exported or "
+            "traced; use the copy that embank.torch.materialize(model) returns"
+        )
+    records = [torch.is_grad_enabled() and not request.layer.freeze for request in requests]
+    if torch.compiler.is_compiling():
+        return _look_up_compiled(requests, records)
+    if not any(records):
+        return _forward(requests, features_of(requests), records)
+    weights = [request.layer._parameters["weight"] for request in requests]
+    return _Lookup.apply(requests, records, *weights)  # type: ignore[no-any-return, no-untyped-call]
 
 
-def look_up(features: Sequence[Feature]) -> list[torch.Tensor]:
-    """The features must have one client."""
-    if any(feature.gradients is not None for feature in features):
-        # Autograd visits a node only if one of its inputs needs a gradient.
-        anchor = torch.empty(0, device="cpu", requires_grad=True)
-        matrices = _Lookup.apply(anchor, features)  # type: ignore[no-untyped-call]
-    else:
-        matrices = _fetch(features)
-    return [feature.finish(rows) for feature, rows in zip(features, matrices, strict=True)]
+def _forward(
+    requests: Sequence[Request], features: Sequence[Feature], records: Sequence[bool]
+) -> list[Tensor]:
+    matrices = []
+    for request, rows, record in zip(requests, fetch(features), records, strict=True):
+        device = request.input.ids.device
+        if record:
+            request.layer.weight.accumulator.expect(device)
+        matrices.append(to_device(rows, device))
+    return matrices
 
 
-def _fetch(features: Sequence[Feature]) -> tuple[torch.Tensor, ...]:
-    if len(features) == 1:
-        return (torch.from_numpy(features[0].table.lookup(features[0].keys)),)
-    by_table: dict[str, list[Any]] = {}
-    for feature in features:
-        by_table.setdefault(feature.table.name, []).append(feature.keys)
-    found = features[0].table.client.lookup(by_table)
-    return tuple(torch.from_numpy(found[feature.table.name].pop(0)) for feature in features)
+def _backward(layer: Layer, feature: Feature, rows: Tensor) -> None:
+    """Keeps a copy, since autograd may give the same tensor to others."""
+    copy = rows.detach().clone(memory_format=torch.contiguous_format)
+    layer.weight.accumulator.offer(Piece(layer._place, feature.written, copy))
+
+
+def _prepare_backward(ctx: Any, matrices: Sequence[Tensor], records: Sequence[bool]) -> None:
+    # An output that the loss never used must not count as an update of its rows.
+    ctx.set_materialize_grads(False)
+    ctx.mark_non_differentiable(
+        *(rows for rows, record in zip(matrices, records, strict=True) if not record)
+    )
 
 
 class _Lookup(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, _: torch.Tensor, features: Sequence[Feature]) -> tuple[torch.Tensor, ...]:
-        matrices = _fetch(features)
-        ctx.features = features
-        # An output that the loss never used must not count as an update of its rows.
-        ctx.set_materialize_grads(False)
-        ctx.mark_non_differentiable(
-            *(rows for rows, one in zip(matrices, features, strict=True) if one.gradients is None)
-        )
-        return matrices
+    """Outside torch.compile. Unlike the ops, it converts the ids once for both passes."""
 
     @staticmethod
-    def backward(ctx: Any, *matrices: torch.Tensor | None) -> tuple[None, None]:
-        for feature, rows in zip(ctx.features, matrices, strict=True):
-            if feature.gradients is not None and rows is not None:
-                feature.gradients.add(feature.keys, rows)
-        return None, None
+    def forward(
+        ctx: Any, requests: Sequence[Request], records: Sequence[bool], *_: Tensor
+    ) -> tuple[Tensor, ...]:
+        ctx.layers, ctx.features = [request.layer for request in requests], features_of(requests)
+        matrices = _forward(requests, ctx.features, records)
+        _prepare_backward(ctx, matrices, records)
+        return tuple(matrices)
+
+    @staticmethod
+    def backward(ctx: Any, *matrices: Tensor | None) -> tuple[Tensor | None, ...]:
+        gradients: list[Tensor | None] = []
+        for layer, feature, rows in zip(ctx.layers, ctx.features, matrices, strict=True):
+            if rows is not None:
+                _backward(layer, feature, rows)
+            gradients.append(None if rows is None else layer.weight.nothing)
+        return None, None, *gradients
+
+
+def _look_up_compiled(requests: Sequence[Request], records: list[bool]) -> list[Tensor]:
+    tensors: list[Tensor] = []
+    settings: list[int] = []
+    for layer, _, given, combiner in requests:
+        parts = [given.ids, given.offsets, given.weights]
+        tensors += [given.ids if part is None else part.detach() for part in parts]
+        settings += [layer._number, _COMBINERS.index(combiner), int(given.has_last_offset)]
+        settings += [int(given.offsets is not None), int(given.weights is not None), given.first]
+        settings += [0 if combiner is None else given.bag_count()]
+    anchors = [request.layer._anchor for request in requests]
+    if not any(records):
+        anchors = []
+    matrices: list[Tensor] = torch.ops.embank.lookup(anchors, tensors, settings, records)
+    return matrices
+
+
+_TENSORS, _SETTINGS = 3, 7  # For each request.
+
+
+def _requests(tensors: Sequence[Tensor], settings: Sequence[int]) -> list[Request]:
+    """What `_look_up_compiled` was given."""
+    requests = []
+    for index in range(len(tensors) // _TENSORS):
+        ids, offsets, weights = tensors[index * _TENSORS :][:_TENSORS]
+        own = settings[index * _SETTINGS :][:_SETTINGS]
+        number, combiner, has_last_offset, has_offsets, has_weights, first, bags = own
+        given = Jagged(
+            ids,
+            offsets if has_offsets else None,
+            weights if has_weights else None,
+            bool(has_last_offset),
+            first,
+            bags,
+        )
+        layer = _layers[int(number)]
+        requests.append(Request(layer, layer._owner, given, _COMBINERS[combiner]))  # type: ignore[arg-type]
+    return requests
+
+
+# A CUDA graph would replay the call's copies without the call.
+@torch.library.custom_op("embank::lookup", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,))
+def _lookup_op(
+    anchors: list[Tensor], tensors: list[Tensor], settings: list[int], records: list[bool]
+) -> list[Tensor]:
+    requests = _requests(tensors, settings)
+    return _forward(requests, features_of(requests), records)
+
+
+@_lookup_op.register_fake
+def _(
+    anchors: list[Tensor], tensors: list[Tensor], settings: list[int], records: list[bool]
+) -> list[Tensor]:
+    return [
+        one.input.ids.new_empty((one.row_count(), one.layer.table.dim), dtype=torch.float32)
+        for one in _requests(tensors, settings)
+    ]
+
+
+@torch.library.custom_op("embank::record", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,))
+def _record_op(
+    anchor: Tensor, tensors: list[Tensor], settings: list[int], rows: Tensor, serial: int
+) -> Tensor:
+    """Returns the anchor's gradient. `serial` keeps the compiler from merging equal calls."""
+    requests = _requests(tensors, settings)
+    _backward(requests[0].layer, features_of(requests)[0], rows)
+    return torch.zeros_like(anchor)
+
+
+@_record_op.register_fake
+def _(
+    anchor: Tensor, tensors: list[Tensor], settings: list[int], rows: Tensor, serial: int
+) -> Tensor:
+    return torch.empty_like(anchor)
+
+
+def _set_up_op(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
+    anchors, tensors, ctx.settings, ctx.records = inputs
+    ctx.save_for_backward(*anchors, *tensors)
+    _prepare_backward(ctx, output, ctx.records)
+
+
+def _differentiate_op(ctx: Any, matrices: list[Tensor | None]) -> tuple[Any, ...]:
+    saved = ctx.saved_tensors
+    anchors, tensors = saved[: len(matrices)], list(saved[len(matrices) :])
+    gradients: list[Tensor | None] = [None] * len(matrices)
+    for index, rows in enumerate(matrices):
+        if rows is not None and ctx.records[index]:
+            gradients[index] = _record_op(
+                anchors[index],
+                tensors[index * _TENSORS :][:_TENSORS],
+                ctx.settings[index * _SETTINGS :][:_SETTINGS],
+                rows,
+                next(_numbers),
+            )
+    return gradients, [None] * len(tensors), None, None
+
+
+_lookup_op.register_autograd(_differentiate_op, setup_context=_set_up_op)
