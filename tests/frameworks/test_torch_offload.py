@@ -99,6 +99,25 @@ def test_a_compiled_model_takes_any_batch_size_and_follows_freezing(client):
         forward(torch.arange(4), tensor([1, 2]))
 
 
+def test_a_compiled_step_may_look_at_weights_and_gradients(client):
+    layer = Embedding(counter(client))
+    optimizer = Optimizer(layer)
+
+    @torch.compile(backend="aot_eager", fullgraph=True)
+    def loss(ids):
+        return -(layer(ids) + layer(ids)).to(layer.weight.device).sum()
+
+    @torch.compile(backend="eager")
+    def step():
+        nn.utils.clip_grad_value_(layer.parameters(), 3)
+        optimizer.step()
+
+    for _ in range(2):
+        loss(tensor([1, 1, 2])).backward()
+        step()
+    assert stored(layer.table) == {1: 6, 2: 4}
+
+
 def test_a_lone_layer_keeps_its_type_mode_and_hooks(client):
     theirs = nn.Embedding(10, 4, dtype=torch.bfloat16).eval()
     handle = theirs.register_forward_hook(lambda layer, inputs, output: output * 2)

@@ -176,3 +176,5 @@ def test_one_optimizer_shows_and_passes_on_the_dense_groups(client, data):
         Optimizer(model).load_state_dict(optimizer.state_dict())
     with pytest.raises(embank.InvalidArgument, match="dense is a generator"):
         Optimizer(model, dense=model.parameters())
+    with pytest.raises(embank.InvalidArgument, match="dense is an LBFGS"):
+        Optimizer(model, dense=torch.optim.LBFGS(model.parameters()))

@@ -90,14 +90,13 @@ def _feature(request: Request, ids: Ids, bounds: Ids | None, weights: Floats | N
         return Feature(layer.table, ids if layer.stored_padding else written, written)
     own = bounds[request.input.first :][: request.input.bag_count() + 1]
     run = slice(own[0], own[-1])
-    keys: Ids | Bags = ids[run]
-    # Plain ids are the faster way to send bags that have one id each.
+    ids, weights = ids[run], None if weights is None else weights[run]
+    bags = Bags(ids, own - own[0], combiner=request.combiner, weights=weights, padding_id=padding)
     if weights is not None or padding is not None or (own[1:] - own[:-1] != 1).any():
-        weights = None if weights is None else weights[run]
-        keys = Bags(
-            ids[run], own - own[0], combiner=request.combiner, weights=weights, padding_id=padding
-        )
-    return Feature(layer.table, keys, keys)
+        return Feature(layer.table, bags, bags)
+    # Plain ids are the faster way to send bags of one id each. They give the same bits, except in
+    # a round, which sums them in another order.
+    return Feature(layer.table, ids, bags if layer.table.client.replicas else ids)
 
 
 def _one_each(ids: Ids, padding: int | None = None) -> Bags:

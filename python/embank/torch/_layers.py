@@ -288,7 +288,7 @@ def pool(requests: list[Request]) -> list[torch.Tensor]:
 
 
 def _pool_here(request: Request, rows: torch.Tensor) -> torch.Tensor:
-    ids, offsets, weights = request.input.alone()[:3]
+    ids, offsets, weights, *_ = request.input.alone()
     assert offsets is not None
     places, padding = torch.arange(ids.shape[0], device=rows.device), None
     if request.layer.padding_idx is not None:

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from embank.errors import InvalidArgument
 from embank.torch._devices import to_device
 from embank.torch._fetch import Feature, Request, features_of, fetch
 from embank.torch._inputs import Jagged
 from embank.torch._sums import Piece
+from embank.torch._weight import refuse_export
 
 if TYPE_CHECKING:
     from embank.torch._layers import Layer
@@ -34,11 +34,8 @@ def register(layer: Layer) -> int:
 
 def look_up(requests: Sequence[Request]) -> Sequence[Tensor]:
     """A float32 matrix for each request, on the device of its ids. They must have one client."""
-    if torch.compiler.is_exporting() or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
-        raise InvalidArgument(
-            f"{requests[0].owner}: its rows are on the server, so the model cannot be exported or "
-            "traced; use the copy that embank.torch.materialize(model) returns"
-        )
+    if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+        refuse_export(requests[0].layer.table)
     records = [torch.is_grad_enabled() and not request.layer.freeze for request in requests]
     if torch.compiler.is_compiling():
         return _look_up_compiled(requests, records)
@@ -148,9 +145,12 @@ def _lookup_op(
 def _(
     anchors: list[Tensor], tensors: list[Tensor], settings: list[int], records: list[bool]
 ) -> list[Tensor]:
+    requests = _requests(tensors, settings)
+    if torch.compiler.is_exporting():
+        refuse_export(requests[0].layer.table)
     return [
         one.input.ids.new_empty((one.row_count(), one.layer.table.dim), dtype=torch.float32)
-        for one in _requests(tensors, settings)
+        for one in requests
     ]
 
 

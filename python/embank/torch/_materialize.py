@@ -65,7 +65,7 @@ class PlainCollection(nn.Module):
         given, pooled = by_feature(batch), []
         for name, bag in zip(self.names, self.bags, strict=True):
             has_last_offset = bool(bag.include_last_offset)
-            ids, offsets, weights = feature_bags(given, name, has_last_offset).alone()[:3]
+            ids, offsets, weights, *_ = feature_bags(given, name, has_last_offset).alone()
             assert offsets is not None
             pooled.append(bag(ids, offsets if has_last_offset else offsets[:-1], weights))
         return dict(zip(self.names, restore_duplicates(batch, self.names, pooled), strict=True))

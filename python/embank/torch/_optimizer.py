@@ -60,6 +60,11 @@ class Optimizer(torch.optim.Optimizer, Joinable):
                 f"dense is a {type(dense).__name__}; pass an optimizer from torch.optim, such as "
                 "torch.optim.Adam(model.parameters())"
             )
+        if isinstance(dense, torch.optim.LBFGS):
+            raise InvalidArgument(
+                "dense is an LBFGS, whose many backward passes for one step would add up in the "
+                "tables; use another optimizer"
+            )
         self.dense = dense
         self._client = client_of((layer.table for layer in layers), "Optimizer")
         self._overlap = overlap

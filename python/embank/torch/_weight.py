@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import torch
+from torch._guards import TracingContext
 from torch.autograd.graph import get_gradient_edge
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -57,7 +58,10 @@ class _NoRows(torch.Tensor):
             or name.endswith("_like")
         )
         ours = next(one for one in tree_leaves((args, kwargs)) if isinstance(one, _NoRows))
-        if not (describes or name in _COPYING or name in _FLATTENING):
+        if name == "_is_view":  # Asked in order to make a fake of it.
+            if not _is_compiling():
+                refuse_export(ours.table)
+        elif not (describes or name in _COPYING or name in _FLATTENING):
             _refuse(ours.table, "assignment" if name == "__set__" else name)
         with torch._C.DisableTorchFunctionSubclass():
             result = func(*args, **kwargs)
@@ -94,6 +98,17 @@ def _differentiate(outputs: Any, inputs: Sequence[Any], options: Any) -> tuple[A
     return tuple(
         Grad.of(captured[index]) if index in captured and grad is not None else grad
         for index, grad in enumerate(grads)
+    )
+
+
+def _is_compiling() -> bool:
+    return torch.compiler.is_compiling() or TracingContext.try_get() is not None
+
+
+def refuse_export(table: Table) -> NoReturn:
+    raise InvalidArgument(
+        f"table {table.name!r}: its rows are on the server, so the model cannot be exported or "
+        "traced; use the copy that embank.torch.materialize(model) returns"
     )
 
 
@@ -142,7 +157,10 @@ class Weight(_NoRows, torch.nn.Parameter):
         return self
 
     @property
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def grad(self) -> torch.Tensor | None:
+        if _is_compiling():
+            return None  # The compiler itself asks, to make a fake of this.
         accumulator, workers = self.accumulator, self.accumulator.workers
         # Workers clip and unscale together, so one with no rows must not pass the table over.
         is_shared = workers is not None and workers.have_started and workers.are_several
@@ -152,6 +170,7 @@ class Weight(_NoRows, torch.nn.Parameter):
         return Grad.of(accumulator.gradient) if has_one else None
 
     @grad.setter
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def grad(self, value: torch.Tensor | None) -> None:
         accumulator = self.accumulator
         if value is None:
