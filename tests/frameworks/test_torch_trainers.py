@@ -119,7 +119,7 @@ def test_accelerate_accumulates_clips_and_resumes(client, data, tmp_path):
             with accelerator.accumulate(model):
                 accelerator.backward(loss := model(*data.batch(step)))
                 if accelerator.sync_gradients:
-                    assert accelerator.clip_grad_norm_(model.parameters(), 0.02) > 0.02
+                    assert accelerator.clip_grad_norm_(model.parameters(), 0.005) > 0.005
                 optimizer.step()
                 schedule.step()
                 optimizer.zero_grad()
