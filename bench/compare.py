@@ -83,7 +83,7 @@ def reference(field: Field) -> Iterator[Trial]:
     yield Trial("Embank, TLS", field.add(Embank, REFERENCE, tls=True), "step", LONG / 2)
     unsynced = field.add(Embank, REFERENCE, flags=["--sync=interval"])
     yield Trial("Embank, --sync interval", unsynced, "step", LONG / 2)
-    yield from all_three("TensorFlow", field.add(TensorFlow, REFERENCE))
+    yield from all_three("TensorFlow", field.add(TensorFlow, REFERENCE), LONG / 2)
     yield Trial("Redis", field.add(Redis, REFERENCE), "step")
     for name, make in (("PyTorch in process", PyTorch), ("FBGEMM in process", Fbgemm)):
         table = field.add(make, REFERENCE)

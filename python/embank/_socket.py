@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import queue
 import select
 import socket
 import ssl
 import struct
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -49,6 +51,13 @@ def _connect(host: str, port: str, deadline: float) -> socket.socket:
     return connected
 
 
+def _avoid_pacing_if_local(line: socket.socket) -> None:
+    """Within one machine, BBR would only delay large messages. Every process may choose Reno."""
+    with contextlib.suppress(OSError):
+        if sys.platform == "linux" and line.getsockname()[0] == line.getpeername()[0]:
+            line.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
+
+
 def _without_first(count: int, buffers: Sequence[Buffer]) -> Sequence[Buffer]:
     """What is left of the buffers after so many bytes. Its first buffer is not empty."""
     for index, buffer in enumerate(buffers):
@@ -80,6 +89,7 @@ class Socket:
         self._room.register(self.socket, select.POLLOUT)
         self.socket.settimeout(None)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        _avoid_pacing_if_local(self.socket)
         for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
             self.socket.setsockopt(
                 socket.SOL_SOCKET, option, struct.pack("ll", 0, int(_WAIT * 1e6))

@@ -11,8 +11,9 @@
 namespace embank {
 namespace {
 
-// GuessAll prefetches the buckets of this many ids ahead.
-constexpr size_t kOverlap = 32;
+// GuessAll takes this many ids through each of its stages before the next stage.
+constexpr size_t kIdsPerRun = 256;
+constexpr int kSecondLevelCache = 2;
 
 constexpr size_t RowBytes(size_t floats) {
   return (sizeof(Row) + floats * sizeof(float) + alignof(Row) - 1) / alignof(Row) * alignof(Row);
@@ -42,16 +43,24 @@ void RowMap::GuessAll(std::span<const int64_t> ids, std::span<Row*> rows) const 
     std::ranges::fill(rows, nullptr);
     return;
   }
-  std::array<RowIndex<>::Search, kOverlap> searches{};
-  for (size_t i = 0; i < ids.size() + kOverlap; ++i) {
-    RowIndex<>::Search& search = searches[i % kOverlap];
-    if (i >= kOverlap) {
-      const std::optional<RowSlot> guess = index_.Guess(search);
-      rows[i - kOverlap] = guess ? RowIn(*guess) : nullptr;
+  // Each stage prefetches what the next reads, so that a mispredicted probe delays no cache miss.
+  std::array<RowIndex<>::Search, kIdsPerRun> searches;
+  std::array<std::optional<RowSlot>, kIdsPerRun> slots;
+  for (size_t first = 0; first < ids.size(); first += kIdsPerRun) {
+    const size_t count = std::min(kIdsPerRun, ids.size() - first);
+    for (size_t i = 0; i < count; ++i) {
+      searches[i] = index_.SearchFor(ids[first + i]);
+      index_.Prefetch(searches[i]);
     }
-    if (i < ids.size()) {
-      search = index_.SearchFor(ids[i]);
-      index_.Prefetch(search);
+    for (size_t i = 0; i < count; ++i) {
+      const std::optional<RowSlot> slot = slots[i] = index_.Guess(searches[i]);
+      if (slot) __builtin_prefetch(&row_pages_[slot->page]);
+    }
+    for (size_t i = 0; i < count; ++i) {
+      const std::optional<RowSlot> slot = slots[i];
+      rows[first + i] = slot ? RowIn(*slot) : nullptr;
+      // With one line of each row, many misses in the TLB overlap.
+      if (slot) __builtin_prefetch(rows[first + i], 0, kSecondLevelCache);
     }
   }
 }

@@ -48,17 +48,14 @@ class RowMap {
    private:
     static constexpr size_t kLineBytes = 64;
     static constexpr size_t kMostPrefetchedBytes = 1024;
-    static constexpr size_t kBytesInFlight = 4096;
-    // Prefetches into L2, which allows more outstanding misses than L1.
-    static constexpr int kSecondLevel = 2;
+    static constexpr size_t kBytesInFlight = 8192;
 
     // GCC removes calls to a function that only prefetches, unless the function is inlined first.
     [[gnu::always_inline]] void Prefetch(size_t i) const {
       if (i >= guesses_.size() || guesses_[i] == nullptr) return;
       const char* row = reinterpret_cast<const char*>(guesses_[i]);
-      for (size_t at = 0; at < bytes_; at += kLineBytes)
-        __builtin_prefetch(row + at, 0, kSecondLevel);
-      __builtin_prefetch(row + bytes_ - 1, 0, kSecondLevel);
+      for (size_t at = 0; at < bytes_; at += kLineBytes) __builtin_prefetch(row + at);
+      __builtin_prefetch(row + bytes_ - 1);
     }
 
     const RowMap& map_;

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <climits>
 #include <system_error>
@@ -33,6 +34,23 @@ absl::Status Broken(int error_number) {
       absl::StrCat("the connection broke: ", std::generic_category().message(error_number)));
 }
 
+// Within one machine nothing is congested, and BBR, where it is the default, would only pace large
+// messages. Every process may choose Reno. This only saves time, so a refusal does no harm.
+void AvoidPacingIfLocal(int fd) {
+  constexpr absl::string_view kUnpaced = "reno";
+  const auto host_by = [fd](auto& get_address) {
+    sockaddr_storage address = {};
+    socklen_t size = sizeof(address);
+    std::array<char, NI_MAXHOST> host{};
+    auto* const plain = reinterpret_cast<sockaddr*>(&address);
+    if (get_address(fd, plain, &size) == 0)
+      getnameinfo(plain, size, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST);
+    return std::string(host.data());
+  };
+  if (const std::string peer = host_by(getpeername); !peer.empty() && peer == host_by(getsockname))
+    setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, kUnpaced.data(), kUnpaced.size());
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Socket>> Socket::Connect(const addrinfo& addresses,
@@ -47,12 +65,14 @@ absl::StatusOr<std::unique_ptr<Socket>> Socket::Connect(const addrinfo& addresse
     RETURN_IF_ERROR(opened->Await(/*sending=*/true, {deadline}));
     int error = 0;
     socklen_t size = sizeof(error);
-    if (getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &size) == 0 && error == 0) return opened;
+    if (getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &size) != 0 || error != 0) continue;
+    AvoidPacingIfLocal(fd);
+    return opened;
   }
   return absl::NotFoundError("nothing listens there");
 }
 
-Socket::Socket(int fd) : fd_(fd) {}
+Socket::Socket(int fd) : fd_(fd) { AvoidPacingIfLocal(fd); }
 
 Socket::~Socket() { close(fd_); }
 

@@ -68,6 +68,8 @@ absl::Status TlsSession::Start(int fd, const TlsFiles& files) {
   ASSIGN_OR_RETURN(const TlsContext context, LoadTlsContext(files));
   SSL_CTX_set_min_proto_version(context.get(), TLS1_3_VERSION);
   SSL_CTX_set_ciphersuites(context.get(), "TLS_AES_128_GCM_SHA256:TLS_CHACHA20_POLY1305_SHA256");
+  // Callers tend to put ChaCha20 before AES-128, though most processors have instructions for AES.
+  SSL_CTX_set_options(context.get(), SSL_OP_CIPHER_SERVER_PREFERENCE | SSL_OP_PRIORITIZE_CHACHA);
   SSL_CTX_set_num_tickets(context.get(), 0);
   SSL_CTX_set_mode(context.get(), SSL_MODE_RELEASE_BUFFERS);
   SSL_CTX_clear_mode(context.get(), SSL_MODE_AUTO_RETRY);
