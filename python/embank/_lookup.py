@@ -14,7 +14,9 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from embank._batching import Extent, Piece, plan_messages, surely_fit
 from embank._connection import Connection
 from embank._kept import Kept
+from embank._pipeline import Predecessor
 from embank._routes import Routes, Shares
+from embank._transaction import Sent
 from embank._values import ENCODINGS, FLOAT, INT8, Keys, Schema, checking
 from embank._wire import Array, Part, Request, lookup_scope, raw
 from embank.bags import Bags, CheckedBags
@@ -24,6 +26,8 @@ from embank.v1 import embank_pb2
 _Result = TypeVar("_Result")
 
 Found = NDArray[np.bool_]
+
+_INCLUDING = embank_pb2.LookupRequest.INCLUDING_FIELD_NUMBER
 
 
 class Feature:
@@ -156,7 +160,7 @@ class Feature:
 
 def run(connection: Connection, features: Sequence[Feature]) -> None:
     connection.check_usable()
-    _run(connection, features, "Lookup", connection.pipeline.await_write())
+    _run(connection, features, "Lookup", connection.pipeline.await_readable())
 
 
 def start(
@@ -165,7 +169,7 @@ def start(
     """`run` in the background."""
     _detach(connection, features)
 
-    def work(after: Kept | None) -> _Result:
+    def work(after: Predecessor) -> _Result:
         _run(connection, features, "Lookup", after)
         return result()
 
@@ -184,8 +188,14 @@ def _detach(connection: Connection, features: Sequence[Feature]) -> None:
 
 
 def _run(
-    connection: Connection, features: Sequence[Feature], method: str, after: Kept | None
+    connection: Connection, features: Sequence[Feature], method: str, after: Predecessor
 ) -> None:
+    if isinstance(after, Sent):
+        messages = plan_messages(feature.extent for feature in features)
+        if all(_run_message(connection, features, some, method, after) for some in messages):
+            return
+        after.ended.wait()
+        after = None
     if method == "Lookup" and _run_plainly(connection, features, after):
         return
     for pieces in plan_messages(feature.extent for feature in features):
@@ -208,11 +218,16 @@ def _run_message(
     features: Sequence[Feature],
     pieces: list[Piece],
     method: str,
-    after: Kept | None,
-) -> None:
+    after: Predecessor,
+) -> bool:
+    """Returns False if the rows could not include a transaction that is on its way."""
     routes = connection.routes()
     shared = [(features[index], features[index].share(run, routes)) for index, run in pieces]
     asked = routes.busy([shares for _, shares in shared])
+    sent, kept = (after, None) if isinstance(after, Sent) else (None, after)
+    # Only all of its servers together can tell that none has refused it.
+    if sent and not (sent.routes is routes and set(sent.asked) <= set(asked)):
+        return False
     parts = [feature.parts(shares, asked) for feature, shares in shared]
     rooms = [feature.room(shares, asked) for feature, shares in shared if method == "Lookup"]
     calls = []
@@ -220,7 +235,12 @@ def _run_message(
         address, only = routes.routes[number]
         common = lookup_scope(connection.namespace, connection.generation, only)
         request = Request(common, [some[place] for some in parts])
+        if sent and number in sent.asked:
+            request = request.with_field(_INCLUDING, sent.writer)
         calls.append((request, [places[place] for _, places in rooms], address))
-    responses = connection.lookup_at_each(method, calls, after)
+    responses = connection.lookup_at_each(method, calls, kept)
+    if sent and sum(response.included for response in responses) < len(sent.asked):
+        return False
     for index, ((feature, shares), (buffer, _)) in enumerate(zip(shared, rooms, strict=False)):
         feature.take(index, shares, buffer, responses)
+    return True

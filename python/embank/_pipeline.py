@@ -6,14 +6,31 @@ import atexit
 import threading
 from collections.abc import Callable
 from concurrent import futures
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, TypeVar
 
 from embank._kept import Kept
 
+if TYPE_CHECKING:
+    from embank._transaction import Sent
+
 _Result = TypeVar("_Result")
 
-# Takes the update before it, if that is not acknowledged, and what to tell if it gets a receipt.
-_Write = Callable[[Kept | None, Callable[[Kept], None]], None]
+# The update that a lookup has to show, unless that one is acknowledged.
+Predecessor: TypeAlias = "Kept | Sent | None"
+
+
+class Progress(Protocol):
+    """How an update in the background lets later calls begin before it is acknowledged."""
+
+    def note_sent(self, sent: Sent) -> None:
+        """Lookups may follow."""
+
+    def note_applied(self, kept: Kept) -> None:
+        """Lookups and updates may follow."""
+
+
+# Takes the update before it, if that is not acknowledged.
+_Write = Callable[[Kept | None, Progress], None]
 
 _MOST_LOOKUPS = 4
 _MOST_THREADS = 512
@@ -26,6 +43,8 @@ class _UpdateFuture(futures.Future[None]):
         super().__init__()
         self.told = False
         self._kept: Kept | None = None
+        self._sent: Sent | None = None
+        self._may_be_read = threading.Event()
         self._may_be_followed = threading.Event()
         self.set_running_or_notify_cancel()
         self.add_done_callback(_UpdateFuture._let_calls_follow)
@@ -47,9 +66,19 @@ class _UpdateFuture(futures.Future[None]):
     def has_failed(self) -> bool:
         return self.done() and super().exception() is not None
 
+    def note_sent(self, sent: Sent) -> None:
+        self._sent = sent
+        self._may_be_read.set()
+
     def note_applied(self, kept: Kept) -> None:
         self._kept = kept
-        self._may_be_followed.set()
+        self._let_calls_follow(self)
+
+    def await_readable(self) -> Predecessor:
+        """Like `await_applied`, but a transaction need only be sent."""
+        if not self._may_be_read.is_set():
+            self._may_be_read.wait()
+        return None if self.done() else self._kept or self._sent
 
     def await_applied(self) -> Kept | None:
         """Waits until it is applied or has failed. Returns it unless this future is done."""
@@ -59,6 +88,7 @@ class _UpdateFuture(futures.Future[None]):
 
     @staticmethod
     def _let_calls_follow(future: Any) -> None:
+        future._may_be_read.set()
         future._may_be_followed.set()
 
 
@@ -69,8 +99,8 @@ class _Lookup(Generic[_Result]):
     futures may all be holding.
     """
 
-    def __init__(self, work: Callable[[Kept | None], _Result], after: _UpdateFuture | None) -> None:
-        self._work: Callable[[Kept | None], _Result] | None = work  # None once it has run.
+    def __init__(self, work: Callable[[Predecessor], _Result], after: _UpdateFuture | None) -> None:
+        self._work: Callable[[Predecessor], _Result] | None = work  # None once it has run.
         self._after = after
         self._lock = threading.Lock()
         self._outcome: futures.Future[_Result] = futures.Future()
@@ -79,7 +109,7 @@ class _Lookup(Generic[_Result]):
         with self._lock:
             if self._work is None:
                 return
-            after = None if self._after is None else self._after.await_applied()
+            after = None if self._after is None else self._after.await_readable()
             try:
                 self._outcome.set_result(self._work(after))
             except Exception as error:
@@ -105,8 +135,9 @@ def _wait_for(update: _UpdateFuture | None) -> None:
 class Pipeline:
     """Each lookup follows the updates that were started before it, and each update all calls.
 
-    To follow an update is to wait until it is applied. Its future is done when it is acknowledged,
-    and never before the futures of earlier updates.
+    To follow an update is to wait until it is applied, or for a lookup behind a transaction, until
+    that is sent. Its future is done when it is acknowledged, and never before the futures of
+    earlier updates.
 
     Thread-safe. Its threads start when they are first needed, and Python waits for them.
     """
@@ -121,7 +152,7 @@ class Pipeline:
         self._unchecked: list[_UpdateFuture] = []  # Those that may have an error to raise.
         self._lookups: set[_Lookup[Any]] = set()  # Those whose futures are not done.
 
-    def read(self, work: Callable[[Kept | None], _Result]) -> futures.Future[_Result]:
+    def read(self, work: Callable[[Predecessor], _Result]) -> futures.Future[_Result]:
         lookup = _Lookup(work, self._last)
         future = self._reads.submit(lookup.result)
         self._lookups.add(lookup)
@@ -140,7 +171,7 @@ class Pipeline:
             try:
                 try:
                     _finish_all(lookups)
-                    work(kept, future.note_applied)
+                    work(kept, future)
                 finally:
                     _wait_for(last)
             except Exception as error:
@@ -150,7 +181,7 @@ class Pipeline:
                 future.set_result(None)
 
         with self._lock:
-            kept = self.await_write()
+            kept = None if self._last is None else self._last.await_applied()
             # A failure reaches every later update that has a receipt, and so the last.
             if kept is None or kept.error is not None:
                 self._flush_writes()
@@ -161,10 +192,10 @@ class Pipeline:
             self._unchecked = [*running, future]
         return future
 
-    def await_write(self) -> Kept | None:
-        """Waits until the last write is applied or has failed. Returns it if it is still kept."""
+    def await_readable(self) -> Predecessor:
+        """Waits until a lookup may follow the last write."""
         last = self._last
-        return None if last is None else last.await_applied()
+        return None if last is None else last.await_readable()
 
     def flush(self) -> None:
         """Waits for all reads and writes, and raises a write's error unless someone has seen it."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -12,6 +13,15 @@ from embank.errors import Unavailable
 from embank.v1 import embank_pb2
 
 _MOST_ATTEMPTS = 100
+
+
+class Sent(NamedTuple):
+    """A transaction of one message that is on its way. See `including` in embank.proto."""
+
+    routes: Routes
+    asked: Sequence[int]
+    writer: bytes
+    ended: threading.Event
 
 
 class Calls(NamedTuple):
@@ -29,6 +39,21 @@ class Calls(NamedTuple):
 
     def send(self) -> None:
         self.connection.with_writer(self.turns, self._send_under)
+
+    def send_followed(self, note_sent: Callable[[Sent], None]) -> None:
+        """`send`, which lets lookups follow at once if they can include this update."""
+        if self.turns > 1 or self.connection.replica is not None:
+            return self.send()
+        ended = threading.Event()
+
+        def send(writer: embank_pb2.Writer) -> None:
+            note_sent(Sent(self.routes, self.asked, writer.SerializeToString(), ended))
+            self._send_under(writer)
+
+        try:
+            self.connection.with_writer(1, send)
+        finally:
+            ended.set()
 
     @property
     def is_one_message(self) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from embank._batching import Extent, Piece, plan_messages, surely_fit
 from embank._connection import Connection
 from embank._early import send_early
 from embank._kept import Kept
+from embank._pipeline import Progress
 from embank._routes import Routes, Shares
 from embank._transaction import Calls
 from embank._values import COUNT, ENCODINGS, FLOAT, ID, Ids, Keys, Schema, checking
@@ -140,21 +141,19 @@ class Update:
         self._features = [feature.detached() for feature in self._features]
         return self._connection.pipeline.write(self._run_in_background)
 
-    def _run_in_background(
-        self, previous: Kept | None, note_applied: Callable[[Kept], None]
-    ) -> None:
+    def _run_in_background(self, previous: Kept | None, progress: Progress) -> None:
         request = self._plain_request() if self._connection.replica is None else None
         if request is not None:
-            send_early(self._connection, request, None, previous, note_applied)
+            send_early(self._connection, request, None, previous, progress.note_applied)
         elif (calls := self._plan()) is None:
             return
         elif calls.is_one_message:
-            send_early(self._connection, *calls.sole_message(), previous, note_applied)
+            send_early(self._connection, *calls.sole_message(), previous, progress.note_applied)
         else:
             if previous is not None:
                 previous.ended.wait()
                 previous.refuse_successor_if_failed()
-            calls.send()
+            calls.send_followed(progress.note_sent)
 
     def _plain_request(self) -> Request | None:
         """The fast path for the usual call: one message to one server, with no bags."""

@@ -37,11 +37,29 @@ class RoutedLookup {
     answers_.resize(asked_.size());
   }
 
-  absl::Status Ask(Connection& connection, KeptUpdates& kept, bool prefetch) {
+  // Whether it asks all servers of the update, and so can learn that each has its part.
+  bool Covers(const SentUpdate& update) const {
+    return routes_ == update.routes && std::ranges::includes(asked_, update.asked);
+  }
+
+  // After Ask: whether the rows include the update.
+  bool Includes(const SentUpdate& update) const {
+    for (size_t i = 0; i < asked_.size(); ++i) {
+      if (std::ranges::binary_search(update.asked, asked_[i]) && !answers_[i].included())
+        return false;
+    }
+    return true;
+  }
+
+  // `including` may be null.
+  absl::Status Ask(Connection& connection, KeptUpdates& kept, const SentUpdate* including,
+                   bool prefetch) {
     return ParallelFor(asked_.size(), [&](size_t i) {
       const Route& route = routes_->routes[asked_[i]];
       auto request = connection.NewRequest<v1::LookupRequest>();
       if (route.only.shards() > 0) *request.mutable_only() = route.only;
+      if (including != nullptr && std::ranges::binary_search(including->asked, asked_[i]))
+        *request.mutable_including() = including->writer;
       for (const std::vector<RouteRows>& by_route : partitioned_)
         Put(by_route[asked_[i]], *request.add_features());
       const auto lookup = [&](const v1::Receipt* after) -> absl::Status {
@@ -161,8 +179,10 @@ absl::Status CheckOutputs(const LookupFeature& feature, const FeatureSize& size)
   return absl::OkStatus();
 }
 
-absl::Status Read(Connection& connection, KeptUpdates& kept,
-                  std::span<const LookupFeature> features, bool deliver) {
+// `sent` is the update that the rows have to include, or null.
+absl::Status Read(Connection& connection, Pipeline& pipeline,
+                  std::shared_ptr<const SentUpdate> sent, std::span<const LookupFeature> features,
+                  bool deliver) {
   std::vector<FeatureSize> sizes;
   sizes.reserve(features.size());
   for (const LookupFeature& feature : features) {
@@ -171,8 +191,19 @@ absl::Status Read(Connection& connection, KeptUpdates& kept,
   }
   for (const std::vector<Piece>& pieces : PlanMessages(sizes)) {
     ASSIGN_OR_RETURN(std::shared_ptr<const Routes> routes, connection.FindRoutes());
+    if (sent) {
+      RoutedLookup early(features, pieces, routes);
+      if (early.Covers(*sent)) {
+        RETURN_IF_ERROR(early.Ask(connection, pipeline.kept(), sent.get(), /*prefetch=*/false));
+        if (early.Includes(*sent)) {
+          RETURN_IF_ERROR(early.Deliver());
+          continue;
+        }
+      }
+      pipeline.AwaitEndOf(*std::exchange(sent, nullptr));
+    }
     RoutedLookup lookup(features, pieces, std::move(routes));
-    RETURN_IF_ERROR(lookup.Ask(connection, kept, /*prefetch=*/!deliver));
+    RETURN_IF_ERROR(lookup.Ask(connection, pipeline.kept(), nullptr, /*prefetch=*/!deliver));
     if (deliver) RETURN_IF_ERROR(lookup.Deliver());
   }
   return absl::OkStatus();
@@ -181,22 +212,21 @@ absl::Status Read(Connection& connection, KeptUpdates& kept,
 }  // namespace
 
 absl::Status Client::Lookup(std::span<const LookupFeature> features) const {
-  pipeline_->AwaitApplied();
-  return Read(*connection_, pipeline_->kept(), features, /*deliver=*/true);
+  return Read(*connection_, *pipeline_, pipeline_->AwaitFollowable(), features, /*deliver=*/true);
 }
 
 absl::StatusOr<BackgroundCall> Client::LookupAsync(std::span<const LookupFeature> features) const {
   CopiedFeatures owner;
   std::vector<LookupFeature> copies = owner.Copy(features);
-  return pipeline_->StartLookup([&connection = *connection_, &kept = pipeline_->kept(),
+  return pipeline_->StartLookup([&connection = *connection_, &pipeline = *pipeline_,
                                  owner = std::move(owner),
                                  copies = std::move(copies)](const KeptUpdates::Done& done) {
-    done(Read(connection, kept, copies, /*deliver=*/true));
+    done(Read(connection, pipeline, pipeline.sent(), copies, /*deliver=*/true));
   });
 }
 
 absl::Status Client::Prefetch(std::span<const LookupFeature> features) const {
-  return Read(*connection_, pipeline_->kept(), features, /*deliver=*/false);
+  return Read(*connection_, *pipeline_, nullptr, features, /*deliver=*/false);
 }
 
 absl::StatusOr<Samples> Client::Sample(const v1::TableInfo& table, int64_t draws, uint64_t seed,

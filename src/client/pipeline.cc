@@ -37,11 +37,30 @@ absl::StatusOr<BackgroundCall> Pipeline::StartUpdate(size_t bytes, Work work) {
   return Start({.is_update = true, .bytes = bytes}, std::move(work));
 }
 
-void Pipeline::AwaitApplied() {
+void Pipeline::NoteSent(SentUpdate update) {
   const MutexLock lock(&mu_);
-  const auto are_applied = [this, last = last_update_]()
-                               ABSL_SHARED_LOCKS_REQUIRED(mu_) { return last_run_ >= last; };
-  mu_.Await(absl::Condition(&are_applied));
+  // Lookups may be waiting for the end of an earlier try, under a writer that has expired.
+  if (!sent_) sent_ = std::make_shared<const SentUpdate>(std::move(update));
+}
+
+std::shared_ptr<const SentUpdate> Pipeline::sent() {
+  const MutexLock lock(&mu_);
+  return sent_;
+}
+
+void Pipeline::AwaitEndOf(const SentUpdate& update) {
+  const auto has_ended = [&]() ABSL_SHARED_LOCKS_REQUIRED(mu_) { return sent_.get() != &update; };
+  const MutexLock lock(&mu_, absl::Condition(&has_ended));
+}
+
+std::shared_ptr<const SentUpdate> Pipeline::AwaitFollowable() {
+  const MutexLock lock(&mu_);
+  const uint64_t last = last_update_;
+  const auto may_follow = [&]() ABSL_SHARED_LOCKS_REQUIRED(mu_) {
+    return last_run_update_ >= last || (running_update_ == last && sent_);
+  };
+  mu_.Await(absl::Condition(&may_follow));
+  return last_run_update_ >= last ? nullptr : sent_;
 }
 
 void Pipeline::AwaitDone() {
@@ -80,8 +99,8 @@ absl::StatusOr<BackgroundCall> Pipeline::Start(Call call, Work work) {
 
 absl::Status Pipeline::StartThreads() {
   try {
-    if (threads_.empty()) threads_.emplace_back(&Pipeline::RunUntilStopped, this);
-    if (threads_.size() == 1) threads_.emplace_back(&KeptUpdates::ConfirmUntilStopped, &kept_);
+    while (threads_.size() < 2) threads_.emplace_back(&Pipeline::RunUntilStopped, this);
+    if (threads_.size() == 2) threads_.emplace_back(&KeptUpdates::ConfirmUntilStopped, &kept_);
   } catch (const std::system_error& error) {
     return absl::ResourceExhaustedError(absl::StrFormat(
         "cannot start a thread for calls in the background (%s); raise the limit on threads, or "
@@ -93,7 +112,9 @@ absl::Status Pipeline::StartThreads() {
 
 void Pipeline::RunUntilStopped() {
   const auto has_work = [this]() ABSL_SHARED_LOCKS_REQUIRED(mu_) {
-    return stopped_ || !waiting_.empty();
+    if (waiting_.empty()) return stopped_;
+    return running_lookup_ == 0 &&
+           (running_update_ == 0 || (sent_ && !waiting_.front().first.is_update));
   };
   while (true) {
     Call call{.state = nullptr};
@@ -103,10 +124,14 @@ void Pipeline::RunUntilStopped() {
       if (waiting_.empty()) return;
       std::tie(call, work) = std::move(waiting_.front());
       waiting_.pop_front();
+      (call.is_update ? running_update_ : running_lookup_) = call.number;
     }
     work([this, call](const absl::Status& outcome) { Finish(call, outcome); });
     const MutexLock lock(&mu_);
-    last_run_ = call.number;
+    (call.is_update ? running_update_ : running_lookup_) = 0;
+    if (!call.is_update) continue;
+    last_run_update_ = call.number;
+    sent_ = nullptr;
   }
 }
 

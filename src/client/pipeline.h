@@ -14,6 +14,7 @@
 #include "src/client/client.h"
 #include "src/client/connection.h"
 #include "src/client/kept_updates.h"
+#include "src/client/transaction.h"
 #include "storage/base/mutex.h"
 #include "storage/base/thread.h"
 
@@ -26,8 +27,9 @@ struct BackgroundCall::State {
 };
 
 // Runs calls one at a time, in the order in which they were started. The call after an update
-// begins once that update is applied, which may be before it is done. Its two threads start with
-// the first call. Thread-safe.
+// begins once that update is applied, which may be before it is done. Lookups also begin
+// behind a transaction that is on its way; see NoteSent. Its three threads start with the first
+// call. Thread-safe.
 class Pipeline {
  public:
   // A new call waits while so many are not done. One update may have any size.
@@ -49,9 +51,16 @@ class Pipeline {
   absl::StatusOr<BackgroundCall> StartLookup(Work work) ABSL_LOCKS_EXCLUDED(mu_);
   absl::StatusOr<BackgroundCall> StartUpdate(size_t bytes, Work work) ABSL_LOCKS_EXCLUDED(mu_);
 
-  // Waits until the updates started so far are applied or have failed. A lookup then has to go
-  // through KeptUpdates::Follow.
-  void AwaitApplied() ABSL_LOCKS_EXCLUDED(mu_);
+  // For the work of an update: lets the lookups behind it begin.
+  void NoteSent(SentUpdate update) ABSL_LOCKS_EXCLUDED(mu_);
+  // For the work of a lookup: the update that it has to include, or null.
+  std::shared_ptr<const SentUpdate> sent() ABSL_LOCKS_EXCLUDED(mu_);
+  // Waits until the work of that update has ended.
+  void AwaitEndOf(const SentUpdate& update) ABSL_LOCKS_EXCLUDED(mu_);
+
+  // Waits until the updates started so far are applied or have failed, or until the last is sent,
+  // which it then returns. A lookup then has to go through KeptUpdates::Follow.
+  std::shared_ptr<const SentUpdate> AwaitFollowable() ABSL_LOCKS_EXCLUDED(mu_);
   // Waits until the calls started so far are done.
   void AwaitDone() ABSL_LOCKS_EXCLUDED(mu_);
   // The same, and returns the updates' errors that nobody has seen.
@@ -81,7 +90,11 @@ class Pipeline {
   size_t update_bytes_ ABSL_GUARDED_BY(mu_) = 0;
   uint64_t last_started_ ABSL_GUARDED_BY(mu_) = 0;
   uint64_t last_update_ ABSL_GUARDED_BY(mu_) = 0;
-  uint64_t last_run_ ABSL_GUARDED_BY(mu_) = 0;
+  // These are the numbers of the calls whose work is running, or zero.
+  uint64_t running_update_ ABSL_GUARDED_BY(mu_) = 0;
+  uint64_t running_lookup_ ABSL_GUARDED_BY(mu_) = 0;
+  uint64_t last_run_update_ ABSL_GUARDED_BY(mu_) = 0;
+  std::shared_ptr<const SentUpdate> sent_ ABSL_GUARDED_BY(mu_);  // Of the running update.
   std::vector<std::shared_ptr<BackgroundCall::State>> failed_updates_ ABSL_GUARDED_BY(mu_);
   bool stopped_ ABSL_GUARDED_BY(mu_) = false;
   // Last, so that the threads have ended before the rest is destroyed.

@@ -77,8 +77,10 @@ struct UpdateSender {
 }  // namespace
 
 absl::Status SendUpdate(Connection& connection, const Routes& routes, std::span<const size_t> asked,
-                        size_t calls, UpdateCallMaker make) {
+                        size_t calls, UpdateCallMaker make,
+                        absl::FunctionRef<void(const v1::Writer&)> begin) {
   return connection.WithWriter(calls, [&](const v1::Writer& writer) {
+    begin(writer);
     return UpdateSender{connection, routes, asked, calls, make, writer}.Send();
   });
 }

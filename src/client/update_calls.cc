@@ -67,14 +67,14 @@ class Step {
                                                             : SendJoined(features);
   }
 
-  // The same for an update in the background, which follows those that are `kept`. If it is one
-  // message to one server, this returns once it is applied, and `done` may be called later.
-  void TakeInBackground(std::span<const UpdateFeature> features, KeptUpdates& kept,
+  // The same for an update in the background, which follows those that the `pipeline` keeps. If it
+  // is one message to one server, this returns once it is applied, and `done` may be called later.
+  void TakeInBackground(std::span<const UpdateFeature> features, Pipeline& pipeline,
                         const KeptUpdates::Done& done) {
-    kept_ = &kept;
+    pipeline_ = &pipeline;
     const absl::Status status = Take(features);
     if (early_) {
-      kept.Send(std::move(early_->request), early_->address, done);
+      pipeline.kept().Send(std::move(early_->request), early_->address, done);
     } else {
       done(status);
     }
@@ -136,15 +136,19 @@ class Step {
       }
       return requests;
     };
-    if (kept_ != nullptr && !connection_.is_replica() && messages.size() == 1 &&
+    if (pipeline_ != nullptr && !connection_.is_replica() && messages.size() == 1 &&
         asked.size() == 1) {
       const Route& route = routes->routes[asked.front()];
       early_ = {std::move(make(0, asked.front()).front()), route.address};
       if (route.only.shards() > 0) *early_->request.mutable_only() = route.only;
       return absl::OkStatus();
     }
-    if (kept_ != nullptr) kept_->AwaitDone();
-    return SendUpdate(connection_, *routes, asked, messages.size() / per_call, make);
+    if (pipeline_ != nullptr) pipeline_->kept().AwaitDone();
+    const auto begin = [&](const v1::Writer& writer) {
+      if (pipeline_ != nullptr && !connection_.is_replica() && messages.size() == 1)
+        pipeline_->NoteSent({routes, asked, writer});
+    };
+    return SendUpdate(connection_, *routes, asked, messages.size() / per_call, make, begin);
   }
 
   v1::UpdateRequest FirstRequest() const {
@@ -157,8 +161,8 @@ class Step {
   Connection& connection_;
   const std::optional<int64_t> step_;
   const std::span<const float> rates_by_tag_;
-  KeptUpdates* kept_ = nullptr;       // Only in the background.
-  std::optional<EarlyUpdate> early_;  // What Send has left for `kept_` to send.
+  Pipeline* pipeline_ = nullptr;      // Only in the background.
+  std::optional<EarlyUpdate> early_;  // What Send has left for KeptUpdates to send.
 };
 
 }  // namespace
@@ -177,9 +181,9 @@ absl::StatusOr<BackgroundCall> Client::UpdateAsync(std::span<const UpdateFeature
   const std::span<const float> rates = owner.CopyArray(rates_by_tag);
   const size_t bytes = owner.bytes();
   return pipeline_->StartUpdate(
-      bytes, [&connection = *connection_, &kept = pipeline_->kept(), owner = std::move(owner),
+      bytes, [&connection = *connection_, &pipeline = *pipeline_, owner = std::move(owner),
               copies = std::move(copies), step, rates](const KeptUpdates::Done& done) {
-        Step(connection, step, rates).TakeInBackground(copies, kept, done);
+        Step(connection, step, rates).TakeInBackground(copies, pipeline, done);
       });
 }
 

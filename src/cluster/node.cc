@@ -321,7 +321,7 @@ absl::Status Node::CheckLease() const {
                                                 cause.message()));
 }
 
-absl::StatusOr<Cluster::CatalogCopy> Node::ReadCatalog() {
+absl::StatusOr<Cluster::CatalogListing> Node::ReadCatalog() {
   // The reading of the first new view may have begun before this call. The store's threads outlive
   // what a Refresh needs, so this leaves that to KeepFollowing.
   std::shared_ptr<const ClusterView> present = view();
@@ -332,7 +332,7 @@ absl::StatusOr<Cluster::CatalogCopy> Node::ReadCatalog() {
       return absl::UnavailableError("the catalog cannot be read just now; try again");
     present = view();
   }
-  CatalogCopy copy{present->image->Under("")};
+  CatalogListing copy{present->image->Under("")};
   for (const auto& [id, session] : present->sessions) copy.sessions.insert(id);
   return copy;
 }

@@ -70,7 +70,7 @@ class Node final : public Cluster {
   bool assigns_shards() const override { return true; }
   absl::Status CheckLease() const override ABSL_LOCKS_EXCLUDED(view_mu_);
   absl::Status Refresh() override ABSL_LOCKS_EXCLUDED(refresh_mu_, view_mu_);
-  absl::StatusOr<CatalogCopy> ReadCatalog() override;
+  absl::StatusOr<CatalogListing> ReadCatalog() override;
   absl::Status Announce() override;
   absl::Status AwaitClosedShards(absl::Duration timeout) override;
   absl::StatusOr<std::vector<Share>> Locate(const stored::NamespaceRecord& space,

@@ -21,12 +21,11 @@ std::vector<uint32_t> IndexesOf(const std::vector<bool>& shards) {
 
 // For an error after which the update may still be committed. Errors of invalid input, of a missing
 // replica and of an expired writer say that some shard has not prepared it.
-absl::Status MayTakeEffect(const absl::Status& error) {
+absl::Status MarkIfUndecided(const absl::Status& error) {
   if (error.ok() || IsInDoubt(error) || absl::IsInvalidArgument(error) || absl::IsAborted(error) ||
       absl::IsFailedPrecondition(error))
     return error;
-  return MarkInDoubt(
-      {error.code(), absl::StrCat(error.message(), " (the call may still take effect)")});
+  return MayTakeEffect(error);
 }
 
 }  // namespace
@@ -123,7 +122,7 @@ absl::Status Coordinator::Prepare(ChangeSet changes, Owner::Shards shards,
                                   v1::UpdateResponse& response) const {
   const absl::StatusOr<ChangeSet::Outcome> outcome =
       std::move(changes).Prepare(shards, transaction, replica_info_);
-  RETURN_IF_ERROR(MayTakeEffect(outcome.status()));
+  RETURN_IF_ERROR(MarkIfUndecided(outcome.status()));
   response.set_forwarded(response.forwarded() || outcome->forwarded);
   response.set_refused(outcome->votes.refused);
   response.set_digest(outcome->votes.digest);
@@ -136,7 +135,7 @@ absl::Status Coordinator::Commit(RequestId request, Owner::Shards shards,
   const absl::StatusOr<Votes> votes = space_->Poll(
       shards, [&](Owner& owner, Owner::Shards own) { return owner.Commit(own, request); },
       &forwarded);
-  RETURN_IF_ERROR(MayTakeEffect(votes.status()));
+  RETURN_IF_ERROR(MarkIfUndecided(votes.status()));
   response.set_forwarded(forwarded);
   response.set_refused(votes->missing);
   return absl::OkStatus();

@@ -10,6 +10,7 @@
 #include "src/table/encoding.h"
 #include "src/table/exact_math.h"
 #include "src/table/limits.h"
+#include "storage/base/clock.h"
 #include "storage/base/status.h"
 
 namespace embank {
@@ -21,12 +22,24 @@ constexpr size_t kPoolingBytes = 256 * kKiB;
 // gathered.
 constexpr size_t kRunBytes = 384 * kKiB;
 constexpr size_t kLeastBytesForRuns = 64 * kKiB;
+// An update comes on another connection than the lookup behind it, and so may arrive later.
+constexpr absl::Duration kLongestWaitForParts = absl::Seconds(1);
+
+// Whether all these shards are here, and have prepared or applied the request.
+bool AwaitParts(const Namespace& space, const std::vector<bool>& shards, RequestId request) {
+  const absl::Time deadline = Now() + kLongestWaitForParts;
+  return std::ranges::all_of(space.all_shards(), [&](uint32_t index) {
+    if (!shards[index]) return true;
+    const std::shared_ptr<Shard> shard = space.local().at(index);
+    return shard && shard->AwaitPart(request, deadline);
+  });
+}
 
 // Adds the vectors of the bags in [first, end) to their places in `sums`, leaving out the ids whose
 // shard is false in `shards`. Returns whether other servers were asked.
 absl::StatusOr<bool> PoolSome(const Namespace& space, const std::vector<bool>& shards,
-                              const Table& table, const Bags& bags, size_t first, size_t end,
-                              std::span<float> sums) {
+                              Inclusion* including, const Table& table, const Bags& bags,
+                              size_t first, size_t end, std::span<float> sums) {
   const StandardArithmetic arithmetic;
   const size_t dim = table.dim();
   const size_t run = std::min(bags.ids().size(), kPoolingBytes / sizeof(float) / dim);
@@ -38,7 +51,7 @@ absl::StatusOr<bool> PoolSome(const Namespace& space, const std::vector<bool>& s
   bool forwarded = false;
   const auto add_run = [&] {
     ReadSet reads(space);
-    reads.Add(table, {.ids = std::span(ids).first(count), .out = rows});
+    reads.Add(table, {.ids = std::span(ids).first(count), .out = rows, .including = including});
     ASSIGN_OR_RETURN(const bool asked_others, reads.Run());
     forwarded = forwarded || asked_others;
     if (const std::optional<Grid>& grid = table.grid()) grid->Round(rows);
@@ -142,6 +155,9 @@ absl::StatusOr<Lookup> Lookup::Plan(const Store& store, const v1::LookupRequest&
   }
   RETURN_IF_ERROR(CheckIdCount(lookup.ids_));
   lookup.memory_bytes_ += 2 * response_bytes;
+  const RequestId awaited{request.including().number(), request.including().sequence()};
+  if (request.has_including() && AwaitParts(*lookup.space_, lookup.shards_, awaited))
+    lookup.including_ = std::make_unique<Inclusion>(awaited);
   return lookup;
 }
 
@@ -153,8 +169,8 @@ absl::StatusOr<bool> Lookup::Pool(const Table& table, const Bags& bags,
   std::atomic<bool> forwarded = false;
   RETURN_IF_ERROR(ShareWork(parts, bags.ids().size(), [&](size_t part) {
     ASSIGN_OR_RETURN(const bool asked_others,
-                     PoolSome(*space_, shards_, table, bags, bags.size() * part / parts,
-                              bags.size() * (part + 1) / parts, sums));
+                     PoolSome(*space_, shards_, including_.get(), table, bags,
+                              bags.size() * part / parts, bags.size() * (part + 1) / parts, sums));
     if (asked_others) forwarded = true;
     return absl::OkStatus();
   }));
@@ -192,7 +208,9 @@ absl::StatusOr<bool> Lookup::WriteRuns(const RunWriter& write_run) const {
     const auto room = std::make_unique_for_overwrite<float[]>(count * dim);  // NOLINT(*-c-arrays)
     const std::span rows(room.get(), count * dim);
     ReadSet reads(*space_);
-    reads.Add(*feature.table, {.ids = feature.ids.subspan(first, count), .out = rows});
+    reads.Add(
+        *feature.table,
+        {.ids = feature.ids.subspan(first, count), .out = rows, .including = including_.get()});
     ASSIGN_OR_RETURN(const bool asked_others, reads.Run());
     if (asked_others) forwarded = true;
     const StandardArithmetic arithmetic;
@@ -214,7 +232,8 @@ absl::Status Lookup::Run(v1::LookupResponse& response, const RunWriter& write_ru
     outputs.push_back(
         {.ids = feature.ids,
          .out = ResizeToNumbers<float>(*response.add_rows(), floats),
-         .found = ResizeToNumbers<uint8_t>(found, feature.needs_found() ? feature.ids.size() : 0)});
+         .found = ResizeToNumbers<uint8_t>(found, feature.needs_found() ? feature.ids.size() : 0),
+         .including = including_.get()});
     if (!feature.bags && !in_runs) reads.Add(*feature.table, outputs.back());
   }
   ASSIGN_OR_RETURN(bool forwarded, reads.Run());
@@ -243,6 +262,7 @@ absl::Status Lookup::Run(v1::LookupResponse& response, const RunWriter& write_ru
     ++i;
   }
   response.set_forwarded(forwarded);
+  response.set_included(including_ && !including_->is_lacking && !forwarded);
   return absl::OkStatus();
 }
 

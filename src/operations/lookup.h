@@ -15,7 +15,8 @@ namespace embank {
 
 class Lookup {
  public:
-  // Checks all of `request`, which must outlive the result.
+  // Checks all of `request`, which must outlive the result. It waits a moment for the parts of an
+  // update that the rows are to include.
   static absl::StatusOr<Lookup> Plan(const Store& store, const v1::LookupRequest& request);
 
   // The most memory that Run and sending its response need.
@@ -52,6 +53,7 @@ class Lookup {
 
   std::shared_ptr<Namespace> space_;
   std::vector<bool> shards_;
+  std::unique_ptr<Inclusion> including_;  // May be null.
   std::vector<Feature> features_;
   size_t ids_ = 0;
   uint64_t memory_bytes_ = 0;

@@ -12,10 +12,7 @@ constexpr uint64_t kMostBytesAnsweredEarly = 16 * kMiB;
 }  // namespace
 
 absl::Status AwaitPosition(ServerJournal& journal, uint64_t position) {
-  absl::Status written = journal.Await(position);
-  if (written.ok()) return written;
-  return MarkInDoubt(
-      {written.code(), absl::StrCat(written.message(), " (the call may still take effect)")});
+  return MayTakeEffect(journal.Await(position));
 }
 
 absl::StatusOr<std::shared_ptr<ServerJournal>> JournalOf(const Store& store,

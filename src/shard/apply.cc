@@ -5,6 +5,8 @@
 #include <cstring>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "src/table/bags.h"
 
 namespace embank {
@@ -169,6 +171,35 @@ std::vector<float> DeriveGradients(const Change::Part& part) {
     for (float& gradient : gradients) gradient /= static_cast<float>(part.divisor);
   }
   return gradients;
+}
+
+Change::Part StepsFor(std::span<const int64_t> ids, const Change::Part& part) {
+  const absl::flat_hash_set<int64_t> wanted(ids.begin(), ids.end());
+  const size_t dim = part.table->dim();
+  Change::Part steps{
+      .table = part.table, .learning_rate = part.learning_rate, .divisor = part.divisor};
+  const auto add_vector = [&](size_t index) {
+    steps.values.insert(steps.values.end(), &part.values[index * dim],
+                        &part.values[index * dim] + dim);
+    return static_cast<uint32_t>(steps.values.size() / dim - 1);
+  };
+  std::vector<std::optional<uint32_t>> places(part.ids.size());
+  for (size_t i = 0; i < part.ids.size(); ++i) {
+    if (!wanted.contains(part.ids[i])) continue;
+    places[i] = steps.ids.size();
+    steps.ids.push_back(part.ids[i]);
+    if (!part.counts.empty()) steps.counts.push_back(part.counts[i]);
+    if (part.terms.empty()) add_vector(i);
+  }
+  absl::flat_hash_map<uint32_t, uint32_t> vectors;
+  for (const Change::Term& term : part.terms) {
+    const std::optional<uint32_t> place = places[term.place];
+    if (!place) continue;
+    const auto [vector, is_new] = vectors.try_emplace(term.vector);
+    if (is_new) vector->second = add_vector(term.vector);
+    steps.terms.push_back({*place, vector->second, term.share});
+  }
+  return steps;
 }
 
 TableFacts ApplyPart(const Change::Part& part, std::optional<int64_t> step, int64_t next_step,

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "src/shard/change.h"
@@ -35,6 +36,9 @@ struct PreparedPart {
 
 // Computes PreparedPart::gradients from the part's terms and divisor.
 std::vector<float> DeriveGradients(const Change::Part& part);
+
+// The steps that a part takes for these ids.
+Change::Part StepsFor(std::span<const int64_t> ids, const Change::Part& part);
 
 // Applies one part, and returns what to add to the table's facts. The caches must already hold
 // every existing entry that the part can touch: the entries of the part's own kind, the candidates

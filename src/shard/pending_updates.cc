@@ -141,6 +141,11 @@ void PendingUpdates::Refuse(const TransactionId& id) {
   while (refusals_.size() > kRememberedRefusals) refusals_.pop_front();
 }
 
+bool PendingUpdates::Has(RequestId request) const {
+  const ReaderMutexLock lock(&mu_);
+  return FindRequest(updates_, request) != updates_.end();
+}
+
 size_t PendingUpdates::IdsOf(RequestId request) const {
   const ReaderMutexLock lock(&mu_);
   const auto update = FindRequest(updates_, request);
@@ -250,6 +255,13 @@ void PendingUpdates::Save(stored::PendingState& saved) const {
   }
   for (const Refusal& refusal : refusals_)
     TransactionId{{refusal.request}, refusal.attempt}.Save(*saved.add_refusals());
+}
+
+bool PendingUpdates::has_unloaded_changes() const {
+  const ReaderMutexLock lock(&mu_);
+  return std::ranges::any_of(updates_, [](const Update& update) {
+    return std::ranges::any_of(update.held, [](const Held& held) { return !held.change; });
+  });
 }
 
 void PendingUpdates::Clear() {

@@ -72,6 +72,8 @@ class PendingUpdates {
   // Remembers the refusal, and forgets the transaction if it is pending.
   void Refuse(const TransactionId& id) ABSL_LOCKS_EXCLUDED(mu_);
 
+  // Whether a pending transaction has that request.
+  bool Has(RequestId request) const ABSL_LOCKS_EXCLUDED(mu_);
   // How many ids the transaction with that request has here.
   size_t IdsOf(RequestId request) const ABSL_LOCKS_EXCLUDED(mu_);
 
@@ -99,6 +101,9 @@ class PendingUpdates {
 
   // Frees the memory, for a shard that is closed.
   void Clear() ABSL_LOCKS_EXCLUDED(mu_);
+
+  // Whether RocksDB has a change that is no longer in memory.
+  bool has_unloaded_changes() const ABSL_LOCKS_EXCLUDED(mu_);
 
   uint64_t unwritten_bytes() const { return unwritten_bytes_; }
 

@@ -2,15 +2,23 @@
 
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <limits>
 #include <span>
 #include <vector>
 
 #include "src/shard/row.h"
+#include "src/shard/transaction.h"
 #include "src/table/table.h"
 
 namespace embank {
+
+// Has lookups show an update that is prepared and not committed yet. Thread-safe.
+struct Inclusion {
+  RequestId request;
+  std::atomic<bool> is_lacking = false;  // Set by a read that does not show it.
+};
 
 // Rows to read, and where to put them. An id that has no row yields its initial values.
 struct RowRead {
@@ -23,8 +31,9 @@ struct RowRead {
   std::span<const int64_t> ids;
   std::span<const uint32_t> places;  // For each id, its index in `out`, `found` and `counts`.
   std::span<float> out;
-  std::span<uint8_t> found;    // Optional. Zeroed for an id with no row.
-  std::span<uint32_t> counts;  // Optional. Set for an id with a row.
+  std::span<uint8_t> found;        // Optional. Zeroed for an id with no row.
+  std::span<uint32_t> counts;      // Optional. Set for an id with a row.
+  Inclusion* including = nullptr;  // Optional, for kLookup. Only this server's shards heed it.
 
   size_t FloatsPerRow(const Table& table) const {
     if (kind == Kind::kPrefetch) return 0;

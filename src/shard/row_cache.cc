@@ -50,6 +50,14 @@ void RowCache::MarkDirty(Row& row) {
     dirty_ids_.reset();
 }
 
+size_t RowCache::MarkRunDirty(size_t end, size_t count) {
+  if (is_wholly_unwritten()) return 0;
+  for (end = std::min(end, rows_.size()); end > 0 && count > 0; --count) {
+    if (Row& row = *rows_.At(--end); row.dirty == 0) MarkDirty(row);
+  }
+  return end;
+}
+
 void RowCache::KeepDirtyIds() {
   keeps_dirty_ids_ = true;
   if (dirty_ids_) return;

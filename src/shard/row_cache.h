@@ -56,6 +56,11 @@ class RowCache {
   // To be called before a row is changed.
   void MarkDirty(Row& row);
 
+  // Marks the rows among the `count` positions below `end` dirty, and returns the `end` for the
+  // next call. No write-back may be in progress.
+  size_t MarkRunDirty(size_t end, size_t count);
+  bool is_wholly_unwritten() const { return unwritten_rows_ == rows_.size(); }
+
   // Whether any row has changed since the last Freeze.
   bool has_dirty_rows() const { return !dirty_ids_ || !dirty_ids_->empty(); }
   // dirty_ids() may be called only between KeepDirtyIds and the next Freeze. At other times the

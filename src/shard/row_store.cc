@@ -18,6 +18,7 @@ namespace {
 // changes.
 constexpr size_t kWriteBackRunBytes = 64 * kKiB;
 constexpr size_t kRowsPerRun = 1024;
+constexpr uint64_t kLeastDirtyBytesPerCleanByte = 3;
 
 std::vector<uint32_t> IndexesOfNull(std::span<Row* const> rows) {
   std::vector<uint32_t> indexes;
@@ -148,6 +149,35 @@ absl::Status RowStore::Read(const Table& table, const RowRead& read) {
     // been changed, written back and evicted meanwhile. The rows are then not cached.
     Entry* entry = write_backs == write_backs_ ? Find(table.number()) : nullptr;
     if (entry != nullptr) Admit(entry->caches[RowKind::kRow], read.ids, fetched, rows);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RowStore::Preview(const Change::Part& part, std::optional<int64_t> step,
+                               const RowRead& read) {
+  const StandardArithmetic arithmetic;
+  const Change::Part steps = StepsFor(read.ids, part);
+  if (steps.ids.empty()) return absl::OkStatus();
+  RETURN_IF_ERROR(GatherFor(steps, /*was_preloaded=*/true).status());
+  const Table& table = *part.table;
+  TableCaches copies(budget_.pool(), table.floats_per_row());
+  {
+    const ReaderMutexLock lock(&mu_);
+    const Entry* entry = Find(table.number());
+    for (const RowKind kind : {RowKind::kRow, RowKind::kCandidate}) {
+      for (const int64_t id : steps.ids) {
+        const Row* row = entry != nullptr ? entry->caches[kind].Find(id) : nullptr;
+        if (row == nullptr || copies[kind].Find(id) != nullptr) continue;
+        std::memcpy(copies[kind].Insert(id)->stored(), row->stored(), StoredBytes(table, kind));
+      }
+    }
+  }
+  ApplyPart(steps, step, 0, {std::vector<Row*>(steps.ids.size()), DeriveGradients(steps)}, copies);
+  for (size_t i = 0; i < read.ids.size(); ++i) {
+    const Row* row = copies[RowKind::kRow].Find(read.ids[i]);
+    if (row == nullptr) continue;
+    std::copy_n(row->values(), table.dim(), &read.out[read.places[i] * table.dim()]);
+    if (!read.found.empty()) read.found[read.places[i]] = 1;
   }
   return absl::OkStatus();
 }
@@ -330,19 +360,49 @@ std::vector<TableFacts> RowStore::Apply(const Change& change, const Prepared& pr
   return added;
 }
 
+std::vector<uint32_t> RowStore::MostlyDirtyTables() const {
+  const ReaderMutexLock lock(&mu_);
+  if (unwritten_bytes_ < kLeastDirtyBytesPerCleanByte * clean_bytes_) return {};
+  std::vector<uint32_t> numbers;
+  for (const auto& [number, entry] : tables_) {
+    for (const RowKind kind : kRowKinds) {
+      if (!entry->all_cached(kind)) return {};
+    }
+    numbers.push_back(number);
+  }
+  return numbers;
+}
+
+void RowStore::CompleteDirtyRows() {
+  Pacer pacer;
+  for (const uint32_t number : MostlyDirtyTables()) {
+    for (const RowKind kind : kRowKinds) {
+      for (size_t end = std::numeric_limits<size_t>::max(); end > 0;) {
+        pacer.Step();
+        const MutexLock lock(&mu_);
+        end = Find(number)->caches[kind].MarkRunDirty(end, kRowsPerRun);
+      }
+    }
+  }
+  const MutexLock lock(&mu_);
+  Recount();
+}
+
 RowStore::Frozen RowStore::Freeze() {
   const MutexLock lock(&mu_);
   Frozen frozen{.dropped = dropped_};
   for (const auto& [number, entry] : tables_) {
     for (const RowKind kind : kRowKinds) {
       RowCache& cache = entry->caches[kind];
+      if (!entry->all_cached(kind)) frozen.is_wholly_cached = frozen.has_all_entries = false;
+      if (!cache.is_wholly_unwritten()) frozen.has_all_entries = false;
       if (cache.has_dirty_rows()) frozen.ids[{number, kind}] = cache.Freeze();
     }
   }
   return frozen;
 }
 
-absl::Status RowStore::WriteBack(Frozen frozen) {
+absl::Status RowStore::WriteBack(Frozen frozen, LocalDb::WriteHints hints) {
   if (frozen.ids.empty() && frozen.dropped.empty() && !frozen.write_first) return absl::OkStatus();
   Pacer pacer;
   for (auto& [owner, ids] : frozen.ids) {
@@ -354,7 +414,8 @@ absl::Status RowStore::WriteBack(Frozen frozen) {
     std::ranges::sort(ids);
     ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
   }
-  absl::Status written = db_.Write([&](LocalDb::Batch& batch) { return WriteRows(frozen, batch); });
+  absl::Status written =
+      db_.Write([&](LocalDb::Batch& batch) { return WriteRows(frozen, batch); }, hints);
   {
     const MutexLock lock(&mu_);
     ++write_backs_;

@@ -43,6 +43,9 @@ class RowStore {
     // By table and kind; see RowCache::Freeze.
     std::map<std::pair<uint32_t, RowKind>, RowCache::Ids> ids;
     std::vector<uint32_t> dropped;
+    // Whether the cache has every entry, and whether the write-back stores each of them.
+    bool is_wholly_cached = true;
+    bool has_all_entries = true;
     // If set, it adds keys that sort before those of all rows to the same atomic write.
     std::function<absl::Status(LocalDb::Batch&)> write_first;
   };
@@ -52,6 +55,10 @@ class RowStore {
 
   // Never waits for a write to the disk.
   absl::Status Read(const Table& table, const RowRead& read);
+
+  // Amends the results of a lookup to what they will be after a part's steps. It applies those to
+  // copies of the rows. It is serialized like Prepare.
+  absl::Status Preview(const Change::Part& part, std::optional<int64_t> step, const RowRead& read);
 
   absl::StatusOr<ScannedRows> Scan(const Table& table, const RowScan& scan);
 
@@ -63,11 +70,16 @@ class RowStore {
   // Readers see all of the change or none of it. Returns what it added to each part's table.
   std::vector<TableFacts> Apply(const Change& change, const Prepared& prepared);
 
+  // If all entries are cached and most are dirty, this makes the rest dirty too. The next
+  // write-back can then replace RocksDB's files, which costs less than compacting them. It counts
+  // as part of that write-back.
+  void CompleteDirtyRows();
+
   // Fixes what the next WriteBack will store, in time independent of the number of rows.
   Frozen Freeze();
   // Makes RocksDB hold the rows exactly as they were at the Freeze. After a failure the rows stay
   // dirty.
-  absl::Status WriteBack(Frozen frozen);
+  absl::Status WriteBack(Frozen frozen, LocalDb::WriteHints hints = {});
 
   void Sweep();
 
@@ -115,6 +127,8 @@ class RowStore {
   absl::StatusOr<std::vector<Row*>> GatherFor(const Change::Part& part, bool was_preloaded)
       ABSL_LOCKS_EXCLUDED(mu_);
   absl::Status WriteRows(const Frozen& frozen, LocalDb::Batch& batch) ABSL_LOCKS_EXCLUDED(mu_);
+  // The tables, if all their entries are cached and most are dirty. Otherwise none.
+  std::vector<uint32_t> MostlyDirtyTables() const ABSL_LOCKS_EXCLUDED(mu_);
   // Updates clean_bytes_ and unwritten_bytes_. Only the write-back may call this with the lock in
   // shared mode, so two calls never overlap.
   void Recount() ABSL_SHARED_LOCKS_REQUIRED(mu_);

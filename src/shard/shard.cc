@@ -29,7 +29,8 @@ Shard::Shard(const ShardContext& context, const Opening& opening,
 }
 
 absl::Status Shard::Read(const Table& table, const RowRead& read) {
-  const absl::Status outcome = rows_.Read(table, read);
+  const absl::Status outcome =
+      read.including != nullptr ? ReadIncluding(table, read) : rows_.Read(table, read);
   // This is checked after the read, because Close empties the cache, and a read that overlaps it
   // would return initial values for rows that exist.
   RETURN_IF_ERROR(CheckOpen());
@@ -69,9 +70,15 @@ absl::Status Shard::WriteBack() {
   Frozen frozen;
   {
     const MutexLock change_lock(&change_mu_);
-    frozen = {rows_.Freeze(), pending_.Freeze()};
+    frozen = Freeze();
   }
   return NoteOutcome(WriteFrozen(std::move(frozen)));
+}
+
+Shard::Frozen Shard::Freeze() {
+  Frozen frozen{rows_.Freeze(), pending_.Freeze()};
+  frozen.hints.replaces_all = frozen.rows.has_all_entries && !pending_.has_unloaded_changes();
+  return frozen;
 }
 
 absl::Status Shard::WriteFrozen(Frozen frozen) {
@@ -80,7 +87,7 @@ absl::Status Shard::WriteFrozen(Frozen frozen) {
       return PendingUpdates::Write(frozen.pending, batch);
     };
   }
-  RETURN_IF_ERROR(rows_.WriteBack(std::move(frozen.rows)));
+  RETURN_IF_ERROR(rows_.WriteBack(std::move(frozen.rows), frozen.hints));
   pending_.NoteWritten(frozen.pending);
   return absl::OkStatus();
 }

@@ -179,6 +179,9 @@ class Shard final : public CacheBudget::Member {
   // writes nothing: the next record says that the transaction was applied.
   absl::StatusOr<Votes> CommitUpdate(RequestId request) ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
 
+  // Waits until the shard has prepared or applied the request, and returns whether it has.
+  bool AwaitPart(RequestId request, absl::Time deadline) ABSL_LOCKS_EXCLUDED(order_mu_);
+
   // The shard's vote on a transaction. With `refuse_if_missing` the vote is final.
   absl::StatusOr<Votes> QueryUpdate(const TransactionId& id, bool refuse_if_missing)
       ABSL_LOCKS_EXCLUDED(change_mu_);
@@ -309,6 +312,10 @@ class Shard final : public CacheBudget::Member {
   absl::Status ReplayDecisions(const Decisions& decisions)
       ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
 
+  // Read for a lookup that has RowRead::including.
+  absl::Status ReadIncluding(const Table& table, const RowRead& read)
+      ABSL_LOCKS_EXCLUDED(change_mu_);
+
   // For a change whose request is a duplicate. Unavailable if it is a round, since the requests of
   // its other replicas may be new.
   static absl::Status CheckRepeatable(const Change& change);
@@ -342,7 +349,9 @@ class Shard final : public CacheBudget::Member {
   struct Frozen {
     RowStore::Frozen rows;
     PendingUpdates::Frozen pending;
+    LocalDb::WriteHints hints;
   };
+  Frozen Freeze() ABSL_EXCLUSIVE_LOCKS_REQUIRED(flush_mu_, change_mu_);
   absl::Status WriteFrozen(Frozen frozen) ABSL_EXCLUSIVE_LOCKS_REQUIRED(flush_mu_);
 
   // A snapshot has three steps. TakeCut fixes its contents by freezing the dirty rows at a journal
@@ -415,8 +424,10 @@ class Shard final : public CacheBudget::Member {
   // The definitions that a replay of all entries so far would leave, as far as they are known.
   std::map<uint32_t, std::shared_ptr<const Table>> ordered_tables_ ABSL_GUARDED_BY(order_mu_);
   uint64_t accepted_count_ ABSL_GUARDED_BY(order_mu_) = 0;
+  uint64_t prepared_count_ ABSL_GUARDED_BY(order_mu_) = 0;
 
-  // Held while a change is applied, and keeps its rows from being evicted. Reads never take it.
+  // Held while a change is applied, and keeps its rows from being evicted. Of the reads, only
+  // ReadIncluding takes it.
   Mutex change_mu_ ABSL_ACQUIRED_BEFORE(writers_mu_, accepted_mu_);
   uint64_t applied_count_ ABSL_GUARDED_BY(change_mu_) = 0;
   std::set<uint32_t> dropped_tables_ ABSL_GUARDED_BY(change_mu_);

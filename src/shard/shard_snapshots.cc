@@ -109,7 +109,9 @@ absl::StatusOr<Shard::Cut> Shard::TakeCut() {
   manifest->set_position(journal.count.entries);
   journal_->SpanFrom(*stream_, journal).Save(*manifest->mutable_next());
   manifest->set_needs_reclaiming(reclaims_due_ > reclaims_done_);
-  Cut cut{manifest, {rows_.Freeze(), pending_.Freeze()}, std::move(journal)};
+  Cut cut{manifest, Freeze(), std::move(journal)};
+  // Unlike a write-back for room, a snapshot is not followed by evictions.
+  cut.frozen.hints.stays_unread = cut.frozen.rows.is_wholly_cached;
   SaveTables(rows_.states(), *manifest);
   pending_.Save(*manifest->mutable_pending());
   const ReaderMutexLock writers_lock(&writers_mu_);
@@ -127,6 +129,7 @@ absl::StatusOr<Shard::Cut> Shard::WriteCut(absl::StatusOr<Cut> cut) {
 
 absl::StatusOr<Shard::Cut> Shard::TakeAndWriteCut() {
   const MutexLock lock(&flush_mu_);
+  rows_.CompleteDirtyRows();
   return WriteCut(TakeCut());
 }
 

@@ -35,6 +35,7 @@ absl::StatusOr<Votes> Shard::PrepareUpdate(Change change) {
   auto held = std::make_shared<const Change>(std::move(change));
   RETURN_IF_ERROR(Append(held));
   pending_.Add(std::move(held));
+  ++prepared_count_;
   return Votes{.digest = id.digest()};
 }
 
@@ -43,6 +44,40 @@ std::optional<Votes> Shard::VoteForReplica(RequestId request, uint32_t attempt) 
   if (const std::optional<Votes> votes = pending_.VoteOn(request, attempt)) return votes;
   if (Classify({&request, 1}) == WriterSet::Verdict::kDuplicate) return Votes{.applied = true};
   return std::nullopt;
+}
+
+bool Shard::AwaitPart(RequestId request, absl::Time deadline) {
+  const MutexLock lock(&order_mu_);
+  while (!pending_.Has(request) && Classify({&request, 1}) != WriterSet::Verdict::kDuplicate) {
+    const auto has_news = [this, seen = prepared_count_]() ABSL_SHARED_LOCKS_REQUIRED(order_mu_) {
+      return prepared_count_ != seen;
+    };
+    if (closed_ || !order_mu_.AwaitWithDeadline(absl::Condition(&has_news), deadline)) return false;
+  }
+  return true;
+}
+
+absl::Status Shard::ReadIncluding(const Table& table, const RowRead& read) {
+  const RequestId request = read.including->request;
+  // No commit comes between reading the rows and amending them.
+  const MutexLock lock(&change_mu_);
+  RETURN_IF_ERROR(CheckOpen());
+  RETURN_IF_ERROR(rows_.Read(table, read));
+  if (!pending_.Has(request)) {
+    if (Classify({&request, 1}) != WriterSet::Verdict::kDuplicate)
+      read.including->is_lacking = true;
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(const auto next, pending_.NextOf(request));
+  if (!next || next->change->transaction.value_or(Change::Transaction()).messages > 1) {
+    read.including->is_lacking = true;
+    return absl::OkStatus();
+  }
+  for (const Change::Part& part : next->change->parts) {
+    if (part.table->number() == table.number())
+      RETURN_IF_ERROR(rows_.Preview(part, next->change->step, read));
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Votes> Shard::CommitUpdate(RequestId request) {

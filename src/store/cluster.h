@@ -28,7 +28,7 @@ class Cluster {
   using Lock = std::shared_ptr<void>;
 
   // The whole catalog at one moment.
-  struct CatalogCopy {
+  struct CatalogListing {
     std::vector<Catalog::Entry> entries;
     std::set<uint64_t> sessions;  // Those that may still be serving.
   };
@@ -47,7 +47,7 @@ class Cluster {
   // Reads the current catalog and applies it to the store.
   virtual absl::Status Refresh() = 0;
   // As of some moment during the call. It fails if the catalog may have lost data.
-  virtual absl::StatusOr<CatalogCopy> ReadCatalog() = 0;
+  virtual absl::StatusOr<CatalogListing> ReadCatalog() = 0;
   // Calls Refresh, and waits until every server has either applied all edits so far or lost its
   // session. An edit is a commit that writes layout::kEditKey.
   virtual absl::Status Announce() = 0;

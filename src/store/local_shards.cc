@@ -74,9 +74,8 @@ absl::Status InDoubt(const Shard& shard, const absl::Status& status) {
   if (status.ok()) return status;
   // From a shard, Aborted means that the shard has a new owner. A client would take it to mean that
   // its writer has expired, so it becomes Unavailable.
-  return MarkInDoubt({absl::IsAborted(status) ? absl::StatusCode::kUnavailable : status.code(),
-                      absl::StrFormat("shard %s: %s (the call may still take effect)", shard.name(),
-                                      status.message())});
+  return MayTakeEffect({absl::IsAborted(status) ? absl::StatusCode::kUnavailable : status.code(),
+                        absl::StrFormat("shard %s: %s", shard.name(), status.message())});
 }
 
 absl::Status BeingRebuilt(const Shard& shard) {

@@ -23,10 +23,10 @@ class SingleServer final : public Cluster {
   bool assigns_shards() const override { return false; }
   absl::Status CheckLease() const override { return absl::OkStatus(); }
   absl::Status Refresh() override { return absl::OkStatus(); }
-  absl::StatusOr<CatalogCopy> ReadCatalog() override {
+  absl::StatusOr<CatalogListing> ReadCatalog() override {
     RETURN_IF_ERROR(catalog_.ResolvePending());
     ASSIGN_OR_RETURN(auto entries, catalog_.List(""));
-    return CatalogCopy{std::move(entries)};
+    return CatalogListing{std::move(entries)};
   }
   absl::Status Announce() override { return absl::OkStatus(); }
   absl::Status AwaitClosedShards(absl::Duration /*timeout*/) override { return absl::OkStatus(); }

@@ -5,6 +5,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/cord.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
 
 namespace embank {
@@ -16,6 +17,12 @@ inline constexpr absl::string_view kInDoubtPayload = "embank/in-doubt";
 inline absl::Status MarkInDoubt(absl::Status error) {
   error.SetPayload(kInDoubtPayload, absl::Cord());
   return error;
+}
+
+// MarkInDoubt, which also says so in the message. OK stays OK.
+inline absl::Status MayTakeEffect(const absl::Status& error) {
+  return MarkInDoubt(
+      {error.code(), absl::StrCat(error.message(), " (the call may still take effect)")});
 }
 
 inline bool IsInDoubt(const absl::Status& status) {

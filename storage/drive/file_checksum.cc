@@ -1,7 +1,5 @@
 #include "storage/drive/file_checksum.h"
 
-#include <fcntl.h>
-
 #include "absl/strings/str_cat.h"
 #include "storage/base/bytes.h"
 #include "storage/base/checksum.h"
@@ -10,10 +8,6 @@
 
 namespace embank {
 namespace {
-
-// How far ahead of its reads VerifyOnDisk drops pages. It is more than a reader asks the kernel to
-// fetch ahead, so that nothing comes from the disk twice.
-constexpr uint64_t kDroppedAheadBytes = 16 * kMiB;
 
 absl::Status WrongChecksum(const std::string& name) {
   return absl::DataLossError(name + " is damaged: its checksum is wrong");
@@ -40,6 +34,14 @@ class ChecksummedReader final : public FileReader {
   mutable uint32_t so_far_ = 0;
 };
 
+absl::StatusOr<std::unique_ptr<FileReader>> Checksummed(
+    absl::StatusOr<std::unique_ptr<FileReader>> reader, const FinishedFile& file) {
+  if (absl::IsNotFound(reader.status())) return absl::DataLossError(file.path + " is missing");
+  RETURN_IF_ERROR(reader.status());
+  if ((*reader)->size() == 0 && file.checksum != 0) return WrongChecksum(file.path);
+  return std::make_unique<ChecksummedReader>(*std::move(reader), file);
+}
+
 absl::Status ReadPaced(const FileReader& file, Pace pace,
                        absl::FunctionRef<void(absl::string_view)> visit) {
   return ReadInParts(file, [&](absl::string_view part) {
@@ -65,29 +67,17 @@ absl::Status VerifyChecksum(const FileReader& file, const std::string& name, uin
 }
 
 absl::StatusOr<std::unique_ptr<FileReader>> OpenFinishedFile(const FinishedFile& file) {
-  absl::StatusOr<std::unique_ptr<FileReader>> reader = OpenLocalFile(file.path);
-  if (absl::IsNotFound(reader.status())) return absl::DataLossError(file.path + " is missing");
-  RETURN_IF_ERROR(reader.status());
-  if ((*reader)->size() == 0 && file.checksum != 0) return WrongChecksum(file.path);
-  return std::make_unique<ChecksummedReader>(*std::move(reader), file);
+  return Checksummed(OpenLocalFileOnDisk(file.path), file);
 }
 
 absl::Status VerifyFinishedFile(const FinishedFile& file, Pace pace) {
-  ASSIGN_OR_RETURN(const auto reader, OpenFinishedFile(file));
+  ASSIGN_OR_RETURN(const auto reader, Checksummed(OpenLocalFile(file.path), file));
   return ReadPaced(*reader, pace, [](absl::string_view) {});
 }
 
 absl::Status VerifyOnDisk(const FinishedFile& file, Pace pace) {
   ASSIGN_OR_RETURN(const auto reader, OpenFinishedFile(file));
-  ASSIGN_OR_RETURN(const Descriptor fd, Descriptor::Open(file.path, O_RDONLY));
-  uint64_t read = 0;
-  uint64_t dropped = 0;
-  const auto advance = [&](absl::string_view part) {
-    for (read += part.size(); dropped < read + kDroppedAheadBytes; dropped += kDroppedAheadBytes)
-      posix_fadvise(fd.get(), static_cast<off_t>(dropped), kDroppedAheadBytes, POSIX_FADV_DONTNEED);
-  };
-  advance("");
-  return ReadPaced(*reader, pace, advance);
+  return ReadPaced(*reader, pace, [](absl::string_view) {});
 }
 
 }  // namespace embank

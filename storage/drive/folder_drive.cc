@@ -55,7 +55,7 @@ class FolderDrive final : public Drive {
 
   absl::StatusOr<std::unique_ptr<FileWriter>> Draft(const std::string& path) override {
     RETURN_IF_ERROR(MakeRoomFor(path));
-    ASSIGN_OR_RETURN(auto draft, CreateBulkFile(Local(path) + kDraftSuffix));
+    ASSIGN_OR_RETURN(auto draft, CreateUncachedFile(Local(path) + kDraftSuffix));
     return std::make_unique<DraftWriter>(std::move(draft), Local(path));
   }
 

@@ -6,18 +6,24 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <cerrno>
 #include <filesystem>
 #include <system_error>
 
 #include "absl/strings/str_format.h"
 #include "storage/base/status.h"
+#include "storage/drive/aligned_buffer.h"
 
 namespace embank {
 namespace {
 
 constexpr size_t kLargeReadBytes = 64 << 10;
 constexpr size_t kReadsAhead = 4;
+
+absl::Status EndsBefore(const std::string& path, uint64_t offset) {
+  return absl::OutOfRangeError(absl::StrFormat("%s ends before byte %d", path, offset));
+}
 
 class LocalReader final : public FileReader {
  public:
@@ -37,9 +43,7 @@ class LocalReader final : public FileReader {
       const ssize_t count =
           TEMP_FAILURE_RETRY(pread(fd_.get(), out.data(), out.size(), static_cast<off_t>(offset)));
       if (count < 0) return FileError("read", path_, errno);
-      if (count == 0) {
-        return absl::OutOfRangeError(absl::StrFormat("%s ends before byte %d", path_, offset));
-      }
+      if (count == 0) return EndsBefore(path_, offset);
       out = out.subspan(count);
       offset += count;
     }
@@ -51,6 +55,70 @@ class LocalReader final : public FileReader {
   const Descriptor fd_;
   const uint64_t size_;
 };
+
+class DiskReader final : public FileReader {
+ public:
+  DiskReader(std::string path, Descriptor fd, uint64_t size)
+      : path_(std::move(path)),
+        fd_(std::move(fd)),
+        size_(size),
+        buffer_(std::bit_ceil(std::clamp<size_t>(size, kBlockBytes, AlignedBuffer::kMostBytes))) {
+    if (fcntl(fd_.get(), F_SETFL, O_DIRECT) != 0) UsePageCache();
+  }
+
+  uint64_t size() const override { return size_; }
+
+  absl::Status Read(uint64_t offset, std::span<char> out) const override {
+    while (!out.empty()) {
+      if (offset < start_ || offset >= start_ + window_.size()) RETURN_IF_ERROR(Fill(offset));
+      const size_t copied = window_.copy(out.data(), out.size(), offset - start_);
+      out = out.subspan(copied);
+      offset += copied;
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  void UsePageCache() const {
+    fcntl(fd_.get(), F_SETFL, 0);
+    posix_fadvise(fd_.get(), 0, 0, POSIX_FADV_DONTNEED);
+  }
+
+  absl::Status Fill(uint64_t offset) const {
+    const std::span<char> room = buffer_.room();
+    window_ = "";
+    start_ = offset / kBlockBytes * kBlockBytes;
+    const auto read = [&] {
+      return TEMP_FAILURE_RETRY(
+          pread(fd_.get(), room.data(), room.size(), static_cast<off_t>(start_)));
+    };
+    ssize_t count = read();
+    // The file system wants larger blocks for O_DIRECT.
+    if (count < 0 && errno == EINVAL) {
+      UsePageCache();
+      count = read();
+    }
+    if (count < 0) return FileError("read", path_, errno);
+    if (start_ + count <= offset) return EndsBefore(path_, offset);
+    window_ = {room.data(), static_cast<size_t>(count)};
+    return absl::OkStatus();
+  }
+
+  const std::string path_;
+  const Descriptor fd_;
+  const uint64_t size_;
+  const AlignedBuffer buffer_;
+  mutable uint64_t start_ = 0;  // Of `window_` in the file.
+  mutable absl::string_view window_;
+};
+
+template <typename Reader>
+absl::StatusOr<std::unique_ptr<FileReader>> OpenWith(const std::string& path) {
+  ASSIGN_OR_RETURN(Descriptor fd, Descriptor::Open(path, O_RDONLY));
+  struct stat facts = {};
+  if (fstat(fd.get(), &facts) != 0) return FileError("examine", path, errno);
+  return std::make_unique<Reader>(path, std::move(fd), facts.st_size);
+}
 
 }  // namespace
 
@@ -100,10 +168,11 @@ absl::Status FileError(absl::string_view action, absl::string_view path, int err
 }
 
 absl::StatusOr<std::unique_ptr<FileReader>> OpenLocalFile(const std::string& path) {
-  ASSIGN_OR_RETURN(Descriptor fd, Descriptor::Open(path, O_RDONLY));
-  struct stat facts = {};
-  if (fstat(fd.get(), &facts) != 0) return FileError("examine", path, errno);
-  return std::make_unique<LocalReader>(path, std::move(fd), facts.st_size);
+  return OpenWith<LocalReader>(path);
+}
+
+absl::StatusOr<std::unique_ptr<FileReader>> OpenLocalFileOnDisk(const std::string& path) {
+  return OpenWith<DiskReader>(path);
 }
 
 absl::Status SyncLocal(const std::string& path) {

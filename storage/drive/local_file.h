@@ -44,7 +44,15 @@ absl::StatusOr<std::unique_ptr<FileWriter>> CreateLocalFile(const std::string& p
 // as it is appended, so that little is left to wait for.
 absl::StatusOr<std::unique_ptr<FileWriter>> CreateBulkFile(const std::string& path);
 
+// The same for a file that will not be read soon, and so bypasses the page cache. Its end is
+// written only by the sync, which must come after the last append.
+absl::StatusOr<std::unique_ptr<FileWriter>> CreateUncachedFile(const std::string& path);
+
 absl::StatusOr<std::unique_ptr<FileReader>> OpenLocalFile(const std::string& path);
+
+// The same for one thread that reads a synced file in order. The bytes come from the disk, and the
+// page cache stays as it is if the file system has O_DIRECT.
+absl::StatusOr<std::unique_ptr<FileReader>> OpenLocalFileOnDisk(const std::string& path);
 
 // Syncs a file's contents or a folder's entries.
 absl::Status SyncLocal(const std::string& path);

@@ -1,7 +1,6 @@
 // The part of local_file.h that writes files.
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -9,54 +8,56 @@
 #include <bit>
 #include <cerrno>
 #include <climits>
-#include <new>
+#include <tuple>
 
 #include "storage/base/bytes.h"
 #include "storage/base/status.h"
+#include "storage/drive/aligned_buffer.h"
 #include "storage/drive/local_file.h"
 
 namespace embank {
 namespace {
 
-// The size of a huge page, which the disk takes as one range.
-constexpr size_t kMostDirectBytes = 2 * kMiB;
-
 // Zeros are written ahead only of appends up to this size, since they double what the disk takes,
 // and only once the file has twice as much.
 constexpr size_t kSmallAppendBytes = 128 * kKiB;
 constexpr uint64_t kMostZerosAhead = kMiB;
+constexpr uint64_t kMostReservedBytes = 32 * kMiB;
 
-// Memory that is aligned to its size, which is a power of two.
-class AlignedBuffer {
- public:
-  explicit AlignedBuffer(size_t size)
-      : room_(static_cast<char*>(operator new(size, std::align_val_t{size})), size) {
-    if (size == kMostDirectBytes) madvise(room_.data(), size, MADV_HUGEPAGE);
-  }
-  AlignedBuffer(const AlignedBuffer&) = delete;
-  AlignedBuffer& operator=(const AlignedBuffer&) = delete;
-  ~AlignedBuffer() { operator delete(room_.data(), std::align_val_t{room_.size()}); }
+// A buffer for more than this is a huge page, so that the disk gets one range and not dozens.
+constexpr size_t kLargestSmallBuffer = 128 * kKiB;
 
-  std::span<char> room() const { return room_; }
+enum class Mode : uint8_t { kPlain, kBulk, kUncached };
 
- private:
-  const std::span<char> room_;
-};
+size_t SizeOf(std::span<const absl::string_view> parts) {
+  size_t bytes = 0;
+  for (const absl::string_view part : parts) bytes += part.size();
+  return bytes;
+}
 
 class LocalWriter final : public FileWriter {
  public:
-  LocalWriter(std::string path, Descriptor fd, bool eager)
-      : path_(std::move(path)), fd_(std::move(fd)), eager_(eager) {}
+  LocalWriter(std::string path, Descriptor fd, Mode mode)
+      : path_(std::move(path)), fd_(std::move(fd)), mode_(mode) {}
+  LocalWriter(const LocalWriter&) = delete;
+  LocalWriter& operator=(const LocalWriter&) = delete;
+
+  // Gives back the blocks that were reserved beyond the end. A failure only leaves them for longer.
+  ~LocalWriter() override {
+    if (reserved_end_ > size_) std::ignore = ftruncate(fd_.get(), lseek(fd_.get(), 0, SEEK_END));
+  }
 
   absl::Status Append(std::span<const absl::string_view> parts) override {
+    if (mode_ == Mode::kUncached) return Buffer(parts, 0);
     if (expects_syncs_) return WriteDirectly(parts);
     SetDirect(false);
     RETURN_IF_ERROR(Write(parts));
-    if (eager_) sync_file_range(fd_.get(), 0, 0, SYNC_FILE_RANGE_WRITE);
+    if (mode_ == Mode::kBulk) sync_file_range(fd_.get(), 0, 0, SYNC_FILE_RANGE_WRITE);
     return absl::OkStatus();
   }
 
   absl::Status Sync() override {
+    if (mode_ == Mode::kUncached) RETURN_IF_ERROR(WriteBuffer());
     if (fdatasync(fd_.get()) != 0) return FileError("sync", path_, errno);
     RETURN_IF_ERROR(fd_.CheckIsAt(path_));
     if (!name_synced_) RETURN_IF_ERROR(SyncLocal(ParentOf(path_)));
@@ -67,7 +68,7 @@ class LocalWriter final : public FileWriter {
   }
 
   absl::Status AppendAndSync(std::span<const absl::string_view> parts) override {
-    RETURN_IF_ERROR(WriteDirectly(parts));
+    RETURN_IF_ERROR(mode_ == Mode::kUncached ? Append(parts) : WriteDirectly(parts));
     return Sync();
   }
 
@@ -75,32 +76,57 @@ class LocalWriter final : public FileWriter {
 
  private:
   absl::Status WriteDirectly(std::span<const absl::string_view> parts) {
-    size_t bytes = 0;
-    for (const absl::string_view part : parts) bytes += part.size();
+    const size_t bytes = SizeOf(parts);
     const bool is_aligned = size_ % kBlockBytes == 0 && bytes % kBlockBytes == 0;
     if (!SetDirect(is_aligned) || !is_aligned) return Write(parts);
     const bool writes_ahead = expects_syncs_ && bytes <= kSmallAppendBytes &&
                               size_ >= 2 * kSmallAppendBytes && size_ + bytes > zeros_end_;
     const size_t zeros = writes_ahead ? std::min(size_, kMostZerosAhead) : 0;
-    const size_t wanted = std::min(std::bit_ceil(bytes + zeros), kMostDirectBytes);
-    if (!buffer_ || buffer_->room().size() < wanted)
-      buffer_ = std::make_unique<AlignedBuffer>(wanted);
-    const std::span<char> room = buffer_->room();
-    size_t filled = 0;
-    for (absl::string_view part : parts) {
-      while (!part.empty()) {
-        if (filled == room.size())
-          RETURN_IF_ERROR(Write({{{room.data(), std::exchange(filled, 0)}}}));
-        const size_t copied = part.copy(&room[filled], room.size() - filled);
-        part.remove_prefix(copied);
-        filled += copied;
-      }
-    }
-    std::ranges::fill(room.subspan(filled, zeros), 0);
-    RETURN_IF_ERROR(Write({{{room.data(), filled + zeros}}}));
+    RETURN_IF_ERROR(Buffer(parts, zeros));
+    if (zeros > 0) std::ranges::fill(buffer_->room().subspan(buffered_, zeros), 0);
+    buffered_ += zeros;
+    RETURN_IF_ERROR(WriteBuffer());
     zeros_end_ = std::max(zeros_end_, size_);
     size_ -= zeros;
     return absl::OkStatus();
+  }
+
+  // Adds the parts to the buffer, which is written whenever it is full. If they fit in the largest
+  // buffer together with `spare` bytes, that many are left free.
+  absl::Status Buffer(std::span<const absl::string_view> parts, size_t spare) {
+    const size_t bytes = buffered_ + SizeOf(parts) + spare;
+    const size_t wanted = bytes > kLargestSmallBuffer ? AlignedBuffer::kMostBytes
+                                                      : std::bit_ceil(std::max(bytes, kBlockBytes));
+    if (!buffer_ || buffer_->room().size() < wanted) {
+      const auto former = std::exchange(buffer_, std::make_unique<AlignedBuffer>(wanted));
+      if (former) std::ranges::copy(former->room().first(buffered_), buffer_->room().begin());
+    }
+    const std::span<char> room = buffer_->room();
+    for (absl::string_view part : parts) {
+      while (!part.empty()) {
+        if (buffered_ == room.size()) RETURN_IF_ERROR(WriteBuffer());
+        const size_t copied = part.copy(&room[buffered_], room.size() - buffered_);
+        part.remove_prefix(copied);
+        buffered_ += copied;
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status WriteBuffer() {
+    if (buffered_ == 0) return absl::OkStatus();
+    if (mode_ == Mode::kPlain && size_ + buffered_ > reserved_end_) ReserveAhead();
+    SetDirect(size_ % kBlockBytes == 0 && buffered_ % kBlockBytes == 0);
+    return Write({{{buffer_->room().data(), std::exchange(buffered_, 0)}}});
+  }
+
+  // Direct writes get their blocks one by one, so logs that grow side by side would interleave,
+  // and removing one would take thousands of discards. This changes no length, and may fail.
+  void ReserveAhead() {
+    const uint64_t bytes = std::min(size_ / 8, kMostReservedBytes);
+    if (bytes < kMiB) return;
+    fallocate(fd_.get(), FALLOC_FL_KEEP_SIZE, static_cast<off_t>(size_), static_cast<off_t>(bytes));
+    reserved_end_ = size_ + bytes;
   }
 
   // Turns O_DIRECT on or off. False: the file system does not have it.
@@ -137,29 +163,35 @@ class LocalWriter final : public FileWriter {
 
   const std::string path_;
   const Descriptor fd_;
-  const bool eager_;
+  const Mode mode_;
   bool name_synced_ = false;
   bool is_direct_ = false;
   bool expects_syncs_ = false;
   uint64_t size_ = 0;  // Without those zeros.
   uint64_t zeros_end_ = 0;
+  uint64_t reserved_end_ = 0;
   std::unique_ptr<AlignedBuffer> buffer_;
+  size_t buffered_ = 0;
 };
 
-absl::StatusOr<std::unique_ptr<FileWriter>> NewLocalWriter(const std::string& path, bool eager) {
+absl::StatusOr<std::unique_ptr<FileWriter>> NewLocalWriter(const std::string& path, Mode mode) {
   RETURN_IF_ERROR(RemoveLocal(path));
   ASSIGN_OR_RETURN(Descriptor fd, Descriptor::Open(path, O_WRONLY | O_CREAT | O_EXCL));
-  return std::make_unique<LocalWriter>(path, std::move(fd), eager);
+  return std::make_unique<LocalWriter>(path, std::move(fd), mode);
 }
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<FileWriter>> CreateLocalFile(const std::string& path) {
-  return NewLocalWriter(path, /*eager=*/false);
+  return NewLocalWriter(path, Mode::kPlain);
 }
 
 absl::StatusOr<std::unique_ptr<FileWriter>> CreateBulkFile(const std::string& path) {
-  return NewLocalWriter(path, /*eager=*/true);
+  return NewLocalWriter(path, Mode::kBulk);
+}
+
+absl::StatusOr<std::unique_ptr<FileWriter>> CreateUncachedFile(const std::string& path) {
+  return NewLocalWriter(path, Mode::kUncached);
 }
 
 }  // namespace embank

@@ -94,7 +94,7 @@ absl::Status SharedJournal::Write(uint64_t position) {
   // A caller that has waited for a write which failed makes none of its own.
   const uint64_t failures = failures_;
   const auto has_failed = [&]() ABSL_SHARED_LOCKS_REQUIRED(mu_) {
-    return failures_ != failures && !write_problem_.ok();
+    return failures_ != failures && !write_problem_.ok() && position >= failed_position_;
   };
   const auto may_go_on = [&]() ABSL_SHARED_LOCKS_REQUIRED(mu_) {
     return written_ >= position || has_failed() ||
@@ -104,8 +104,11 @@ absl::Status SharedJournal::Write(uint64_t position) {
     mu_.Await(absl::Condition(&may_go_on));
     if (written_ >= position) return absl::OkStatus();
     if (has_failed()) return write_problem_;
-    const absl::Status outcome = state_.position < position ? WriteNext() : SyncNext();
+    const uint64_t next = state_.position + 1;
+    const absl::Status outcome = next <= position ? WriteNext() : SyncNext();
     if (outcome.ok()) continue;
+    // A failed sync takes the journal back to the last synced record.
+    failed_position_ = std::min(next, state_.position + 1);
     write_problem_ = outcome;
     ++failures_;
   }
@@ -141,7 +144,7 @@ void SharedJournal::Refresh() {
   for (; written_ < (syncs_always_ ? state_.synced_position : state_.position); ++written_) {
     done.push_back(std::move(queue_.front()));
     queue_.pop_front();
-    write_problem_ = absl::OkStatus();
+    if (written_ + 1 >= failed_position_) write_problem_ = absl::OkStatus();
   }
 }
 
@@ -333,11 +336,6 @@ absl::Status SharedJournal::Trim() {
 uint64_t SharedJournal::end() const {
   const MutexLock lock(&mu_);
   return written_ + queue_.size();
-}
-
-uint64_t SharedJournal::written() const {
-  const MutexLock lock(&mu_);
-  return written_;
 }
 
 uint64_t SharedJournal::queued_bytes() const {

@@ -129,8 +129,7 @@ class SharedJournal {
   absl::Status Trim() ABSL_LOCKS_EXCLUDED(mu_);
 
   uint64_t end() const ABSL_LOCKS_EXCLUDED(mu_);           // The highest position given out.
-  uint64_t written() const ABSL_LOCKS_EXCLUDED(mu_);       // The highest that is written.
-  uint64_t queued_bytes() const ABSL_LOCKS_EXCLUDED(mu_);  // Of the entries that are not.
+  uint64_t queued_bytes() const ABSL_LOCKS_EXCLUDED(mu_);  // Of the unwritten entries.
   // The highest StreamState::pinned_bytes of the open streams.
   uint64_t pinned_bytes() const ABSL_LOCKS_EXCLUDED(mu_);
   StreamState StateOf(const Stream& stream) const ABSL_LOCKS_EXCLUDED(mu_);
@@ -177,7 +176,8 @@ class SharedJournal {
   bool is_syncing_ ABSL_GUARDED_BY(mu_) = false;
   uint64_t failures_ ABSL_GUARDED_BY(mu_) = 0;
   absl::Status write_problem_ ABSL_GUARDED_BY(mu_);
-  uint64_t wanted_ ABSL_GUARDED_BY(mu_) = 0;  // Of `writer_`.
+  uint64_t failed_position_ ABSL_GUARDED_BY(mu_) = 0;  // The first record that it holds up.
+  uint64_t wanted_ ABSL_GUARDED_BY(mu_) = 0;           // Of `writer_`.
   bool stopping_ ABSL_GUARDED_BY(mu_) = false;
   Thread writer_;
 };

@@ -39,6 +39,8 @@ constexpr size_t kKeysPerRead = 128;
 constexpr int kStepsPerSeek = 16;
 // The kernel takes this much in a small part of a lookup's time, and from the processor's cache.
 constexpr size_t kWriteBufferBytes = 128 * kKiB;
+constexpr size_t kDirectWriteBytes = kMiB;
+constexpr int kRunsToCompact = 5;
 // Ingestion bypasses RocksDB's own write stalls, so AwaitCompaction keeps this bound.
 constexpr int kMostUncompactedFiles = 16;
 
@@ -82,6 +84,24 @@ LocalDb::TableFiles TablesOf(rocksdb::DB& db) {
   return tables;
 }
 
+// Those of the `older` files that are left, with the oldest contents first. There are none if
+// RocksDB may begin a compaction, which could choose a file while that is being removed.
+std::vector<std::string> RemovableFiles(rocksdb::DB& db, const LocalDb::TableFiles& older) {
+  rocksdb::ColumnFamilyMetaData family;
+  db.GetColumnFamilyMetaData(&family);
+  std::vector<std::string> names;
+  size_t runs = 0;
+  for (const rocksdb::LevelMetaData& level : family.levels) {
+    runs += level.level == 0 ? level.files.size() : std::min<size_t>(level.files.size(), 1);
+    for (const rocksdb::SstFileMetaData& file : level.files) {
+      if (older.contains(file.relative_filename)) names.push_back(file.relative_filename);
+    }
+  }
+  if (runs >= kRunsToCompact) return {};
+  std::ranges::reverse(names);
+  return names;
+}
+
 // Sends RocksDB's errors to our log. A log file of its own would fail on a full disk.
 class ErrorLog final : public rocksdb::Logger {
  public:
@@ -113,7 +133,8 @@ std::unique_ptr<rocksdb::Options> MakeOptions(const std::shared_ptr<rocksdb::Cac
   options->compression = rocksdb::kNoCompression;  // Floats hardly compress.
   // Every written file spans the whole key range, which levelled compaction would rewrite.
   options->compaction_style = rocksdb::kCompactionStyleUniversal;
-  options->level0_file_num_compaction_trigger = 5;
+  options->level0_file_num_compaction_trigger = kRunsToCompact;
+  options->ttl = options->periodic_compaction_seconds = 0;  // A file's age is no reason.
   options->compaction_readahead_size = 256 * kKiB;
   options->max_background_compactions = static_cast<int>(std::max<size_t>(1, CoreCount() / 4));
   // The memtable is unused, but its size is the free space that recovery from ENOSPC waits for.
@@ -136,6 +157,17 @@ rocksdb::Options UncachedOptions() {
   rocksdb::Options options;
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
   return options;
+}
+
+// Writing around the page cache takes a third of the processor time.
+std::unique_ptr<rocksdb::SstFileWriter> NewFileWriter(const rocksdb::Options& options,
+                                                      bool direct) {
+  rocksdb::EnvOptions file_options;
+  file_options.use_direct_writes = direct;
+  file_options.use_mmap_writes = false;
+  file_options.writable_file_max_buffer_size = direct ? kDirectWriteBytes : kWriteBufferBytes;
+  return std::make_unique<rocksdb::SstFileWriter>(file_options, options, nullptr,
+                                                  /*invalidate_page_cache=*/false);
 }
 
 class FileBatch final : public LocalDb::Batch {
@@ -220,6 +252,7 @@ absl::Status LocalDb::Reopen() {
       rocksdb::CancelAllBackgroundWork(db_.get(), /*wait=*/true);
       tables_at_closing_.clear();
       for (const auto& [name, file] : TablesOf(*db_)) tables_at_closing_.insert(name);
+      tables_at_closing_.erase(maybe_removed_);
     }
   }
   Close();
@@ -329,22 +362,26 @@ absl::Status LocalDb::Scan(
   return OfReading(it->status());
 }
 
-absl::Status LocalDb::Write(absl::FunctionRef<absl::Status(Batch&)> fill) {
+absl::Status LocalDb::Write(absl::FunctionRef<absl::Status(Batch&)> fill, WriteHints hints) {
   const std::string path = folder_ + "/incoming";
   // A leftover may be a hard link to a live file, which must not be written through.
   RETURN_IF_ERROR(RemoveLocal(path));
   const absl::Cleanup remove = [&] { RemoveLocal(path).IgnoreError(); };
   rocksdb::ExternalSstFileInfo written;
   {
-    rocksdb::EnvOptions file_options;
-    file_options.writable_file_max_buffer_size = kWriteBufferBytes;
-    rocksdb::SstFileWriter writer(file_options, *options_, nullptr,
-                                  /*invalidate_page_cache=*/false);
-    RETURN_IF_ERROR(OfWriting(writer.Open(path)));
-    FileBatch batch(writer, folder_);
-    RETURN_IF_ERROR(fill(batch));
-    if (batch.empty()) return absl::OkStatus();
-    RETURN_IF_ERROR(ToStatus(writer.Finish(&written), folder_));
+    auto writer = NewFileWriter(*options_, /*direct=*/true);
+    // Not every file system has O_DIRECT.
+    const bool direct = hints.stays_unread && may_write_directly_ && writer->Open(path).ok();
+    if (!direct) {
+      writer = NewFileWriter(*options_, /*direct=*/false);
+      RETURN_IF_ERROR(OfWriting(writer->Open(path)));
+    }
+    FileBatch batch(*writer, folder_);
+    absl::Status filled = fill(batch);
+    if (filled.ok() && !batch.empty()) filled = ToStatus(writer->Finish(&written), folder_);
+    // Some refuse only the writes.
+    if (direct && absl::IsUnavailable(filled)) may_write_directly_ = false;
+    if (!filled.ok() || batch.empty()) return filled;
   }
   // RocksDB cannot resume after every error. Reopening takes reads away if it fails, so it waits
   // until now, when the disk has just taken a whole file.
@@ -354,13 +391,14 @@ absl::Status LocalDb::Write(absl::FunctionRef<absl::Status(Batch&)> fill) {
         " has to be reopened after a failed write, once its snapshot is stored; try again"));
   }
   if (needs_reopening_) RETURN_IF_ERROR(Reopen());
-  absl::Status ingested = Ingest(path, written.file_checksum, written.file_checksum_func_name);
+  absl::Status ingested =
+      Ingest(path, written.file_checksum, written.file_checksum_func_name, hints.replaces_all);
   needs_reopening_ = !ingested.ok();
   return ingested;
 }
 
 absl::Status LocalDb::Ingest(const std::string& path, const std::string& checksum,
-                             const std::string& checksum_name) {
+                             const std::string& checksum_name, bool replaces_all) {
   const ReaderMutexLock lock(&mu_);
   RETURN_IF_ERROR(CheckOpen());
   rocksdb::IngestExternalFileArg file{.column_family = db_->DefaultColumnFamily(),
@@ -373,7 +411,23 @@ absl::Status LocalDb::Ingest(const std::string& path, const std::string& checksu
   // While a snapshot exists the file goes to level 0 with a new sequence number, as a flush
   // would, and not to a level that a running compaction is about to fill.
   const rocksdb::ManagedSnapshot snapshot(db_.get());
-  return OfWriting(db_->IngestExternalFiles({file}));
+  const TableFiles older = replaces_all ? TablesOf(*db_) : TableFiles();
+  RETURN_IF_ERROR(OfWriting(db_->IngestExternalFiles({file})));
+  return RemoveReplaced(older);
+}
+
+absl::Status LocalDb::RemoveReplaced(const TableFiles& older) {
+  if (older.empty() || !compaction_mu_.TryLock()) return absl::OkStatus();
+  rocksdb::Status removed;
+  for (const std::string& name : RemovableFiles(*db_, older)) {
+    removed = RemoveOldestFile(*db_, name);
+    if (removed.ok()) continue;
+    maybe_removed_ = name;
+    break;
+  }
+  compaction_mu_.Unlock();
+  // A compaction has got there first, and leaves what it makes to the next.
+  return removed.IsInvalidArgument() ? absl::OkStatus() : OfWriting(removed);
 }
 
 void LocalDb::AwaitCompaction() const {
@@ -392,6 +446,7 @@ void LocalDb::AwaitCompaction() const {
 absl::Status LocalDb::Compact() {
   const ReaderMutexLock lock(&mu_);
   RETURN_IF_ERROR(CheckOpen());
+  const ReaderMutexLock compacting(&compaction_mu_);
   rocksdb::CompactRangeOptions options;
   options.exclusive_manual_compaction = false;
   return OfWriting(db_->CompactRange(options, nullptr, nullptr));

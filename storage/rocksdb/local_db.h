@@ -61,6 +61,14 @@ class LocalDb {
     ~Batch() = default;
   };
 
+  // What the caller of Write knows of its batch.
+  struct WriteHints {
+    // It has every key that is still needed, so the older files can go without a compaction.
+    bool replaces_all = false;
+    // Its keys will not be read soon, so its file need not pass through the page cache.
+    bool stays_unread = false;
+  };
+
   // One of the immutable files in folder().
   struct TableFile {
     uint64_t bytes = 0;
@@ -112,7 +120,8 @@ class LocalDb {
 
   // Adds all that `fill` puts in the batch in one atomic step. After a failure the database
   // holds all of it or none.
-  absl::Status Write(absl::FunctionRef<absl::Status(Batch&)> fill);
+  absl::Status Write(absl::FunctionRef<absl::Status(Batch&)> fill, WriteHints hints);
+  absl::Status Write(absl::FunctionRef<absl::Status(Batch&)> fill) { return Write(fill, {}); }
 
   // Waits, for some seconds at most, while so many files await compaction that reads suffer.
   void AwaitCompaction() const;
@@ -149,7 +158,8 @@ class LocalDb {
       ABSL_LOCKS_EXCLUDED(mu_);
   absl::Status Reopen() ABSL_LOCKS_EXCLUDED(mu_);
   absl::Status Ingest(const std::string& path, const std::string& checksum,
-                      const std::string& checksum_name) ABSL_LOCKS_EXCLUDED(mu_);
+                      const std::string& checksum_name, bool replaces_all) ABSL_LOCKS_EXCLUDED(mu_);
+  absl::Status RemoveReplaced(const TableFiles& older) ABSL_SHARED_LOCKS_REQUIRED(mu_);
   absl::StatusOr<Files> ListFiles() const ABSL_SHARED_LOCKS_REQUIRED(mu_);
   // These two note the damage that an error stands for.
   absl::Status OfReading(const rocksdb::Status& status) const;
@@ -158,7 +168,9 @@ class LocalDb {
 
   const std::string folder_;
   const std::unique_ptr<const rocksdb::Options> options_;
-  // These two are used by Write alone.
+  // These four are used by Write alone.
+  bool may_write_directly_ = true;
+  std::string maybe_removed_;  // The last table file whose removal has failed.
   bool needs_reopening_ = false;
   std::set<std::string> tables_at_closing_;
   std::atomic<int> pins_ = 0;
@@ -167,6 +179,8 @@ class LocalDb {
   mutable absl::Status damage_ ABSL_GUARDED_BY(damage_mu_);
 
   mutable Mutex mu_ ABSL_ACQUIRED_BEFORE(damage_mu_);  // Exclusive only to replace the database.
+  // Shared during Compact, and exclusive while replaced files are removed.
+  Mutex compaction_mu_ ABSL_ACQUIRED_AFTER(mu_);
   std::shared_ptr<CompactionWatch> watch_ ABSL_GUARDED_BY(mu_);
   std::unique_ptr<rocksdb::DB> db_ ABSL_GUARDED_BY(mu_);
 };

@@ -34,4 +34,15 @@ inline rocksdb::Status UndoDisableFileDeletions(rocksdb::DB& db) {
 #endif
 }
 
+// InvalidArgument: the file is gone, or there is an older one. It stays if it is being compacted,
+// and in releases that have no such call, where a later compaction removes it.
+inline rocksdb::Status RemoveOldestFile([[maybe_unused]] rocksdb::DB& db,
+                                        [[maybe_unused]] const std::string& name) {
+#if ROCKSDB_MAJOR * 100 + ROCKSDB_MINOR >= 911
+  return rocksdb::Status::OK();
+#else
+  return db.DeleteFile(name);
+#endif
+}
+
 }  // namespace embank

@@ -107,7 +107,8 @@ TEST_F(ClientBackgroundTest, KeepsTheOrderOfTransactionsAndOfUpdatesToDifferentA
   map.add_servers(std::string(server_.address()).insert(server_.address().rfind(':') + 1, "0"));
   for (const int owner : {0, 1, 1}) map.add_owners(owner);
   const Client routed = Client::Connect(server_.address(), {.shard_map = map});
-  EXPECT_EQ(TrainInBackground(routed, 1, /*with_kills=*/true), TrainBlocking(1));
+  for (const int ahead : {0, 1})
+    EXPECT_EQ(TrainInBackground(routed, ahead, /*with_kills=*/true), TrainBlocking(ahead));
 }
 
 TEST_F(ClientBackgroundTest, CopiesItsArguments) {

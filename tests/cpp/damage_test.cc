@@ -22,6 +22,7 @@ class DamageTest : public testing::TestWithParam<ErasureLayout> {
   // Leaves one table file that a snapshot has stored, and a later one that none has.
   DamageTest() {
     Must(store_->CreateTable("", Counter("t", 1)));
+    AddIdleTable(store_, kRows);
     Train();
     EXPECT_OK(shard()->Snapshot());
     Train();
@@ -168,7 +169,7 @@ TEST_P(DamageTest, AHealingFindsFilesThatWereStoredDamagedAndNoCheckpointTakesTh
 
   EXPECT_THAT(store_.Heal(), FailsWith(absl::StatusCode::kDataLoss, file.stored_name()));
   ASSERT_EQ(Damage().size(), 1);
-  EXPECT_THAT(Damage()[0].tables, testing::ElementsAre("t"));
+  EXPECT_THAT(Damage()[0].tables, testing::ElementsAre("t", "idle"));
   EXPECT_THAT(Damage()[0].checkpoints, testing::ElementsAre("c"));
   EXPECT_THAT(Checkpoint("d"), FailsWith(absl::StatusCode::kDataLoss, file.stored_name()));
   EXPECT_THAT(store_.Lookup("t", {0}),

@@ -7,12 +7,14 @@
 #include <cerrno>
 #include <filesystem>
 #include <fstream>
+#include <thread>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "storage/base/bytes.h"
 #include "storage/base/checksum.h"
 #include "storage/base/status.h"
+#include "storage/drive/file_checksum.h"
 #include "storage/drive/folder_drive.h"
 #include "tests/support/rot.h"
 #include "tests/support/scratch_folder.h"
@@ -80,6 +82,44 @@ TEST_F(LocalDbTest, LaterFilesWinThroughCompactions) {
   ASSERT_OK(db_->Write([](LocalDb::Batch& batch) { return batch.EraseRange("key1", "key2"); }));
   ASSERT_OK(db_->Compact());
   EXPECT_EQ(Get("key0") + Get("key1") + Get("key2"), "27absent29");
+}
+
+TEST_F(LocalDbTest, ABatchWithAllKeysReplacesTheFilesOfEveryLevel) {
+  ASSERT_OK(Put("erased", "old"));
+  ASSERT_OK(db_->Compact());
+  ASSERT_OK(db_->Write([](LocalDb::Batch& batch) { return batch.Erase("erased"); }));
+  ASSERT_OK(Put("key", "old"));
+  {
+    const LocalDb::Files pinned = Must(db_->PinFiles());
+    ASSERT_OK(db_->Write([](LocalDb::Batch& batch) { return batch.Put("key", "new"); },
+                         {.replaces_all = true, .stays_unread = true}));
+    for (const auto& [name, table] : pinned.tables)
+      EXPECT_OK(LocalDb::VerifyTable(absl::StrCat(db_->folder(), "/", name)));
+  }
+  db_->Close();
+  db_ = Must(LocalDb::Open(folder_ / "db", cache_));
+  EXPECT_EQ(Get("erased") + Get("key"), "absentnew");
+  const LocalDb::TableFiles tables = db_->tables();
+  ASSERT_EQ(tables.size(), 1);
+  const auto& [name, table] = *tables.begin();
+  EXPECT_OK(
+      VerifyOnDisk({absl::StrCat(db_->folder(), "/", name), table.checksum.value_or(0)}, Unpaced));
+}
+
+TEST_F(LocalDbTest, ReplacingFilesDoesNotDisturbCompactions) {
+  for (int round = 0; round < 28; ++round) {
+    for (int more = 0; more < round % 7; ++more) ASSERT_OK(Put("key", "old"));
+    std::thread compactor([&] {
+      if (round % 2 == 0) EXPECT_OK(db_->Compact());
+    });
+    EXPECT_OK(
+        db_->Write([&](LocalDb::Batch& batch) { return batch.Put("key", absl::StrCat(round)); },
+                   {.replaces_all = true}));
+    compactor.join();
+    ASSERT_EQ(Get("key"), absl::StrCat(round));
+  }
+  EXPECT_OK(db_->Compact());
+  EXPECT_OK(db_->damage());
 }
 
 TEST_F(LocalDbTest, VerifyingATableFindsDamageInRowsFiltersAndIndexes) {

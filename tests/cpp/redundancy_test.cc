@@ -24,6 +24,7 @@ class RedundancyTest : public testing::Test {
  protected:
   RedundancyTest() {
     Must(store_->CreateTable("", Counter("t", 1)));
+    AddIdleTable(store_, 100);
     Train();
     EXPECT_OK(store_->shards()[0]->Snapshot());
     Train();

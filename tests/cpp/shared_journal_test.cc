@@ -96,7 +96,7 @@ TEST_F(SharedJournalTest, ALookupSeesAnUpdateWhoseWriteHangs) {
     *confirmation.mutable_after() = Must(store().Respond(request)).receipt();
     EXPECT_THAT(Weights(), Each(count));
   }
-  EXPECT_LT(journal().written(), confirmation.after().position());
+  EXPECT_GT(journal().queued_bytes(), 0);
   store().drive().Hang(false);
   ASSERT_OK(store().Update(confirmation));
   store().Kill();

@@ -3,7 +3,9 @@
 #include <thread>
 
 #include "src/checkpoint/checkpoints.h"
+#include "src/operations/lookup.h"
 #include "src/table/partition.h"
+#include "storage/base/bytes.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/tables.h"
 #include "tests/support/test_store.h"
@@ -100,6 +102,36 @@ TEST_F(TransactionTest, AnUpdateThatLacksAPartNeverShowsAndItsNextAttemptCounts)
   ASSERT_TRUE(Commit(0));
   Restart();
   EXPECT_THAT(Counts(), Each(1));
+}
+
+TEST_F(TransactionTest, OnlyALookupThatIncludesAnUpdateSeesItBeforeItIsOnTheDisk) {
+  v1::LookupRequest request;
+  *request.add_features()->mutable_table() = Named("t");
+  request.mutable_features(0)->set_ids(std::string(AsBytes(ids_)));
+  *request.mutable_including() = writer_;
+  const auto look_up = [&] {
+    v1::LookupResponse response;
+    EXPECT_OK(Must(Lookup::Plan(*store_, request)).Run(response));
+    return response;
+  };
+  const std::string ones(AsBytes(std::vector<float>(ids_.size(), 1)));
+  EXPECT_FALSE(look_up().included());
+
+  store_.drive().Hang(true);
+  std::thread sender([&] { EXPECT_OK(store_.Update(Signed(Increment(ids_), {}))); });
+  v1::LookupResponse response;
+  while (!response.included()) response = look_up();
+  EXPECT_EQ(response.rows(0), ones);
+  EXPECT_THAT(Counts(), Each(0));
+  store_.drive().Hang(false);
+  sender.join();
+
+  for (uint32_t shard = 0; shard < kTransactionShards; ++shard) {
+    ASSERT_TRUE(Commit(shard));
+    response = look_up();
+    EXPECT_TRUE(response.included());
+    EXPECT_EQ(response.rows(0), ones);
+  }
 }
 
 TEST_F(TransactionTest, TheServerFinishesAnUpdateWhoseCallerLeftInItsCommit) {

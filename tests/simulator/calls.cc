@@ -127,11 +127,10 @@ Handler<bool> RestoreCall(const std::string& checkpoint, const std::string& into
   };
 }
 
-Handler<std::vector<float>> LookupCall(const std::string& space, const std::vector<int64_t>& ids,
-                                       const std::optional<v1::Receipt>& after) {
-  v1::LookupRequest request;
-  if (after) *request.mutable_after() = *after;
-  request.set_namespace_(space);
+namespace {
+
+Handler<std::vector<float>> CallWithIds(v1::LookupRequest request,
+                                        const std::vector<int64_t>& ids) {
   for (const int64_t id : ids) {
     v1::LookupRequest::Feature& feature = *request.add_features();
     feature.mutable_table()->set_table_name(TableOf(id));
@@ -141,11 +140,31 @@ Handler<std::vector<float>> LookupCall(const std::string& space, const std::vect
     ASSIGN_OR_RETURN(const Lookup planned, Lookup::Plan(server.store(), request));
     v1::LookupResponse response;
     RETURN_IF_ERROR(planned.Run(response));
+    if (response.included() != request.has_including()) return absl::NotFoundError("the update");
     std::vector<float> rows;
     for (const std::string& row : response.rows())
       std::ranges::copy(AsNumbers<float>(row), std::back_inserter(rows));
     return rows;
   };
+}
+
+}  // namespace
+
+Handler<std::vector<float>> LookupCall(const std::string& space, const std::vector<int64_t>& ids,
+                                       const std::optional<v1::Receipt>& after) {
+  v1::LookupRequest request;
+  if (after) *request.mutable_after() = *after;
+  request.set_namespace_(space);
+  return CallWithIds(std::move(request), ids);
+}
+
+Handler<std::vector<float>> IncludingCall(const v1::ShardSet& only, const std::vector<int64_t>& ids,
+                                          const v1::Writer& writer) {
+  v1::LookupRequest request;
+  request.set_namespace_(kTrained);
+  *request.mutable_only() = only;
+  *request.mutable_including() = writer;
+  return CallWithIds(std::move(request), ids);
 }
 
 }  // namespace embank::sim

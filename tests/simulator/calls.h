@@ -44,5 +44,8 @@ Handler<bool> RestoreCall(const std::string& checkpoint, const std::string& into
                           std::optional<int> shards);
 Handler<std::vector<float>> LookupCall(const std::string& space, const std::vector<int64_t>& ids,
                                        const std::optional<v1::Receipt>& after = std::nullopt);
+// Looks up the ids of one shard, with the transaction of that writer. NotFound: it is not included.
+Handler<std::vector<float>> IncludingCall(const v1::ShardSet& only, const std::vector<int64_t>& ids,
+                                          const v1::Writer& writer);
 
 }  // namespace embank::sim

@@ -91,7 +91,11 @@ void Job::Train(Worker& worker) {
       if (is_ahead) continue;
       sender.Acknowledge();
     } else {
-      sender.Send(what, update, lead * kStepsPerColumn + number);
+      sender.Send(what, update, lead * kStepsPerColumn + number, [&](const v1::Writer& writer) {
+        RunInBackground([this, writer, column = worker.column, id = update.begin()->first, number] {
+          CheckIncluded(writer, column, number, id);
+        });
+      });
     }
     model_.AcknowledgeAll(worker.column);
     Trace(what + " is acknowledged");
@@ -103,6 +107,23 @@ void Job::CheckOwnUpdates(UpdateSender& sender, int column) {
   least[column] = model_.begun()[column];
   const std::vector<float> rows = sender.LookUp();
   model_.CheckLookup("a lookup behind updates", AllIds(), rows, {least, model_.begun()});
+}
+
+void Job::CheckIncluded(const v1::Writer& writer, int column, int number, int64_t id) {
+  v1::ShardSet only;
+  only.set_shards(world_.setup().store.shards.value_or(1));
+  only.add_indexes(ShardOf(id, only.shards()));
+  std::vector<int64_t> ids = AllIds();
+  std::erase_if(ids,
+                [&](int64_t other) { return ShardOf(other, only.shards()) != only.indexes(0); });
+  Model::Counts least = model_.acknowledged();
+  least[column] = number;
+  const absl::StatusOr<std::vector<float>> rows =
+      OneOf(world_.members())->Call(kQuickCall, IncludingCall(only, ids, writer));
+  if (IsTransient(rows.status()) || absl::IsNotFound(rows.status())) return;
+  const std::string what = absl::StrCat("a lookup that includes update ", number);
+  if (!rows.ok()) Fail(absl::StrCat(what, ": ", rows.status().ToString()));
+  model_.CheckLookup(what, ids, *rows, {least, model_.begun()});
 }
 
 void Job::Read() {

@@ -44,6 +44,8 @@ class Job {
   void Train(Worker& worker);
   // Checks that a lookup has all the updates that the sender has made, acknowledged or not.
   void CheckOwnUpdates(UpdateSender& sender, int column);
+  // Looks up the shard of `id` while the column's update of that number is on its way.
+  void CheckIncluded(const v1::Writer& writer, int column, int number, int64_t id);
   void Read();
   // Returns whether the server has answered.
   bool CheckRows(Machine& machine, const std::vector<int64_t>& ids);

@@ -18,7 +18,8 @@ UpdateSender::UpdateSender(World& world, int column, std::optional<int> replica)
   writer_.set_sequence(1);
 }
 
-void UpdateSender::Send(const std::string& what, const Model::Update& update, int64_t step) {
+void UpdateSender::Send(const std::string& what, const Model::Update& update, int64_t step,
+                        absl::FunctionRef<void(const v1::Writer&)> begin) {
   v1::Transaction transaction;
   transaction.set_messages(replica_ || Chance(0.7) ? 1 : Between(2, 3));
   if (transaction.messages() == 1 && Chance(0.5)) {
@@ -27,6 +28,7 @@ void UpdateSender::Send(const std::string& what, const Model::Update& update, in
     *request.mutable_writer() = writer_;
     Call(what, request);
   } else {
+    if (!replica_ && transaction.messages() == 1) begin(writer_);
     for (bool applied = false; !applied; transaction.set_attempt(transaction.attempt() + 1)) {
       v1::Transaction phase = transaction;
       while (phase.message() < phase.messages() && CallAll(what, update, step, phase))

@@ -18,7 +18,9 @@ class UpdateSender {
   UpdateSender(World& world, int column, std::optional<int> replica);
 
   // Returns when the update is acknowledged. It goes as one call, or as a transaction of several.
-  void Send(const std::string& what, const Model::Update& update, int64_t step);
+  // `begin` is told the writer of a transaction that lookups can include.
+  void Send(const std::string& what, const Model::Update& update, int64_t step,
+            absl::FunctionRef<void(const v1::Writer&)> begin);
 
   // Returns when the update is applied, and keeps it. Acknowledge must come before the next Send.
   void SendEarly(const std::string& what, const Model::Update& update, int64_t step);

@@ -8,6 +8,7 @@
 #include "src/operations/update.h"
 #include "storage/base/status.h"
 #include "tests/support/status_matchers.h"
+#include "tests/support/tables.h"
 
 namespace embank {
 
@@ -15,6 +16,13 @@ v1::TableRef Named(const std::string& table) {
   v1::TableRef ref;
   ref.set_table_name(table);
   return ref;
+}
+
+void AddIdleTable(TestStore& store, int64_t rows) {
+  Must(store->CreateTable("", Counter("idle", 1)));
+  v1::UpdateRequest request;
+  AddFeature(request, "idle", Range(rows), std::vector<float>(rows, -1));
+  Must(store.Respond(request));
 }
 
 void AddFeature(v1::UpdateRequest& request, const std::string& table,

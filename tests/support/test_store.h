@@ -61,6 +61,9 @@ std::vector<int64_t> Range(int64_t count);
 // Adds one to each weight of these rows of the counter "t".
 v1::UpdateRequest Increment(const std::vector<int64_t>& ids, int dim = 1);
 
+// Adds a table whose rows never change again, so that later snapshots keep the file that has them.
+void AddIdleTable(TestStore& store, int64_t rows);
+
 void AddFeature(v1::UpdateRequest& request, const std::string& table,
                 const std::vector<int64_t>& ids, const std::vector<float>& gradients);
 

@@ -247,7 +247,7 @@ class LoadResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class LookupRequest(_message.Message):
-    __slots__ = ["after", "features", "generation", "namespace", "only"]
+    __slots__ = ["after", "features", "generation", "including", "namespace", "only"]
     class Feature(_message.Message):
         __slots__ = ["bags", "default_value", "encoding", "ids", "report_found", "table"]
         BAGS_FIELD_NUMBER: _ClassVar[int]
@@ -266,17 +266,19 @@ class LookupRequest(_message.Message):
     AFTER_FIELD_NUMBER: _ClassVar[int]
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
+    INCLUDING_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     ONLY_FIELD_NUMBER: _ClassVar[int]
     after: Receipt
     features: _containers.RepeatedCompositeFieldContainer[LookupRequest.Feature]
     generation: int
+    including: Writer
     namespace: str
     only: _cluster_pb2.ShardSet
-    def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., features: _Optional[_Iterable[_Union[LookupRequest.Feature, _Mapping]]] = ..., only: _Optional[_Union[_cluster_pb2.ShardSet, _Mapping]] = ..., after: _Optional[_Union[Receipt, _Mapping]] = ...) -> None: ...
+    def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., features: _Optional[_Iterable[_Union[LookupRequest.Feature, _Mapping]]] = ..., only: _Optional[_Union[_cluster_pb2.ShardSet, _Mapping]] = ..., after: _Optional[_Union[Receipt, _Mapping]] = ..., including: _Optional[_Union[Writer, _Mapping]] = ...) -> None: ...
 
 class LookupResponse(_message.Message):
-    __slots__ = ["extras", "forwarded", "rows"]
+    __slots__ = ["extras", "forwarded", "included", "rows"]
     class Extras(_message.Message):
         __slots__ = ["found", "scales", "zero_points"]
         FOUND_FIELD_NUMBER: _ClassVar[int]
@@ -288,11 +290,13 @@ class LookupResponse(_message.Message):
         def __init__(self, found: _Optional[bytes] = ..., scales: _Optional[bytes] = ..., zero_points: _Optional[bytes] = ...) -> None: ...
     EXTRAS_FIELD_NUMBER: _ClassVar[int]
     FORWARDED_FIELD_NUMBER: _ClassVar[int]
+    INCLUDED_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     extras: _containers.RepeatedCompositeFieldContainer[LookupResponse.Extras]
     forwarded: bool
+    included: bool
     rows: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, rows: _Optional[_Iterable[bytes]] = ..., extras: _Optional[_Iterable[_Union[LookupResponse.Extras, _Mapping]]] = ..., forwarded: bool = ...) -> None: ...
+    def __init__(self, rows: _Optional[_Iterable[bytes]] = ..., extras: _Optional[_Iterable[_Union[LookupResponse.Extras, _Mapping]]] = ..., forwarded: bool = ..., included: bool = ...) -> None: ...
 
 class OpenWriterRequest(_message.Message):
     __slots__ = []

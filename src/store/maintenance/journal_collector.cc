@@ -30,7 +30,7 @@ absl::StatusOr<bool> JournalCollector::Collect() {
   // The drives are listed first. So the catalog knows of each journal that is found there.
   ASSIGN_OR_RETURN(const std::set<std::string> folders, storage_.drives().List(kJournalsFolder));
   const std::shared_ptr<ServerJournal> own = keeper_.current();
-  ASSIGN_OR_RETURN(const Cluster::CatalogCopy catalog, cluster_.ReadCatalog());
+  ASSIGN_OR_RETURN(const Cluster::CatalogListing catalog, cluster_.ReadCatalog());
   std::map<uint64_t, Catalog::Entry> ended;
   for (const std::string& name : folders) {
     if (const auto id = JournalNamed(name)) ended[*id];
