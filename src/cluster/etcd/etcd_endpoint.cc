@@ -28,7 +28,8 @@ struct HttpProbe {
 
 // gRPC does not report why a TLS handshake has failed, but libcurl does, and etcd also speaks HTTP
 // on its port.
-HttpProbe ProbeOverHttp(const std::string& address, std::optional<EtcdEndpoint::Tls> tls) {
+HttpProbe ProbeOverHttp(const std::string& address, std::optional<EtcdEndpoint::Tls> tls,
+                        long versions = CURL_SSLVERSION_DEFAULT) {
   [[maybe_unused]] static const CURLcode once = curl_global_init(CURL_GLOBAL_ALL);
   std::array<char, CURL_ERROR_SIZE> error = {};
   const std::unique_ptr<CURL, void (*)(CURL*)> owner(curl_easy_init(), curl_easy_cleanup);
@@ -41,6 +42,7 @@ HttpProbe ProbeOverHttp(const std::string& address, std::optional<EtcdEndpoint::
   curl_easy_setopt(curl, CURLOPT_FAILONERROR, 1L);
   curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, kProbeTimeoutMs);
   curl_easy_setopt(curl, CURLOPT_HTTP_VERSION, CURL_HTTP_VERSION_1_1);
+  curl_easy_setopt(curl, CURLOPT_SSLVERSION, versions);
   curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, error.data());
   curl_easy_setopt(
       curl, CURLOPT_WRITEFUNCTION, +[](char*, size_t, size_t bytes, void*) { return bytes; });
@@ -67,7 +69,15 @@ bool RejectsCertificate(const HttpProbe& probe) {
 
 absl::Status FindTlsRefusal(const std::string& address,
                             const std::optional<EtcdEndpoint::Tls>& tls) {
-  const HttpProbe probe = ProbeOverHttp(address, tls.value_or(EtcdEndpoint::Tls()));
+  const EtcdEndpoint::Tls offered = tls.value_or(EtcdEndpoint::Tls());
+  HttpProbe probe = ProbeOverHttp(address, offered);
+  // TLS 1.3 rejects a certificate only after the handshake, so the request can meet a closed
+  // connection before the alert is read. TLS 1.2 does so within the handshake.
+  if ((probe.code == CURLE_SEND_ERROR || probe.code == CURLE_RECV_ERROR) &&
+      !RejectsCertificate(probe)) {
+    HttpProbe older = ProbeOverHttp(address, offered, CURL_SSLVERSION_MAX_TLSv1_2);
+    if (RejectsCertificate(older)) probe = std::move(older);
+  }
   const auto refusal = [&](absl::string_view reason, absl::string_view remedy) {
     return EtcdRefusal(
         absl::StrFormat("TLS with etcd at %s fails: %s; %s", address, reason, remedy));
