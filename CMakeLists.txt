@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(Embank VERSION 0.1.0 LANGUAGES C CXX)
+project(Embank VERSION 0.2.0 LANGUAGES C CXX)
 
 option(EMBANK_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(EMBANK_RACES "Build with ThreadSanitizer" OFF)
@@ -32,6 +32,13 @@ endif()
 # __FILE__ is then the same in every checkout, and so are the results that ccache keeps.
 add_compile_options(-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
 include_directories(${PROJECT_SOURCE_DIR})
+
+# pip builds in a new folder each time. With relative paths it shares ccache's results all the same.
+find_program(CCACHE ccache)
+if(SKBUILD AND CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER
+    env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${CCACHE})
+endif()
 
 include(cmake/Dependencies.cmake)
 

@@ -5,6 +5,11 @@ if(EMBANK_SANITIZE OR EMBANK_RACES)
   return()
 endif()
 
+if(SKBUILD)
+  include(cmake/Wheel.cmake)
+  return()
+endif()
+
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 

@@ -54,4 +54,10 @@ T NumberAt(absl::string_view bytes, size_t offset) {
 // A size for people, such as "1.5 GiB".
 std::string HumanBytes(uint64_t bytes);
 
+inline size_t TotalSize(std::span<const absl::string_view> parts) {
+  size_t bytes = 0;
+  for (const absl::string_view part : parts) bytes += part.size();
+  return bytes;
+}
+
 }  // namespace embank

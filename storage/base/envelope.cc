@@ -15,10 +15,10 @@ constexpr size_t kVersionOffset = 8;
 constexpr size_t kLengthOffset = 12;
 constexpr size_t kPayloadOffset = 20;
 
-// The kinds whose meaning is that of format 1. Copies consist of the first three, so format 1 can
-// restore them, and a scrub expects the header of a piece to be the same in every release.
-constexpr std::array<absl::string_view, 5> kFirstFormatMagics = {"EMBKCOPY", "EMBKSNAP", "EMBKPIEC",
-                                                                 "EMBKCCPY", "EMBKFENC"};
+// The kinds that are written as format 1 wrote them. A scrub expects the header of a piece to be
+// the same in every release, and nobody reads a manifest before the catalog or the copy's index.
+constexpr std::array<absl::string_view, 4> kFirstFormatMagics = {"EMBKSNAP", "EMBKPIEC", "EMBKCCPY",
+                                                                 "EMBKFENC"};
 
 uint32_t VersionOf(absl::string_view magic) {
   return std::ranges::count(kFirstFormatMagics, magic) > 0 ? 1 : kFormatVersion;

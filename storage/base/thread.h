@@ -8,7 +8,7 @@
 
 namespace embank {
 
-// How many threads the machine can run at once.
+// How many threads this process can run at once, by its affinity and its container.
 size_t CoreCount();
 
 // As std::jthread: destroying it, or assigning to it, waits for its thread to end.

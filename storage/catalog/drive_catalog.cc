@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "absl/strings/match.h"
+#include "absl/strings/str_format.h"
 #include "embank/stored/catalog.pb.h"
 #include "storage/base/envelope.h"
 #include "storage/base/mutex.h"
@@ -15,9 +15,9 @@ constexpr absl::string_view kCatalogMagic = "EMBKCTLG";
 // A revision is the number of an opening followed by this many bits of count.
 constexpr int kCountBits = 32;
 
-class DriveCatalog final : public Catalog {
+class FileCatalog final : public DriveCatalog {
  public:
-  DriveCatalog(DriveSet& drives, stored::CatalogImage image)
+  FileCatalog(DriveSet& drives, stored::CatalogImage image)
       : drives_(drives),
         revision_(((image.revision() >> kCountBits) + 1) << kCountBits),
         blank_(std::move(image)) {
@@ -25,6 +25,7 @@ class DriveCatalog final : public Catalog {
       entries_[entry.key()] = {entry.key(), entry.value(), entry.revision()};
     }
     blank_.clear_entries();
+    blank_.clear_copies_to_start();
   }
 
   absl::StatusOr<Entry> Get(const std::string& key) override {
@@ -44,28 +45,64 @@ class DriveCatalog final : public Catalog {
         return Conflict(key, actual, expected);
       }
     }
-    // A failed commit uses up its revision, since a drive may hold it all the same.
-    const uint64_t revision = ++revision_;
-    std::map<std::string, Entry> next = entries_;
-    for (const std::string& key : transaction.erased_keys) next.erase(key);
+    std::map<std::string, Entry> replaced;
+    const auto erase = [&](auto place) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
+      if (place != entries_.end()) replaced.insert(entries_.extract(place));
+    };
+    for (const std::string& key : transaction.erased_keys) erase(entries_.find(key));
     for (const std::string& prefix : transaction.erased_prefixes) {
-      std::erase_if(next, [&](const auto& item) { return absl::StartsWith(item.first, prefix); });
+      for (auto next = entries_.lower_bound(prefix);
+           next != entries_.end() && next->first.starts_with(prefix);)
+        erase(next++);
     }
-    for (const auto& [key, value] : transaction.puts) next[key] = {key, value, revision};
+    for (const auto& [key, value] : transaction.puts) {
+      erase(entries_.find(key));
+      entries_[key] = {key, value, revision_ + 1};
+    }
+    absl::Status written = Write(drives_.quorum().write());
+    if (written.ok()) return revision_;
+    for (const auto& [key, value] : transaction.puts) entries_.erase(key);
+    entries_.merge(replaced);
+    return written;
+  }
 
-    stored::CatalogImage image = blank_;
-    image.set_revision(revision);
-    for (const auto& [key, entry] : next) {
-      auto& added = *image.add_entries();
-      added.set_key(key);
-      added.set_value(entry.value);
-      added.set_revision(entry.revision);
+  absl::Status SetParity(int parity) override {
+    const MutexLock lock(&mu_);
+    const int count = blank_.drive_paths_size();
+    if (parity < 0 || parity >= count) {
+      return absl::InvalidArgumentError(
+          absl::StrFormat("the parity is %d, and the store has %d drives; give zero or more, and "
+                          "less than that, or "
+                          "start the server with more drives",
+                          parity, count));
     }
-    const absl::Status written = Write(Seal(kCatalogMagic, image.SerializeAsString()));
-    in_doubt_ = !written.ok();
-    RETURN_IF_ERROR(written);
-    entries_ = std::move(next);
-    return revision;
+    if (parity != blank_.parity()) {
+      if (std::ssize(drives_.InUse()) < count) {
+        return absl::FailedPreconditionError(absl::StrFormat(
+            "%d of the store's %d drives are in use, and a change of parity needs all; see `embank "
+            "status`",
+            drives_.InUse().size(), count));
+      }
+      // With less parity, later commits may miss so few drives that those could start the store by
+      // the old rule. So all drives first learn the new one.
+      if (parity < blank_.parity()) {
+        blank_.set_copies_to_start(count - parity);
+        const absl::Status warned = Write(count);
+        blank_.clear_copies_to_start();
+        RETURN_IF_ERROR(warned);
+      }
+      blank_.set_parity(parity);
+      blank_.set_parity_was_set(true);
+      drives_.Shape({count - parity, parity});
+      in_doubt_ = true;
+    }
+    return in_doubt_ ? Write(drives_.quorum().write()) : absl::OkStatus();
+  }
+
+  absl::Status NoteFilesStriped() override {
+    const MutexLock lock(&mu_);
+    blank_.clear_has_whole_files();
+    return Write(drives_.quorum().write());
   }
 
   absl::Status ResolvePending() override {
@@ -74,14 +111,37 @@ class DriveCatalog final : public Catalog {
   }
 
  private:
-  absl::Status Write(std::string sealed) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
+  // The file: `blank_` with the entries.
+  std::string Image() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
+    std::string image = blank_.SerializeAsString();
+    // Serialized messages that follow each other are parsed as one, with their lists joined.
+    stored::CatalogImage part;
+    stored::CatalogImage::Entry& added = *part.add_entries();
+    for (const auto& [key, entry] : entries_) {
+      added.set_key(key);
+      added.set_value(entry.value);
+      added.set_revision(entry.revision);
+      part.AppendToString(&image);
+    }
+    return Seal(kCatalogMagic, image);
+  }
+
+  // Writes the next revision, which needs that many `copies`. A failure uses the revision up too,
+  // since a drive may hold it all the same.
+  absl::Status Write(size_t copies) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
+    blank_.set_revision(++revision_);
+    absl::Status written = WriteCopies(copies);
+    in_doubt_ = !written.ok();
+    return written;
+  }
+
+  absl::Status WriteCopies(size_t copies) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
     RETURN_IF_ERROR(drives_.CheckQuorum());
     const uint64_t joins = drives_.changes().joins;
     const std::vector<absl::Status> outcomes = drives_.Run(
-        drives_.InUse(), DriveAccess::kWrite, [sealed = std::move(sealed)](Drive& drive, size_t) {
-          return drive.Put(kCatalogPath, sealed);
-        });
-    if (std::cmp_less(std::ranges::count(outcomes, absl::OkStatus()), drives_.quorum().write())) {
+        drives_.InUse(), DriveAccess::kWrite,
+        [sealed = Image()](Drive& drive, size_t) { return drive.Put(kCatalogPath, sealed); });
+    if (std::cmp_less(std::ranges::count(outcomes, absl::OkStatus()), copies)) {
       RETURN_IF_ERROR(drives_.CheckQuorum());
       RETURN_IF_ERROR(AllOf(outcomes));
       return absl::UnavailableError("drives are coming and going; try again");
@@ -100,7 +160,7 @@ class DriveCatalog final : public Catalog {
   std::atomic<bool> in_doubt_ = false;
   Mutex mu_;
   uint64_t revision_ ABSL_GUARDED_BY(mu_);
-  stored::CatalogImage blank_;  // What every image says besides its entries.
+  stored::CatalogImage blank_ ABSL_GUARDED_BY(mu_);  // What every image says besides its entries.
   std::map<std::string, Entry> entries_ ABSL_GUARDED_BY(mu_);
 };
 
@@ -111,9 +171,9 @@ absl::StatusOr<stored::CatalogImage> ReadCatalogImage(Drive& drive) {
   return UnsealMessage<stored::CatalogImage>(kCatalogMagic, sealed, drive.Describe(kCatalogPath));
 }
 
-absl::StatusOr<std::unique_ptr<Catalog>> OpenDriveCatalog(DriveSet& drives,
-                                                          stored::CatalogImage newest) {
-  auto catalog = std::make_unique<DriveCatalog>(drives, std::move(newest));
+absl::StatusOr<std::unique_ptr<DriveCatalog>> DriveCatalog::Open(DriveSet& drives,
+                                                                 stored::CatalogImage newest) {
+  auto catalog = std::make_unique<FileCatalog>(drives, std::move(newest));
   // A drive that is away may hold the first commit of an interrupted opening with this same number.
   // The second commit outranks that, and the first makes every later opening take a higher number.
   for (int i = 0; i < 2; ++i) RETURN_IF_ERROR(catalog->Commit({}).status());

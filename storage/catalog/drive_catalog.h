@@ -18,10 +18,21 @@ inline constexpr char kCatalogPath[] = "catalog";
 // One drive's copy. NotFound, DataLoss, or FailedPrecondition if it is from a newer release.
 absl::StatusOr<stored::CatalogImage> ReadCatalogImage(Drive& drive);
 
-// Goes on from `newest`, the copy with the highest revision among those of k drives or more. A
-// commit reaches a write quorum, so that one has them all. ResolvePending also gives a copy to the
-// drives that have come into use. `drives` outlives the result.
-absl::StatusOr<std::unique_ptr<Catalog>> OpenDriveCatalog(DriveSet& drives,
-                                                          stored::CatalogImage newest);
+// A commit reaches a write quorum, so a start that reads k drives sees it. ResolvePending also
+// gives a copy to the drives that have come into use.
+class DriveCatalog : public Catalog {
+ public:
+  // Goes on from `newest`, the copy with the highest revision among those of k drives or more.
+  // `drives` outlives the result.
+  static absl::StatusOr<std::unique_ptr<DriveCatalog>> Open(DriveSet& drives,
+                                                            stored::CatalogImage newest);
+
+  // Gives the store and its DriveSet another parity. InvalidArgument: it has too few drives for
+  // that. FailedPrecondition: one of them is not in use.
+  virtual absl::Status SetParity(int parity) = 0;
+
+  // Clears CatalogImage.has_whole_files.
+  virtual absl::Status NoteFilesStriped() = 0;
+};
 
 }  // namespace embank

@@ -44,6 +44,12 @@ absl::Status Drive::Fence(const std::string& folder, uint64_t /*epoch*/) {
   return absl::UnimplementedError(absl::StrCat(Describe(folder), " cannot be fenced"));
 }
 
+absl::StatusOr<std::unique_ptr<FileWriter>> Drive::Recycle(const std::string& former,
+                                                           const std::string& path) {
+  RETURN_IF_ERROR(Remove(former));
+  return Create(path);
+}
+
 absl::Status Drive::Upload(const FinishedFile& local, const std::string& path) {
   ASSIGN_OR_RETURN(const auto from, OpenFinishedFile(local));
   ASSIGN_OR_RETURN(const auto to, Create(path));

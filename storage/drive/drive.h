@@ -142,6 +142,11 @@ class Drive : public FileStore {
   // Starts an empty file, replacing any of that name.
   virtual absl::StatusOr<std::unique_ptr<FileWriter>> Create(const std::string& path) = 0;
 
+  // The same in place of the file `former`, which is gone afterwards. Its bytes may stay until they
+  // are written over, which is faster than taking new blocks and freeing the old ones.
+  virtual absl::StatusOr<std::unique_ptr<FileWriter>> Recycle(const std::string& former,
+                                                              const std::string& path);
+
   // Starts a file that replaces any of that name atomically at its one Sync. If it never gets
   // there, it may leave a draft behind.
   virtual absl::StatusOr<std::unique_ptr<FileWriter>> Draft(const std::string& path) = 0;

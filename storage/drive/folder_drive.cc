@@ -53,6 +53,14 @@ class FolderDrive final : public Drive {
     return CreateLocalFile(Local(path));
   }
 
+  absl::StatusOr<std::unique_ptr<FileWriter>> Recycle(const std::string& former,
+                                                      const std::string& path) override {
+    RETURN_IF_ERROR(MakeRoomFor(path));
+    if (std::rename(Local(former).c_str(), Local(path).c_str()) != 0)
+      return Drive::Recycle(former, path);
+    return OverwriteLocalFile(Local(path));
+  }
+
   absl::StatusOr<std::unique_ptr<FileWriter>> Draft(const std::string& path) override {
     RETURN_IF_ERROR(MakeRoomFor(path));
     ASSIGN_OR_RETURN(auto draft, CreateUncachedFile(Local(path) + kDraftSuffix));
@@ -60,7 +68,7 @@ class FolderDrive final : public Drive {
   }
 
   absl::StatusOr<std::unique_ptr<FileReader>> Open(const std::string& path) override {
-    return OpenLocalFile(Local(path));
+    return OpenLocalFileForOnePass(Local(path));
   }
 
   absl::Status Put(const std::string& path, absl::string_view contents) override {

@@ -20,6 +20,8 @@ namespace {
 
 constexpr size_t kLargeReadBytes = 64 << 10;
 constexpr size_t kReadsAhead = 4;
+// The kernel frees only whole folios, which are at most this large.
+constexpr uint64_t kLargestFolioBytes = 2 * kMiB;
 
 absl::Status EndsBefore(const std::string& path, uint64_t offset) {
   return absl::OutOfRangeError(absl::StrFormat("%s ends before byte %d", path, offset));
@@ -27,8 +29,11 @@ absl::Status EndsBefore(const std::string& path, uint64_t offset) {
 
 class LocalReader final : public FileReader {
  public:
-  LocalReader(std::string path, Descriptor fd, uint64_t size)
-      : path_(std::move(path)), fd_(std::move(fd)), size_(size) {}
+  LocalReader(std::string path, Descriptor fd, const struct stat& facts, bool is_one_pass)
+      : path_(std::move(path)),
+        fd_(std::move(fd)),
+        size_(facts.st_size),
+        drops_pages_(is_one_pass && facts.st_nlink == 1) {}
 
   uint64_t size() const override { return size_; }
 
@@ -38,6 +43,7 @@ class LocalReader final : public FileReader {
     if (out.size() >= kLargeReadBytes) {
       posix_fadvise(fd_.get(), static_cast<off_t>(offset),
                     static_cast<off_t>(kReadsAhead * out.size()), POSIX_FADV_WILLNEED);
+      if (drops_pages_) DropPagesBehind(fd_, offset);
     }
     while (!out.empty()) {
       const ssize_t count =
@@ -54,15 +60,16 @@ class LocalReader final : public FileReader {
   const std::string path_;
   const Descriptor fd_;
   const uint64_t size_;
+  const bool drops_pages_;
 };
 
 class DiskReader final : public FileReader {
  public:
-  DiskReader(std::string path, Descriptor fd, uint64_t size)
+  DiskReader(std::string path, Descriptor fd, const struct stat& facts)
       : path_(std::move(path)),
         fd_(std::move(fd)),
-        size_(size),
-        buffer_(std::bit_ceil(std::clamp<size_t>(size, kBlockBytes, AlignedBuffer::kMostBytes))) {
+        size_(facts.st_size),
+        buffer_(std::bit_ceil(std::clamp<size_t>(size_, kBlockBytes, AlignedBuffer::kMostBytes))) {
     if (fcntl(fd_.get(), F_SETFL, O_DIRECT) != 0) UsePageCache();
   }
 
@@ -113,11 +120,11 @@ class DiskReader final : public FileReader {
 };
 
 template <typename Reader>
-absl::StatusOr<std::unique_ptr<FileReader>> OpenWith(const std::string& path) {
+absl::StatusOr<std::unique_ptr<FileReader>> OpenWith(const std::string& path, auto... options) {
   ASSIGN_OR_RETURN(Descriptor fd, Descriptor::Open(path, O_RDONLY));
   struct stat facts = {};
   if (fstat(fd.get(), &facts) != 0) return FileError("examine", path, errno);
-  return std::make_unique<Reader>(path, std::move(fd), facts.st_size);
+  return std::make_unique<Reader>(path, std::move(fd), facts, options...);
 }
 
 }  // namespace
@@ -167,8 +174,19 @@ absl::Status FileError(absl::string_view action, absl::string_view path, int err
   }
 }
 
+void DropPagesBehind(const Descriptor& file, uint64_t offset) {
+  const uint64_t folio = offset / kLargestFolioBytes;
+  if (folio < 2) return;
+  posix_fadvise(file.get(), static_cast<off_t>((folio - 2) * kLargestFolioBytes),
+                kLargestFolioBytes, POSIX_FADV_DONTNEED);
+}
+
 absl::StatusOr<std::unique_ptr<FileReader>> OpenLocalFile(const std::string& path) {
-  return OpenWith<LocalReader>(path);
+  return OpenWith<LocalReader>(path, /*is_one_pass=*/false);
+}
+
+absl::StatusOr<std::unique_ptr<FileReader>> OpenLocalFileForOnePass(const std::string& path) {
+  return OpenWith<LocalReader>(path, /*is_one_pass=*/true);
 }
 
 absl::StatusOr<std::unique_ptr<FileReader>> OpenLocalFileOnDisk(const std::string& path) {

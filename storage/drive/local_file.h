@@ -48,7 +48,19 @@ absl::StatusOr<std::unique_ptr<FileWriter>> CreateBulkFile(const std::string& pa
 // written only by the sync, which must come after the last append.
 absl::StatusOr<std::unique_ptr<FileWriter>> CreateUncachedFile(const std::string& path);
 
+// Writes over a file from its start. One that has other hard links, or that an earlier writer may
+// still truncate, is replaced instead.
+absl::StatusOr<std::unique_ptr<FileWriter>> OverwriteLocalFile(const std::string& path);
+
+// For a pass over a file that has reached `offset`. Frees the page cache of what it has left
+// behind, so that the pass takes the same few pages again and pushes no other file out.
+void DropPagesBehind(const Descriptor& file, uint64_t offset);
+
 absl::StatusOr<std::unique_ptr<FileReader>> OpenLocalFile(const std::string& path);
+
+// The same for a file whose large reads are parts of such a pass. Its pages stay if it has another
+// hard link, under which it may be in use.
+absl::StatusOr<std::unique_ptr<FileReader>> OpenLocalFileForOnePass(const std::string& path);
 
 // The same for one thread that reads a synced file in order. The bytes come from the disk, and the
 // page cache stays as it is if the file system has O_DIRECT.

@@ -1,6 +1,8 @@
 // The part of local_file.h that writes files.
 
 #include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -29,16 +31,11 @@ constexpr size_t kLargestSmallBuffer = 128 * kKiB;
 
 enum class Mode : uint8_t { kPlain, kBulk, kUncached };
 
-size_t SizeOf(std::span<const absl::string_view> parts) {
-  size_t bytes = 0;
-  for (const absl::string_view part : parts) bytes += part.size();
-  return bytes;
-}
-
 class LocalWriter final : public FileWriter {
  public:
-  LocalWriter(std::string path, Descriptor fd, Mode mode)
-      : path_(std::move(path)), fd_(std::move(fd)), mode_(mode) {}
+  // The file has `old_bytes` already.
+  LocalWriter(std::string path, Descriptor fd, Mode mode, uint64_t old_bytes = 0)
+      : path_(std::move(path)), fd_(std::move(fd)), mode_(mode), file_end_(old_bytes) {}
   LocalWriter(const LocalWriter&) = delete;
   LocalWriter& operator=(const LocalWriter&) = delete;
 
@@ -76,17 +73,17 @@ class LocalWriter final : public FileWriter {
 
  private:
   absl::Status WriteDirectly(std::span<const absl::string_view> parts) {
-    const size_t bytes = SizeOf(parts);
+    const size_t bytes = TotalSize(parts);
     const bool is_aligned = size_ % kBlockBytes == 0 && bytes % kBlockBytes == 0;
     if (!SetDirect(is_aligned) || !is_aligned) return Write(parts);
     const bool writes_ahead = expects_syncs_ && bytes <= kSmallAppendBytes &&
-                              size_ >= 2 * kSmallAppendBytes && size_ + bytes > zeros_end_;
+                              size_ >= 2 * kSmallAppendBytes && size_ + bytes > file_end_;
     const size_t zeros = writes_ahead ? std::min(size_, kMostZerosAhead) : 0;
     RETURN_IF_ERROR(Buffer(parts, zeros));
     if (zeros > 0) std::ranges::fill(buffer_->room().subspan(buffered_, zeros), 0);
     buffered_ += zeros;
     RETURN_IF_ERROR(WriteBuffer());
-    zeros_end_ = std::max(zeros_end_, size_);
+    file_end_ = std::max(file_end_, size_);
     size_ -= zeros;
     return absl::OkStatus();
   }
@@ -94,7 +91,7 @@ class LocalWriter final : public FileWriter {
   // Adds the parts to the buffer, which is written whenever it is full. If they fit in the largest
   // buffer together with `spare` bytes, that many are left free.
   absl::Status Buffer(std::span<const absl::string_view> parts, size_t spare) {
-    const size_t bytes = buffered_ + SizeOf(parts) + spare;
+    const size_t bytes = buffered_ + TotalSize(parts) + spare;
     const size_t wanted = bytes > kLargestSmallBuffer ? AlignedBuffer::kMostBytes
                                                       : std::bit_ceil(std::max(bytes, kBlockBytes));
     if (!buffer_ || buffer_->room().size() < wanted) {
@@ -115,7 +112,8 @@ class LocalWriter final : public FileWriter {
 
   absl::Status WriteBuffer() {
     if (buffered_ == 0) return absl::OkStatus();
-    if (mode_ == Mode::kPlain && size_ + buffered_ > reserved_end_) ReserveAhead();
+    if (mode_ == Mode::kPlain && size_ + buffered_ > std::max(reserved_end_, file_end_))
+      ReserveAhead();
     SetDirect(size_ % kBlockBytes == 0 && buffered_ % kBlockBytes == 0);
     return Write({{{buffer_->room().data(), std::exchange(buffered_, 0)}}});
   }
@@ -124,7 +122,8 @@ class LocalWriter final : public FileWriter {
   // and removing one would take thousands of discards. This changes no length, and may fail.
   void ReserveAhead() {
     const uint64_t bytes = std::min(size_ / 8, kMostReservedBytes);
-    if (bytes < kMiB) return;
+    // The lock keeps OverwriteLocalFile away until the destructor has truncated the file.
+    if (bytes < kMiB || flock(fd_.get(), LOCK_EX | LOCK_NB) != 0) return;
     fallocate(fd_.get(), FALLOC_FL_KEEP_SIZE, static_cast<off_t>(size_), static_cast<off_t>(bytes));
     reserved_end_ = size_ + bytes;
   }
@@ -167,8 +166,8 @@ class LocalWriter final : public FileWriter {
   bool name_synced_ = false;
   bool is_direct_ = false;
   bool expects_syncs_ = false;
-  uint64_t size_ = 0;  // Without those zeros.
-  uint64_t zeros_end_ = 0;
+  uint64_t size_ = 0;  // Of what was appended.
+  uint64_t file_end_;  // With old bytes, and the zeros that were written ahead.
   uint64_t reserved_end_ = 0;
   std::unique_ptr<AlignedBuffer> buffer_;
   size_t buffered_ = 0;
@@ -184,6 +183,14 @@ absl::StatusOr<std::unique_ptr<FileWriter>> NewLocalWriter(const std::string& pa
 
 absl::StatusOr<std::unique_ptr<FileWriter>> CreateLocalFile(const std::string& path) {
   return NewLocalWriter(path, Mode::kPlain);
+}
+
+absl::StatusOr<std::unique_ptr<FileWriter>> OverwriteLocalFile(const std::string& path) {
+  ASSIGN_OR_RETURN(Descriptor fd, Descriptor::Open(path, O_WRONLY));
+  struct stat facts = {};
+  if (fstat(fd.get(), &facts) != 0) return FileError("examine", path, errno);
+  if (facts.st_nlink != 1 || flock(fd.get(), LOCK_EX | LOCK_NB) != 0) return CreateLocalFile(path);
+  return std::make_unique<LocalWriter>(path, std::move(fd), Mode::kPlain, facts.st_size);
 }
 
 absl::StatusOr<std::unique_ptr<FileWriter>> CreateBulkFile(const std::string& path) {

@@ -139,6 +139,11 @@ std::vector<DriveReport> DriveMembership::reports() const {
   return all;
 }
 
+void DriveMembership::NoteReshaped() {
+  const MutexLock lock(&mu_);
+  ++changes_.reshapings;
+}
+
 DriveChanges DriveMembership::changes() const {
   const ReaderMutexLock lock(&mu_);
   return changes_;

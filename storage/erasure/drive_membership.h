@@ -57,6 +57,7 @@ class DriveMembership {
   UnreachableDrives UnreachableSince(uint64_t missed_calls) const ABSL_LOCKS_EXCLUDED(mu_);
 
  protected:
+  void NoteReshaped() ABSL_LOCKS_EXCLUDED(mu_);
   // Counts a call as running on the drive, if its state allows `access`.
   AdmittedCall Admit(DriveRef ref, DriveAccess access) const ABSL_LOCKS_EXCLUDED(mu_);
   // Whether a call is running on a drive that is not known to hang.

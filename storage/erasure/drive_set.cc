@@ -47,18 +47,23 @@ DriveSet::DriveSet(const std::vector<std::shared_ptr<Drive>>& drives, absl::Dura
 }
 
 DriveSet::DriveSet(ErasureLayout layout, absl::Duration timeout)
-    : policy_(kClusterDrivesPolicy), timeout_(timeout), layout_(layout) {}
+    : policy_(kClusterDrivesPolicy), timeout_(timeout), pieces_({layout.k, layout.m}) {}
+
+void DriveSet::Shape(ErasureLayout layout) {
+  const std::array pieces = {layout.k, layout.m};
+  if (pieces_.exchange(pieces) != pieces) NoteReshaped();
+}
 
 std::string DriveSet::Describe(const std::string& path) const {
   if (!policy_.stripes_data) return unstriped_drive_->Describe(path);
   return path.empty() ? "the set of drives" : path + " on the drives";
 }
 
-DriveRefs DriveSet::Choose(const std::string& key) const {
-  if (!policy_.is_elastic) return InUse();
-  DriveRefs refs = Rank(key, {});
-  refs.resize(std::min<size_t>(refs.size(), layout_.pieces()));
-  return refs;
+DriveSet::Choice DriveSet::Choose(const std::string& key) const {
+  const ErasureLayout now = layout();
+  DriveRefs refs = policy_.is_elastic ? Rank(key, {}) : InUse();
+  refs.resize(std::min<size_t>(refs.size(), now.pieces()));
+  return {std::move(refs), now.m};
 }
 
 absl::Status DriveSet::CheckQuorum() const {
@@ -68,17 +73,18 @@ absl::Status DriveSet::CheckQuorum() const {
 }
 
 absl::Status DriveSet::Write(const std::string& key,
-                             absl::FunctionRef<absl::Status(const DriveRefs&)> write) {
+                             absl::FunctionRef<absl::Status(const Choice&)> write) {
   absl::Status outcome;
   for (size_t attempt = 0; attempt <= size(); ++attempt) {
-    const DriveRefs refs = Choose(key);
-    if (refs.size() < quorum().write()) {
+    const Choice choice = Choose(key);
+    // The layout may have changed since the choice.
+    if (choice.refs.size() < std::max<size_t>(quorum().write(), choice.parity + 1)) {
       RETURN_IF_ERROR(CheckQuorum());
       outcome = absl::UnavailableError("drives are coming and going; try again");
       continue;
     }
-    outcome = write(refs);
-    if (outcome.ok() || Choose(key) == refs) break;
+    outcome = write(choice);
+    if (outcome.ok() || Choose(key) == choice) break;
   }
   return outcome;
 }
@@ -94,7 +100,7 @@ std::vector<absl::Status> DriveSet::Dispatch(std::span<const DriveRef> refs, Dri
   outcomes.reserve(refs.size());
   for (std::optional<absl::Status>& outcome :
        RunDriveCalls(std::move(calls), std::move(task),
-                     {dispatch, timeout_, static_cast<size_t>(layout_.m)})) {
+                     {dispatch, timeout_, static_cast<size_t>(layout().m)})) {
     const DriveRef ref = refs[outcomes.size()];
     if (!outcome) {
       outcome = HandleTimeout(ref.index, access);

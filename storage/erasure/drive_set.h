@@ -2,6 +2,8 @@
 
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -37,28 +39,39 @@ class DriveSet : public DriveMembership {
   // For a cluster, whose servers are added as they become known.
   DriveSet(ErasureLayout layout, absl::Duration timeout);
 
-  // Sets k and m, before other threads use the set. There may be fewer drives than k + m.
-  void Shape(ErasureLayout layout) { layout_ = layout; }
+  // Sets k and m for what is written from now on. There may be fewer drives than k + m.
+  void Shape(ErasureLayout layout);
 
   const DrivePolicy& policy() const { return policy_; }
-  const ErasureLayout& layout() const { return layout_; }
-  Quorum quorum() const { return {layout_.k, layout_.m, policy_.holds_catalog}; }
+  ErasureLayout layout() const {
+    const auto [k, m] = pieces_.load();
+    return {k, m};
+  }
+  Quorum quorum() const {
+    const auto [k, m] = pieces_.load();
+    return {k, m, policy_.holds_catalog};
+  }
 
   // The one drive of a set whose policy does not stripe data. Otherwise null.
   Drive* unstriped_drive() const { return unstriped_drive_; }
   // Where `path` is, for messages.
   std::string Describe(const std::string& path) const;
 
-  // The drives in use that a new object with that key goes to, k + m at most.
-  DriveRefs Choose(const std::string& key) const;
+  // Where a new object goes: to k + m of the drives in use at most, of which `parity` get parity.
+  struct Choice {
+    DriveRefs refs;
+    int parity = 0;
+
+    bool operator==(const Choice&) const = default;
+  };
+  Choice Choose(const std::string& key) const;
   // Quorum::Margin and Quorum::CheckWritable, for the drives as they are now.
   int margin() const { return quorum().Margin(InUse().size()); }
   absl::Status CheckQuorum() const;
 
   // Calls `write` with the drives chosen for `key`. If it fails and the choice has changed, as when
   // the failure left a drive out, calls it again with the new choice.
-  absl::Status Write(const std::string& key,
-                     absl::FunctionRef<absl::Status(const DriveRefs&)> write);
+  absl::Status Write(const std::string& key, absl::FunctionRef<absl::Status(const Choice&)> write);
 
   // Calls `task` on all these drives at once, and returns the outcomes in the order of `refs`. A
   // write that fails with Aborted was refused by a working drive, which stays in use.
@@ -116,7 +129,7 @@ class DriveSet : public DriveMembership {
   const DrivePolicy policy_;
   Drive* const unstriped_drive_ = nullptr;
   const absl::Duration timeout_;
-  ErasureLayout layout_;
+  std::atomic<std::array<int, 2>> pieces_ = std::array{1, 0};  // k and m.
 };
 
 // Takes over an open file, and has another thread close it when the last owner lets go. So closing

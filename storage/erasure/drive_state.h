@@ -72,6 +72,7 @@ struct DriveReport {
 struct DriveChanges {
   uint64_t joins = 0;
   uint64_t departures = 0;
+  uint64_t reshapings = 0;  // Changes of k or m.
 
   bool operator==(const DriveChanges&) const = default;
 };

@@ -127,7 +127,7 @@ absl::StatusOr<ErasureSet::Located> ErasureSet::Locate(const std::string& path) 
 
 absl::StatusOr<ErasureSet::Located> ErasureSet::LocateBest(const std::string& path) {
   absl::StatusOr<Located> best = LocateVersion(path, path);
-  if (!drives_.policy().is_elastic || (best.ok() && best->lacking.empty())) return best;
+  if (best.ok() && best->lacking.empty()) return best;
   // Another server may replace a version between its listing and its opening.
   for (std::vector<std::string> tried;;) {
     ASSIGN_OR_RETURN(std::vector<std::string> versions, VersionsOf(path));
@@ -226,7 +226,6 @@ absl::Status ErasureSet::Upload(const FinishedFile& local, const std::string& pa
 }
 
 absl::Status ErasureSet::Reupload(const FinishedFile& local, const std::string& path) {
-  if (!drives_.policy().is_elastic) return Upload(local, path);
   ASSIGN_OR_RETURN(const auto from, OpenFinishedFile(local));
   return Restripe(*from, path, Unpaced);
 }
@@ -241,6 +240,10 @@ absl::Status ErasureSet::Restripe(const FileReader& from, const std::string& pat
   return RemoveVersionsBefore(path, stored);
 }
 
+bool ErasureSet::IsVersion(const std::string& stored_name) {
+  return stored_name.find(kVersionMark) != std::string::npos;
+}
+
 absl::Status ErasureSet::RemoveVersionsBefore(const std::string& path, const std::string& stored) {
   return drives_.RemoveIf(FolderOf(path),
                           [name = NameOf(path), kept = NameOf(stored)](const std::string& other) {
@@ -249,20 +252,18 @@ absl::Status ErasureSet::RemoveVersionsBefore(const std::string& path, const std
 }
 
 absl::Status ErasureSet::Store(const FileReader& from, const std::string& stored, Pace pace) {
-  return drives_.Write(FolderOf(stored), [&](const DriveRefs& refs) {
+  return drives_.Write(FolderOf(stored), [&](const DriveSet::Choice& choice) {
+    const auto& [refs, parity] = choice;
     const auto count = static_cast<int>(refs.size());
-    const int parity = drives_.layout().m;
     // Reads take the data pieces, so those start at another drive for each file.
     const uint32_t rotation = Crc32c(stored) % refs.size();
     std::vector<FileGroup::Part> parts(count);
     for (int piece = 0; piece < count; ++piece) {
       parts[piece] = {refs[(piece + rotation) % count], piece, stored};
     }
-    return WritePieces(from, {FileNameIn(NameOf(stored)), from.size(), {count - parity, parity}},
-                       std::move(parts),
-                       stored.find(kVersionMark) == std::string::npos ? FileGroup::Kind::kDraft
-                                                                      : FileGroup::Kind::kRepair,
-                       pace);
+    return WritePieces(
+        from, {FileNameIn(NameOf(stored)), from.size(), {count - parity, parity}}, std::move(parts),
+        IsVersion(stored) ? FileGroup::Kind::kRepair : FileGroup::Kind::kDraft, pace);
   });
 }
 
@@ -289,7 +290,8 @@ absl::Status ErasureSet::WritePieces(const FileReader& from, const ErasureObject
 
 absl::Status ErasureSet::Link(const std::string& from, const std::string& to) {
   ASSIGN_OR_RETURN(const Located file, Locate(from));
-  if (!file.lacking.empty() || suspects().contains(from)) {
+  if (!file.lacking.empty() || file.object.layout.m != drives_.layout().m ||
+      suspects().contains(from)) {
     return absl::FailedPreconditionError(absl::StrCat(from, " has yet to be healed"));
   }
   // A failure becomes Aborted, so that a drive whose file system has no hard links stays in use.
@@ -303,17 +305,18 @@ absl::Status ErasureSet::Link(const std::string& from, const std::string& to) {
 
 absl::Status ErasureSet::Sync(const std::string& path) {
   // Pieces are durable once they have their names. One that cannot be synced fails when it is read.
-  std::string stored = path;
-  if (drives_.policy().is_elastic) {
+  for (std::string tried;;) {
     ASSIGN_OR_RETURN(const Located file, Locate(path));
-    stored = file.stored;
+    const std::vector<absl::Status> outcomes =
+        drives_.Run(drives_.All(), kRead,
+                    [stored = file.stored](Drive& drive, size_t) { return drive.Sync(stored); });
+    if (std::ranges::count(outcomes, absl::OkStatus()) > 0) return absl::OkStatus();
+    // The drives that have no piece say NotFound, which would be taken for the loss of the file.
+    const auto failure = std::ranges::find_if_not(outcomes, absl::IsNotFound);
+    if (failure != outcomes.end()) return *failure;
+    // Healing may have replaced this version since it was located.
+    if (std::exchange(tried, file.stored) == file.stored) return outcomes[0];
   }
-  const std::vector<absl::Status> outcomes = drives_.Run(
-      drives_.All(), kRead, [stored](Drive& drive, size_t) { return drive.Sync(stored); });
-  if (std::ranges::count(outcomes, absl::OkStatus()) > 0) return absl::OkStatus();
-  // The drives that have no piece say NotFound, which would be taken for the loss of the file.
-  const auto failure = std::ranges::find_if_not(outcomes, absl::IsNotFound);
-  return failure != outcomes.end() ? *failure : outcomes[0];
 }
 
 absl::StatusOr<std::vector<std::string>> ErasureSet::List(const std::string& folder) {
@@ -336,9 +339,10 @@ absl::StatusOr<uint64_t> ErasureSet::FreeBytes() {
   for (const DriveReport& report : drives_.reports()) free.push_back(report.free_bytes);
   std::ranges::sort(free, std::greater());
   // Writes can go on without the fullest drives, in narrower stripes, so take the best width.
+  const size_t parity = drives_.layout().m;
   uint64_t most = 0;
-  for (size_t count = drives_.quorum().write(); count <= free.size(); ++count) {
-    most = std::max(most, free[count - 1] * (count - drives_.layout().m));
+  for (size_t count = std::max(drives_.quorum().write(), parity); count <= free.size(); ++count) {
+    most = std::max(most, free[count - 1] * (count - parity));
   }
   return most;
 }
@@ -377,12 +381,13 @@ absl::StatusOr<int> ErasureSet::Repair(const std::string& path, bool thorough, P
   }
   if (thorough) RETURN_IF_ERROR(FindCorruptPieces(file, pace));
   const std::vector<FileGroup::Part> parts = file.RepairTargets(drives_);
-  if (drives_.policy().is_elastic && parts.size() < file.lacking.size() &&
-      drives_.CheckQuorum().ok()) {
+  const int parity = drives_.layout().m;
+  const bool lacks_drives = drives_.policy().is_elastic && parts.size() < file.lacking.size();
+  if ((lacks_drives || file.object.layout.m != parity) && drives_.CheckQuorum().ok()) {
     RETURN_IF_ERROR(Restripe(ReaderOf(file), path, pace));
-    rebuilt_pieces_ += drives_.Choose(path).size();
+    rebuilt_pieces_ += drives_.Choose(path).refs.size();
     MarkSound(path);
-    return drives_.layout().m;
+    return parity;
   }
   if (!parts.empty()) {
     RETURN_IF_ERROR(

@@ -23,10 +23,10 @@ namespace embank {
 // A drive that was away may come back with pieces of what was removed or written again, so a path
 // must never be given other contents. DataLoss: a file has too few pieces left.
 //
-// A cluster may lose drives for good, so there a file can be striped anew. Each such *version* has
-// a name of its own that sorts after the earlier ones, and these are removed only once it is whole.
-// So two servers that repair one file at once cannot destroy it between them. Unavailable: drives
-// have not answered that may have the missing pieces.
+// A file is striped anew when the parity changes, or when a cluster has lost drives for good. Each
+// such *version* has a name of its own that sorts after the earlier ones, and these are removed
+// only once it is whole. So two servers that repair one file at once cannot destroy it between
+// them. Unavailable: drives have not answered that may have the missing pieces.
 class ErasureSet final : public FileStore {
  public:
   explicit ErasureSet(DriveSet& drives) : drives_(drives) {}
@@ -44,6 +44,11 @@ class ErasureSet final : public FileStore {
   // Fails unless the file has all its pieces and is not among the suspects.
   absl::Status Link(const std::string& from, const std::string& to) override;
 
+  // Stores a new version, and removes the earlier ones and any other file at `path`.
+  absl::Status Restripe(const FileReader& from, const std::string& path, Pace pace);
+  // Whether a name on a drive is that of a version.
+  static bool IsVersion(const std::string& stored_name);
+
   // How many more of a file's pieces may be lost, going by their headers and sizes. Only drives in
   // use count, so it may be negative.
   absl::StatusOr<int> SparePieces(const std::string& path);
@@ -51,8 +56,8 @@ class ErasureSet final : public FileStore {
   // Reads every byte of a file from the disks, and makes it a suspect if any piece is bad.
   absl::Status Scrub(const std::string& path, Pace pace);
 
-  // Rebuilds a file's bad pieces, as far as drives are free to take them, or in a cluster stripes
-  // it anew, and returns its spare pieces. It reads every byte of a suspect, or with `thorough` of
+  // Rebuilds a file's bad pieces, as far as drives are free to take them, or stripes it
+  // anew, and returns its spare pieces. It reads every byte of a suspect, or with `thorough` of
   // any file. A piece is replaced atomically. Cancelled: `pace` said so.
   absl::StatusOr<int> Repair(const std::string& path, bool thorough, Pace pace);
 
@@ -73,8 +78,6 @@ class ErasureSet final : public FileStore {
   absl::StatusOr<Located> LocateVersion(const std::string& path, const std::string& stored);
   // The paths of the later versions, the newest first.
   absl::StatusOr<std::vector<std::string>> VersionsOf(const std::string& path);
-  // Stores a new version, and removes the earlier ones.
-  absl::Status Restripe(const FileReader& from, const std::string& path, Pace pace);
   absl::Status RemoveVersionsBefore(const std::string& path, const std::string& stored);
   ErasureReader ReaderOf(const Located& file);
   // Adds the pieces with a wrong byte to those that `file` lacks.

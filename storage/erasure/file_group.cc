@@ -19,10 +19,12 @@ absl::StatusOr<FileGroup> FileGroup::Start(DriveSet& drives, std::vector<Part> p
   for (const Part& part : parts) group.refs_.push_back(part.ref);
   const auto start = [parts = std::move(parts), kind](Drive& drive,
                                                       size_t place) -> absl::StatusOr<File> {
-    const std::string& path = parts[place].path;
-    auto writer = kind == Kind::kLog ? drive.Create(path) : drive.Draft(path);
+    const Part& part = parts[place];
+    auto writer = kind != Kind::kLog           ? drive.Draft(part.path)
+                  : part.recycled_path.empty() ? drive.Create(part.path)
+                                               : drive.Recycle(part.recycled_path, part.path);
     RETURN_IF_ERROR(AbortIfRemoved(kind, writer.status()));
-    return File{parts[place].piece, CloseInBackground(*std::move(writer))};
+    return File{part.piece, CloseInBackground(*std::move(writer))};
   };
   for (absl::StatusOr<File>& file : drives.Gather<File>(group.refs_, kWrite, start)) {
     ASSIGN_OR_RETURN(group.files_->emplace_back(), std::move(file));

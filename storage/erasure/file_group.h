@@ -19,6 +19,7 @@ class FileGroup {
     DriveRef ref;
     int piece = 0;
     std::string path;
+    std::string recycled_path;  // Optional, for a log; see Drive::Recycle.
   };
 
   enum class Kind : uint8_t {

@@ -21,9 +21,9 @@ absl::Status Quorum::CheckRead(std::span<const absl::Status> outcomes) const {
   return absl::UnavailableError("too few drives are known yet; try again");
 }
 
-absl::Status Quorum::CheckWithinParity(std::span<const absl::Status> outcomes) const {
+absl::Status CheckWithinParity(std::span<const absl::Status> outcomes, int parity) {
   const auto failures = std::ssize(outcomes) - std::ranges::count(outcomes, absl::OkStatus());
-  if (failures <= m_) return absl::OkStatus();
+  if (failures <= parity) return absl::OkStatus();
   // For a client, NotFound would mean that its table is gone, and not that a drive was wiped.
   const absl::Status first = AllOf(outcomes);
   return absl::IsNotFound(first) ? absl::UnavailableError(first.message()) : first;

@@ -14,6 +14,9 @@ namespace embank {
 // The first failure among `outcomes`, or OK.
 absl::Status AllOf(std::span<const absl::Status> outcomes);
 
+// Fails, with the first error, if more than `parity` of `outcomes` are failures.
+absl::Status CheckWithinParity(std::span<const absl::Status> outcomes, int parity);
+
 class Quorum {
  public:
   // For stripes of k data pieces and m of parity. If the drives hold the catalog, a start has to
@@ -29,9 +32,6 @@ class Quorum {
   // Takes the outcomes of one call on all drives. Fails, with the first error, if too few have
   // succeeded for their answers to stand for the whole set.
   absl::Status CheckRead(std::span<const absl::Status> outcomes) const;
-
-  // Fails, with the first error, if more than m of `outcomes` are failures.
-  absl::Status CheckWithinParity(std::span<const absl::Status> outcomes) const;
 
   // OK if enough of `drives` are in use for a write. The error names those that are left out, and
   // is ResourceExhausted if one of them is full, or else Unavailable.

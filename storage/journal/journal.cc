@@ -16,11 +16,16 @@ namespace {
 
 constexpr absl::Duration kSyncedPositionPause = absl::Seconds(1);
 
+// Zero if the single drive does not say.
+uint64_t FreeBytesOfOne(DriveSet& drives) {
+  const auto ask = [](Drive& drive, size_t) { return drive.FreeBytes(); };
+  return drives.Gather<uint64_t>(drives.All(), DriveAccess::kRead, ask).front().value_or(0);
+}
+
 }  // namespace
 
 absl::Status Journal::AppendAt(uint64_t position, std::span<const absl::string_view> parts) {
-  uint64_t bytes = 0;
-  for (const absl::string_view part : parts) bytes += part.size();
+  const uint64_t bytes = TotalSize(parts);
   // A recovery would take an empty record for a mark.
   EMBANK_INVARIANT(bytes > 0 && bytes <= kMostRecordBytes, "a record of ", bytes,
                    " bytes is appended to ", folder_);
@@ -32,6 +37,8 @@ absl::Status Journal::AppendAt(uint64_t position, std::span<const absl::string_v
                    "record ", state_.position + 1, " of ", folder_,
                    " went to a segment that it does not continue");
   segment.last_position = ++state_.position;
+  segment.is_full =
+      recycles() && state_.bytes - segment.place.bytes >= SpareSegments::kSegmentBytes;
   if (syncs_appends()) {
     state_.synced_position = state_.position;
   } else {
@@ -40,14 +47,15 @@ absl::Status Journal::AppendAt(uint64_t position, std::span<const absl::string_v
   return absl::OkStatus();
 }
 
-bool Journal::IsOpenOn(const DriveRefs& refs) const {
-  return last_segment_open_ && segments_.back().place.refs == refs;
+bool Journal::IsOpenOn(const DriveSet::Choice& drives) const {
+  return last_segment_open_ && segments_.back().place.drives() == drives;
 }
 
-absl::Status Journal::StartSegment(const DriveRefs& refs) {
+absl::Status Journal::StartSegment(const DriveSet::Choice& drives, const std::string& spare) {
+  const auto& [refs, parity] = drives;
   last_segment_open_ = false;
   // Retries while the registrar is away must not pile up files.
-  if (std::exchange(is_unconfirmed_, false) && segments_.back().place.refs == refs)
+  if (std::exchange(is_unconfirmed_, false) && segments_.back().place.drives() == drives)
     return ConfirmSegment();
   if (!segments_.empty()) {
     Segment& last = segments_.back();
@@ -62,7 +70,6 @@ absl::Status Journal::StartSegment(const DriveRefs& refs) {
       segments_.pop_back();
     }
   }
-  const int parity = drives_.layout().m;
   const SegmentName name{.epoch = kWriterEpoch,
                          .number = ++segments_started_,
                          .first_position = state_.position + 1,
@@ -75,13 +82,13 @@ absl::Status Journal::StartSegment(const DriveRefs& refs) {
   // must exist before the drives are registered, and must survive a loss of power.
   const bool files_come_first = registrar_ && name.k <= name.m;
   if (registrar_ && !files_come_first)
-    RETURN_IF_ERROR(registrar_->Register(refs, name.number, oldest));
+    RETURN_IF_ERROR(registrar_->Register(drives, name.number, oldest));
   Segment& segment = segments_.emplace_back(Segment{.place = {name, refs, state_.bytes}});
-  ASSIGN_OR_RETURN(segment.file, SegmentWriter::Start(drives_, refs, folder_, name));
+  ASSIGN_OR_RETURN(segment.file, SegmentWriter::Start(drives_, refs, folder_, name, spare));
   if (syncs_always_ && !syncs_appends()) segment.file->ExpectSyncs();
   if (files_come_first) {
     RETURN_IF_ERROR(AllOf(segment.file->Sync()));
-    RETURN_IF_ERROR(registrar_->Register(refs, name.number, oldest));
+    RETURN_IF_ERROR(registrar_->Register(drives, name.number, oldest));
   }
   return ConfirmSegment();
 }
@@ -94,19 +101,23 @@ absl::Status Journal::ConfirmSegment() {
 }
 
 absl::Status Journal::WriteFrame(uint64_t position, std::span<const absl::string_view> payload) {
-  Frame frame{.position = position,
-              .synced_position = last_protected_position_.value_or(state_.synced_position)};
-  for (const absl::string_view part : payload) frame.payload_bytes += part.size();
-  return drives_.Write(folder_, [&](const DriveRefs& refs) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
-    if (!IsOpenOn(refs)) RETURN_IF_ERROR(StartSegment(refs));
-    const SegmentWriter& file = *segments_.back().file;
-    const absl::Status appended = file.Append(frame, payload, syncs_appends());
-    last_segment_open_ = appended.ok();
-    RETURN_IF_ERROR(appended);
-    state_.bytes += file.BytesOf(frame);
-    marked_position_ = state_.synced_position;
-    return absl::OkStatus();
-  });
+  const Frame frame{.position = position,
+                    .synced_position = last_protected_position_.value_or(state_.synced_position),
+                    .payload_bytes = static_cast<uint32_t>(TotalSize(payload))};
+  return drives_.Write(folder_,
+                       [&](const DriveSet::Choice& drives) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
+                         if (!IsOpenOn(drives)) RETURN_IF_ERROR(StartSegment(drives));
+                         // Only a record takes a spare, so no empty segment has old bytes.
+                         if (segments_.back().is_full && !payload.empty())
+                           RETURN_IF_ERROR(StartSegment(drives, spares_.Take()));
+                         const SegmentWriter& file = *segments_.back().file;
+                         const absl::Status appended = file.Append(frame, payload, syncs_appends());
+                         last_segment_open_ = appended.ok();
+                         RETURN_IF_ERROR(appended);
+                         state_.bytes += file.BytesOf(frame);
+                         marked_position_ = state_.synced_position;
+                         return absl::OkStatus();
+                       });
 }
 
 absl::Status Journal::Sync() {
@@ -135,7 +146,7 @@ absl::Status Journal::SyncSegments(bool blocks_appends) {
   const auto sync_files = [&] {
     for (const auto& file : files) {
       const std::vector<absl::Status> outcomes = file->Sync();
-      synced.Update(drives_.quorum().CheckWithinParity(outcomes));
+      synced.Update(CheckWithinParity(outcomes, file->parity()));
       has_all_pieces = has_all_pieces && AllOf(outcomes).ok();
     }
   };
@@ -210,10 +221,10 @@ absl::StatusOr<Journal::Place> Journal::Cut() {
 }
 
 absl::StatusOr<Journal::Place> Journal::CutHere() {
-  RETURN_IF_ERROR(
-      drives_.Write(folder_, [&](const DriveRefs& refs) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
-        const bool fresh = IsOpenOn(refs) && segments_.back().last_position == 0;
-        return fresh ? absl::OkStatus() : StartSegment(refs);
+  RETURN_IF_ERROR(drives_.Write(
+      folder_, [&](const DriveSet::Choice& drives) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
+        const bool fresh = IsOpenOn(drives) && segments_.back().last_position == 0;
+        return fresh ? absl::OkStatus() : StartSegment(drives);
       }));
   Segment& segment = segments_.back();
   segment.is_anchor = true;
@@ -228,7 +239,7 @@ absl::Status Journal::Anchor(const Place& place) {
         return drive.Sync(absl::StrCat(
             folder, "/", place.segment.FileOf(static_cast<int>(piece), place.refs[piece].boot)));
       });
-  return drives_.quorum().CheckWithinParity(outcomes);
+  return CheckWithinParity(outcomes, place.segment.m);
 }
 
 void Journal::NoteCovered(uint64_t position) {
@@ -242,28 +253,44 @@ void Journal::NoteCovered(uint64_t position) {
 }
 
 absl::Status Journal::Trim(uint64_t before, std::span<const Stretch> needed) {
+  const auto is_needed = [&](const SegmentName& name) {
+    return std::ranges::any_of(needed, [&](const Stretch& stretch) {
+      return name.number == stretch.first_segment ||
+             (name.number > stretch.first_segment &&
+              name.first_position <= stretch.last.value_or(name.first_position));
+    });
+  };
+  const uint64_t free_bytes = recycles() ? FreeBytesOfOne(drives_) : 0;
   std::set<uint64_t> kept;
   {
     const MutexLock sync_lock(&sync_mu_);
     const MutexLock lock(&mu_);
     if (segments_.empty()) return absl::OkStatus();
     before = std::min(before, segments_.back().place.segment.number);
-    std::erase_if(segments_, [&](const Segment& segment) {
+    std::erase_if(segments_, [&](const Segment& segment) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
       const SegmentName& name = segment.place.segment;
-      return name.number < before &&
-             std::ranges::none_of(
-                 needed,
-                 [&](const Stretch& stretch) {
-                   return name.number == stretch.first_segment ||
-                          (name.number > stretch.first_segment &&
-                           name.first_position <= stretch.last.value_or(name.first_position));
-                 });
+      if (name.number >= before || is_needed(name)) return false;
+      if (segment.is_full) spares_.Add(name.number, name.FileOf(0, segment.place.refs[0].boot));
+      return true;
     });
+    spares_.ForgetUnwanted(free_bytes);
+    kept = spares_.segments();
     for (const Segment& segment : segments_) kept.insert(segment.place.segment.number);
   }
   return RemoveSegments(drives_, folder_, [before, kept](const SegmentName& name) {
     return name.number < before && !kept.contains(name.number);
   });
+}
+
+void Journal::StopRecyclingOlder() {
+  const MutexLock lock(&mu_);
+  spares_.ForgetUpTo(segments_started_);
+}
+
+bool Journal::has_spares() const {
+  if (!recycles()) return false;
+  const MutexLock lock(&mu_);
+  return !spares_.empty();
 }
 
 Journal::State Journal::state() const {

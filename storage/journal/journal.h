@@ -13,13 +13,14 @@
 #include "absl/time/time.h"
 #include "storage/base/mutex.h"
 #include "storage/journal/journal_segment.h"
+#include "storage/journal/spare_segments.h"
 
 namespace embank {
 
 // A segment is on the drives that were chosen when it was started, with m pieces of parity. When
-// those change, the next record starts a new one. Older records are never healed: a snapshot covers
-// them instead. A journal is never continued by another object. Thread-safe. Appends do not wait
-// for a sync in progress.
+// the drives or m change, the next record starts a new one. Older records are never healed: a
+// snapshot covers them instead. A journal is never continued by another object. Thread-safe.
+// Appends do not wait for a sync in progress.
 class Journal {
  public:
   struct State {
@@ -37,7 +38,8 @@ class Journal {
    public:
     virtual ~Registrar() = default;
     // Called with the drives of each segment. Those numbered below `oldest` are gone.
-    virtual absl::Status Register(const DriveRefs& refs, uint64_t segment, uint64_t oldest) = 0;
+    virtual absl::Status Register(const DriveSet::Choice& drives, uint64_t segment,
+                                  uint64_t oldest) = 0;
     // Called once its files exist. Aborted: a recovery has begun, and its fence may be gone by now.
     virtual absl::Status Confirm() = 0;
   };
@@ -45,6 +47,7 @@ class Journal {
   // The start of a segment, from where a recovery can begin.
   struct Place {
     uint64_t after() const { return segment.first_position - 1; }
+    DriveSet::Choice drives() const { return {refs, segment.m}; }
 
     SegmentName segment;
     DriveRefs refs;
@@ -100,27 +103,35 @@ class Journal {
   void NoteCovered(uint64_t position) ABSL_LOCKS_EXCLUDED(sync_mu_, mu_);
 
   // Removes the segments numbered below `before` that no `needed` stretch begins with or has a
-  // record in. After a failure the next Trim removes what is left.
+  // record in. After a failure the next Trim removes what is left. With `syncs_always` on a single
+  // drive, full segments stay for a while as spares.
   absl::Status Trim(uint64_t before, std::span<const Stretch> needed)
       ABSL_LOCKS_EXCLUDED(sync_mu_, mu_);
 
-  // Waits for an append in progress.
+  // Has Trim really remove the spares and the segments so far, so that none of their bytes stay.
+  void StopRecyclingOlder() ABSL_LOCKS_EXCLUDED(mu_);
+
+  // These two wait for an append in progress.
+  bool has_spares() const ABSL_LOCKS_EXCLUDED(mu_);
   State state() const ABSL_LOCKS_EXCLUDED(mu_);
 
  private:
   struct Segment {
     Place place;
     bool is_anchor = false;
+    bool is_full = false;
     uint64_t last_position = 0;  // Of the last record that was appended to it, if any.
     std::shared_ptr<const SegmentWriter> file;  // Null once the segment has ended and is synced.
   };
 
   bool syncs_appends() const { return syncs_always_ && drives_.policy().stripes_data; }
+  bool recycles() const { return syncs_always_ && drives_.policy().has_atomic_segments; }
   // Sync for the records so far. `mu_` is released meanwhile unless `blocks_appends`.
   absl::Status SyncSegments(bool blocks_appends) ABSL_EXCLUSIVE_LOCKS_REQUIRED(sync_mu_, mu_);
   absl::StatusOr<Place> CutHere() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
-  bool IsOpenOn(const DriveRefs& refs) const ABSL_SHARED_LOCKS_REQUIRED(mu_);
-  absl::Status StartSegment(const DriveRefs& refs) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  bool IsOpenOn(const DriveSet::Choice& drives) const ABSL_SHARED_LOCKS_REQUIRED(mu_);
+  absl::Status StartSegment(const DriveSet::Choice& drives, const std::string& spare = "")
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   absl::Status ConfirmSegment() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   absl::Status WriteFrame(uint64_t position, std::span<const absl::string_view> payload)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
@@ -137,6 +148,7 @@ class Journal {
   mutable Mutex mu_;
   State state_ ABSL_GUARDED_BY(mu_);
   std::deque<Segment> segments_ ABSL_GUARDED_BY(mu_);
+  SpareSegments spares_ ABSL_GUARDED_BY(mu_);
   bool last_segment_open_ ABSL_GUARDED_BY(mu_) = false;
   bool is_unconfirmed_ ABSL_GUARDED_BY(mu_) = false;  // The last segment lacks only that.
   uint64_t segments_started_ ABSL_GUARDED_BY(mu_) = 0;

@@ -45,30 +45,31 @@ absl::StatusOr<Survey> SurveyMachine(DriveSet& drives, const std::string& folder
                 .synced_position = synced_position};
 }
 
-int MostInOneGroup(const std::set<uint64_t>& ids,
-                   const std::vector<std::vector<uint64_t>>& groups) {
-  int64_t most = 0;
-  for (const auto& group : groups)
-    most =
-        std::max(most, std::ranges::count_if(group, [&](uint64_t id) { return ids.contains(id); }));
-  return static_cast<int>(most);
+int CountIn(const DriveGroup& group, const std::set<uint64_t>& ids) {
+  return static_cast<int>(
+      std::ranges::count_if(group.ids, [&](uint64_t id) { return ids.contains(id); }));
+}
+
+int MostInOneGroup(const std::set<uint64_t>& ids, const std::vector<DriveGroup>& groups) {
+  int most = 0;
+  for (const DriveGroup& group : groups) most = std::max(most, CountIn(group, ids));
+  return most;
 }
 
 // Whether all that is needed of a segment on one of these groups may be on drives that are away,
 // with no sign of it on the others. A drive that was put back to an old copy has lost such signs,
 // and only a file from its machine's present boot shows that it was not.
 bool MayHideASegment(const DriveSet& drives, const FoundSegments& found,
-                     const std::set<uint64_t>& returning,
-                     const std::vector<std::vector<uint64_t>>& groups) {
+                     const std::set<uint64_t>& returning, const std::vector<DriveGroup>& groups) {
   std::set<uint64_t> current;
   for (const auto& [name, places] : found.places) {
     for (const PiecePlace& place : places) {
       if (!place.rebooted) current.insert(drives.IdOf(place.ref.index));
     }
   }
-  return std::ranges::any_of(groups, [&](const std::vector<uint64_t>& group) {
-    return MostInOneGroup(returning, {group}) >= std::ssize(group) - drives.layout().m &&
-           MostInOneGroup(current, {group}) == 0;
+  return std::ranges::any_of(groups, [&](const DriveGroup& group) {
+    return CountIn(group, returning) >= std::ssize(group.ids) - group.parity &&
+           CountIn(group, current) == 0;
   });
 }
 
@@ -76,10 +77,10 @@ bool MayHideASegment(const DriveSet& drives, const FoundSegments& found,
 absl::StatusOr<Survey> SurveyCluster(DriveSet& drives, const std::string& folder,
                                      const ReplayOptions& options) {
   const uint64_t epoch = options.epoch;
-  const std::vector<std::vector<uint64_t>>& groups = options.drives;
+  const std::vector<DriveGroup>& groups = options.drives;
   const uint64_t missed_calls = drives.missed_calls();
   std::set<uint64_t> unreachable;
-  for (const auto& group : groups) unreachable.insert(group.begin(), group.end());
+  for (const auto& group : groups) unreachable.insert(group.ids.begin(), group.ids.end());
   DriveRefs known = drives.All();
   std::erase_if(known,
                 [&](const auto& ref) { return !unreachable.contains(drives.IdOf(ref.index)); });
@@ -108,13 +109,14 @@ absl::StatusOr<Survey> SurveyCluster(DriveSet& drives, const std::string& folder
     const uint64_t id = drives.IdOf(ref.index);
     if (unreachable.contains(id) && !reports[ref.index].retired) returning.insert(id);
   }
-  const int away = MostInOneGroup(unreachable, groups);
-  if (away > drives.layout().m) {
+  for (const DriveGroup& group : groups) {
+    const int away = CountIn(group, unreachable);
+    if (away <= group.parity) continue;
     absl::Status first = AllOf(fences);
     first.Update(AllOf(found.outcomes));
     return absl::UnavailableError(absl::StrFormat(
         "%d drives of a segment of the journal are away or were replaced, and %d may be%s%s", away,
-        drives.layout().m, first.ok() ? "" : "; the first: ", first.message()));
+        group.parity, first.ok() ? "" : "; the first: ", first.message()));
   }
   if (!found.places.empty() && found.places.rbegin()->first.epoch >= epoch) {
     return absl::AbortedError(
@@ -126,9 +128,12 @@ absl::StatusOr<Survey> SurveyCluster(DriveSet& drives, const std::string& folder
         drives.UnreachableSince(missed_calls),
         absl::StrCat("the end of the journal in ", folder, " may be on servers that are away")));
   }
-  return Survey{
-      std::move(found.places), away,           MostInOneGroup(returning, groups), returning,
-      drives.missed_calls(),   synced_position};
+  return Survey{std::move(found.places),
+                MostInOneGroup(unreachable, groups),
+                MostInOneGroup(returning, groups),
+                returning,
+                drives.missed_calls(),
+                synced_position};
 }
 
 class Recovery {
@@ -261,7 +266,7 @@ UnreachableDrives UnreachableDrivesOf(const DriveSet& drives, uint64_t missed_ca
   UnreachableDrives unreachable = drives.UnreachableSince(missed_calls);
   std::erase_if(unreachable, [&](const auto& drive) {
     return std::ranges::none_of(options.drives, [id = drives.IdOf(drive.first)](const auto& group) {
-      return std::ranges::count(group, id) > 0;
+      return std::ranges::count(group.ids, id) > 0;
     });
   });
   return unreachable;

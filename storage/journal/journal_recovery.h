@@ -26,6 +26,12 @@
 
 namespace embank {
 
+// The drives of some segments in a cluster, and how many of them a recovery can do without.
+struct DriveGroup {
+  std::vector<uint64_t> ids;
+  int parity = 0;
+};
+
 struct ReplayOptions {
   // The record after which to begin. A segment must start there, which is the *anchor*.
   uint64_t after = 0;
@@ -36,9 +42,9 @@ struct ReplayOptions {
   // Drops an unsynced tail even if nothing explains its loss, unless an unreachable drive may have
   // it.
   bool accept_lost_tail = false;
-  // In a cluster: for each segment that may exist, the ids of its drives. The recovery fences and
-  // reads all but m of each group, which is at least one.
-  std::vector<std::vector<uint64_t>> drives;
+  // In a cluster: the drives of each segment that may exist. The recovery fences and reads all but
+  // `parity` of each group, which is at least one.
+  std::vector<DriveGroup> drives;
   // Each record was acknowledged only once all its pieces were synced. So a loss of power cannot
   // have touched one that matters, and `last` is synced.
   bool was_synced_always = false;

@@ -107,10 +107,9 @@ absl::Status RemoveSegments(DriveSet& drives, const std::string& folder,
                          });
 }
 
-absl::StatusOr<std::shared_ptr<const SegmentWriter>> SegmentWriter::Start(DriveSet& drives,
-                                                                          const DriveRefs& refs,
-                                                                          const std::string& folder,
-                                                                          const SegmentName& name) {
+absl::StatusOr<std::shared_ptr<const SegmentWriter>> SegmentWriter::Start(
+    DriveSet& drives, const DriveRefs& refs, const std::string& folder, const SegmentName& name,
+    const std::string& spare) {
   EMBANK_INVARIANT(name.k >= 1 && name.k + name.m == std::ssize(refs), "segment ",
                    name.FileOf(0, 0), " of ", folder, " is started on ", refs.size(), " drives");
   std::vector<FileGroup::Part> parts(refs.size());
@@ -118,6 +117,7 @@ absl::StatusOr<std::shared_ptr<const SegmentWriter>> SegmentWriter::Start(DriveS
     parts[piece] = {refs[piece], piece,
                     absl::StrCat(folder, "/", name.FileOf(piece, refs[piece].boot))};
   }
+  if (!spare.empty()) parts.front().recycled_path = absl::StrCat(folder, "/", spare);
   ASSIGN_OR_RETURN(FileGroup files,
                    FileGroup::Start(drives, std::move(parts), FileGroup::Kind::kLog));
   RETURN_IF_ERROR(files.Append({.heads = std::vector(refs.size(), Seal(kSegmentMagic, ""))},

@@ -70,11 +70,13 @@ struct Frame {
 // one. One thread may append without `sync` while another syncs.
 class SegmentWriter {
  public:
-  // Piece i goes to refs[i].
+  // Piece i goes to refs[i]. A segment of one file takes over the file `spare` in the same folder,
+  // if that is not empty. The old frames in it have another salt, so readers pass over them.
   static absl::StatusOr<std::shared_ptr<const SegmentWriter>> Start(DriveSet& drives,
                                                                     const DriveRefs& refs,
                                                                     const std::string& folder,
-                                                                    const SegmentName& name);
+                                                                    const SegmentName& name,
+                                                                    const std::string& spare = "");
 
   SegmentWriter(const SegmentName& name, FileGroup files)
       : name_(name), code_(name.k, name.m), files_(std::move(files)) {}
@@ -88,6 +90,7 @@ class SegmentWriter {
   void ExpectSyncs() const { files_.ExpectSyncs(); }
   // What a frame adds to the k pieces of data, with its payload and padding.
   uint64_t BytesOf(const Frame& frame) const;
+  int parity() const { return name_.m; }
   std::vector<absl::Status> Sync() const { return files_.Sync(); }
 
  private:

@@ -17,12 +17,6 @@ constexpr uint64_t kFullRecordBytes = 8 * kMiB;
 // Without `syncs_always`, acknowledgements wait for the disk when it has fallen this far behind.
 constexpr absl::Duration kLongestUnsynced = absl::Seconds(1);
 
-uint64_t SizeOf(const SharedJournal::Entry& entry) {
-  uint64_t bytes = 0;
-  for (const absl::string_view piece : entry.pieces) bytes += piece.size();
-  return bytes;
-}
-
 }  // namespace
 
 SharedJournal::SharedJournal(DriveSet& drives, std::string folder, bool syncs_always,
@@ -62,7 +56,7 @@ absl::Status SharedJournal::CheckWritable() {
 
 absl::Status SharedJournal::Append(std::span<const Entry> entries) {
   uint64_t bytes = 0;
-  for (const Entry& entry : entries) bytes += kEntryHeadBytes + SizeOf(entry);
+  for (const Entry& entry : entries) bytes += kEntryHeadBytes + TotalSize(entry.pieces);
   if (bytes > Journal::kMostRecordBytes) {
     return absl::ResourceExhaustedError(
         absl::StrCat("the change takes ", bytes, " bytes, and a journal record holds ",
@@ -77,7 +71,7 @@ absl::Status SharedJournal::Append(std::span<const Entry> entries) {
   record.bytes += bytes;
   for (const Entry& entry : entries) {
     Stream& stream = *entry.stream;
-    const auto size = static_cast<uint32_t>(SizeOf(entry));
+    const auto size = static_cast<uint32_t>(TotalSize(entry.pieces));
     record.pieces.push_back(AsBytes(record.heads.emplace_back(std::array{stream.number_, size})));
     record.pieces.insert(record.pieces.end(), entry.pieces.begin(), entry.pieces.end());
     record.owners.push_back(entry.owner);
@@ -304,6 +298,12 @@ absl::Status SharedJournal::Release(const Stream& stream) {
     if (!stream.needed_until_) return absl::OkStatus();
   }
   return RemoveStreamEnd(drives_, folder_, stream.number_);
+}
+
+bool SharedJournal::KeepsRecordsUpTo(uint64_t position) const {
+  const MutexLock lock(&mu_);
+  return std::ranges::any_of(
+      streams_, [&](const auto& stream) { return stream->covered_.place.after() < position; });
 }
 
 absl::Status SharedJournal::Trim() {

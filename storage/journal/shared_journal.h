@@ -125,8 +125,13 @@ class SharedJournal {
   // For a closed stream that nobody will read.
   absl::Status Release(const Stream& stream) ABSL_LOCKS_EXCLUDED(mu_);
 
+  // Whether some stream, open or closed, keeps a record up to this position from being trimmed.
+  bool KeepsRecordsUpTo(uint64_t position) const ABSL_LOCKS_EXCLUDED(mu_);
   // Removes the segments that no stream needs.
   absl::Status Trim() ABSL_LOCKS_EXCLUDED(mu_);
+  // As for Journal. Spares that are no longer wanted go with the next Trim.
+  void StopRecyclingOlder() { journal_.StopRecyclingOlder(); }
+  bool has_spares() const { return journal_.has_spares(); }
 
   uint64_t end() const ABSL_LOCKS_EXCLUDED(mu_);           // The highest position given out.
   uint64_t queued_bytes() const ABSL_LOCKS_EXCLUDED(mu_);  // Of the unwritten entries.

@@ -14,9 +14,9 @@ std::string PrefixOf(uint32_t stream) { return absl::StrCat("end-", stream, "-")
 absl::Status WriteStreamEnd(DriveSet& drives, const std::string& folder, uint32_t stream,
                             uint64_t last) {
   const std::string path = absl::StrCat(folder, "/", PrefixOf(stream), last);
-  return drives.Write(folder, [&](const DriveRefs& refs) {
+  return drives.Write(folder, [&](const DriveSet::Choice& choice) {
     return AllOf(
-        drives.RunSyncs(refs, [path](Drive& drive, size_t) { return drive.Put(path, ""); }));
+        drives.RunSyncs(choice.refs, [path](Drive& drive, size_t) { return drive.Put(path, ""); }));
   });
 }
 

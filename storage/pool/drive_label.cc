@@ -18,11 +18,11 @@ namespace {
 constexpr absl::string_view kNote =
     "This folder is one drive of an Embank store. The name of this file says which.\n";
 
+}  // namespace
+
 bool IsNamespaceFolder(absl::string_view name) {
   return name.size() == 16 && std::ranges::all_of(name, absl::ascii_isxdigit);
 }
-
-}  // namespace
 
 std::optional<DriveLabel> DriveLabel::Parse(absl::string_view name) {
   const std::vector<absl::string_view> parts = absl::StrSplit(name, '-');

@@ -14,6 +14,9 @@ namespace stored {
 class CatalogImage;
 }  // namespace stored
 
+// Whether a name at the top of a drive is that of a namespace's folder.
+bool IsNamespaceFolder(absl::string_view name);
+
 // A drive's identity. It is the name of a file, so no damage to contents can destroy it.
 struct DriveLabel {
   uint64_t set = 0;  // Random, and the same on all drives of a store.

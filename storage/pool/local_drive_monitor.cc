@@ -9,6 +9,7 @@
 #include "storage/base/clock.h"
 #include "storage/base/log.h"
 #include "storage/base/random.h"
+#include "storage/catalog/drive_catalog.h"
 
 namespace embank {
 namespace {
@@ -25,6 +26,12 @@ absl::StatusOr<Filesystem> FilesystemOf(DriveSet& drives, DriveRef ref) {
 
 bool IsUnused(const absl::StatusOr<DriveScan>& scan) {
   return scan.ok() ? scan->IsUnused() : absl::IsNotFound(scan.status());
+}
+
+absl::Status CheckParity(int parity, int drives) {
+  if (parity >= 0 && parity < drives) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "the parity is %d with %d drives; give more drives than parity", parity, drives));
 }
 
 // The newest catalog of the store that has the most drives here; null if none can be read.
@@ -57,6 +64,31 @@ std::string WhyCatalogIsUnusable(const absl::StatusOr<DriveScan>& scan, std::opt
   if (scan->IsUnused()) return path + " is empty";
   if (scan->foreign_file.empty()) return std::string(scan->catalog_problem.message());
   return absl::StrFormat("%s holds '%s'", path, absl::CHexEscape(scan->foreign_file));
+}
+
+bool HasFirstDrive(const DriveScans& scans, uint64_t set) {
+  return std::ranges::any_of(scans, [&](const absl::StatusOr<DriveScan>& scan) {
+    return scan.ok() && scan->catalog && scan->label == DriveLabel{set, 0};
+  });
+}
+
+// Gives the `newest` catalog to the drives that have none. Once any drive has a catalog that lists
+// the added drives, a start needs copies on those too.
+absl::Status SpreadCatalog(DriveSet& drives, const DriveScans& scans, const Image* newest) {
+  DriveRefs source;
+  DriveRefs targets;
+  for (const DriveRef ref : drives.All()) {
+    const Image* own = scans[ref.index].ok() ? scans[ref.index]->catalog.get() : nullptr;
+    if (own == newest) source.push_back(ref);
+    if (own == nullptr) targets.push_back(ref);
+  }
+  ASSIGN_OR_RETURN(const std::string sealed,
+                   drives.Gather<std::string>(source, DriveAccess::kRead, [](Drive& drive, size_t) {
+                     return drive.Get(kCatalogPath);
+                   })[0]);
+  return AllOf(drives.Run(targets, DriveAccess::kWrite, [sealed](Drive& drive, size_t) {
+    return drive.Put(kCatalogPath, sealed);
+  }));
 }
 
 }  // namespace
@@ -113,10 +145,7 @@ void LocalDriveMonitor::RecordDisks(const DriveScans& scans, const AssemblyOptio
 absl::Status LocalDriveMonitor::Format(const AssemblyOptions& options, Image& catalog) {
   const auto count = static_cast<int>(drives_.size());
   const int parity = options.parity.value_or(ErasureLayout::DefaultParity(count));
-  if (parity < 0 || parity >= count) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "the parity is %d with %d drives; give more drives than parity", parity, count));
-  }
+  RETURN_IF_ERROR(CheckParity(parity, count));
   RETURN_IF_ERROR(options.may_format);
   drives_.Shape({count - parity, parity});
   catalog.set_drive_set(RandomBits());
@@ -151,6 +180,8 @@ absl::Status LocalDriveMonitor::Assemble(const DriveScans& scans, const Assembly
     std::string problem = WhyCatalogIsUnusable(scans[index], set, reports[index].path);
     if (problem.empty()) {
       const std::optional<DriveLabel>& label = scans[index]->label;
+      // It was about to be added when a start was interrupted.
+      if (label && std::cmp_greater_equal(label->number, newest->drive_paths_size())) continue;
       if (!label || numbers.insert(label->number).second) {
         ++catalog_copies;
         continue;
@@ -173,25 +204,34 @@ absl::Status LocalDriveMonitor::Assemble(const DriveScans& scans, const Assembly
         problems));
   }
   catalog = *newest;
+  const int copies_needed =
+      std::max(catalog.drive_paths_size() - catalog.parity(), catalog.copies_to_start());
+  const bool adds_drives = std::cmp_greater(drives_.size(), catalog.drive_paths_size());
+  if (adds_drives) RETURN_IF_ERROR(AddDrives(scans, options, catalog));
+  if (catalog.has_whole_files() && !HasFirstDrive(scans, catalog.drive_set())) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("the store's files are still only on its first drive, last seen at ",
+                     catalog.drive_paths(0), "; bring that back"));
+  }
   const int count = catalog.drive_paths_size();
   const ErasureLayout layout{count - catalog.parity(), catalog.parity()};
-  if (std::cmp_greater(drives_.size(), count) || options.parity.value_or(layout.m) != layout.m) {
+  if (options.parity.value_or(layout.m) != layout.m && !catalog.parity_was_set()) {
     return absl::FailedPreconditionError(absl::StrFormat(
-        "the store has %d drives and parity %d, and was given %d and %d; to change them, copy a "
-        "checkpoint and restore it into a new store",
-        count, layout.m, drives_.size(), options.parity.value_or(layout.m)));
+        "the store has parity %d, and --parity is %d; leave the flag out, and change the parity "
+        "with `embank parity`",
+        layout.m, options.parity.value_or(layout.m)));
   }
   Number(scans, catalog);
   for (const std::string& path : omitted_drives_) {
     absl::StrAppend(&problems, "\n  the drive last seen at ", path, " was not given");
   }
   drives_.Shape(layout);
-  if (catalog_copies < layout.k || drives_.size() < drives_.quorum().write()) {
+  if (catalog_copies < copies_needed || drives_.size() < drives_.quorum().write()) {
     return absl::FailedPreconditionError(absl::StrFormat(
         "the store needs %d of its %d drives, and %d are here; bring others back, or restore a "
         "checkpoint's copy into a new store:%s",
-        catalog_copies < layout.k ? layout.k : drives_.quorum().write(), count, catalog_copies,
-        problems));
+        catalog_copies < copies_needed ? copies_needed : drives_.quorum().write(), count,
+        catalog_copies, problems));
   }
 
   RecordDisks(scans, options, catalog);
@@ -203,10 +243,56 @@ absl::Status LocalDriveMonitor::Assemble(const DriveScans& scans, const Assembly
                          scan->label == labels_[ref.index];
     absl::Status admitted = Admit(ref, scan, current ? "" : "it was stale or damaged");
     if (admitted.ok()) continue;
-    if (!drives_.policy().leaves_drives_out) return admitted;
+    if (!drives_.policy().leaves_drives_out || adds_drives) return admitted;
     LogWarning(absl::StrCat("a drive is left out: ", admitted.message()));
   }
+  if (adds_drives) RETURN_IF_ERROR(SpreadCatalog(drives_, scans, newest));
   return drives_.CheckQuorum();
+}
+
+absl::Status LocalDriveMonitor::AddDrives(const DriveScans& scans, const AssemblyOptions& options,
+                                          Image& catalog) const {
+  const std::vector<DriveReport> reports = drives_.reports();
+  std::set<size_t> present;
+  std::vector<std::string> added;
+  for (size_t index = 0; index < scans.size(); ++index) {
+    const absl::StatusOr<DriveScan>& scan = scans[index];
+    const std::optional<DriveLabel> label = scan.ok() ? scan->label : std::nullopt;
+    const bool has_catalog = label && label->set == catalog.drive_set() && scan->catalog;
+    if (has_catalog && std::cmp_less(label->number, catalog.drive_paths_size())) {
+      present.insert(label->number);
+    } else if (has_catalog || (IsUnused(scan) && (scan.ok() || options.make_folders))) {
+      added.push_back(reports[index].path);
+    }
+  }
+  const int before = catalog.drive_paths_size();
+  const auto count = static_cast<int>(scans.size());
+  if (std::ssize(present) != before || std::ssize(added) != count - before) {
+    return absl::FailedPreconditionError(
+        absl::StrFormat("the store has %d drives, and was given %d, of which %d are its own and %d "
+                        "are empty; to add drives, give all of its own, and empty folders besides",
+                        before, count, present.size(), added.size()));
+  }
+  if (before == 1) {
+    const int parity = options.parity.value_or(ErasureLayout::DefaultParity(count));
+    RETURN_IF_ERROR(CheckParity(parity, count));
+    catalog.set_parity(parity);
+    catalog.set_has_whole_files(true);
+  }
+  for (const std::string& path : added) {
+    LogInfo(absl::StrCat("adding drive ", path, " to the store"));
+    catalog.add_drive_paths(path);
+  }
+  // Until a start has seen them all, they may be on any disk.
+  while (catalog.drive_disks_size() < count) catalog.add_drive_disks()->set_shared(true);
+  return absl::OkStatus();
+}
+
+std::optional<size_t> LocalDriveMonitor::FindInUse(size_t number) const {
+  for (const DriveRef ref : drives_.InUse()) {
+    if (labels_[ref.index].number == number) return ref.index;
+  }
+  return std::nullopt;
 }
 
 void LocalDriveMonitor::Number(const DriveScans& scans, Image& catalog) {

@@ -28,11 +28,15 @@ class LocalDriveMonitor final : public DriveMonitor {
  public:
   // Sets the layout of `drives`, puts those that fit to use, and sets `catalog` to the newest copy
   // that they have, with their present paths. If all are unused it formats them, and the catalog is
-  // empty. FailedPrecondition: fewer than k have the store's catalog, and the error names the
-  // others; or the options do not fit the store. Nothing has changed then.
+  // empty. Unused drives beyond the store's number are added to it. FailedPrecondition: fewer than
+  // k have the store's catalog, and the error names the others; or the options do not fit the
+  // store. Nothing has changed then.
   static absl::StatusOr<std::unique_ptr<LocalDriveMonitor>> Open(DriveSet& drives,
                                                                  const AssemblyOptions& options,
                                                                  stored::CatalogImage& catalog);
+
+  // The index of the drive that has this number in the store, if it is in use.
+  std::optional<size_t> FindInUse(size_t number) const;
 
   // `force` also replaces a missing drive by a new folder.
   void Probe(bool force) override ABSL_LOCKS_EXCLUDED(probe_mu_, mu_);
@@ -66,6 +70,9 @@ class LocalDriveMonitor final : public DriveMonitor {
   absl::Status Format(const AssemblyOptions& options, stored::CatalogImage& catalog);
   absl::Status Assemble(const DriveScans& scans, const AssemblyOptions& options,
                         stored::CatalogImage& catalog);
+  // Makes the drives that were given beyond the store's number its own.
+  absl::Status AddDrives(const DriveScans& scans, const AssemblyOptions& options,
+                         stored::CatalogImage& catalog) const;
   // Gives each drive its number in the store: by its label, else by its path, else any that is
   // free.
   void Number(const DriveScans& scans, stored::CatalogImage& catalog);

@@ -7,6 +7,7 @@
 
 #include "storage/catalog/catalog.h"
 #include "storage/catalog/damage_registry.h"
+#include "storage/catalog/drive_catalog.h"
 #include "storage/erasure/drive_set.h"
 #include "storage/erasure/erasure_set.h"
 #include "storage/pool/local_drive_monitor.h"
@@ -40,6 +41,8 @@ class Storage {
   DriveSet& drives() { return *drives_; }
   DriveMonitor& monitor() { return *drive_monitor_; }
   Catalog& catalog() { return *catalog_; }
+  // The same catalog if Open has made this object. Otherwise null.
+  DriveCatalog* drive_catalog() { return drive_catalog_; }
   DamageRegistry& damage() { return damage_; }
   // Unused unless the drives' policy stripes data.
   ErasureSet& pieces() { return pieces_; }
@@ -52,6 +55,7 @@ class Storage {
                                                      : *drives_->unstriped_drive();
   const std::shared_ptr<DriveMonitor> drive_monitor_;
   const std::shared_ptr<Catalog> catalog_;
+  DriveCatalog* drive_catalog_ = nullptr;
   DamageRegistry damage_;
 };
 

@@ -1,7 +1,6 @@
 #include "storage/rocksdb/db_checks.h"
 
 #include <rocksdb/db.h>
-#include <rocksdb/file_system.h>
 
 #include <array>
 #include <bit>
@@ -34,50 +33,7 @@ class FileChecksummer final : public rocksdb::FileChecksumGenerator {
   uint32_t so_far_ = 0;
 };
 
-class FixedSizeFile final : public rocksdb::FSRandomAccessFileOwnerWrapper {
- public:
-  FixedSizeFile(std::unique_ptr<rocksdb::FSRandomAccessFile> file, std::string path, uint64_t size)
-      : FSRandomAccessFileOwnerWrapper(std::move(file)), path_(std::move(path)), size_(size) {}
-
-  rocksdb::IOStatus Read(uint64_t offset, size_t n, const rocksdb::IOOptions& options,
-                         rocksdb::Slice* result, char* scratch,
-                         rocksdb::IODebugContext* context) const override {
-    rocksdb::IOStatus read = target()->Read(offset, n, options, result, scratch, context);
-    if (!read.ok() || result->size() == n || offset + result->size() >= size_) return read;
-    return rocksdb::IOStatus::Corruption(path_ + " was cut short");
-  }
-
- private:
-  const std::string path_;
-  const uint64_t size_;
-};
-
-class FixedSizeFiles final : public rocksdb::FileSystemWrapper {
- public:
-  FixedSizeFiles() : FileSystemWrapper(rocksdb::FileSystem::Default()) {}
-
-  const char* Name() const override { return "EmbankFixedSizeFiles"; }
-
-  rocksdb::IOStatus NewRandomAccessFile(const std::string& path,
-                                        const rocksdb::FileOptions& options,
-                                        std::unique_ptr<rocksdb::FSRandomAccessFile>* file,
-                                        rocksdb::IODebugContext* context) override {
-    uint64_t size = 0;
-    rocksdb::IOStatus opened = target()->NewRandomAccessFile(path, options, file, context);
-    if (opened.ok()) opened = GetFileSize(path, options.io_options, &size, context);
-    if (opened.ok()) *file = std::make_unique<FixedSizeFile>(std::move(*file), path, size);
-    return opened;
-  }
-};
-
 }  // namespace
-
-rocksdb::Env* ShrinkDetectingEnv() {
-  // RocksDB's threads may use it until the process ends.
-  static rocksdb::Env* const env =
-      rocksdb::NewCompositeEnv(std::make_shared<FixedSizeFiles>()).release();
-  return env;
-}
 
 std::shared_ptr<rocksdb::FileChecksumGenFactory> NewFileChecksummer() {
   class Factory final : public rocksdb::FileChecksumGenFactory {

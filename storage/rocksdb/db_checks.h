@@ -1,9 +1,7 @@
-// What LocalDb adds to RocksDB so that damage to its files is noticed. Only local_db.cc includes
-// it.
+// What LocalDb adds to RocksDB so that damage to its files is noticed.
 
 #pragma once
 
-#include <rocksdb/env.h>
 #include <rocksdb/file_checksum.h>
 #include <rocksdb/listener.h>
 
@@ -27,10 +25,6 @@ std::shared_ptr<rocksdb::FileChecksumGenFactory> NewFileChecksummer();
 
 // Reads what RocksDB has kept; nothing for a file that was written without the above.
 std::optional<uint32_t> ParseFileChecksum(const std::string& kept);
-
-// The usual environment, except that reading a file which has shrunk since it was opened is a
-// Corruption. RocksDB 7.8's read-ahead would fail an assertion, and Debian's build keeps those.
-rocksdb::Env* ShrinkDetectingEnv();
 
 // Whether this is a MANIFEST that consists of whole records with the right checksums. RocksDB
 // itself takes some kinds of damage for the end of the file, and opens an earlier state.

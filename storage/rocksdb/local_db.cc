@@ -3,16 +3,12 @@
 #include <rocksdb/cache.h>
 #include <rocksdb/convenience.h>
 #include <rocksdb/db.h>
-#include <rocksdb/filter_policy.h>
 #include <rocksdb/sst_file_reader.h>
 #include <rocksdb/sst_file_writer.h>
-#include <rocksdb/table.h>
 #include <rocksdb/unique_id.h>
 
 #include <algorithm>
 #include <array>
-#include <cstdarg>
-#include <cstdio>
 #include <limits>
 
 #include "absl/cleanup/cleanup.h"
@@ -24,10 +20,9 @@
 #include "storage/base/invariant.h"
 #include "storage/base/log.h"
 #include "storage/base/status.h"
-#include "storage/base/thread.h"
 #include "storage/drive/local_file.h"
 #include "storage/rocksdb/db_checks.h"
-#include "storage/rocksdb/db_statistics.h"
+#include "storage/rocksdb/db_options.h"
 #include "storage/rocksdb/rocksdb_versions.h"
 
 namespace embank {
@@ -37,14 +32,8 @@ namespace {
 constexpr size_t kKeysPerRead = 128;
 // A seek costs about as much as this many steps to the next key.
 constexpr int kStepsPerSeek = 16;
-// The kernel takes this much in a small part of a lookup's time, and from the processor's cache.
-constexpr size_t kWriteBufferBytes = 128 * kKiB;
-constexpr size_t kDirectWriteBytes = kMiB;
-constexpr int kRunsToCompact = 5;
 // Ingestion bypasses RocksDB's own write stalls, so AwaitCompaction keeps this bound.
 constexpr int kMostUncompactedFiles = 16;
-
-rocksdb::Env* simulated_env = nullptr;
 
 rocksdb::Slice ToSlice(absl::string_view bytes) { return {bytes.data(), bytes.size()}; }
 absl::string_view ToView(const rocksdb::Slice& slice) { return {slice.data(), slice.size()}; }
@@ -56,15 +45,6 @@ absl::Status ToStatus(const rocksdb::Status& status, absl::string_view where) {
     return absl::ResourceExhaustedError(message + "; the disk is full, so free space on it");
   }
   return status.IsCorruption() ? absl::DataLossError(message) : absl::UnavailableError(message);
-}
-
-rocksdb::ReadOptions ReadingOptions(bool fill_cache) {
-  rocksdb::ReadOptions options;
-  options.fill_cache = fill_cache;
-  // While they look for erased ranges, the iterators of RocksDB 7.8 pass over a file whose first
-  // block is damaged, and report no error.
-  options.ignore_range_deletions = true;
-  return options;
 }
 
 absl::StatusOr<std::string> IdentityIn(const rocksdb::TableProperties& properties,
@@ -100,74 +80,6 @@ std::vector<std::string> RemovableFiles(rocksdb::DB& db, const LocalDb::TableFil
   if (runs >= kRunsToCompact) return {};
   std::ranges::reverse(names);
   return names;
-}
-
-// Sends RocksDB's errors to our log. A log file of its own would fail on a full disk.
-class ErrorLog final : public rocksdb::Logger {
- public:
-  void Logv(const char* /*format*/, va_list /*arguments*/) override {}
-  void Logv(rocksdb::InfoLogLevel level, const char* format, va_list arguments) override {
-    if (level != rocksdb::ERROR_LEVEL && level != rocksdb::FATAL_LEVEL) return;
-    std::array<char, 512> text{};
-    if (std::vsnprintf(text.data(), text.size(), format, arguments) > 0) {
-      LogWarning(absl::StrCat("RocksDB: ", text.data()));
-    }
-  }
-};
-
-std::unique_ptr<rocksdb::Options> MakeOptions(const std::shared_ptr<rocksdb::Cache>& cache) {
-  rocksdb::BlockBasedTableOptions table;
-  table.format_version = 5;  // The newest that RocksDB 7.8 reads.
-  table.block_cache = cache;
-  table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
-  // Indexes and filters grow with the table, so they are paged through the cache in small parts.
-  table.cache_index_and_filter_blocks = true;
-  table.index_type = rocksdb::BlockBasedTableOptions::kTwoLevelIndexSearch;
-  table.partition_filters = true;
-  table.index_block_restart_interval = 16;  // Entries in between are stored as differences.
-
-  auto options = std::make_unique<rocksdb::Options>();
-  options->env = simulated_env != nullptr ? simulated_env : ShrinkDetectingEnv();
-  options->create_if_missing = true;
-  options->table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
-  options->compression = rocksdb::kNoCompression;  // Floats hardly compress.
-  // Every written file spans the whole key range, which levelled compaction would rewrite.
-  options->compaction_style = rocksdb::kCompactionStyleUniversal;
-  options->level0_file_num_compaction_trigger = kRunsToCompact;
-  options->ttl = options->periodic_compaction_seconds = 0;  // A file's age is no reason.
-  options->compaction_readahead_size = 256 * kKiB;
-  options->max_background_compactions = static_cast<int>(std::max<size_t>(1, CoreCount() / 4));
-  // The memtable is unused, but its size is the free space that recovery from ENOSPC waits for.
-  options->write_buffer_size = kMiB;
-  options->max_manifest_file_size = 256 * kKiB;  // Every snapshot holds a copy.
-  options->advise_random_on_open = false;        // Lets the kernel read ahead of a retrieve.
-  options->allow_fallocate = false;
-  options->max_file_opening_threads = 1;
-  options->file_checksum_gen_factory = NewFileChecksummer();
-  options->statistics = DbStatistics::Collector();
-  options->stats_dump_period_sec = 0;
-  options->stats_persist_period_sec = 0;
-  options->info_log = std::make_shared<ErrorLog>();
-  return options;
-}
-
-rocksdb::Options UncachedOptions() {
-  rocksdb::BlockBasedTableOptions table;
-  table.no_block_cache = true;
-  rocksdb::Options options;
-  options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
-  return options;
-}
-
-// Writing around the page cache takes a third of the processor time.
-std::unique_ptr<rocksdb::SstFileWriter> NewFileWriter(const rocksdb::Options& options,
-                                                      bool direct) {
-  rocksdb::EnvOptions file_options;
-  file_options.use_direct_writes = direct;
-  file_options.use_mmap_writes = false;
-  file_options.writable_file_max_buffer_size = direct ? kDirectWriteBytes : kWriteBufferBytes;
-  return std::make_unique<rocksdb::SstFileWriter>(file_options, options, nullptr,
-                                                  /*invalidate_page_cache=*/false);
 }
 
 class FileBatch final : public LocalDb::Batch {
@@ -210,15 +122,15 @@ uint64_t BlockCache::used_bytes() const { return cache_->GetUsage(); }
 LocalDb::LocalDb(std::string folder, const BlockCache& cache)
     : folder_(std::move(folder)), options_(MakeOptions(cache.cache_)) {}
 
-void LocalDb::UseEnv(rocksdb::Env* env) { simulated_env = env; }
-
 LocalDb::~LocalDb() { Close(); }
 
 absl::StatusOr<std::unique_ptr<LocalDb>> LocalDb::Open(std::string folder, const BlockCache& cache,
                                                        const std::set<std::string>& tables) {
   RETURN_IF_ERROR(MakeLocalFolder(folder));
   std::unique_ptr<LocalDb> db(new LocalDb(std::move(folder), cache));
-  RETURN_IF_ERROR(db->Start(*db->options_, tables));
+  rocksdb::Options options = *db->options_;
+  db->defers_compactions_ = options.disable_auto_compactions = tables.size() >= kRunsToCompact;
+  RETURN_IF_ERROR(db->Start(options, tables));
   return db;
 }
 
@@ -304,6 +216,15 @@ absl::Status LocalDb::VerifyTable(const std::string& table_path) {
   return ToStatus(reader.VerifyChecksum(), table_path);
 }
 
+absl::Status LocalDb::SeekThrough(const std::string& table_path, Seeker next) {
+  rocksdb::SstFileReader reader(*MakeOptions(rocksdb::NewLRUCache(kMiB)));
+  RETURN_IF_ERROR(ToStatus(reader.Open(table_path), table_path));
+  const std::unique_ptr<rocksdb::Iterator> it(
+      reader.NewIterator(ReadingOptions(/*fill_cache=*/true)));
+  for (it->SeekToFirst(); it->Valid();) it->Seek(next({it->key().data(), it->key().size()}));
+  return ToStatus(it->status(), table_path);
+}
+
 absl::Status LocalDb::CheckOpen() const {
   return db_ ? absl::OkStatus()
              : absl::UnavailableError(absl::StrCat("RocksDB in ", folder_, " is not open"));
@@ -363,19 +284,20 @@ absl::Status LocalDb::Scan(
 }
 
 absl::Status LocalDb::Write(absl::FunctionRef<absl::Status(Batch&)> fill, WriteHints hints) {
+  StartCompacting();
   const std::string path = folder_ + "/incoming";
   // A leftover may be a hard link to a live file, which must not be written through.
   RETURN_IF_ERROR(RemoveLocal(path));
   const absl::Cleanup remove = [&] { RemoveLocal(path).IgnoreError(); };
   rocksdb::ExternalSstFileInfo written;
   {
-    auto writer = NewFileWriter(*options_, /*direct=*/true);
+    bool direct = hints.stays_unread && may_write_directly_;
+    auto writer = NewFileWriter(*options_, direct);
+    rocksdb::Status opened = writer->Open(path);
     // Not every file system has O_DIRECT.
-    const bool direct = hints.stays_unread && may_write_directly_ && writer->Open(path).ok();
-    if (!direct) {
-      writer = NewFileWriter(*options_, /*direct=*/false);
-      RETURN_IF_ERROR(OfWriting(writer->Open(path)));
-    }
+    if (!opened.ok() && std::exchange(direct, false))
+      opened = (writer = NewFileWriter(*options_, direct))->Open(path);
+    RETURN_IF_ERROR(OfWriting(opened));
     FileBatch batch(*writer, folder_);
     absl::Status filled = fill(batch);
     if (filled.ok() && !batch.empty()) filled = ToStatus(writer->Finish(&written), folder_);
@@ -430,12 +352,20 @@ absl::Status LocalDb::RemoveReplaced(const TableFiles& older) {
   return removed.IsInvalidArgument() ? absl::OkStatus() : OfWriting(removed);
 }
 
-void LocalDb::AwaitCompaction() const {
+void LocalDb::StartCompacting() {
+  const ReaderMutexLock lock(&mu_);
+  // After a failure the next call tries again.
+  if (db_ && !watch_->has_stopped_compactions() && defers_compactions_.exchange(false))
+    defers_compactions_ = !db_->EnableAutoCompaction({db_->DefaultColumnFamily()}).ok();
+}
+
+void LocalDb::AwaitCompaction() {
+  StartCompacting();
   const auto crowded = [&] {
     const ReaderMutexLock lock(&mu_);
     std::string text;
     int files = 0;
-    return db_ && !watch_->has_stopped_compactions() &&
+    return db_ && !watch_->has_stopped_compactions() && damage().ok() &&
            db_->GetProperty("rocksdb.num-files-at-level0", &text) &&
            absl::SimpleAtoi(text, &files) && files >= kMostUncompactedFiles;
   };
@@ -522,6 +452,13 @@ uint64_t LocalDb::version() const {
   uint64_t version = 0;
   if (db_) db_->GetIntProperty(rocksdb::DB::Properties::kCurrentSuperVersionNumber, &version);
   return version;
+}
+
+uint64_t LocalDb::bytes() const {
+  const ReaderMutexLock lock(&mu_);
+  uint64_t bytes = 0;
+  if (db_) db_->GetIntProperty(rocksdb::DB::Properties::kLiveSstFilesSize, &bytes);
+  return bytes;
 }
 
 void LocalDb::StopCompacting() {

@@ -20,7 +20,6 @@
 namespace rocksdb {
 class Cache;
 class DB;
-class Env;
 struct Options;
 class Status;
 }  // namespace rocksdb
@@ -86,12 +85,9 @@ class LocalDb {
     std::shared_ptr<void> pin;
   };
 
-  // For the simulator: the environment of the databases that are opened from now on, which decides
-  // when their background work runs. It wraps ShrinkDetectingEnv, and is never destroyed.
-  static void UseEnv(rocksdb::Env* env);
-
   // Opens the database in `folder`, or starts one if there is none. DataLoss: it is damaged, or
-  // does not have these table files.
+  // does not have these table files. If they are many, compactions wait for StartCompacting or the
+  // first write, so that they do not slow a recovery down.
   static absl::StatusOr<std::unique_ptr<LocalDb>> Open(std::string folder, const BlockCache& cache,
                                                        const std::set<std::string>& tables = {});
 
@@ -103,6 +99,11 @@ class LocalDb {
 
   // Reads a whole table file. DataLoss: one of its checksums is wrong.
   static absl::Status VerifyTable(const std::string& table_path);
+
+  // Passes `next` the first key of a table file that has a value. That returns a higher key, and
+  // gets the first one from there on, until the file ends.
+  using Seeker = absl::FunctionRef<std::string(absl::string_view)>;
+  static absl::Status SeekThrough(const std::string& table_path, Seeker next);
 
   ~LocalDb();
 
@@ -123,8 +124,11 @@ class LocalDb {
   absl::Status Write(absl::FunctionRef<absl::Status(Batch&)> fill, WriteHints hints);
   absl::Status Write(absl::FunctionRef<absl::Status(Batch&)> fill) { return Write(fill, {}); }
 
-  // Waits, for some seconds at most, while so many files await compaction that reads suffer.
-  void AwaitCompaction() const;
+  void StartCompacting();
+
+  // Waits, for some seconds at most, while so many files await compaction that reads suffer. After
+  // damage it does not wait, since that would only hold up the rebuilding.
+  void AwaitCompaction();
 
   // Rewrites all files without what was erased or overwritten.
   absl::Status Compact();
@@ -134,6 +138,7 @@ class LocalDb {
 
   // The table files as they are now. A compaction may remove them at any time.
   TableFiles tables() const;
+  uint64_t bytes() const;  // Of all of them.
 
   // The first damage that a call or a compaction has met, or that was noted; OK if there is none.
   absl::Status damage() const ABSL_LOCKS_EXCLUDED(damage_mu_);
@@ -174,6 +179,7 @@ class LocalDb {
   bool needs_reopening_ = false;
   std::set<std::string> tables_at_closing_;
   std::atomic<int> pins_ = 0;
+  std::atomic<bool> defers_compactions_ = false;
 
   mutable Mutex damage_mu_;
   mutable absl::Status damage_ ABSL_GUARDED_BY(damage_mu_);

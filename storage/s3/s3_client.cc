@@ -9,6 +9,7 @@
 #include "storage/base/clock.h"
 #include "storage/base/log.h"
 #include "storage/base/status.h"
+#include "storage/s3/s3_identity.h"
 #include "storage/s3/s3_xml.h"
 
 namespace embank {
@@ -31,15 +32,32 @@ absl::Status FailureTo(absl::string_view action, int tries, const absl::Status& 
 }  // namespace
 
 std::string S3Client::Describe(const std::string& key) const {
-  return absl::StrCat("s3://", settings_.bucket, key.empty() ? "" : "/", key);
+  return absl::StrCat(settings_.service, "://", settings_.bucket, key.empty() ? "" : "/", key);
+}
+
+absl::StatusOr<S3Credentials> S3Client::CurrentCredentials() {
+  const MutexLock lock(&mu_);
+  if (const absl::Time now = Now(); now >= renew_at_) {
+    ASSIGN_OR_RETURN(credentials_, FetchCredentials(settings_, http_));
+    renew_at_ = now + (credentials_.expires - now) / 2;
+  }
+  return credentials_;
+}
+
+absl::StatusOr<S3Reply> S3Client::TryOnce(const S3Request& request) {
+  ASSIGN_OR_RETURN(const S3Credentials credentials, CurrentCredentials());
+  ASSIGN_OR_RETURN(S3Reply reply, http_.Exchange(Sign(request, settings_, credentials, Now()),
+                                                 settings_.ca_bundle));
+  RETURN_IF_ERROR(Classify(request, credentials, reply));
+  return reply;
 }
 
 absl::StatusOr<S3Reply> S3Client::Send(const S3Request& request, absl::string_view action) {
   absl::Time deadline = given_up_ ? absl::InfinitePast() : absl::InfiniteFuture();
   Backoff backoff(kFirstRetryPause, kLongestRetryPause);
   for (int tries = 1;; ++tries) {
-    absl::StatusOr<S3Reply> reply = http_.Exchange(request, settings_);
-    const absl::Status status = reply.ok() ? Classify(request, *reply) : reply.status();
+    absl::StatusOr<S3Reply> reply = TryOnce(request);
+    const absl::Status status = reply.status();
     if (!absl::IsUnavailable(status)) {
       given_up_ = false;
       if (status.ok()) return reply;
@@ -60,7 +78,8 @@ absl::StatusOr<S3Reply> S3Client::Send(const S3Request& request, absl::string_vi
   }
 }
 
-absl::Status S3Client::Classify(const S3Request& request, const S3Reply& reply) const {
+absl::Status S3Client::Classify(const S3Request& request, const S3Credentials& credentials,
+                                const S3Reply& reply) const {
   const bool accepted = reply.status / 100 == 2;
   if (accepted && request.method != "POST") return absl::OkStatus();
   // The answer to a POST starts before its work is done, so a 200 may end in an error or nothing.
@@ -72,8 +91,9 @@ absl::Status S3Client::Classify(const S3Request& request, const S3Reply& reply) 
     if (!words.empty()) absl::StrAppend(&answer, ", ", words);
   }
   // Some servers quote the request.
-  answer = absl::StrReplaceAll(
-      answer, {{settings_.secret_access_key, "(secret)"}, {settings_.session_token, "(token)"}});
+  answer = absl::StrReplaceAll(answer, {{credentials.secret_access_key, "(secret)"},
+                                        {credentials.session_token, "(token)"},
+                                        {credentials.bearer_token, "(token)"}});
   const auto error = [&](absl::StatusCode kind, absl::string_view cause, absl::string_view remedy) {
     return absl::Status(kind, absl::StrCat(cause, " (", answer, "): ", remedy));
   };
@@ -88,7 +108,8 @@ absl::Status S3Client::Classify(const S3Request& request, const S3Reply& reply) 
   if (reply.status / 100 == 3 || code == "AuthorizationHeaderMalformed") {
     const std::string region = reply.Header("x-amz-bucket-region");
     return error(kFailedPrecondition, "the bucket is not in the region " + settings_.region,
-                 "set AWS_REGION to " + (region.empty() ? "its region" : region));
+                 absl::StrCat("set ", settings_.names.region, " to ",
+                              region.empty() ? "its region" : region));
   }
   if (code == "RequestTimeTooSkewed") {
     return error(kFailedPrecondition, "the server keeps another time", "set this machine's clock");
@@ -105,8 +126,8 @@ absl::Status S3Client::Classify(const S3Request& request, const S3Reply& reply) 
   }
   if (reply.status == 401 || reply.status == 403 || absl::EndsWith(code, "Token")) {
     return error(kPermissionDenied, "the credentials were refused",
-                 "check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_SESSION_TOKEN, and that "
-                 "the bucket exists and is open to them");
+                 "check " + settings_.names.credentials +
+                     ", and that the bucket exists and is open to them");
   }
   if (accepted || (reply.status >= 500 && reply.status != 501) || reply.status == 408 ||
       reply.status == 429 || code == "RequestTimeout" || code == "OperationAborted" ||
@@ -114,7 +135,7 @@ absl::Status S3Client::Classify(const S3Request& request, const S3Reply& reply) 
     return error(kUnavailable, "the server failed", "try again later");
   }
   return error(kFailedPrecondition, "the server refused the request",
-               "check the URL, AWS_ENDPOINT_URL and the bucket's settings");
+               "check the URL, the bucket's settings and " + settings_.names.endpoint);
 }
 
 }  // namespace embank

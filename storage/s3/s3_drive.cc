@@ -98,8 +98,9 @@ class S3Drive final : public Drive {
       if (XmlText(page.body, "/ListBucketResult/IsTruncated") == "false") return listing;
       const std::string next = XmlText(page.body, "/ListBucketResult/NextContinuationToken");
       if (next.empty() || std::exchange(request.query["continuation-token"], next) == next) {
-        return absl::UnavailableError(absl::StrCat(
-            "cannot ", action, ": the answer is not a whole listing; check AWS_ENDPOINT_URL"));
+        return absl::UnavailableError(absl::StrCat("cannot ", action,
+                                                   ": the answer is not a whole listing; check ",
+                                                   client_->settings().names.endpoint));
       }
     }
   }

@@ -1,4 +1,4 @@
-// A Drive in a bucket of S3, or of a store that speaks its protocol.
+// A Drive in a bucket of S3, or of a store that speaks its protocol, as Google Cloud Storage does.
 
 #pragma once
 
@@ -10,11 +10,12 @@
 
 namespace embank {
 
-// `url` is s3://BUCKET or s3://BUCKET/PREFIX, and the bucket must exist. Sends no request itself.
+// `url` is s3://BUCKET[/PREFIX] or gs://BUCKET[/PREFIX], and the bucket must exist. Sends no
+// request itself.
 //
-// Settings come from the environment alone: AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY,
-// AWS_SESSION_TOKEN, AWS_REGION or AWS_DEFAULT_REGION (us-east-1 without either),
-// AWS_ENDPOINT_URL_S3 or AWS_ENDPOINT_URL (the bucket then goes in the path), and AWS_CA_BUNDLE.
+// The URL's query may have region=REGION, endpoint=URL (the bucket then goes in the path), and
+// key=NAME or identity=workload. Other settings come from the environment, as docs/checkpoints.md
+// lists them. A metadata address is asked only with identity=workload.
 // A request that may yet succeed is repeated for EMBANK_S3_RETRY_SECONDS, by default 120.
 //
 // It departs from Drive's contract as follows, and so cannot hold a journal.

@@ -7,7 +7,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "storage/base/bytes.h"
-#include "storage/base/clock.h"
 
 namespace embank {
 namespace {
@@ -34,8 +33,9 @@ size_t TakeHeader(const char* data, size_t /*one*/, size_t size, void* reply) {
   return size;
 }
 
-absl::Status TransportError(CURLcode code, const S3Settings& settings) {
-  const std::string server = absl::StrCat(settings.scheme, "://", settings.host);
+absl::Status TransportError(CURLcode code, const HttpRequest& request) {
+  const std::string& url = request.url;
+  const std::string server = url.substr(0, url.find('/', url.find("//") + 2));
   switch (code) {
     case CURLE_PEER_FAILED_VERIFICATION:
     case CURLE_SSL_CACERT_BADFILE:
@@ -46,9 +46,8 @@ absl::Status TransportError(CURLcode code, const S3Settings& settings) {
       return absl::FailedPreconditionError(
           absl::StrCat(server, " sent far more than was asked for: check that it speaks S3"));
     default:
-      return absl::UnavailableError(
-          absl::StrCat("no answer from ", server, " (", curl_easy_strerror(code),
-                       "): check the network, AWS_REGION and AWS_ENDPOINT_URL"));
+      return absl::UnavailableError(absl::StrCat("no answer from ", server, " (",
+                                                 curl_easy_strerror(code), "): ", request.advice));
   }
 }
 
@@ -75,7 +74,7 @@ void* S3Http::TakeHandle() {
   return handle;
 }
 
-absl::StatusOr<S3Reply> S3Http::Exchange(const S3Request& request, const S3Settings& settings) {
+absl::StatusOr<S3Reply> S3Http::Exchange(const HttpRequest& request, const std::string& ca_bundle) {
   CURL* curl = TakeHandle();
   if (curl == nullptr) return absl::InternalError("libcurl did not start");
   curl_slist* headers = nullptr;
@@ -86,29 +85,28 @@ absl::StatusOr<S3Reply> S3Http::Exchange(const S3Request& request, const S3Setti
     idle_handles_.push_back(curl);
   };
 
-  const SignedS3Request wire = Sign(request, settings, Now());
-  for (const std::string& line : wire.header_lines) {
+  for (const std::string& line : request.header_lines) {
     headers = curl_slist_append(headers, line.c_str());
   }
   if (request.method == "PUT" || request.method == "POST") {
-    headers = curl_slist_append(headers, "content-type: application/octet-stream");
     curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE,
                      static_cast<curl_off_t>(request.body.size()));
     curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request.body.empty() ? "" : request.body.data());
   }
   curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request.method.c_str());
-  curl_easy_setopt(curl, CURLOPT_URL, wire.url.c_str());
+  curl_easy_setopt(curl, CURLOPT_URL, request.url.c_str());
+  curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
+  if (request.without_proxy) curl_easy_setopt(curl, CURLOPT_PROXY, "");
   curl_easy_setopt(curl, CURLOPT_PATH_AS_IS, 1L);
   curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
   curl_easy_setopt(curl, CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-  if (!settings.ca_bundle.empty()) {
-    curl_easy_setopt(curl, CURLOPT_CAINFO, settings.ca_bundle.c_str());
+  if (!ca_bundle.empty()) {
+    curl_easy_setopt(curl, CURLOPT_CAINFO, ca_bundle.c_str());
   }
   curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
   curl_easy_setopt(curl, CURLOPT_TIMEOUT, kRequestSeconds);
-  // The server may be all but silent for minutes while it joins the parts of an upload.
-  if (request.method != "POST" || request.body.empty()) {
+  if (!request.may_stall) {
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, kStalledSeconds);
   }
@@ -119,7 +117,7 @@ absl::StatusOr<S3Reply> S3Http::Exchange(const S3Request& request, const S3Setti
   curl_easy_setopt(curl, CURLOPT_HEADERDATA, &reply);
 
   const CURLcode code = curl_easy_perform(curl);
-  if (code != CURLE_OK) return TransportError(code, settings);
+  if (code != CURLE_OK) return TransportError(code, request);
   long status = 0;
   curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
   reply.status = status;

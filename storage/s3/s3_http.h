@@ -1,4 +1,4 @@
-// Carries signed requests over HTTP, once each.
+// Carries requests over HTTP, once each.
 
 #pragma once
 
@@ -7,10 +7,20 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
 #include "storage/base/mutex.h"
-#include "storage/s3/s3_request.h"
 
 namespace embank {
+
+struct HttpRequest {
+  std::string method;
+  std::string url;
+  std::vector<std::string> header_lines;  // These hold credentials: keep them out of messages.
+  absl::string_view body;
+  bool may_stall = false;      // The server may be all but silent for minutes.
+  bool without_proxy = false;  // For an address that is local to this machine or pod.
+  std::string advice;          // What to do if there is no answer.
+};
 
 struct S3Reply {
   // Empty if there is none. `name` is in lower case.
@@ -29,8 +39,9 @@ class S3Http {
   S3Http& operator=(const S3Http&) = delete;
   ~S3Http();
 
-  // Any whole reply is a success. Unavailable: another try may work.
-  absl::StatusOr<S3Reply> Exchange(const S3Request& request, const S3Settings& settings);
+  // Any whole reply is a success. Unavailable: another try may work. An empty `ca_bundle` stands
+  // for the system's.
+  absl::StatusOr<S3Reply> Exchange(const HttpRequest& request, const std::string& ca_bundle);
 
  private:
   void* TakeHandle() ABSL_LOCKS_EXCLUDED(mu_);

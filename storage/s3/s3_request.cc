@@ -54,48 +54,73 @@ std::string PercentEncode(absl::string_view text, absl::string_view kept = "-._~
   return encoded;
 }
 
-}  // namespace
-
-SignedS3Request Sign(const S3Request& request, const S3Settings& settings, absl::Time now) {
-  std::string path = settings.bucket_path;
-  if (path.empty() || !request.key.empty()) path += "/" + PercentEncode(request.key, "-._~/");
-  const std::string query = absl::StrJoin(request.query, "&", [](std::string* out, auto& item) {
-    absl::StrAppend(out, item.first, "=", PercentEncode(item.second));
-  });
+// Adds Signature Version 4 to the headers.
+void AddSignature(const S3Request& request, const std::string& path, const std::string& region,
+                  const S3Credentials& key, absl::Time now,
+                  std::map<std::string, std::string>& headers) {
   const std::string time = absl::FormatTime("%Y%m%dT%H%M%SZ", now, absl::UTCTimeZone());
   const std::string body_hash = HexSha256(request.body);
-
-  std::map<std::string, std::string> headers = request.headers;
-  headers["host"] = settings.host;
   headers["x-amz-content-sha256"] = body_hash;
   headers["x-amz-date"] = time;
-  if (!settings.session_token.empty()) headers["x-amz-security-token"] = settings.session_token;
+  if (!key.session_token.empty()) headers["x-amz-security-token"] = key.session_token;
+  std::string names;
+  std::string canonical =
+      absl::StrCat(request.method, "\n", path, "\n", QueryString(request.query), "\n");
+  for (const auto& [name, value] : headers) {
+    absl::StrAppend(&names, names.empty() ? "" : ";", name);
+    absl::StrAppend(&canonical, name, ":", value, "\n");
+  }
+  absl::StrAppend(&canonical, "\n", names, "\n", body_hash);
+
+  const std::string scope = absl::StrCat(time.substr(0, 8), "/", region, "/s3/aws4_request");
+  std::string secret = "AWS4" + key.secret_access_key;
+  for (const absl::string_view part : absl::StrSplit(scope, '/')) secret = Hmac(secret, part);
+  const std::string signature = Hmac(
+      secret, absl::StrCat("AWS4-HMAC-SHA256\n", time, "\n", scope, "\n", HexSha256(canonical)));
+  headers["authorization"] =
+      absl::StrCat("AWS4-HMAC-SHA256 Credential=", key.access_key_id, "/", scope,
+                   ", SignedHeaders=", names, ", Signature=", absl::BytesToHexString(signature));
+}
+
+}  // namespace
+
+std::string QueryString(const std::map<std::string, std::string>& fields) {
+  return absl::StrJoin(fields, "&", [](std::string* out, auto& field) {
+    absl::StrAppend(out, field.first, "=", PercentEncode(field.second));
+  });
+}
+
+HttpRequest Sign(const S3Request& request, const S3Settings& settings,
+                 const S3Credentials& credentials, absl::Time now) {
+  std::string path = settings.bucket_path;
+  if (path.empty() || !request.key.empty()) path += "/" + PercentEncode(request.key, "-._~/");
+  std::map<std::string, std::string> headers = request.headers;
+  headers["host"] = settings.host;
   if (request.method == "PUT") {
     if (std::string md5 = Base64Md5(request.body); !md5.empty())
       headers["content-md5"] = std::move(md5);
   }
-
-  SignedS3Request result{.url = absl::StrCat(settings.scheme, "://", settings.host, path,
-                                             query.empty() ? "" : "?", query)};
-  std::string names;
-  std::string canonical = absl::StrCat(request.method, "\n", path, "\n", query, "\n");
-  for (const auto& [name, value] : headers) {
-    absl::StrAppend(&names, names.empty() ? "" : ";", name);
-    absl::StrAppend(&canonical, name, ":", value, "\n");
-    result.header_lines.push_back(absl::StrCat(name, ": ", value));
+  if (credentials.bearer_token.empty()) {
+    AddSignature(request, path, settings.region, credentials, now, headers);
+  } else {
+    headers["authorization"] = "Bearer " + credentials.bearer_token;
   }
-  absl::StrAppend(&canonical, "\n", names, "\n", body_hash);
+  if (request.method == "PUT" || request.method == "POST") {
+    headers["content-type"] = "application/octet-stream";
+  }
 
-  const std::string scope =
-      absl::StrCat(time.substr(0, 8), "/", settings.region, "/s3/aws4_request");
-  std::string key = "AWS4" + settings.secret_access_key;
-  for (const absl::string_view part : absl::StrSplit(scope, '/')) key = Hmac(key, part);
-  const std::string signature =
-      Hmac(key, absl::StrCat("AWS4-HMAC-SHA256\n", time, "\n", scope, "\n", HexSha256(canonical)));
-  result.header_lines.push_back(absl::StrCat(
-      "authorization: AWS4-HMAC-SHA256 Credential=", settings.access_key_id, "/", scope,
-      ", SignedHeaders=", names, ", Signature=", absl::BytesToHexString(signature)));
-  return result;
+  HttpRequest wire{
+      .method = request.method,
+      .url = absl::StrCat(settings.scheme, "://", settings.host, path,
+                          request.query.empty() ? "" : "?", QueryString(request.query)),
+      .body = request.body,
+      // That is the request that has the server join the parts of an upload.
+      .may_stall = request.method == "POST" && !request.body.empty(),
+      .advice = absl::StrCat("check the network, ", settings.names.region, " and ",
+                             settings.names.endpoint)};
+  for (const auto& [name, value] : headers)
+    wire.header_lines.push_back(absl::StrCat(name, ": ", value));
+  return wire;
 }
 
 }  // namespace embank

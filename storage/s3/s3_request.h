@@ -4,10 +4,10 @@
 
 #include <map>
 #include <string>
-#include <vector>
 
 #include "absl/strings/string_view.h"
 #include "absl/time/time.h"
+#include "storage/s3/s3_http.h"
 #include "storage/s3/s3_settings.h"
 
 namespace embank {
@@ -20,14 +20,14 @@ struct S3Request {
   absl::string_view body;
 };
 
-struct SignedS3Request {
-  std::string url;
-  std::vector<std::string> header_lines;  // These hold credentials: keep them out of messages.
-};
+// NAME=VALUE&..., with the values percent-encoded.
+std::string QueryString(const std::map<std::string, std::string>& fields);
 
 // The signature covers the body, so that the server refuses one that was damaged on the way.
 // A PUT also gets Content-MD5, without which a bucket with Object Lock takes no object or part.
 // libcurl can sign too, but what it signs differs from one of its versions to the next.
-SignedS3Request Sign(const S3Request& request, const S3Settings& settings, absl::Time now);
+// A bearer token takes the place of the signature.
+HttpRequest Sign(const S3Request& request, const S3Settings& settings,
+                 const S3Credentials& credentials, absl::Time now);
 
 }  // namespace embank

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <map>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -23,13 +24,23 @@ bool IsAlphanumericOr(absl::string_view others, absl::string_view text) {
       text, [&](char c) { return absl::ascii_isalnum(c) || absl::StrContains(others, c); });
 }
 
-absl::Status ReadUrl(const std::string& url, S3Settings& settings) {
+// The settings in a URL's query, by name.
+using UrlSettings = std::map<std::string, std::string>;
+
+std::string Label(const S3Settings& settings) {
+  return absl::StrCat(settings.service, "://", settings.bucket);
+}
+
+absl::Status ReadPlace(const std::string& url, S3Settings& settings) {
   // A malformed URL may hold a password, so that is not repeated.
   absl::Status malformed = absl::InvalidArgumentError(
       absl::StrCat(absl::StrContains(url, '@') ? "the URL" : "'" + url + "'",
-                   " names no place in S3: write s3://BUCKET or s3://BUCKET/PREFIX"));
+                   " names no place in a bucket: write s3://BUCKET[/PREFIX] or "
+                   "gs://BUCKET[/PREFIX]"));
   absl::string_view rest = url;
-  if (!absl::ConsumePrefix(&rest, "s3://")) return malformed;
+  if (!absl::ConsumePrefix(&rest, "s3://") && !absl::ConsumePrefix(&rest, "gs://"))
+    return malformed;
+  settings.service = url.substr(0, url.find(':'));
   const absl::string_view bucket = rest.substr(0, rest.find('/'));
   if (bucket.empty() || bucket[0] == '.' || !IsAlphanumericOr("-._", bucket)) return malformed;
   settings.bucket = std::string(bucket);
@@ -41,22 +52,98 @@ absl::Status ReadUrl(const std::string& url, S3Settings& settings) {
   return absl::OkStatus();
 }
 
-absl::Status ReadCredentials(S3Settings& settings) {
-  for (const auto& [name, value] : {std::pair("AWS_ACCESS_KEY_ID", &settings.access_key_id),
-                                    std::pair("AWS_SECRET_ACCESS_KEY", &settings.secret_access_key),
-                                    std::pair("AWS_SESSION_TOKEN", &settings.session_token)}) {
-    *value = Variable(name);
-    if (value->empty() && value != &settings.session_token) {
-      return absl::FailedPreconditionError(absl::StrCat(
-          "there are no credentials for s3://", settings.bucket, ", since ", name,
-          " is not set: export AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY (profiles and instance "
-          "roles are not read)"));
+absl::StatusOr<UrlSettings> ReadQuery(absl::string_view query, const S3Settings& settings) {
+  UrlSettings given;
+  for (const absl::string_view item : absl::StrSplit(query, '&', absl::SkipEmpty())) {
+    const auto& [name, value] =
+        std::pair<std::string, std::string>(absl::StrSplit(item, absl::MaxSplits('=', 1)));
+    const bool known = name == "region" || name == "endpoint" ||
+                       (name == "key" && IsAlphanumericOr("_", value)) ||
+                       (name == "identity" && value == "workload");
+    if (!known || value.empty() || !given.emplace(name, value).second ||
+        (given.contains("key") && given.contains("identity"))) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          Label(settings), " cannot have its setting '", name,
+          "': give region=REGION, endpoint=URL, and key=NAME or identity=workload, once each"));
+    }
+  }
+  return given;
+}
+
+// Reads the variables that start with `name`.
+absl::Status ReadKey(const std::string& name, S3Settings& settings) {
+  S3Credentials& key = settings.key;
+  const std::string id = name + "_ACCESS_KEY_ID";
+  const std::string secret = name + "_SECRET_ACCESS_KEY";
+  const std::string token = name + "_SESSION_TOKEN";
+  settings.names.credentials = absl::StrCat(id, ", ", secret, " and ", token);
+  for (const auto& [variable, value] :
+       {std::pair(id, &key.access_key_id), std::pair(secret, &key.secret_access_key),
+        std::pair(token, &key.session_token)}) {
+    *value = Variable(variable.c_str());
+    if (value->empty() && variable != token) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("there are no credentials for ", Label(settings), ", since ", variable,
+                       " is not set: export ", id, " and ", secret,
+                       name == "GCS" ? " or GOOGLE_APPLICATION_CREDENTIALS" : "",
+                       ", or add ?identity=workload to the location (profiles are not read)"));
     }
     if (std::ranges::any_of(*value, absl::ascii_iscntrl)) {
       return absl::InvalidArgumentError(
-          absl::StrCat(name, " holds a line break or another control character: remove it"));
+          absl::StrCat(variable, " holds a line break or another control character: remove it"));
     }
   }
+  return absl::OkStatus();
+}
+
+std::string AmazonHost(absl::string_view service, const std::string& region) {
+  return absl::StrCat(service, ".", region, ".amazonaws.com",
+                      absl::StartsWith(region, "cn-") ? ".cn" : "");
+}
+
+absl::Status UseWorkloadIdentity(S3Settings& settings) {
+  using enum S3Settings::Source;
+  if (settings.service == "gs") {
+    settings.source = kGoogleMetadata;
+    settings.identity_url =
+        absl::StrCat("http://", Variable("GCE_METADATA_HOST", "metadata.google.internal"),
+                     "/computeMetadata/v1/instance/service-accounts/default/token");
+    settings.names.credentials = "the service account of this pod or machine";
+    return absl::OkStatus();
+  }
+  constexpr char kOfRole[] = "AWS_WEB_IDENTITY_TOKEN_FILE and AWS_ROLE_ARN";
+  constexpr char kOfAgent[] =
+      "AWS_CONTAINER_CREDENTIALS_FULL_URI and AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE";
+  settings.role = Variable("AWS_ROLE_ARN");
+  settings.identity_file = Variable("AWS_WEB_IDENTITY_TOKEN_FILE");
+  if (!settings.role.empty() && !settings.identity_file.empty()) {
+    settings.source = kWebIdentity;
+    settings.identity_url =
+        Variable("AWS_ENDPOINT_URL_STS",
+                 Variable("AWS_ENDPOINT_URL", "https://" + AmazonHost("sts", settings.region)));
+    settings.names.credentials = kOfRole;
+    return absl::OkStatus();
+  }
+  settings.source = kPodAgent;
+  settings.identity_url = Variable("AWS_CONTAINER_CREDENTIALS_FULL_URI");
+  settings.identity_file = Variable("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE");
+  settings.names.credentials = kOfAgent;
+  if (!settings.identity_url.empty() && !settings.identity_file.empty()) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat("there is no workload identity for ",
+                                                    Label(settings), ": have the pod set ", kOfRole,
+                                                    ", or ", kOfAgent));
+}
+
+absl::Status ChooseCredentials(const UrlSettings& given, S3Settings& settings) {
+  if (given.contains("identity")) return UseWorkloadIdentity(settings);
+  if (given.contains("key")) return ReadKey(given.at("key"), settings);
+  if (settings.service == "s3") return ReadKey("AWS", settings);
+  settings.names.credentials = "GOOGLE_APPLICATION_CREDENTIALS";
+  settings.identity_file = Variable(settings.names.credentials.c_str());
+  if (settings.identity_file.empty() || !Variable("GCS_ACCESS_KEY_ID").empty()) {
+    return ReadKey("GCS", settings);
+  }
+  settings.source = S3Settings::Source::kGoogleFile;
   return absl::OkStatus();
 }
 
@@ -73,8 +160,7 @@ absl::Status ReadRetryTime(S3Settings& settings) {
 
 void UseAmazon(S3Settings& settings) {
   settings.scheme = "https";
-  settings.host = absl::StrCat("s3.", settings.region, ".amazonaws.com",
-                               absl::StartsWith(settings.region, "cn-") ? ".cn" : "");
+  settings.host = AmazonHost("s3", settings.region);
   // Amazon's certificates cover a bucket's own host only if its name is one plain label.
   if (IsAlphanumericOr("-", settings.bucket) &&
       std::ranges::none_of(settings.bucket, absl::ascii_isupper)) {
@@ -92,8 +178,9 @@ absl::Status UseEndpoint(absl::string_view endpoint, S3Settings& settings) {
   if ((parts.first != "http" && parts.first != "https") || host.empty() ||
       !IsAlphanumericOr("-._:[]", host) || !IsAlphanumericOr("-._~/", path)) {
     return absl::InvalidArgumentError(
-        "AWS_ENDPOINT_URL_S3 or AWS_ENDPOINT_URL is malformed: write https://HOST[:PORT] or "
-        "http://HOST[:PORT], without a user or a password");
+        absl::StrCat(settings.names.endpoint,
+                     " is malformed: write https://HOST[:PORT] or "
+                     "http://HOST[:PORT], without a user or a password"));
   }
   settings.scheme = std::string(parts.first);
   settings.host = std::string(host);
@@ -101,25 +188,45 @@ absl::Status UseEndpoint(absl::string_view endpoint, S3Settings& settings) {
   return absl::OkStatus();
 }
 
+absl::Status ChooseRegion(const UrlSettings& given, S3Settings& settings) {
+  settings.names.region = "the location's ?region=";
+  if (given.contains("region")) {
+    settings.region = given.at("region");
+  } else if (settings.service == "gs") {
+    settings.region = "auto";
+  } else {
+    settings.names.region = "AWS_REGION";
+    settings.region = Variable("AWS_REGION", Variable("AWS_DEFAULT_REGION", "us-east-1"));
+  }
+  if (IsAlphanumericOr("-_", settings.region)) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat("'", settings.region, "' is not a region: set ",
+                                                 settings.names.region,
+                                                 " to one such as us-east-1"));
+}
+
+absl::Status ChooseEndpoint(const UrlSettings& given, S3Settings& settings) {
+  settings.names.endpoint = "the location's ?endpoint=";
+  if (given.contains("endpoint")) return UseEndpoint(given.at("endpoint"), settings);
+  if (settings.service == "gs") return UseEndpoint("https://storage.googleapis.com", settings);
+  settings.names.endpoint = "AWS_ENDPOINT_URL_S3 or AWS_ENDPOINT_URL";
+  const std::string endpoint = Variable("AWS_ENDPOINT_URL_S3", Variable("AWS_ENDPOINT_URL"));
+  if (!endpoint.empty()) return UseEndpoint(endpoint, settings);
+  UseAmazon(settings);
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<S3Settings> ReadS3Settings(const std::string& url) {
+  const std::pair<std::string, std::string> parts = absl::StrSplit(url, absl::MaxSplits('?', 1));
   S3Settings settings;
-  RETURN_IF_ERROR(ReadUrl(url, settings));
-  RETURN_IF_ERROR(ReadCredentials(settings));
+  RETURN_IF_ERROR(ReadPlace(parts.first, settings));
+  ASSIGN_OR_RETURN(const UrlSettings given, ReadQuery(parts.second, settings));
+  RETURN_IF_ERROR(ChooseRegion(given, settings));
+  RETURN_IF_ERROR(ChooseEndpoint(given, settings));
+  RETURN_IF_ERROR(ChooseCredentials(given, settings));
   RETURN_IF_ERROR(ReadRetryTime(settings));
   settings.ca_bundle = Variable("AWS_CA_BUNDLE");
-  settings.region = Variable("AWS_REGION", Variable("AWS_DEFAULT_REGION", "us-east-1"));
-  if (!IsAlphanumericOr("-_", settings.region)) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "'", settings.region, "' is not a region: set AWS_REGION to one such as us-east-1"));
-  }
-  const std::string endpoint = Variable("AWS_ENDPOINT_URL_S3", Variable("AWS_ENDPOINT_URL"));
-  if (endpoint.empty()) {
-    UseAmazon(settings);
-  } else {
-    RETURN_IF_ERROR(UseEndpoint(endpoint, settings));
-  }
   return settings;
 }
 

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -9,7 +10,19 @@
 
 namespace embank {
 
+// Either a key, with which requests are signed, or a token of Google's.
+struct S3Credentials {
+  std::string access_key_id;
+  std::string secret_access_key;
+  std::string session_token;  // May be empty.
+  std::string bearer_token;
+  absl::Time expires = absl::InfiniteFuture();
+};
+
 struct S3Settings {
+  enum class Source : uint8_t { kKey, kWebIdentity, kPodAgent, kGoogleMetadata, kGoogleFile };
+
+  std::string service;  // "s3" or "gs".
   std::string bucket;
   std::string prefix;  // Empty, or ends with '/'.
 
@@ -19,15 +32,26 @@ struct S3Settings {
   std::string bucket_path;
 
   std::string region;
-  std::string access_key_id;
-  std::string secret_access_key;
-  std::string session_token;  // May be empty.
-  std::string ca_bundle;      // Empty for the system's.
+  std::string ca_bundle;  // Empty for the system's.
+
+  // Where the credentials come from. Each source uses only some of the fields after it.
+  Source source = Source::kKey;
+  S3Credentials key;
+  std::string identity_url;
+  std::string identity_file;
+  std::string role;
+
+  // What the user has to change to get other settings, for messages.
+  struct {
+    std::string region;
+    std::string endpoint;
+    std::string credentials;
+  } names;
 
   absl::Duration retry_time;  // How long a request is repeated after its first failure.
 };
 
-// From an s3:// URL and the variables that s3_drive.h lists.
+// From an s3:// or gs:// URL and the variables that s3_drive.h lists.
 absl::StatusOr<S3Settings> ReadS3Settings(const std::string& url);
 
 }  // namespace embank
