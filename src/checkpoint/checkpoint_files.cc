@@ -33,10 +33,9 @@ absl::StatusOr<std::unique_ptr<LocalDb>> OpenVerified(const Manifest& manifest,
 CheckpointFiles::CheckpointFiles(const Store& store, const stored::NamespaceRecord& space,
                                  const stored::CheckpointRecord& checkpoint)
     : checkpoint_(checkpoint), temporary_folder_(StagingFolder(store, NewUid())) {
-  const stored::NamespaceRecord home = layout::HomeOf(space, checkpoint);
-  for (uint32_t shard = 0; shard < home.shards(); ++shard) {
+  for (int index = 0; index < layout::ManifestCount(checkpoint); ++index) {
     snapshots_.emplace_back(store.storage().files(),
-                            layout::AddressOf(home, shard, "").files_folder(),
+                            layout::ManifestFolder(space, checkpoint, index),
                             &store.storage().damage());
   }
 }
@@ -46,7 +45,7 @@ CheckpointFiles::CheckpointFiles(const Store& store, uint64_t token,
     : checkpoint_(checkpoint),
       temporary_folder_(StagingFolder(store, token)),
       staged_(NewFolderDrive(temporary_folder_)) {
-  for (int shard = 0; shard < checkpoint.manifests_size(); ++shard)
+  for (int shard = 0; shard < layout::ManifestCount(checkpoint); ++shard)
     snapshots_.emplace_back(*staged_, absl::StrCat(shard));
 }
 
@@ -63,19 +62,46 @@ absl::StatusOr<Manifest> CheckpointFiles::CheckOut(int shard, const std::string&
         CheckPathName("manifest", checkpoint_.manifests(shard), kMaxCheckpointNameBytes));
     ASSIGN_OR_RETURN(Manifest manifest, snapshots_[shard].Read(checkpoint_.manifests(shard)));
     RETURN_IF_ERROR(snapshots_[shard].VerifyMetadata(checkpoint_.manifests(shard), manifest));
-    RETURN_IF_ERROR(CheckManifest(checkpoint_, manifest));
+    RETURN_IF_ERROR(CheckManifest(checkpoint_, shard, manifest));
     if (!staged_) RETURN_IF_ERROR(snapshots_[shard].DropCaches(manifest));
     RETURN_IF_ERROR(snapshots_[shard].CheckOutVerified(manifest, folder));
     return manifest;
   };
   absl::StatusOr<Manifest> manifest = check_out();
-  if (manifest.ok()) return manifest;
+  RETURN_IF_ERROR(Explain(manifest.status()));
+  return manifest;
+}
+
+absl::Status CheckpointFiles::Explain(const absl::Status& outcome) const {
+  if (outcome.ok()) return outcome;
   const char* remedy = staged_ ? "; use another copy"
                                : "; use another checkpoint or a copy of this one, and delete it";
-  return absl::Status(manifest.status().code(),
-                      absl::StrFormat("checkpoint '%s' cannot be used: %s%s",
-                                      checkpoint_.info().name(), manifest.status().message(),
-                                      absl::IsDataLoss(manifest.status()) ? remedy : ""));
+  return {outcome.code(),
+          absl::StrFormat("checkpoint '%s' cannot be used: %s%s", checkpoint_.info().name(),
+                          outcome.message(), absl::IsDataLoss(outcome) ? remedy : "")};
+}
+
+absl::StatusOr<Manifest> CheckpointFiles::ReadJobFiles(
+    absl::FunctionRef<absl::Status(const SnapshotFile&, absl::string_view)> visit) const {
+  const SnapshotFolder& folder = snapshots_.back();
+  ASSIGN_OR_RETURN(Manifest manifest, folder.Read(checkpoint_.job_folder()));
+  RETURN_IF_ERROR(CheckManifest(checkpoint_, checkpoint_.manifests_size(), manifest));
+  if (!staged_) RETURN_IF_ERROR(folder.DropCaches(manifest));
+  for (const SnapshotFile& part : manifest.files()) {
+    ASSIGN_OR_RETURN(const std::string contents, folder.Get(part));
+    RETURN_IF_ERROR(visit(part, contents));
+  }
+  return manifest;
+}
+
+absl::Status CheckpointFiles::CopyJobFiles(const SnapshotFolder& to,
+                                           const std::string& manifest_name) const {
+  const absl::StatusOr<Manifest> manifest =
+      ReadJobFiles([&](const SnapshotFile& part, absl::string_view bytes) {
+        return to.Put(part.stored_name(), bytes);
+      });
+  RETURN_IF_ERROR(Explain(manifest.status()));
+  return to.Write(manifest_name, *manifest);
 }
 
 absl::Status CheckpointFiles::Verify(absl::FunctionRef<void()> advance) const {
@@ -83,12 +109,21 @@ absl::Status CheckpointFiles::Verify(absl::FunctionRef<void()> advance) const {
     RETURN_IF_ERROR(CheckOut(shard, scratch_folder()).status());
     advance();
   }
-  return absl::OkStatus();
+  if (checkpoint_.job_folder().empty()) return absl::OkStatus();
+  return Explain(ReadJobFiles([](const SnapshotFile&, absl::string_view) {
+                   return absl::OkStatus();
+                 }).status());
 }
 
-absl::Status CheckpointFiles::Rebuild(const ShardContext& context,
-                                      const std::vector<ShardAddress>& addresses,
-                                      absl::FunctionRef<void()> advance) const {
+absl::StatusOr<CheckpointFiles::Rebuilt> CheckpointFiles::Rebuild(
+    const ShardContext& context, const std::vector<ShardAddress>& addresses,
+    absl::FunctionRef<void()> advance) const {
+  Rebuilt rebuilt;
+  const auto count = [&](const Manifest& saved) {
+    for (const stored::TableState& table : saved.tables())
+      rebuilt.facts[table.table()].Add(TableFacts::Of(table));
+    advance();
+  };
   const int shards = checkpoint_.manifests_size();
   if (std::cmp_equal(addresses.size(), shards)) {
     // With the same number of shards every id stays in its shard, so the files are used unchanged.
@@ -99,11 +134,12 @@ absl::Status CheckpointFiles::Rebuild(const ShardContext& context,
       *manifest.mutable_tables() = saved.tables();
       manifest.set_needs_reclaiming(saved.needs_reclaiming());
       const Shard::Origin origin{snapshots_[shard], saved};
-      RETURN_IF_ERROR(Shard::CreateFromDb(context, addresses[shard], std::move(manifest), *db,
-                                          staged_ ? nullptr : &origin));
-      advance();
+      ASSIGN_OR_RETURN(rebuilt.manifests.emplace_back(),
+                       Shard::CreateFromDb(context, addresses[shard], std::move(manifest), *db,
+                                           staged_ ? nullptr : &origin));
+      count(saved);
     }
-    return absl::OkStatus();
+    return rebuilt;
   }
 
   std::set<uint32_t> tables;
@@ -113,9 +149,10 @@ absl::Status CheckpointFiles::Rebuild(const ShardContext& context,
     ASSIGN_OR_RETURN(const Manifest saved, CheckOut(shard, scratch_folder()));
     ASSIGN_OR_RETURN(const auto db, OpenVerified(saved, scratch_folder(), context));
     RETURN_IF_ERROR(resharder.Add(saved, *db));
-    advance();
+    count(saved);
   }
-  return resharder.Finish();
+  ASSIGN_OR_RETURN(rebuilt.manifests, resharder.Finish());
+  return rebuilt;
 }
 
 }  // namespace embank

@@ -11,8 +11,8 @@
 
 namespace embank {
 
-// Both methods check every block, and call `advance` after each of the checkpoint's shards.
-// DataLoss: names the checkpoint and a damaged file. One runs at a time in a namespace.
+// Its methods check every block that they read, and call `advance` after each of the checkpoint's
+// shards. DataLoss: names the checkpoint and a damaged file. One runs at a time in a namespace.
 class CheckpointFiles {
  public:
   // `checkpoint` belongs to `space`, and outlives this.
@@ -26,19 +26,31 @@ class CheckpointFiles {
 
   absl::Status Verify(absl::FunctionRef<void()> advance) const;
 
+  struct Rebuilt {
+    std::vector<std::string> manifests;  // For each new shard.
+    Owner::FactsByTable facts;           // As the checkpoint has them.
+  };
   // Writes the checkpoint's rows as the first snapshots of the new shards at `addresses`. Their
   // number need not be the checkpoint's.
-  absl::Status Rebuild(const ShardContext& context, const std::vector<ShardAddress>& addresses,
-                       absl::FunctionRef<void()> advance) const;
+  absl::StatusOr<Rebuilt> Rebuild(const ShardContext& context,
+                                  const std::vector<ShardAddress>& addresses,
+                                  absl::FunctionRef<void()> advance) const;
+
+  // Writes the job files to another folder, with a manifest of that name.
+  absl::Status CopyJobFiles(const SnapshotFolder& to, const std::string& manifest_name) const;
 
  private:
   std::string scratch_folder() const { return temporary_folder_ + "/scratch"; }
   absl::StatusOr<stored::SnapshotManifest> CheckOut(int shard, const std::string& folder) const;
+  // Passes each part of the job files to `visit`, and returns their manifest.
+  absl::StatusOr<stored::SnapshotManifest> ReadJobFiles(
+      absl::FunctionRef<absl::Status(const SnapshotFile&, absl::string_view)> visit) const;
+  absl::Status Explain(const absl::Status& outcome) const;
 
   const stored::CheckpointRecord& checkpoint_;
   const std::string temporary_folder_;
   std::unique_ptr<Drive> staged_;
-  std::vector<SnapshotFolder> snapshots_;  // By shard.
+  std::vector<SnapshotFolder> snapshots_;  // As layout::ManifestName numbers them.
 };
 
 }  // namespace embank

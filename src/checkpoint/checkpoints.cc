@@ -6,8 +6,12 @@
 #include "absl/strings/str_format.h"
 #include "src/checkpoint/checkpoint_files.h"
 #include "src/checkpoint/checkpoint_list.h"
+#include "src/checkpoint/descent.h"
+#include "src/checkpoint/job_files.h"
+#include "src/checkpoint/progress.h"
 #include "src/checkpoint/pruning.h"
-#include "src/checkpoint/restore_checks.h"
+#include "src/checkpoint/purge.h"
+#include "src/checkpoint/restore.h"
 #include "src/checkpoint/transfers.h"
 #include "src/store/layout.h"
 #include "src/table/limits.h"
@@ -19,12 +23,9 @@ namespace {
 
 using Record = stored::CheckpointRecord;
 
-constexpr int kRememberedRestores = 16;
-
 v1::CheckpointList InfosOf(const CheckpointList& saved) {
-  v1::CheckpointList list;
-  for (const Record& record : saved.checkpoints) *list.add_checkpoints() = record.info();
-  return list;
+  return saved.space ? ListWithDescent(saved.space->record(), saved.checkpoints)
+                     : v1::CheckpointList();
 }
 
 absl::Status Erase(Store& store, const CheckpointList& saved, const v1::CheckpointList& to_delete) {
@@ -47,41 +48,6 @@ absl::Status Erase(Store& store, const CheckpointList& saved, const v1::Checkpoi
   return absl::OkStatus();
 }
 
-// Parses and checks the record that a caller sends when it restores a copy.
-absl::StatusOr<Record> ParseCopy(const std::string& bytes) {
-  Record record;
-  if (record.ParseFromString(bytes) && CheckRecord(record).ok()) return record;
-  return absl::InvalidArgumentError(
-      "`copy` is no checkpoint's record; send what ReadCheckpoint gave");
-}
-
-// Reports to the caller how many shards are done.
-class Progress {
- public:
-  Progress(Checkpoints::Reporter report, size_t shards) : report_(report) {
-    message_.set_shards(static_cast<int>(shards));
-  }
-
-  bool Begin() { return report_(message_); }
-
-  void Advance() {
-    message_.set_shards_done(message_.shards_done() + 1);
-    report_(message_);
-  }
-
-  absl::Status Succeed(const Record& checkpoint, uint64_t generation = 0) {
-    message_.set_shards_done(message_.shards());
-    *message_.mutable_checkpoint() = checkpoint.info();
-    message_.set_generation(generation);
-    report_(message_);
-    return absl::OkStatus();
-  }
-
- private:
-  Checkpoints::Reporter report_;
-  v1::CheckpointProgress message_;
-};
-
 absl::Status CheckCreation(const CheckpointList& saved, const v1::CreateCheckpointRequest& request,
                            const Record* existing, const CheckpointCreator& creator) {
   const auto refuse = [&](absl::StatusCode code, const std::string& why) {
@@ -95,6 +61,7 @@ absl::Status CheckCreation(const CheckpointList& saved, const v1::CreateCheckpoi
                   absl::StrFormat("its metadata takes %d bytes; keep it to %d", metadata_bytes,
                                   kMaxCheckpointMetadataBytes));
   }
+  RETURN_IF_ERROR(CheckJobFiles(request));
   if (request.only_await()) {
     return refuse(
         absl::StatusCode::kFailedPrecondition,
@@ -121,69 +88,6 @@ absl::Status CheckCreation(const CheckpointList& saved, const v1::CreateCheckpoi
                                   kMaxCheckpointsPerNamespace));
   }
   return absl::OkStatus();
-}
-
-// The generation that an earlier attempt with this token has made, if one has.
-std::optional<uint64_t> RestoredBefore(const Namespace* target, uint64_t token) {
-  if (target == nullptr || token == 0) return std::nullopt;
-  for (const auto& restore : target->record().restores()) {
-    if (restore.token() == token) return restore.generation();
-  }
-  return std::nullopt;
-}
-
-// The record that the namespace `into` has after the restore. `target` is that namespace as it is
-// now, or null if it does not exist.
-absl::StatusOr<stored::NamespaceRecord> RestoredNamespace(
-    const std::string& into, const Namespace* target, const v1::RestoreCheckpointRequest& request,
-    const Record& checkpoint) {
-  const int shards = request.has_shards() ? request.shards() : checkpoint.manifests_size();
-  if (shards < 1 || std::cmp_greater(shards, kMaxShards)) {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("cannot restore checkpoint '%s' onto %d shards; give a number from 1 to %d",
-                        checkpoint.info().name(), shards, kMaxShards));
-  }
-  stored::NamespaceRecord next;
-  next.set_name(into);
-  next.set_shards(shards);
-  next.set_last_table_number(checkpoint.last_table_number());
-  next.add_restores()->set_token(request.token());
-  if (target != nullptr) next.mutable_restores()->MergeFrom(target->record().restores());
-  if (next.restores_size() > kRememberedRestores) next.mutable_restores()->RemoveLast();
-  return next;
-}
-
-// The caller has locked both namespaces.
-absl::Status RestoreInto(const std::string& into, Store& store,
-                         const v1::RestoreCheckpointRequest& request, uint64_t staging_id,
-                         Checkpoints::Reporter report) {
-  ASSIGN_OR_RETURN(const auto target, store.Find(into, 0));
-  const std::optional<uint64_t> done = RestoredBefore(target.get(), request.token());
-  ASSIGN_OR_RETURN(const CheckpointList saved, CheckpointList::Of(store, request.namespace_(),
-                                                                  done ? 0 : request.generation()));
-  const bool is_copy = !request.copy().empty();
-  absl::StatusOr<Record> found = is_copy ? ParseCopy(request.copy()) : saved.Find(request.name());
-  // The checkpoint may have been deleted since an earlier attempt restored it.
-  if (done && !found.ok()) found.emplace().mutable_info()->set_name(request.name());
-  ASSIGN_OR_RETURN(const Record record, std::move(found));
-  Progress progress(report, record.manifests_size());
-  if (done) return progress.Succeed(record, *done);
-  const CheckpointFiles files = is_copy ? CheckpointFiles(store, staging_id, record)
-                                        : CheckpointFiles(store, saved.space->record(), record);
-
-  ASSIGN_OR_RETURN(stored::NamespaceRecord next,
-                   RestoredNamespace(into, target.get(), request, record));
-  // With another number of shards the rows are written anew, and may be compacted at once.
-  const bool same_shards = std::cmp_equal(next.shards(), record.manifests_size());
-  RETURN_IF_ERROR(store.CheckSpace(same_shards ? 0 : 2 * record.info().bytes()));
-  progress.Begin();
-  ASSIGN_OR_RETURN(
-      const auto restored,
-      store.Replace(std::move(next), {record.tables().begin(), record.tables().end()},
-                    [&](const ShardContext& context, const std::vector<ShardAddress>& addresses) {
-                      return files.Rebuild(context, addresses, [&] { progress.Advance(); });
-                    }));
-  return progress.Succeed(record, restored->generation());
 }
 
 }  // namespace
@@ -238,26 +142,50 @@ absl::Status Checkpoints::Create(Store& store, const v1::CreateCheckpointRequest
   const absl::StatusOr<Record> existing = saved.Find(request.name());
   if (!absl::IsNotFound(existing.status())) RETURN_IF_ERROR(existing.status());
   if (existing.ok() && existing->info().uid() == request.uid()) {
-    return Progress(report, existing->manifests_size()).Succeed(*existing);
+    return ShardProgress(report, existing->manifests_size()).Succeed(*existing);
   }
   RETURN_IF_ERROR(CheckCreation(saved, request, existing.ok() ? &*existing : nullptr, creator));
 
   // Frees the files of a checkpoint that was overwritten, or of this one if it fails.
   const absl::Cleanup collect = [&] { store.CollectGarbage(*saved.space); };
-  Progress progress(report, saved.space->shard_count());
+  ShardProgress progress(report, saved.space->shard_count());
   Catalog& catalog = store.storage().catalog();
   const std::string pin_key = layout::PinKey(saved.space->uid());
   // Listing the tables opens every shard. That must come before the pin is committed, because
   // opening a shard releases the pin.
   RETURN_IF_ERROR(saved.space->ListTables().status());
-  ASSIGN_OR_RETURN(const uint64_t pin_revision, catalog.Commit({.puts = {{pin_key, ""}}}));
+  const bool has_files = !request.files().empty();
+  stored::UploadRecord upload;
+  if (has_files) {
+    upload.set_upload(request.upload());
+    upload.set_job_folder(NewJobFolder());
+  }
+  const DriveChanges drives = store.storage().drives().changes();
+  ASSIGN_OR_RETURN(const uint64_t pin_revision,
+                   catalog.Commit({.puts = {{pin_key, upload.SerializeAsString()}}}));
+  const auto check_pin = [&] {
+    ASSIGN_OR_RETURN(const Catalog::Entry present, catalog.Get(pin_key));
+    if (present.revision == pin_revision) return absl::OkStatus();
+    return absl::UnavailableError("a shard has moved during the checkpoint; try again");
+  };
   bool awaited = false;
   ASSIGN_OR_RETURN(Record record, saved.space->Capture(
-                                      pin_revision, [&] { awaited = progress.Begin(); },
+                                      pin_revision, [&] { awaited = progress.Begin(has_files); },
                                       [&] { progress.Advance(); }));
   // A caller that left before the state was captured may have gone on training, so this may be a
   // later state than the one it asked for.
   if (!awaited) return absl::CancelledError("the caller left before the checkpoint's cut");
+  if (has_files) {
+    record.set_job_folder(upload.job_folder());
+    const auto keep_waiting = [&] {
+      return progress.Repeat() ? check_pin()
+                               : absl::CancelledError("the caller left before its files came");
+    };
+    RETURN_IF_ERROR(AwaitJobFiles(store, *saved.space, request, keep_waiting, record));
+    // A healing that followed such a change has missed the files.
+    if (store.storage().drives().changes() != drives)
+      return absl::UnavailableError("a drive has come or gone during the checkpoint; try again");
+  }
   record.set_creator(creator.mark);
   v1::CheckpointInfo& info = *record.mutable_info();
   info.set_name(request.name());
@@ -265,14 +193,13 @@ absl::Status Checkpoints::Create(Store& store, const v1::CreateCheckpointRequest
   *info.mutable_metadata() = request.metadata();
   RETURN_IF_ERROR(saved.space
                       ->Edit([&](Namespace::Draft& draft) {
+                        info.set_sequence(draft.record.last_sequence() + 1);
+                        draft.record.set_last_sequence(info.sequence());
                         draft.transaction = {
                             .expected_revisions = {{pin_key, pin_revision}},
                             .puts = {{layout::CheckpointKeys(saved.space->uid()) + request.name(),
                                       record.SerializeAsString()}}};
-                        ASSIGN_OR_RETURN(const Catalog::Entry present, catalog.Get(pin_key));
-                        if (present.revision == pin_revision) return absl::OkStatus();
-                        return absl::UnavailableError(
-                            "a shard has moved during the checkpoint; try again");
+                        return check_pin();
                       })
                       .status());
   return progress.Succeed(record);
@@ -286,7 +213,7 @@ absl::Status Checkpoints::Verify(Store& store, const v1::CheckpointRequest& requ
                    CheckpointList::Of(store, request.namespace_(), request.generation()));
   ASSIGN_OR_RETURN(const Record record, saved.Find(request.name(), request.uid()));
   const CheckpointFiles files(store, saved.space->record(), record);
-  Progress progress(report, record.manifests_size());
+  ShardProgress progress(report, record.manifests_size());
   progress.Begin();
   RETURN_IF_ERROR(files.Verify([&] { progress.Advance(); }));
   return progress.Succeed(record);
@@ -333,6 +260,16 @@ absl::StatusOr<v1::CheckpointList> Checkpoints::Prune(Store& store,
   v1::CheckpointList to_delete = SelectForPruning(InfosOf(saved), request.keep(), request.prefix());
   if (!request.dry_run()) RETURN_IF_ERROR(Erase(store, saved, to_delete));
   return to_delete;
+}
+
+absl::StatusOr<std::vector<std::string>> Checkpoints::Purge(Store& store,
+                                                            const v1::EvictRequest& request) {
+  NamespaceLock namespace_lock(*this, {request.namespace_()});
+  RETURN_IF_ERROR(namespace_lock.LockInCluster(store.cluster()));
+  ASSIGN_OR_RETURN(const auto space, store.Find(request, request.table()));
+  ASSIGN_OR_RETURN(const auto entry, space->tables()->Resolve(request.table()));
+  ASSIGN_OR_RETURN(const auto ids, entry->table->CheckIds(request.ids()));
+  return EraseRows(store, *space, entry->record, ids);
 }
 
 absl::Status Checkpoints::DropNamespace(Store& store, const v1::DropNamespaceRequest& request) {

@@ -6,6 +6,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "src/store/store.h"
@@ -37,6 +38,9 @@ class Checkpoints {
   absl::StatusOr<v1::CheckpointList> Delete(Store& store, const v1::CheckpointRequest& request);
   absl::StatusOr<v1::CheckpointList> Prune(Store& store,
                                            const v1::PruneCheckpointsRequest& request);
+
+  // The part of that RPC after the eviction. Returns the checkpoints that have some of the rows.
+  absl::StatusOr<std::vector<std::string>> Purge(Store& store, const v1::EvictRequest& request);
 
   absl::Status DropNamespace(Store& store, const v1::DropNamespaceRequest& request);
 

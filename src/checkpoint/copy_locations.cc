@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "src/shard/snapshot.h"
+#include "src/store/layout.h"
 #include "src/table/partition.h"
 #include "storage/base/bytes.h"
 #include "storage/base/checksum.h"
@@ -63,7 +64,7 @@ absl::StatusOr<stored::CopyIndex> ReadOneIndex(const CopyLocations::Listed& loca
                         drive.Describe(path)));
   }
   const int64_t pieces = int64_t{index->data_pieces()} + index->parity_pieces();
-  if (index->manifest_checksums_size() != index->checkpoint().manifests_size() ||
+  if (index->manifest_checksums_size() != layout::ManifestCount(index->checkpoint()) ||
       index->data_pieces() < 1 || index->parity_pieces() < 0 || pieces > ErasureCode::kMaxPieces) {
     return WrongBytes(drive, path);
   }

@@ -8,6 +8,7 @@
 #include "src/checkpoint/copy_file.h"
 #include "src/checkpoint/restore_checks.h"
 #include "src/shard/snapshot.h"
+#include "src/store/layout.h"
 #include "src/table/limits.h"
 #include "src/table/partition.h"
 #include "storage/base/executor.h"
@@ -22,7 +23,8 @@ using Index = stored::CopyIndex;
 constexpr size_t kShardsAtOnce = 4;
 
 const std::string& NameOf(const Index& index) { return index.checkpoint().info().name(); }
-int ShardsOf(const Index& index) { return index.checkpoint().manifests_size(); }
+// The job files count as one more shard.
+int ShardsOf(const Index& index) { return layout::ManifestCount(index.checkpoint()); }
 
 // The first listing error, ignoring empty folders: a location without copies is rightly empty.
 absl::Status ErrorOfUsedLocation(const CopyLocations& locations) {
@@ -199,7 +201,7 @@ absl::StatusOr<CopySet::Pieces> CopySet::TrustedPieces(const Index& index) {
 
 absl::Status CopySet::WriteShard(Index& index, int shard, const Pieces& trusted, Source source,
                                  Written& done) {
-  const std::string& name = index.checkpoint().manifests(shard);
+  const std::string& name = layout::ManifestName(index.checkpoint(), shard);
   std::string sealed;
   RETURN_IF_ERROR(SourceFileError(name, shard, source(shard, name, [&](absl::string_view bytes) {
                                     absl::StrAppend(&sealed, bytes);
@@ -208,7 +210,7 @@ absl::Status CopySet::WriteShard(Index& index, int shard, const Pieces& trusted,
   const absl::StatusOr<stored::SnapshotManifest> manifest = ParseManifest(sealed, name);
   RETURN_IF_ERROR(SourceFileError(
       name, shard,
-      manifest.ok() ? CheckManifest(index.checkpoint(), *manifest) : manifest.status()));
+      manifest.ok() ? CheckManifest(index.checkpoint(), shard, *manifest) : manifest.status()));
   for (const auto& file : manifest->files()) {
     CopyFile pieces(locations_, index, file);
     done.pieces.push_back(pieces.PiecePaths());
@@ -258,7 +260,7 @@ absl::Status CopySet::Read(const Index& index, Received received, Sink sink) {
 
 absl::Status CopySet::ReadShard(const Index& index, int shard, Received received, Sink sink) {
   ASSIGN_OR_RETURN(const auto manifest, locations_.ReadManifest(index, shard));
-  const std::string& name = index.checkpoint().manifests(shard);
+  const std::string& name = layout::ManifestName(index.checkpoint(), shard);
   ASSIGN_OR_RETURN(const uint64_t had, received(shard, name, manifest.sealed.size()));
   if (had < manifest.sealed.size()) RETURN_IF_ERROR(sink(shard, name, 0, manifest.sealed));
   for (const auto& file : manifest.parsed.files()) {
@@ -290,7 +292,7 @@ absl::Status CopySet::Verify(const Index& index) {
 absl::Status CopySet::VerifyShard(const Index& index, int shard) {
   ASSIGN_OR_RETURN(const auto manifest, locations_.ReadManifest(index, shard, /*everywhere=*/true));
   absl::Status worst = NoteRefusal(CopyLocations::ManifestPath(index, shard),
-                                   CheckManifest(index.checkpoint(), manifest.parsed));
+                                   CheckManifest(index.checkpoint(), shard, manifest.parsed));
   for (const auto& file : manifest.parsed.files()) {
     const absl::Status checked =
         CopyFile(locations_, index, file).Check([&](uint64_t bytes) { Advance(bytes); });
@@ -368,7 +370,7 @@ absl::StatusOr<std::set<std::string>> CopySet::ManifestPathsOf(const std::string
   if (VerdictOf(index.status()) != Verdict::kDamaged) return index.status();
   // Without the index, the number of shards shows only in the manifests' names.
   for (uint32_t shards = 1; shards <= kMaxShards; ++shards) {
-    for (uint32_t shard = 0; shard < shards; ++shard)
+    for (uint32_t shard = 0; shard <= shards; ++shard)
       paths.insert(ShardedName(name, shard, shards));
   }
   return paths;

@@ -9,7 +9,8 @@
 
 namespace embank {
 
-// Of the checkpoints whose names start with `prefix`, returns all but the newest `keep`. Both `all`
+// Of the checkpoints whose names start with `prefix`, returns all but `keep`. It spares the current
+// one first, then the newest that are not abandoned, and then the newest of the rest. Both `all`
 // and the result are ordered oldest first.
 v1::CheckpointList SelectForPruning(const v1::CheckpointList& all, size_t keep,
                                     absl::string_view prefix);

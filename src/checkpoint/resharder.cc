@@ -1,5 +1,6 @@
 #include "src/checkpoint/resharder.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "absl/strings/str_format.h"
@@ -69,20 +70,25 @@ absl::Status Resharder::PartitionRows(const stored::TableState& table, const Loc
     stored::TableState& state = targets_[owner].tables[table.table()];
     state.set_table(table.table());
     state.set_definition(table.definition());
+    // A shard's version must not be below that of any of its rows.
+    const uint64_t version = std::max(state.version(), table.version());
     facts_by_target[owner].Add(TableFacts::Of(state));
+    facts_by_target[owner].version = version;
     facts_by_target[owner].Save(state);
   }
   return absl::OkStatus();
 }
 
-absl::Status Resharder::Finish() {
+absl::StatusOr<std::vector<std::string>> Resharder::Finish() {
+  std::vector<std::string> names;
   for (Target& target : targets_) {
     stored::SnapshotManifest manifest;
     for (const auto& [number, state] : target.tables) *manifest.add_tables() = state;
-    RETURN_IF_ERROR(Shard::CreateFromDb(context_, target.address, std::move(manifest), *target.db));
+    ASSIGN_OR_RETURN(names.emplace_back(), Shard::CreateFromDb(context_, target.address,
+                                                               std::move(manifest), *target.db));
     target.db.reset();
   }
-  return absl::OkStatus();
+  return names;
 }
 
 }  // namespace embank

@@ -24,7 +24,8 @@ class Resharder {
   absl::Status Add(const stored::SnapshotManifest& manifest, const LocalDb& db);
 
   // Writes the first snapshot of each new shard.
-  absl::Status Finish();
+  // Returns the names of the new shards' manifests.
+  absl::StatusOr<std::vector<std::string>> Finish();
 
  private:
   struct Target {

@@ -51,7 +51,9 @@ absl::Status CheckTableState(const stored::CheckpointRecord& record,
   ASSIGN_OR_RETURN(const auto entry, TableEntry::Make(*listed));
   // A shard sizes its rows by the manifest and the optimizer sizes them by the record, so the two
   // must agree.
-  if (table->floats_per_row() == entry->table->floats_per_row()) return absl::OkStatus();
+  if (table->floats_per_row() == entry->table->floats_per_row() &&
+      table->packing().words() == entry->table->packing().words())
+    return absl::OkStatus();
   return absl::DataLossError(TableLabel(table->name()) + " has another width than in the record");
 }
 
@@ -70,17 +72,28 @@ absl::Status CheckRecord(const stored::CheckpointRecord& record) {
   uint32_t previous = 0;
   for (const stored::TableRecord& table : record.tables()) {
     RETURN_IF_ERROR(AsDamage(TableEntry::Make(table).status()));
-    valid = valid && names.insert(table.definition().name()).second &&
+    valid = valid && !table.is_draft() && names.insert(table.definition().name()).second &&
             std::exchange(previous, table.number()) < table.number() &&
             previous <= record.last_table_number();
   }
   for (const std::string& manifest : record.manifests())
     RETURN_IF_ERROR(AsDamage(CheckPathName("manifest", manifest, kMaxCheckpointNameBytes)));
+  if (!record.job_folder().empty())
+    RETURN_IF_ERROR(
+        AsDamage(CheckPathName("folder", record.job_folder(), kMaxCheckpointNameBytes)));
+  valid = valid && record.job_folder().empty() == record.info().files().empty();
   return valid ? absl::OkStatus() : absl::DataLossError("its shards or tables are not valid");
 }
 
-absl::Status CheckManifest(const stored::CheckpointRecord& record,
+absl::Status CheckManifest(const stored::CheckpointRecord& record, int index,
                            const stored::SnapshotManifest& manifest) {
+  const bool is_of_job = index == record.manifests_size();
+  for (const auto& file : manifest.files()) {
+    RETURN_IF_ERROR(AsDamage(CheckPathName("file", file.stored_name(), kMaxCheckpointNameBytes)));
+    if (file.is_job_part() != is_of_job || (is_of_job && file.bytes() > kMaxJobFilePartBytes))
+      return absl::DataLossError(absl::StrCat("its file ", file.stored_name(), " is out of place"));
+  }
+  if (is_of_job) return absl::OkStatus();
   for (const stored::TableState& state : manifest.tables())
     RETURN_IF_ERROR(AsDamage(CheckTableState(record, state)));
   for (const auto& [name, contents] : manifest.metadata_files()) {
@@ -88,10 +101,7 @@ absl::Status CheckManifest(const stored::CheckpointRecord& record,
       return absl::DataLossError(absl::StrCat("RocksDB's ", name, " in it is damaged"));
   }
   std::map<std::string, uint64_t> listed;
-  for (const auto& file : manifest.files()) {
-    RETURN_IF_ERROR(AsDamage(CheckPathName("file", file.stored_name(), kMaxCheckpointNameBytes)));
-    listed[file.local_name()] = file.bytes();
-  }
+  for (const auto& file : manifest.files()) listed[file.local_name()] = file.bytes();
   // A shard that has never had a snapshot has no database.
   if (listed.empty() && manifest.metadata_files().empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const auto needed, TableFilesNamedBy({manifest.metadata_files().begin(),
@@ -108,7 +118,7 @@ absl::StatusOr<RowFileCheck> RowFileCheck::Begin(const stored::SnapshotManifest:
 absl::Status RowFileCheck::Append(absl::string_view bytes) {
   bytes_ += bytes.size();
   checksum_ = Crc32c(bytes, checksum_);
-  while (!bytes.empty()) {
+  while (!bytes.empty() && !file_.is_job_part()) {
     const ssize_t written = TEMP_FAILURE_RETRY(write(scratch_.get(), bytes.data(), bytes.size()));
     if (written < 0) {
       return Annotate(FileError("write to", TemporaryFolder(), errno),
@@ -123,6 +133,7 @@ absl::Status RowFileCheck::Append(absl::string_view bytes) {
 absl::Status RowFileCheck::Finish() const {
   if (bytes_ != file_.bytes() || checksum_ != file_.checksum())
     return absl::DataLossError("its checksum is not the one in the manifest");
+  if (file_.is_job_part()) return absl::OkStatus();
   const std::string path = PathOfDescriptor(scratch_.get());
   absl::Status verified = LocalDb::VerifyTable(path);
   // RocksDB has several codes for a file that it cannot make sense of. The bytes are known to be

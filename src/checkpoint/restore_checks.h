@@ -16,8 +16,9 @@ namespace embank {
 
 absl::Status CheckRecord(const stored::CheckpointRecord& record);
 
-// Covers the manifest's tables and RocksDB's own files in it.
-absl::Status CheckManifest(const stored::CheckpointRecord& record,
+// Covers the manifest's tables and RocksDB's own files in it. `index` is its shard's, or one more
+// than the last for the job files.
+absl::Status CheckManifest(const stored::CheckpointRecord& record, int index,
                            const stored::SnapshotManifest& manifest);
 
 // Checks one row file as its bytes pass. They wait in a file without a name in TMPDIR, or in memory

@@ -84,11 +84,10 @@ absl::StatusOr<v1::FileChunk> ReadCheckpoint(const Store& store,
     chunk.set_data(record.SerializeAsString());
     return chunk;
   }
-  RETURN_IF_ERROR(CheckFile(request.shard(), record.manifests_size(), request.file()));
-  const ShardAddress address =
-      layout::AddressOf(layout::HomeOf(saved.space->record(), record), request.shard(), "");
-  ASSIGN_OR_RETURN(const auto file, store.storage().files().Open(
-                                        absl::StrCat(address.files_folder(), "/", request.file())));
+  RETURN_IF_ERROR(CheckFile(request.shard(), layout::ManifestCount(record), request.file()));
+  const std::string folder = layout::ManifestFolder(saved.space->record(), record, request.shard());
+  ASSIGN_OR_RETURN(const auto file,
+                   store.storage().files().Open(absl::StrCat(folder, "/", request.file())));
   if (request.offset() >= file->size()) return chunk;
   chunk.mutable_data()->resize(std::min(kFileChunkBytes, file->size() - request.offset()));
   RETURN_IF_ERROR(file->Read(request.offset(), *chunk.mutable_data()));
@@ -96,7 +95,7 @@ absl::StatusOr<v1::FileChunk> ReadCheckpoint(const Store& store,
 }
 
 absl::Status StageCheckpoint(const Store& store, const v1::StageCheckpointRequest& request) {
-  RETURN_IF_ERROR(CheckFile(request.shard(), kMaxShards, request.file()));
+  RETURN_IF_ERROR(CheckFile(request.shard(), kMaxShards + 1, request.file()));
   const std::string folder = StagingFolder(store, request.token());
   absl::Status staged;
   if (!request.data().empty()) staged = store.CheckSpace(request.data().size());

@@ -6,8 +6,8 @@
 
 namespace embank::cli {
 
-// jemalloc keeps freed pages for some seconds, which spares calls their page faults. This gives
-// them back at once if the process has outgrown its budget.
+// jemalloc keeps freed pages for some seconds, which spares calls their page faults. While the
+// process is over its budget, this has them given back at once. Call it often, from one thread.
 void TrimAllocator(uint64_t budget_bytes);
 
 }  // namespace embank::cli

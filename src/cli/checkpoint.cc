@@ -12,6 +12,7 @@
 #include "src/store/store.h"
 #include "storage/base/bytes.h"
 #include "storage/base/status.h"
+#include "storage/drive/local_file.h"
 
 namespace embank::cli {
 namespace {
@@ -33,6 +34,10 @@ absl::Status PrintList(const Common& common, const v1::CheckpointList& list,
                     absl::Utf8SafeCEscape(absl::StrJoin(metadata, " ", absl::PairFormatter("=")))});
   }
   PrintColumns(rows);
+  for (const v1::CheckpointInfo& info : list.checkpoints()) {
+    if (info.abandoned())
+      std::cerr << info.name() << " is abandoned: the tables do not descend from it\n";
+  }
   return absl::OkStatus();
 }
 
@@ -67,9 +72,27 @@ absl::Status CreateCheckpoint(const Common& common, const CheckpointFlags& flags
     }
     options.metadata[note.substr(0, equals)] = note.substr(equals + 1);
   }
+  for (const std::string& path : flags.files) {
+    ASSIGN_OR_RETURN(const std::shared_ptr<FileReader> file, OpenLocalFile(path));
+    const auto read = [file](absl::FunctionRef<absl::Status(absl::string_view)> write) {
+      return ReadInParts(*file, write);
+    };
+    if (!options.files.emplace(path.substr(path.rfind('/') + 1), read).second) {
+      return absl::InvalidArgumentError(
+          absl::StrFormat("another --file has the same name as %s; rename one of them", path));
+    }
+  }
   return RunLong(common, "created", [&](ProgressLine& line, CopyReport& /*report*/) {
     options.progress = line.Shards("storing");
     return Connect(common).CreateCheckpoint(flags.name, options);
+  });
+}
+
+absl::Status PrintJobFile(const Common& common, const CheckpointFlags& flags) {
+  return Connect(common).ReadJobFile(flags.name, flags.files.front(), [](absl::string_view bytes) {
+    return std::cout << bytes << std::flush
+               ? absl::OkStatus()
+               : absl::UnavailableError("cannot write to standard output; check where it goes");
   });
 }
 

@@ -10,12 +10,14 @@
 #include "absl/strings/str_format.h"
 #include "src/checkpoint/copy_set.h"
 #include "src/checkpoint/pruning.h"
+#include "src/formats/python_formats.h"
 #include "storage/base/bytes.h"
 #include "storage/base/mutex.h"
 #include "storage/base/status.h"
 #include "storage/drive/folder_drive.h"
 #include "storage/erasure/erasure_file.h"
 #include "storage/s3/s3_drive.h"
+#include "storage/s3/s3_settings.h"
 
 namespace embank::cli {
 namespace {
@@ -31,23 +33,34 @@ std::string ResolveFolder(const std::string& location) {
   return error ? path : resolved;
 }
 
+// The same for any two spellings of one place, whatever their credentials.
+absl::StatusOr<std::string> PlaceOf(const std::string& location) {
+  if (location.empty()) {
+    return absl::InvalidArgumentError("a location is empty; give a folder or a bucket's URL");
+  }
+  std::string place;
+  if (formats::IsInBucket(location)) {
+    ASSIGN_OR_RETURN(const S3Settings bucket, ReadS3Settings(location));
+    place = absl::StrCat(bucket.host, bucket.bucket_path, "/", bucket.prefix);
+  } else {
+    place = ResolveFolder(location);
+  }
+  while (place.size() > 1 && place.back() == '/') place.pop_back();
+  return place;
+}
+
 absl::StatusOr<std::vector<CopyLocation>> LocationsOf(const CheckpointFlags& flags) {
   std::vector<CopyLocation> locations;
   std::set<std::string> seen;
   for (const std::string& location : flags.locations) {
-    const bool is_s3 = location.starts_with("s3://");
-    if (location.empty() || (!is_s3 && absl::StrContains(location, "://"))) {
-      return absl::InvalidArgumentError(
-          absl::StrFormat("'%s' is no location; give a folder or s3://bucket/prefix", location));
-    }
-    std::string name = is_s3 ? location : ResolveFolder(location);
-    while (name.size() > 1 && name.back() == '/') name.pop_back();
-    if (!seen.insert(name).second) {
+    ASSIGN_OR_RETURN(const std::string place, PlaceOf(location));
+    if (!seen.insert(place).second) {
       return absl::InvalidArgumentError(absl::StrFormat(
-          "the location %s is given twice; give each piece a place of its own", name));
+          "the location %s is given twice; give each piece a place of its own", place));
     }
-    ASSIGN_OR_RETURN(auto drive, is_s3 ? NewS3Drive(name) : NewFolderDrive(name));
-    locations.push_back({std::move(drive), /*is_folder=*/!is_s3});
+    const bool in_bucket = formats::IsInBucket(location);
+    ASSIGN_OR_RETURN(auto drive, in_bucket ? NewS3Drive(location) : NewFolderDrive(place));
+    locations.push_back({std::move(drive), /*is_folder=*/!in_bucket});
   }
   return locations;
 }

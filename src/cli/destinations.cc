@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "src/cli/terminal.h"
 #include "src/formats/export_origin.h"
+#include "src/formats/python_formats.h"
 #include "src/store/data_folder.h"
 #include "storage/base/status.h"
 
@@ -50,10 +51,10 @@ void FindFilesNamedLikeManifests(const std::string& folder, const std::string& n
 
 }  // namespace
 
-absl::Status CheckExportDestination(const formats::ExportPlan& plan, bool yes,
+absl::Status CheckExportDestination(std::span<const formats::ExportPlan> plans, bool yes,
                                     std::set<std::string>& agreed) {
-  RETURN_IF_ERROR(CheckOutsideStores(ParentOf(plan.output.path)));
-  std::vector<formats::ForeignFile> files = formats::FindForeignFiles(plan);
+  RETURN_IF_ERROR(CheckOutsideStores(ParentOf(plans.front().output.path)));
+  std::vector<formats::ForeignFile> files = formats::FindForeignFiles(plans);
   std::erase_if(files, [&](const auto& file) { return agreed.contains(file.path); });
   RETURN_IF_ERROR(ConfirmReplacing(files, yes));
   for (const formats::ForeignFile& file : files) agreed.insert(file.path);
@@ -63,7 +64,7 @@ absl::Status CheckExportDestination(const formats::ExportPlan& plan, bool yes,
 absl::Status CheckCopyDestinations(const CheckpointFlags& flags, bool yes) {
   std::vector<formats::ForeignFile> files;
   for (const std::string& location : flags.locations) {
-    if (location.empty() || location.starts_with("s3://")) continue;
+    if (location.empty() || formats::IsInBucket(location)) continue;
     RETURN_IF_ERROR(CheckOutsideStores(location));
     FindFilesNamedLikeManifests(location, flags.name, files);
   }

@@ -4,20 +4,18 @@
 #pragma once
 
 #include <set>
+#include <span>
 #include <string>
 
 #include "absl/status/status.h"
 #include "src/cli/commands.h"
-
-namespace embank::formats {
-struct ExportPlan;
-}  // namespace embank::formats
+#include "src/formats/export_plan.h"
 
 namespace embank::cli {
 
 // Asks only about the files that are not in `agreed` yet, and adds them. So it can be called again
 // when the export is ready, for files that have appeared meanwhile.
-absl::Status CheckExportDestination(const formats::ExportPlan& plan, bool yes,
+absl::Status CheckExportDestination(std::span<const formats::ExportPlan> plans, bool yes,
                                     std::set<std::string>& agreed);
 
 // For the folders among the locations of `checkpoint copy`.

@@ -7,13 +7,15 @@
 #include "absl/strings/str_format.h"
 #include "src/cli/connect.h"
 #include "src/cli/destinations.h"
+#include "src/cli/export_source.h"
 #include "src/cli/terminal.h"
 #include "src/cli/transfer.h"
 #include "src/cli/transfer_report.h"
-#include "src/formats/errors.h"
+#include "src/formats/export_into.h"
+#include "src/formats/export_writer.h"
+#include "src/formats/input.h"
 #include "src/formats/line_reader.h"
-#include "src/formats/table_writer.h"
-#include "src/formats/word_vectors.h"
+#include "src/store/data_folder.h"
 #include "src/table/table.h"
 #include "storage/base/bytes.h"
 #include "storage/base/status.h"
@@ -22,8 +24,8 @@
 namespace embank::cli {
 namespace {
 
-absl::StatusOr<formats::ExportPlan> Plan(const Common& common, const TransferFlags& flags,
-                                         const v1::TableInfo& info) {
+absl::StatusOr<formats::ExportRequest> RequestFor(const Common& common, const TransferFlags& flags,
+                                                  const v1::TableInfo& info) {
   v1::TableDefinition definition = info.definition();
   ASSIGN_OR_RETURN(const auto table, Table::Make(0, definition));
   formats::ExportRequest request{
@@ -32,6 +34,7 @@ absl::StatusOr<formats::ExportPlan> Plan(const Common& common, const TransferFla
           common.namespace_name.empty() ? Common().namespace_name : common.namespace_name,
       .dim = definition.dim(),
       .dynamic = !definition.has_vocabulary_size(),
+      .rows = definition.vocabulary_size(),
       .slots = {info.slots().begin(), info.slots().end()},
       .slot_dim = static_cast<int64_t>(table->slot_dim()),
       .shards = flags.shards,
@@ -40,9 +43,9 @@ absl::StatusOr<formats::ExportPlan> Plan(const Common& common, const TransferFla
                    ->dtype,
       .weights_only = flags.weights_only,
       .has_tokens = flags.tokens.has_value(),
-      .only_changes = flags.since_step.has_value()};
-  ASSIGN_OR_RETURN(request.output, formats::PlanOutput(flags.file));
-  ASSIGN_OR_RETURN(request.keys, KeysOf(flags));
+      .only_changes = flags.since_step.has_value(),
+      .order = {flags.partitions, definition.mod_sharding()}};
+  request.source = DescribeSource(info, flags.since_step);
   if (request.has_tokens && !request.dynamic) {
     return table->Invalid("its fixed vocabulary has no tokens; leave out --tokens");
   }
@@ -51,7 +54,48 @@ absl::StatusOr<formats::ExportPlan> Plan(const Common& common, const TransferFla
   if (!google::protobuf::util::MessageToJsonString(definition, &request.definition, options).ok()) {
     return absl::InternalError("cannot write the table's definition as JSON");
   }
-  return formats::PlanExport(request);
+  return request;
+}
+
+absl::StatusOr<formats::Output> OutputFor(const TransferFlags& flags) {
+  formats::Output output;
+  if (flags.into) {
+    ASSIGN_OR_RETURN(const formats::Input input, formats::FindInput(flags.file));
+    output = {input.format, input.paths.front()};
+  } else {
+    ASSIGN_OR_RETURN(output, formats::PlanOutput(flags.file));
+  }
+  if (output.format != formats::Format::kTensorFlow && (flags.into || flags.tables.size() > 1)) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        flags.file, flags.into ? " is no checkpoint that exists; give one, or leave out --into"
+                               : " holds one table; export several to a checkpoint"));
+  }
+  if (flags.since_step && flags.tables.size() > 1) {
+    return absl::InvalidArgumentError("a file of changes holds one table; export each by itself");
+  }
+  return output;
+}
+
+absl::StatusOr<formats::ExportWriter> WriterFor(const Common& common, const TransferFlags& flags,
+                                                std::span<const v1::TableInfo> tables) {
+  ASSIGN_OR_RETURN(const formats::Output output, OutputFor(flags));
+  formats::TensorFile existing;
+  if (flags.into) {
+    ASSIGN_OR_RETURN(existing, formats::OpenTensors({output.format, {output.path}}));
+  }
+  std::vector<formats::ExportPlan> plans;
+  size_t next_record = 0;
+  for (size_t i = 0; i < tables.size(); ++i) {
+    ASSIGN_OR_RETURN(formats::ExportRequest request, RequestFor(common, flags, tables[i]));
+    request.output = output;
+    request.keys = flags.tables[i].keys;
+    do {
+      request.record = formats::RecordPrefix(next_record++);
+    } while (existing.metadata.contains(*request.record + formats::kDefinitionMetadata));
+    ASSIGN_OR_RETURN(plans.emplace_back(), flags.into ? formats::PlanExportInto(request, existing)
+                                                      : formats::PlanExport(request));
+  }
+  return formats::ExportWriter::Create(std::move(plans), flags.into ? &existing : nullptr);
 }
 
 absl::Status CheckComplete(const v1::TableInfo& table) {
@@ -70,7 +114,6 @@ absl::Status VisitTokens(const std::string& path,
   while (true) {
     ASSIGN_OR_RETURN(const std::optional<absl::string_view> token, lines.Next());
     if (!token) return visit(tokens);
-    if (!formats::IsUtf8(*token)) return lines.Wrong("it is not UTF-8; save the file as UTF-8");
     bytes += sizeof(std::string) + tokens.emplace_back(*token).size();
     if (bytes < kMiB) continue;
     RETURN_IF_ERROR(visit(tokens));
@@ -95,12 +138,22 @@ absl::StatusOr<int64_t> CountRows(const TransferFlags& flags, const v1::TableInf
 
 // Passes the rows to export to `write`, in their order.
 absl::Status VisitRows(const TransferFlags& flags, const Client& client, const v1::TableInfo& table,
+                       const formats::ExportPlan& plan,
                        absl::FunctionRef<absl::Status(const formats::TableWriter::Rows&)> write) {
-  if (!flags.tokens) {
-    return client.Retrieve(table, {.since_step = flags.since_step}, [&](const RowsView& rows) {
-      return write({rows.ids, rows.parameters, rows.slots, {}, rows.evicted_ids});
-    });
+  const auto pass_on = [&](const RowsView& rows) {
+    return write({rows.ids, rows.parameters, rows.slots, {}, rows.evicted_ids});
+  };
+  if (plan.order == formats::RowOrder::kMod) {
+    v1::Partition part;
+    part.set_layout(v1::Partition::MOD);
+    part.set_num_shards(*plan.shards);
+    for (int shard = 0; shard < *plan.shards; ++shard) {
+      part.set_shard_id(shard);
+      RETURN_IF_ERROR(client.Retrieve(table, {.partition = part}, pass_on));
+    }
+    return absl::OkStatus();
   }
+  if (!flags.tokens) return client.Retrieve(table, {.since_step = flags.since_step}, pass_on);
   return VisitTokens(*flags.tokens, [&](std::span<const std::string> tokens) {
     std::vector<int64_t> ids(tokens.size());
     std::ranges::transform(tokens, ids.begin(), formats::IdOfToken);
@@ -112,51 +165,81 @@ absl::Status VisitRows(const TransferFlags& flags, const Client& client, const v
   });
 }
 
+// Returns a report that lacks its summary and its files.
+absl::StatusOr<TransferReport> WriteTable(const TransferFlags& flags, const Client& client,
+                                          const v1::TableInfo& table,
+                                          const formats::ExportPlan& plan,
+                                          formats::ExportWriter& writer) {
+  ASSIGN_OR_RETURN(const int64_t expected_rows, CountRows(flags, table));
+  RETURN_IF_ERROR(writer.BeginTable(expected_rows));
+  TransferReport report{.table = plan.table, .notes = plan.notes};
+  if (table.has_step()) report.step = table.step();
+  if (flags.since_step) report.evicted_ids = 0;
+  uint64_t bytes_per_row = 0;
+  for (size_t i = 0; i < plan.columns.size(); ++i) {
+    bytes_per_row += plan.columns[i].bytes_per_row();
+    if (!HasOneArray(plan.output.format)) report.keys[plan.roles[i]] = plan.columns[i].key;
+  }
+  ProgressLine line;
+  const auto progress = line.Bytes("exporting");
+  RETURN_IF_ERROR(VisitRows(flags, client, table, plan, [&](const auto& rows) {
+    report.rows += std::ssize(rows.ids);
+    if (report.evicted_ids) *report.evicted_ids += std::ssize(rows.evicted_ids);
+    progress(report.rows * bytes_per_row, std::max(report.rows, expected_rows) * bytes_per_row);
+    return writer.Append(rows);
+  }));
+  return report;
+}
+
+std::string ExportSummary(const TransferReport& report) {
+  const size_t more = report.files.size() - 1;
+  std::string summary =
+      absl::StrFormat("exported %d rows of %s to %s%s", report.rows, TableLabel(report.table),
+                      report.files.back(), more > 0 ? absl::StrCat(" and ", more, " more") : "");
+  if (report.evicted_ids) {
+    absl::StrAppendFormat(&summary,
+                          ", with %d evicted ids; the next changes are those of --since-step %d",
+                          *report.evicted_ids, report.step.value_or(0));
+  }
+  return summary;
+}
+
 }  // namespace
 
 absl::Status Export(const Common& common, const TransferFlags& flags) {
   const Client client = Connect(common);
-  ASSIGN_OR_RETURN(const v1::TableInfo table, client.OpenTable(flags.table));
-  ASSIGN_OR_RETURN(const formats::ExportPlan plan, Plan(common, flags, table));
-  RETURN_IF_ERROR(CheckComplete(table));
-  ASSIGN_OR_RETURN(const int64_t expected_rows, CountRows(flags, table));
+  std::vector<v1::TableInfo> tables;
+  for (const TableKeys& table : flags.tables) {
+    ASSIGN_OR_RETURN(tables.emplace_back(), client.OpenTable(table.name));
+  }
+  ASSIGN_OR_RETURN(formats::ExportWriter writer, WriterFor(common, flags, tables));
+  const std::vector<formats::ExportPlan>& plans = writer.plans();
+  for (const v1::TableInfo& table : tables) RETURN_IF_ERROR(CheckComplete(table));
   std::set<std::string> agreed;
-  RETURN_IF_ERROR(CheckExportDestination(plan, common.yes, agreed));
-  uint64_t bytes_per_row = 0;
-  for (const formats::Column& column : plan.columns) bytes_per_row += column.bytes_per_row();
-
-  TransferReport report{.table = flags.table, .notes = plan.notes};
-  if (table.has_step()) report.step = table.step();
-  int64_t evicted_ids = 0;
-  formats::TableWriter writer(plan, expected_rows);
-  {
-    ProgressLine line;
-    const auto progress = line.Bytes("exporting");
-    RETURN_IF_ERROR(VisitRows(flags, client, table, [&](const formats::TableWriter::Rows& rows) {
-      report.rows += std::ssize(rows.ids);
-      evicted_ids += std::ssize(rows.evicted_ids);
-      progress(report.rows * bytes_per_row, std::max(report.rows, expected_rows) * bytes_per_row);
-      return writer.Append(rows);
-    }));
+  const auto check_destination = [&] {
+    return flags.into ? CheckOutsideStores(ParentOf(plans.front().output.path))
+                      : CheckExportDestination(plans, common.yes, agreed);
+  };
+  RETURN_IF_ERROR(check_destination());
+  std::vector<TransferReport> reports;
+  for (size_t i = 0; i < tables.size(); ++i) {
+    ASSIGN_OR_RETURN(reports.emplace_back(),
+                     WriteTable(flags, client, tables[i], plans[i], writer));
   }
-  RETURN_IF_ERROR(CheckExportDestination(plan, common.yes, agreed));
-  ASSIGN_OR_RETURN(report.files, writer.Finish());
-  const formats::Format format = plan.output.format;
-  if (format == formats::Format::kTensorFlow || format == formats::Format::kSafetensors) {
-    for (size_t i = 0; i < plan.roles.size(); ++i) report.keys[plan.roles[i]] = plan.columns[i].key;
+  ASSIGN_OR_RETURN(const v1::ListTablesResponse now, client.ListTables());
+  for (const v1::TableInfo& table : tables) {
+    if (std::ranges::count(now.tables(), table.line(), &v1::TableInfo::line) > 0) continue;
+    return absl::FailedPreconditionError(
+        TableLabel(table.definition().name()) +
+        " was restored, replaced or dropped during the export; export it again");
   }
-  const size_t more = report.files.size() - 1;
-  report.summary =
-      absl::StrFormat("exported %d rows of %s to %s%s", report.rows, TableLabel(flags.table),
-                      report.files.back(), more > 0 ? absl::StrCat(" and ", more, " more") : "");
-  if (flags.since_step) {
-    report.evicted_ids = evicted_ids;
-    absl::StrAppendFormat(&report.summary,
-                          ", with %d evicted ids; the next changes are those of "
-                          "--since-step %d",
-                          evicted_ids, table.step());
+  RETURN_IF_ERROR(check_destination());
+  ASSIGN_OR_RETURN(const std::vector<std::string> files, writer.Finish());
+  for (TransferReport& report : reports) {
+    report.files = files;
+    report.summary = ExportSummary(report);
   }
-  PrintReport(report, common.json);
+  PrintReports(reports, common.json);
   return absl::OkStatus();
 }
 

@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "src/formats/errors.h"
 #include "src/formats/paths.h"
+#include "src/formats/python_formats.h"
 
 namespace embank::cli {
 namespace {
@@ -28,9 +29,15 @@ std::string ObjectionToPath(const std::string& path) {
          " is a URL; give a path on this machine, and move the files with that service's own tool";
 }
 
+std::string ObjectionToTableFile(const std::string& path) {
+  if (formats::IsInBucket(path) || !formats::IsUrl(path)) return "";
+  return formats::Quoted(path) + " is a URL; give a path on this machine, or under gs:// or s3://";
+}
+
 std::string ObjectionToLocation(const std::string& location) {
-  if (location.starts_with("s3://") || !formats::IsUrl(location)) return "";
-  return formats::Quoted(location) + " is no location; give a folder or s3://bucket/prefix";
+  if (formats::IsInBucket(location) || !formats::IsUrl(location)) return "";
+  return formats::Quoted(location) +
+         " is no location; give a folder or s3://bucket/prefix or gs://bucket/prefix";
 }
 
 std::string ObjectionToText(const std::string& text) {
@@ -43,7 +50,9 @@ std::string ObjectionToText(const std::string& text) {
 void RefuseUrls(CLI::App& command) {
   for (CLI::Option* option : command.get_options()) {
     if (!TakesPath(*option)) continue;
-    option->check(TypeNameOf(*option) == "LOCATION" ? ObjectionToLocation : ObjectionToPath);
+    option->check(TypeNameOf(*option) == "LOCATION" ? ObjectionToLocation
+                  : option->get_name() == "FILE"    ? ObjectionToTableFile
+                                                    : ObjectionToPath);
   }
   for (CLI::App* verb : command.get_subcommands([](CLI::App*) { return true; })) RefuseUrls(*verb);
 }

@@ -13,8 +13,8 @@ class App;
 
 namespace embank::cli {
 
-// Has each DIR, FILE and LOCATION of `command` and of its verbs refuse a URL. A LOCATION may be
-// s3://bucket/prefix.
+// Has each DIR, FILE and LOCATION of `command` and of its verbs refuse a URL. A LOCATION, and the
+// FILE of import and export, may be in a bucket.
 void RefuseUrls(CLI::App& command);
 
 // Has the flags of `command` that are not paths refuse control characters. A file of variables with

@@ -64,7 +64,7 @@ absl::StatusOr<v1::TableDefinition> DefinitionFor(const TransferFlags& flags,
         ChooseOptimizer(file, *definition.mutable_optimizer())));
   }
   if (file.rows == 0 && !file.has_ids) return Unusable(flags.file, "it has no rows to import");
-  definition.set_name(flags.table);
+  definition.set_name(flags.table());
   return definition;
 }
 

@@ -11,9 +11,10 @@ namespace {
 
 using Listing = absl::StatusOr<std::vector<ListedTensor>>;
 
-Listing ListText(const formats::Input& input) {
+Listing ListText(const formats::Input& input, const TransferFlags& flags) {
   constexpr size_t kRowsAtATime = 256;
-  ASSIGN_OR_RETURN(const formats::OpenedTable table, formats::OpenTable(input, {}, false));
+  const formats::TokenChoice tokens{flags.first_column, formats::Tokens::kText};
+  ASSIGN_OR_RETURN(const formats::OpenedTable table, formats::OpenTable(input, {}, {tokens}));
   ProgressLine line;
   const auto progress = line.Bytes("counting");
   int64_t rows = 0;
@@ -49,8 +50,9 @@ Listing ListTensors(const formats::Input& input) {
 
 absl::Status ListFile(const Common& common, const TransferFlags& flags) {
   ASSIGN_OR_RETURN(const formats::Input input, formats::FindInput(flags.file));
-  ASSIGN_OR_RETURN(const std::vector<ListedTensor> tensors,
-                   input.format == formats::Format::kText ? ListText(input) : ListTensors(input));
+  ASSIGN_OR_RETURN(const std::vector<ListedTensor> tensors, input.format == formats::Format::kText
+                                                                ? ListText(input, flags)
+                                                                : ListTensors(input));
   PrintTensors(tensors, common.json);
   return absl::OkStatus();
 }

@@ -9,7 +9,7 @@
 #include "src/cli/destinations.h"
 #include "src/cli/flag_checks.h"
 #include "src/cli/serve_flags.h"
-#include "src/cli/transfer.h"
+#include "src/cli/transfer_flags.h"
 #include "storage/base/status.h"
 
 namespace embank::cli {
@@ -25,11 +25,15 @@ struct Arguments {
   ServeFlags serve;
   TableFlags table;
   EvictFlags evict;
+  FollowFlags follow;
   CheckpointFlags checkpoint;
   TransferFlags transfer;
   std::string name;
+  std::string new_name;
+  int64_t rows = 0;
   bool check = false;
   bool wait = false;
+  int parity = 0;
   bool forget = false;
   std::function<absl::Status()> action;
 };
@@ -107,6 +111,13 @@ void AddCreateTable(CLI::App& parent, Arguments& args) {
       ->transform(CLI::IsMember({"zeros", "constant", "uniform", "normal", "truncated-normal"},
                                 CLI::ignore_case))
       ->capture_default_str();
+  create.add_option("--storage", flags.storage, "The type in which weights are kept")
+      ->transform(CLI::IsMember({"float32", "bfloat16", "float16"}, CLI::ignore_case))
+      ->capture_default_str();
+  create.add_option("--if-exists", flags.if_exists, "What to do about a table of that name")
+      ->check(CLI::IsMember({"open", "fail", "replace"}))
+      ->capture_default_str();
+  create.add_flag("--yes", args.common.yes, "Do not ask first");
   create.add_option("--seed", flags.seed, "The initializer's seed; by default from the name");
   create.add_option("--admit-after", flags.admit_after, "Give an id a row at its Nth occurrence")
       ->type_name("N");
@@ -127,20 +138,78 @@ void AddCreateTable(CLI::App& parent, Arguments& args) {
   }
 }
 
-void AddEvict(CLI::App& parent, Arguments& args) {
+void AddEvictions(CLI::App& parent, Arguments& args) {
   EvictFlags& flags = args.evict;
-  CLI::App& evict = AddVerb(parent, args, "evict", "Remove the rows that are no longer updated",
+  CLI::App& evict = AddVerb(parent, args, "evict", "Remove some rows, or those no longer updated",
                             [&] { return EvictRows(args.common, args.evict); });
-  evict.add_option("NAME", flags.name)->required();
+  CLI::App& purge =
+      AddVerb(parent, args, "purge", "Remove some rows from every file of the live store",
+              [&] { return PurgeRows(args.common, args.evict); });
+  for (CLI::App* verb : {&evict, &purge}) {
+    verb->add_option("NAME", flags.name)->required();
+    verb->add_option("--ids", flags.ids, "The ids, one on each line")
+        ->type_name("FILE")
+        ->required(verb == &purge);
+    verb->add_flag("--text-tokens", flags.text_tokens, "Hash the lines, as string keys")
+        ->needs("--ids");
+    verb->add_flag("--yes", args.common.yes, "Do not ask first");
+  }
   evict.add_option("--before-step", flags.before_step, "Those last updated before this step")
-      ->type_name("S")
-      ->required();
+      ->type_name("S");
   evict
       .add_option("--history-steps", flags.history_steps,
-                  "How long evicted ids are remembered, for export --since-step")
+                  "How long evicted ids are remembered, for readers of changes")
       ->type_name("N")
       ->default_str("100000");
-  evict.add_flag("--yes", args.common.yes, "Do not ask first");
+}
+
+void AddAlterations(CLI::App& parent, Arguments& args) {
+  CLI::App& rename = AddVerb(parent, args, "rename", "Give a table another name",
+                             [&] { return RenameTable(args.common, args.name, args.new_name); });
+  rename.add_option("NAME", args.name)->required();
+  rename.add_option("NEW", args.new_name)->required();
+  CLI::App& resize = AddVerb(parent, args, "resize", "Enlarge a table's vocabulary",
+                             [&] { return ResizeTable(args.common, args.name, args.rows); });
+  resize.add_option("NAME", args.name)->required();
+  resize.add_option("ROWS", args.rows, "The new vocabulary size")->required();
+}
+
+void AddFollow(CLI::App& app, Arguments& args) {
+  FollowFlags& flags = args.follow;
+  CLI::App& follow = AddVerb(app, args, "follow",
+                             "Keep tables equal to those of another server or namespace", [&] {
+                               if (flags.token_file.empty()) flags.token_file = args.token_file;
+                               if (flags.tls.ca.empty()) flags.tls = args.tls;
+                               return Follow(args.common, flags);
+                             });
+  follow.add_option("--from", flags.from, "The source's servers, with commas between them")
+      ->type_name("HOST:PORT")
+      ->check([](const std::string& from) {
+        return std::string(from.empty() ? "it is empty; give HOST:PORT" : "");
+      })
+      ->required();
+  follow
+      .add_option("--from-namespace", flags.namespace_name,
+                  "The source's namespace; by default --namespace")
+      ->type_name("NAME");
+  const auto add_file = [&](const char* flag, std::string& path) {
+    return follow.add_option(flag, path, "For the source, if it differs from the target's")
+        ->type_name("FILE");
+  };
+  add_file("--from-token-file", flags.token_file);
+  add_file("--from-tls-ca", flags.tls.ca);
+  add_file("--from-tls-cert", flags.tls.cert)->needs("--from-tls-ca");
+  add_file("--from-tls-key", flags.tls.key)->needs("--from-tls-ca");
+  follow.add_option("--table", flags.tables, "A table to follow; may be repeated. By default all")
+      ->type_name("NAME")
+      ->allow_extra_args(false);
+  follow.add_flag("--weights-only", flags.weights_only, "Leave the optimizer's slots out");
+  follow.add_option("--interval", flags.interval_seconds, "How often to ask for changes")
+      ->type_name("SECONDS")
+      ->check(CLI::PositiveNumber.description(""))
+      ->capture_default_str();
+  follow.add_flag("--once", flags.once, "Catch up once, and end");
+  follow.add_option("--metrics", flags.metrics, "Where to serve /metrics")->type_name("HOST:PORT");
 }
 
 void AddCheckpointVerbs(CLI::App& app, Arguments& args) {
@@ -158,6 +227,11 @@ void AddCheckpointVerbs(CLI::App& app, Arguments& args) {
       ->type_name("KEY=VALUE")
       ->allow_extra_args(false);
   create.add_flag("--overwrite", flags.overwrite, "Replace a checkpoint of that name");
+  create.add_option("--file", flags.files, "A file of the job to keep with it; may be repeated")
+      ->type_name("FILE")
+      ->allow_extra_args(false);
+  CLI::App& file =
+      add("file", "Write one of a checkpoint's job files to standard output", PrintJobFile);
   CLI::App& list = add("list", "List the checkpoints, oldest first", ListCheckpoints);
   CLI::App& verify = add("verify", "Read every byte of a checkpoint", VerifyCheckpoint);
   CLI::App& erase = add("delete", "Delete a checkpoint", DeleteCheckpoint);
@@ -171,12 +245,12 @@ void AddCheckpointVerbs(CLI::App& app, Arguments& args) {
       add("restore", "Replace a namespace's tables with a checkpoint's", RestoreCheckpoint);
   restore.add_option("--into", flags.into, "Another namespace to replace or create");
   restore.add_option("--shards", flags.shards, "Another number of shards");
-  CLI::App& copy = add("copy", "Copy a checkpoint to folders or S3",
+  CLI::App& copy = add("copy", "Copy a checkpoint to folders or buckets",
                        [](const Common& common, const CheckpointFlags& given) {
                          RETURN_IF_ERROR(CheckCopyDestinations(given, common.yes));
                          return CopyCheckpoint(common, given);
                        });
-  copy.add_option("--to", flags.locations, "Folders or s3://bucket/prefix; each takes one piece")
+  copy.add_option("--to", flags.locations, "Folders, or s3:// or gs:// URLs; each takes one piece")
       ->type_name("LOCATION")
       ->required();
   copy.add_option("--parity", flags.parity, kParityHelp)->type_name("M");
@@ -184,50 +258,21 @@ void AddCheckpointVerbs(CLI::App& app, Arguments& args) {
     verb->add_option("--from", flags.locations, "Work on the copies in these locations")
         ->type_name("LOCATION");
   }
-  for (CLI::App* verb : {&create, &verify, &erase, &restore, &copy})
+  for (CLI::App* verb : {&create, &file, &verify, &erase, &restore, &copy})
     verb->add_option("NAME", flags.name)->required();
+  file.add_option("FILENAME", flags.files)->expected(1)->allow_extra_args(false)->required();
   for (CLI::App* verb : {&erase, &prune, &restore, &copy})
     verb->add_flag("--yes", args.common.yes, "Do not ask first");
 }
 
 void AddTransferVerbs(CLI::App& app, Arguments& args) {
-  TransferFlags& flags = args.transfer;
-  CLI::App& in = AddVerb(app, args, "import", "Load a table from a file",
-                         [&] { return (flags.list ? ListFile : Import)(args.common, flags); });
-  CLI::App& out = AddVerb(app, args, "export", "Write a table to a file",
-                          [&] { return Export(args.common, flags); });
-  in.add_option("--table", flags.table, "The table; created if it is missing")->type_name("NAME");
-  out.add_option("--table", flags.table, "The table")->type_name("NAME")->required();
-  for (CLI::App* verb : {&in, &out}) {
-    verb->add_option("FILE", flags.file,
-                     "A TensorFlow checkpoint, .safetensors, .npy, or word vectors as .vec or .txt")
-        ->required();
-    verb->add_option("--tensor", flags.tensor, "The key of the weights")->type_name("KEY");
-    verb->add_option("--slot", flags.slots, "The key of a slot; may be repeated")
-        ->type_name("NAME=KEY")
-        ->allow_extra_args(false);
-    verb->add_option("--ids", flags.ids, "The key of the rows' ids")->type_name("KEY");
-    verb->add_flag("--weights-only", flags.weights_only, "Leave the optimizer's slots out")
-        ->excludes("--slot");
-    verb->add_flag("--yes", args.common.yes, "Do not ask first");
-  }
-  in.add_flag("--list", flags.list, "Only list the file's tensors")->excludes("--table");
-  in.add_flag("--merge", flags.merge,
-              "Keep the table's rows that the file lacks, unless it has them as evicted");
-  in.add_flag("--replace", flags.replace, "Discard the table's rows")->excludes("--merge");
-  in.add_flag("--integer-tokens", flags.integer_tokens, "Text: take tokens as ids, unhashed");
-  out.add_option("--dtype", flags.dtype, "The type of the weights; only float32 keeps the slots")
-      ->check(CLI::IsMember({"float32", "bfloat16", "float16", "int8"}))
-      ->capture_default_str();
-  out.add_option("--shards", flags.shards, "Split the rows over this many files")
-      ->type_name("N")
-      ->check(CLI::Range(1, 4096).description(""));
-  out.add_option("--tokens", flags.tokens, "Text: write the rows of these tokens, one on a line")
-      ->type_name("FILE");
-  out.add_option("--since-step", flags.since_step,
-                 "Only the rows changed in or after this step, and the ids evicted then")
-      ->type_name("S")
-      ->excludes("--shards");
+  const auto add = [&](const char* name, const char* help) -> CLI::App& {
+    return AddVerb(app, args, name, help, [&app, &args, name] {
+      return RunTransfer(*app.get_subcommand(name), args.common, args.token_file, args.transfer);
+    });
+  };
+  CLI::App& in = add("import", "Load a table from a file");
+  AddTransferFlags(in, add("export", "Write tables to a file"), args.common, args.transfer);
 }
 
 void AddClientVerbs(CLI::App& app, Arguments& args) {
@@ -237,6 +282,11 @@ void AddClientVerbs(CLI::App& app, Arguments& args) {
   AddVerb(app, args, "heal", "Read every piece, and rebuild those that are missing or damaged",
           [&] { return Heal(args.common, args.wait); })
       .add_flag("--wait", args.wait, "Show the progress, and fail unless redundancy ends up full");
+
+  CLI::App& parity = AddVerb(app, args, "parity", "Change how many drives or servers may be lost",
+                             [&] { return SetParity(args.common, args.parity, args.wait); });
+  parity.add_option("M", args.parity, "The new parity")->required();
+  parity.add_flag("--wait", args.wait, "Show the progress until all files have it");
 
   CLI::App& drain =
       AddVerb(app, args, "drain",
@@ -255,7 +305,7 @@ void AddClientVerbs(CLI::App& app, Arguments& args) {
   AddVerb(spaces, args, "list", "List the namespaces", [&] { return ListNamespaces(args.common); });
   AddDrop(spaces, args, "Destroy a namespace with all its tables and checkpoints", DropNamespace);
 
-  CLI::App& tables = *app.add_subcommand("table", "List, show, create, thin out or drop tables");
+  CLI::App& tables = *app.add_subcommand("table", "List, show, create, change or drop tables");
   tables.require_subcommand(1);
   AddVerb(tables, args, "list", "List the tables", [&] { return ListTables(args.common); });
   AddVerb(tables, args, "show", "Show a table's definition and state",
@@ -263,7 +313,8 @@ void AddClientVerbs(CLI::App& app, Arguments& args) {
       .add_option("NAME", args.name)
       ->required();
   AddCreateTable(tables, args);
-  AddEvict(tables, args);
+  AddAlterations(tables, args);
+  AddEvictions(tables, args);
   AddDrop(tables, args, "Destroy a table", DropTable);
 }
 
@@ -276,6 +327,7 @@ int Main(int argc, char** argv) {
   AddClientVerbs(app, args);
   AddCheckpointVerbs(app, args);
   AddTransferVerbs(app, args);
+  AddFollow(app, args);
   // CLI11 reads a file of flags only for a command that stands alone.
   CLI::App serve("Run a server.", "embank serve");
   AddServeFlags(serve, args.serve);

@@ -12,6 +12,8 @@
 #include "absl/strings/str_format.h"
 #include "src/cli/allocator.h"
 #include "src/cli/commands.h"
+#include "src/store/memory_plan.h"
+#include "storage/base/container.h"
 #include "storage/base/log.h"
 #include "storage/base/status.h"
 
@@ -24,6 +26,17 @@ void RaiseFileLimit() {
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
   limit.rlim_cur = limit.rlim_max;
   setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+// Beyond its container's limit the server would be killed.
+uint64_t FitIntoContainer(uint64_t memory_bytes) {
+  const std::optional<uint64_t> limit = ContainerLimits::Read().memory_bytes;
+  if (!limit) return memory_bytes;
+  const uint64_t most = std::max(MemoryPlan::TotalWithin(*limit), kLeastMemoryBytes);
+  if (memory_bytes <= most) return memory_bytes;
+  LogWarning(absl::StrFormat("--memory is lowered from %s to %s, since the container has %s",
+                             HumanBytes(memory_bytes), HumanBytes(most), HumanBytes(*limit)));
+  return most;
 }
 
 // Waits a moment, and tells whether a signal or the end of the input has come.
@@ -52,6 +65,7 @@ absl::Status Serve(const ServeFlags& flags) {
     return absl::InternalError("cannot set up the handling of signals");
   }
   RaiseFileLimit();
+  options.memory_bytes = FitIntoContainer(options.memory_bytes);
 
   options.node.interrupted = [&] { return AwaitStop(signals, stop_on_eof); };
   absl::StatusOr<std::unique_ptr<Server>> started = Server::Start(options);

@@ -90,6 +90,9 @@ void AddClusterFlags(CLI::App& flags, NodeOptions& node) {
       "How much this server rebuilds in a second; 0 sets no limit")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
       ->default_str("64MiB");
+  AddChoice(flags, "--standby", {"on", "off"},
+            "Whether to keep the files of the shards that would come here if their server died",
+            [&](bool on) { node.keeps_standbys = on; });
   add("--etcd-ca", node.etcd.ca_file, "FILE", "Speak TLS to etcd, and trust this authority");
   add("--etcd-cert", node.etcd.cert_file, "FILE", "The certificate to show to etcd");
   add("--etcd-key", node.etcd.key_file, "FILE", "Its key");

@@ -146,6 +146,26 @@ absl::Status Heal(const Common& common, bool wait) {
       StrCat("healing has left problems:\n  ", absl::StrJoin(result.problems(), "\n  ")));
 }
 
+absl::Status SetParity(const Common& common, int parity, bool wait) {
+  const Client client = Connect(common);
+  ASSIGN_OR_RETURN(v1::SetParityResponse change, client.SetParity(parity));
+  ProgressLine line;
+  for (std::string said; wait && !change.done(); Sleep(kPollPause)) {
+    const v1::Redundancy& now = change.redundancy();
+    line.Bytes("coding anew")(now.healing_done_bytes(), now.healing_total_bytes());
+    if (now.lost_files() > 0) return absl::DataLossError(absl::StrJoin(now.problems(), "\n  "));
+    const std::string waiting = now.healing() ? "" : absl::StrJoin(now.problems(), "; ");
+    if (waiting != std::exchange(said, waiting) && !waiting.empty())
+      std::cerr << "waiting: " << waiting << '\n';
+    ASSIGN_OR_RETURN(change, client.SetParity(parity));
+  }
+  if (common.json) return PrintJson(change);
+  return ReportDone(change.done() ? Summary(change.redundancy())
+                                  : StrCat("the change to parity ", parity,
+                                           " has begun; `embank status` shows how far it is"),
+                    /*json=*/false);
+}
+
 absl::Status Drain(const Common& common, const std::string& name, bool forget) {
   const Client client = Connect(common);
   v1::DrainRequest request;
@@ -157,6 +177,8 @@ absl::Status Drain(const Common& common, const std::string& name, bool forget) {
     const std::string waiting = absl::StrJoin(progress.waiting_for(), "; ");
     if (waiting != std::exchange(said, waiting)) std::cerr << "waiting: " << waiting << '\n';
   }
+  ASSIGN_OR_RETURN(const v1::GetStatusResponse status, client.GetStatus());
+  for (const std::string& problem : status.problems()) std::cerr << "warning: " << problem << '\n';
   return ReportDone(
       StrCat("server ", name, forget ? " is forgotten" : " is drained, and can be switched off"),
       common.json);

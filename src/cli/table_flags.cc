@@ -1,5 +1,6 @@
 #include "src/cli/table_flags.h"
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 
 namespace embank::cli {
@@ -153,6 +154,9 @@ absl::StatusOr<v1::TableDefinition> DefinitionOf(const TableFlags& flags) {
   definition.set_dim(flags.dim);
   if (flags.vocabulary_size) definition.set_vocabulary_size(*flags.vocabulary_size);
   definition.set_admit_after(flags.admit_after);
+  v1::TableDefinition::Storage storage{};
+  v1::TableDefinition::Storage_Parse(absl::AsciiStrToUpper(flags.storage), &storage);
+  definition.set_storage(storage);
   if (flags.seed) definition.mutable_initializer()->set_seed(*flags.seed);
   Settings settings(flags);
   SetOptimizer(flags.optimizer, settings, *definition.mutable_optimizer());

@@ -1,7 +1,5 @@
 #include "src/cli/transfer.h"
 
-#include <algorithm>
-
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "src/formats/errors.h"
@@ -9,21 +7,24 @@
 
 namespace embank::cli {
 
-absl::StatusOr<std::map<std::string, std::string>> KeysOf(const TransferFlags& flags) {
-  formats::Roles keys;
-  if (flags.tensor) keys[formats::kParameters] = *flags.tensor;
-  if (flags.ids) keys[formats::kIds] = *flags.ids;
-  for (const std::string& slot : flags.slots) {
-    const size_t equals = slot.find('=');
-    const std::string name = slot.substr(0, equals);
-    if (equals == std::string::npos || std::ranges::count(formats::SlotNames(), name) == 0 ||
-        !keys.emplace(name, slot.substr(equals + 1)).second) {
-      return absl::InvalidArgumentError(
-          absl::StrFormat("--slot is %s; give NAME=KEY, at most once for each of %s",
-                          formats::Quoted(slot), absl::StrJoin(formats::SlotNames(), ", ")));
+absl::Status AddKey(const std::string& flag, const std::string& value,
+                    std::map<std::string, std::string>& keys) {
+  if (flag != "--slot") {
+    if (keys.emplace(flag == "--ids" ? formats::kIds : formats::kParameters, value).second) {
+      return absl::OkStatus();
     }
+    return absl::InvalidArgumentError(
+        absl::StrFormat("one table has %s twice; put each after the --table that it is for", flag));
   }
-  return keys;
+  const size_t equals = value.find('=');
+  const std::string name = value.substr(0, equals);
+  if (equals != std::string::npos && formats::IsSlot(name) &&
+      keys.emplace(name, value.substr(equals + 1)).second) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(
+      absl::StrFormat("--slot is %s; give NAME=KEY, at most once for each of %s",
+                      formats::Quoted(value), absl::StrJoin(formats::SlotNames(), ", ")));
 }
 
 }  // namespace embank::cli

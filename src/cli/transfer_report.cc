@@ -24,14 +24,12 @@ std::string Shown(const std::string& key) {
   return plain ? key : formats::Quoted(key);
 }
 
-}  // namespace
-
-void PrintReport(const TransferReport& report, bool json) {
+// Returns the same as JSON.
+Json Tell(const TransferReport& report) {
   std::cerr << report.summary << '\n';
   for (const auto& [role, key] : report.keys)
     std::cerr << "  " << role << ": " << Shown(key) << '\n';
   for (const std::string& note : report.notes) std::cerr << "note: " << note << '\n';
-  if (!json) return;
   Json fields = {{"table", report.table},
                  {"rows", report.rows},
                  {"files", report.files},
@@ -39,7 +37,17 @@ void PrintReport(const TransferReport& report, bool json) {
                  {"notes", report.notes}};
   if (report.evicted_ids) fields["evicted_ids"] = *report.evicted_ids;
   if (report.step) fields["step"] = *report.step;
-  Print(fields);
+  return fields;
+}
+
+}  // namespace
+
+void PrintReports(std::span<const TransferReport> reports, bool json) {
+  Json tables = Json::array();
+  for (const TransferReport& report : reports) tables.push_back(Tell(report));
+  if (!json) return;
+  Print(reports.size() == 1 ? tables.front()
+                            : Json{{"tables", tables}, {"files", reports.back().files}});
 }
 
 void PrintTensors(const std::vector<ListedTensor>& tensors, bool json) {

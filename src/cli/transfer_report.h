@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -21,8 +22,9 @@ struct TransferReport {
   std::vector<std::string> notes;
 };
 
-// The summary and the notes go to standard error in either case.
-void PrintReport(const TransferReport& report, bool json);
+// The summary and the notes go to standard error in either case. The JSON of several reports is
+// {"tables": [...], "files": [...]}, with the files of the last.
+void PrintReports(std::span<const TransferReport> reports, bool json);
 
 struct ListedTensor {
   std::string key;

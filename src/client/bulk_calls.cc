@@ -1,4 +1,6 @@
-// The Client's calls on whole rows: Load, Retrieve and Evict.
+// The Client's calls on whole rows: loads, retrieves and evictions.
+
+#include <algorithm>
 
 #include "src/client/pipeline.h"
 #include "src/client/requests.h"
@@ -28,17 +30,14 @@ absl::Status CheckLoad(const v1::TableInfo& table, const Table& checker, const R
   return checker.CheckCounts(std::string(AsBytes(rows.counts)), ids.size()).status();
 }
 
-absl::Status RetrieveRows(Connection& connection, const v1::RetrieveRequest& request,
-                          Client::Visitor visit) {
-  return connection.Retrieve(request, [&](const v1::RetrieveResponse& response) {
-    const v1::Rows& rows = response.rows();
-    RowsView view{.ids = AsNumbers<int64_t>(rows.ids()),
-                  .parameters = AsNumbers<float>(rows.parameters()),
-                  .counts = AsNumbers<uint32_t>(rows.counts()),
-                  .evicted_ids = AsNumbers<int64_t>(response.evicted_ids())};
-    for (const auto& [name, bytes] : rows.slots()) view.slots[name] = AsNumbers<float>(bytes);
-    return visit(view);
-  });
+absl::Status Visit(const v1::RetrieveResponse& response, Client::Visitor visit) {
+  const v1::Rows& rows = response.rows();
+  RowsView view{.ids = AsNumbers<int64_t>(rows.ids()),
+                .parameters = AsNumbers<float>(rows.parameters()),
+                .counts = AsNumbers<uint32_t>(rows.counts()),
+                .evicted_ids = AsNumbers<int64_t>(response.evicted_ids())};
+  for (const auto& [name, bytes] : rows.slots()) view.slots[name] = AsNumbers<float>(bytes);
+  return view.ids.empty() && view.evicted_ids.empty() ? absl::OkStatus() : visit(view);
 }
 
 std::vector<std::vector<Piece>> PlanIds(std::span<const int64_t> ids) {
@@ -92,19 +91,64 @@ absl::Status Client::Retrieve(const v1::TableInfo& table, const RetrieveOptions&
   if (options.partition) *request.mutable_partition() = *options.partition;
   if (options.since_step) request.set_since_step(*options.since_step);
   request.set_with_counts(options.with_counts);
-  return RetrieveRows(*connection_, request, visit);
+  return connection_->Retrieve(request,
+                               [&](const auto& response) { return Visit(response, visit); });
 }
 
 absl::Status Client::RetrieveIds(const v1::TableInfo& table, std::span<const int64_t> ids,
                                  Visitor visit, bool with_counts) const {
   pipeline_->AwaitDone();
+  uint64_t line = 0;
   for (const std::vector<Piece>& pieces : PlanIds(ids)) {
     auto request = About<v1::RetrieveRequest>(*connection_, RefOf(table));
     request.set_ids(BytesOf(ids, pieces.front()));
     request.set_with_counts(with_counts);
-    RETURN_IF_ERROR(RetrieveRows(*connection_, request, visit));
+    request.set_line(line);
+    RETURN_IF_ERROR(connection_->Retrieve(request, [&](const v1::RetrieveResponse& response) {
+      line = response.line();
+      return Visit(response, visit);
+    }));
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> Client::Changes(const v1::TableInfo& table, const std::string& since,
+                                            Visitor visit) const {
+  pipeline_->AwaitDone();
+  auto request = About<v1::RetrieveRequest>(*connection_, RefOf(table));
+  request.set_since_cursor(since);
+  std::string cursor;
+  RETURN_IF_ERROR(connection_->Retrieve(request, [&](const v1::RetrieveResponse& response) {
+    cursor = response.cursor();
+    return Visit(response, visit);
+  }));
+  if (!cursor.empty()) return cursor;
+  return absl::FailedPreconditionError("the server has no cursors; upgrade it");
+}
+
+absl::Status Client::SetSource(const v1::TableInfo& table, const v1::Source& source) const {
+  pipeline_->AwaitDone();
+  auto request = About<v1::MergeChangesRequest>(*connection_, RefOf(table));
+  request.set_line(table.line());
+  ASSIGN_OR_RETURN(*request.mutable_writer(), connection_->OpenWriter());
+  *request.mutable_source() = source;
+  return Ask<v1::MergeChangesResponse>(*connection_, "MergeChanges", request).status();
+}
+
+absl::StatusOr<v1::EvictResponse> Client::Purge(const v1::TableInfo& table,
+                                                std::span<const int64_t> ids) const {
+  ASSIGN_OR_RETURN(const int64_t rows, EvictIds(table, ids));
+  v1::EvictResponse total;
+  total.set_rows(rows);
+  for (const std::vector<Piece>& pieces : PlanIds(ids)) {
+    auto request = About<v1::EvictRequest>(*connection_, RefOf(table));
+    request.set_ids(BytesOf(ids, pieces.front()));
+    ASSIGN_OR_RETURN(const v1::EvictResponse some, connection_->Purge(request));
+    for (const std::string& name : some.checkpoints()) {
+      if (std::ranges::count(total.checkpoints(), name) == 0) total.add_checkpoints(name);
+    }
+  }
+  return total;
 }
 
 absl::StatusOr<int64_t> Client::Evict(const v1::TableInfo& table, int64_t before_step,

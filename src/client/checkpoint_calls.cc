@@ -1,5 +1,6 @@
 // The Client's checkpoint calls.
 
+#include <algorithm>
 #include <deque>
 
 #include "absl/cleanup/cleanup.h"
@@ -48,6 +49,7 @@ absl::StatusOr<v1::CheckpointInfo> RunRestore(Connection& connection,
                                               const RestoreOptions& options) {
   ASSIGN_OR_RETURN(const auto last, connection.Follow(request, [&](const auto& step) {
     ReportProgress(options.progress, step);
+    return absl::OkStatus();
   }));
   if (options.into.empty() || options.into == connection.namespace_name()) {
     connection.NoteGeneration(connection.generation(), last.generation());
@@ -66,6 +68,30 @@ absl::StatusOr<std::string> Fetch(Connection& connection, v1::ReadCheckpointRequ
   return std::move(*chunk.mutable_data());
 }
 
+absl::Status SendFile(Connection& connection, uint64_t upload, const std::string& name,
+                      const FileSource& read) {
+  auto part = connection.NewRequest<v1::PutJobFileRequest>();
+  part.set_upload(upload);
+  v1::PutJobFileRequest end = part;
+  end.set_name(name);
+  const auto send_part = [&] {
+    RETURN_IF_ERROR(connection.Call("PutJobFile", part, *end.add_parts()));
+    part.clear_data();
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(read([&](absl::string_view bytes) {
+    while (!bytes.empty()) {
+      if (part.data().size() == kMaxJobFilePartBytes) RETURN_IF_ERROR(send_part());
+      const size_t taken = std::min(bytes.size(), kMaxJobFilePartBytes - part.data().size());
+      part.mutable_data()->append(bytes.data(), taken);
+      bytes.remove_prefix(taken);
+    }
+    return absl::OkStatus();
+  }));
+  RETURN_IF_ERROR(send_part());
+  return Ask<v1::JobFilePart>(connection, "PutJobFile", end).status();
+}
+
 }  // namespace
 
 absl::StatusOr<v1::CheckpointInfo> Client::CreateCheckpoint(
@@ -76,14 +102,42 @@ absl::StatusOr<v1::CheckpointInfo> Client::CreateCheckpoint(
   request.mutable_metadata()->insert(options.metadata.begin(), options.metadata.end());
   request.set_overwrite(options.overwrite);
   request.set_uid(NewToken());
-  ASSIGN_OR_RETURN(const auto last,
-                   connection_->Follow(request, [&](const v1::CheckpointProgress& step) {
-                     // A caller that was told that the state is captured may go on training, so a
-                     // retry must not capture a later state.
-                     request.set_only_await(options.progress != nullptr);
-                     ReportProgress(options.progress, step);
-                   }));
+  for (const auto& [file, read] : options.files) request.add_files(file);
+  if (!options.files.empty()) request.set_upload(request.uid());
+  const auto report = [&](const v1::CheckpointProgress& step) {
+    // A caller that was told that the state is captured may go on training, so a retry must not
+    // capture a later state.
+    request.set_only_await(options.progress != nullptr);
+    ReportProgress(options.progress, step);
+    for (const auto& [file, read] : options.files) {
+      if (!step.wants_files()) break;
+      const absl::Status sent = SendFile(*connection_, request.upload(), file, read);
+      // The server has given this attempt up, and its stream says why.
+      if (absl::IsFailedPrecondition(sent)) break;
+      RETURN_IF_ERROR(sent);
+    }
+    return absl::OkStatus();
+  };
+  ASSIGN_OR_RETURN(const auto last, connection_->Follow(request, report));
   return last.checkpoint();
+}
+
+absl::Status Client::ReadJobFile(const std::string& checkpoint, const std::string& name,
+                                 absl::FunctionRef<absl::Status(absl::string_view)> visit) const {
+  v1::GetJobFileRequest request;
+  request.mutable_checkpoint()->set_namespace_(connection_->namespace_name());
+  request.mutable_checkpoint()->set_name(checkpoint);
+  request.set_name(name);
+  ASSIGN_OR_RETURN(const v1::CheckpointList list, ListCheckpoints());
+  for (const v1::CheckpointInfo& info : list.checkpoints()) {
+    if (info.name() == checkpoint) request.mutable_checkpoint()->set_uid(info.uid());
+  }
+  while (true) {
+    ASSIGN_OR_RETURN(const auto chunk, Ask<v1::FileChunk>(*connection_, "GetJobFile", request));
+    if (chunk.data().empty()) return absl::OkStatus();
+    RETURN_IF_ERROR(visit(chunk.data()));
+    request.set_offset(request.offset() + chunk.data().size());
+  }
 }
 
 absl::StatusOr<v1::CheckpointList> Client::ListCheckpoints() const {
@@ -97,6 +151,7 @@ absl::StatusOr<v1::CheckpointInfo> Client::VerifyCheckpoint(
   request.set_name(name);
   ASSIGN_OR_RETURN(const auto last, connection_->Follow(request, [&](const auto& step) {
     ReportProgress(progress, step);
+    return absl::OkStatus();
   }));
   return last.checkpoint();
 }

@@ -4,6 +4,7 @@
 
 #include "src/client/pipeline.h"
 #include "src/client/requests.h"
+#include "storage/base/random.h"
 
 namespace embank {
 namespace {
@@ -40,6 +41,12 @@ absl::StatusOr<v1::HealResponse> Client::Heal(uint64_t ticket) const {
   return Ask<v1::HealResponse>(*connection_, "Heal", request);
 }
 
+absl::StatusOr<v1::SetParityResponse> Client::SetParity(int parity) const {
+  v1::SetParityRequest request;
+  request.set_parity(parity);
+  return Ask<v1::SetParityResponse>(*connection_, "SetParity", request);
+}
+
 absl::StatusOr<v1::DrainResponse> Client::Drain(const v1::DrainRequest& request) const {
   return Ask<v1::DrainResponse>(*connection_, "Drain", request);
 }
@@ -64,11 +71,37 @@ absl::Status Client::DropNamespace(const std::string& name) const {
   return absl::OkStatus();
 }
 
-absl::StatusOr<v1::TableInfo> Client::CreateTable(const v1::TableDefinition& definition) const {
+absl::StatusOr<v1::TableInfo> Client::CreateTable(const v1::TableDefinition& definition,
+                                                  IfExists if_exists) const {
   pipeline_->AwaitDone();
   auto request = connection_->NewRequest<v1::CreateTableRequest>();
   *request.mutable_definition() = definition;
+  request.set_if_exists(if_exists);
+  if (if_exists != v1::CreateTableRequest::OPEN) request.set_line(RandomBits() | 1);
   return AskForTable(*connection_, "CreateTable", request);
+}
+
+absl::StatusOr<v1::TableInfo> Client::ReplaceTable(const v1::TableInfo& draft) const {
+  pipeline_->AwaitDone();
+  auto request = connection_->NewRequest<v1::ReplaceTableRequest>();
+  request.set_line(draft.line());
+  return AskForTable(*connection_, "ReplaceTable", request);
+}
+
+absl::StatusOr<v1::TableInfo> Client::RenameTable(const v1::TableInfo& table,
+                                                  const std::string& name) const {
+  pipeline_->AwaitDone();
+  auto request = About<v1::AlterTableRequest>(*connection_, RefOf(table));
+  request.set_name(name);
+  return AskForTable(*connection_, "AlterTable", request);
+}
+
+absl::StatusOr<v1::TableInfo> Client::ResizeTable(const v1::TableInfo& table,
+                                                  int64_t vocabulary_size) const {
+  pipeline_->AwaitDone();
+  auto request = About<v1::AlterTableRequest>(*connection_, RefOf(table));
+  request.set_vocabulary_size(vocabulary_size);
+  return AskForTable(*connection_, "AlterTable", request);
 }
 
 absl::StatusOr<v1::TableInfo> Client::OpenTable(const std::string& name) const {

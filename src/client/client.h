@@ -33,6 +33,7 @@ struct ClientOptions {
   // How long a call goes on trying. A call that is split has this long for each message.
   absl::Duration timeout = absl::Seconds(60);
   // Makes updates synchronous: each needs a step, and returns once all replicas have sent theirs.
+  // Replicas of different `job` never share a round.
   // Its patience_seconds, for which the server waits for the others, defaults to the timeout.
   std::optional<v1::Replica> replica;
   // A map to start with, which saves asking for one. It is replaced when it proves out of date.
@@ -85,7 +86,7 @@ struct RowsView {
   std::span<const float> parameters;
   std::map<std::string, std::span<const float>> slots;
   std::span<const uint32_t> counts;      // How often updates have named each row; or none.
-  std::span<const int64_t> evicted_ids;  // From a Retrieve with since_step. Load ignores them.
+  std::span<const int64_t> evicted_ids;  // From a retrieve of changes. Load ignores them.
 };
 
 struct RetrieveOptions {
@@ -103,11 +104,17 @@ struct Samples {
 // Told how many of the shards a long call has finished.
 using ProgressCallback = std::function<void(int done, int shards)>;
 
+// Reads one of the job's own files: passes its bytes to `write`, in runs of any length, until that
+// fails. It is called again for a retry.
+using FileSource =
+    std::function<absl::Status(absl::FunctionRef<absl::Status(absl::string_view)> write)>;
+
 struct CheckpointOptions {
   std::map<std::string, std::string> metadata;
   bool overwrite = false;
   // Its first call means that the state is fixed, so that training may go on.
   ProgressCallback progress;
+  std::map<std::string, FileSource> files;  // By name. They are read after that first call.
 };
 
 struct RestoreOptions {
@@ -161,12 +168,23 @@ class Client {
   absl::StatusOr<v1::GetStatusResponse> GetStatus() const;
   // Starts a healing, or with the ticket of an earlier response tells how far it is.
   absl::StatusOr<v1::HealResponse> Heal(uint64_t ticket = 0) const;
+  // Starts to change the parity of the store or cluster, or tells how far that is.
+  absl::StatusOr<v1::SetParityResponse> SetParity(int parity) const;
   // Starts to drain a server of a cluster, or tells how far that is.
   absl::StatusOr<v1::DrainResponse> Drain(const v1::DrainRequest& request) const;
   absl::StatusOr<v1::ListNamespacesResponse> ListNamespaces() const;
   absl::Status DropNamespace(const std::string& name) const;
 
-  absl::StatusOr<v1::TableInfo> CreateTable(const v1::TableDefinition& definition) const;
+  using IfExists = v1::CreateTableRequest::IfExists;
+  absl::StatusOr<v1::TableInfo> CreateTable(
+      const v1::TableDefinition& definition,
+      IfExists if_exists = v1::CreateTableRequest::OPEN) const;
+  // Puts a table that was created as a DRAFT in the place of the one that has its name.
+  absl::StatusOr<v1::TableInfo> ReplaceTable(const v1::TableInfo& draft) const;
+  absl::StatusOr<v1::TableInfo> RenameTable(const v1::TableInfo& table,
+                                            const std::string& name) const;
+  absl::StatusOr<v1::TableInfo> ResizeTable(const v1::TableInfo& table,
+                                            int64_t vocabulary_size) const;
   // A table's definition and present state, by name or by position.
   absl::StatusOr<v1::TableInfo> OpenTable(const std::string& name) const;
   absl::StatusOr<v1::TableInfo> OpenTable(int32_t table_id) const;
@@ -225,6 +243,13 @@ class Client {
   absl::Status RetrieveIds(const v1::TableInfo& table, std::span<const int64_t> ids, Visitor visit,
                            bool with_counts = false) const;
 
+  // Passes on what has changed since an earlier call, or with an empty cursor all stored rows, and
+  // returns the next cursor. OutOfRange: start again, with an empty copy and an empty cursor.
+  absl::StatusOr<std::string> Changes(const v1::TableInfo& table, const std::string& since,
+                                      Visitor visit) const;
+  // Records that the table is a copy of `source`.
+  absl::Status SetSource(const v1::TableInfo& table, const v1::Source& source) const;
+
   // Remove the rows last updated before a step, or those of `ids`, however long that takes. They
   // are safe to repeat, and return how many rows went; a server's crash may leave some uncounted.
   absl::StatusOr<int64_t> Evict(const v1::TableInfo& table, int64_t before_step,
@@ -232,18 +257,26 @@ class Client {
   absl::StatusOr<int64_t> EvictIds(const v1::TableInfo& table, std::span<const int64_t> ids,
                                    std::optional<int64_t> history_steps = std::nullopt) const;
 
+  // Evicts the ids, and returns when their rows are in no file but those of the checkpoints that
+  // the result names.
+  absl::StatusOr<v1::EvictResponse> Purge(const v1::TableInfo& table,
+                                          std::span<const int64_t> ids) const;
+
   // Creating, verifying and restoring take as long as they need, whatever the timeout.
   absl::StatusOr<v1::CheckpointInfo> CreateCheckpoint(const std::string& name,
                                                       const CheckpointOptions& options = {}) const;
   absl::StatusOr<v1::CheckpointList> ListCheckpoints() const;
+  // Passes one of a checkpoint's job files to `visit`, in parts.
+  absl::Status ReadJobFile(const std::string& checkpoint, const std::string& name,
+                           absl::FunctionRef<absl::Status(absl::string_view)> visit) const;
   absl::StatusOr<v1::CheckpointInfo> VerifyCheckpoint(const std::string& name,
                                                       const ProgressCallback& progress = {}) const;
   absl::Status DeleteCheckpoint(const std::string& name) const;
   // Returns the checkpoints that it deleted, or would delete.
   absl::StatusOr<v1::CheckpointList> PruneCheckpoints(int keep, const std::string& prefix = "",
                                                       bool dry_run = false) const;
-  // This client and its copies carry on. Others that have used the namespace get
-  // FailedPrecondition.
+  // This client and its copies carry on, and so do the reads of clients that have changed no rows.
+  // Others that have used the namespace get FailedPrecondition.
   absl::StatusOr<v1::CheckpointInfo> Restore(const std::string& name,
                                              const RestoreOptions& options = {}) const;
 

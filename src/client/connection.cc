@@ -24,6 +24,7 @@
 #include "storage/base/bytes.h"
 #include "storage/base/clock.h"
 #include "storage/base/mutex.h"
+#include "storage/base/random.h"
 #include "storage/base/status.h"
 
 namespace embank {
@@ -184,12 +185,16 @@ class GrpcConnection final : public Connection {
         dialer_(std::move(credentials)),
         namespace_name_(std::move(namespace_name)),
         timeout_(timeout),
-        replica_(std::move(replica)) {}
+        replica_(std::move(replica)) {
+    static const uint64_t kProcess = RandomBits() | 1;
+    if (replica_ && replica_->process() == 0) replica_->set_process(kProcess);
+  }
 
   const std::string& namespace_name() const override { return namespace_name_; }
   bool is_replica() const override { return replica_.has_value(); }
   Servers& servers() override { return servers_; }
   uint64_t generation() const override { return generation_; }
+  bool has_written() const override { return has_written_; }
   void NoteGeneration(uint64_t sent, uint64_t answered) override {
     generation_.compare_exchange_strong(sent, answered);
   }
@@ -259,6 +264,7 @@ class GrpcConnection final : public Connection {
   }
 
   absl::StatusOr<v1::Writer> OpenWriter() override {
+    has_written_ = true;
     v1::Writer writer;
     RETURN_IF_ERROR(Call("OpenWriter", v1::OpenWriterRequest(), writer));
     writer.set_sequence(1);
@@ -334,12 +340,15 @@ class GrpcConnection final : public Connection {
       v1::RetrieveResponse response;
       while (visited.ok() && stream->Read(&response)) {
         const std::span<const int64_t> ids = AsNumbers<int64_t>(response.rows().ids());
-        if (!ids.empty() || !response.evicted_ids().empty()) visited = visit(response);
+        if (!ids.empty() || !response.evicted_ids().empty() || !response.cursor().empty())
+          visited = visit(response);
+        request.set_line(response.line());
         attempts.NoteProgress();
         if (request.has_ids()) {
           request.mutable_ids()->erase(0, ids.size_bytes());
         } else if (response.has_reached_id()) {
           request.set_after_id(response.reached_id());
+          request.set_resumed_cursor(response.cursor());
         }
       }
       if (!visited.ok()) context.TryCancel();
@@ -350,19 +359,12 @@ class GrpcConnection final : public Connection {
   }
 
   absl::StatusOr<int64_t> Evict(const v1::EvictRequest& request) override {
-    Attempts attempts{timeout_};
-    int64_t evicted = 0;
-    const absl::Status status = Retry(attempts, [&](const Link& link) {
-      grpc::ClientContext context;
-      link.Prepare(context, absl::InfiniteFuture(), request.ByteSizeLong());
-      const auto stream = link.stub->Evict(&context, request);
-      for (v1::EvictResponse message; stream->Read(&message); evicted += message.rows()) {
-        if (message.rows() > 0) attempts.NoteProgress();
-      }
-      return link.StatusOf(context, stream->Finish());
-    });
-    RETURN_IF_ERROR(attempts.WithSideEffect(status, "some rows may be gone already"));
-    return evicted;
+    ASSIGN_OR_RETURN(const v1::EvictResponse total, Remove(&v1::Embank::Stub::Evict, request));
+    return total.rows();
+  }
+
+  absl::StatusOr<v1::EvictResponse> Purge(const v1::EvictRequest& request) override {
+    return Remove(&v1::Embank::Stub::Purge, request);
   }
 
   Outcome Follow(const v1::CreateCheckpointRequest& request, Reporter report) override {
@@ -374,10 +376,32 @@ class GrpcConnection final : public Connection {
   }
 
   Outcome Follow(const v1::RestoreCheckpointRequest& request, Reporter report) override {
+    if (request.into().empty() || request.into() == namespace_name_) has_written_ = true;
     return FollowStream(&v1::Embank::Stub::RestoreCheckpoint, request, report);
   }
 
  private:
+  using Removal = decltype(&v1::Embank::Stub::Evict);
+
+  absl::StatusOr<v1::EvictResponse> Remove(Removal start, const v1::EvictRequest& request) {
+    has_written_ = true;
+    Attempts attempts{timeout_};
+    v1::EvictResponse total;
+    const absl::Status status = Retry(attempts, [&](const Link& link) {
+      grpc::ClientContext context;
+      link.Prepare(context, absl::InfiniteFuture(), request.ByteSizeLong());
+      const auto stream = std::invoke(start, *link.stub, &context, request);
+      for (v1::EvictResponse message; stream->Read(&message);) {
+        if (message.rows() > 0) attempts.NoteProgress();
+        total.set_rows(total.rows() + message.rows());
+        *total.mutable_checkpoints() = message.checkpoints();
+      }
+      return link.StatusOf(context, stream->Finish());
+    });
+    RETURN_IF_ERROR(attempts.WithSideEffect(status, "some rows may be gone already"));
+    return total;
+  }
+
   absl::StatusOr<v1::UpdateResponse> RetryUpdate(
       const std::string& to, bool is_commit,
       absl::FunctionRef<absl::Status(const Link&, v1::UpdateResponse&, absl::Time)> attempt) {
@@ -394,19 +418,24 @@ class GrpcConnection final : public Connection {
     Attempts attempts{timeout_};
     v1::CheckpointProgress last;
     int furthest = -1;
+    absl::Status reported;
     RETURN_IF_ERROR(Retry(attempts, [&](const Link& link) {
       DiscoverServers(link);  // Beforehand, since this server may die during so long a call.
       grpc::ClientContext context;
       link.Prepare(context, absl::InfiniteFuture(), request.ByteSizeLong());
       const auto stream = std::invoke(start, *link.stub, &context, request);
       const int before = furthest;
-      for (v1::CheckpointProgress message; stream->Read(&message); last = message) {
+      for (v1::CheckpointProgress message; reported.ok() && stream->Read(&message);
+           last = message) {
         furthest = std::max(furthest, message.shards_done());
-        report(message);
+        reported = report(message);
       }
       if (furthest > before) attempts.NoteProgress();
-      return link.StatusOf(context, stream->Finish());
+      if (!reported.ok()) context.TryCancel();
+      const absl::Status finished = link.StatusOf(context, stream->Finish());
+      return reported.ok() ? finished : absl::OkStatus();
     }));
+    RETURN_IF_ERROR(reported);
     return last;
   }
 
@@ -471,7 +500,8 @@ class GrpcConnection final : public Connection {
   StorePin pin_;
   const std::string namespace_name_;
   const absl::Duration timeout_;
-  const std::optional<v1::Replica> replica_;
+  std::optional<v1::Replica> replica_;  // Never changed after the constructor.
+  std::atomic<bool> has_written_ = false;
   std::atomic<uint64_t> generation_ = 0;
   Mutex mu_;
   std::map<std::pair<std::string, bool>, Link> links_ ABSL_GUARDED_BY(mu_);

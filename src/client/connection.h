@@ -8,6 +8,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -41,12 +42,22 @@ class Connection {
   // generation has changed since, as by its own restore.
   virtual void NoteGeneration(uint64_t sent, uint64_t answered) = 0;
 
+  // Whether it has begun to change rows. Until then its reads go on through restores.
+  virtual bool has_written() const = 0;
+
   // A request with the namespace and the generation filled in.
   template <typename Request>
   Request NewRequest() const {
     Request request;
     request.set_namespace_(namespace_name());
-    request.set_generation(generation());
+    constexpr bool kOnlyReads = std::is_same_v<Request, v1::LookupRequest> ||
+                                std::is_same_v<Request, v1::RetrieveRequest> ||
+                                std::is_same_v<Request, v1::SampleRequest> ||
+                                std::is_same_v<Request, v1::GetShardMapRequest> ||
+                                std::is_same_v<Request, v1::DescribeTableRequest> ||
+                                std::is_same_v<Request, v1::ListTablesRequest> ||
+                                std::is_same_v<Request, v1::ListCheckpointsRequest>;
+    if (!kOnlyReads || has_written()) request.set_generation(generation());
     return request;
   }
 
@@ -95,20 +106,22 @@ class Connection {
                             absl::FunctionRef<absl::Status(size_t, v1::Rows&)> fill) = 0;
 
   // These have no deadline while the server lives. Each passes its messages to `report`, which may
-  // change the request for a retry, and returns the last.
-  using Reporter = absl::FunctionRef<void(const v1::CheckpointProgress&)>;
+  // change the request for a retry or end the call with an error, and returns the last.
+  using Reporter = absl::FunctionRef<absl::Status(const v1::CheckpointProgress&)>;
   using Outcome = absl::StatusOr<v1::CheckpointProgress>;
   virtual Outcome Follow(const v1::CreateCheckpointRequest& request, Reporter report) = 0;
   virtual Outcome Follow(const v1::CheckpointRequest& verify, Reporter report) = 0;
   virtual Outcome Follow(const v1::RestoreCheckpointRequest& request, Reporter report) = 0;
 
-  // Passes each message that has ids to `visit` once, resuming after a broken stream.
+  // Passes each message that has ids or a cursor to `visit` once, resuming after a broken stream.
   virtual absl::Status Retrieve(
       v1::RetrieveRequest request,
       absl::FunctionRef<absl::Status(const v1::RetrieveResponse&)> visit) = 0;
 
   // Returns how many rows went. It has no deadline while the server lives.
   virtual absl::StatusOr<int64_t> Evict(const v1::EvictRequest& request) = 0;
+  // The same, with the checkpoints.
+  virtual absl::StatusOr<v1::EvictResponse> Purge(const v1::EvictRequest& request) = 0;
 };
 
 // Marks an error as that of an update in doubt, and says so in its message. OK, and an error

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <set>
 
 #include "absl/strings/str_format.h"
 #include "src/client/copied_features.h"
@@ -10,10 +11,17 @@
 #include "src/client/requests.h"
 #include "src/table/encoding.h"
 #include "storage/base/bytes.h"
+#include "storage/base/clock.h"
 #include "storage/base/executor.h"
 
 namespace embank {
 namespace {
+
+constexpr int kMostLookupAttempts = 64;
+constexpr absl::Duration kReplacementPause = absl::Milliseconds(5);
+
+// As requests by these routes name it. Zero if they do not.
+uint32_t ShardCountOf(const Routes& routes) { return routes.routes.front().only.shards(); }
 
 absl::Status AnswerMismatchError(const LookupFeature& feature) {
   return absl::FailedPreconditionError(
@@ -75,6 +83,11 @@ class RoutedLookup {
       if (answers_[i].forwarded()) connection.servers().MarkMapStale();
       return absl::OkStatus();
     });
+  }
+
+  // After Ask: adds what the answers say of replacements.
+  void NoteReplacements(std::set<uint64_t>& seen) const {
+    for (const v1::LookupResponse& answer : answers_) seen.insert(answer.replacements());
   }
 
   // Copies the answers into the features' buffers.
@@ -189,24 +202,43 @@ absl::Status Read(Connection& connection, Pipeline& pipeline,
     ASSIGN_OR_RETURN(sizes.emplace_back(), SizeOf(feature.table, feature.ids, feature.bags));
     if (deliver) RETURN_IF_ERROR(CheckOutputs(feature, sizes.back()));
   }
-  for (const std::vector<Piece>& pieces : PlanMessages(sizes)) {
-    ASSIGN_OR_RETURN(std::shared_ptr<const Routes> routes, connection.FindRoutes());
-    if (sent) {
-      RoutedLookup early(features, pieces, routes);
-      if (early.Covers(*sent)) {
-        RETURN_IF_ERROR(early.Ask(connection, pipeline.kept(), sent.get(), /*prefetch=*/false));
-        if (early.Includes(*sent)) {
-          RETURN_IF_ERROR(early.Deliver());
-          continue;
+  // Returns whether all answers are from between the same two replacements or restores.
+  const auto read_once = [&]() -> absl::StatusOr<bool> {
+    std::set<uint64_t> seen;
+    for (const std::vector<Piece>& pieces : PlanMessages(sizes)) {
+      ASSIGN_OR_RETURN(const std::shared_ptr<const Routes> routes, connection.FindRoutes());
+      if (sent) {
+        RoutedLookup early(features, pieces, routes);
+        if (early.Covers(*sent)) {
+          RETURN_IF_ERROR(early.Ask(connection, pipeline.kept(), sent.get(), /*prefetch=*/false));
+          if (early.Includes(*sent)) {
+            early.NoteReplacements(seen);
+            RETURN_IF_ERROR(early.Deliver());
+            continue;
+          }
         }
+        pipeline.AwaitEndOf(*std::exchange(sent, nullptr));
       }
-      pipeline.AwaitEndOf(*std::exchange(sent, nullptr));
+      RoutedLookup lookup(features, pieces, routes);
+      const absl::Status asked =
+          lookup.Ask(connection, pipeline.kept(), nullptr, /*prefetch=*/!deliver);
+      if (absl::IsInvalidArgument(asked) && ShardCountOf(*routes) > 0) {
+        // A restore may have changed the number of shards.
+        ASSIGN_OR_RETURN(const std::shared_ptr<const Routes> fresh, connection.FindRoutes());
+        if (ShardCountOf(*fresh) != ShardCountOf(*routes)) return false;
+      }
+      RETURN_IF_ERROR(asked);
+      lookup.NoteReplacements(seen);
+      if (deliver) RETURN_IF_ERROR(lookup.Deliver());
     }
-    RoutedLookup lookup(features, pieces, std::move(routes));
-    RETURN_IF_ERROR(lookup.Ask(connection, pipeline.kept(), nullptr, /*prefetch=*/!deliver));
-    if (deliver) RETURN_IF_ERROR(lookup.Deliver());
+    return seen.size() <= 1;
+  };
+  for (int attempt = 0; attempt < kMostLookupAttempts; ++attempt) {
+    ASSIGN_OR_RETURN(const bool is_whole, read_once());
+    if (is_whole) return absl::OkStatus();
+    Sleep(attempt * kReplacementPause);
   }
-  return absl::OkStatus();
+  return absl::UnavailableError("tables keep being replaced during the lookup; try again");
 }
 
 }  // namespace

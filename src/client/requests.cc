@@ -12,6 +12,7 @@ v1::TableRef RefOf(const v1::TableInfo& table) {
   v1::TableRef ref;
   ref.set_table_name(table.definition().name());
   ref.set_uid(table.uid());
+  ref.set_by_uid(true);
   return ref;
 }
 

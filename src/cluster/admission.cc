@@ -6,6 +6,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "src/cluster/parity.h"
 #include "src/store/layout.h"
 #include "src/store/namespace.h"
 #include "storage/base/clock.h"
@@ -21,9 +22,6 @@ constexpr char kCopyPath[] = "catalog-copy";
 constexpr absl::string_view kLabelMagic = "EMBKMEMB";
 constexpr absl::string_view kCopyMagic = "EMBKCCPY";
 constexpr absl::Duration kCopyInterval = absl::Seconds(2);
-// Wider stripes save little space, and every record goes to more servers.
-constexpr int kMostDataPieces = 4;
-constexpr int kMostParityPieces = 8;
 // During a recovery, this key holds the name of the server that installs its copy of the catalog.
 constexpr char kInstallerKey[] = "installer";
 
@@ -70,10 +68,9 @@ absl::StatusOr<Admission> Admission::Read(Drive& drive, EtcdCatalog& catalog,
     ASSIGN_OR_RETURN(const std::vector<std::string> names, drive.List(""));
     for (const std::string& name : names) {
       if (name == "lost+found" || name == absl::StrCat(kLabelPath, kDraftSuffix)) continue;
-      return absl::FailedPreconditionError(absl::StrFormat(
-          "%s holds '%s' but is no drive of a cluster; give an empty folder, and move a single "
-          "server's tables with `embank checkpoint copy`",
-          drive.Describe(""), absl::CHexEscape(name)));
+      return absl::FailedPreconditionError(
+          absl::StrFormat("%s holds '%s' but is no drive of a cluster; give an empty folder",
+                          drive.Describe(""), absl::CHexEscape(name)));
     }
     admission.label_.set_name(options.name);
     admission.label_.set_drive(NewUid());
@@ -100,6 +97,15 @@ absl::StatusOr<Admission> Admission::Read(Drive& drive, EtcdCatalog& catalog,
           .value_or(stored::CatalogCopy());
   admission.seen_ = {admission.copy_.recoveries(), admission.copy_.commits()};
   return admission;
+}
+
+absl::Status Admission::LabelForCluster(Drive& drive, uint64_t cluster, const std::string& name) {
+  if (drive.Open(kLabelPath).ok()) return absl::OkStatus();
+  stored::MemberLabel label;
+  label.set_cluster(cluster);
+  label.set_name(name);
+  label.set_drive(NewUid());
+  return drive.Put(kLabelPath, Seal(kLabelMagic, label.SerializeAsString()));
 }
 
 std::string Admission::FindDistrustReason(const ClusterView& view) const {
@@ -145,10 +151,10 @@ absl::Status Admission::FoundOrCheck(const ClusterView& view) {
   RETURN_IF_ERROR(Trust(view));
   RETURN_IF_ERROR(CheckDisk(view));
   if (const int parity = view.cluster.parity_pieces();
-      options_->parity.value_or(parity) != parity) {
+      options_->parity.value_or(parity) != parity && !view.cluster.parity_was_set()) {
     return absl::FailedPreconditionError(
-        absl::StrFormat("cluster '%s' has parity %d, and --parity is %d; to change it, copy a "
-                        "checkpoint and restore it into a new cluster",
+        absl::StrFormat("cluster '%s' has parity %d, and --parity is %d; leave the flag out, and "
+                        "change the parity with `embank parity`",
                         options_->cluster, parity, options_->parity.value_or(parity)));
   }
   return ShutOutFormat1(view);
@@ -195,25 +201,14 @@ absl::Status Admission::Found(const ClusterView& view) {
     return absl::UnavailableError(absl::StrFormat(
         "waiting for cluster '%s' to exist; --servers founds it", options_->cluster));
   }
-  const int servers = *options_->servers;
-  const int parity = options_->parity.value_or(ErasureLayout::DefaultParity(servers));
-  if (parity < 0 || parity >= servers || parity > kMostParityPieces) {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("the parity is %d with %d servers; give more servers than parity, and a "
-                        "parity of at most %d",
-                        parity, servers, kMostParityPieces));
-  }
-  stored::ClusterRecord record;
+  ASSIGN_OR_RETURN(stored::ClusterRecord record, NewClusterRecord(*options_));
   record.set_id(NewUid());
-  record.set_data_pieces(std::min(servers - parity, kMostDataPieces));
-  record.set_parity_pieces(parity);
-  record.set_founders(servers);
   RETURN_IF_ERROR(catalog_
                       ->Commit({.expected_revisions = {{layout::kClusterKey, 0}},
                                 .puts = {{layout::kClusterKey, record.SerializeAsString()}}})
                       .status());
   return absl::UnavailableError(absl::StrFormat("founded cluster '%s' as %d+%d", options_->cluster,
-                                                record.data_pieces(), parity));
+                                                record.data_pieces(), record.parity_pieces()));
 }
 
 absl::Status Admission::Recover(const ClusterView& view) {
@@ -249,10 +244,9 @@ absl::Status Admission::Recover(const ClusterView& view) {
     ASSIGN_OR_RETURN(const auto other, ParseEntry<stored::CatalogCopy>(entry));
     best = std::max(best, {other.recoveries(), other.commits(), entry.key});
   }
-  if (missing > copy->cluster.parity_pieces()) {
-    return absl::UnavailableError(
-        absl::StrFormat("waiting for %d more servers to start with --recover-etcd",
-                        missing - copy->cluster.parity_pieces()));
+  if (missing > copy->LeastParity()) {
+    return absl::UnavailableError(absl::StrFormat(
+        "waiting for %d more servers to start with --recover-etcd", missing - copy->LeastParity()));
   }
   if (std::get<std::string>(best) == key && installer.revision == 0) {
     RETURN_IF_ERROR(catalog_

@@ -21,6 +21,9 @@ class Admission {
   static absl::StatusOr<Admission> Read(Drive& drive, EtcdCatalog& catalog,
                                         const NodeOptions& options);
 
+  // Labels a drive that holds the files of a new cluster already, unless it has a label.
+  static absl::Status LabelForCluster(Drive& drive, uint64_t cluster, const std::string& name);
+
   // Makes one attempt to reach a catalog that this server can join, and returns OK once there is
   // one. If the options ask for it, this founds the cluster or takes part in recovering its
   // catalog. Unavailable: call again; the message says what it is waiting for. FailedPrecondition:

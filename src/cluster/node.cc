@@ -6,26 +6,23 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "src/cluster/etcd/etcd_errors.h"
+#include "src/cluster/parity.h"
 #include "src/cluster/peer/remote_owner.h"
 #include "src/store/layout.h"
-#include "src/table/limits.h"
 #include "storage/base/clock.h"
 #include "storage/base/executor.h"
 #include "storage/base/log.h"
-#include "storage/drive/fenced_drive.h"
 
 namespace embank {
 namespace {
 
 using stored::LiveRecord;
 
-constexpr absl::Duration kStartPause = absl::Milliseconds(50);
 constexpr absl::Duration kLockPause = absl::Milliseconds(20);
 // The catalog is read at least this often, even if the watch reports no change.
 constexpr absl::Duration kRefreshInterval = absl::Milliseconds(500);
 // The interval while shards are being closed, because other servers wait to hear that this is done.
 constexpr absl::Duration kClosingInterval = absl::Milliseconds(20);
-constexpr absl::Duration kWatchPause = absl::Milliseconds(100);
 constexpr absl::Duration kWriteProbeInterval = absl::Seconds(3);
 constexpr absl::Duration kLongestAnnouncement = absl::Seconds(10);
 // A server whose disk was full takes shards again with this much room to spare.
@@ -41,30 +38,6 @@ Node::Node(NodeOptions options, const NodeEnvironment& environment)
       catalog_(std::make_shared<EtcdCatalog>(environment.etcd, options_.cluster)),
       links_(std::make_shared<PeerLinks>(environment.open_link)) {}
 
-absl::StatusOr<std::unique_ptr<Node>> Node::Join(NodeOptions options, std::shared_ptr<Drive> drive,
-                                                 StoreOptions store_options) {
-  NodeEnvironment environment{.drive = std::move(drive),
-                              .open_link = NetworkLinks(options.credentials)};
-  ASSIGN_OR_RETURN(environment.etcd, EtcdClient::Make(options.etcd));
-  ASSIGN_OR_RETURN(environment.boot, ThisBoot());
-  return Join(std::move(options), std::move(environment), std::move(store_options));
-}
-
-absl::StatusOr<std::unique_ptr<Node>> Node::Join(NodeOptions options, NodeEnvironment environment,
-                                                 StoreOptions store_options) {
-  RETURN_IF_ERROR(CheckPathName("cluster", options.cluster, kMaxNamespaceNameBytes));
-  RETURN_IF_ERROR(
-      Annotate(CheckPathName("server", options.name, kMaxNamespaceNameBytes), "--name"));
-  if (!options.zone.empty())
-    RETURN_IF_ERROR(CheckPathName("zone", options.zone, kMaxNamespaceNameBytes));
-
-  std::unique_ptr<Node> node(new Node(std::move(options), environment));
-  absl::Status started = node->Start(std::move(environment), std::move(store_options));
-  if (started.ok()) return node;
-  if (node->session_) node->session_->Leave();
-  return started;
-}
-
 Node::~Node() {
   {
     const MutexLock lock(&view_mu_);
@@ -73,111 +46,6 @@ Node::~Node() {
   catalog_->client()->StopWatching();
   threads_.clear();
   links_->Follow({});
-}
-
-absl::Status Node::Start(NodeEnvironment environment, StoreOptions store_options) {
-  if (absl::Status locked = environment.drive->Lock(/*create=*/true); !locked.ok())
-    return absl::FailedPreconditionError(locked.message());
-  drive_ = NewFencedDrive(std::move(environment.drive));
-  ASSIGN_OR_RETURN(Admission admission, Admission::Read(*drive_, *catalog_, options_));
-  RETURN_IF_ERROR(
-      RetryUntilReady([&](const auto&) { return catalog_->client()->CheckVersions(); }));
-  RETURN_IF_ERROR(RetryUntilReady([&](const auto& view) { return admission.FoundOrCheck(*view); }));
-
-  session_ = std::make_unique<Session>(*catalog_, options_, admission.drive_id(), environment.boot,
-                                       [this] {
-                                         if (reconciler_) reconciler_->Abandon();
-                                       });
-  // If a server with this name and another disk is listed as up, it may have died with its lease
-  // still running. So this waits for up to three lease periods before it fails.
-  const absl::Time deadline = Now() + 3 * absl::Seconds(options_.lease_seconds);
-  std::shared_ptr<const ClusterView> first;
-  RETURN_IF_ERROR(RetryUntilReady([&](const auto& view) {
-    RETURN_IF_ERROR(admission.Trust(*view));
-    // ISOLATED keeps shards away from this server until it has a label and has reached the others.
-    const absl::Status published =
-        session_->Publish(*view, LiveRecord::ISOLATED, /*closing_shards=*/false);
-    if (absl::IsAlreadyExists(published)) {
-      return Now() < deadline
-                 ? absl::UnavailableError("waiting for the lease of a server of this name to end")
-                 : absl::FailedPreconditionError(published.message());
-    }
-    RETURN_IF_ERROR(published);
-    RETURN_IF_ERROR(AwaitFounders(*view));
-    first = view;
-    return session_->IsValid() ? admission.WriteLabel(*view) : absl::AbortedError("");
-  }));
-
-  id_ = first->cluster.id();
-  drive_host_ = std::make_shared<DriveHost>(drive_, admission.drive_id(), environment.boot);
-  const auto drives = std::make_shared<DriveSet>(
-      ErasureLayout{first->cluster.data_pieces(), first->cluster.parity_pieces()},
-      options_.drive_timeout);
-  drive_monitor_ = std::make_shared<PeerDriveMonitor>(drives, links_, options_.name, drive_,
-                                                      admission.drive_id());
-  storage_ = std::make_unique<Storage>(drives, drive_monitor_, catalog_);
-  {
-    const MutexLock lock(&view_mu_);
-    view_ = first;
-  }
-  store_options.healer.rebuild_after = absl::Seconds(options_.rebuild_after_seconds);
-  store_options.healer.rebuild_bytes_per_second = options_.rebuild_bytes_per_second;
-  ASSIGN_OR_RETURN(store_, Store::Open(*storage_, std::move(store_options), *this));
-  reconciler_ =
-      std::make_unique<ShardReconciler>(*store_, *session_, options_, [this] { return view(); });
-  monitor_ = std::make_unique<SessionMonitor>(*catalog_, *session_, [this] { return view(); });
-  {
-    const MutexLock lock(&refresh_mu_);
-    admission_ = std::move(admission);
-    RETURN_IF_ERROR(Follow(first));
-  }
-  threads_.emplace_back(&Node::KeepFollowing, this);
-  threads_.emplace_back([this] {
-    for (bool stopping = false; !stopping;) {
-      catalog_->Watch([this] { NotifyChanged(); });
-      const MutexLock lock(&view_mu_);
-      stopping = view_mu_.AwaitWithTimeout(absl::Condition(&stopping_), kWatchPause);
-    }
-  });
-  return absl::OkStatus();
-}
-
-absl::Status Node::RetryUntilReady(
-    absl::FunctionRef<absl::Status(const std::shared_ptr<const ClusterView>&)> step) {
-  for (std::string said; !options_.interrupted(); Sleep(kStartPause)) {
-    const auto attempt = [&] {
-      ASSIGN_OR_RETURN(auto image, catalog_->Read());
-      ASSIGN_OR_RETURN(const auto view, ClusterView::Of(std::move(image)));
-      return step(view);
-    };
-    absl::Status outcome = attempt();
-    if (absl::IsAborted(outcome)) continue;
-    if (IsEtcdRefusal(outcome)) return absl::FailedPreconditionError(outcome.message());
-    if (!absl::IsUnavailable(outcome)) return outcome;
-    if (outcome.message() != std::exchange(said, std::string(outcome.message()))) LogInfo(said);
-  }
-  return absl::CancelledError("stopped before the server was ready");
-}
-
-absl::Status Node::AwaitFounders(const ClusterView& view) {
-  if (view.cluster.formed()) return absl::OkStatus();
-  const auto up = std::ranges::count_if(
-      view.servers, [](const auto& item) { return item.second.live.has_value(); });
-  if (up < view.cluster.founders()) {
-    return absl::UnavailableError(
-        absl::StrFormat("waiting for the %d servers of new cluster '%s', of which %d are up",
-                        view.cluster.founders(), options_.cluster, up));
-  }
-  stored::ClusterRecord record = view.cluster;
-  record.set_formed(true);
-  RETURN_IF_ERROR(
-      catalog_
-          ->Commit(
-              {.expected_revisions = {{layout::kClusterKey,
-                                       view.image->At(layout::kClusterKey).revision}},
-               .puts = {{layout::kClusterKey, record.SerializeAsString()}, {layout::kEditKey, ""}}})
-          .status());
-  return absl::AbortedError("");
 }
 
 std::shared_ptr<const ClusterView> Node::view() const {
@@ -229,6 +97,7 @@ absl::Status Node::Follow(const std::shared_ptr<const ClusterView>& fresh) {
     if (server.live && name != options_.name)
       targets[name] = {server.member.address(), server.live->session(), server.live->boot()};
   }
+  storage_->drives().Shape({fresh->cluster.data_pieces(), fresh->cluster.parity_pieces()});
   // In this order, a drive's new boot is known before any call reaches it.
   drive_monitor_->Follow(*fresh);
   links_->Follow(targets);
@@ -257,6 +126,7 @@ void Node::KeepFollowing() {
       // If these fail, the next iteration tries again.
       Acknowledge().IgnoreError();
       ReleaseStaleLocks(*view());
+      ForgetFormerParity(*catalog_, *view()).IgnoreError();
       if (Uptime() >= next_probe) {
         ProbeWrites();
         next_probe = Uptime() + kWriteProbeInterval;
@@ -395,6 +265,18 @@ absl::StatusOr<std::vector<Cluster::Share>> Node::Locate(const stored::Namespace
     shares[places[name]].shards.push_back(index);
   }
   return shares;
+}
+
+absl::Status Node::RemoveOldCopiesElsewhere(const stored::NamespaceRecord& space,
+                                            Owner::Shards shards) {
+  std::vector<std::shared_ptr<PeerLink>> others;
+  for (const auto present = view(); const auto& [name, server] : present->servers) {
+    if (name == options_.name || !server.live) continue;
+    if (!others.emplace_back(links_->To(name)))
+      return absl::UnavailableError(absl::StrCat("server ", name, " has just gone; try again"));
+  }
+  return ParallelFor(others.size(),
+                     [&](size_t i) { return RemoveOldCopiesAt(others[i], space, shards); });
 }
 
 v1::ShardMap Node::MapOf(const std::string& namespace_name) const {

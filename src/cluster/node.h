@@ -64,6 +64,8 @@ class Node final : public Cluster {
   // does not wait for shards to move.
   v1::ShardMap MapOf(const std::string& namespace_name) const;
   absl::Status EditMembership(const v1::DrainRequest& request);
+  // Returns once every server writes with this parity. Their healers then code their files anew.
+  absl::Status SetParity(int parity);
   // Records that a server which is draining in `view` has nothing left that the cluster needs.
   absl::Status MarkDrained(const ClusterView& view, const std::string& name);
 
@@ -75,6 +77,8 @@ class Node final : public Cluster {
   absl::Status AwaitClosedShards(absl::Duration timeout) override;
   absl::StatusOr<std::vector<Share>> Locate(const stored::NamespaceRecord& space,
                                             Owner::Shards shards) override;
+  absl::Status RemoveOldCopiesElsewhere(const stored::NamespaceRecord& space,
+                                        Owner::Shards shards) override;
   absl::StatusOr<Lock> LockNamespace(const std::string& name) override
       ABSL_LOCKS_EXCLUDED(locks_mu_);
   uint64_t session() const override { return session_->id(); }

@@ -1,9 +1,10 @@
-// The part of Node that drains, undrains and forgets servers.
+// The part of Node that drains, undrains and forgets servers, and changes the parity.
 
 #include <algorithm>
 
 #include "absl/strings/str_format.h"
 #include "src/cluster/node.h"
+#include "src/cluster/parity.h"
 #include "src/store/layout.h"
 #include "src/table/limits.h"
 #include "storage/base/status.h"
@@ -60,6 +61,12 @@ absl::Status Node::EditMembership(const v1::DrainRequest& request) {
         present->cluster.parity_pieces() + 1));
   }
   RETURN_IF_ERROR(CommitMembership(*catalog_, transaction));
+  return Announce();
+}
+
+absl::Status Node::SetParity(int parity) {
+  RETURN_IF_ERROR(Refresh());
+  RETURN_IF_ERROR(CommitParity(*catalog_, *view(), parity));
   return Announce();
 }
 

@@ -24,6 +24,7 @@ struct NodeOptions {
   int lease_seconds = 3;
   double rebuild_after_seconds = 30;
   uint64_t rebuild_bytes_per_second = uint64_t{64} << 20;
+  bool keeps_standbys = true;
   bool recover_etcd = false;
   std::vector<std::string> recover_without;  // Servers whose pieces were all rebuilt elsewhere.
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "src/table/partition.h"
 #include "storage/base/checksum.h"
@@ -42,6 +43,21 @@ std::vector<std::string> PlaceShards(std::vector<std::string> owners,
     --room[*owner = *taker];
   }
   return owners;
+}
+
+std::vector<std::string> PlaceStandbys(const std::vector<std::string>& owners,
+                                       const std::vector<std::string>& servers, uint64_t salt) {
+  std::vector<std::string> standbys(owners.size());
+  for (const std::string& dead : std::set(owners.begin(), owners.end())) {
+    std::vector<std::string> others = servers;
+    std::erase(others, dead);
+    if (others.empty()) continue;
+    const std::vector<std::string> after = PlaceShards(owners, std::move(others), salt);
+    for (size_t shard = 0; shard < owners.size(); ++shard) {
+      if (owners[shard] == dead) standbys[shard] = after[shard];
+    }
+  }
+  return standbys;
 }
 
 }  // namespace embank

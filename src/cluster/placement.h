@@ -18,4 +18,9 @@ namespace embank {
 std::vector<std::string> PlaceShards(std::vector<std::string> owners,
                                      std::vector<std::string> servers, uint64_t salt);
 
+// Returns the *standby* of each shard: the server that PlaceShards would give it to if its owner
+// died. It is empty if there is no other server.
+std::vector<std::string> PlaceStandbys(const std::vector<std::string>& owners,
+                                       const std::vector<std::string>& servers, uint64_t salt);
+
 }  // namespace embank

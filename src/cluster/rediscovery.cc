@@ -16,10 +16,18 @@ struct Traces {
   std::vector<std::string> files;
 };
 
-// Whether the journal that follows a snapshot is still there.
+// The entries after a snapshot of format 2.
+std::vector<stored::JournalSpan> SpansAfter(const stored::SnapshotManifest& manifest) {
+  std::vector<stored::JournalSpan> spans(manifest.inherited().begin(), manifest.inherited().end());
+  if (manifest.next().journal() != 0) spans.push_back(manifest.next());
+  return spans;
+}
+
+// Whether the journals that follow a snapshot are still there.
 absl::StatusOr<bool> CanBeContinued(DriveSet& drives, const stored::SnapshotManifest& manifest,
                                     const std::set<uint64_t>& format1_starts) {
   if (!manifest.has_next()) return format1_starts.contains(manifest.position() + 1);
+  // If an inherited one is lost, the opening has to say so.
   const stored::JournalSpan& next = manifest.next();
   if (next.journal() == 0) return true;
   const FoundSegments found = ListSegments(drives, drives.All(), JournalPath(next.journal()));
@@ -30,10 +38,14 @@ absl::StatusOr<bool> CanBeContinued(DriveSet& drives, const stored::SnapshotMani
 
 // Says that any of these drives may have the journal, unless another shard has said so.
 absl::Status RegisterLostJournal(Catalog& catalog, uint64_t journal,
-                                 const stored::ShardRecord& lost) {
+                                 const stored::ShardRecord& lost, int parity) {
   stored::JournalRecord record;
   record.set_closed(true);
-  for (const auto& group : lost.journal()) *record.add_groups()->mutable_ids() = group.ids();
+  for (const auto& drives : lost.journal()) {
+    stored::JournalRecord::Group& group = *record.add_groups();
+    *group.mutable_ids() = drives.ids();
+    group.set_parity(parity);
+  }
   const std::string key = JournalPath(journal);
   const absl::Status put =
       catalog
@@ -46,7 +58,7 @@ absl::Status RegisterLostJournal(Catalog& catalog, uint64_t journal,
 
 absl::StatusOr<stored::ShardRecord> RediscoverShard(Storage& storage, const ShardAddress& address,
                                                     const std::set<std::string>& pinned,
-                                                    stored::ShardRecord lost) {
+                                                    stored::ShardRecord lost, int parity) {
   DriveSet& drives = storage.drives();
   const DriveRefs all = drives.All();
   const FoundSegments segments = ListSegments(drives, all, address.format1_journal_folder());
@@ -78,7 +90,7 @@ absl::StatusOr<stored::ShardRecord> RediscoverShard(Storage& storage, const Shar
   ASSIGN_OR_RETURN(const std::vector<std::string> names,
                    storage.files().List(address.files_folder()));
   std::tuple<uint64_t, uint64_t, uint64_t, std::string> newest;
-  std::optional<stored::JournalSpan> next;
+  std::optional<std::vector<stored::JournalSpan>> spans;  // Format 1 has none.
   for (const std::string& name : names) {
     if (!name.ends_with(".snapshot")) continue;
     // This skips snapshots that were being written or removed, which have too few pieces to read,
@@ -91,22 +103,21 @@ absl::StatusOr<stored::ShardRecord> RediscoverShard(Storage& storage, const Shar
                           manifest->next().segment(), name);
     if (!is_usable || rank < newest) continue;
     newest = rank;
-    next = manifest->has_next() ? std::optional(manifest->next()) : std::nullopt;
+    spans = manifest->has_next() ? std::optional(SpansAfter(*manifest)) : std::nullopt;
   }
   lost.set_snapshot(std::get<std::string>(newest));
   lost.clear_rediscover();
   // A checkpoint keeps its snapshot after a later owner has replaced it.
   const bool may_be_outdated = lost.snapshot().empty() || pinned.contains(lost.snapshot());
-  if (std::ssize(silent) > drives.layout().m ||
-      (may_be_outdated && EpochOf(lost.snapshot()) < last_epoch)) {
+  if (std::ssize(silent) > parity || (may_be_outdated && EpochOf(lost.snapshot()) < last_epoch)) {
     return absl::UnavailableError(
         absl::StrCat("too few drives answer to find the newest snapshot of shard ", address.name,
                      "; start the servers that are down"));
   }
-  if (!next) return lost;
-  if (next->journal() != 0) {
-    RETURN_IF_ERROR(RegisterLostJournal(storage.catalog(), next->journal(), lost));
-    *lost.add_spans() = *next;
+  if (!spans) return lost;
+  for (const stored::JournalSpan& span : *spans) {
+    RETURN_IF_ERROR(RegisterLostJournal(storage.catalog(), span.journal(), lost, parity));
+    *lost.add_spans() = span;
   }
   lost.clear_journal();
   return lost;

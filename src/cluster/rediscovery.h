@@ -10,10 +10,10 @@ namespace embank {
 
 // Returns `lost` with its snapshot and epoch filled in. A snapshot is usable if the journal after
 // it still exists, whether or not the snapshot was committed. `pinned` are the manifests that
-// checkpoints keep. Unavailable: too few of the drives
-// that `lost` lists answer to be sure of the result.
+// checkpoints keep, and `parity` is the least that its journal may have. Unavailable: too few of
+// the drives that `lost` lists answer to be sure of the result.
 absl::StatusOr<stored::ShardRecord> RediscoverShard(Storage& storage, const ShardAddress& address,
                                                     const std::set<std::string>& pinned,
-                                                    stored::ShardRecord lost);
+                                                    stored::ShardRecord lost, int parity);
 
 }  // namespace embank

@@ -21,25 +21,12 @@ using stored::LiveRecord;
 constexpr absl::Duration kReconcileInterval = absl::Milliseconds(200);
 constexpr absl::Duration kRetryPause = absl::Milliseconds(300);
 constexpr absl::Duration kLossPause = absl::Seconds(5);
-constexpr absl::Duration kFetchPoll = absl::Milliseconds(5);
-// A handover repeats its snapshot until the journal is this short, but at most kMostSnapshots
-// times.
-constexpr uint64_t kShortJournalBytes = 2 * kMiB;
-constexpr int kMostSnapshots = 4;
+// For a move that comes first and may be stuck.
+constexpr absl::Duration kLongestWaitToFetch = absl::Seconds(15);
 constexpr int kMovesAtOnce = 2;
 // For a server that is stopping or cannot write. Each handover keeps one of the executor's threads
 // while it waits, and the probes of drives need some of those too.
 constexpr int kUrgentMovesAtOnce = kMostBackgroundTasks / 4;
-
-absl::Status Moving() {
-  return absl::UnavailableError("it is moving to another server; try again");
-}
-
-bool IsAble(const ClusterView& view, const std::string& name) {
-  const ClusterView::Server* server = view.Named(name);
-  return server != nullptr &&
-         (server->is_in(LiveRecord::UP) || server->is_in(LiveRecord::STOPPING));
-}
 
 // False while a server that has just joined is still waiting for its first probes of the drives.
 bool HasReachedAll(const ClusterView& view, const DriveSet& drives) {
@@ -87,11 +74,14 @@ void ShardReconciler::Run() {
     woken_ = false;
     const std::shared_ptr<const ClusterView> view = view_();
     std::set<std::string> generations;
+    std::set<uint64_t> uids;
     for (const auto& space : store_.namespaces()) {
+      uids.insert(space->uid());
       generations.insert(layout::GenerationKeys(space->record()));
       Reconcile(view, space);
     }
     if (!to_open_.empty()) StartOpening();
+    std::erase_if(standbys_, [&](const auto& item) { return !uids.contains(item.first); });
     std::erase_if(slots_, [&](auto& item) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
       const auto has_shard = [&](const std::string& keys) { return item.first.starts_with(keys); };
       if (item.second.busy || std::ranges::any_of(generations, has_shard)) return false;
@@ -120,8 +110,17 @@ void ShardReconciler::Reconcile(const std::shared_ptr<const ClusterView>& view,
     if (!view->AllowsMoves() && server.is_in(LiveRecord::FULL) && !server.member.draining())
       eligible.push_back(name);
   }
-  const std::vector<std::string> targets =
-      PlaceShards(std::move(owners), std::move(eligible), space->uid());
+  const std::vector<std::string> targets = PlaceShards(std::move(owners), eligible, space->uid());
+  Standbys& standbys = standbys_[space->uid()];
+  if (standbys.owners != targets || standbys.servers != eligible)
+    standbys = {targets, eligible, PlaceStandbys(targets, eligible, space->uid())};
+  const bool may_stand_by = options_.keeps_standbys && store_.has_room_for_standbys();
+  const auto is_arriving = [&](uint32_t index) {
+    return targets[index] == options_.name && !space->local().at(index);
+  };
+  // Those shards need the disk and the network more than a standby does.
+  const bool has_arrivals = std::ranges::any_of(space->all_shards(), is_arriving);
+  std::set<std::string> receiving;
   for (const uint32_t index : space->all_shards()) {
     const ClusterView::Server* target = view->Named(targets[index]);
     ShardState now{view,
@@ -129,11 +128,18 @@ void ShardReconciler::Reconcile(const std::shared_ptr<const ClusterView>& view,
                    index,
                    entries[index],
                    {options_.name, session_.id()},
-                   target != nullptr ? target->owner_id() : OwnerId()};
+                   target != nullptr ? target->owner_id() : OwnerId(),
+                   may_stand_by && standbys.names[index] == options_.name};
     Slot& slot = slots_[layout::ShardKey(space->record(), index)];
-    slot.target = now.target.name;
+    if (std::exchange(slot.target, now.target.name) != now.target.name) slot.targeted_at = Now();
+    slot.is_behind_other_move = receiving.contains(slot.target);
+    const stored::ShardRecord& record = now.entry.record;
+    const bool is_open = !record.spans().empty() && !record.spans().rbegin()->has_last();
+    if (record.owner() != slot.target || !is_open) receiving.insert(slot.target);
     if (slot.busy) continue;
-    if (const Task task = ChooseTask(now, slot)) Start(task, std::move(now), slot);
+    const Task task = ChooseTask(now, slot);
+    if (task != nullptr && !(task == &ShardReconciler::StandBy && has_arrivals))
+      Start(task, std::move(now), slot);
   }
 }
 
@@ -168,14 +174,7 @@ ShardReconciler::Task ShardReconciler::ChooseTask(const ShardState& now, Slot& s
   const bool early = Now() < started_ + absl::Seconds(options_.lease_seconds);
   const bool assigned = now.entry.owner != nullptr && now.entry.owner->owner_id() == now.self;
   if (assigned && !wanted && may_move) return &ShardReconciler::Reassign;
-  if (!assigned && !wanted) {
-    local.Take(now.index);
-    // Until the new owner has opened the shard, and so taken a snapshot, the files here may be the
-    // only sound ones.
-    const bool replaced = now.entry.owner != nullptr && record.epoch() > slot.last_epoch &&
-                          EpochOf(record.snapshot()) == record.epoch();
-    return slot.has_files && !early && replaced ? &ShardReconciler::RemoveWorkingCopy : nullptr;
-  }
+  if (!assigned && !wanted) return ChooseForOthersShard(now, slot, early);
   if (assigned || now.entry.owner == nullptr) {
     if (!assigned && early && !record.owner().empty() && record.owner() != options_.name)
       return nullptr;
@@ -192,22 +191,46 @@ ShardReconciler::Task ShardReconciler::ChooseTask(const ShardState& now, Slot& s
       fetched.revision > now.entry.revision &&
       ParseEntry<stored::FetchRecord>(fetched).value_or(stored::FetchRecord()).session() ==
           now.self.session;
-  return !current && may_move && !record.snapshot().empty() && IsAble(*now.view, record.owner()) &&
-                 fetches_ < kMovesAtOnce
+  // A fetch would take the disk from the shard that comes first, while that one is closed.
+  const ClusterView::Server* owner = now.view->Named(record.owner());
+  const bool waits = slot.is_behind_other_move && owner != nullptr &&
+                     owner->is_in(LiveRecord::UP) &&
+                     Now() < std::max(slot.targeted_at, last_turn_) + kLongestWaitToFetch;
+  return !current && !waits && may_move && !record.snapshot().empty() &&
+                 now.view->IsAble(record.owner()) && fetches_ < kMovesAtOnce
              ? &ShardReconciler::Fetch
+             : nullptr;
+}
+
+ShardReconciler::Task ShardReconciler::ChooseForOthersShard(const ShardState& now, Slot& slot,
+                                                            bool early) {
+  const stored::ShardRecord& record = now.entry.record;
+  now.space->local().Take(now.index);
+  // Until the new owner has opened the shard, the files here may be the only sound ones.
+  const bool replaced = now.entry.owner != nullptr && record.epoch() > slot.last_epoch &&
+                        EpochOf(record.snapshot()) == record.epoch();
+  if (!replaced) return nullptr;
+  if (!now.is_standby)
+    return slot.has_files && !early ? &ShardReconciler::RemoveWorkingCopy : nullptr;
+  return slot.fetched_snapshot != record.snapshot() && standby_fetches_ == 0 &&
+                 HasReachedAll(*now.view, store_.storage().drives())
+             ? &ShardReconciler::StandBy
              : nullptr;
 }
 
 void ShardReconciler::Start(Task task, ShardState now, Slot& slot) {
   const int handover = task == &ShardReconciler::HandOver ? 1 : 0;
   const int fetch = task == &ShardReconciler::Fetch ? 1 : 0;
+  const int standby_fetch = task == &ShardReconciler::StandBy ? 1 : 0;
   EMBANK_INVARIANT(!slot.busy, "shard ", AddressOf(now).name, " has two tasks at once");
   slot.busy = true;
   slot.has_files = task != &ShardReconciler::RemoveWorkingCopy;
+  slot.fetched_snapshot.clear();
   ++running_;
+  standby_fetches_ += standby_fetch;
   handovers_ += handover;
   fetches_ += fetch;
-  RunInBackground([this, task, handover, fetch, &slot,
+  RunInBackground([this, task, handover, fetch, standby_fetch, &slot,
                    situation = std::make_shared<ShardState>(std::move(now))] {
     const absl::Status outcome = (this->*task)(*situation);
     // This releases the namespace before the task counts as done, because the store may be
@@ -218,6 +241,7 @@ void ShardReconciler::Start(Task task, ShardState now, Slot& slot) {
     --running_;
     handovers_ -= handover;
     fetches_ -= fetch;
+    standby_fetches_ -= standby_fetch;
   });
 }
 
@@ -319,6 +343,7 @@ absl::Status ShardReconciler::Install(const ShardState& now,
       slots_[address.catalog_key].abandoned = *shard;
       return absl::OkStatus();
     }
+    if (!slots_[address.catalog_key].is_behind_other_move) last_turn_ = Now();
   }
   // Notifies the healer again, because a healing that began since the first call has missed the
   // shard.
@@ -336,94 +361,11 @@ absl::Status ShardReconciler::Rediscover(const ShardState& now) {
       const stored::ShardRecord record,
       RediscoverShard(store_.storage(), address,
                       layout::ManifestsIn(checkpoints, now.space->generation(), now.index),
-                      now.entry.record));
+                      now.entry.record, now.view->LeastParity()));
   return store_.storage()
       .catalog()
       .Commit({.expected_revisions = {{address.catalog_key, now.entry.revision}},
                .puts = {{address.catalog_key, record.SerializeAsString()}}})
-      .status();
-}
-
-absl::Status ShardReconciler::Fetch(const ShardState& now) {
-  const ShardAddress address = AddressOf(now);
-  const SnapshotFolder folder(store_.storage().files(), address.files_folder());
-  const absl::StatusOr<stored::SnapshotManifest> manifest =
-      folder.Read(now.entry.record.snapshot());
-  const absl::Status fetched =
-      manifest.ok() ? folder.CheckOut(*manifest, address.work_folder) : manifest.status();
-  Catalog& catalog = store_.storage().catalog();
-  if (!fetched.ok()) {
-    // The shard's owner may have replaced the snapshot and removed its files.
-    ASSIGN_OR_RETURN(const Catalog::Entry present, catalog.Get(address.catalog_key));
-    if (present.revision != now.entry.revision) return absl::CancelledError("");
-    return absl::UnavailableError(
-        absl::StrFormat("cannot fetch shard %s: %s", address.name, fetched.message()));
-  }
-  stored::FetchRecord record;
-  record.set_session(now.self.session);
-  record.set_epoch(now.entry.record.epoch());
-  record.set_position(manifest->position());
-  return catalog
-      .Commit({.expected_revisions = {{address.catalog_key, now.entry.revision}},
-               .puts = {{layout::FetchKey(now.space->record(), now.index),
-                         record.SerializeAsString()}}})
-      .status();
-}
-
-absl::Status ShardReconciler::AwaitFetch(const ShardState& now, uint64_t position) {
-  const std::string key = layout::ShardKey(now.space->record(), now.index);
-  for (;; Sleep(kFetchPoll)) {
-    {
-      const MutexLock lock(&mu_);
-      if (stopping_ || slots_[key].target != now.target.name || !now.space->local().at(now.index))
-        return absl::CancelledError("");
-    }
-    const std::shared_ptr<const ClusterView> view = view_();
-    const ClusterView::Server* target = view->Named(now.target.name);
-    if (target == nullptr || target->owner_id() != now.target || !view->AllowsMoves())
-      return absl::CancelledError("");
-    if (!IsAble(*view, options_.name)) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const auto fetched, ParseEntry<stored::FetchRecord>(view->image->At(
-                                             layout::FetchKey(now.space->record(), now.index))));
-    if (fetched.session() == now.target.session && fetched.position() >= position)
-      return absl::OkStatus();
-  }
-}
-
-absl::Status ShardReconciler::HandOver(const ShardState& now) {
-  std::shared_ptr<Shard> shard = now.space->local().at(now.index);
-  if (!shard) return absl::CancelledError("");
-  // If this server cannot take a snapshot of the shard, it hands the shard over without waiting.
-  for (int round = 0;
-       round < kMostSnapshots && IsAble(*view_(), options_.name) && shard->Snapshot().ok();
-       ++round) {
-    RETURN_IF_ERROR(AwaitFetch(now, shard->report().snapshot_position));
-    if (shard->report().journal.bytes <= kShortJournalBytes) break;
-  }
-  shard = now.space->local().Take(now.index);
-  if (!shard) return absl::CancelledError("");
-  shard->Close(Moving());
-  std::vector<JournalSpan> spans = shard->claim().spans();
-  shard->journal().EndSpans(spans);
-  RETURN_IF_ERROR(shard->claim().HandTo(now.target, std::move(spans)));
-  LogInfo(absl::StrFormat("handed shard %s to server %s", shard->name(), now.target.name));
-  return absl::OkStatus();
-}
-
-absl::Status ShardReconciler::Reassign(const ShardState& now) {
-  stored::ShardRecord record = now.entry.record;
-  record.set_owner(now.target.name);
-  record.set_session(now.target.session);
-  if (const std::shared_ptr<ServerJournal> journal = store_.journals().current()) {
-    std::vector<JournalSpan> spans = SpansOf(record);
-    journal->EndSpans(spans);
-    SetSpans(record, spans);
-  }
-  const std::string key = layout::ShardKey(now.space->record(), now.index);
-  return store_.storage()
-      .catalog()
-      .Commit({.expected_revisions = {{key, now.entry.revision}},
-               .puts = {{key, record.SerializeAsString()}}})
       .status();
 }
 

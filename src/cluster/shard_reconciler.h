@@ -18,6 +18,7 @@ namespace embank {
 // servers disagree, a compare-and-swap lets only one succeed. A shard without an owner is opened by
 // its *target*, the server that should own it. To move a shard, the owner takes a snapshot, the
 // target fetches it, and the owner closes the shard only when little journal is left to replay.
+// A shard's standby keeps fetching its snapshots, so that a failover has nothing large to fetch.
 // Servers coordinate all this through the catalog alone, so a server that cannot reach its peers
 // can still give up its shards. Thread-safe.
 class ShardReconciler {
@@ -48,22 +49,41 @@ class ShardReconciler {
     ClusterView::ShardEntry entry;
     OwnerId self;
     OwnerId target;
+    bool is_standby = false;  // This server is, and has room for it.
+  };
+  // The result of PlaceStandbys for these arguments.
+  struct Standbys {
+    std::vector<std::string> owners;
+    std::vector<std::string> servers;
+    std::vector<std::string> names;
   };
   // What the reconciler remembers about one shard between its passes.
   struct Slot {
+    // Whether another shard is to go to the same server first.
+    bool is_behind_other_move = false;
     bool busy = false;
     bool has_files = true;    // Its working copy may exist.
     uint64_t last_epoch = 0;  // The epoch in which the shard was last open here.
     absl::Time retry_at;
     std::string last_failure;
     std::string target;
+    absl::Time targeted_at;
+    std::string fetched_snapshot;      // The last that its standby has fetched.
     std::shared_ptr<Shard> abandoned;  // Out of service, and not closed yet.
   };
+  static constexpr absl::Duration kFetchPoll = absl::Milliseconds(5);
+  static absl::Status Moving() {
+    return absl::UnavailableError("it is moving to another server; try again");
+  }
+
   using Task = absl::Status (ShardReconciler::*)(const ShardState&);
 
   void Run() ABSL_LOCKS_EXCLUDED(mu_);
   void Reconcile(const std::shared_ptr<const ClusterView>& view,
                  const std::shared_ptr<Namespace>& space) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // For a shard that neither is here nor is about to come.
+  Task ChooseForOthersShard(const ShardState& now, Slot& slot, bool early)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   // Null if there is nothing to do, or if the shard has been added to `to_open_`.
   Task ChooseTask(const ShardState& now, Slot& slot) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void Start(Task task, ShardState now, Slot& slot) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
@@ -83,11 +103,16 @@ class ShardReconciler {
   // The other tasks. One runs at a time for a shard.
   absl::Status Rediscover(const ShardState& now);
   absl::Status Fetch(const ShardState& now);
+  absl::Status StandBy(const ShardState& now) ABSL_LOCKS_EXCLUDED(mu_);
+  void AwaitTurn(const ShardState& now);
   absl::Status HandOver(const ShardState& now) ABSL_LOCKS_EXCLUDED(mu_);
   absl::Status Reassign(const ShardState& now);
   absl::Status CloseAbandoned(const ShardState& now) ABSL_LOCKS_EXCLUDED(mu_);
   absl::Status RemoveWorkingCopy(const ShardState& now);
 
+  // Makes the working copy match the shard's newest snapshot, and returns its position. A
+  // standby does so only if the disk has plenty. Cancelled: the snapshot has been replaced.
+  absl::StatusOr<uint64_t> FetchSnapshot(const ShardState& now, bool as_standby);
   // Waits until the target has fetched the snapshot at `position`. Cancelled: the move is no longer
   // wanted or possible.
   absl::Status AwaitFetch(const ShardState& now, uint64_t position) ABSL_LOCKS_EXCLUDED(mu_);
@@ -101,11 +126,15 @@ class ShardReconciler {
   std::atomic<uint64_t> arrivals_ = 0;
 
   Mutex mu_;
-  std::map<std::string, Slot> slots_ ABSL_GUARDED_BY(mu_);  // By the shard's key.
+  std::map<std::string, Slot> slots_ ABSL_GUARDED_BY(mu_);      // By the shard's key.
+  std::map<uint64_t, Standbys> standbys_ ABSL_GUARDED_BY(mu_);  // By the namespace's uid.
   std::vector<ShardState> to_open_ ABSL_GUARDED_BY(mu_);
   int running_ ABSL_GUARDED_BY(mu_) = 0;
   int handovers_ ABSL_GUARDED_BY(mu_) = 0;
   int fetches_ ABSL_GUARDED_BY(mu_) = 0;
+  // When the last shard came here that was not behind another move.
+  absl::Time last_turn_ ABSL_GUARDED_BY(mu_) = absl::InfinitePast();
+  int standby_fetches_ ABSL_GUARDED_BY(mu_) = 0;
   bool woken_ ABSL_GUARDED_BY(mu_) = false;
   bool stopping_ ABSL_GUARDED_BY(mu_) = false;
   Thread planner_;

@@ -83,6 +83,12 @@ absl::StatusOr<ClusterView::ShardEntry> ClusterView::ShardAt(const stored::Names
   return shard;
 }
 
+bool ClusterView::IsAble(const std::string& name) const {
+  const Server* server = Named(name);
+  return server != nullptr &&
+         (server->is_in(stored::LiveRecord::UP) || server->is_in(stored::LiveRecord::STOPPING));
+}
+
 std::vector<std::string> ClusterView::EligibleServers() const {
   std::vector<std::string> names;
   for (const auto& [name, server] : servers) {
@@ -91,16 +97,27 @@ std::vector<std::string> ClusterView::EligibleServers() const {
   return names;
 }
 
-absl::Status ClusterView::CheckJournal(const stored::ShardRecord& shard) const {
-  std::vector<std::vector<uint64_t>> groups;
+int ClusterView::ServersInUse() const {
+  return static_cast<int>(std::ranges::count_if(
+      servers, [](const auto& item) { return !item.second.member.draining(); }));
+}
+
+absl::StatusOr<std::vector<DriveGroup>> ClusterView::JournalDrivesOf(
+    const stored::ShardRecord& shard) const {
+  std::vector<DriveGroup> groups;
   for (const auto& group : shard.journal())
-    groups.emplace_back(group.ids().begin(), group.ids().end());
+    groups.push_back({{group.ids().begin(), group.ids().end()}, LeastParity()});
   for (const JournalSpan& span : SpansOf(shard)) {
     ASSIGN_OR_RETURN(const auto record,
                      ParseEntry<stored::JournalRecord>(image->At(JournalPath(span.journal))));
     std::ranges::move(DrivesOf(record, span), std::back_inserter(groups));
   }
-  for (const std::vector<uint64_t>& group : groups) {
+  return groups;
+}
+
+absl::Status ClusterView::CheckJournal(const stored::ShardRecord& shard) const {
+  ASSIGN_OR_RETURN(const std::vector<DriveGroup> groups, JournalDrivesOf(shard));
+  for (const auto& [group, parity] : groups) {
     int down = 0;
     int replaced = 0;
     for (const uint64_t drive : group) {
@@ -108,11 +125,11 @@ absl::Status ClusterView::CheckJournal(const stored::ShardRecord& shard) const {
       replaced += server == nullptr ? 1 : 0;
       down += server != nullptr && !server->live ? 1 : 0;
     }
-    if (down + replaced <= cluster.parity_pieces()) continue;
+    if (down + replaced <= parity) continue;
     return absl::UnavailableError(absl::StrFormat(
         "%d of the %d servers that have its journal are gone, %d of them with their disks, and %d "
         "may be%s; bring them back with their disks, or restore a checkpoint's copy",
-        down + replaced, group.size(), replaced, cluster.parity_pieces(), NameDown()));
+        down + replaced, group.size(), replaced, parity, NameDown()));
   }
   return absl::OkStatus();
 }

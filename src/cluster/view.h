@@ -11,6 +11,7 @@
 #include "embank/stored/cluster.pb.h"
 #include "src/cluster/etcd/etcd_catalog.h"
 #include "src/shard/shard_claim.h"
+#include "storage/journal/journal_recovery.h"
 
 namespace embank {
 
@@ -80,11 +81,22 @@ struct ClusterView {
   const Server* WithDrive(uint64_t drive) const;
   absl::StatusOr<ShardEntry> ShardAt(const stored::NamespaceRecord& space, uint32_t index) const;
 
+  // Whether that server can take snapshots and hand its shards over.
+  bool IsAble(const std::string& name) const;
   // The names of the servers that can take shards.
   std::vector<std::string> EligibleServers() const;
   // Whether enough servers are eligible to accept writes. Otherwise moving a shard would not help.
   bool AllowsMoves() const { return std::ssize(EligibleServers()) > cluster.parity_pieces(); }
 
+  // The servers that are not being drained, up or down.
+  int ServersInUse() const;
+  // The least parity that a journal which some shard needs may have.
+  int LeastParity() const {
+    return cluster.has_former_parity() ? cluster.former_parity() : cluster.parity_pieces();
+  }
+
+  // The drives that have the journals which a shard needs.
+  absl::StatusOr<std::vector<DriveGroup>> JournalDrivesOf(const stored::ShardRecord& shard) const;
   // Unavailable: too many of the servers that hold the shard's journal are gone. The message names
   // the servers that are down.
   absl::Status CheckJournal(const stored::ShardRecord& shard) const;

@@ -15,7 +15,7 @@ namespace embank::formats {
 namespace {
 
 constexpr int kFormatVersion = 1;
-constexpr uint64_t kMaxStringTensorBytes = 16 * kMiB;
+constexpr uint64_t kMaxStringBytes = 64 * kMiB;
 
 DType TypeOf(const tf::BundleEntry& entry) {
   const auto found = std::ranges::find(AllDTypes(), entry.dtype(), &DTypeNames::tensorflow);
@@ -152,28 +152,60 @@ absl::StatusOr<TensorFile> ListTensors(const std::string& prefix, const FileOpen
   return bundle;
 }
 
-// The varint length of each element, a checksum of the lengths, and then the elements. Both
-// checksums take the lengths as uint32.
-std::optional<std::vector<std::string>> DecodeStrings(const std::string& bytes, uint64_t count,
-                                                      uint32_t crc32c) {
-  google::protobuf::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(bytes.data()),
-                                               static_cast<int>(bytes.size()));
-  std::vector<uint32_t> lengths;
-  while (lengths.size() < count) {
-    if (!input.ReadVarint32(&lengths.emplace_back())) return std::nullopt;
-  }
-  const absl::string_view rest = absl::string_view(bytes).substr(input.CurrentPosition());
-  if (Crc32c(rest, Crc32c(AsBytes(lengths))) != crc32c || !input.Skip(sizeof(uint32_t))) {
-    return std::nullopt;
-  }
-  std::vector<std::string> strings;
-  for (const uint32_t length : lengths) {
-    if (length > bytes.size() ||
-        !input.ReadString(&strings.emplace_back(), static_cast<int>(length))) {
-      return std::nullopt;
+// Reads the bytes of a block in order. OutOfRange: the block or its file ends too soon.
+class BlockCursor {
+ public:
+  BlockCursor(const FileReader& file, const Block& block)
+      : file_(file), offset_(block.offset), left_(block.bytes) {}
+
+  // Valid until the next call.
+  absl::StatusOr<absl::string_view> Take(uint64_t bytes) {
+    if (const size_t have = buffer_.size() - next_; have < bytes) {
+      if (bytes - have > left_ || offset_ + left_ > file_.size()) return absl::OutOfRangeError("");
+      ASSIGN_OR_RETURN(const std::string more,
+                       ReadBytes(file_, offset_, std::min(left_, std::max(bytes - have, kMiB))));
+      buffer_.erase(0, std::exchange(next_, 0)).append(more);
+      offset_ += more.size();
+      left_ -= more.size();
     }
+    return absl::string_view(buffer_).substr(std::exchange(next_, next_ + bytes), bytes);
   }
-  return strings;
+
+  absl::StatusOr<uint32_t> TakeLength() {
+    uint64_t length = 0;
+    for (int shift = 0; shift < 32; shift += 7) {
+      ASSIGN_OR_RETURN(const absl::string_view byte, Take(1));
+      length |= static_cast<uint64_t>(byte[0] & 0x7f) << shift;
+      if ((byte[0] & 0x80) == 0 && length <= kMaxStringBytes) return length;
+    }
+    return absl::OutOfRangeError("");
+  }
+
+ private:
+  const FileReader& file_;
+  uint64_t offset_;
+  uint64_t left_;
+  std::string buffer_;
+  size_t next_ = 0;
+};
+
+// The varint length of each element, a checksum of the lengths, and then the elements. Both
+// checksums take the lengths as uint32. OutOfRange: the bytes are not those.
+absl::Status DecodeStrings(const FileReader& file, const Block& block,
+                           absl::FunctionRef<void(absl::string_view)> visit) {
+  BlockCursor cursor(file, block);
+  std::vector<uint32_t> lengths;
+  while (std::ssize(lengths) < block.rows) {
+    ASSIGN_OR_RETURN(lengths.emplace_back(), cursor.TakeLength());
+  }
+  ASSIGN_OR_RETURN(const absl::string_view stored, cursor.Take(sizeof(uint32_t)));
+  uint32_t crc32c = Crc32c(stored, Crc32c(AsBytes(lengths)));
+  for (const uint32_t length : lengths) {
+    ASSIGN_OR_RETURN(const absl::string_view text, cursor.Take(length));
+    crc32c = Crc32c(text, crc32c);
+    visit(text);
+  }
+  return crc32c == block.crc32c ? absl::OkStatus() : absl::OutOfRangeError("");
 }
 
 }  // namespace
@@ -193,8 +225,9 @@ absl::StatusOr<TensorFile> OpenBundle(const std::string& prefix, const FileOpene
         !(is_layouts || key.starts_with(kMetadataPrefix))) {
       continue;
     }
-    ASSIGN_OR_RETURN(std::vector<std::string> strings, ReadStrings(bundle, key, open));
-    (is_layouts ? layouts : bundle.metadata)[key] = std::move(strings.front());
+    std::string& value = (is_layouts ? layouts : bundle.metadata)[key];
+    RETURN_IF_ERROR(VisitStrings(bundle, key, open,
+                                 [&](absl::string_view text) { value = std::string(text); }));
   }
   for (const auto& [key, serialized] : layouts) {
     RETURN_IF_ERROR(UnstackTables(key, serialized, bundle));
@@ -202,27 +235,23 @@ absl::StatusOr<TensorFile> OpenBundle(const std::string& prefix, const FileOpene
   return bundle;
 }
 
-absl::StatusOr<std::vector<std::string>> ReadStrings(const TensorFile& bundle,
-                                                     const std::string& key,
-                                                     const FileOpener& open) {
-  const Tensor& tensor = bundle.tensors.at(key);
-  if (tensor.blocks->size() != 1 || tensor.blocks->front().bytes > kMaxStringTensorBytes) {
-    return Unusable(bundle.path,
-                    absl::StrFormat("the strings of tensor %s are sliced or take more than %s; "
-                                    "save the table in a checkpoint of its own",
-                                    Quoted(key), HumanBytes(kMaxStringTensorBytes)));
+absl::Status VisitStrings(const TensorFile& bundle, const std::string& key, const FileOpener& open,
+                          absl::FunctionRef<void(absl::string_view)> visit) {
+  std::vector<Block> blocks = *bundle.tensors.at(key).blocks;
+  std::erase_if(blocks, [](const Block& block) { return block.columns == 0; });
+  std::ranges::sort(blocks, {}, &Block::first_row);
+  for (const Block& block : blocks) {
+    ASSIGN_OR_RETURN(const std::unique_ptr<FileReader> file, open(block.path));
+    const absl::Status decoded = DecodeStrings(*file, block, visit);
+    if (absl::IsOutOfRange(decoded)) {
+      return Damaged(
+          block.path,
+          absl::StrFormat("it has %d bytes, and bytes %d to %d are not tensor %s", file->size(),
+                          block.offset, block.offset + block.bytes, Quoted(key)));
+    }
+    RETURN_IF_ERROR(decoded);
   }
-  const Block& block = tensor.blocks->front();
-  ASSIGN_OR_RETURN(const std::unique_ptr<FileReader> file, open(block.path));
-  if (block.offset + block.bytes <= file->size()) {
-    ASSIGN_OR_RETURN(const std::string bytes, ReadBytes(*file, block.offset, block.bytes));
-    auto strings = DecodeStrings(bytes, *BytesOf(tensor.shape, DType::kString), *block.crc32c);
-    if (strings) return *std::move(strings);
-  }
-  return Damaged(
-      block.path,
-      absl::StrFormat("it has %d bytes, and bytes %d to %d are not tensor %s", file->size(),
-                      block.offset, block.offset + block.bytes, Quoted(key)));
+  return absl::OkStatus();
 }
 
 }  // namespace embank::formats

@@ -4,8 +4,8 @@
 
 #include <cstdint>
 #include <string>
-#include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "src/formats/tensor.h"
 
 namespace embank::formats {
@@ -17,9 +17,9 @@ std::string BundleDataPath(const std::string& prefix, int64_t shard, int64_t sha
 // they hold, and never as themselves. The values of numeric tensors are not read yet.
 absl::StatusOr<TensorFile> OpenBundle(const std::string& prefix, const FileOpener& open);
 
-// The elements of one of its string tensors, which has up to 16 MiB and no slices.
-absl::StatusOr<std::vector<std::string>> ReadStrings(const TensorFile& bundle,
-                                                     const std::string& key,
-                                                     const FileOpener& open);
+// Passes on the elements of one of its string tensors in order, and then compares the checksums.
+// The tensor has one column, and no element has more than 64 MiB.
+absl::Status VisitStrings(const TensorFile& bundle, const std::string& key, const FileOpener& open,
+                          absl::FunctionRef<void(absl::string_view)> visit);
 
 }  // namespace embank::formats

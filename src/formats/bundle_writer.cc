@@ -2,6 +2,7 @@
 
 #include <google/protobuf/io/coded_stream.h>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "src/formats/tensorflow.pb.h"
@@ -22,20 +23,30 @@ tf::BundleEntry EntryOf(const Column& column, int64_t rows) {
 // Builds the objects that the paths in keys lead through.
 class GraphBuilder {
  public:
-  GraphBuilder() { graph_.add_nodes(); }
+  explicit GraphBuilder(const std::string& serialized) {
+    if (!graph_.ParseFromString(serialized) || graph_.nodes().empty()) graph_.add_nodes();
+    for (int node = 0; node < graph_.nodes_size(); ++node) {
+      for (const tf::ObjectGraph::Child& child : graph_.nodes(node).children()) {
+        if (child.node_id() < 0 || child.node_id() >= graph_.nodes_size()) continue;
+        children_[{node, EscapeAttribute(child.local_name())}] = child.node_id();
+      }
+    }
+  }
 
-  void AddVariable(absl::string_view path, const std::string& key) {
+  // `suffix` is kVariableSuffix or kHashTableSuffix.
+  void AddValue(absl::string_view path, absl::string_view suffix) {
     const size_t marker = path.find(kSlotMarker);
     const int node =
         marker == absl::string_view::npos
             ? NodeAt(path)
             : AddSlot(path.substr(0, marker), path.substr(marker + kSlotMarker.size()));
     tf::ObjectGraph::Attribute& value = *graph_.mutable_nodes(node)->add_attributes();
-    value.set_name("VARIABLE_VALUE");
-    value.set_checkpoint_key(key);
+    value.set_name(std::string(suffix.substr(suffix.rfind('/') + 1)));
+    value.set_checkpoint_key(absl::StrCat(path, suffix));
+    extended_ = true;
   }
 
-  std::string Finish() const { return graph_.nodes_size() > 1 ? graph_.SerializeAsString() : ""; }
+  std::string Finish() const { return extended_ ? graph_.SerializeAsString() : ""; }
 
  private:
   int AddNode() {
@@ -72,6 +83,7 @@ class GraphBuilder {
   }
 
   tf::ObjectGraph graph_;
+  bool extended_ = false;
   std::map<std::pair<int, std::string>, int> children_;  // By parent and name.
 };
 
@@ -105,7 +117,8 @@ void AddString(BundleIndex& index, const std::string& key, const std::string& va
   index[key] = entry.SerializeAsString();
 }
 
-void AddTensor(BundleIndex& index, const Column& column, std::span<const StoredRows> parts) {
+void AddTensor(BundleIndex& index, const Column& column, std::span<const StoredRows> parts,
+               int first_file) {
   int64_t rows = 0;
   for (const StoredRows& part : parts) rows += part.rows;
   tf::BundleEntry whole = EntryOf(column, rows);
@@ -113,7 +126,7 @@ void AddTensor(BundleIndex& index, const Column& column, std::span<const StoredR
   for (int shard = 0; shard < std::ssize(parts); ++shard) {
     const StoredRows& part = parts[shard];
     tf::BundleEntry entry = EntryOf(column, part.rows);
-    entry.set_shard_id(shard);
+    entry.set_shard_id(first_file + shard);
     entry.set_offset(static_cast<int64_t>(part.offset));
     entry.set_size(static_cast<int64_t>(part.rows * column.bytes_per_row()));
     entry.set_crc32c(MaskCrc(part.crc32c));
@@ -136,14 +149,16 @@ void AddTensor(BundleIndex& index, const Column& column, std::span<const StoredR
   index[column.key] = whole.SerializeAsString();
 }
 
-std::string ObjectGraphOf(std::span<const Column> columns) {
-  GraphBuilder graph;
-  for (const Column& column : columns) {
-    if (absl::string_view path = column.key; absl::ConsumeSuffix(&path, kVariableSuffix)) {
-      graph.AddVariable(path, column.key);
+std::string ExtendObjectGraph(const std::string& graph, std::span<const std::string> keys) {
+  GraphBuilder builder(graph);
+  for (absl::string_view path : keys) {
+    if (absl::ConsumeSuffix(&path, kVariableSuffix)) {
+      builder.AddValue(path, kVariableSuffix);
+    } else if (absl::ConsumeSuffix(&path, absl::StrCat(kHashTableSuffix, "-values"))) {
+      builder.AddValue(path, kHashTableSuffix);
     }
   }
-  return graph.Finish();
+  return builder.Finish();
 }
 
 }  // namespace embank::formats

@@ -25,13 +25,14 @@ struct StoredRows {
   uint32_t crc32c = 0;
 };
 
-// Adds a tensor whose rows are in the data files in turn, with one entry of `parts` for each.
-void AddTensor(BundleIndex& index, const Column& column, std::span<const StoredRows> parts);
+// Adds a tensor whose rows are in the data files from `first_file` on, one for each of `parts`.
+void AddTensor(BundleIndex& index, const Column& column, std::span<const StoredRows> parts,
+               int first_file);
 
 inline constexpr char kObjectGraphKey[] = "_CHECKPOINTABLE_OBJECT_GRAPH";
 
-// The serialized graph through which `tf.train.Checkpoint` restores those of the columns that have
-// TF2 keys. Empty if there is none.
-std::string ObjectGraphOf(std::span<const Column> columns);
+// Adds the TF2 keys among `keys` to the serialized graph through which `tf.train.Checkpoint`
+// restores tensors, which may be empty. Returns nothing if there is no such key.
+std::string ExtendObjectGraph(const std::string& graph, std::span<const std::string> keys);
 
 }  // namespace embank::formats

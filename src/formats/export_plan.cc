@@ -26,6 +26,13 @@ absl::Status CheckFormat(const ExportRequest& request) {
     return absl::InvalidArgumentError(
         absl::StrCat(request.output.path, " cannot hold tokens; export to a .vec or .txt file"));
   }
+  if (request.order.given == RowOrder::kMod &&
+      (format != Format::kTensorFlow || request.dynamic || request.shards.value_or(1) < 2 ||
+       request.shards > request.rows)) {
+    return absl::InvalidArgumentError(
+        "--partitions mod needs a TensorFlow checkpoint, a table with a fixed vocabulary, and the "
+        "job's number of partitions as --shards");
+  }
   if (!HasOneArray(format)) return absl::OkStatus();
   if (request.only_changes) return cannot_hold("the evicted ids of --since-step");
   if (!request.keys.empty()) return cannot_hold("the names that --tensor and --slot give");
@@ -69,7 +76,7 @@ absl::Status CheckKeys(const ExportRequest& request, const ExportPlan& plan) {
 
 std::string ExportPlan::PathOfShard(int shard) const {
   if (output.format == Format::kTensorFlow) {
-    return BundleDataPath(output.path, shard, shards.value_or(1));
+    return BundleDataPath(output.path, first_file + shard, files);
   }
   return shards ? ShardPath(output.path, shard, *shards) : output.path;
 }
@@ -79,10 +86,15 @@ absl::StatusOr<ExportPlan> PlanExport(const ExportRequest& request) {
   const Format format = request.output.format;
   ExportPlan plan{request.output, request.shards, request.dim, request.name,
                   request.namespace_name};
+  plan.has_tokens = request.has_tokens;
+  plan.order = request.order.given.value_or(RowOrder::kDiv);
+  const auto record = [&](const std::string& name, const std::string& value) {
+    if (request.record) plan.metadata[*request.record + name] = value;
+  };
   const auto add = [&](const std::string& role, DType dtype, std::optional<int64_t> width) {
     plan.columns.push_back({KeyOf(request, role), dtype, width});
     plan.roles.push_back(role);
-    plan.metadata[kRoleMetadata + role] = plan.columns.back().key;
+    record(kRoleMetadata + role, plan.columns.back().key);
   };
   if (request.only_changes) {
     add(kEvictedIds, DType::kInt64, std::nullopt);
@@ -94,8 +106,12 @@ absl::StatusOr<ExportPlan> PlanExport(const ExportRequest& request) {
   if (request.dtype == DType::kInt8) add(kScales, DType::kFloat32, std::nullopt);
   add(kParameters, request.dtype, request.dim);
   if (request.dtype == DType::kInt8) add(kZeroPoints, DType::kInt8, std::nullopt);
-  plan.metadata[kDefinitionMetadata] = request.definition;
-  plan.metadata[kNamespaceMetadata] = request.namespace_name;
+  record(kDefinitionMetadata, request.definition);
+  if (!request.source.empty()) record(kSourceMetadata, request.source);
+  record(kNamespaceMetadata, request.namespace_name);
+  if (request.order.given && request.shards) {
+    record(kPartitionsMetadata, plan.order == RowOrder::kMod ? "mod" : "div");
+  }
 
   if (!request.weights_only && !request.slots.empty()) {
     const std::string slots = absl::StrJoin(request.slots, " and ");
@@ -110,7 +126,7 @@ absl::StatusOr<ExportPlan> PlanExport(const ExportRequest& request) {
   }
   if (format == Format::kText && !request.has_tokens) {
     plan.notes.emplace_back(
-        "tables keep no tokens, so each line starts with an id; import such a file with "
+        "tables keep no tokens, so each line starts with an id; import a copy of this file with "
         "--integer-tokens, or export with --tokens");
   }
   if (format == Format::kText && request.dynamic) {

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "src/formats/partitions.h"
 #include "src/formats/paths.h"
 #include "src/formats/tensor.h"
 #include "src/formats/variable_names.h"
@@ -19,9 +20,11 @@ struct ExportRequest {
   std::string namespace_name;
   int64_t dim = 0;
   bool dynamic = false;
+  int64_t rows = 0;                // Of a fixed vocabulary.
   std::vector<std::string> slots;  // In the optimizer's order.
   int64_t slot_dim = 0;
   std::string definition;  // As JSON.
+  std::string source;      // Its version, as JSON.
 
   // The user's choices.
   Output output;
@@ -31,6 +34,10 @@ struct ExportRequest {
   bool weights_only = false;
   bool has_tokens = false;
   bool only_changes = false;  // With the ids that were evicted. It has no shards.
+  OrderChoice order;          // Of the rows in the shards.
+
+  // The prefix of the table's record in the metadata, if it gets one.
+  std::optional<std::string> record = RecordPrefix(0);
 };
 
 struct ExportPlan {
@@ -43,6 +50,14 @@ struct ExportPlan {
   std::vector<std::string> roles;  // One for each column.
   Metadata metadata;
   std::vector<std::string> notes;  // What is left out, for the user.
+  bool has_tokens = false;
+  RowOrder order = RowOrder::kDiv;
+
+  // In a checkpoint: the data file of the first shard, and the number of all.
+  int first_file = 0;
+  int files = 1;
+  // If the table goes into SparseCore's stacks and not into files: its place for each column.
+  std::vector<Tensor> stacks;
 
   // The file with that shard's rows.
   std::string PathOfShard(int shard) const;

@@ -3,6 +3,7 @@
 #include "absl/strings/str_format.h"
 #include "src/formats/bundle.h"
 #include "src/formats/errors.h"
+#include "src/formats/export_origin.h"
 #include "src/formats/npy.h"
 #include "src/formats/safetensors.h"
 #include "src/formats/word_vectors.h"
@@ -39,34 +40,62 @@ absl::Status AppendShard(TensorFile& whole, const TensorFile& shard) {
   return absl::OkStatus();
 }
 
+absl::Status AddTensors(TensorFile& whole, TensorFile part) {
+  whole.tensors.merge(part.tensors);
+  if (part.tensors.empty()) return absl::OkStatus();
+  return Unusable(part.path, absl::StrFormat("another file of the model has tensor %s too; give "
+                                             "the file to import",
+                                             Quoted(part.tensors.begin()->first)));
+}
+
+absl::StatusOr<OpenedTable> OpenWordVectors(const Input& input, const Selection& selection,
+                                            const ReadChoices& choices) {
+  if (!selection.roles.empty() || choices.order.given) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        input.paths.front(),
+        " is read as word vectors; leave out --tensor, --slot, --ids and --partitions"));
+  }
+  TokenChoice tokens = choices.tokens;
+  if (!tokens.if_like_export) tokens.if_like_export = RecordedTokens(input.paths.front());
+  OpenedTable table;
+  ASSIGN_OR_RETURN(table.rows, NewWordVectorSource(input.paths, tokens, OpenLocalFile));
+  return table;
+}
+
 }  // namespace
 
 absl::StatusOr<TensorFile> OpenTensors(const Input& input) {
   ASSIGN_OR_RETURN(TensorFile whole, OpenOne(input.format, input.paths.front()));
   for (const std::string& path : std::span(input.paths).subspan(1)) {
-    ASSIGN_OR_RETURN(const TensorFile shard, OpenOne(input.format, path));
-    RETURN_IF_ERROR(AppendShard(whole, shard));
+    ASSIGN_OR_RETURN(TensorFile shard, OpenOne(input.format, path));
+    RETURN_IF_ERROR(input.split_by_tensor ? AddTensors(whole, std::move(shard))
+                                          : AppendShard(whole, shard));
   }
   if (input.paths.size() > 1) whole.path += " and the shards after it";
   return whole;
 }
 
 absl::StatusOr<OpenedTable> OpenTable(const Input& input, const Selection& selection,
-                                      bool integer_tokens) {
-  OpenedTable table;
-  if (input.format == Format::kText ? !selection.roles.empty() : integer_tokens) {
+                                      const ReadChoices& choices) {
+  if (input.format == Format::kText) return OpenWordVectors(input, selection, choices);
+  if (choices.tokens.given && choices.tokens.given != Tokens::kNone) {
     return absl::InvalidArgumentError(absl::StrCat(
-        input.paths.front(), integer_tokens && input.format != Format::kText
-                                 ? " has no tokens; leave out --integer-tokens"
-                                 : " is read as text; leave out --tensor, --slot and --ids"));
+        input.paths.front(), " has no tokens; leave out --integer-tokens and --text-tokens"));
   }
-  if (input.format == Format::kText) {
-    ASSIGN_OR_RETURN(table.rows, NewWordVectorSource(input.paths, integer_tokens, OpenLocalFile));
-    return table;
-  }
-  ASSIGN_OR_RETURN(const TensorFile file, OpenTensors(input));
+  OpenedTable table;
+  ASSIGN_OR_RETURN(TensorFile file, OpenTensors(input));
   ASSIGN_OR_RETURN(table.roles, SelectTable(file, selection));
-  ASSIGN_OR_RETURN(table.rows, NewTensorSource(file, table.roles, OpenLocalFile));
+  if (!table.roles.contains(kIds)) {
+    const std::string& key = table.roles.at(kParameters);
+    ASSIGN_OR_RETURN(table.partitioning, FindPartitioning(input, file, key, choices.order));
+  }
+  if (table.partitioning.order == RowOrder::kMod) {
+    for (const auto& [role, key] : table.roles) {
+      Tensor& tensor = file.tensors.at(key);
+      if (!tensor.shuffle) tensor.shuffle = ModShuffle(tensor.rows(), table.partitioning.parts);
+    }
+  }
+  ASSIGN_OR_RETURN(table.rows, NewTensorSource(file, table.roles, OpenLocalFile, choices.markers));
   if (input.format == Format::kNpy) table.roles.clear();
   return table;
 }

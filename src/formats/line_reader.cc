@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "src/formats/errors.h"
 #include "storage/base/bytes.h"
@@ -13,65 +14,64 @@ namespace embank::formats {
 namespace {
 
 constexpr size_t kMaxLineBytes = kMiB;
-constexpr size_t kBytesPerRead = 256 * kKiB;
-constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+constexpr absl::string_view kByteOrderMark = "\xef\xbb\xbf";
+
+// How the files start that people take for text, and what to do about each.
+constexpr std::pair<absl::string_view, absl::string_view> kNotText[] = {
+    {"\xff\xfe", "it is UTF-16 text; save it as UTF-8"},
+    {"\xfe\xff", "it is UTF-16 text; save it as UTF-8"},
+    {"PK\x03\x04", "it is a zip archive; unpack it first"},
+    {"BZh91AY", "it is packed with bzip2; unpack it first"},
+    {"\xfd\x37zXZ", "it is packed with xz; unpack it first"},
+    {"\x28\xb5\x2f\xfd", "it is packed with zstd; unpack it first"},
+    {"\x93NUMPY", "it is a NumPy array; unpack it if it is gzipped, and name it NAME.npy"},
+    {"\xba\x16\x4f\x2f", "it is a whole model of fastText; give the .vec file that goes with it"},
+    {"version https://git-lfs", "it is a pointer of Git LFS; fetch the file itself"},
+};
+constexpr size_t kLongestStart = 32;
 
 }  // namespace
 
 absl::StatusOr<LineReader> LineReader::Open(const std::string& path, const FileOpener& open) {
-  ASSIGN_OR_RETURN(std::unique_ptr<FileReader> file, open(path));
-  LineReader reader(path, std::move(file));
-  RETURN_IF_ERROR(reader.Refill());
-  const std::string& start = reader.buffer_;
-  if (start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff")) {
-    return Unusable(path, "it is UTF-16 text; save it as UTF-8");
+  ASSIGN_OR_RETURN(ByteStream bytes, ByteStream::Open(path, open));
+  ASSIGN_OR_RETURN(const absl::string_view start, bytes.Peek(kLongestStart));
+  for (const auto& [magic, problem] : kNotText) {
+    if (absl::StartsWith(start, magic)) return Unusable(path, problem);
   }
-  if (start.starts_with("\x1f\x8b") || start.starts_with("PK\x03\x04")) {
-    return Unusable(path, "it is a gzip or zip archive; unpack it first");
-  }
-  if (start.starts_with(kByteOrderMark)) reader.next_ = kByteOrderMark.size();
-  return reader;
-}
-
-absl::Status LineReader::Refill() {
-  buffer_.erase(0, std::exchange(next_, 0));
-  const size_t kept = buffer_.size();
-  buffer_.resize(kept + std::min<uint64_t>(kBytesPerRead, file_->size() - file_offset_));
-  RETURN_IF_ERROR(file_->Read(file_offset_, std::span(buffer_).subspan(kept)));
-  file_offset_ += buffer_.size() - kept;
-  return absl::OkStatus();
+  if (absl::StartsWith(start, kByteOrderMark)) bytes.Skip(kByteOrderMark.size());
+  return LineReader(std::move(bytes));
 }
 
 absl::StatusOr<std::optional<absl::string_view>> LineReader::Next() {
-  while (true) {
-    const size_t length = std::strcspn(buffer_.c_str() + next_, "\r\n");
-    const size_t end = next_ + length;
-    const bool more = file_offset_ < file_->size();
+  for (size_t wanted = 1;;) {
+    ASSIGN_OR_RETURN(const absl::string_view ahead, bytes_.Peek(wanted));
+    if (ahead.empty()) return std::nullopt;
+    const size_t length = std::strcspn(ahead.data(), "\r\n");  // NOLINT: Peek ends it with a zero.
     // The byte after the end is needed too, to tell CRLF from CR.
-    if (more && end + 1 >= buffer_.size() && length <= kMaxLineBytes) {
-      RETURN_IF_ERROR(Refill());
+    if (ahead.size() >= wanted && length + 1 >= ahead.size() && length <= kMaxLineBytes) {
+      wanted = ahead.size() + 1;
       continue;
     }
-    if (next_ == buffer_.size()) return std::nullopt;
+    wanted = 1;
     ++line_number_;
     if (length > kMaxLineBytes) {
       return Wrong(absl::StrCat("it is longer than ", HumanBytes(kMaxLineBytes),
                                 "; put each entry on a line of its own"));
     }
-    if (end < buffer_.size() && buffer_[end] == '\0') {
+    if (length < ahead.size() && ahead[length] == '\0') {
       return Wrong("it has a zero byte, so the file is damaged or not text; save it as UTF-8 text");
     }
-    const absl::string_view line(buffer_.data() + next_, length);
-    next_ = std::min(end + (buffer_.compare(end, 2, "\r\n") == 0 ? 2 : 1), buffer_.size());
-    if (const absl::string_view text = absl::StripAsciiWhitespace(line); !text.empty()) {
-      ended_abruptly_ = text.data() + text.size() == buffer_.data() + buffer_.size();
+    bytes_.Skip(std::min(length + (ahead.substr(length, 2) == "\r\n" ? 2 : 1), ahead.size()));
+    const absl::string_view text = absl::StripAsciiWhitespace(ahead.substr(0, length));
+    if (!text.empty()) {
+      ended_abruptly_ = text.end() == ahead.end();
       return text;
     }
   }
 }
 
 absl::Status LineReader::Wrong(absl::string_view problem) const {
-  return WrongLine(path_, line_number_, problem);
+  return WrongLine(path(), line_number_, problem);
 }
 
 absl::Status WrongLine(const std::string& path, int64_t line_number, absl::string_view problem) {

@@ -3,15 +3,15 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <string>
 
-#include "src/formats/tensor.h"
+#include "src/formats/byte_stream.h"
 
 namespace embank::formats {
 
-// Skips a byte order mark and blank lines, and takes LF, CRLF and CR alike. Not thread-safe.
+// Unpacks gzip, skips a byte order mark and blank lines, and takes LF, CRLF and CR alike. Not
+// thread-safe.
 class LineReader {
  public:
   static absl::StatusOr<LineReader> Open(const std::string& path, const FileOpener& open);
@@ -23,24 +23,16 @@ class LineReader {
   // FailedPrecondition, naming the file and the line that Next has returned last.
   absl::Status Wrong(absl::string_view problem) const;
 
-  const std::string& path() const { return path_; }
+  const std::string& path() const { return bytes_.path(); }
   int64_t line_number() const { return line_number_; }
-  uint64_t bytes_done() const { return file_offset_ - (buffer_.size() - next_); }
+  uint64_t bytes_done() const { return bytes_.bytes_done(); }
   // Whether that line ran to the very end of the file, with no space or line break after it.
   bool ended_abruptly() const { return ended_abruptly_; }
 
  private:
-  LineReader(std::string path, std::unique_ptr<FileReader> file)
-      : path_(std::move(path)), file_(std::move(file)) {}
+  explicit LineReader(ByteStream bytes) : bytes_(std::move(bytes)) {}
 
-  // Drops what is used up from the buffer, and adds more of the file.
-  absl::Status Refill();
-
-  std::string path_;
-  std::unique_ptr<FileReader> file_;
-  uint64_t file_offset_ = 0;
-  std::string buffer_;
-  size_t next_ = 0;
+  ByteStream bytes_;
   int64_t line_number_ = 0;
   bool ended_abruptly_ = false;
 };

@@ -41,7 +41,7 @@ absl::Status OutputFile::Write(uint64_t offset, absl::string_view bytes) {
 
 absl::Status OutputFile::Copy(uint64_t offset, const OutputFile& source, uint64_t source_offset,
                               uint64_t bytes) {
-  ASSIGN_OR_RETURN(const std::unique_ptr<FileReader> reader, OpenLocalFile(source.partial_path_));
+  ASSIGN_OR_RETURN(const std::unique_ptr<FileReader> reader, source.OpenForReading());
   for (uint64_t done = 0; done < bytes; done += kMiB) {
     ASSIGN_OR_RETURN(const std::string run,
                      ReadBytes(*reader, source_offset + done, std::min(bytes - done, kMiB)));

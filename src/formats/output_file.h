@@ -26,6 +26,11 @@ class OutputFile {
   absl::Status Copy(uint64_t offset, const OutputFile& source, uint64_t source_offset,
                     uint64_t bytes);
 
+  // What has been written so far.
+  absl::StatusOr<std::unique_ptr<FileReader>> OpenForReading() const {
+    return OpenLocalFile(partial_path_);
+  }
+
   // Puts the contents on the disk. Nothing more can be written.
   absl::Status Close();
   // Replaces any file at path(). That is durable once its folder is synced.

@@ -14,6 +14,7 @@
 #include "absl/strings/strip.h"
 #include "src/formats/bundle.h"
 #include "src/formats/errors.h"
+#include "src/formats/model_folder.h"
 #include "src/formats/tensorflow.pb.h"
 #include "src/table/partition.h"
 #include "storage/base/bytes.h"
@@ -32,10 +33,10 @@ constexpr size_t kShardSuffixBytes = sizeof("-00000-of-00000") - 1;
 
 // Formats that people will try, and that must not pass for text or for a checkpoint's prefix.
 constexpr absl::string_view kForeignExtensions[] = {
-    ".bin", ".csv",     ".gz",     ".h5",  ".hdf5", ".json", ".keras",
-    ".npz", ".parquet", ".pickle", ".pkl", ".pt",   ".pth",  ".zip"};
-constexpr absl::string_view kFormats =
-    "a TensorFlow checkpoint, .npy, .safetensors, or word vectors as plain text";
+    ".csv",  ".gguf",    ".h5",     ".hdf5", ".json", ".keras", ".msgpack", ".npz",
+    ".onnx", ".parquet", ".pickle", ".pkl",  ".pt",   ".pth",   ".zip"};
+// Word vectors are read from these, but not written to them.
+constexpr absl::string_view kReadOnlyExtensions[] = {".bin", ".gz", ".tsv"};
 
 std::string ExtensionOf(const fs::path& path) {
   return absl::AsciiStrToLower(path.extension().string());
@@ -118,6 +119,7 @@ absl::StatusOr<std::string> PrefixInFolder(const fs::path& folder) {
   ASSIGN_OR_RETURN(std::vector<std::string> names, ListLocalFolder(folder));
   std::erase_if(names, [](const std::string& name) { return !name.ends_with(".index"); });
   if (names.size() == 1) return std::string((folder / names.front()).replace_extension());
+  if (names.empty()) return std::string();
   return Unusable(folder.string(),
                   absl::StrFormat("the folder has %d .index files and no file '%s'; give the file "
                                   "to import",
@@ -180,9 +182,16 @@ bool IsUrl(const std::string& path) {
 absl::StatusOr<Input> FindInput(const std::string& given) {
   ASSIGN_OR_RETURN(const std::string prefix, FindPrefix(given));
   if (!prefix.empty()) return Input{Format::kTensorFlow, {prefix}};
+  ASSIGN_OR_RETURN(std::vector<std::string> parts, FindModelFiles(given));
+  if (!parts.empty()) return Input{Format::kSafetensors, std::move(parts), true};
+  if (fs::is_directory(StatusOf(given))) {
+    return Unusable(given, "the folder has no checkpoint and no model; give the file to import");
+  }
   const std::string extension = ExtensionOf(given);
   if (IsForeign(extension)) {
-    return Unusable(given, absl::StrCat("a ", extension, " file cannot be read; give ", kFormats));
+    return Unusable(given, absl::StrCat("a ", extension,
+                                        " file cannot be read; `embank import "
+                                        "--help` lists the formats"));
   }
   Input input{extension == ".npy"           ? Format::kNpy
               : extension == ".safetensors" ? Format::kSafetensors
@@ -193,6 +202,14 @@ absl::StatusOr<Input> FindInput(const std::string& given) {
   }
   if (status.type() == fs::file_type::not_found) {
     ASSIGN_OR_RETURN(input.paths, FindShards(given));
+    // The files of a model whose index is missing count from 1.
+    const auto count = static_cast<int>(input.paths.size());
+    if (input.format == Format::kSafetensors && count > 0 &&
+        !fs::exists(StatusOf(input.paths[0]))) {
+      const std::string last = ShardPath(WithoutShardSuffix(input.paths[0]), count, count);
+      input.split_by_tensor = fs::exists(StatusOf(last));
+      if (input.split_by_tensor) input.paths[0] = last;
+    }
   }
   if (input.paths.empty()) input.paths = {given};
   return input;
@@ -209,11 +226,10 @@ absl::StatusOr<Output> PlanOutput(const std::string& given) {
                         given));
   }
   const std::string extension = ExtensionOf(path);
-  if (IsForeign(extension) || extension == ".tsv") {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "%s: a %s file cannot be written; use .safetensors, .npy, .vec or .txt, or the prefix of "
-        "a TensorFlow checkpoint",
-        given, extension));
+  if (IsForeign(extension) || std::ranges::count(kReadOnlyExtensions, extension) > 0) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("%s: a %s file cannot be written; `embank export --help` lists the formats",
+                        given, extension));
   }
   if (extension == ".npy") return Output{Format::kNpy, given};
   if (extension == ".safetensors") return Output{Format::kSafetensors, given};

@@ -25,11 +25,12 @@ bool IsUrl(const std::string& path);
 struct Input {
   Format format = Format::kText;
   std::vector<std::string> paths;  // The shards in order, or one file, or one checkpoint's prefix.
+  bool split_by_tensor = false;    // Each file has whole tensors, and not some rows of all.
 };
 
 // A checkpoint may be given as its prefix, one of its files, its folder or a SavedModel. Shards may
-// be given as their export was, or with '?' for each digit of their numbers. Other files are taken
-// for text.
+// be given as their export was, or with '?' for each digit of their numbers. A Hugging Face model
+// may be given as its folder or its index. Other files are taken for word vectors.
 absl::StatusOr<Input> FindInput(const std::string& given);
 
 struct Output {

@@ -27,10 +27,11 @@ class RowSource {
  public:
   struct Facts {
     int64_t dim = 0;
-    std::optional<int64_t> rows;                 // Text tells only at its end.
+    std::optional<int64_t> rows;                 // Text with tokens tells only at its end.
     bool has_ids = false;                        // If not, rows are numbered from 0.
     std::map<std::string, int64_t> slot_widths;  // By name.
     std::string definition;                      // As JSON, if an export has recorded it.
+    std::string source;                          // Likewise.
     std::optional<int64_t> evicted_ids;          // How many, if the file has only changes.
   };
 
@@ -45,6 +46,9 @@ class RowSource {
   // Passes on the evicted ids of a file of changes, some at a time, and then compares checksums.
   using IdVisitor = absl::FunctionRef<absl::Status(std::span<const int64_t>)>;
   virtual absl::Status VisitEvicted(IdVisitor /*visit*/) { return absl::OkStatus(); }
+
+  // Sets the value of a slot in the rows for which the file lacks it. By default it is zero.
+  virtual void SetInitialValue(const std::string& /*slot*/, float /*value*/) {}
 
   // Starts again at the first row.
   virtual void Rewind() = 0;

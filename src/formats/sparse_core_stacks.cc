@@ -21,7 +21,7 @@ std::optional<Tensor> TableIn(const Tensor& stack, const tf::SparseCoreLayouts::
   }
   const Shuffle shuffle{layout.num_sparse_cores(), layout.total_rows_per_sparse_core_shard(),
                         layout.sparse_core_shard_row_offset(), layout.sparse_core_shard_rotation()};
-  const auto [cores, rows_per_core, row_offset, rotation] = shuffle;
+  const auto [cores, rows_per_core, row_offset, rotation, longer_cores] = shuffle;
   const int64_t rows = layout.unsharded_shape(0);
   const int64_t columns = layout.unsharded_shape(1);
   const bool fits = cores >= 1 && cores <= kMaxCores && rotation >= 0 && rotation <= kMaxCores &&

@@ -3,9 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_format.h"
-#include "src/formats/bundle.h"
 #include "src/formats/errors.h"
-#include "src/formats/export_origin.h"
 #include "src/formats/npy.h"
 #include "src/formats/parallel.h"
 #include "src/formats/safetensors.h"
@@ -44,27 +42,20 @@ std::optional<size_t> Halve(DType dtype, std::span<const float> weights, std::st
 
 }  // namespace
 
-TableWriter::TableWriter(ExportPlan plan, int64_t expected_rows)
+TableWriter::TableWriter(ExportPlan plan, int64_t expected_rows, std::string strings)
     : plan_(std::move(plan)),
       expected_rows_(expected_rows),
       places_(plan_.columns.size()),
-      index_(NewBundleIndex(shards())) {}
+      strings_(std::move(strings)) {}
 
 int64_t TableWriter::ExpectedInShard() const {
   return expected_rows_ / shards() + (std::ssize(closed_) < expected_rows_ % shards() ? 1 : 0);
 }
 
 absl::Status TableWriter::OpenShard() {
-  const auto& [format, whole] = plan_.output;
   const auto shard = static_cast<int>(closed_.size());
-  std::string strings;  // A checkpoint has its metadata at the start of its first data file.
-  if (shard == 0) RETURN_IF_ERROR(MakeLocalFolder(ParentOf(whole)));
-  if (shard == 0 && format == Format::kTensorFlow) {
-    for (const auto& [key, value] : plan_.metadata) AddString(index_, key, value, strings);
-    const std::string graph = ObjectGraphOf(plan_.columns);
-    if (!graph.empty()) AddString(index_, kObjectGraphKey, graph, strings);
-  }
-  const auto header = [&plan = plan_, strings](int64_t rows) {
+  if (shard == 0) RETURN_IF_ERROR(MakeLocalFolder(ParentOf(plan_.output.path)));
+  const auto header = [&plan = plan_, strings = std::exchange(strings_, {})](int64_t rows) {
     switch (plan.output.format) {
       case Format::kNpy:
         return NpyHeader(plan.columns.front(), rows);
@@ -172,24 +163,9 @@ absl::Status TableWriter::Encode(std::span<const int64_t> ids, std::span<const f
   return absl::OkStatus();
 }
 
-absl::Status TableWriter::WriteIndex() {
-  for (size_t i = 0; i < places_.size(); ++i) AddTensor(index_, plan_.columns[i], places_[i]);
-  ASSIGN_OR_RETURN(closed_.emplace_back(), OutputFile::Create(BundleIndexPath(plan_.output.path)));
-  RETURN_IF_ERROR(closed_.back()->Write(0, WriteBundleIndex(index_)));
-  return closed_.back()->Close();
-}
-
-absl::StatusOr<std::vector<std::string>> TableWriter::Finish() {
+absl::StatusOr<TableWriter::Written> TableWriter::Finish() {
   while (std::ssize(closed_) < shards()) RETURN_IF_ERROR(CloseShard());
-  if (plan_.output.format == Format::kTensorFlow) RETURN_IF_ERROR(WriteIndex());
-  std::vector<std::string> paths;
-  for (const std::unique_ptr<OutputFile>& file : closed_) {
-    RETURN_IF_ERROR(file->Commit());
-    paths.push_back(file->path());
-  }
-  for (const std::string& path : paths) RETURN_IF_ERROR(RecordOrigin(plan_, path));
-  RETURN_IF_ERROR(SyncLocal(ParentOf(plan_.output.path)));
-  return paths;
+  return Written{std::move(closed_), std::move(places_)};
 }
 
 }  // namespace embank::formats

@@ -1,4 +1,4 @@
-// Writes a stream of rows as the files that an ExportPlan describes.
+// Writes a stream of rows as the files that an ExportPlan describes, except for an index.
 
 #pragma once
 
@@ -15,7 +15,7 @@
 
 namespace embank::formats {
 
-// No file takes its name before all are whole and on the disk. Not thread-safe.
+// Not thread-safe.
 class TableWriter {
  public:
   struct Rows {
@@ -26,14 +26,19 @@ class TableWriter {
     std::span<const int64_t> evicted_ids;  // Only if the plan has them.
   };
 
+  struct Written {
+    std::vector<std::unique_ptr<OutputFile>> files;  // Closed, but not committed.
+    std::vector<std::vector<StoredRows>> places;     // By column and shard.
+  };
+
   // Shards divide `expected_rows` as the div layout does. The last takes any rows beyond those.
-  TableWriter(ExportPlan plan, int64_t expected_rows);
+  // A checkpoint's first data file starts with `strings`.
+  TableWriter(ExportPlan plan, int64_t expected_rows, std::string strings);
 
   // FailedPrecondition: a weight is too large for the plan's type.
   absl::Status Append(const Rows& rows);
 
-  // Returns the paths of the files.
-  absl::StatusOr<std::vector<std::string>> Finish();
+  absl::StatusOr<Written> Finish();
 
  private:
   int shards() const { return plan_.shards.value_or(1); }
@@ -46,7 +51,6 @@ class TableWriter {
                           std::span<const std::string> tokens);
   // Fills encoded_ with what goes into the files for these weights, unless that is their own bytes.
   absl::Status Encode(std::span<const int64_t> ids, std::span<const float> weights);
-  absl::Status WriteIndex();
 
   ExportPlan plan_;  // Its column of evicted ids counts those so far.
   const int64_t expected_rows_;
@@ -56,7 +60,7 @@ class TableWriter {
   std::vector<std::vector<StoredRows>> places_;  // By column and shard.
   std::map<std::string, std::string> encoded_;   // By role.
   std::vector<std::string> lines_;               // Of text, by the thread that writes them.
-  BundleIndex index_;
+  std::string strings_;
 };
 
 }  // namespace embank::formats

@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -67,13 +68,19 @@ struct Block {
   std::optional<uint32_t> crc32c;
 };
 
-// Where SparseCore keeps a table in a stack: row i is stored as row
-// ((i + rotation) % cores) * rows_per_core + row_offset + i / cores.
+// Rows that are dealt out in turn to cores, which are stored one after another. That is how
+// SparseCore keeps a table in a stack, and how TF1 keeps partitions in mod order.
 struct Shuffle {
   int64_t cores = 1;
   int64_t rows_per_core = 0;
   int64_t row_offset = 0;
   int64_t rotation = 0;
+  int64_t longer_cores = 0;  // So many of the first have one row more.
+
+  int64_t StoredRow(int64_t row) const {
+    const int64_t core = (row + rotation) % cores;
+    return core * rows_per_core + std::min(core, longer_cores) + row_offset + row / cores;
+  }
 };
 
 struct Tensor {

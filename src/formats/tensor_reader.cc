@@ -63,10 +63,9 @@ absl::Status TensorReader::ReadRows(int64_t first_row, std::span<T> out) {
   const int64_t rows = std::ssize(out) / columns;
   if (!tensor_.shuffle) return ReadStored(first_row, first_row + rows, out.data(), columns);
   // The rows that one core holds are stored next to each other.
-  const auto [cores, rows_per_core, row_offset, rotation] = *tensor_.shuffle;
+  const int64_t cores = tensor_.shuffle->cores;
   for (int64_t k = 0; k < std::min(rows, cores); ++k) {
-    const int64_t row = first_row + k;
-    const int64_t first = (row + rotation) % cores * rows_per_core + row_offset + row / cores;
+    const int64_t first = tensor_.shuffle->StoredRow(first_row + k);
     const int64_t count = (rows - k + cores - 1) / cores;
     RETURN_IF_ERROR(ReadStored(first, first + count, &out[k * columns], cores * columns));
   }

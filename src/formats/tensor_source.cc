@@ -4,9 +4,11 @@
 #include <cmath>
 #include <numeric>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "src/formats/errors.h"
+#include "src/formats/hash_tables.h"
 #include "src/formats/tensor_reader.h"
 #include "src/table/limits.h"
 #include "storage/base/bytes.h"
@@ -14,8 +16,6 @@
 
 namespace embank::formats {
 namespace {
-
-bool IsSlot(const std::string& role) { return std::ranges::count(SlotNames(), role) > 0; }
 
 std::string SomeOf(std::span<const std::string> keys) {
   constexpr size_t kMostShown = 5;
@@ -25,7 +25,8 @@ std::string SomeOf(std::span<const std::string> keys) {
 }
 
 absl::StatusOr<std::string> OnlyTable(const TensorFile& file, const std::string& name) {
-  const std::vector<std::string> tables = FindTables(file);
+  std::vector<std::string> tables = FindTables(file);
+  if (std::string key = FindTableNamed(file, name); !key.empty()) return key;
   if (tables.size() == 1) return tables.front();
   // If the file has only one tensor it is chosen anyway, so that the error says what is wrong with
   // it.
@@ -33,10 +34,10 @@ absl::StatusOr<std::string> OnlyTable(const TensorFile& file, const std::string&
   if (tables.empty()) {
     return Unusable(file.path, "it has no matrix of floating-point numbers; see --list");
   }
-  if (std::string key = FindKey(file, name); std::ranges::count(tables, key) > 0) return key;
-  if (std::ranges::count(tables, name, ShortName) == 1) {
-    return *std::ranges::find(tables, name, ShortName);
-  }
+  // A whole model has many matrices, of which its embeddings are the ones to show.
+  std::ranges::sort(tables, {}, [](const std::string& key) {
+    return std::pair(!absl::StrContains(key, "emb"), key);
+  });
   return Unusable(file.path, absl::StrFormat("it has %d tables (%s); choose one with --tensor",
                                              tables.size(), SomeOf(tables)));
 }
@@ -53,33 +54,43 @@ absl::Status CheckTensor(const TensorFile& file, const std::string& role, const 
     return IsInteger(tensor.dtype) && tensor.shape.size() == 1 ? absl::OkStatus()
                                                                : wrong("use a vector of integers");
   }
-  if (role == kIds || role == kZeroPoints) {
+  if (role == kIds) {
+    if (!IsInteger(tensor.dtype) && tensor.dtype != DType::kString) {
+      return wrong("use integers or strings");
+    }
+    if (tensor.columns() > 1) return wrong("a row has one id, so join the parts of each key");
+  } else if (role == kZeroPoints) {
     if (!IsInteger(tensor.dtype)) return wrong("use integers");
   } else if (!IsFloat(tensor.dtype) && !(role == kParameters && tensor.dtype == DType::kInt8)) {
     return wrong("use float16, bfloat16, float32 or float64");
   }
   if (role == kParameters) {
-    if (tensor.shape.size() == 2 && tensor.columns() >= 1 && tensor.columns() <= kMaxDim) {
+    const bool has_scalars = tensor.shape.size() == 1 && !HashTableKeys(file, key).empty();
+    if ((tensor.shape.size() == 2 || has_scalars) && tensor.columns() >= 1 &&
+        tensor.columns() <= kMaxDim) {
       return absl::OkStatus();
     }
     return wrong(absl::StrFormat("use a matrix of [rows, dim] with dim from 1 to %d", kMaxDim));
   }
   const int64_t width = IsSlot(role) ? weights.columns() : 1;
   const bool row_wise = role == "accumulators" && tensor.columns() == 1;
-  if (tensor.shape.empty() || tensor.shape.size() > 2 || tensor.rows() != weights.rows() ||
+  const std::string own_keys = IsSlot(role) ? HashTableKeys(file, key) : "";
+  if (tensor.shape.empty() || tensor.shape.size() > 2 ||
+      (tensor.rows() != weights.rows() && own_keys.empty()) ||
       (tensor.columns() != width && !row_wise)) {
     return wrong(absl::StrFormat("use [%d, %d], to go with the weights", weights.rows(), width));
   }
   if (tensor.shuffle.has_value() != weights.shuffle.has_value()) {
     return wrong("SparseCore's layouts tell the order of its rows or of the weights, but not both");
   }
-  return absl::OkStatus();
+  return own_keys.empty() ? absl::OkStatus() : CheckTensor(file, kIds, own_keys, tensor);
 }
 
 class TensorSource final : public RowSource {
  public:
-  TensorSource(const TensorFile& file, const Roles& roles, FileOpener open)
-      : path_(file.path), open_(std::move(open)) {
+  TensorSource(const TensorFile& file, const Roles& roles, std::optional<PairedRows> paired,
+               FileOpener open)
+      : path_(file.path), open_(std::move(open)), paired_(std::move(paired)) {
     for (const auto& [role, key] : roles) {
       const Tensor& tensor = file.tensors.at(key);
       if (role == kEvictedIds) {
@@ -87,24 +98,32 @@ class TensorSource final : public RowSource {
         facts_.evicted_ids = tensor.rows();
         continue;
       }
+      if (role == kIds && paired_) continue;
       readers_.try_emplace(role, key, tensor, open_);
       bytes_per_row_ += tensor.columns() * NamesOf(tensor.dtype).bytes;
       if (IsSlot(role)) facts_.slot_widths[role] = tensor.columns();
     }
     const Tensor& weights = readers_.at(kParameters).tensor();
-    facts_.rows = rows_ = weights.rows();
+    facts_.rows = rows_ = paired_ ? std::ssize(paired_->ids) : weights.rows();
     facts_.dim = weights.columns();
     facts_.has_ids = roles.contains(kIds);
-    const auto recorded = file.metadata.find(absl::StrCat(kRoleMetadata, kParameters));
-    if (recorded != file.metadata.end() && recorded->second == roles.at(kParameters) &&
-        file.metadata.contains(kDefinitionMetadata)) {
-      facts_.definition = file.metadata.at(kDefinitionMetadata);
+    if (const std::optional<std::string> record = RecordOf(file, roles.at(kParameters))) {
+      const auto definition = file.metadata.find(*record + kDefinitionMetadata);
+      if (definition != file.metadata.end()) facts_.definition = definition->second;
+      const auto source = file.metadata.find(*record + kSourceMetadata);
+      if (source != file.metadata.end()) facts_.source = source->second;
     }
   }
 
   const Facts& facts() const override { return facts_; }
   uint64_t bytes_done() const override { return next_row_ * bytes_per_row_; }
   uint64_t bytes_total() const override { return rows_ * bytes_per_row_; }
+
+  std::vector<std::string> Notes() const override {
+    return paired_ ? paired_->notes : std::vector<std::string>();
+  }
+
+  void SetInitialValue(const std::string& slot, float value) override { initial_[slot] = value; }
 
   void Rewind() override {
     next_row_ = 0;
@@ -114,7 +133,9 @@ class TensorSource final : public RowSource {
   absl::Status Next(size_t rows, RowBatch& batch) override {
     batch.rows = std::min<uint64_t>(rows, rows_ - next_row_);
     const std::span<int64_t> ids = ResizeToNumbers<int64_t>(batch.ids, batch.rows);
-    if (facts_.has_ids) {
+    if (paired_) {
+      std::copy_n(paired_->ids.begin() + next_row_, ids.size(), ids.begin());
+    } else if (facts_.has_ids) {
       RETURN_IF_ERROR(readers_.at(kIds).Read(next_row_, ids));
     } else {
       std::iota(ids.begin(), ids.end(), next_row_);
@@ -126,8 +147,9 @@ class TensorSource final : public RowSource {
     next_row_ += std::ssize(ids);
     if (next_row_ < rows_) return absl::OkStatus();
     for (auto& [role, reader] : readers_) {
-      // A stack's checksums cover its other tables too. Reading those again would stall a load.
-      if (!verified_ || !reader.tensor().shuffle) RETURN_IF_ERROR(reader.Verify());
+      // Rows that were read out of order would all be read again, which would stall a load.
+      if (!verified_ || !(reader.tensor().shuffle || PairedRowsOf(role)))
+        RETURN_IF_ERROR(reader.Verify());
     }
     verified_ = true;
     return absl::OkStatus();
@@ -147,21 +169,47 @@ class TensorSource final : public RowSource {
   }
 
  private:
+  // Null if the tensor's rows are in the order of the ids.
+  const int64_t* PairedRowsOf(const std::string& role) const {
+    return paired_ && paired_->rows.contains(role) ? paired_->rows.at(role).data() : nullptr;
+  }
+
+  absl::Status ReadFloats(const std::string& role, std::span<float> values) {
+    TensorReader& reader = readers_.at(role);
+    const int64_t* rows = PairedRowsOf(role);
+    if (rows == nullptr) return reader.Read(next_row_, values);
+    const size_t width = reader.tensor().columns();
+    for (rows += next_row_; !values.empty();) {
+      size_t run = 1;
+      if (*rows == PairedRows::kMissing) {
+        std::ranges::fill(values.first(width), initial_[role]);
+      } else {
+        while (run * width < values.size() && rows[run] == rows[run - 1] + 1) ++run;
+        RETURN_IF_ERROR(reader.Read(*rows, values.first(run * width)));
+      }
+      rows += run;
+      values = values.subspan(run * width);
+    }
+    return absl::OkStatus();
+  }
+
   absl::Status ReadValues(const std::string& role, size_t rows, std::string& bytes) {
     TensorReader& reader = readers_.at(role);
     const int64_t width = reader.tensor().columns();
     const std::span<float> values = ResizeToNumbers<float>(bytes, rows * width);
     RETURN_IF_ERROR(reader.tensor().dtype == DType::kInt8 ? Dequantize(rows, values)
-                                                          : reader.Read(next_row_, values));
+                                                          : ReadFloats(role, values));
     // A loop that never leaves early is one that the compiler vectorizes.
     const auto is_wrong = [](float value) { return !std::isfinite(value); };
     if (std::ranges::count_if(values, is_wrong) == 0) return absl::OkStatus();
     RETURN_IF_ERROR(reader.Verify());  // Damage is the likelier cause.
     const int64_t index = std::ranges::find_if(values, is_wrong) - values.begin();
+    const int64_t row = next_row_ + index / width;
+    const int64_t* stored = PairedRowsOf(role);
     return Unusable(path_, absl::StrFormat("tensor %s has %g at row %d, column %d, as a float32; "
                                            "save only finite values",
                                            Quoted(reader.key()), values[index],
-                                           next_row_ + index / width, index % width));
+                                           stored != nullptr ? stored[row] : row, index % width));
   }
 
   absl::Status Dequantize(size_t rows, std::span<float> values) {
@@ -182,6 +230,8 @@ class TensorSource final : public RowSource {
 
   const std::string path_;
   const FileOpener open_;
+  const std::optional<PairedRows> paired_;
+  std::map<std::string, float> initial_;         // By slot.
   std::map<std::string, TensorReader> readers_;  // By role.
   std::optional<TensorReader> evicted_;
   Facts facts_;
@@ -230,7 +280,8 @@ absl::StatusOr<Roles> SelectTable(const TensorFile& file, const Selection& selec
 }
 
 absl::StatusOr<std::unique_ptr<RowSource>> NewTensorSource(const TensorFile& file,
-                                                           const Roles& roles, FileOpener open) {
+                                                           const Roles& roles, FileOpener open,
+                                                           const BucketMarkers& markers) {
   const std::string& key = roles.at(kParameters);
   const Tensor& weights = file.tensors.at(key);
   RETURN_IF_ERROR(CheckTensor(file, kParameters, key, weights));
@@ -243,7 +294,18 @@ absl::StatusOr<std::unique_ptr<RowSource>> NewTensorSource(const TensorFile& fil
                                             " is int8, with no tensors 'scales' and 'zero_points' "
                                             "beside it; save it as floating-point numbers"));
   }
-  return std::make_unique<TensorSource>(file, roles, std::move(open));
+  // Only an export writes a plain slot in the order of a hash table's keys.
+  const bool order_unknown = !HashTableKeys(file, key).empty() && !RecordOf(file, key);
+  for (const auto& [role, other] : roles) {
+    if (!order_unknown || !IsSlot(role) || !HashTableKeys(file, other).empty()) continue;
+    return Unusable(file.path,
+                    absl::StrFormat("tensor %s has no keys, so its rows cannot be paired "
+                                    "with those of the hash table %s; give a hash table "
+                                    "for the %s, or pass --weights-only",
+                                    Quoted(other), Quoted(key), role));
+  }
+  ASSIGN_OR_RETURN(std::optional<PairedRows> paired, PairRows(file, roles, markers, open));
+  return std::make_unique<TensorSource>(file, roles, std::move(paired), std::move(open));
 }
 
 }  // namespace embank::formats

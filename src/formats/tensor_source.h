@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "src/formats/dense_buckets.h"
 #include "src/formats/row_source.h"
 #include "src/formats/tensor.h"
 #include "src/formats/variable_names.h"
@@ -23,6 +24,7 @@ absl::StatusOr<Roles> SelectTable(const TensorFile& file, const Selection& selec
 
 // Checks the types and shapes of the tensors that SelectTable has returned.
 absl::StatusOr<std::unique_ptr<RowSource>> NewTensorSource(const TensorFile& file,
-                                                           const Roles& roles, FileOpener open);
+                                                           const Roles& roles, FileOpener open,
+                                                           const BucketMarkers& markers = {});
 
 }  // namespace embank::formats

@@ -15,6 +15,8 @@ namespace {
 constexpr const char* kSlots[] = {"accumulators", "linears", "momenta", "velocities"};
 constexpr const char* kOtherRoles[] = {kIds, kScales, kZeroPoints, kEvictedIds};
 
+constexpr absl::string_view kValuesSuffix = "-values";
+
 // The slots of TF1, which follow a table's name and a slash.
 struct Tf1Slot {
   absl::string_view name;
@@ -39,8 +41,6 @@ constexpr std::pair<absl::string_view, absl::string_view> kTf2Slots[] = {
     {"linear", "linears"},     {"m", "momenta"},
     {"v", "velocities"},
 };
-
-bool NamesSlot(absl::string_view name) { return std::ranges::count(kSlots, name) > 0; }
 
 bool IsMatrix(const Tensor& tensor) {
   return tensor.shape.size() == 2 && (IsFloat(tensor.dtype) || tensor.dtype == DType::kInt8);
@@ -69,19 +69,7 @@ absl::string_view RoleOf(absl::string_view key, absl::string_view member) {
       if (name == slot.name) return slot.role;
     }
   }
-  return NamesSlot(name) ? name : "";
-}
-
-// What an export has recorded, if `key` is its table.
-std::optional<Roles> RecordedRoles(const TensorFile& file, const std::string& key) {
-  Roles roles;
-  for (const auto& [name, value] : file.metadata) {
-    if (absl::string_view role = name; absl::ConsumePrefix(&role, kRoleMetadata)) {
-      roles.emplace(role, value);
-    }
-  }
-  const auto parameters = roles.extract(kParameters);
-  return parameters && parameters.mapped() == key ? std::optional(roles) : std::nullopt;
+  return IsSlot(name) ? name : "";
 }
 
 // The tensors that are named after their roles, as a saved result of `retrieve` has them.
@@ -94,16 +82,17 @@ Roles PlainRoles(const TensorFile& file, const std::string& key) {
   if (key == kParameters) {
     for (const char* role : kSlots) add(role, role);
   }
-  // The two halves of one of TensorFlow's hash tables.
-  if (absl::string_view table = key; absl::ConsumeSuffix(&table, "-values")) {
-    add(kIds, absl::StrCat(table, "-keys"));
-  }
+  if (const std::string keys = HashTableKeys(file, key); !keys.empty()) add(kIds, keys);
   return roles;
 }
 
 // The related tensors that can be recognised by their names, which those of Keras 3 cannot.
 RelatedTensors RelatedByName(const TensorFile& file, const std::string& key) {
-  if (std::optional<Roles> roles = RecordedRoles(file, key)) return {*std::move(roles)};
+  if (const std::optional<std::string> record = RecordOf(file, key)) {
+    Roles roles = RecordedRoles(file, *record);
+    roles.erase(kParameters);
+    return {std::move(roles)};
+  }
   RelatedTensors found{PlainRoles(file, key)};
   std::map<std::string, std::vector<std::string>> claims;
   for (const std::string& member : KeysUnder(file, key)) {
@@ -124,9 +113,61 @@ RelatedTensors RelatedByName(const TensorFile& file, const std::string& key) {
   return found;
 }
 
+// The last attribute or scope in a table's key.
+std::string ShortName(const std::string& key) {
+  absl::string_view path = key;
+  const bool is_tf2 = absl::ConsumeSuffix(&path, kValuesSuffix)
+                          ? absl::ConsumeSuffix(&path, kHashTableSuffix)
+                          : absl::ConsumeSuffix(&path, kVariableSuffix);
+  const absl::string_view last = path.substr(path.rfind('/') + 1);
+  return is_tf2 ? UnescapeAttribute(last) : std::string(last);
+}
+
 }  // namespace
 
 std::span<const char* const> SlotNames() { return kSlots; }
+
+bool IsSlot(absl::string_view role) { return std::ranges::count(kSlots, role) > 0; }
+
+std::map<std::string, std::string> RecordsOf(const TensorFile& file) {
+  const std::string suffix = absl::StrCat(kRoleMetadata, kParameters);
+  std::map<std::string, std::string> records;
+  for (const auto& [name, key] : file.metadata) {
+    if (name.starts_with(kMetadataPrefix) && name.ends_with(suffix)) {
+      records[key] = name.substr(0, name.size() - suffix.size());
+    }
+  }
+  return records;
+}
+
+std::optional<std::string> RecordOf(const TensorFile& file, const std::string& key) {
+  const auto record = RecordsOf(file).extract(key);
+  return record ? std::optional(record.mapped()) : std::nullopt;
+}
+
+Roles RecordedRoles(const TensorFile& file, const std::string& record) {
+  Roles roles;
+  for (const auto& [name, key] : file.metadata) {
+    if (absl::string_view role = name; absl::ConsumePrefix(&role, record + kRoleMetadata)) {
+      roles.emplace(role, key);
+    }
+  }
+  return roles;
+}
+
+std::string RecordPrefix(size_t index) {
+  return index == 0 ? kMetadataPrefix : absl::StrCat(kMetadataPrefix, index + 1, ".");
+}
+
+std::string KeysBesideValues(const std::string& key) {
+  absl::string_view name = key;
+  return absl::ConsumeSuffix(&name, kValuesSuffix) ? absl::StrCat(name, "-keys") : "";
+}
+
+std::string HashTableKeys(const TensorFile& file, const std::string& key) {
+  std::string keys = KeysBesideValues(key);
+  return file.tensors.contains(keys) ? keys : "";
+}
 
 std::string EscapeAttribute(absl::string_view name) {
   return absl::StrReplaceAll(name, {{".", ".."}, {"/", ".S"}});
@@ -137,7 +178,9 @@ std::string UnescapeAttribute(absl::string_view escaped) {
 }
 
 std::string FindKey(const TensorFile& file, const std::string& name) {
-  for (const std::string& key : {name, absl::StrCat(name, kVariableSuffix)}) {
+  for (const std::string& key :
+       {name, absl::StrCat(name, kVariableSuffix), absl::StrCat(name, kValuesSuffix),
+        absl::StrCat(name, kHashTableSuffix, kValuesSuffix)}) {
     if (file.tensors.contains(key)) return key;
   }
   return "";
@@ -182,18 +225,25 @@ std::vector<std::string> FindTables(const TensorFile& file) {
     taken.insert(related.unexplained.begin(), related.unexplained.end());
   }
   std::erase_if(tables, [&](const std::string& key) { return taken.contains(key); });
+  if (!tables.empty()) return tables;
+  // A hash table of scalars is more often a counter than a table of width 1.
+  for (const auto& [key, tensor] : file.tensors) {
+    if (IsFloat(tensor.dtype) && !HashTableKeys(file, key).empty()) tables.push_back(key);
+  }
   return tables;
 }
 
-std::string ShortName(const std::string& key) {
-  absl::string_view path = key;
-  const bool is_tf2 = absl::ConsumeSuffix(&path, kVariableSuffix);
-  const absl::string_view last = path.substr(path.rfind('/') + 1);
-  return is_tf2 ? UnescapeAttribute(last) : std::string(last);
+std::string FindTableNamed(const TensorFile& file, const std::string& name) {
+  const std::vector<std::string> tables = FindTables(file);
+  std::string key = FindKey(file, name);
+  if (std::ranges::count(tables, key) > 0 || !HashTableKeys(file, key).empty()) return key;
+  if (std::ranges::count(tables, name, ShortName) != 1) return "";
+  return *std::ranges::find(tables, name, ShortName);
 }
 
 std::string TensorFlowKey(const std::string& key, const std::string& role,
                           std::span<const std::string> slots) {
+  if (std::string keys = KeysBesideValues(key); role == kIds && !keys.empty()) return keys;
   if (absl::string_view path = key; absl::ConsumeSuffix(&path, kVariableSuffix)) {
     return absl::StrCat(path, ".S", role, kVariableSuffix);
   }

@@ -1,7 +1,5 @@
 #include "src/formats/word_vectors.h"
 
-#include <farmhash.h>
-
 #include <algorithm>
 #include <charconv>
 #include <cmath>
@@ -12,31 +10,15 @@
 #include "src/formats/errors.h"
 #include "src/formats/line_reader.h"
 #include "src/formats/parallel.h"
+#include "src/formats/text_fields.h"
+#include "src/formats/text_layout.h"
+#include "src/formats/word2vec_binary.h"
 #include "src/table/limits.h"
 #include "storage/base/bytes.h"
 #include "storage/base/status.h"
 
 namespace embank::formats {
 namespace {
-
-// Only spaces and tabs separate fields. Real vocabularies have tokens with no-break spaces and the
-// like.
-bool IsGap(char byte) { return byte == ' ' || byte == '\t'; }
-
-void SkipGap(absl::string_view& text) {
-  text.remove_prefix(std::ranges::find_if_not(text, IsGap) - text.begin());
-}
-
-absl::string_view FirstField(absl::string_view text) {
-  return text.substr(0, std::ranges::find_if(text, IsGap) - text.begin());
-}
-
-absl::string_view TakeField(absl::string_view& text) {
-  const absl::string_view field = FirstField(text);
-  text.remove_prefix(field.size());
-  SkipGap(text);
-  return field;
-}
 
 // Takes the first field if it is a number. One beyond float32 becomes zero or infinite.
 inline bool TakeNumber(absl::string_view& text, float& value) {
@@ -68,23 +50,26 @@ absl::string_view TakeToken(absl::string_view& line) {
   return {start, static_cast<size_t>(word.data() + word.size() - start)};
 }
 
-// Fills `values`, or says what is wrong with the `text` that follows `token` on its line.
+// Fills `values`, or says what is wrong with the `text` that follows `token` on its line. The token
+// is empty in a file that has none.
 absl::Status ParseValues(absl::string_view token, absl::string_view text, std::span<float> values) {
+  const auto row = [&] { return token.empty() ? "the row" : "the token " + Quoted(token); };
   size_t count = 0;
   for (float value = 0; !text.empty(); ++count) {
     const absl::string_view before = text;
     if (!TakeNumber(text, value) || !std::isfinite(value)) {
       return absl::InvalidArgumentError(absl::StrFormat(
-          "value %d of the token %s is %s; write a finite float32, such as -0.25 or 1e-3",
-          count + 1, Quoted(token), Quoted(FirstField(before))));
+          "value %d of %s is %s; write a finite float32, such as -0.25 or 1e-3%s", count + 1, row(),
+          Quoted(FirstField(before)),
+          token.empty() && count == 0 ? ", or pass --text-tokens if lines start with tokens" : ""));
     }
     if (count < values.size()) values[count] = value;
   }
   if (count == values.size()) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrFormat(
-      "the token %s has %d values, but the first line sets a width of %d; correct the line, or "
-      "copy the file again if it is cut short",
-      Quoted(token), count, values.size()));
+  return absl::InvalidArgumentError(
+      absl::StrFormat("%s has %d values, but the first line sets a width of %d; correct the line, "
+                      "or copy the file again if it is cut short",
+                      row(), count, values.size()));
 }
 
 // Rows whose values are still text. Parsing those is most of an import's work.
@@ -138,12 +123,15 @@ class UnparsedRows {
 // One file's lines, each split into its token and its values.
 class VectorFile {
  public:
-  explicit VectorFile(LineReader lines) : lines_(std::move(lines)) {}
+  VectorFile(LineReader lines, const TextLayout& layout)
+      : lines_(std::move(lines)),
+        has_tokens_(layout.tokens != Tokens::kNone),
+        may_have_counts_(has_tokens_ || layout.has_counts) {}
 
   // Reads the next row, or returns false. `dim` is that of the rows so far, or zero.
   absl::StatusOr<bool> Next(int64_t& dim) {
     ASSIGN_OR_RETURN(std::optional<absl::string_view> line, lines_.Next());
-    if (line && rows_ == 0 && !announced_rows_ && TakeCounts(*line, dim)) {
+    while (line && rows_ == 0 && ((!has_tokens_ && IsComment(*line)) || TakeCounts(*line, dim))) {
       ASSIGN_OR_RETURN(line, lines_.Next());
     }
     if (line) {
@@ -165,24 +153,16 @@ class VectorFile {
 
  private:
   bool TakeCounts(absl::string_view line, int64_t& dim) {
-    uint64_t rows = 0;
-    uint32_t columns = 0;
-    if (!absl::SimpleAtoi(TakeField(line), &rows) || !absl::SimpleAtoi(line, &columns) ||
-        columns == 0) {
-      return false;
-    }
-    announced_rows_ = rows;
-    if (dim == 0) dim = columns;
+    const std::optional<Counts> counts = CountsOf(line);
+    if (!counts || !may_have_counts_ || announced_rows_) return false;
+    announced_rows_ = counts->rows;
+    if (dim == 0) dim = counts->columns;
     return true;
   }
 
   absl::Status Part(absl::string_view line, int64_t& dim) {
-    token_ = TakeToken(line);
+    if (has_tokens_) token_ = TakeToken(line);
     values_ = line;
-    if (!IsUtf8(token_)) {
-      return lines_.Wrong(
-          absl::StrCat("the token ", Quoted(token_), " is not UTF-8; save the file as UTF-8 text"));
-    }
     if (values_.empty()) {
       return lines_.Wrong(absl::StrCat(
           "no values follow ", Quoted(token_),
@@ -193,6 +173,8 @@ class VectorFile {
   }
 
   LineReader lines_;
+  bool has_tokens_;
+  bool may_have_counts_;
   std::optional<uint64_t> announced_rows_;
   uint64_t rows_ = 0;
   absl::string_view token_;
@@ -201,8 +183,12 @@ class VectorFile {
 
 class WordVectorSource final : public RowSource {
  public:
-  WordVectorSource(std::vector<std::string> paths, bool integer_tokens, FileOpener open)
-      : paths_(std::move(paths)), integer_tokens_(integer_tokens), open_(std::move(open)) {}
+  WordVectorSource(std::vector<std::string> paths, const TextLayout& layout, FileOpener open)
+      : paths_(std::move(paths)),
+        layout_(layout),
+        open_(std::move(open)),
+        facts_{.rows = layout.rows, .has_ids = layout.tokens != Tokens::kNone},
+        ids_(layout.tokens, /*chosen=*/layout.chosen) {}
 
   // Finds the sizes of the files and the width of the rows.
   absl::Status Start() {
@@ -229,13 +215,17 @@ class WordVectorSource final : public RowSource {
   uint64_t bytes_done() const override {
     return starts_[index_] + (file_ ? file_->lines().bytes_done() : 0);
   }
-  std::vector<std::string> Notes() const override { return notes_; }
+  std::vector<std::string> Notes() const override {
+    std::vector<std::string> notes = ids_.Notes();
+    notes.insert(notes.end(), notes_.begin(), notes_.end());
+    return notes;
+  }
 
   void Rewind() override {
     index_ = 0;
     file_.reset();
+    ids_ = TokenIds(layout_.tokens, layout_.chosen);
     notes_.clear();
-    noted_gap_ = false;
   }
 
   absl::Status Next(size_t rows, RowBatch& batch) override {
@@ -253,8 +243,9 @@ class WordVectorSource final : public RowSource {
       ASSIGN_OR_RETURN(const bool found, NextRow());
       if (!found) break;
       unparsed_.Add(paths_[index_], file_->lines().line_number(), file_->token(), file_->values());
-      ASSIGN_OR_RETURN(const int64_t id, Id());
-      AppendNumber(batch.ids, id);
+      const absl::StatusOr<int64_t> id = ids_.Next(file_->token());
+      if (!id.ok()) return file_->lines().Wrong(id.status().message());
+      AppendNumber(batch.ids, *id);
       if (unparsed_.full()) RETURN_IF_ERROR(unparsed_.Parse(facts_.dim, batch.parameters));
     }
     return absl::OkStatus();
@@ -264,57 +255,41 @@ class WordVectorSource final : public RowSource {
     for (; index_ < paths_.size(); ++index_, file_.reset()) {
       if (!file_) {
         ASSIGN_OR_RETURN(LineReader lines, LineReader::Open(paths_[index_], open_));
-        file_.emplace(std::move(lines));
+        file_.emplace(std::move(lines), layout_);
       }
       ASSIGN_OR_RETURN(const bool found, file_->Next(facts_.dim));
-      if (found) {
-        if (!noted_gap_ && std::ranges::any_of(file_->token(), IsGap)) {
-          noted_gap_ = true;
-          notes_.push_back(absl::StrFormat(
-              "tokens have spaces in them, the first being %s in %s, line %d",
-              Quoted(file_->token()), paths_[index_], file_->lines().line_number()));
-        }
-        return true;
-      }
+      if (found) return true;
       if (file_->lines().ended_abruptly()) {
         notes_.push_back(
             absl::StrFormat("%s has no line break after line %d; check that it is not cut short",
                             paths_[index_], file_->lines().line_number()));
       }
     }
+    RETURN_IF_ERROR(layout_.doubt);
     return false;
   }
 
-  absl::StatusOr<int64_t> Id() const {
-    if (!integer_tokens_) return IdOfToken(file_->token());
-    if (int64_t id = 0; absl::SimpleAtoi(file_->token(), &id)) return id;
-    return file_->lines().Wrong(absl::StrCat("the token ", Quoted(file_->token()),
-                                             " is not an int64; leave out --integer-tokens"));
-  }
-
   const std::vector<std::string> paths_;
-  const bool integer_tokens_;
+  const TextLayout layout_;
   const FileOpener open_;
-  Facts facts_{.has_ids = true};
+  Facts facts_;
+  TokenIds ids_;
   std::vector<uint64_t> starts_ = {0};  // Of each file among the bytes of all, and their end.
   size_t index_ = 0;
   std::optional<VectorFile> file_;
   UnparsedRows unparsed_;
   std::vector<std::string> notes_;
-  bool noted_gap_ = false;
 };
 
 }  // namespace
 
-int64_t IdOfToken(absl::string_view token) {
-  return static_cast<int64_t>(util::Fingerprint64(token.data(), token.size()));
-}
-
 absl::StatusOr<std::unique_ptr<RowSource>> NewWordVectorSource(std::vector<std::string> paths,
-                                                               bool integer_tokens,
+                                                               const TokenChoice& choice,
                                                                FileOpener open) {
-  auto source =
-      std::make_unique<WordVectorSource>(std::move(paths), integer_tokens, std::move(open));
+  ASSIGN_OR_RETURN(const bool binary, IsWord2VecBinary(paths.front(), open));
+  if (binary && paths.size() == 1) return NewWord2VecBinarySource(paths.front(), choice, open);
+  ASSIGN_OR_RETURN(const TextLayout layout, FindTextLayout(paths, choice, open));
+  auto source = std::make_unique<WordVectorSource>(std::move(paths), layout, std::move(open));
   RETURN_IF_ERROR(source->Start());
   return source;
 }

@@ -1,5 +1,6 @@
 // The text formats of word2vec, GloVe and fastText: each line has a token and then its values.
-// The first line may instead count the rows and the columns.
+// The first line may instead count the rows and the columns. The embedding projector and
+// numpy.savetxt write the values alone.
 
 #pragma once
 
@@ -11,15 +12,13 @@
 
 #include "src/formats/row_source.h"
 #include "src/formats/tensor.h"
+#include "src/formats/tokens.h"
 
 namespace embank::formats {
 
-// TensorFlow's Fingerprint64, by which a string key becomes an id.
-int64_t IdOfToken(absl::string_view token);
-
-// Reads the files one after another. With `integer_tokens`, each token is its id in decimal.
+// Reads the files one after another. A lone file may also be in word2vec's binary format.
 absl::StatusOr<std::unique_ptr<RowSource>> NewWordVectorSource(std::vector<std::string> paths,
-                                                               bool integer_tokens,
+                                                               const TokenChoice& choice,
                                                                FileOpener open);
 
 std::string WordVectorsHeader(int64_t rows, int64_t dim);

@@ -6,6 +6,7 @@
 #include "absl/strings/str_format.h"
 #include "embank/peer/peer.pb.h"
 #include "src/cluster/node.h"
+#include "src/cluster/parity.h"
 #include "src/monitoring/conditions.h"
 #include "src/monitoring/status_report.h"
 #include "storage/base/clock.h"
@@ -120,6 +121,8 @@ v1::GetStatusResponse Merge(const Node& node, const ClusterView& view, const Rep
     for (const std::string& problem : part.problems()) AddOnce(problem, *status.mutable_problems());
   }
   AddShards(node, view, open, status);
+  if (const std::optional<std::string> weakness = FindWeakness(view))
+    status.add_problems(*weakness);
   DeriveTotals(*status.mutable_redundancy());
   v1::ClusterStatus& cluster = *status.mutable_cluster();
   cluster.set_name(node.options().cluster);
@@ -184,6 +187,19 @@ v1::HealResponse HealCluster(Node& node, uint64_t ticket) {
   response.set_done(std::ranges::all_of(
       reports, [](const auto& item) { return !item.second.ok() || item.second->healed(); }));
   *response.mutable_redundancy() = Merge(node, *view, reports).redundancy();
+  return response;
+}
+
+absl::StatusOr<v1::SetParityResponse> SetClusterParity(Node& node, int parity) {
+  RETURN_IF_ERROR(node.SetParity(parity));
+  const std::shared_ptr<const ClusterView> view = node.view();
+  const v1::GetStatusResponse status = Merge(node, *view, AskAll(node, *view, Now(), 0));
+  v1::SetParityResponse response;
+  const v1::Redundancy& redundancy = *response.mutable_redundancy() = status.redundancy();
+  response.set_done(!redundancy.healing() && redundancy.losses_survived() == parity &&
+                    view->LeastParity() == parity &&
+                    std::ranges::count(status.shards(), "", &v1::GetStatusResponse::Shard::owner) ==
+                        0);
   return response;
 }
 

@@ -43,6 +43,16 @@ class SingleServerDeployment final : public Deployment {
     return response;
   }
 
+  absl::StatusOr<v1::SetParityResponse> SetParity(int parity) const override {
+    RETURN_IF_ERROR(store_.storage().drive_catalog()->SetParity(parity));
+    const Healer::Report healer = store_.healer().report();
+    v1::SetParityResponse response;
+    response.set_done(!healer.due && !healer.healing && healer.losses_survived == parity);
+    *response.mutable_redundancy() = ReportRedundancy(store_);
+    response.mutable_redundancy()->set_healing(healer.due || healer.healing);
+    return response;
+  }
+
   absl::StatusOr<v1::DrainResponse> Drain(const v1::DrainRequest& /*request*/) const override {
     return absl::FailedPreconditionError(
         "this server is no part of a cluster, so there is nowhere to drain to; see --etcd");
@@ -73,6 +83,10 @@ class ClusterDeployment final : public Deployment {
 
   v1::GetStatusResponse GetStatus() const override { return ReportCluster(node_, started_); }
   v1::HealResponse Heal(uint64_t ticket) const override { return HealCluster(node_, ticket); }
+
+  absl::StatusOr<v1::SetParityResponse> SetParity(int parity) const override {
+    return SetClusterParity(node_, parity);
+  }
 
   absl::StatusOr<v1::DrainResponse> Drain(const v1::DrainRequest& request) const override {
     return DrainServer(node_, request);

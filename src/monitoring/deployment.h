@@ -31,6 +31,7 @@ class Deployment {
   // and may wait some seconds for one that hangs.
   virtual v1::GetStatusResponse GetStatus() const = 0;
   virtual v1::HealResponse Heal(uint64_t ticket) const = 0;
+  virtual absl::StatusOr<v1::SetParityResponse> SetParity(int parity) const = 0;
   virtual absl::StatusOr<v1::DrainResponse> Drain(const v1::DrainRequest& request) const = 0;
   virtual absl::StatusOr<v1::ShardMap> GetShardMap(const v1::GetShardMapRequest& request) const = 0;
 

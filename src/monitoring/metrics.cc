@@ -1,7 +1,6 @@
 #include "src/monitoring/metrics.h"
 
 #include <prometheus/counter.h>
-#include <prometheus/gauge.h>
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
@@ -15,6 +14,7 @@
 #include "src/monitoring/disks.h"
 #include "src/monitoring/observed_server.h"
 #include "src/monitoring/resident_memory.h"
+#include "src/monitoring/scrape.h"
 #include "src/monitoring/status_report.h"
 #include "storage/base/clock.h"
 #include "storage/rocksdb/db_statistics.h"
@@ -23,28 +23,6 @@ namespace embank {
 namespace {
 
 using prometheus::Labels;
-
-// The samples of one scrape. Building them afresh leaves nothing behind of a dropped table.
-class Scrape {
- public:
-  template <typename Number>
-  void Gauge(const std::string& name, const std::string& help, const Labels& labels, Number value) {
-    prometheus::BuildGauge().Name(name).Help(help).Register(registry_).Add(labels).Set(
-        static_cast<double>(value));
-  }
-
-  template <typename Number>
-  void Counter(const std::string& name, const std::string& help, const Labels& labels,
-               Number value) {
-    prometheus::BuildCounter().Name(name).Help(help).Register(registry_).Add(labels).Increment(
-        static_cast<double>(value));
-  }
-
-  std::string Text() const { return prometheus::TextSerializer().Serialize(registry_.Collect()); }
-
- private:
-  prometheus::Registry registry_;
-};
 
 void AddTable(Scrape& scrape, const Namespace& space, const v1::TableInfo& table) {
   const Labels labels = {{"namespace", space.name()}, {"table", table.definition().name()}};
@@ -187,7 +165,7 @@ void AddStore(Scrape& scrape, const ObservedServer& server, const Store& store) 
   scrape.Gauge("embank_cache_unwritten_bytes", "Changed rows that RocksDB does not have yet.", {},
                store.cache().unwritten_bytes());
   scrape.Gauge("embank_writable", "0 while updates are refused for lack of space or of drives.", {},
-               store.CheckSpace(0).ok());
+               store.CheckTakesWrites().ok());
   for (const Disk& disk : MeasureDisks(server)) AddDisk(scrape, disk);
   AddRedundancy(scrape, ReportRedundancy(store));
   scrape.Gauge("embank_displaced_drives",
@@ -308,6 +286,8 @@ std::string Metrics::Render() const {
                server_.lane_connections.load());
   scrape.Counter("embank_lane_calls_total", "Lookups and updates that came by the direct lane.", {},
                  server_.lane_calls.load());
+  scrape.Counter("embank_refused_connections_total", "Connections turned away at the limit.", {},
+                 server_.refused_connections.load());
   AddRocksDb(scrape, DbStatistics::Read());
   if (store != nullptr) AddStore(scrape, server_, *store);
   if (const Node* node = server_.node) AddNode(scrape, *node);

@@ -39,6 +39,7 @@ class ObservedServer {
   std::atomic<bool> stopping = false;
   std::atomic<int64_t> lane_connections = 0;
   std::atomic<uint64_t> lane_calls = 0;  // Lookups and updates.
+  std::atomic<uint64_t> refused_connections = 0;
 
  private:
   std::unique_ptr<const Deployment> deployment_;

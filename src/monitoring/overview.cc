@@ -34,7 +34,7 @@ Overview Overview::Of(const ObservedServer& server) {
   if (store == nullptr) return overview;
   const Deployment& deployment = server.deployment();
   overview.status = deployment.GetStatus();
-  overview.writable = store->CheckSpace(0).ok();
+  overview.writable = store->CheckTakesWrites().ok();
   overview.disks = MeasureDisks(server);
   for (const auto& space : store->namespaces()) {
     absl::StatusOr<std::vector<v1::TableInfo>> tables = WholeTables(*space, *overview.status);

@@ -175,7 +175,7 @@ v1::GetStatusResponse ReportStatus(const Store& store, absl::Time started) {
   status.set_drive_free_bytes(store.storage().files().FreeBytes().value_or(0));
   *status.mutable_redundancy() = ReportRedundancy(store);
   *status.mutable_problems() = status.redundancy().problems();
-  if (const absl::Status space = store.CheckSpace(0); !space.ok()) {
+  if (const absl::Status space = store.CheckTakesWrites(); !space.ok()) {
     status.add_problems(std::string(space.message()));
   }
   for (const auto& space : store.namespaces()) {

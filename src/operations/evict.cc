@@ -104,7 +104,7 @@ absl::StatusOr<int64_t> Evict::Next() {
   // changes (Retrieve with since_step) that has advanced with it does not miss this eviction.
   ASSIGN_OR_RETURN(const TableFacts later, space_->FactsOf(*table_));
   part.stamp = later.next_step();
-  RETURN_IF_ERROR(store_->CheckWritable(ids.size() * sizeof(Row)));
+  RETURN_IF_ERROR(store_->CheckMayEvict(ids.size() * sizeof(Row)));
   ChangeSet changes(*space_, std::nullopt, std::nullopt);
   changes.StartPart(part, ids);
   for (const int64_t id : ids) changes.PartFor(id).ids.push_back(id);

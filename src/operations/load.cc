@@ -1,14 +1,23 @@
 #include "src/operations/load.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "absl/strings/str_format.h"
-#include "src/operations/routing.h"
 #include "src/table/exact_math.h"
 #include "src/table/limits.h"
 #include "storage/base/status.h"
 
 namespace embank {
+namespace {
+
+absl::Status CheckNotReplaced(const stored::TableRecord& record, const Table& loaded) {
+  if (record.number() == loaded.number()) return absl::OkStatus();
+  return absl::FailedPreconditionError(TableLabel(loaded.name()) +
+                                       " was replaced during the load; load the rows again");
+}
+
+}  // namespace
 
 absl::StatusOr<Load> Load::Begin(const Store& store, const v1::LoadRequest::Header& header) {
   Load load(store);
@@ -17,6 +26,7 @@ absl::StatusOr<Load> Load::Begin(const Store& store, const v1::LoadRequest::Head
   load.table_ = entry->table;
   load.ref_.set_table_name(entry->table->name());
   load.ref_.set_uid(entry->record.uid());
+  load.ref_.set_by_uid(true);
   load.rows_expected_ = header.rows();
   if (header.has_partition()) {
     const v1::Partition& named = header.partition();
@@ -36,6 +46,17 @@ absl::StatusOr<Load> Load::Begin(const Store& store, const v1::LoadRequest::Head
     if (columns.count < entry->table->dim()) load.columns_ = columns;
   }
   ASSIGN_OR_RETURN(load.next_request_, store.CheckWriter(header.writer()));
+  return load;
+}
+
+Load Load::ForMerge(const Store& store, std::shared_ptr<Namespace> space,
+                    std::shared_ptr<const Table> table, RequestId request) {
+  Load load(store);
+  load.space_ = std::move(space);
+  load.table_ = std::move(table);
+  load.next_request_ = request;
+  load.rows_expected_ = std::numeric_limits<int64_t>::max();
+  load.is_merge_ = true;
   return load;
 }
 
@@ -67,7 +88,7 @@ absl::StatusOr<std::vector<int64_t>> Load::IdsOf(const v1::Rows& rows) const {
 absl::StatusOr<std::vector<const float*>> Load::ValuesOf(const v1::Rows& rows,
                                                          std::span<const int64_t> ids) const {
   std::vector<const float*> values(1 + table_->rule().slots().size());
-  RETURN_IF_ERROR(table_->CheckValues("the parameters", ids, rows.parameters(), columns_));
+  RETURN_IF_ERROR(table_->CheckWeights(ids, rows.parameters(), columns_));
   values[0] = AsNumbers<float>(rows.parameters()).data();
   for (const auto& [name, bytes] : rows.slots()) {
     ASSIGN_OR_RETURN(const size_t slot, table_->CheckSlot(name, ids, bytes, columns_));
@@ -76,13 +97,13 @@ absl::StatusOr<std::vector<const float*>> Load::ValuesOf(const v1::Rows& rows,
   return values;
 }
 
-absl::Status Load::Add(const v1::Rows& rows) {
-  ASSIGN_OR_RETURN(const std::vector<int64_t> ids, IdsOf(rows));
+absl::StatusOr<ChangeSet> Load::Plan(const v1::Rows& rows, std::vector<int64_t>& ids) {
+  ASSIGN_OR_RETURN(ids, IdsOf(rows));
   ASSIGN_OR_RETURN(const std::vector<const float*> values, ValuesOf(rows, ids));
   ASSIGN_OR_RETURN(const auto counts, table_->CheckCounts(rows.counts(), ids.size()));
   ChangeSet changes(*space_, next_request_, std::nullopt);
   if (next_request_) ++next_request_->sequence;
-  if (ids.empty()) return absl::OkStatus();
+  if (ids.empty()) return changes;
 
   const StandardArithmetic arithmetic;
   const OptimizerRule& rule = table_->rule();
@@ -93,12 +114,14 @@ absl::Status Load::Add(const v1::Rows& rows) {
   changes.StartPart({.table = table_,
                      .action = Change::Action::kLoad,
                      .columns = columns_,
-                     .stamp = facts.next_step()},
+                     .stamp = facts.next_step(),
+                     .is_merge = is_merge_},
                     ids);
   std::vector<float> row(rule.FloatsPerRow(dim));
   InitializeSlots(rule, dim, row.data());
   for (size_t i = 0; i < ids.size(); ++i) {
     std::copy_n(values[0] + i * dim, dim, row.data());
+    table_->packing().RoundToNearest(std::span(row).first(dim));
     for (size_t slot = 0; slot < rule.slots().size(); ++slot) {
       if (const float* given = values[1 + slot]) {
         std::copy_n(given + i * slot_dim, slot_dim, &row[dim + slot * slot_dim]);
@@ -115,6 +138,13 @@ absl::Status Load::Add(const v1::Rows& rows) {
     part.values.insert(part.values.end(), row.begin(), row.end());
   }
   RETURN_IF_ERROR(store_->CheckWritable(MemoryBytesFor(rows)));
+  return changes;
+}
+
+absl::Status Load::Add(const v1::Rows& rows) {
+  std::vector<int64_t> ids;
+  ASSIGN_OR_RETURN(ChangeSet changes, Plan(rows, ids));
+  if (ids.empty()) return absl::OkStatus();
   if (!marked_) RETURN_IF_ERROR(MarkPartial(ids.front()));
   RETURN_IF_ERROR(std::move(changes).Apply().status());
   rows_added_ += std::ssize(ids);
@@ -128,6 +158,7 @@ absl::Status Load::MarkPartial(int64_t first_id) {
                           columns_->first + columns_->count - 1);
   }
   RETURN_IF_ERROR(space_->EditTable(ref_, [&](stored::TableRecord& record) {
+    RETURN_IF_ERROR(CheckNotReplaced(record, *table_));
     if (std::ranges::count(record.partial_loads(), description_) > 0) return absl::OkStatus();
     if (std::cmp_greater_equal(record.partial_loads_size(), kMaxPartialLoadsPerTable)) {
       return absl::ResourceExhaustedError(absl::StrFormat(
@@ -152,6 +183,7 @@ absl::Status Load::Finish() {
   RETURN_IF_ERROR(space_->VisitOwners(space_->all_shards(), std::mem_fn(&Owner::Sync)).status());
   const bool whole_table = !columns_ && partition_ && partition_->rows == table_->vocabulary_size();
   return space_->EditTable(ref_, [&](stored::TableRecord& record) {
+    RETURN_IF_ERROR(CheckNotReplaced(record, *table_));
     auto& partial = *record.mutable_partial_loads();
     partial.erase(
         whole_table ? partial.begin() : std::remove(partial.begin(), partial.end(), description_),

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "src/operations/routing.h"
 #include "src/store/store.h"
 #include "src/table/partition.h"
 
@@ -18,11 +19,19 @@ class Load {
   // Checks the header, and changes nothing. `store` must outlive the result.
   static absl::StatusOr<Load> Begin(const Store& store, const v1::LoadRequest::Header& header);
 
+  // For the rows of a MergeChanges, which are one message with this request. It is never listed as
+  // partial, and needs no Finish.
+  static Load ForMerge(const Store& store, std::shared_ptr<Namespace> space,
+                       std::shared_ptr<const Table> table, RequestId request);
+
   // The most memory that `rows` and a call of Add for them need.
   uint64_t MemoryBytesFor(const v1::Rows& rows) const;
 
   // Applies the rows of the next message. Invalid rows change nothing.
   absl::Status Add(const v1::Rows& rows);
+
+  // Checks the rows of the next message, and returns their ids and the changes that load them.
+  absl::StatusOr<ChangeSet> Plan(const v1::Rows& rows, std::vector<int64_t>& ids);
 
   // Checks that all rows have arrived, syncs them to the disk, and removes the load from the
   // catalog's list of partial loads.
@@ -53,6 +62,7 @@ class Load {
   int64_t rows_expected_ = 0;
   int64_t rows_added_ = 0;
   bool marked_ = false;
+  bool is_merge_ = false;
 };
 
 }  // namespace embank

@@ -127,6 +127,7 @@ absl::StatusOr<Lookup> Lookup::Plan(const Store& store, const v1::LookupRequest&
   ASSIGN_OR_RETURN(lookup.space_, store.Find(request, request.features(0).table()));
   ASSIGN_OR_RETURN(lookup.shards_, ShardsIn(*lookup.space_, request.only()));
   const std::shared_ptr<const TableSet> tables = lookup.space_->tables();
+  lookup.replacements_ = tables->replacements();
   uint64_t response_bytes = 0;
   for (const v1::LookupRequest::Feature& asked : request.features()) {
     ASSIGN_OR_RETURN(const auto entry, tables->Resolve(asked.table()));
@@ -262,6 +263,7 @@ absl::Status Lookup::Run(v1::LookupResponse& response, const RunWriter& write_ru
     ++i;
   }
   response.set_forwarded(forwarded);
+  response.set_replacements(replacements_);
   response.set_included(including_ && !including_->is_lacking && !forwarded);
   return absl::OkStatus();
 }

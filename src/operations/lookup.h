@@ -57,6 +57,7 @@ class Lookup {
   std::vector<Feature> features_;
   size_t ids_ = 0;
   uint64_t memory_bytes_ = 0;
+  uint64_t replacements_ = 0;
 };
 
 }  // namespace embank

@@ -17,7 +17,36 @@ std::optional<int64_t> Successor(int64_t id) {
   return id < std::numeric_limits<int64_t>::max() ? std::optional(id + 1) : std::nullopt;
 }
 
+absl::Status ChangedMidway(const Table& table) {
+  return absl::OutOfRangeError(TableLabel(table.name()) +
+                               " was restored or replaced while it was read; start again");
+}
+
 }  // namespace
+
+absl::Status Retrieve::ChooseChanges(const v1::RetrieveRequest& request,
+                                     const std::shared_ptr<const TableEntry>& entry) {
+  if (request.selection_case() != v1::RetrieveRequest::SELECTION_NOT_SET ||
+      (request.has_since_step() && request.has_since_cursor())) {
+    return table_->Invalid(
+        request.has_since_cursor()
+            ? "a cursor goes with neither ids, a partition nor since_step; give one of them"
+            : "since_step goes with neither ids nor a partition; give one of them");
+  }
+  lists_evicted_ = request.has_since_step() || !request.since_cursor().empty();
+  if (request.has_since_cursor()) {
+    ASSIGN_OR_RETURN(cursors_, CursorKeeper::Begin(space_, entry, request));
+    return absl::OkStatus();
+  }
+  const int64_t step = request.since_step();
+  if (step < 0) return table_->Invalid(absl::StrFormat("since_step is %d; use zero or more", step));
+  since_step_ = step;
+  if (step >= entry->record.changes_from()) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrFormat(
+      "%s: since_step is %d, and a restore or a replacement has taken back changes before step %d; "
+      "start again with the whole table, and follow it by cursor or with `embank follow`",
+      TableLabel(table_->name()), step, entry->record.changes_from()));
+}
 
 absl::StatusOr<Retrieve> Retrieve::Begin(const Store& store, const v1::RetrieveRequest& request) {
   Retrieve retrieve;
@@ -28,23 +57,18 @@ absl::StatusOr<Retrieve> Retrieve::Begin(const Store& store, const v1::RetrieveR
       kMessageBytes / (sizeof(int64_t) + table.floats_per_row() * sizeof(float));
 
   retrieve.with_counts_ = request.with_counts();
-  if (request.has_since_step()) {
-    if (request.selection_case() != v1::RetrieveRequest::SELECTION_NOT_SET) {
-      return table.Invalid("since_step goes with neither ids nor a partition; give one of them");
-    }
-    if (request.since_step() < 0) {
-      return table.Invalid(
-          absl::StrFormat("since_step is %d; use zero or more", request.since_step()));
-    }
-    retrieve.since_step_ = request.since_step();
-  }
+  retrieve.weights_only_ = request.weights_only();
+  retrieve.line_ = LineOf(entry->record);
+  if (request.line() != 0 && request.line() != retrieve.line_) return ChangedMidway(table);
+  const bool only_changes = request.has_since_step() || request.has_since_cursor();
+  if (only_changes) RETURN_IF_ERROR(retrieve.ChooseChanges(request, entry));
   if (request.has_ids()) {
     retrieve.ascends_ = false;
     if (request.has_after_id()) return table.Invalid("after_id cannot go with ids; give one");
     ASSIGN_OR_RETURN(const auto ids, table.CheckIds(request.ids()));
     RETURN_IF_ERROR(CheckIdCount(ids.size()));
     retrieve.listed_.assign(ids.begin(), ids.end());
-  } else if (request.has_partition() || (table.vocabulary_size() && !request.has_since_step())) {
+  } else if (request.has_partition() || (table.vocabulary_size() && !only_changes)) {
     Partition whole{.rows = table.vocabulary_size().value_or(0)};
     if (request.has_partition()) {
       ASSIGN_OR_RETURN(whole, table.PartitionOf(request.partition()));
@@ -70,26 +94,22 @@ absl::Status Retrieve::Scan(int64_t first) {
   // The merged list is complete only up to the lowest id at which a shard's scan stopped.
   int64_t last = std::numeric_limits<int64_t>::max();
   Mutex mu;
-  RETURN_IF_ERROR(space_
-                      ->VisitOwners(space_->all_shards(),
-                                    [&](Owner& owner, Owner::Shards own) {
-                                      for (const uint32_t shard : own) {
-                                        // Rows are scanned before tombstones, so a row that is
-                                        // evicted meanwhile is in at least one of the lists.
-                                        for (const RowKind kind : kinds) {
-                                          ASSIGN_OR_RETURN(
-                                              const ScannedRows scanned,
-                                              owner.Scan(shard, *table_, {kind, first, limit},
-                                                         {since_step_.value_or(0)}));
-                                          const MutexLock lock(&mu);
-                                          last = std::min(last, scanned.last);
-                                          for (const ScannedRows::Entry& entry : scanned.entries)
-                                            listed_.push_back(entry.id);
-                                        }
-                                      }
-                                      return absl::OkStatus();
-                                    })
-                      .status());
+  const auto scan_shards = [&](Owner& owner, Owner::Shards own) {
+    for (const uint32_t shard : own) {
+      // Rows are scanned before tombstones, so a row that is evicted meanwhile is in at least one
+      // of the lists.
+      for (const RowKind kind : kinds) {
+        const RowScan scan{kind, first, limit, cursors_ ? cursors_->since(shard) : std::nullopt};
+        ASSIGN_OR_RETURN(const ScannedRows scanned,
+                         owner.Scan(shard, *table_, scan, {since_step_.value_or(0)}));
+        const MutexLock lock(&mu);
+        last = std::min(last, scanned.last);
+        for (const ScannedRows::Entry& entry : scanned.entries) listed_.push_back(entry.id);
+      }
+    }
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(space_->VisitOwners(space_->all_shards(), scan_shards).status());
   if (since_step_) RETURN_IF_ERROR(CheckHistory(*since_step_));
   std::erase_if(listed_, [&](int64_t id) { return id > last; });
   std::ranges::sort(listed_);
@@ -114,6 +134,16 @@ void Retrieve::ListFromPartition() {
 }
 
 absl::Status Retrieve::Next(v1::RetrieveResponse& response) {
+  absl::Status filled = Fill(response);
+  // A caller that does not know of lines would resume on the new rows.
+  if (const auto tables = space_->tables(); std::exchange(has_sent_, true) &&
+                                            absl::IsUnavailable(filled) && tables->gone().ok() &&
+                                            !tables->Numbered(table_->number()))
+    return ChangedMidway(*table_);
+  return filled;
+}
+
+absl::Status Retrieve::Fill(v1::RetrieveResponse& response) {
   if (next_listed_ == listed_.size()) {
     listed_.clear();
     next_listed_ = 0;
@@ -139,6 +169,10 @@ absl::Status Retrieve::Next(v1::RetrieveResponse& response) {
                       .found = found,
                       .counts = counts});
   RETURN_IF_ERROR(reads.Run().status());
+  response.set_line(line_);
+  if (cursors_) {
+    ASSIGN_OR_RETURN(*response.mutable_cursor(), cursors_->Settle());
+  }
   if (scan_from_ && next_listed_ == listed_.size()) {
     response.set_reached_id(*scan_from_ - 1);
   } else if (ascends_ && !ids.empty()) {
@@ -152,7 +186,7 @@ absl::Status Retrieve::Next(v1::RetrieveResponse& response) {
       sent.push_back(i);
       AppendNumber(*rows.mutable_ids(), ids[i]);
       if (with_counts_) AppendNumber(*rows.mutable_counts(), counts[i]);
-    } else if (since_step_) {
+    } else if (lists_evicted_) {
       AppendNumber(*response.mutable_evicted_ids(), ids[i]);
     }
   }
@@ -163,6 +197,7 @@ absl::Status Retrieve::Next(v1::RetrieveResponse& response) {
                    count * sizeof(float));
   };
   gather(0, dim, *rows.mutable_parameters());
+  if (weights_only_) return absl::OkStatus();
   for (size_t first = dim; const char* slot : table_->rule().slots()) {
     gather(first, table_->slot_dim(), (*rows.mutable_slots())[slot]);
     first += table_->slot_dim();

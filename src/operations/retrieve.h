@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "src/operations/cursor_keeper.h"
 #include "src/store/store.h"
 #include "src/table/partition.h"
 
@@ -30,6 +31,9 @@ class Retrieve {
   bool done() const { return next_listed_ == listed_.size() && !scan_from_ && rest_.rows == 0; }
 
  private:
+  absl::Status ChooseChanges(const v1::RetrieveRequest& request,
+                             const std::shared_ptr<const TableEntry>& entry);
+  absl::Status Fill(v1::RetrieveResponse& response);
   // Lists the next ids that have rows, or that have changed.
   absl::Status Scan(int64_t first);
   void ListFromPartition();
@@ -38,8 +42,13 @@ class Retrieve {
   std::shared_ptr<Namespace> space_;
   std::shared_ptr<const Table> table_;
   size_t rows_per_message_ = 0;
+  uint64_t line_ = 0;
   std::optional<int64_t> since_step_;
+  std::optional<CursorKeeper> cursors_;
+  bool lists_evicted_ = false;
   bool with_counts_ = false;
+  bool weights_only_ = false;
+  bool has_sent_ = false;
   bool scans_ = false;  // Whether the ids come from scans, and are sent only if they have rows.
   bool ascends_ = true;
 

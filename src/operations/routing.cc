@@ -29,8 +29,9 @@ uint64_t WorkingBytes(const Namespace& space, const Table& table, size_t ids) {
   const uint64_t at_once =
       std::min(ids, MostThreadsFor(kMaxIdsPerMessage) * 2 * ids / space.shard_count() + 1);
   const uint64_t row_bytes = 2 * sizeof(Row) + table.floats_per_row() * sizeof(float);
-  // A table that a shard has not cached yet starts with a page of rows and one of index.
-  return 2 * PagePool::kPageBytes + ids * kRoutingBytesPerId + at_once * kCopiesOfARow * row_bytes;
+  // A table that a shard has not cached yet starts with a small page of rows and one of index.
+  return 2 * PagePool::kLeastBytes * MostThreadsFor(kMaxIdsPerMessage) + ids * kRoutingBytesPerId +
+         at_once * kCopiesOfARow * row_bytes;
 }
 
 absl::Status CheckIdCount(size_t ids) { return CheckCount("ids", ids, kMaxIdsPerMessage); }
@@ -97,10 +98,11 @@ absl::StatusOr<bool> ReadSet::Run() {
   const std::shared_ptr<const TableSet> tables = space_.tables();
   RETURN_IF_ERROR(tables->gone());
   for (const Sorted& sorted : sorted_) {
-    const int position = tables->PositionOf(sorted.table->name());
-    if (position < 0 || tables->entries()[position]->table->number() != sorted.table->number()) {
-      return absl::NotFoundError(TableLabel(sorted.table->name()) + " was dropped during the call");
-    }
+    if (tables->Numbered(sorted.table->number())) continue;
+    const std::string label = TableLabel(sorted.table->name());
+    return tables->Named(sorted.table->name())
+               ? absl::UnavailableError(label + " was replaced during the call; try again")
+               : absl::NotFoundError(label + " was dropped during the call");
   }
   RETURN_IF_ERROR(forwarded.status());
   return *forwarded;

@@ -91,15 +91,24 @@ absl::StatusOr<ReplicaInfo> ReplicaInfoOf(const v1::RoundRequest& request) {
     return absl::InvalidArgumentError(
         absl::StrFormat("patience_seconds is %g; use more than zero", replica.patience_seconds()));
   }
+  if (replica.job().size() > kMaxJobNameBytes) {
+    return absl::InvalidArgumentError(absl::StrFormat("the job's name has %d bytes; keep it to %d",
+                                                      replica.job().size(), kMaxJobNameBytes));
+  }
   const v1::UpdateRequest& update = request.update();
   if (!update.has_step() || update.step() < 0 || update.writer().number() == 0) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "the update of replica %d lacks a %s; give one with every synchronous update",
         replica.index(), update.writer().number() == 0 ? "writer" : "step of zero or more"));
   }
-  return ReplicaInfo{replica.index(), replica.count(), replica.reduction() == v1::Replica::MEAN,
-                     replica.has_patience_seconds() ? absl::Seconds(replica.patience_seconds())
-                                                    : kDefaultPatience};
+  return ReplicaInfo{
+      replica.index(),
+      replica.count(),
+      replica.reduction() == v1::Replica::MEAN,
+      replica.has_patience_seconds() ? absl::Seconds(replica.patience_seconds()) : kDefaultPatience,
+      nullptr,
+      replica.job(),
+      replica.process()};
 }
 
 }  // namespace

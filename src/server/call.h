@@ -24,8 +24,6 @@ class Metrics;
 class Store;
 struct ServerState;
 
-// How long sending or receiving one message may take, since memory is reserved meanwhile.
-inline constexpr absl::Duration kLongestStall = absl::Seconds(10);
 // A caller that waits longer than this for memory is told to try again.
 inline constexpr absl::Duration kLongestWaitForMemory = absl::Seconds(10);
 

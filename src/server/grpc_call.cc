@@ -14,8 +14,8 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
+#include "src/server/server_state.h"
 #include "src/server/watchdog.h"
-#include "src/store/store.h"
 #include "src/table/limits.h"
 #include "src/transport/channel.h"
 #include "src/transport/grpc_status.h"
@@ -31,9 +31,19 @@ struct GrpcCall::Stream {
   grpc::ServerContext& context;
   Bytes& bytes;
   Watchdog& watchdog;
+
+  Watchdog::Check CancelWhenOverdue(const ServerState& state, Stall stall) const {
+    return [&context = context, &state, stall](absl::Duration waited) {
+      if (!stall.IsOverdue(state, waited)) return false;
+      context.TryCancel();
+      return true;
+    };
+  }
 };
 
 namespace {
+
+constexpr absl::Duration kLongestStreamStall = absl::Seconds(60);
 
 // nullopt if the caller's metadata is not a number.
 std::optional<uint64_t> AnnouncedBytes(const grpc::ServerContext& context) {
@@ -106,11 +116,16 @@ class ByteService final : public grpc::Service {
 
 }  // namespace
 
+Stall GrpcCall::StallAt(const MemoryGate* gate) const {
+  return is_stream_ ? Stall{kLongestStreamStall, &state.streams} : Stall{.gate = gate};
+}
+
 absl::StatusOr<bool> GrpcCall::ReadNext(google::protobuf::Message& message) const {
   grpc::ByteBuffer buffer;
   {
-    const Watchdog::Guard guard(stream_.watchdog, longest_stall_,
-                                [this] { stream_.context.TryCancel(); });
+    Stall stall = StallAt(message_bytes > kUnadmittedBytesPerCall ? &state.intake : nullptr);
+    stall.announced_bytes = std::min<uint64_t>(message_bytes, kMaxMessageBytes);
+    const Watchdog::Guard guard(stream_.watchdog, stream_.CancelWhenOverdue(state, stall));
     if (!stream_.bytes.Read(&buffer)) return false;
   }
   if (buffer.Length() / 2 > std::max<uint64_t>(message_bytes, kUnadmittedBytesPerCall)) {
@@ -132,8 +147,8 @@ absl::Status GrpcCall::Read(google::protobuf::Message& message) const {
 absl::Status GrpcCall::Write(const google::protobuf::Message& message) const {
   const grpc::Slice slice(message.ByteSizeLong());
   std::ignore = message.SerializeWithCachedSizesToArray(const_cast<uint8_t*>(slice.begin()));
-  const Watchdog::Guard guard(stream_.watchdog, longest_stall_,
-                              [this] { stream_.context.TryCancel(); });
+  const Watchdog::Guard guard(stream_.watchdog,
+                              stream_.CancelWhenOverdue(state, StallAt(&state.calls)));
   return stream_.bytes.Write(grpc::ByteBuffer(&slice, 1))
              ? absl::OkStatus()
              : absl::CancelledError("the caller has gone");

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "src/server/call.h"
+#include "src/server/stall.h"
 
 namespace google::protobuf {
 class Message;
@@ -35,11 +36,15 @@ class GrpcCall : public Call {
   absl::Status Write(const google::protobuf::Message& message) const;
 
   bool is_cancelled() const;
-  void set_longest_stall(absl::Duration stall) { longest_stall_ = stall; }
+  // Says that the call holds memory of ServerState::streams while it sends or receives.
+  void MarkAsStream() { is_stream_ = true; }
 
  private:
+  // `gate` is where a call that is no stream holds memory, if it does.
+  Stall StallAt(const MemoryGate* gate) const;
+
   Stream& stream_;
-  absl::Duration longest_stall_ = kLongestStall;
+  bool is_stream_ = false;
 };
 
 // By the name of the method.

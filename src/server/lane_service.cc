@@ -12,6 +12,7 @@
 #include "src/cluster/node.h"
 #include "src/server/call.h"
 #include "src/server/server_state.h"
+#include "src/server/stall.h"
 #include "src/table/limits.h"
 #include "src/transport/split_messages.h"
 #include "src/transport/tls_session.h"
@@ -42,6 +43,16 @@ class LaneService::Connection {
     socket_.StopReceiving();
   }
 
+  // Hangs up on a caller that keeps others waiting. Only the watching thread calls this.
+  void CheckStall() {
+    const uint64_t transfers = transfers_;
+    const MemoryGate* gate = gate_;
+    const bool goes_on = std::exchange(seen_transfers_, transfers) == transfers && gate != nullptr;
+    if (!goes_on) stalled_since_ = Now();
+    if (goes_on && Stall{.gate = gate}.IsOverdue(state_, Now() - stalled_since_))
+      socket_.Shutdown();
+  }
+
   // Sends a heartbeat if a call is running and already was when this was last called.
   void SendKeepAlive() {
     if (!mu_.TryLock()) return;  // Part of an answer is being sent.
@@ -54,6 +65,15 @@ class LaneService::Connection {
   }
 
  private:
+  // Sends or receives while the call holds memory of that gate.
+  absl::Status Transfer(const MemoryGate& gate, absl::FunctionRef<absl::Status()> transfer) {
+    ++transfers_;
+    gate_ = &gate;
+    absl::Status outcome = transfer();
+    gate_ = nullptr;
+    return outcome;
+  }
+
   void Run() {
     ++state_.lane_connections;
     sound_ = Greet().ok();
@@ -153,21 +173,27 @@ class LaneService::Connection {
 
   absl::Status Read(const lane::SplitMessage& request) {
     unread_ = false;
-    absl::Status read = lane::ReceiveSplitMessage(socket_, head_, request, Briefly());
+    absl::Status read = Transfer(state_.intake, [&] {
+      return lane::ReceiveSplitMessage(socket_, head_, request, Briefly());
+    });
     sound_ = read.ok();
     return read;
   }
 
   void Write(const lane::SplitMessage& response) {
     SetWorking(false);
-    sound_ = lane::SendSplitMessage(socket_, {}, response, Briefly()).ok();
+    sound_ = Transfer(state_.calls, [&] {
+               return lane::SendSplitMessage(socket_, {}, response, Briefly());
+             }).ok();
   }
 
   // Any thread may call this. All runs of a call together may stall as long as one message.
   absl::Status WriteRun(size_t array, size_t offset, absl::string_view bytes) {
     const MutexLock lock(&mu_);
     const absl::Time start = Now();
-    absl::Status sent = lane::SendRun(socket_, array, offset, bytes, {start + stall_left_});
+    const absl::Time deadline = start + stall_left_;
+    absl::Status sent = Transfer(
+        state_.calls, [&] { return lane::SendRun(socket_, array, offset, bytes, {deadline}); });
     stall_left_ -= Now() - start;
     if (!sent.ok()) socket_.Shutdown();
     return sent;
@@ -186,6 +212,12 @@ class LaneService::Connection {
   const TlsFiles& tls_;
   std::atomic<bool> stopping_ = false;
   std::atomic<bool> ended_ = false;
+
+  std::atomic<uint64_t> transfers_ = 0;
+  std::atomic<const MemoryGate*> gate_ = nullptr;  // Set during one.
+  // Only CheckStall uses these two.
+  uint64_t seen_transfers_ = 0;
+  absl::Time stalled_since_ = Now();
 
   // Only the connection's own thread uses these.
   lane::Head head_;
@@ -207,7 +239,6 @@ LaneService::LaneService(ServerState& state, Metrics& metrics, TlsFiles tls)
 LaneService::~LaneService() {
   const MutexLock lock(&mu_);
   stopping_ = true;
-
   for (Connection& connection : connections_) connection.Stop();
 }
 
@@ -232,7 +263,10 @@ void LaneService::Watch() {
                                 ABSL_SHARED_LOCKS_REQUIRED(mu_) { return stopping_ != was; };
     mu_.AwaitWithTimeout(absl::Condition(&stop_began), stopping_ ? kStopInterval : kWatchInterval);
     connections_.remove_if([](const Connection& connection) { return connection.has_ended(); });
-    for (Connection& connection : connections_) connection.SendKeepAlive();
+    for (Connection& connection : connections_) {
+      connection.CheckStall();
+      connection.SendKeepAlive();
+    }
   }
 }
 

@@ -35,6 +35,11 @@ absl::StatusOr<MemoryGate::Reservation> MemoryGate::Reserve(uint64_t bytes, absl
   return Reservation(*this, bytes);
 }
 
+bool MemoryGate::has_waiters() const {
+  const MutexLock lock(&mu_);
+  return !waiting_.empty();
+}
+
 uint64_t MemoryGate::used_bytes() const {
   const MutexLock lock(&mu_);
   return used_bytes_;

@@ -40,6 +40,7 @@ class MemoryGate {
   absl::StatusOr<Reservation> Reserve(uint64_t bytes, absl::Time deadline);
 
   uint64_t used_bytes() const;
+  bool has_waiters() const;
 
  private:
   const uint64_t capacity_bytes_;

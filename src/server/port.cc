@@ -13,14 +13,17 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
+#include "src/server/connection_limit.h"
 #include "src/transport/lane_frame.h"
 #include "storage/base/clock.h"
+#include "storage/base/log.h"
 #include "storage/base/thread.h"
 
 namespace embank {
 namespace {
 
 constexpr absl::Duration kLongestSilence = absl::Seconds(10);
+constexpr absl::Duration kWarningInterval = absl::Minutes(1);
 constexpr int kLookIntervalMs = 1000;
 constexpr absl::Duration kPauseWithoutDescriptors = absl::Milliseconds(50);
 
@@ -64,8 +67,8 @@ Port::~Port() {
   close(fd_);
 }
 
-void Port::Start(Taker lane, Taker grpc) {
-  thread_ = Thread(&Port::Run, this, std::move(lane), std::move(grpc));
+void Port::Start(Taker lane, Taker grpc, size_t most_connections, std::atomic<uint64_t>& refused) {
+  thread_ = Thread(&Port::Run, this, std::move(lane), std::move(grpc), most_connections, &refused);
 }
 
 int Port::number() const {
@@ -75,7 +78,10 @@ int Port::number() const {
   return ntohs(bound.sin6_port);
 }
 
-void Port::Run(const Taker& lane, const Taker& grpc) const {
+void Port::Run(const Taker& lane, const Taker& grpc, size_t most_connections,
+               std::atomic<uint64_t>* refused) const {
+  ConnectionLimit limit(most_connections);
+  absl::Time warned_at = absl::InfinitePast();
   std::map<int, absl::Time> silent_since;
   while (!stopping_) {
     std::vector<pollfd> watched = {{fd_, POLLIN}};
@@ -92,8 +98,19 @@ void Port::Run(const Taker& lane, const Taker& grpc) const {
       }
     }
     if (watched.front().revents == 0) continue;
-    for (int fd = 0; (fd = accept4(fd_, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)) >= 0;)
-      silent_since[fd] = now;
+    for (int fd = 0; (fd = accept4(fd_, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)) >= 0;) {
+      if (limit.Admit(fd)) {
+        silent_since[fd] = now;
+        continue;
+      }
+      close(fd);
+      ++*refused;
+      if (now < warned_at + kWarningInterval) continue;
+      warned_at = now;
+      LogWarning(
+          "connections are turned away, as there are too many; raise the limit of open files, or "
+          "--memory");
+    }
     if (errno == EMFILE || errno == ENFILE) Sleep(kPauseWithoutDescriptors);
   }
   for (const auto& [fd, since] : silent_since) close(fd);

@@ -27,7 +27,8 @@ class Port {
   // No taker is called once this returns.
   ~Port();
 
-  void Start(Taker lane, Taker grpc);
+  // Connections beyond a ConnectionLimit are closed at once, and counted in `refused`.
+  void Start(Taker lane, Taker grpc, size_t most_connections, std::atomic<uint64_t>& refused);
 
   int number() const;
   int fd() const { return fd_; }
@@ -35,7 +36,8 @@ class Port {
  private:
   explicit Port(int fd) : fd_(fd) {}
 
-  void Run(const Taker& lane, const Taker& grpc) const;
+  void Run(const Taker& lane, const Taker& grpc, size_t most_connections,
+           std::atomic<uint64_t>* refused) const;
 
   const int fd_;
   std::atomic<bool> stopping_ = false;

@@ -36,6 +36,10 @@ namespace {
 using Acceptor = grpc::experimental::ExternalConnectionAcceptor;
 
 constexpr int kMostThreads = 1024;
+constexpr size_t kLeastConnections = 1024;
+constexpr uint64_t kBytesPerFurtherConnection = 2 * kMiB;
+// A connection keeps its buffer for receiving, which would otherwise grow to 4 MiB.
+constexpr int kReceivingBytes = 64 << 10;
 constexpr absl::Duration kLongestHandover = absl::Seconds(60);
 constexpr absl::Duration kShutdownGrace = absl::Seconds(10);
 constexpr absl::Duration kTimeForAnswers = absl::Milliseconds(100);
@@ -77,7 +81,7 @@ class WithoutReflection final : public grpc::ServerBuilderOption {
 class RunningServer final : public Server {
  public:
   RunningServer(const MemoryPlan& memory, Authorizer authorizer)
-      : memory_(memory), state_(memory, std::move(authorizer)) {}
+      : state_(memory, std::move(authorizer)) {}
 
   absl::Status Start(const ServerOptions& options) {
     ASSIGN_OR_RETURN(const auto listen, CheckAddress("--listen", options.listen, options));
@@ -128,7 +132,7 @@ class RunningServer final : public Server {
   StoreOptions StoreOptionsOf(const ServerOptions& options, const DataFolder& folder) const {
     return {.work_folder = folder.work_path(),
             .shards = options.shards,
-            .memory = memory_,
+            .memory = state_.plan,
             .sync = options.sync_always ? SyncMode::kAlways : SyncMode::kInterval,
             .healer = {.scrub_bytes_per_second = options.scrub_bytes_per_second,
                        .scrub_interval = absl::Seconds(options.scrub_interval_seconds)},
@@ -192,7 +196,9 @@ class RunningServer final : public Server {
                  [this, listener = port_->fd()](int fd) {
                    Acceptor::NewConnectionParameters connection{listener, fd};
                    acceptor_->HandleNewConnection(&connection);
-                 });
+                 },
+                 kLeastConnections + state_.plan.total_bytes / kBytesPerFurtherConnection,
+                 state_.refused_connections);
     return absl::OkStatus();
   }
 
@@ -208,6 +214,7 @@ class RunningServer final : public Server {
     if (peer_service_) builder.RegisterService(peer_service_.get());
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
     builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMostThreads));
+    builder.AddChannelArgument(GRPC_ARG_TCP_MAX_READ_CHUNK_SIZE, kReceivingBytes);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, kUnadmittedBytesPerCall);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 1 << 20);
@@ -229,7 +236,6 @@ class RunningServer final : public Server {
   }
 
   // Each member uses only those above it.
-  const MemoryPlan memory_;
   std::optional<DataFolder> folder_;
   std::unique_ptr<Storage> storage_;
   std::unique_ptr<Store> store_;

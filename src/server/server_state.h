@@ -17,7 +17,8 @@ namespace embank {
 // take `streams` in place of `intake` and cannot starve training calls.
 struct ServerState final : ObservedServer {
   ServerState(const MemoryPlan& plan, Authorizer authorizer)
-      : authorizer(std::move(authorizer)),
+      : plan(plan),
+        authorizer(std::move(authorizer)),
         intake(plan.intake_bytes),
         streams(plan.stream_bytes),
         calls(plan.call_bytes),
@@ -31,6 +32,7 @@ struct ServerState final : ObservedServer {
     return intake.used_bytes() + streams.used_bytes() + calls.used_bytes() + peers.used_bytes();
   }
 
+  const MemoryPlan plan;
   const Authorizer authorizer;
   ErrorRedactor redactor;
   MemoryGate intake;

@@ -8,10 +8,12 @@
 
 #include "embank/v1/embank.pb.h"
 #include "src/checkpoint/checkpoints.h"
+#include "src/checkpoint/job_files.h"
 #include "src/checkpoint/transfers.h"
 #include "src/monitoring/status_report.h"
 #include "src/operations/evict.h"
 #include "src/operations/load.h"
+#include "src/operations/merge.h"
 #include "src/operations/retrieve.h"
 #include "src/operations/sample.h"
 #include "src/operations/update.h"
@@ -25,8 +27,6 @@ namespace {
 
 using Handler = GrpcHandlers::mapped_type;
 using Reservation = MemoryGate::Reservation;
-
-constexpr absl::Duration kLongestStreamStall = absl::Seconds(60);
 
 // Checks every namespace that a request names.
 template <typename Request>
@@ -75,6 +75,13 @@ absl::StatusOr<v1::HealResponse> AnswerHeal(Call& call, const v1::HealRequest& r
   return response;
 }
 
+absl::StatusOr<v1::SetParityResponse> AnswerSetParity(Call& call,
+                                                      const v1::SetParityRequest& request) {
+  if (!request.has_parity())
+    return absl::InvalidArgumentError("the request has no parity; give one");
+  return call.state.deployment().SetParity(request.parity());
+}
+
 absl::StatusOr<v1::ShardMap> AnswerGetShardMap(Call& call, const v1::GetShardMapRequest& request) {
   return call.state.deployment().GetShardMap(request);
 }
@@ -88,8 +95,33 @@ absl::StatusOr<v1::ListNamespacesResponse> AnswerListNamespaces(
   return ReportNamespaces(call.store, call.grant);
 }
 
+absl::Status CheckMayDrop(const Call& call) {
+  return Annotate(call.state.authorizer.Admit("DropTable", call.token).status(),
+                  "the call would destroy a table");
+}
+
 absl::StatusOr<v1::TableInfo> AnswerCreateTable(Call& call, const v1::CreateTableRequest& request) {
-  return call.store.CreateTable(request.namespace_(), request.definition(), request.generation());
+  if (!v1::CreateTableRequest::IfExists_IsValid(request.if_exists())) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("if_exists is ", request.if_exists(), "; use OPEN, FAIL, REPLACE or DRAFT"));
+  }
+  if (request.if_exists() == v1::CreateTableRequest::REPLACE) RETURN_IF_ERROR(CheckMayDrop(call));
+  return call.store.CreateTable(request.namespace_(), request.definition(), request.generation(),
+                                {request.if_exists(), request.line()});
+}
+
+absl::StatusOr<v1::TableInfo> AnswerAlterTable(Call& call, const v1::AlterTableRequest& request) {
+  ASSIGN_OR_RETURN(const auto space, call.store.Find(request, request.table()));
+  return space->AlterTable(request);
+}
+
+absl::StatusOr<v1::TableInfo> AnswerReplaceTable(Call& call,
+                                                 const v1::ReplaceTableRequest& request) {
+  ASSIGN_OR_RETURN(const auto space, call.store.Find(request.namespace_(), request.generation()));
+  if (space) return space->ReplaceTable(request.line(), CheckMayDrop(call));
+  return absl::NotFoundError(absl::StrCat("there is no namespace '",
+                                          NamespaceOrDefault(request.namespace_()),
+                                          "'; create the draft first"));
 }
 
 absl::StatusOr<v1::TableInfo> AnswerDescribeTable(Call& call,
@@ -179,11 +211,7 @@ absl::Status ServeRound(GrpcCall& call) {
   return call.Write(response);
 }
 
-absl::Status ServeEvict(GrpcCall& call) {
-  v1::EvictRequest request;
-  ASSIGN_OR_RETURN(Reservation intake, Receive(call, request));
-  ASSIGN_OR_RETURN(auto evict, Evict::Begin(call.store, request));
-  request = {};
+absl::Status RunEviction(GrpcCall& call, Evict evict, Reservation& intake) {
   while (!evict.done()) {
     ASSIGN_OR_RETURN(const Reservation memory, call.Admit(intake, evict.memory_bytes()));
     ASSIGN_OR_RETURN(const int64_t rows, evict.Next());
@@ -195,8 +223,52 @@ absl::Status ServeEvict(GrpcCall& call) {
   return absl::OkStatus();
 }
 
+absl::Status ServeEvict(GrpcCall& call) {
+  v1::EvictRequest request;
+  ASSIGN_OR_RETURN(Reservation intake, Receive(call, request));
+  ASSIGN_OR_RETURN(auto evict, Evict::Begin(call.store, request));
+  request = {};
+  return RunEviction(call, std::move(evict), intake);
+}
+
+absl::Status ServePurge(GrpcCall& call, Checkpoints& checkpoints) {
+  v1::EvictRequest request;
+  ASSIGN_OR_RETURN(Reservation intake, Receive(call, request));
+  ASSIGN_OR_RETURN(const auto space, call.store.Find(request, request.table()));
+  const std::shared_ptr<const TableSet> tables = space->tables();
+  ASSIGN_OR_RETURN(const auto entry, tables->Resolve(request.table()));
+  if (!request.has_ids()) return entry->table->Invalid("nothing is named to purge; give ids");
+  ASSIGN_OR_RETURN(auto evict, Evict::Begin(call.store, request));
+  RETURN_IF_ERROR(RunEviction(call, std::move(evict), intake));
+  // Its draft may have the rows too, and would bring them back.
+  if (const auto draft = tables->DraftOf(entry->table->name())) {
+    v1::EvictRequest same = request;
+    same.mutable_table()->set_uid(draft->record.uid());
+    same.mutable_table()->set_by_uid(true);
+    ASSIGN_OR_RETURN(evict, Evict::Begin(call.store, same));
+    while (!evict.done()) RETURN_IF_ERROR(evict.Next().status());
+  }
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, checkpoints.Purge(call.store, request));
+  v1::EvictResponse last;
+  last.mutable_checkpoints()->Assign(names.begin(), names.end());
+  return call.Write(last);
+}
+
+absl::Status ServeMergeChanges(GrpcCall& call) {
+  call.MarkAsStream();
+  ASSIGN_OR_RETURN(Reservation intake, call.ReserveIntake(call.state.streams));
+  v1::MergeChangesRequest request;
+  RETURN_IF_ERROR(call.Read(request));
+  RETURN_IF_ERROR(Allow(call, request));
+  ASSIGN_OR_RETURN(const Merge merge, Merge::Plan(call.store, request));
+  ASSIGN_OR_RETURN(const Reservation memory, call.Admit(intake, merge.memory_bytes()));
+  RETURN_IF_ERROR(merge.Run());
+  call.rows = (request.rows().ids().size() + request.evicted_ids().size()) / sizeof(int64_t);
+  return call.Write(v1::MergeChangesResponse());
+}
+
 absl::Status ServeLoad(GrpcCall& call) {
-  call.set_longest_stall(kLongestStreamStall);
+  call.MarkAsStream();
   std::optional<Load> load;
   while (true) {
     ASSIGN_OR_RETURN(Reservation intake, call.ReserveIntake(call.state.streams));
@@ -225,7 +297,7 @@ absl::Status ServeRetrieve(GrpcCall& call) {
   ASSIGN_OR_RETURN(auto retrieve, Retrieve::Begin(call.store, request));
   request = {};
   intake.Release();
-  call.set_longest_stall(kLongestStreamStall);
+  call.MarkAsStream();
   do {
     ASSIGN_OR_RETURN(const Reservation sending,
                      call.Reserve(call.state.streams, Retrieve::kSendingBytes));
@@ -244,6 +316,7 @@ absl::Status ServeRetrieve(GrpcCall& call) {
 absl::Status ServeReadCheckpoint(GrpcCall& call) {
   v1::ReadCheckpointRequest request;
   RETURN_IF_ERROR(Receive(call, request).status());
+  call.MarkAsStream();
   ASSIGN_OR_RETURN(const Reservation sending, call.Reserve(call.state.streams, kMaxMessageBytes));
   ASSIGN_OR_RETURN(v1::FileChunk chunk, ReadCheckpoint(call.store, request));
   if (request.file().empty()) {
@@ -257,7 +330,27 @@ absl::Status ServeReadCheckpoint(GrpcCall& call) {
   return call.Write(chunk);
 }
 
+absl::Status ServePutJobFile(GrpcCall& call) {
+  call.MarkAsStream();
+  ASSIGN_OR_RETURN(const Reservation intake, call.ReserveIntake(call.state.streams));
+  v1::PutJobFileRequest request;
+  RETURN_IF_ERROR(call.Read(request));
+  RETURN_IF_ERROR(Allow(call, request));
+  ASSIGN_OR_RETURN(const v1::JobFilePart part, PutJobFile(call.store, request));
+  return call.Write(part);
+}
+
+absl::Status ServeGetJobFile(GrpcCall& call) {
+  v1::GetJobFileRequest request;
+  RETURN_IF_ERROR(Receive(call, request).status());
+  call.MarkAsStream();
+  ASSIGN_OR_RETURN(const Reservation sending, call.Reserve(call.state.streams, kMaxMessageBytes));
+  ASSIGN_OR_RETURN(const v1::FileChunk chunk, GetJobFile(call.store, request));
+  return call.Write(chunk);
+}
+
 absl::Status ServeStageCheckpoint(GrpcCall& call) {
+  call.MarkAsStream();
   ASSIGN_OR_RETURN(const Reservation intake, call.ReserveIntake(call.state.streams));
   v1::StageCheckpointRequest request;
   RETURN_IF_ERROR(call.Read(request));
@@ -302,6 +395,10 @@ class CheckpointHandlers {
     });
   }
 
+  Handler Purge() const {
+    return [shared = checkpoints_](GrpcCall& call) { return ServePurge(call, *shared); };
+  }
+
   Handler DropNamespace() const {
     return Answering<v1::DropNamespaceRequest, v1::DropNamespaceResponse>(
         [shared = checkpoints_](Call& call,
@@ -336,6 +433,7 @@ std::unique_ptr<grpc::Service> NewService(ServerState& state, Metrics& metrics) 
   return NewGrpcService(ServiceName(),
                         {{"GetStatus", Answering(AnswerGetStatus)},
                          {"Heal", Answering(AnswerHeal)},
+                         {"SetParity", Answering(AnswerSetParity)},
                          {"GetShardMap", Answering(AnswerGetShardMap)},
                          {"Drain", Answering(AnswerDrain)},
                          {"ListNamespaces", Answering(AnswerListNamespaces)},
@@ -344,6 +442,8 @@ std::unique_ptr<grpc::Service> NewService(ServerState& state, Metrics& metrics) 
                          {"DescribeTable", Answering(AnswerDescribeTable)},
                          {"ListTables", Answering(AnswerListTables)},
                          {"SetOptimizer", Answering(AnswerSetOptimizer)},
+                         {"AlterTable", Answering(AnswerAlterTable)},
+                         {"ReplaceTable", Answering(AnswerReplaceTable)},
                          {"DropTable", Answering(AnswerDropTable)},
                          {"OpenWriter", Answering(AnswerOpenWriter)},
                          {"Lookup", [](GrpcCall& call) { return ServeLookup(call, false); }},
@@ -352,7 +452,11 @@ std::unique_ptr<grpc::Service> NewService(ServerState& state, Metrics& metrics) 
                          {"Update", ServeUpdate},
                          {"UpdateInRound", ServeRound},
                          {"Evict", ServeEvict},
+                         {"Purge", checkpoints.Purge()},
                          {"Load", ServeLoad},
+                         {"MergeChanges", ServeMergeChanges},
+                         {"PutJobFile", ServePutJobFile},
+                         {"GetJobFile", ServeGetJobFile},
                          {"Retrieve", ServeRetrieve},
                          {"CreateCheckpoint", checkpoints.Create()},
                          {"ListCheckpoints", Answering(AnswerListCheckpoints)},

@@ -1,24 +1,37 @@
 #include "src/server/watchdog.h"
+
 #include "storage/base/clock.h"
 
 namespace embank {
+namespace {
 
-Watchdog::Watchdog()
-    : thread_([this] {
-        while (!stopping_.WaitForNotificationWithTimeout(absl::Seconds(1))) {
-          const MutexLock lock(&mu_);
-          for (Watch& watch : watches_) {
-            if (watch.deadline > Now()) continue;
-            watch.deadline = absl::InfiniteFuture();
-            watch.interrupt();
-          }
-        }
-      }) {}
+constexpr absl::Duration kCheckInterval = absl::Milliseconds(10);
 
-Watchdog::Guard::Guard(Watchdog& watchdog, absl::Duration limit, std::function<void()> interrupt)
-    : watchdog_(watchdog) {
+}  // namespace
+
+Watchdog::~Watchdog() {
+  const MutexLock lock(&mu_);
+  stopping_ = true;
+}
+
+void Watchdog::Run() {
+  const auto has_work = [&]() ABSL_SHARED_LOCKS_REQUIRED(mu_) {
+    return stopping_ || !watches_.empty();
+  };
+  const MutexLock lock(&mu_);
+  while (true) {
+    mu_.Await(absl::Condition(&has_work));
+    if (mu_.AwaitWithTimeout(absl::Condition(&stopping_), kCheckInterval)) return;
+    const absl::Time now = Now();
+    for (Watch& watch : watches_) {
+      if (watch.check && watch.check(now - watch.since)) watch.check = nullptr;
+    }
+  }
+}
+
+Watchdog::Guard::Guard(Watchdog& watchdog, Check check) : watchdog_(watchdog) {
   const MutexLock lock(&watchdog_.mu_);
-  watchdog_.watches_.push_front({Now() + limit, std::move(interrupt)});
+  watchdog_.watches_.push_front({Now(), std::move(check)});
   watch_ = watchdog_.watches_.begin();
 }
 

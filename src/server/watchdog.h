@@ -11,17 +11,21 @@ namespace embank {
 
 // Interrupts blocking operations that have no deadline of their own. Thread-safe.
 class Watchdog {
+ public:
+  // Is told how long its operation has taken so far, and returns true if it has interrupted that.
+  using Check = std::function<bool(absl::Duration)>;
+
+ private:
   struct Watch {
-    absl::Time deadline;
-    std::function<void()> interrupt;
+    absl::Time since;
+    Check check;
   };
 
  public:
-  // If it lives for longer than `limit`, `interrupt` is called within a second, once, and never
-  // after the guard's destruction.
+  // While it lives, `check` is called about every ten milliseconds, until it returns true.
   class Guard {
    public:
-    Guard(Watchdog& watchdog, absl::Duration limit, std::function<void()> interrupt);
+    Guard(Watchdog& watchdog, Check check);
     Guard(const Guard&) = delete;
     Guard& operator=(const Guard&) = delete;
     ~Guard();
@@ -31,13 +35,15 @@ class Watchdog {
     std::list<Watch>::iterator watch_;
   };
 
-  Watchdog();
-  ~Watchdog() { stopping_.Notify(); }
+  Watchdog() : thread_(&Watchdog::Run, this) {}
+  ~Watchdog();
 
  private:
+  void Run() ABSL_LOCKS_EXCLUDED(mu_);
+
   Mutex mu_;
   std::list<Watch> watches_ ABSL_GUARDED_BY(mu_);
-  Notification stopping_;
+  bool stopping_ ABSL_GUARDED_BY(mu_) = false;
   Thread thread_;
 };
 

@@ -1,6 +1,7 @@
 #include "src/shard/apply.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <vector>
@@ -26,23 +27,33 @@ void CopyColumns(const Table& table, Columns columns, const float* values, float
 // Applies one part of a change to its table's caches.
 class Applier {
  public:
-  Applier(const Change::Part& part, const PreparedPart& prepared, TableCaches& caches)
+  // `changed` may be null.
+  Applier(const Change::Part& part, uint64_t version, const PreparedPart& prepared,
+          TableCaches& caches, std::vector<int64_t>* changed)
       : part_(part),
+        version_(version),
+        changed_(changed),
         table_(*part.table),
         prepared_(prepared),
         caches_(caches),
         own_(caches[part.kind]),
-        reader_(own_.rows(), prepared.rows, own_.rows().floats_per_row()) {}
+        reader_(own_.rows(), prepared.rows, own_.rows().words_per_row()),
+        packing_(table_.packing()),
+        unpacked_(table_.floats_per_row()) {}
 
   TableFacts Step(std::optional<int64_t> step) {
     Stepper stepper(table_.rule(), table_.dim(), part_.learning_rate, step);
-    std::vector<float> initial(table_.floats_per_row());
+    std::vector<float> packed(packing_.is_plain() ? 0 : packing_.words());
     const bool derived = !prepared_.gradients.empty();
     const std::span<const float> gradients = derived ? prepared_.gradients : part_.values;
     const bool all_finite = !FindNonFinite(gradients);
+    const bool is_late = step && part_.stamp - 1 == *step;
+    const int64_t stamp = !step ? Row::kNoStep : is_late ? *step : std::max(*step, part_.stamp);
     const auto note_use = [&](Row& row, uint32_t occurrences) {
       row.count = SumOfCounts(row.count, occurrences);
-      row.last_step = step ? std::max(row.last_step, *step) : Row::kNoStep;
+      if (step && stamp < row.last_step) return;
+      row.is_late = is_late || (row.is_late != 0 && stamp == row.last_step) ? 1 : 0;
+      row.last_step = stamp;
     };
     added_.first_step = added_.step = step;
     for (size_t i = 0; i < part_.ids.size(); ++i) {
@@ -56,12 +67,17 @@ class Applier {
           note_use(Write(RowKind::kCandidate, id, candidate), occurrences);
           continue;
         }
-        table_.Initialize(id, initial);
       }
       const std::span<const float> gradient = gradients.subspan(i * table_.dim(), table_.dim());
       std::span<const float> result;
       if (all_finite || !IsSkipped(gradient, derived)) {
-        result = stepper.Step(gradient.data(), row != nullptr ? row->values() : initial.data());
+        result = stepper.Step(gradient.data(), ValuesOf(id, row));
+      }
+      if (!result.empty() && !packing_.is_plain()) {
+        // With the same seed each time, a weight that one step leaves as it is would never move.
+        const uint64_t seed =
+            MixId(id) + MixId(step.value_or(Row::kNoStep)) + (row != nullptr ? row->count : 0);
+        result = packing_.Pack(result, seed, packed.data()) ? packed : std::span<const float>();
       }
       if (result.empty()) {
         ++added_.skipped_steps;
@@ -76,15 +92,21 @@ class Applier {
 
   TableFacts Load(int64_t stamp) {
     const size_t floats = part_.floats_per_id();
-    const Columns columns = part_.columns.value_or(Columns{0, table_.dim()});
     for (size_t i = 0; i < part_.ids.size(); ++i) {
       Row* found = Next(part_.ids[i]);
       Row& row = Admit(part_.ids[i], found);
-      if (found == nullptr && part_.columns)
-        table_.Initialize(row.id, {row.values(), table_.floats_per_row()});
       if (!part_.counts.empty()) row.count = part_.counts[i];
       row.last_step = stamp;
-      CopyColumns(table_, columns, &part_.values[i * floats], row.values());
+      row.is_late = 0;
+      std::span<const float> values = std::span(part_.values).subspan(i * floats, floats);
+      if (part_.columns) {
+        found != nullptr ? packing_.Unpack(found->values(), unpacked_)
+                         : table_.Initialize(row.id, unpacked_);
+        CopyColumns(table_, *part_.columns, values.data(), unpacked_.data());
+        values = unpacked_;
+      }
+      // A load's weights have been checked and rounded.
+      packing_.Pack(values, 0, row.values());
     }
     return added_;
   }
@@ -96,16 +118,33 @@ class Applier {
         continue;
       Erase(part_.kind, *row);
       if (part_.kind == RowKind::kRow) {
-        Write(RowKind::kEviction, row->id, caches_[RowKind::kEviction].Find(row->id)).last_step =
-            stamp;
+        if (changed_ != nullptr) changed_->push_back(id);
+        Row& tombstone = Write(RowKind::kEviction, id, caches_[RowKind::kEviction].Find(id));
+        tombstone.last_step = stamp;
+        tombstone.version = version_;
+        if (!part_.forgets) continue;
+        Erase(RowKind::kEviction, tombstone);
+        NoteForgotten(tombstone);
       } else if (part_.kind == RowKind::kEviction) {
-        added_.changes_from = std::max(added_.changes_from, row->last_step + 1);
+        NoteForgotten(*row);
       }
     }
     return added_;
   }
 
  private:
+  void NoteForgotten(const Row& tombstone) {
+    added_.changes_from = std::max(added_.changes_from, tombstone.last_step + 1);
+    added_.versions_from = std::max<uint64_t>(added_.versions_from, tombstone.version);
+  }
+
+  // An id's weights and slots as float32. They are valid until the next call.
+  const float* ValuesOf(int64_t id, const Row* row) {
+    if (row != nullptr && packing_.is_plain()) return row->values();
+    row != nullptr ? packing_.Unpack(row->values(), unpacked_) : table_.Initialize(id, unpacked_);
+    return unpacked_.data();
+  }
+
   // Whether an id takes no step because summing its gradients has overflowed.
   bool IsSkipped(std::span<const float> gradient, bool derived) const {
     if (part_.skips_overflow) return FindNonFinite(gradient).has_value();
@@ -139,6 +178,8 @@ class Applier {
       row.last_step = candidate->last_step;
       Erase(RowKind::kCandidate, *candidate);
     }
+    row.version = version_;
+    if (changed_ != nullptr) changed_->push_back(id);
     return row;
   }
 
@@ -148,13 +189,29 @@ class Applier {
   }
 
   const Change::Part& part_;
+  const uint64_t version_;
+  std::vector<int64_t>* const changed_;
   const Table& table_;
   const PreparedPart& prepared_;
   TableCaches& caches_;
   const RowCache& own_;
   RowMap::Reader reader_;
+  const RowPacking& packing_;
+  std::vector<float> unpacked_;
   TableFacts added_;
 };
+
+// No two requests of a store are the same. The rest tells apart those of different stores, and the
+// updates that have no request.
+uint64_t HashOfStep(const Change& change, const Change::Part& part, uint64_t version) {
+  const RequestId request = change.requests.empty() ? RequestId() : change.requests.front();
+  const uint64_t id = part.ids.empty() ? 0 : part.ids.front();
+  const uint64_t value = part.values.empty() ? 0 : std::bit_cast<uint32_t>(part.values.front());
+  uint64_t hash = 0;
+  for (const uint64_t word : {request.writer, request.sequence, version, id, value})
+    hash = MixId(static_cast<int64_t>(hash + word));
+  return hash;
+}
 
 }  // namespace
 
@@ -202,14 +259,29 @@ Change::Part StepsFor(std::span<const int64_t> ids, const Change::Part& part) {
   return steps;
 }
 
-TableFacts ApplyPart(const Change::Part& part, std::optional<int64_t> step, int64_t next_step,
-                     const PreparedPart& prepared, TableCaches& caches) {
-  Applier applier(part, prepared, caches);
-  if (part.action == Change::Action::kStep) return applier.Step(step);
-  // A reader of changes (Retrieve with since_step) may be past the part's own stamp by now, and
-  // would miss this change.
-  const int64_t stamp = std::max(part.stamp, next_step);
-  return part.action == Change::Action::kLoad ? applier.Load(stamp) : applier.Evict(stamp);
+TableFacts ApplyPart(const Change& change, const Change::Part& part, const TableFacts& before,
+                     const PreparedPart& prepared, TableCaches& caches,
+                     std::vector<int64_t>& changed) {
+  const uint64_t merger = part.is_merge && !change.requests.empty() ? change.requests[0].writer : 0;
+  if (part.is_merge && merger < before.merger) return {};
+  if (before.has_readers) changed.reserve(part.ids.size());
+  Applier applier(part, before.version + 1, prepared, caches,
+                  before.has_readers ? &changed : nullptr);
+  TableFacts added;
+  if (part.action == Change::Action::kStep) {
+    added = applier.Step(change.step);
+    // An import sets a table's step with an update that has no ids.
+    if (!part.ids.empty()) added.history = HashOfStep(change, part, before.version);
+  } else {
+    // A reader of changes (Retrieve with since_step) may be past the part's own stamp by now, and
+    // would miss this change.
+    const int64_t stamp = std::max(part.stamp, before.next_step());
+    added = part.action == Change::Action::kLoad ? applier.Load(stamp) : applier.Evict(stamp);
+  }
+  added.version = 1;
+  added.merger = merger;
+  added.source = part.source;
+  return added;
 }
 
 }  // namespace embank

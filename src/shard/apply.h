@@ -16,8 +16,8 @@ namespace embank {
 // One table's caches, one for each RowKind.
 class TableCaches {
  public:
-  TableCaches(PagePool& pool, size_t floats_per_row)
-      : caches_{RowCache(pool, floats_per_row), RowCache(pool, 0), RowCache(pool, 0)} {}
+  TableCaches(PagePool& pool, size_t words_per_row)
+      : caches_{RowCache(pool, words_per_row), RowCache(pool, 0), RowCache(pool, 0)} {}
 
   RowCache& operator[](RowKind kind) { return caches_[static_cast<size_t>(kind)]; }
   const RowCache& operator[](RowKind kind) const { return caches_[static_cast<size_t>(kind)]; }
@@ -43,8 +43,10 @@ Change::Part StepsFor(std::span<const int64_t> ids, const Change::Part& part);
 // Applies one part, and returns what to add to the table's facts. The caches must already hold
 // every existing entry that the part can touch: the entries of the part's own kind, the candidates
 // of ids without a row, and the tombstones (RowKind::kEviction) of ids that may be evicted.
-// `next_step` is TableFacts::next_step of the table so far.
-TableFacts ApplyPart(const Change::Part& part, std::optional<int64_t> step, int64_t next_step,
-                     const PreparedPart& prepared, TableCaches& caches);
+// `before` has the table's facts so far. If they say that it has readers, the ids whose rows are
+// written or evicted are added to `changed`.
+TableFacts ApplyPart(const Change& change, const Change::Part& part, const TableFacts& before,
+                     const PreparedPart& prepared, TableCaches& caches,
+                     std::vector<int64_t>& changed);
 
 }  // namespace embank

@@ -48,6 +48,7 @@ void CacheBudget::Add(const std::shared_ptr<Member>& member) {
   const MutexLock lock(&mu_);
   std::erase_if(members_, [](const auto& gone) { return gone.expired(); });
   members_.push_back(member);
+  member_count_ = members_.size();
 }
 
 Members CacheBudget::members() const {
@@ -111,9 +112,8 @@ bool CacheBudget::TryMakeRoom() {
 
 bool CacheBudget::WriteBackAhead() {
   const Members all = members();
-  const uint64_t free = limit_bytes_ - std::min(limit_bytes_, used_bytes());
   // While the cache has free space there is no need: snapshots write rows back often enough.
-  if (free > limit_bytes_ / kLeastCleanShare ||
+  if (free_bytes() > limit_bytes_ / kLeastCleanShare ||
       CleanBytes(all) >= limit_bytes_ / kComfortableCleanShare) {
     return false;
   }

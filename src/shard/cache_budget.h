@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -50,7 +51,7 @@ class CacheBudget {
   // the limit would be lent.
   absl::StatusOr<Loan> Lend(uint64_t bytes);
 
-  // Counts memory that a member holds outside its pages, and that its next write-back frees.
+  // Counts memory that a member holds outside its pages.
   Loan Charge(uint64_t bytes);
 
   // Like MakeRoom, but never waits for a change or for the disk. Returns whether there is room.
@@ -65,6 +66,9 @@ class CacheBudget {
   PagePool& pool() { return pool_; }
   uint64_t used_bytes() const { return pool_.used_bytes() + lent_bytes_ + charged_bytes_; }
   uint64_t limit_bytes() const { return limit_bytes_; }
+  // An equal share of the limit.
+  uint64_t bytes_per_member() const { return limit_bytes_ / member_count_; }
+  uint64_t free_bytes() const { return limit_bytes_ - std::min(limit_bytes_, used_bytes()); }
 
  private:
   using Members = std::vector<std::shared_ptr<Member>>;
@@ -78,6 +82,7 @@ class CacheBudget {
   std::atomic<uint64_t> lent_bytes_ = 0;
   std::atomic<uint64_t> charged_bytes_ = 0;
   std::atomic<size_t> next_swept_ = 0;
+  std::atomic<size_t> member_count_ = 1;  // As of the last Add.
   mutable Mutex mu_;
   std::vector<std::weak_ptr<Member>> members_ ABSL_GUARDED_BY(mu_);
 };

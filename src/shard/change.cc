@@ -1,6 +1,7 @@
 #include "src/shard/change.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "embank/stored/shard.pb.h"
@@ -48,6 +49,9 @@ void Describe(const Change::Part& part, Described& described) {
   described.set_stamp(part.stamp);
   described.set_kind(static_cast<uint32_t>(part.kind));
   if (part.before_step) described.set_before_step(*part.before_step);
+  described.set_forgets(part.forgets);
+  described.set_is_merge(part.is_merge);
+  if (!part.source.empty()) described.set_source(part.source);
   described.set_ids(part.ids.size());
   described.set_has_counts(!part.counts.empty());
   described.set_terms(part.terms.size());
@@ -65,7 +69,10 @@ absl::StatusOr<Change::Part> TakePart(const Described& described, absl::string_v
                     .divisor = described.divisor(),
                     .skips_overflow = described.skips_overflow(),
                     .stamp = described.stamp(),
-                    .kind = static_cast<RowKind>(described.kind())};
+                    .kind = static_cast<RowKind>(described.kind()),
+                    .forgets = described.forgets(),
+                    .is_merge = described.is_merge(),
+                    .source = described.source()};
   if (described.columns() > 0) part.columns = {described.first_column(), described.columns()};
   if (described.has_before_step()) part.before_step = described.before_step();
   RETURN_IF_ERROR(TakeNumbers(rest, described.ids(), part.ids));
@@ -106,12 +113,40 @@ bool IsSound(const Change::Part& part) {
 
 }  // namespace
 
+std::vector<int64_t> Change::stamps() const {
+  std::vector<int64_t> all(parts.size());
+  std::ranges::transform(parts, all.begin(), &Part::stamp);
+  return all;
+}
+
+void Change::SetStamps(std::span<const int64_t> stamps) {
+  for (size_t i = 0; i < std::min(stamps.size(), parts.size()); ++i) parts[i].stamp = stamps[i];
+}
+
+uint64_t Change::Digest() const {
+  if (requests.size() != 1 || (transaction && transaction->messages != 1)) return 0;
+  // A sum, because a retry by another route may list the ids and the bags in another order.
+  uint64_t digest = 0;
+  for (const Part& part : parts) {
+    // Whether repeated ids are summed may change between two attempts.
+    if (part.action != Action::kStep || !part.table->rule().sum_duplicates) return 0;
+    const size_t dim = part.table->dim();
+    for (size_t i = 0; i < part.ids.size(); ++i) {
+      // Adding zero makes the two zeros the same.
+      const float first = part.terms.empty() ? part.values[i * dim] + 0.0F : 0.0F;
+      digest += MixId(static_cast<int64_t>(MixId(part.ids[i]) + std::bit_cast<uint32_t>(first)));
+    }
+  }
+  return digest;
+}
+
 EncodedChange::EncodedChange(const Change& change,
                              absl::FunctionRef<bool(const Table&)> needs_definition,
                              const Decisions& decisions) {
   stored::ChangeHeader header;
   for (const Decisions::Commit& commit : decisions.commits) {
     stored::ChangeHeader::Commit& saved = *header.add_commits();
+    saved.mutable_stamps()->Add(commit.stamps.begin(), commit.stamps.end());
     commit.request.Save(*saved.mutable_request());
     saved.set_message(commit.message);
   }
@@ -147,12 +182,30 @@ absl::StatusOr<Decisions> DecodeDecisions(absl::string_view record) {
   ASSIGN_OR_RETURN(const stored::ChangeHeader header, TakeHeader(record));
   Decisions decisions;
   for (const stored::ChangeHeader::Commit& commit : header.commits())
-    decisions.commits.push_back({RequestId::Of(commit.request()), commit.message()});
+    decisions.commits.push_back({RequestId::Of(commit.request()),
+                                 commit.message(),
+                                 {commit.stamps().begin(), commit.stamps().end()}});
   if (header.has_refusal()) {
     if (header.refusal().requests().empty()) return Malformed();
     decisions.refusal = TransactionId::Of(header.refusal());
   }
   return decisions;
+}
+
+absl::Status DecodeIds(absl::string_view record, std::map<uint32_t, std::vector<int64_t>>& ids) {
+  ASSIGN_OR_RETURN(const stored::ChangeHeader header, TakeHeader(record));
+  std::vector<int64_t> some;
+  for (const Described& described : header.parts()) {
+    RETURN_IF_ERROR(TakeNumbers(record, described.ids(), some));
+    std::ranges::copy(some, std::back_inserter(ids[described.table()]));
+    const size_t value_bytes =
+        described.encoding() == v1::FLOAT32 ? sizeof(float) : sizeof(uint16_t);
+    RETURN_IF_ERROR(Take(record, (described.has_counts() ? some.size() * sizeof(uint32_t) : 0) +
+                                     described.terms() * sizeof(Change::Term) +
+                                     described.floats() * value_bytes)
+                        .status());
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Change> DecodeChange(absl::string_view record, TableResolver resolve) {

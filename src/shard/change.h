@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <list>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -41,12 +42,17 @@ struct Change {
     // For a load: the columns to overwrite. Unset if it overwrites whole rows.
     std::optional<Columns> columns;
     // For a load or an eviction: the step that is recorded as the entries' last step, unless the
-    // table has gone further by the time that it is applied.
+    // table has gone further by the time that it is applied. For a step see StepOrder.
     int64_t stamp = 0;
     // For an eviction: the kind of entry to remove. If `before_step` is set, only entries whose
     // last step is before it are removed.
     RowKind kind = RowKind::kRow;
     std::optional<int64_t> before_step;
+    bool forgets = false;  // An eviction of rows leaves no tombstones.
+    // For the RPC MergeChanges: the part does nothing once a later writer has merged into the
+    // table. Otherwise its `source`, unless that is empty, becomes the table's.
+    bool is_merge = false;
+    std::string source;
 
     // An id that repeats takes a step, or is loaded, each time.
     std::vector<int64_t> ids;
@@ -74,6 +80,14 @@ struct Change {
     std::vector<uint32_t> shards;  // Ascending. Each gets one change for each message.
   };
 
+  // Tells a retry from other gradients under the same request, by the ids and the first column. It
+  // is zero if the change is not one update's whole part in its shard.
+  uint64_t Digest() const;
+
+  // Part::stamp of each part.
+  std::vector<int64_t> stamps() const;
+  void SetStamps(std::span<const int64_t> stamps);
+
   // The caller's request, or in a round one for each replica. A change without a request is never
   // treated as a duplicate.
   std::vector<RequestId> requests;
@@ -89,6 +103,7 @@ struct Decisions {
   struct Commit {
     RequestId request;
     uint32_t message = 0;
+    std::vector<int64_t> stamps;  // Empty, unless they have changed since it was prepared.
   };
 
   std::vector<Commit> commits;
@@ -121,5 +136,7 @@ using TableResolver = absl::FunctionRef<absl::StatusOr<std::shared_ptr<const Tab
 // DataLoss: the record is not one that EncodedChange wrote.
 absl::StatusOr<Change> DecodeChange(absl::string_view record, TableResolver resolve);
 absl::StatusOr<Decisions> DecodeDecisions(absl::string_view record);
+// Adds the ids of the record's parts to the lists of their tables, by number.
+absl::Status DecodeIds(absl::string_view record, std::map<uint32_t, std::vector<int64_t>>& ids);
 
 }  // namespace embank

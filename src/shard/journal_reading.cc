@@ -5,7 +5,6 @@
 #include <set>
 
 #include "src/shard/journal_registration.h"
-#include "storage/base/bytes.h"
 #include "storage/base/executor.h"
 #include "storage/base/thread.h"
 #include "storage/journal/journal_recovery.h"
@@ -15,8 +14,6 @@
 namespace embank {
 namespace {
 
-constexpr size_t kReplayBytesPerThread = 128 * kKiB;
-
 // By stream.
 using Readings = std::map<uint32_t, SpanReading*>;
 
@@ -24,52 +21,106 @@ absl::Status NameRecord(const absl::Status& outcome, uint64_t position) {
   return outcome.ok() ? outcome : Annotate(outcome, absl::StrCat("journal record ", position));
 }
 
-void ReplayRecord(const Readings& readings, uint64_t position, absl::string_view record) {
-  std::map<uint32_t, std::vector<absl::string_view>> by_stream;
-  size_t bytes = 0;
-  const absl::Status parsed = ForEachEntry(record, [&](uint32_t stream, absl::string_view entry) {
-    const auto found = readings.find(stream);
-    if (found == readings.end() || position <= found->second->span.after) return;
-    by_stream[stream].push_back(entry);
-    bytes += entry.size();
-  });
-  for (const auto& [stream, reading] : readings) {
-    if (position > reading->span.after) reading->outcome.Update(NameRecord(parsed, position));
-  }
-  const std::vector<std::pair<uint32_t, std::vector<absl::string_view>>> work(by_stream.begin(),
-                                                                              by_stream.end());
-  const auto replay = [&](size_t part) {
-    SpanReading& reading = *readings.at(work[part].first);
-    for (const absl::string_view entry : work[part].second) {
-      if (reading.outcome.ok()) reading.outcome = NameRecord(reading.replay(entry), position);
-      ++reading.entries;
+// Collects the entries of some spans, and replays each batch on other threads.
+class Batches {
+ public:
+  Batches(const Readings& readings, uint64_t batch_bytes)
+      : readings_(readings), batch_bytes_(batch_bytes) {}
+
+  void Add(uint64_t position, absl::string_view record) {
+    const absl::Status parsed = ForEachEntry(record, [&](uint32_t stream, absl::string_view entry) {
+      const auto found = readings_.find(stream);
+      if (found == readings_.end() || position <= found->second->span.after) return;
+      batch_[stream].push_back({position, std::string(entry)});
+      bytes_ += sizeof(Entry) + entry.size();
+    });
+    if (!parsed.ok()) {
+      Finish();
+      for (const auto& [stream, reading] : readings_) {
+        if (position > reading->span.after) reading->outcome.Update(NameRecord(parsed, position));
+      }
     }
-    return absl::OkStatus();
+    if (bytes_ >= batch_bytes_) Start(/*is_last=*/false);
+  }
+
+  // Returns once all that was added is replayed.
+  void Finish() {
+    Start(/*is_last=*/true);
+    Await();
+  }
+
+ private:
+  struct Entry {
+    uint64_t position = 0;
+    std::string bytes;
   };
-  ParallelFor(work.size(), std::min(CoreCount(), bytes / kReplayBytesPerThread), replay)
-      .IgnoreError();
-}
+
+  static void Replay(std::vector<Entry>& entries, SpanReading& reading, bool are_last) {
+    std::vector<absl::string_view> views(entries.size());
+    std::ranges::transform(entries, views.begin(), &Entry::bytes);
+    if (reading.outcome.ok()) reading.foresee(views, are_last);
+    for (Entry& entry : entries) {
+      if (reading.outcome.ok())
+        reading.outcome = NameRecord(reading.replay(entry.bytes), entry.position);
+      ++reading.entries;
+      if (entry.position != reading.newest_position) {
+        reading.previous_position = std::exchange(reading.newest_position, entry.position);
+        reading.newest_entries.clear();
+      }
+      reading.newest_entries.push_back(std::move(entry.bytes));
+    }
+  }
+
+  void Await() {
+    if (replaying_)
+      std::exchange(replaying_, std::nullopt)->Take().value_or(absl::OkStatus()).IgnoreError();
+  }
+
+  void Start(bool is_last) {
+    Await();
+    started_.assign(std::make_move_iterator(batch_.begin()), std::make_move_iterator(batch_.end()));
+    batch_.clear();
+    bytes_ = 0;
+    if (started_.empty()) return;
+    replaying_.emplace([this, is_last] {
+      return ParallelFor(started_.size(), CoreCount(), [&](size_t part) {
+        Replay(started_[part].second, *readings_.at(started_[part].first), is_last);
+        return absl::OkStatus();
+      });
+    });
+  }
+
+  const Readings& readings_;
+  const uint64_t batch_bytes_;
+  std::map<uint32_t, std::vector<Entry>> batch_;  // By stream.
+  uint64_t bytes_ = 0;
+  std::vector<std::pair<uint32_t, std::vector<Entry>>> started_;
+  std::optional<Future<absl::Status>> replaying_;
+};
 
 // Reads from the start of `first`, which begins no later than the other spans.
-absl::Status ReadFrom(DriveSet& drives, Catalog& catalog, bool accept_lost_tail,
+absl::Status ReadFrom(DriveSet& drives, Catalog& catalog, const ReadingTerms& terms,
                       const JournalSpan& first, const Readings& readings, uint64_t& reached) {
   ReplayOptions options{.after = first.after,
                         .first_segment = first.segment,
                         .last = first.last,
-                        .accept_lost_tail = accept_lost_tail,
+                        .accept_lost_tail = terms.accept_lost_tail,
                         .was_synced_always = first.syncs_always};
   if (drives.policy().is_shared) {
     ASSIGN_OR_RETURN(options.drives, DrivesOf(catalog, first));
   }
-  return RecoverJournal(drives, JournalPath(first.journal), options,
-                        [&](uint64_t position, absl::string_view record) {
-                          ReplayRecord(readings, reached = position, record);
-                        });
+  Batches batches(readings, terms.batch_bytes);
+  absl::Status read = RecoverJournal(drives, JournalPath(first.journal), options,
+                                     [&](uint64_t position, absl::string_view record) {
+                                       batches.Add(reached = position, record);
+                                     });
+  batches.Finish();
+  return read;
 }
 
 }  // namespace
 
-void ReadSpans(DriveSet& drives, Catalog& catalog, bool accept_lost_tail,
+void ReadSpans(DriveSet& drives, Catalog& catalog, const ReadingTerms& terms,
                std::span<SpanReading> readings) {
   std::vector<SpanReading*> left;
   std::map<uint64_t, std::map<uint32_t, uint64_t>> ends;  // By journal.
@@ -99,7 +150,7 @@ void ReadSpans(DriveSet& drives, Catalog& catalog, bool accept_lost_tail,
     const bool is_at_end = found_ends.contains({first.journal, first.after});
     if (is_at_end) along.clear();
     uint64_t reached = first.after;
-    const absl::Status outcome = ReadFrom(drives, catalog, accept_lost_tail, first, along, reached);
+    const absl::Status outcome = ReadFrom(drives, catalog, terms, first, along, reached);
     if (is_at_end) reached = first.after;
     if (outcome.ok() && !first.last && !drives.policy().is_shared)
       found_ends.emplace(first.journal, reached);
@@ -118,11 +169,15 @@ void ReadSpans(DriveSet& drives, Catalog& catalog, bool accept_lost_tail,
 absl::Status ReadJournalOfFormat1(DriveSet& drives, const std::string& folder,
                                   const ShardClaim& claim, uint64_t position, bool accept_lost_tail,
                                   absl::FunctionRef<absl::Status(absl::string_view)> replay) {
+  // The parity cannot be changed while such a journal is left.
+  std::vector<DriveGroup> groups;
+  for (const std::vector<uint64_t>& ids : claim.found_drives())
+    groups.push_back({ids, drives.layout().m});
   absl::Status replayed;
   const absl::Status read = RecoverJournal(drives, folder,
                                            {.after = position,
                                             .accept_lost_tail = accept_lost_tail,
-                                            .drives = claim.found_drives(),
+                                            .drives = std::move(groups),
                                             .epoch = claim.epoch(),
                                             .alignment = 1},
                                            [&](uint64_t at, absl::string_view record) {

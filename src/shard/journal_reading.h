@@ -6,6 +6,7 @@
 #include <functional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "src/shard/journal_span.h"
 #include "src/shard/shard_claim.h"
@@ -15,17 +16,30 @@ namespace embank {
 
 struct SpanReading {
   JournalSpan span;
+  // Is shown the entries that `replay` is about to take, so that it can fetch their rows in bulk.
+  // With `are_last` the span has no further entries.
+  std::function<void(std::span<const absl::string_view> entries, bool are_last)> foresee;
   // Takes each entry of the span, in order, until it fails. Those of other spans run meanwhile.
   std::function<absl::Status(absl::string_view entry)> replay;
 
-  // ReadSpans sets these.
+  // ReadSpans sets these, and the span's end if the journal's writer has noted one.
   absl::Status outcome;  // Errors are those of RecoverJournal and `replay`.
   uint64_t last = 0;     // The position at which the span has ended.
   uint64_t entries = 0;
+  // The last record that has some of the entries, those entries, and the record before it that has.
+  uint64_t newest_position = 0;
+  std::vector<std::string> newest_entries;
+  uint64_t previous_position = 0;
 };
 
-// Reads the overlapping spans of one journal in one pass. See ReplayOptions for `accept_lost_tail`.
-void ReadSpans(DriveSet& drives, Catalog& catalog, bool accept_lost_tail,
+struct ReadingTerms {
+  bool accept_lost_tail = false;  // See ReplayOptions.
+  // Entries are replayed in batches of this size, while the next batch is being read.
+  uint64_t batch_bytes = 0;
+};
+
+// Reads the overlapping spans of one journal in one pass.
+void ReadSpans(DriveSet& drives, Catalog& catalog, const ReadingTerms& terms,
                std::span<SpanReading> readings);
 
 // Format 1 has a journal for each shard, in `folder`, whose records are single entries. This passes

@@ -14,28 +14,32 @@ class CatalogRegistrar final : public Journal::Registrar {
   CatalogRegistrar(DriveSet& drives, Catalog& catalog, std::string key)
       : drives_(drives), catalog_(catalog), key_(std::move(key)) {}
 
-  absl::Status Register(const DriveRefs& refs, uint64_t segment, uint64_t oldest) override {
-    std::vector<uint64_t> ids;
-    ids.reserve(refs.size());
-    for (const DriveRef ref : refs) ids.push_back(drives_.IdOf(ref.index));
-    std::ranges::sort(ids);
-    if (ids == registered_) return absl::OkStatus();
-    registered_.clear();
+  absl::Status Register(const DriveSet::Choice& drives, uint64_t segment,
+                        uint64_t oldest) override {
+    JournalRecord::Group newest;
+    for (const DriveRef ref : drives.refs) newest.add_ids(drives_.IdOf(ref.index));
+    std::sort(newest.mutable_ids()->begin(), newest.mutable_ids()->end());
+    newest.set_parity(drives.parity);
+    const auto is_same = [&](const JournalRecord::Group& other) {
+      return std::ranges::equal(other.ids(), newest.ids()) && other.parity() == newest.parity();
+    };
+    if (is_same(registered_)) return absl::OkStatus();
+    registered_.Clear();
     ASSIGN_OR_RETURN(const Catalog::Entry entry, Read());
     ASSIGN_OR_RETURN(const auto before, ParseEntry<JournalRecord>(entry));
     JournalRecord record;
     for (JournalRecord::Group group : before.groups()) {
       if (!group.has_last_segment()) group.set_last_segment(segment - 1);
-      if (group.last_segment() >= oldest && !std::ranges::equal(group.ids(), ids))
+      if (group.last_segment() >= oldest && !is_same(group))
         *record.add_groups() = std::move(group);
     }
-    record.add_groups()->mutable_ids()->Assign(ids.begin(), ids.end());
+    *record.add_groups() = newest;
     RETURN_IF_ERROR(catalog_
                         .Commit({.expected_revisions = {{key_, entry.revision}},
                                  .puts = {{key_, record.SerializeAsString()}}})
                         .status());
     exists_ = true;
-    registered_ = std::move(ids);
+    registered_ = std::move(newest);
     return absl::OkStatus();
   }
 
@@ -54,7 +58,7 @@ class CatalogRegistrar final : public Journal::Registrar {
   Catalog& catalog_;
   const std::string key_;
   std::atomic<bool> exists_ = false;
-  std::vector<uint64_t> registered_;  // The record's newest group, if that is known.
+  JournalRecord::Group registered_;  // The record's newest group, if that is known.
 };
 
 absl::StatusOr<JournalRecord> ReadJournalRecord(Catalog& catalog, uint64_t journal, bool close) {
@@ -87,19 +91,18 @@ absl::Status CloseJournal(Catalog& catalog, uint64_t journal) {
   return ReadJournalRecord(catalog, journal, /*close=*/true).status();
 }
 
-absl::StatusOr<std::vector<std::vector<uint64_t>>> DrivesOf(Catalog& catalog,
-                                                            const JournalSpan& span) {
+absl::StatusOr<std::vector<DriveGroup>> DrivesOf(Catalog& catalog, const JournalSpan& span) {
   ASSIGN_OR_RETURN(const JournalRecord record,
                    ReadJournalRecord(catalog, span.journal, /*close=*/!span.last));
   return DrivesOf(record, span);
 }
 
-std::vector<std::vector<uint64_t>> DrivesOf(const JournalRecord& record, const JournalSpan& span) {
-  std::vector<std::vector<uint64_t>> groups;
+std::vector<DriveGroup> DrivesOf(const JournalRecord& record, const JournalSpan& span) {
+  std::vector<DriveGroup> groups;
   for (const JournalRecord::Group& group : record.groups()) {
     if (span.last != span.after &&
         (!group.has_last_segment() || group.last_segment() >= span.segment))
-      groups.emplace_back(group.ids().begin(), group.ids().end());
+      groups.push_back({{group.ids().begin(), group.ids().end()}, group.parity()});
   }
   return groups;
 }

@@ -9,6 +9,7 @@
 #include "src/shard/journal_span.h"
 #include "storage/catalog/catalog.h"
 #include "storage/journal/journal.h"
+#include "storage/journal/journal_recovery.h"
 
 namespace embank {
 namespace stored {
@@ -23,10 +24,8 @@ std::shared_ptr<Journal::Registrar> NewJournalRegistrar(DriveSet& drives, Catalo
 absl::Status CloseJournal(Catalog& catalog, uint64_t journal);
 
 // The groups of drives that have the span's segments.
-std::vector<std::vector<uint64_t>> DrivesOf(const stored::JournalRecord& record,
-                                            const JournalSpan& span);
+std::vector<DriveGroup> DrivesOf(const stored::JournalRecord& record, const JournalSpan& span);
 // The same for a recovery. If the span has no end, its journal is closed first.
-absl::StatusOr<std::vector<std::vector<uint64_t>>> DrivesOf(Catalog& catalog,
-                                                            const JournalSpan& span);
+absl::StatusOr<std::vector<DriveGroup>> DrivesOf(Catalog& catalog, const JournalSpan& span);
 
 }  // namespace embank

@@ -6,7 +6,9 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <limits>
+#include <string>
 
 #include "absl/strings/string_view.h"
 
@@ -21,8 +23,8 @@ enum class RowKind : uint8_t {
 };
 inline constexpr std::array kRowKinds = {RowKind::kRow, RowKind::kCandidate, RowKind::kEviction};
 
-// The weights and slots follow this header directly. From `count` on, the bytes are the value that
-// RocksDB stores.
+// The weights and slots follow this header directly, as the table's RowPacking has them. From
+// `count` on, the bytes are the value that RocksDB stores.
 struct Row {
   static constexpr int64_t kNoStep = -1;
 
@@ -34,9 +36,36 @@ struct Row {
   uint32_t count = 0;           // How often updates have named the id.
   int64_t last_step = kNoStep;  // The highest step since the last update without a step.
 
-  static constexpr size_t kStoredHeaderBytes = sizeof(count) + sizeof(last_step);
-  static constexpr size_t StoredBytes(size_t floats) {
-    return kStoredHeaderBytes + floats * sizeof(float);
+  uint64_t version : 63 = 0;  // The TableFacts::version after its last change.
+  // It has changed in `last_step` after a caller was told of that step.
+  uint64_t is_late : 1 = 0;
+
+  // Format 1 ends the header before `version`.
+  static constexpr size_t kFormat1HeaderBytes = sizeof(count) + sizeof(last_step);
+  static constexpr size_t kStoredHeaderBytes = kFormat1HeaderBytes + sizeof(uint64_t);
+  static constexpr size_t StoredBytes(size_t words) {
+    return kStoredHeaderBytes + words * sizeof(float);
+  }
+
+  // The header of an entry's stored form.
+  static Row HeaderIn(int64_t id, const char* stored) {
+    Row header{.id = id};
+    std::memcpy(header.stored(), stored, kStoredHeaderBytes);
+    return header;
+  }
+
+  // Appends the stored form, which has `bytes`, of a value from RocksDB. An entry of format 1 gets
+  // version 0. Returns false if the value has another length.
+  static bool AppendStored(absl::string_view value, size_t bytes, std::string& out) {
+    if (value.size() + (kStoredHeaderBytes - kFormat1HeaderBytes) == bytes) {
+      out.append(value.data(), kFormat1HeaderBytes);
+      out.append(kStoredHeaderBytes - kFormat1HeaderBytes, '\0');
+      value.remove_prefix(kFormat1HeaderBytes);
+    } else if (value.size() != bytes) {
+      return false;
+    }
+    out.append(value.data(), value.size());
+    return true;
   }
 
   float* values() { return reinterpret_cast<float*>(this + 1); }
@@ -46,7 +75,7 @@ struct Row {
     return reinterpret_cast<const char*>(this + 1) - kStoredHeaderBytes;
   }
 };
-static_assert(sizeof(Row) == 24 && offsetof(Row, count) == sizeof(Row) - Row::kStoredHeaderBytes);
+static_assert(sizeof(Row) == 32 && offsetof(Row, count) == sizeof(Row) - Row::kStoredHeaderBytes);
 
 // Adds two counts, saturating at the largest uint32.
 constexpr uint32_t SumOfCounts(uint32_t a, uint32_t b) {
@@ -77,6 +106,11 @@ class RowKey {
     return end;
   }
 
+  static uint32_t TableOf(absl::string_view key) {
+    uint32_t prefix = 0;
+    for (const char byte : key.substr(0, 4)) prefix = prefix << 8 | static_cast<uint8_t>(byte);
+    return prefix / 4;
+  }
   static int64_t IdOf(absl::string_view key) {
     uint64_t ordered = 0;
     for (const char byte : key.substr(4)) ordered = ordered << 8 | static_cast<uint8_t>(byte);

@@ -40,7 +40,7 @@ void RowCache::MarkDirty(Row& row) {
   } else if (row.id >= next_unread_id_) {
     Row& copy = *frozen_copies_.Insert(row.id);
     copy.erased = row.erased;
-    std::memcpy(copy.stored(), row.stored(), Row::StoredBytes(floats()));
+    std::memcpy(copy.stored(), row.stored(), Row::StoredBytes(words()));
   }
   row.dirty |= dirty_bit_;
   if (!dirty_ids_) return;
@@ -61,7 +61,7 @@ size_t RowCache::MarkRunDirty(size_t end, size_t count) {
 void RowCache::KeepDirtyIds() {
   keeps_dirty_ids_ = true;
   if (dirty_ids_) return;
-  dirty_ids_.emplace();
+  dirty_ids_.emplace().reserve(unwritten_rows_);
   for (size_t position = 0; position < rows_.size(); ++position) {
     if (const Row& row = *rows_.At(position); (row.dirty & dirty_bit_) != 0)
       dirty_ids_->push_back(row.id);
@@ -75,6 +75,8 @@ Row& RowCache::Create(int64_t id) {
   if (std::exchange(row->erased, false)) --erased_rows_;
   row->count = 0;
   row->last_step = Row::kNoStep;
+  row->version = 0;
+  row->is_late = 0;
   return *row;
 }
 
@@ -92,7 +94,9 @@ RowCache::Ids RowCache::Freeze() {
   keeps_dirty_ids_ = false;
   next_unread_id_ = std::numeric_limits<int64_t>::min();
   frozen_copies_.Clear();
-  return std::exchange(dirty_ids_, Ids()).value_or(Ids());
+  Ids ids = std::exchange(dirty_ids_, Ids()).value_or(Ids());
+  ids.reserve(unwritten_rows_);
+  return ids;
 }
 
 size_t RowCache::ListFrozen(size_t end, size_t count, Ids& ids) const {
@@ -106,7 +110,7 @@ size_t RowCache::ListFrozen(size_t end, size_t count, Ids& ids) const {
 std::vector<bool> RowCache::ReadFrozen(std::span<const int64_t> ids, std::string& values) {
   std::vector<Row*> rows(ids.size());
   rows_.GuessAll(ids, rows);
-  RowMap::Reader reader(rows_, rows, floats());
+  RowMap::Reader reader(rows_, rows, words());
   std::vector<bool> erased;
   for (const int64_t id : ids) {
     const Row* row = reader.Next(id);
@@ -115,7 +119,7 @@ std::vector<bool> RowCache::ReadFrozen(std::span<const int64_t> ids, std::string
     if ((row->dirty & dirty_bit_) != 0) row = frozen_copies_.Find(row->id);
     EMBANK_INVARIANT(row != nullptr, "row ", id, " was changed without a copy for the write-back");
     erased.push_back(row->erased);
-    values.append(row->stored(), Row::StoredBytes(floats()));
+    values.append(row->stored(), Row::StoredBytes(words()));
   }
   next_unread_id_ = ids.back();
   return erased;

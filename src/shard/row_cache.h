@@ -4,7 +4,6 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <optional>
 #include <span>
 #include <string>
@@ -23,11 +22,10 @@ namespace embank {
 // it changes is Row::dirty.
 class RowCache {
  public:
-  // A deque, because a growing vector would briefly need three times the memory.
-  using Ids = std::deque<int64_t>;
+  using Ids = std::vector<int64_t>;
 
-  RowCache(PagePool& pool, size_t floats_per_row)
-      : rows_(pool, floats_per_row), frozen_copies_(pool, floats_per_row) {}
+  RowCache(PagePool& pool, size_t words_per_row)
+      : rows_(pool, words_per_row), frozen_copies_(pool, words_per_row) {}
 
   const RowMap& rows() const { return rows_; }
 
@@ -59,6 +57,7 @@ class RowCache {
   // Marks the rows among the `count` positions below `end` dirty, and returns the `end` for the
   // next call. No write-back may be in progress.
   size_t MarkRunDirty(size_t end, size_t count);
+  size_t unwritten_rows() const { return unwritten_rows_; }
   bool is_wholly_unwritten() const { return unwritten_rows_ == rows_.size(); }
 
   // Whether any row has changed since the last Freeze.
@@ -94,10 +93,10 @@ class RowCache {
   size_t bytes() const { return rows_.bytes() + frozen_copies_.bytes(); }
   size_t clean_bytes() const;
   // What a write-back of everything unwritten would store.
-  size_t unwritten_bytes() const { return unwritten_rows_ * Row::StoredBytes(floats()); }
+  size_t unwritten_bytes() const { return unwritten_rows_ * Row::StoredBytes(words()); }
 
  private:
-  size_t floats() const { return rows_.floats_per_row(); }
+  size_t words() const { return rows_.words_per_row(); }
   uint8_t frozen_bit() const { return dirty_bit_ ^ 3; }
 
   RowMap rows_;

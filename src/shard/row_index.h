@@ -7,7 +7,6 @@
 #include <cstring>
 #include <new>
 #include <optional>
-#include <vector>
 
 #include "src/shard/page_pool.h"
 #include "src/table/partition.h"
@@ -30,29 +29,28 @@ struct RowSlot {
 // a process, and fewer bits for the tag or the probes only make the index slower.
 //
 // The index holds no ids, so some methods take `id_in`, which returns the id of the row in a slot.
-// All methods but Reset, pages and buckets need at least one page. Const methods may run
+// All methods but Reset, bytes and buckets need some buckets. Const methods may run
 // concurrently.
 template <int kPageBits = 32, int kTagBits = 14, int kProbeBits = 6>
 class RowIndex {
  public:
-  explicit RowIndex(PagePool& pool) : pool_(pool) {}
+  explicit RowIndex(PagePool& pool) : pages_(pool) {}
 
-  // Forgets all ids, and frees the old pages before it takes the new ones.
-  void Reset(size_t pages) {
-    pages_.clear();
-    while (pages_.size() < pages) {
-      pages_.push_back(pool_.Allocate());
-      std::memset(pages_.back().get(), 0, PagePool::kPageBytes);
-    }
+  // Forgets all ids, and frees the old memory before it takes the new. `bytes` is whole pages, or a
+  // size of block that the pool has.
+  void Reset(size_t bytes) {
+    pages_.Clear();
+    const size_t block_bytes = std::min(bytes, PagePool::kPageBytes);
+    while (pages_.bytes() < bytes) std::memset(pages_.Add(block_bytes), 0, block_bytes);
   }
 
-  size_t pages() const { return pages_.size(); }
-  size_t buckets() const { return pages_.size() * kBucketsPerPage; }
+  size_t bytes() const { return pages_.bytes(); }
+  size_t buckets() const { return pages_.bytes() / sizeof(Bucket); }
 
   // Where the search for an id begins, and what it looks for. Valid until the next Reset.
   struct Search {
-    size_t home = 0;
-    uint64_t tag = 0;
+    size_t home;
+    uint64_t tag;
   };
   Search SearchFor(int64_t id) const {
     const uint64_t hash = MixId(id);
@@ -135,7 +133,7 @@ class RowIndex {
   }
 
   Bucket& At(size_t index) const {
-    auto* page = reinterpret_cast<Bucket*>(pages_[index / kBucketsPerPage].get());
+    auto* page = reinterpret_cast<Bucket*>(pages_[index / kBucketsPerPage]);
     return page[index % kBucketsPerPage];
   }
   size_t After(size_t index) const { return index + 1 == buckets() ? 0 : index + 1; }
@@ -154,8 +152,7 @@ class RowIndex {
     return Probe(SearchFor(id), [&](RowSlot other) { return other == slot; });
   }
 
-  PagePool& pool_;
-  std::vector<PagePool::Page> pages_;
+  PageList pages_;
 };
 
 }  // namespace embank

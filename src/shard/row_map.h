@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstdint>
 #include <span>
-#include <vector>
 
 #include "src/shard/page_pool.h"
 #include "src/shard/row.h"
@@ -17,7 +16,7 @@ namespace embank {
 // the map shrinks. Nothing else moves a row. Const methods may run concurrently.
 class RowMap {
  public:
-  RowMap(PagePool& pool, size_t floats_per_row);
+  RowMap(PagePool& pool, size_t words_per_row);
 
   // Null if there is no such row.
   Row* Find(int64_t id) const;
@@ -26,14 +25,14 @@ class RowMap {
   // the id certainly has no row. No row is read here, so that a Reader can prefetch each row whole.
   void GuessAll(std::span<const int64_t> ids, std::span<Row*> rows) const;
 
-  // Verifies the guesses of GuessAll in order, and prefetches the header and the first `floats`
+  // Verifies the guesses of GuessAll in order, and prefetches the header and the first `words`
   // values of the rows that come next.
   class Reader {
    public:
-    Reader(const RowMap& map, std::span<Row* const> guesses, size_t floats)
+    Reader(const RowMap& map, std::span<Row* const> guesses, size_t words)
         : map_(map),
           guesses_(guesses),
-          bytes_(std::min(sizeof(Row) + floats * sizeof(float), kMostPrefetchedBytes)),
+          bytes_(std::min(sizeof(Row) + words * sizeof(float), kMostPrefetchedBytes)),
           ahead_(std::clamp<size_t>(kBytesInFlight / (bytes_ + kLineBytes), 4, 24)) {
       for (size_t i = 0; i < ahead_; ++i) Prefetch(i);
     }
@@ -68,6 +67,9 @@ class RowMap {
   // Like Find for each id, but faster, because the CPU's cache misses overlap.
   void FindAll(std::span<const int64_t> ids, std::span<Row*> rows) const;
 
+  // Speeds up a Find or Insert, soon, of the ids at these indexes.
+  void PrefetchAll(std::span<const int64_t> ids, std::span<const uint32_t> indexes) const;
+
   // Adds a row that is not there yet, with a new header and arbitrary values.
   Row* Insert(int64_t id);
 
@@ -78,24 +80,31 @@ class RowMap {
   void Clear();
 
   size_t size() const { return size_; }
-  size_t floats_per_row() const { return floats_per_row_; }
-  size_t bytes() const { return (row_pages_.size() + index_.pages()) * PagePool::kPageBytes; }
+  size_t words_per_row() const { return words_per_row_; }
+  // With its part of the index, at most.
+  size_t bytes_per_row() const { return PagePool::kPageBytes / rows_per_page_ + 14; }
+  size_t bytes() const { return row_pages_.bytes() + index_.bytes(); }
 
  private:
   RowSlot SlotAt(size_t position) const {
-    return {position / rows_per_page_, position % rows_per_page_};
+    if (position < small_pages_ * rows_per_small_page_)
+      return {position / rows_per_small_page_, position % rows_per_small_page_};
+    position -= small_pages_ * rows_per_small_page_;
+    return {small_pages_ + position / rows_per_page_, position % rows_per_page_};
   }
   Row* RowIn(RowSlot slot) const {
-    return reinterpret_cast<Row*>(row_pages_[slot.page].get() + slot.place * row_bytes_);
+    return reinterpret_cast<Row*>(row_pages_[slot.page] + slot.place * row_bytes_);
   }
-  void Reindex(size_t pages);
+  void Reindex(size_t bytes);
 
-  PagePool& pool_;
-  size_t floats_per_row_;
+  size_t words_per_row_;
   size_t row_bytes_;
   size_t rows_per_page_;
+  // The first rows are in small pages, which together are as large as a whole one.
+  size_t small_pages_;
+  size_t rows_per_small_page_;
   size_t size_ = 0;
-  std::vector<PagePool::Page> row_pages_;
+  PageList row_pages_;
   RowIndex<> index_;
 };
 

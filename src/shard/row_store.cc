@@ -2,23 +2,17 @@
 
 #include <algorithm>
 #include <cstring>
-#include <limits>
 
 #include "absl/strings/str_format.h"
-#include "src/shard/pacer.h"
 #include "src/table/exact_math.h"
-#include "storage/base/bytes.h"
 #include "storage/base/invariant.h"
 #include "storage/base/status.h"
 
 namespace embank {
 namespace {
 
-// A write-back releases the lock after each batch of this size, so that it does not hold up
-// changes.
-constexpr size_t kWriteBackRunBytes = 64 * kKiB;
-constexpr size_t kRowsPerRun = 1024;
-constexpr uint64_t kLeastDirtyBytesPerCleanByte = 3;
+// What a shard keeps of a table besides its rows: an Entry, a definition, and their places in maps.
+constexpr uint64_t kBytesPerTable = 2048;
 
 std::vector<uint32_t> IndexesOfNull(std::span<Row* const> rows) {
   std::vector<uint32_t> indexes;
@@ -28,51 +22,27 @@ std::vector<uint32_t> IndexesOfNull(std::span<Row* const> rows) {
   return indexes;
 }
 
-// The ids from `start` on, `count` of them at most.
-std::vector<int64_t> RunOf(const RowCache::Ids& ids, size_t start, size_t count) {
-  const auto first = ids.begin() + static_cast<ptrdiff_t>(start);
-  return {first, first + static_cast<ptrdiff_t>(std::min(count, ids.size() - start))};
-}
-
-size_t StoredBytes(const Table& table, RowKind kind) {
-  return Row::StoredBytes(kind == RowKind::kRow ? table.floats_per_row() : 0);
-}
-
-absl::Status WrongWidth(const Table& table, const LocalDb& db) {
-  return absl::DataLossError(
-      absl::StrFormat("%s: %s holds rows of another width; restore the store from a backup",
-                      TableLabel(table.name()), db.folder()));
-}
-
-// The header in an entry's stored form.
-Row HeaderOf(int64_t id, const char* stored) {
-  Row header{.id = id};
-  std::memcpy(header.stored(), stored, Row::kStoredHeaderBytes);
-  return header;
-}
-
-// Sorts the headers by id, keeps the last header of each id, and truncates the list to `limit`. If
-// the list is then full, lowers `last` to its highest id.
-void KeepLowest(std::vector<Row>& headers, size_t limit, int64_t& last) {
-  std::vector<std::pair<int64_t, Row*>> order(headers.size());
-  std::ranges::transform(headers, order.begin(), [](Row& row) { return std::pair(row.id, &row); });
-  std::ranges::sort(order);
-  std::vector<Row> kept;
-  for (size_t i = 0; i < order.size() && kept.size() < limit; ++i) {
-    if (i + 1 == order.size() || order[i + 1].first != order[i].first) {
-      kept.push_back(*order[i].second);
-    }
-  }
-  headers = std::move(kept);
-  if (headers.size() == limit) last = headers.back().id;
-}
-
 }  // namespace
 
 RowStore::RowStore(LocalDb& db, CacheBudget& budget, const std::vector<TableState>& tables)
     : db_(db), budget_(budget) {
   const MutexLock lock(&mu_);
-  for (const TableState& state : tables) FindOrAdd(state.table).state = state;
+  for (const TableState& state : tables) {
+    Entry& entry = FindOrAdd(state.table);
+    entry.state = state;
+    Recount(entry);
+  }
+}
+
+RowStore::Entry::Entry(const std::shared_ptr<const Table>& table, CacheBudget& budget)
+    : state{table, {}},
+      caches(budget.pool(), table->packing().words()),
+      own_memory(budget.Charge(kBytesPerTable)) {}
+
+absl::Status RowStore::WrongWidth(const Table& table) const {
+  return absl::DataLossError(
+      absl::StrFormat("%s: %s holds rows of another width; restore the store from a backup",
+                      TableLabel(table.name()), db_.folder()));
 }
 
 RowStore::Entry* RowStore::Find(uint32_t table) const {
@@ -83,8 +53,8 @@ RowStore::Entry* RowStore::Find(uint32_t table) const {
 RowStore::Entry& RowStore::FindOrAdd(const std::shared_ptr<const Table>& table) {
   std::unique_ptr<Entry>& entry = tables_[table->number()];
   if (!entry) {
-    entry = std::make_unique<Entry>(TableState{table, {}},
-                                    TableCaches(budget_.pool(), table->floats_per_row()));
+    entry = std::make_unique<Entry>(table, budget_);
+    entry->state.facts.has_readers = watched_.erase(table->number()) > 0;
   }
   return *entry;
 }
@@ -92,6 +62,7 @@ RowStore::Entry& RowStore::FindOrAdd(const std::shared_ptr<const Table>& table) 
 absl::Status RowStore::Read(const Table& table, const RowRead& read) {
   const bool lookup = read.kind != RowRead::Kind::kBulk;
   const size_t floats = read.FloatsPerRow(table);
+  const RowPacking& packing = table.packing();
   const auto out = [&](size_t i) { return read.out.subspan(read.places[i] * floats, floats); };
   std::vector<Row*> rows(read.ids.size());
   std::vector<uint32_t> absent;
@@ -104,7 +75,7 @@ absl::Status RowStore::Read(const Table& table, const RowRead& read) {
       all_cached = entry->all_cached(RowKind::kRow);
       const RowMap& cached = entry->caches[RowKind::kRow].rows();
       cached.GuessAll(read.ids, rows);
-      RowMap::Reader ahead(cached, rows, floats);
+      RowMap::Reader ahead(cached, rows, packing.WordsFor(floats));
       for (size_t i = 0; i < rows.size(); ++i) {
         rows[i] = ahead.Next(read.ids[i]);
         if (rows[i] == nullptr) continue;
@@ -112,7 +83,7 @@ absl::Status RowStore::Read(const Table& table, const RowRead& read) {
           absent.push_back(i);
           continue;
         }
-        std::copy_n(rows[i]->values(), floats, out(i).data());
+        if (floats > 0) packing.Unpack(rows[i]->values(), out(i));
         if (!read.counts.empty()) read.counts[read.places[i]] = rows[i]->count;
         if (lookup) RowCache::Touch(*rows[i]);
       }
@@ -127,13 +98,14 @@ absl::Status RowStore::Read(const Table& table, const RowRead& read) {
     fetched.absent = std::move(missing);
   } else {
     if (lookup) misses_ += missing.size();
-    ASSIGN_OR_RETURN(fetched, Fetch(table, RowKind::kRow, read.ids, std::move(missing), !lookup));
+    ASSIGN_OR_RETURN(fetched, Fetch(table, RowKind::kRow, read.ids, std::move(missing),
+                                    !lookup || read.is_dense));
   }
   const char* stored = fetched.values.data();
   for (const uint32_t i : fetched.found) {
-    if (floats > 0)
-      std::memcpy(out(i).data(), stored + Row::kStoredHeaderBytes, floats * sizeof(float));
-    if (!read.counts.empty()) read.counts[read.places[i]] = HeaderOf(read.ids[i], stored).count;
+    if (floats > 0) packing.Unpack(stored + Row::kStoredHeaderBytes, out(i));
+    if (!read.counts.empty())
+      read.counts[read.places[i]] = Row::HeaderIn(read.ids[i], stored).count;
     stored += StoredBytes(table, RowKind::kRow);
   }
   const StandardArithmetic arithmetic;
@@ -148,19 +120,19 @@ absl::Status RowStore::Read(const Table& table, const RowRead& read) {
     // If a write-back has ended since the fetch began, a fetched row may be stale: it could have
     // been changed, written back and evicted meanwhile. The rows are then not cached.
     Entry* entry = write_backs == write_backs_ ? Find(table.number()) : nullptr;
-    if (entry != nullptr) Admit(entry->caches[RowKind::kRow], read.ids, fetched, rows);
+    if (entry != nullptr) Admit(*entry, RowKind::kRow, read.ids, fetched, rows);
   }
   return absl::OkStatus();
 }
 
-absl::Status RowStore::Preview(const Change::Part& part, std::optional<int64_t> step,
+absl::Status RowStore::Preview(const Change& change, const Change::Part& part,
                                const RowRead& read) {
   const StandardArithmetic arithmetic;
   const Change::Part steps = StepsFor(read.ids, part);
   if (steps.ids.empty()) return absl::OkStatus();
   RETURN_IF_ERROR(GatherFor(steps, /*was_preloaded=*/true).status());
   const Table& table = *part.table;
-  TableCaches copies(budget_.pool(), table.floats_per_row());
+  TableCaches copies(budget_.pool(), table.packing().words());
   {
     const ReaderMutexLock lock(&mu_);
     const Entry* entry = Find(table.number());
@@ -172,11 +144,14 @@ absl::Status RowStore::Preview(const Change::Part& part, std::optional<int64_t> 
       }
     }
   }
-  ApplyPart(steps, step, 0, {std::vector<Row*>(steps.ids.size()), DeriveGradients(steps)}, copies);
+  std::vector<int64_t> unused;
+  ApplyPart(change, steps, {}, {std::vector<Row*>(steps.ids.size()), DeriveGradients(steps)},
+            copies, unused);
   for (size_t i = 0; i < read.ids.size(); ++i) {
     const Row* row = copies[RowKind::kRow].Find(read.ids[i]);
     if (row == nullptr) continue;
-    std::copy_n(row->values(), table.dim(), &read.out[read.places[i] * table.dim()]);
+    table.packing().Unpack(row->values(),
+                           read.out.subspan(read.places[i] * table.dim(), table.dim()));
     if (!read.found.empty()) read.found[read.places[i]] = 1;
   }
   return absl::OkStatus();
@@ -198,21 +173,23 @@ absl::StatusOr<RowStore::Fetched> RowStore::Fetch(const Table& table, RowKind ki
   std::vector<bool> found(missing.size());
   const auto take = [&](size_t k, absl::string_view value) {
     if (fetched.values.empty()) fetched.values.reserve((missing.size() - k) * stored_bytes);
-    fetched.values.append(value.data(), value.size());
+    Row::AppendStored(value, stored_bytes, fetched.values);
     fetched.found.push_back(missing[k]);
     found[k] = true;
   };
   RETURN_IF_ERROR(in_bulk ? db_.GetRun(views, take) : db_.Get(views, take));
-  if (fetched.values.size() != fetched.found.size() * stored_bytes) return WrongWidth(table, db_);
+  if (fetched.values.size() != fetched.found.size() * stored_bytes) return WrongWidth(table);
   for (size_t k = 0; k < missing.size(); ++k) {
     if (!found[k]) fetched.absent.push_back(missing[k]);
   }
   return fetched;
 }
 
-void RowStore::Admit(RowCache& cache, std::span<const int64_t> ids, const Fetched& fetched,
-                     std::span<Row*> rows) {
-  const size_t stored_bytes = Row::StoredBytes(cache.rows().floats_per_row());
+void RowStore::Admit(Entry& entry, RowKind kind, std::span<const int64_t> ids,
+                     const Fetched& fetched, std::span<Row*> rows) {
+  RowCache& cache = entry.caches[kind];
+  const size_t stored_bytes = StoredBytes(*entry.state.table, kind);
+  cache.rows().PrefetchAll(ids, fetched.found);
   for (size_t k = 0; k < fetched.found.size(); ++k) {
     const uint32_t i = fetched.found[k];
     rows[i] = cache.rows().Find(ids[i]);
@@ -220,54 +197,7 @@ void RowStore::Admit(RowCache& cache, std::span<const int64_t> ids, const Fetche
     rows[i] = cache.Insert(ids[i]);
     std::memcpy(rows[i]->stored(), &fetched.values[k * stored_bytes], stored_bytes);
   }
-  Recount();
-}
-
-absl::StatusOr<ScannedRows> RowStore::Scan(const Table& table, const RowScan& scan) {
-  ScannedRows scanned;
-  std::vector<Row> headers;
-  const auto add_cached = [&](const Row& row) {
-    if (row.id < scan.first || row.id > scanned.last) return;
-    headers.push_back(
-        {.id = row.id, .erased = row.erased, .count = row.count, .last_step = row.last_step});
-    if (headers.size() == 2 * scan.limit) KeepLowest(headers, scan.limit, scanned.last);
-  };
-  bool done = true;
-  {
-    const ReaderMutexLock lock(&mu_);
-    if (const Entry* entry = Find(table.number())) {
-      const RowMap& cached = entry->caches[scan.kind].rows();
-      done = entry->all_cached(scan.kind) && cached.size() <= scan.limit;
-      for (size_t position = 0; done && position < cached.size(); ++position)
-        add_cached(*cached.At(position));
-    }
-  }
-  if (!done) {
-    const auto add_stored = [&](absl::string_view key, absl::string_view value) {
-      if (value.size() != StoredBytes(table, scan.kind)) return WrongWidth(table, db_);
-      headers.push_back(HeaderOf(RowKey::IdOf(key), value.data()));
-      return absl::OkStatus();
-    };
-    RETURN_IF_ERROR(db_.Scan(RowKey(table.number(), scan.first, scan.kind).view(),
-                             RowKey::EndOf(table.number(), scan.kind).view(), scan.limit,
-                             add_stored));
-    if (headers.size() == scan.limit) scanned.last = headers.back().id;
-    // With no write-back running, whatever RocksDB lacks is among the dirty rows.
-    {
-      const MutexLock lock(&mu_);
-      Find(table.number())->caches[scan.kind].KeepDirtyIds();
-    }
-    const ReaderMutexLock lock(&mu_);
-    const RowCache& cache = Find(table.number())->caches[scan.kind];
-    for (const int64_t id : cache.dirty_ids()) {
-      if (id >= scan.first && id <= scanned.last) add_cached(*cache.rows().Find(id));
-    }
-  }
-  KeepLowest(headers, scan.limit, scanned.last);
-  for (const Row& row : headers) {
-    if (!row.erased) scanned.entries.push_back({row.id, row.last_step, row.count});
-  }
-  return scanned;
+  Recount(entry);
 }
 
 absl::StatusOr<std::vector<Row*>> RowStore::Gather(const std::shared_ptr<const Table>& table,
@@ -295,7 +225,7 @@ absl::StatusOr<std::vector<Row*>> RowStore::Gather(const std::shared_ptr<const T
   if (!was_preloaded) misses_ += missing.size();
   ASSIGN_OR_RETURN(const Fetched fetched, Fetch(*table, kind, ids, std::move(missing), false));
   const MutexLock lock(&mu_);
-  Admit(FindOrAdd(table).caches[kind], ids, fetched, rows);
+  Admit(FindOrAdd(table), kind, ids, fetched, rows);
   return rows;
 }
 
@@ -348,136 +278,39 @@ std::vector<TableFacts> RowStore::Apply(const Change& change, const Prepared& pr
     const Change::Part& part = change.parts[i];
     Entry& entry = FindOrAdd(part.table);
     entry.state.table = part.table;
-    added[i] =
-        ApplyPart(part, change.step, entry.state.facts.next_step(), prepared[i], entry.caches);
-    entry.state.facts.Add(added[i]);
+    TableFacts& facts = entry.state.facts;
+    std::vector<int64_t> changed;
+    added[i] = ApplyPart(change, part, facts, prepared[i], entry.caches, changed);
+    facts.Add(added[i]);
+    if (facts.has_readers && added[i].version > 0)
+      recent_.Add(part.table->number(), facts.version, std::move(changed));
     EMBANK_INVARIANT(
         std::cmp_less_equal(entry.caches[RowKind::kRow].size(), entry.state.facts.rows),
         TableLabel(part.table->name()), " has ", entry.caches[RowKind::kRow].size(),
         " rows in the cache and ", entry.state.facts.rows, " in all");
+    applied_ids_ += part.ids.size();
+    Recount(entry);
   }
-  Recount();
   return added;
-}
-
-std::vector<uint32_t> RowStore::MostlyDirtyTables() const {
-  const ReaderMutexLock lock(&mu_);
-  if (unwritten_bytes_ < kLeastDirtyBytesPerCleanByte * clean_bytes_) return {};
-  std::vector<uint32_t> numbers;
-  for (const auto& [number, entry] : tables_) {
-    for (const RowKind kind : kRowKinds) {
-      if (!entry->all_cached(kind)) return {};
-    }
-    numbers.push_back(number);
-  }
-  return numbers;
-}
-
-void RowStore::CompleteDirtyRows() {
-  Pacer pacer;
-  for (const uint32_t number : MostlyDirtyTables()) {
-    for (const RowKind kind : kRowKinds) {
-      for (size_t end = std::numeric_limits<size_t>::max(); end > 0;) {
-        pacer.Step();
-        const MutexLock lock(&mu_);
-        end = Find(number)->caches[kind].MarkRunDirty(end, kRowsPerRun);
-      }
-    }
-  }
-  const MutexLock lock(&mu_);
-  Recount();
-}
-
-RowStore::Frozen RowStore::Freeze() {
-  const MutexLock lock(&mu_);
-  Frozen frozen{.dropped = dropped_};
-  for (const auto& [number, entry] : tables_) {
-    for (const RowKind kind : kRowKinds) {
-      RowCache& cache = entry->caches[kind];
-      if (!entry->all_cached(kind)) frozen.is_wholly_cached = frozen.has_all_entries = false;
-      if (!cache.is_wholly_unwritten()) frozen.has_all_entries = false;
-      if (cache.has_dirty_rows()) frozen.ids[{number, kind}] = cache.Freeze();
-    }
-  }
-  return frozen;
-}
-
-absl::Status RowStore::WriteBack(Frozen frozen, LocalDb::WriteHints hints) {
-  if (frozen.ids.empty() && frozen.dropped.empty() && !frozen.write_first) return absl::OkStatus();
-  Pacer pacer;
-  for (auto& [owner, ids] : frozen.ids) {
-    for (size_t end = ids.empty() ? std::numeric_limits<size_t>::max() : 0; end > 0;) {
-      pacer.Step();
-      const ReaderMutexLock lock(&mu_);
-      end = Find(owner.first)->caches[owner.second].ListFrozen(end, kRowsPerRun, ids);
-    }
-    std::ranges::sort(ids);
-    ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
-  }
-  absl::Status written =
-      db_.Write([&](LocalDb::Batch& batch) { return WriteRows(frozen, batch); }, hints);
-  {
-    const MutexLock lock(&mu_);
-    ++write_backs_;
-    if (written.ok()) dropped_.clear();
-  }
-  pacer = {};  // Starts afresh, because WriteRows has paced the write with a Pacer of its own.
-  for (const auto& [owner, ids] : frozen.ids) {
-    for (size_t start = 0; start < ids.size(); start += kRowsPerRun) {
-      pacer.Step();
-      const std::vector<int64_t> run = RunOf(ids, start, kRowsPerRun);
-      const ReaderMutexLock lock(&mu_);
-      Find(owner.first)->caches[owner.second].Thaw(run, written.ok());
-      Recount();
-    }
-  }
-  return written;
-}
-
-absl::Status RowStore::WriteRows(const Frozen& frozen, LocalDb::Batch& batch) {
-  if (frozen.write_first) RETURN_IF_ERROR(frozen.write_first(batch));
-  for (const uint32_t table : frozen.dropped) {
-    RETURN_IF_ERROR(
-        batch.EraseRange(RowKey::FirstOf(table).view(), RowKey::FirstOf(table + 1).view()));
-  }
-  std::string values;
-  Pacer pacer;
-  for (const auto& [owner, ids] : frozen.ids) {
-    const auto [number, kind] = owner;
-    const size_t stored_bytes = StoredBytes(*state(number).table, kind);
-    const size_t run_rows = kWriteBackRunBytes / stored_bytes + 1;
-    for (size_t start = 0; start < ids.size(); start += run_rows) {
-      pacer.Step();
-      const std::vector<int64_t> run = RunOf(ids, start, run_rows);
-      values.clear();
-      std::vector<bool> erased;
-      {
-        const ReaderMutexLock lock(&mu_);
-        erased = Find(number)->caches[kind].ReadFrozen(run, values);
-      }
-      for (size_t i = 0; i < run.size(); ++i) {
-        const RowKey key(number, run[i], kind);
-        RETURN_IF_ERROR(erased[i]
-                            ? batch.Erase(key.view())
-                            : batch.Put(key.view(), {&values[i * stored_bytes], stored_bytes}));
-      }
-    }
-  }
-  return absl::OkStatus();
 }
 
 void RowStore::Sweep() {
   const MutexLock lock(&mu_);
   for (const auto& [number, entry] : tables_) {
     for (const RowKind kind : kRowKinds) entry->caches[kind].Sweep();
+    Recount(*entry);
   }
-  Recount();
 }
 
 void RowStore::Drop(uint32_t table) {
   const MutexLock lock(&mu_);
-  if (tables_.erase(table) > 0) dropped_.push_back(table);
-  Recount();
+  watched_.erase(table);
+  recent_.Drop(table);
+  Entry* entry = Find(table);
+  if (entry == nullptr) return;
+  SetSizes(*entry, {});
+  tables_.erase(table);
+  dropped_.push_back(table);
 }
 
 RowStore::TableState RowStore::state(uint32_t table) const {
@@ -494,17 +327,25 @@ std::vector<RowStore::TableState> RowStore::states() const {
   return all;
 }
 
-void RowStore::Recount() {
-  uint64_t clean = 0;
-  uint64_t unwritten = 0;
-  for (const auto& [number, entry] : tables_) {
-    for (const RowKind kind : kRowKinds) {
-      clean += entry->caches[kind].clean_bytes();
-      unwritten += entry->caches[kind].unwritten_bytes();
-    }
+void RowStore::Recount(Entry& entry) {
+  Sizes sizes;
+  for (const RowKind kind : kRowKinds) {
+    const RowCache& cache = entry.caches[kind];
+    sizes.clean_bytes += cache.clean_bytes();
+    sizes.unwritten_bytes += cache.unwritten_bytes();
+    sizes.unwritten_rows += cache.unwritten_rows();
+    const int64_t uncached = entry.state.facts.entries(kind) - static_cast<int64_t>(cache.size());
+    sizes.uncached_bytes += std::max<int64_t>(uncached, 0) * cache.rows().bytes_per_row();
   }
-  clean_bytes_ = clean;
-  unwritten_bytes_ = unwritten;
+  SetSizes(entry, sizes);
+}
+
+void RowStore::SetSizes(Entry& entry, const Sizes& sizes) {
+  const Sizes before = std::exchange(entry.counted, sizes);
+  clean_bytes_ += sizes.clean_bytes - before.clean_bytes;
+  unwritten_bytes_ += sizes.unwritten_bytes - before.unwritten_bytes;
+  unwritten_rows_ += sizes.unwritten_rows - before.unwritten_rows;
+  uncached_bytes_ += sizes.uncached_bytes - before.uncached_bytes;
 }
 
 }  // namespace embank

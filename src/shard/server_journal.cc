@@ -56,7 +56,7 @@ absl::Status ServerJournal::ReleaseClosedStreams(
     std::ranges::copy_if(users_, std::back_inserter(closed),
                          [&](const User& user) { return IsClosed(*user.stream); });
   }
-  if (closed.empty()) return absl::OkStatus();
+  if (closed.empty() && !has_spares()) return absl::OkStatus();
   for (const User& user : closed) {
     ASSIGN_OR_RETURN(const Catalog::Entry entry, catalog_.Get(user.key));
     ASSIGN_OR_RETURN(const auto record, ParseEntry<stored::ShardRecord>(entry));

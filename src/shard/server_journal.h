@@ -39,8 +39,9 @@ class ServerJournal : public SharedJournal {
   // As Journal::Registrar::Confirm.
   absl::Status Confirm();
 
-  // Trims what only closed shards have kept, as far as the catalog no longer needs it. `is_loaded`
-  // tells whether the server still has the namespace of a shard's key.
+  // Trims what only closed shards have kept, as far as the catalog no longer needs it, and
+  // spares that are no longer wanted. `is_loaded` tells whether the server still has the namespace
+  // of a shard's key.
   absl::Status ReleaseClosedStreams(absl::FunctionRef<bool(const std::string& key)> is_loaded)
       ABSL_LOCKS_EXCLUDED(mu_);
 

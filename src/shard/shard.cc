@@ -6,6 +6,21 @@
 #include "storage/base/status.h"
 
 namespace embank {
+namespace {
+
+// More than a compaction can make of these tables.
+uint64_t MostFileBytesFor(const std::vector<RowStore::TableState>& tables) {
+  constexpr uint64_t kMostBytesPerKey = 40;  // With its parts of the filter and the index.
+  uint64_t bytes = 256 * kKiB;
+  for (const auto& [table, facts] : tables) {
+    for (const RowKind kind : kRowKinds)
+      bytes += facts.entries(kind) * (kMostBytesPerKey + Row::kStoredHeaderBytes);
+    bytes += facts.rows * table->packing().words() * sizeof(float);
+  }
+  return bytes + bytes / 64;
+}
+
+}  // namespace
 
 Shard::Shard(const ShardContext& context, const Opening& opening,
              std::shared_ptr<ServerJournal> journal, std::unique_ptr<SnapshotStore> snapshots,
@@ -44,11 +59,21 @@ absl::StatusOr<std::vector<RowStore::TableState>> Shard::tables() const {
 }
 
 absl::StatusOr<ScannedRows> Shard::Scan(const Table& table, const RowScan& scan) {
+  if (auto recent = scan.changed_after ? rows_.ScanRecent(table, scan) : std::nullopt) {
+    RETURN_IF_ERROR(CheckOpen());
+    return *std::move(recent);
+  }
   const ReaderMutexLock lock(&flush_mu_);
   RETURN_IF_ERROR(CheckOpen());
   absl::StatusOr<ScannedRows> scanned = rows_.Scan(table, scan);
   RETURN_IF_ERROR(ExplainRead(scanned.status()));
   return scanned;
+}
+
+absl::StatusOr<ShardVersion> Shard::VersionOf(uint32_t table) {
+  const TableFacts facts = rows_.WatchChanges(table);
+  RETURN_IF_ERROR(CheckOpen());
+  return ShardVersion{claim_->epoch(), facts.version, facts.restored_version};
 }
 
 void Shard::Sweep(bool wait) {
@@ -64,20 +89,23 @@ void Shard::Sweep(bool wait) {
 absl::Status Shard::WriteBack() {
   const uint64_t unwritten = unwritten_bytes();
   const MutexLock lock(&flush_mu_);
+  // Its rows are about to be freed. After OK the caller would ask again until they are.
+  if (closed_) return absl::OutOfRangeError("a closed shard has nothing to write");
   // If another write-back held the lock meanwhile, it has probably written most of the rows.
-  if (closed_ || unwritten_bytes() < unwritten / 2) return absl::OkStatus();
+  if (unwritten_bytes() < unwritten / 2) return absl::OkStatus();
   db_->AwaitCompaction();
   Frozen frozen;
   {
     const MutexLock change_lock(&change_mu_);
     frozen = Freeze();
   }
+  frozen.rows.hints.stays_unread = false;  // The rows are about to be evicted.
   return NoteOutcome(WriteFrozen(std::move(frozen)));
 }
 
 Shard::Frozen Shard::Freeze() {
   Frozen frozen{rows_.Freeze(), pending_.Freeze()};
-  frozen.hints.replaces_all = frozen.rows.has_all_entries && !pending_.has_unloaded_changes();
+  if (pending_.has_unloaded_changes()) frozen.rows.hints.replaces_all = false;
   return frozen;
 }
 
@@ -87,7 +115,7 @@ absl::Status Shard::WriteFrozen(Frozen frozen) {
       return PendingUpdates::Write(frozen.pending, batch);
     };
   }
-  RETURN_IF_ERROR(rows_.WriteBack(std::move(frozen.rows), frozen.hints));
+  RETURN_IF_ERROR(rows_.WriteBack(std::move(frozen.rows)));
   pending_.NoteWritten(frozen.pending);
   return absl::OkStatus();
 }
@@ -100,15 +128,24 @@ void Shard::DropTable(uint32_t table) {
   rows_.Drop(table);
 }
 
-absl::Status Shard::Reclaim() {
+absl::StatusOr<bool> Shard::Warm() { return closed_ || !db_->damage().ok() ? false : rows_.Warm(); }
+
+absl::Status Shard::Reclaim(bool disk_low) {
+  db_->StartCompacting();
+  const bool is_due = reclaims_due_ != reclaims_done_ ||
+                      (disk_low && file_bytes() > MostFileBytesFor(rows_.states()));
+  return closed_ || !is_due || !db_->damage().ok() ? absl::OkStatus() : Compact();
+}
+
+absl::Status Shard::Compact() {
   const uint64_t due = reclaims_due_;
-  if (closed_ || due == reclaims_done_ || !db_->damage().ok()) return absl::OkStatus();
   // The first snapshot deletes the rows from RocksDB. The second, after the compaction, releases
   // the stored files that held them.
   RETURN_IF_ERROR(Snapshot());
   RETURN_IF_ERROR(db_->Compact());
   reclaims_done_ = due;
-  return Snapshot();
+  RETURN_IF_ERROR(Snapshot());
+  return CheckOpen();
 }
 
 void Shard::StopServing(absl::Status reason) {

@@ -101,10 +101,12 @@ class Shard final : public CacheBudget::Member {
     const stored::SnapshotManifest& manifest;
   };
 
-  // Creates a shard whose first snapshot is `db`. `manifest` describes the contents of `db`.
-  static absl::Status CreateFromDb(const ShardContext& context, const ShardAddress& address,
-                                   stored::SnapshotManifest manifest, LocalDb& db,
-                                   const Origin* origin = nullptr);
+  // Creates a shard whose first snapshot is `db`, and returns that snapshot's name. `manifest`
+  // describes the contents of `db`.
+  static absl::StatusOr<std::string> CreateFromDb(const ShardContext& context,
+                                                  const ShardAddress& address,
+                                                  stored::SnapshotManifest manifest, LocalDb& db,
+                                                  const Origin* origin = nullptr);
 
   // What a shard has to know of its namespace.
   struct NamespaceInfo {
@@ -137,6 +139,11 @@ class Shard final : public CacheBudget::Member {
 
   absl::StatusOr<ScannedRows> Scan(const Table& table, const RowScan& scan);
 
+  // Where a table stands. The shard keeps the ids of its later changes at hand, for scans.
+  absl::StatusOr<ShardVersion> VersionOf(uint32_t table);
+  // Makes sure that a recovery applies all changes so far, and in the same order.
+  absl::Status MakeDurable() ABSL_LOCKS_EXCLUDED(order_mu_);
+
   // How Accept would treat a change with these requests. Returns the first verdict that is not
   // kNew, or kNew if all the requests are new.
   WriterSet::Verdict Classify(std::span<const RequestId> requests) const
@@ -146,8 +153,9 @@ class Shard final : public CacheBudget::Member {
   struct Staged {
     Shard* shard = nullptr;  // The caller keeps it alive until ApplyAccepted has returned.
     Change change;
-    int64_t evicted_rows = 0;  // Valid once it is applied.
-    uint64_t turn = 0;         // How many changes the shard has to apply before it is.
+    uint64_t digest = change.Digest();  // Taken before any lock is.
+    int64_t evicted_rows = 0;           // Valid once it is applied.
+    uint64_t turn = 0;                  // How many changes the shard has to apply before it is.
   };
 
   // Does all that can fail for want of memory or of a row, and changes nothing.
@@ -176,8 +184,11 @@ class Shard final : public CacheBudget::Member {
 
   // Applies the transaction that has this request, which all its shards must have prepared. The
   // vote is `applied`, or `missing` if a loss of power has taken a part that was not synced. It
-  // writes nothing: the next record says that the transaction was applied.
-  absl::StatusOr<Votes> CommitUpdate(RequestId request) ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
+  // writes nothing: the next record says that the transaction was applied, and with which
+  // stamps. `stamps_of` gives those for each of its changes.
+  using Stamper = absl::FunctionRef<std::vector<int64_t>(const Change&)>;
+  absl::StatusOr<Votes> CommitUpdate(RequestId request, Stamper stamps_of)
+      ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
 
   // Waits until the shard has prepared or applied the request, and returns whether it has.
   bool AwaitPart(RequestId request, absl::Time deadline) ABSL_LOCKS_EXCLUDED(order_mu_);
@@ -210,7 +221,16 @@ class Shard final : public CacheBudget::Member {
   // Removes the files that the snapshot taken by Open has replaced, and a journal of format 1. It
   // is separate from Open so that the shard can serve calls meanwhile.
   absl::Status RemoveObsoleteFiles() ABSL_LOCKS_EXCLUDED(snapshot_mu_, flush_mu_);
-  double SnapshotUrgency(bool disk_low) const;
+  // Takes a snapshot if the shard still needs the journal of an earlier owner or start.
+  absl::Status ReplaceInheritedJournal() ABSL_LOCKS_EXCLUDED(snapshot_mu_, flush_mu_, change_mu_);
+  // How long one core would take to apply the entries since the last snapshot after a restart.
+  absl::Duration ReplayWork() const ABSL_LOCKS_EXCLUDED(report_mu_);
+  // That work would take `crowding` times as long, since other shards need the cores too.
+  double SnapshotUrgency(bool disk_low, double crowding = 1) const;
+
+  // As RowStore::Warm.
+  absl::StatusOr<bool> Warm();
+  uint64_t uncached_bytes() const { return rows_.uncached_bytes(); }
 
   // Waits for the snapshot or write-back in progress. Routine snapshots are then put off until the
   // next one, or for ten seconds, so that a checkpoint which follows finds the shard idle.
@@ -249,9 +269,13 @@ class Shard final : public CacheBudget::Member {
 
   // Forgets a table that the catalog no longer has. Its disk space returns with Reclaim.
   void DropTable(uint32_t table) ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
-  // Compacts the shard's files if a table was dropped, or if an eighth of their bytes were evicted.
-  // That may take long, but the shard keeps serving calls.
-  absl::Status Reclaim() ABSL_LOCKS_EXCLUDED(snapshot_mu_, flush_mu_, change_mu_);
+  // Compacts the shard's files if a table was dropped, or if an eighth of their bytes were evicted,
+  // or on a low disk if they are larger than their rows need. That may take long, but the shard
+  // keeps serving calls. It also ends the pause of RocksDB's own compactions after an opening.
+  absl::Status Reclaim(bool disk_low = false)
+      ABSL_LOCKS_EXCLUDED(snapshot_mu_, flush_mu_, change_mu_);
+  // Leaves no evicted or dropped row in the working copy and the newest snapshot.
+  absl::Status Compact() ABSL_LOCKS_EXCLUDED(snapshot_mu_, flush_mu_, change_mu_);
   void StopReclaiming() { db_->StopCompacting(); }
 
   // Makes later calls fail with `reason`, without waiting for anything. A second call keeps the
@@ -263,7 +287,8 @@ class Shard final : public CacheBudget::Member {
   // this also removes its damaged files.
   void Close(absl::Status reason) ABSL_LOCKS_EXCLUDED(snapshot_mu_, flush_mu_, change_mu_);
 
-  // Bytes of RocksDB's files that the next snapshot has to store.
+  // Bytes of RocksDB's files, and of those that the next snapshot has to store.
+  uint64_t file_bytes() const { return db_->bytes(); }
   uint64_t unstored_bytes() const ABSL_LOCKS_EXCLUDED(report_mu_);
 
   absl::StatusOr<std::vector<RowStore::TableState>> tables() const;
@@ -307,6 +332,9 @@ class Shard final : public CacheBudget::Member {
   absl::Status ExplainRead(const absl::Status& outcome) const ABSL_LOCKS_EXCLUDED(report_mu_);
   // Fails while a checkpoint of this shard might include a damaged file.
   absl::Status CheckUndamaged() const ABSL_LOCKS_EXCLUDED(report_mu_);
+  // Caches the rows that the entries name.
+  void Foresee(std::span<const absl::string_view> entries, bool are_last)
+      ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
   absl::Status Replay(absl::string_view entry, const NamespaceInfo& namespace_info)
       ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
   absl::Status ReplayDecisions(const Decisions& decisions)
@@ -317,8 +345,8 @@ class Shard final : public CacheBudget::Member {
       ABSL_LOCKS_EXCLUDED(change_mu_);
 
   // For a change whose request is a duplicate. Unavailable if it is a round, since the requests of
-  // its other replicas may be new.
-  static absl::Status CheckRepeatable(const Change& change);
+  // its other replicas may be new. InvalidArgument if the request was applied with other contents.
+  absl::Status CheckRepeatable(const Change& change) const ABSL_LOCKS_EXCLUDED(writers_mu_);
   // Fails while the journal takes no changes. Call it without locks.
   absl::Status CheckJournal() const;
 
@@ -334,7 +362,7 @@ class Shard final : public CacheBudget::Member {
   absl::Status Refuse(const TransactionId& id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(order_mu_, change_mu_);
 
   // Notes a change's place in the order: its requests, and the definitions of its tables.
-  void NoteOrdered(const Change& change) ABSL_EXCLUSIVE_LOCKS_REQUIRED(order_mu_);
+  void NoteOrdered(const Change& change, uint64_t digest) ABSL_EXCLUSIVE_LOCKS_REQUIRED(order_mu_);
   // Applies accepted changes until that many are applied in all.
   absl::Status ApplyUpTo(uint64_t turn) ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mu_);
   // Applies a change after all accepted ones, and calls NoteOrdered.
@@ -349,10 +377,18 @@ class Shard final : public CacheBudget::Member {
   struct Frozen {
     RowStore::Frozen rows;
     PendingUpdates::Frozen pending;
-    LocalDb::WriteHints hints;
   };
   Frozen Freeze() ABSL_EXCLUSIVE_LOCKS_REQUIRED(flush_mu_, change_mu_);
   absl::Status WriteFrozen(Frozen frozen) ABSL_EXCLUSIVE_LOCKS_REQUIRED(flush_mu_);
+
+  // Sums that only grow.
+  struct Activity {
+    uint64_t ids = 0;
+    uint64_t changed_rows = 0;  // A row counts again after each write-back.
+  };
+  Activity activity() const {
+    return {rows_.applied_ids(), rows_.written_rows() + rows_.unwritten_rows()};
+  }
 
   // A snapshot has three steps. TakeCut fixes its contents by freezing the dirty rows at a journal
   // position. WriteCut writes those rows to RocksDB and pins RocksDB's files. Store uploads the
@@ -362,6 +398,7 @@ class Shard final : public CacheBudget::Member {
     std::shared_ptr<stored::SnapshotManifest> manifest;
     Frozen frozen;
     SharedJournal::Cut journal;
+    Activity activity;
     // WriteCut sets these two.
     LocalDb::Files files;
     uint64_t db_version = 0;
@@ -444,6 +481,7 @@ class Shard final : public CacheBudget::Member {
   mutable Mutex report_mu_;
   Report report_ ABSL_GUARDED_BY(report_mu_);
   Newest newest_ ABSL_GUARDED_BY(report_mu_);
+  Activity covered_activity_ ABSL_GUARDED_BY(report_mu_);  // At the newest snapshot's cut.
   absl::Time snapshots_deferred_until_ ABSL_GUARDED_BY(report_mu_) = absl::InfinitePast();
   // The result of the last Diagnose.
   std::optional<Diagnosis> diagnosis_ ABSL_GUARDED_BY(report_mu_);

@@ -31,9 +31,19 @@ WriterSet::Verdict Shard::Classify(std::span<const RequestId> requests) const {
   return WriterSet::Verdict::kNew;
 }
 
-absl::Status Shard::CheckRepeatable(const Change& change) {
-  if (change.requests.size() == 1) return absl::OkStatus();
-  return absl::UnavailableError("a replica has left the round; send the step again");
+absl::Status Shard::CheckRepeatable(const Change& change) const {
+  if (change.requests.size() != 1)
+    return absl::UnavailableError("a replica has left the round; send the step again");
+  const RequestId request = change.requests.front();
+  const ReaderMutexLock lock(&writers_mu_);
+  if (!writers_.Contradicts(request, change.Digest())) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrFormat("writer %d has used the sequence number %d for other ids or gradients; "
+                      "raise it for each new update%s",
+                      request.writer, request.sequence,
+                      change.transaction ? ". Do not send this one again, since the shards that "
+                                           "had no part in the earlier one may apply theirs"
+                                         : ""));
 }
 
 absl::Status Shard::CheckJournal() const {
@@ -77,7 +87,7 @@ absl::Status Shard::Accept(std::span<const std::shared_ptr<Staged>> changes)
           WriterSet::kCapacity));
     }
     if (verdict == WriterSet::Verdict::kDuplicate) {
-      RETURN_IF_ERROR(CheckRepeatable(staged->change));
+      RETURN_IF_ERROR(shard.CheckRepeatable(staged->change));
       continue;
     }
     fresh.push_back(staged);
@@ -89,7 +99,7 @@ absl::Status Shard::Accept(std::span<const std::shared_ptr<Staged>> changes)
   for (const auto& staged : fresh) {
     Shard& shard = *staged->shard;
     shard.unjournaled_commits_.clear();
-    shard.NoteOrdered(staged->change);
+    shard.NoteOrdered(staged->change, staged->digest);
     staged->turn = ++shard.accepted_count_;
     const MutexLock lock(&shard.accepted_mu_);
     shard.accepted_.push_back(staged);
@@ -130,13 +140,13 @@ absl::Status Shard::Append(std::shared_ptr<const Change> change,
   return absl::OkStatus();
 }
 
-void Shard::NoteOrdered(const Change& change) {
+void Shard::NoteOrdered(const Change& change, uint64_t digest) {
   for (const Change::Part& part : change.parts) {
     std::shared_ptr<const Table>& last = ordered_tables_[part.table->number()];
     if (last != part.table) last = part.table;
   }
   const MutexLock lock(&writers_mu_);
-  for (const RequestId& request : change.requests) writers_.Record(request);
+  for (const RequestId& request : change.requests) writers_.Record(request, digest);
 }
 
 absl::Status Shard::ApplyUpTo(uint64_t turn) {
@@ -157,7 +167,7 @@ absl::Status Shard::ApplyUpTo(uint64_t turn) {
 absl::Status Shard::ApplyInOrder(const Change& change) {
   RETURN_IF_ERROR(ApplyUpTo(accepted_count_));
   RETURN_IF_ERROR(ApplyToRows(change).status());
-  NoteOrdered(change);
+  NoteOrdered(change, change.Digest());
   return absl::OkStatus();
 }
 
@@ -179,7 +189,7 @@ absl::StatusOr<int64_t> Shard::ApplyToRows(const Change& change) {
     if (part.action != Change::Action::kEvict) continue;
     evicted_rows -= added[i].rows;
     evicted_bytes_ += -added[i].entries(part.kind) * (sizeof(RowKey) + Row::kStoredHeaderBytes) +
-                      -added[i].rows * part.table->floats_per_row() * sizeof(float);
+                      -added[i].rows * part.table->packing().words() * sizeof(float);
     const MutexLock lock(&report_mu_);
     if (evicted_bytes_ > report_.snapshot_bytes / 8) {
       evicted_bytes_ = 0;
@@ -197,6 +207,16 @@ void Shard::CatchUp() {
   // A failure is damage to the working copy, which shows in the report.
   if (db_->damage().ok()) ApplyUpTo(accepted_count_).IgnoreError();
   change_mu_.Unlock();
+}
+
+absl::Status Shard::MakeDurable() {
+  {
+    const MutexLock lock(&order_mu_);
+    RETURN_IF_ERROR(CheckOpen());
+    if (!unjournaled_commits_.empty()) RETURN_IF_ERROR(Append(std::make_shared<const Change>()));
+  }
+  if (!journal_->syncs_always()) RETURN_IF_ERROR(journal_->Sync());
+  return AwaitDurable();
 }
 
 absl::Status Shard::Sync() {

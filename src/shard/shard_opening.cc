@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "absl/strings/str_format.h"
 #include "embank/stored/shard.pb.h"
 #include "src/shard/journal_reading.h"
 #include "src/shard/shard.h"
@@ -14,6 +13,10 @@ namespace {
 
 // Their work is mostly waiting for drives.
 constexpr size_t kMostOpeningThreads = 16;
+constexpr uint64_t kMostBatchBytes = 64 * kMiB;
+constexpr uint64_t kCacheBytesPerBatchByte = 16;
+// A shard of a cluster that has more spans to replay takes a snapshot before it serves.
+constexpr size_t kMostInheritedSpans = 2;
 
 absl::StatusOr<std::vector<RowStore::TableState>> TablesOf(
     const stored::SnapshotManifest& manifest) {
@@ -75,6 +78,10 @@ class Shard::Opener {
     std::shared_ptr<Shard> shard;
     SharedJournal::Count count;
     std::vector<JournalSpan> spans;
+    // In a cluster: the spans that keep their entries, and the entries that are to be written
+    // again.
+    std::vector<JournalSpan> complete_spans;
+    std::vector<std::string> last_entries;
     bool is_format1 = false;
     SharedJournal::Cut start;  // Of its stream.
     ShardClaim::Basis basis;
@@ -170,26 +177,80 @@ class Shard::Opener {
         if (!task.outcome.ok() || task.spans.size() < rounds) continue;
         readers.push_back(&task);
         readings.push_back({task.spans[task.spans.size() - rounds],
+                            std::bind_front(&Shard::Foresee, task.shard.get()),
                             [&task](absl::string_view entry) { return Replay(task, entry); }});
       }
-      ReadSpans(context_.drives, context_.catalog, context_.accept_lost_tail, readings);
+      const uint64_t batch_bytes =
+          std::min(kMostBatchBytes, context_.cache.limit_bytes() / kCacheBytesPerBatchByte);
+      ReadSpans(context_.drives, context_.catalog, {context_.accept_lost_tail, batch_bytes},
+                readings);
       for (size_t i = 0; i < readers.size(); ++i) {
         readers[i]->outcome = readings[i].outcome;
         if (readings[i].entries == 0) continue;
         JournalSpan& kept = readers[i]->basis.spans.emplace_back(readings[i].span);
         kept.last = readings[i].last;
         kept.syncs_always = true;  // Reading it has synced it.
+        SplitOffLastRecord(readings[i], *readers[i]);
       }
     }
+  }
+
+  // A record is begun only once the one before it is whole on the disks, so only the last record of
+  // a journal whose writer has died can lack pieces.
+  static void SplitOffLastRecord(SpanReading& reading, Task& task) {
+    JournalSpan span = reading.span;
+    const bool may_lack_pieces = !span.last && reading.newest_position == reading.last;
+    span.last = may_lack_pieces ? reading.previous_position : reading.newest_position;
+    if (span.last != 0) task.complete_spans.push_back(span);
+    if (may_lack_pieces) task.last_entries = std::move(reading.newest_entries);
+  }
+
+  // Whether a shard of a cluster can serve from its former owners' journals. That takes journals
+  // which sync each record, and of which only the last has no known end.
+  bool MayInherit(const Task& task) const {
+    const std::vector<JournalSpan>& spans = task.spans;
+    return !is_all_or_none_ && !task.is_format1 && task.shard->journal_->syncs_always() &&
+           !spans.empty() && spans.size() <= kMostInheritedSpans &&
+           std::ranges::all_of(spans, &JournalSpan::syncs_always) &&
+           std::all_of(spans.begin(), spans.end() - 1,
+                       [](const JournalSpan& span) { return span.last.has_value(); });
+  }
+
+  // Commits a manifest with the files of the snapshot that was found, and with where each span
+  // ends. That makes those ends final, and writes no rows.
+  static absl::Status Inherit(Shard& shard, Task& task)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(shard.snapshot_mu_) {
+    ServerJournal& journal = *shard.journal_;
+    SharedJournal::Count count = task.count;
+    count.entries -= task.last_entries.size();
+    for (const std::string& entry : task.last_entries) count.bytes -= entry.size();
+    journal.Inherit(*shard.stream_, count);
+    for (std::string& entry : task.last_entries) {
+      const auto held = std::make_shared<const std::string>(std::move(entry));
+      RETURN_IF_ERROR(journal.Append({{{shard.stream_.get(), {{*held}}, held}}}));
+    }
+    RETURN_IF_ERROR(journal.Await(*shard.stream_));
+    RETURN_IF_ERROR(journal.Anchor(task.start));
+    ASSIGN_OR_RETURN(SnapshotStore::Draft draft,
+                     shard.snapshots_->Continue(task.complete_spans,
+                                                journal.SpanFrom(*shard.stream_, task.start)));
+    RETURN_IF_ERROR(ShardClaim::Commit({{shard.snapshots_->BasisOf(draft)}}));
+    shard.snapshots_->Adopt(std::move(draft));
+    journal.NoteCovered(*shard.stream_, task.start);
+    shard.has_older_spans_ = !task.complete_spans.empty();
+    shard.has_obsolete_files_ = true;
+    shard.NoteNewestSnapshot();
+    return absl::OkStatus();
   }
 
   absl::Status PrepareBasis(Task& task) {
     Shard& shard = *task.shard;
     shard.pending_.MarkAllRecovered();
-    shard.journal_->Inherit(*shard.stream_, task.count);
     const MutexLock lock(&shard.snapshot_mu_);
-    // On several drives every opening takes a snapshot. That makes the end of the replayed journal
-    // final, and restores full redundancy to records that may have lost pieces.
+    if (MayInherit(task)) return Inherit(shard, task);
+    shard.journal_->Inherit(*shard.stream_, task.count);
+    // On several drives any other opening takes a snapshot. That makes the end of the replayed
+    // journal final, and restores full redundancy to records that may have lost pieces.
     if (context_.drives.policy().has_atomic_segments && shard.snapshots_->has_snapshot() &&
         !task.is_format1) {
       shard.has_older_spans_ = !task.basis.spans.empty();
@@ -250,9 +311,10 @@ std::vector<absl::StatusOr<std::shared_ptr<Shard>>> Shard::Open(const ShardConte
   return Opener(context, openings).Run();
 }
 
-absl::Status Shard::CreateFromDb(const ShardContext& context, const ShardAddress& address,
-                                 stored::SnapshotManifest manifest, LocalDb& db,
-                                 const Origin* origin) {
+absl::StatusOr<std::string> Shard::CreateFromDb(const ShardContext& context,
+                                                const ShardAddress& address,
+                                                stored::SnapshotManifest manifest, LocalDb& db,
+                                                const Origin* origin) {
   // Files shared with `origin` keep their names, which contain an epoch. A shard removes only files
   // of epochs up to its own, so the new shard's epoch must be at least as high as theirs.
   uint64_t epoch = 0;
@@ -267,30 +329,14 @@ absl::Status Shard::CreateFromDb(const ShardContext& context, const ShardAddress
                    SnapshotStore::Open(claim, {context.files, address.files_folder()}));
   if (origin != nullptr) snapshots->LinkFrom(origin->folder, origin->manifest);
   manifest.mutable_next()->Clear();
+  manifest.clear_inherited();
+  for (stored::TableState& table : *manifest.mutable_tables()) {
+    table.set_restored_version(table.version());
+    table.clear_merger();  // It may be a writer of another store.
+  }
   ASSIGN_OR_RETURN(const LocalDb::Files files, db.PinFiles());
-  return snapshots->Commit(std::move(manifest), db, files);
-}
-
-absl::Status Shard::Replay(absl::string_view entry, const NamespaceInfo& namespace_info) {
-  const auto resolve =
-      [&](uint32_t number,
-          const std::string& definition) -> absl::StatusOr<std::shared_ptr<const Table>> {
-    if (namespace_info.is_dropped(number)) return nullptr;
-    if (!definition.empty()) return Table::Parse(number, definition);
-    if (auto table = rows_.state(number).table) return table;
-    return absl::DataLossError(absl::StrFormat(
-        "table number %d was never defined; restore the store from a backup", number));
-  };
-  // A commit may define a table that the change refers to.
-  ASSIGN_OR_RETURN(const Decisions decisions, DecodeDecisions(entry));
-  RETURN_IF_ERROR(ReplayDecisions(decisions));
-  ASSIGN_OR_RETURN(Change change, DecodeChange(entry, resolve));
-  RETURN_IF_ERROR(context_.cache.MakeRoom());
-  const MutexLock order_lock(&order_mu_);
-  const MutexLock lock(&change_mu_);
-  if (!change.transaction) return ApplyInOrder(change);
-  pending_.Add(std::make_shared<const Change>(std::move(change)));
-  return absl::OkStatus();
+  RETURN_IF_ERROR(snapshots->Commit(std::move(manifest), db, files));
+  return snapshots->newest_name();
 }
 
 }  // namespace embank

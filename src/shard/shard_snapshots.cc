@@ -1,6 +1,7 @@
 // The part of Shard that takes snapshots, and keeps those that checkpoints name.
 
 #include "embank/stored/shard.pb.h"
+#include "src/shard/replay_cost.h"
 #include "src/shard/shard.h"
 #include "storage/base/clock.h"
 #include "storage/base/status.h"
@@ -31,6 +32,15 @@ absl::Status Shard::Snapshot() {
       journal_->StateOf(*stream_).pinned_bytes >= context_.policy.journal_cap_bytes / 2)
     journal_->Close(*stream_, loss);
   return closed_ ? absl::OkStatus() : NoteOutcome(stored);
+}
+
+absl::Status Shard::ReplaceInheritedJournal() {
+  {
+    // The snapshot that is in progress may do it.
+    const MutexLock lock(&snapshot_mu_);
+    if (!has_older_spans_) return absl::OkStatus();
+  }
+  return Snapshot();
 }
 
 void Shard::AwaitSnapshots() {
@@ -71,7 +81,7 @@ absl::StatusOr<std::vector<Shard::Pinned>> Shard::SnapshotTogether(
       shard.snapshots_->pinned().insert(pinned.manifest);
       shard.captured_[pinned.manifest] = pin_revision;
       for (const auto& table : shard.snapshots_->newest().tables()) pinned.rows += table.rows();
-      for (const auto& file : shard.snapshots_->newest().files()) pinned.bytes += file.bytes();
+      pinned.bytes = FileBytesIn(shard.snapshots_->newest());
     }
     shard.snapshot_mu_.Unlock();
     if (outcome.ok()) stored();
@@ -109,9 +119,7 @@ absl::StatusOr<Shard::Cut> Shard::TakeCut() {
   manifest->set_position(journal.count.entries);
   journal_->SpanFrom(*stream_, journal).Save(*manifest->mutable_next());
   manifest->set_needs_reclaiming(reclaims_due_ > reclaims_done_);
-  Cut cut{manifest, Freeze(), std::move(journal)};
-  // Unlike a write-back for room, a snapshot is not followed by evictions.
-  cut.frozen.hints.stays_unread = cut.frozen.rows.is_wholly_cached;
+  Cut cut{manifest, Freeze(), std::move(journal), activity()};
   SaveTables(rows_.states(), *manifest);
   pending_.Save(*manifest->mutable_pending());
   const ReaderMutexLock writers_lock(&writers_mu_);
@@ -172,6 +180,7 @@ void Shard::NoteCommitted(const Cut& cut, SnapshotStore::Draft draft) {
   NoteNewestSnapshot();
   const MutexLock lock(&report_mu_);
   ++report_.snapshots;
+  covered_activity_ = cut.activity;
 }
 
 absl::Status Shard::RemoveReplaced() {
@@ -179,7 +188,22 @@ absl::Status Shard::RemoveReplaced() {
   return snapshots_->CollectGarbage();
 }
 
-double Shard::SnapshotUrgency(bool disk_low) const {
+absl::Duration Shard::ReplayWork() const {
+  const Activity now = activity();
+  const MutexLock lock(&report_mu_);
+  const Activity& covered = covered_activity_;
+  absl::Duration loading =
+      replay_cost::OfFetching(now.changed_rows - std::min(now.changed_rows, covered.changed_rows));
+  // Making a row again costs as much as reading it from the snapshot.
+  if (rows_.uncached_bytes() == 0) {
+    loading = std::min(loading, replay_cost::OfScanning(
+                                    std::max(report_.snapshot_bytes, rows_.unwritten_bytes())));
+  }
+  return loading + replay_cost::OfApplying(now.ids - std::min(now.ids, covered.ids));
+}
+
+double Shard::SnapshotUrgency(bool disk_low, double crowding) const {
+  const absl::Duration work = crowding * ReplayWork();
   const SharedJournal::StreamState journal = journal_->StateOf(*stream_);
   const bool compacted = db_->version() != snapshot_db_version_;
   const MutexLock lock(&report_mu_);
@@ -192,6 +216,8 @@ double Shard::SnapshotUrgency(bool disk_low) const {
       {.journal_bytes = journal.bytes,
        .pinned_bytes = journal.pinned_bytes,
        .unwritten_bytes = unwritten_bytes(),
+       .replay_time = work + replay_cost::OfReadingJournal(journal.pinned_bytes,
+                                                           context_.drives.policy().is_remote),
        .age = Now() - report_.snapshot_time,
        .changed = journal.position > report_.snapshot_position || journal.is_behind || compacted,
        .faulty = faulty,
@@ -206,8 +232,7 @@ void Shard::NoteNewestSnapshot() {
   report_.snapshot_position = newest.position();
   report_.snapshot_time = Now();
   snapshots_deferred_until_ = absl::InfinitePast();
-  report_.snapshot_bytes = 0;
-  for (const auto& file : newest.files()) report_.snapshot_bytes += file.bytes();
+  report_.snapshot_bytes = FileBytesIn(newest);
   newest_ = {snapshots_->newest_name(), snapshots_->share_newest()};
 }
 

@@ -6,6 +6,18 @@
 #include "storage/base/status.h"
 
 namespace embank {
+namespace {
+
+// The change itself if there are no stamps.
+std::shared_ptr<const Change> Restamped(std::shared_ptr<const Change> change,
+                                        std::span<const int64_t> stamps) {
+  if (stamps.empty()) return change;
+  auto copy = std::make_shared<Change>(*change);
+  copy->SetStamps(stamps);
+  return copy;
+}
+
+}  // namespace
 
 absl::StatusOr<Votes> Shard::PrepareUpdate(Change change) {
   RETURN_IF_ERROR(context_.cache.MakeRoom());
@@ -75,12 +87,12 @@ absl::Status Shard::ReadIncluding(const Table& table, const RowRead& read) {
   }
   for (const Change::Part& part : next->change->parts) {
     if (part.table->number() == table.number())
-      RETURN_IF_ERROR(rows_.Preview(part, next->change->step, read));
+      RETURN_IF_ERROR(rows_.Preview(*next->change, part, read));
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<Votes> Shard::CommitUpdate(RequestId request) {
+absl::StatusOr<Votes> Shard::CommitUpdate(RequestId request, Stamper stamps_of) {
   while (true) {
     RETURN_IF_ERROR(context_.cache.MakeRoom());
     const MutexLock order_lock(&order_mu_);
@@ -93,8 +105,10 @@ absl::StatusOr<Votes> Shard::CommitUpdate(RequestId request) {
       const bool is_new = Classify({&request, 1}) == WriterSet::Verdict::kNew;
       return Votes{.applied = !is_new, .missing = is_new};
     }
-    RETURN_IF_ERROR(ApplyInOrder(*next->change));
-    unjournaled_commits_.push_back({request, next->message});
+    std::vector<int64_t> stamps = stamps_of(*next->change);
+    if (stamps == next->change->stamps()) stamps.clear();
+    RETURN_IF_ERROR(ApplyInOrder(*Restamped(next->change, stamps)));
+    unjournaled_commits_.push_back({request, next->message, std::move(stamps)});
     has_recent_commits_ = true;
     if (!pending_.NoteApplied(request)) return Votes{.applied = true};
   }
@@ -145,7 +159,7 @@ absl::Status Shard::ReplayDecisions(const Decisions& decisions) {
     ASSIGN_OR_RETURN(const auto next, pending_.NextOf(commit.request));
     // The snapshot has the commit already if it could not be journaled before the cut.
     if (!next || next->message != commit.message) continue;
-    RETURN_IF_ERROR(ApplyInOrder(*next->change));
+    RETURN_IF_ERROR(ApplyInOrder(*Restamped(next->change, commit.stamps)));
     pending_.NoteApplied(commit.request);
   }
   const MutexLock order_lock(&order_mu_);

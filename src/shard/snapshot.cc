@@ -1,6 +1,7 @@
 #include "src/shard/snapshot.h"
 
 #include "absl/container/flat_hash_set.h"
+#include "storage/base/checksum.h"
 #include "storage/base/envelope.h"
 #include "storage/base/log.h"
 #include "storage/base/status.h"
@@ -42,6 +43,12 @@ absl::StatusOr<Manifest> ParseManifest(absl::string_view sealed, absl::string_vi
   return manifest;
 }
 
+uint64_t FileBytesIn(const Manifest& manifest) {
+  uint64_t bytes = 0;
+  for (const SnapshotFile& file : manifest.files()) bytes += file.bytes();
+  return bytes;
+}
+
 std::set<std::string> LocalNamesIn(const Manifest& manifest) {
   std::set<std::string> names;
   for (const SnapshotFile& file : manifest.files()) names.insert(file.local_name());
@@ -67,6 +74,14 @@ absl::StatusOr<Manifest> SnapshotFolder::Read(const std::string& name) const {
   absl::StatusOr<Manifest> manifest = ParseManifest(*sealed, files_.Describe(PathOf(name)));
   if (absl::IsDataLoss(manifest.status())) return NoteDamaged(name);
   return manifest;
+}
+
+absl::StatusOr<std::string> SnapshotFolder::Get(const SnapshotFile& file) const {
+  absl::StatusOr<std::string> contents = files_.Get(PathOf(file.stored_name()));
+  RETURN_IF_ERROR(NoteLoss(file.stored_name(), contents.status()));
+  if (contents->size() != file.bytes() || Crc32c(*contents) != file.checksum())
+    return NoteDamaged(file.stored_name());
+  return contents;
 }
 
 absl::Status SnapshotFolder::VerifyMetadata(const std::string& name,
@@ -129,6 +144,7 @@ absl::StatusOr<bool> SnapshotFolder::IsSoundCopy(const SnapshotFile& file,
   };
   absl::Status local = verify_bytes();
   if (local.ok()) {
+    if (file.is_job_part()) return true;
     const absl::Status blocks = LocalDb::VerifyTable(local_path);
     if (blocks.ok()) return true;
     local = verify_bytes();

@@ -23,6 +23,9 @@ using SnapshotFile = stored::SnapshotManifest::File;
 absl::StatusOr<stored::SnapshotManifest> ParseManifest(absl::string_view sealed,
                                                        absl::string_view name);
 
+// Of its table files.
+uint64_t FileBytesIn(const stored::SnapshotManifest& manifest);
+
 // The names that the snapshot's table files have in RocksDB's folder.
 std::set<std::string> LocalNamesIn(const stored::SnapshotManifest& manifest);
 
@@ -36,6 +39,11 @@ class SnapshotFolder {
 
   absl::StatusOr<stored::SnapshotManifest> Read(const std::string& name) const;
   absl::Status Write(const std::string& name, const stored::SnapshotManifest& manifest) const;
+  // Reads a small file whole, and compares its checksum.
+  absl::StatusOr<std::string> Get(const SnapshotFile& file) const;
+  absl::Status Put(const std::string& name, absl::string_view contents) const {
+    return files_.Put(PathOf(name), contents);
+  }
   // See FileStore::Upload and Reupload.
   absl::Status Upload(const FinishedFile& local, const std::string& name) const {
     return files_.Upload(local, PathOf(name));

@@ -22,6 +22,7 @@ double SnapshotPolicy::Urgency(const Situation& situation) const {
   return std::max(
       {static_cast<double>(situation.journal_bytes) / static_cast<double>(due_bytes),
        2 * static_cast<double>(situation.pinned_bytes) / static_cast<double>(journal_cap_bytes),
+       absl::FDivDuration(situation.replay_time, longest_replay),
        absl::FDivDuration(situation.age, due_age)});
 }
 

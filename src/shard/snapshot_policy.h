@@ -15,6 +15,7 @@ struct SnapshotPolicy {
     uint64_t pinned_bytes =
         0;  // Of the server's journal, which the shard keeps from being trimmed.
     uint64_t unwritten_bytes = 0;  // What the snapshot would have to write.
+    absl::Duration replay_time;    // An estimate, if the server were to die now.
     absl::Duration age;            // Since the last snapshot, or the opening.
     // The journal has new records, or the snapshot keeps files that a compaction has replaced.
     bool changed = false;
@@ -25,9 +26,10 @@ struct SnapshotPolicy {
   // A shard with fewer bytes of entries is left alone until the snapshot is `longest_age` old.
   uint64_t journal_floor_bytes = 64 * kMiB;
   // For the whole server. Changes are refused with Unavailable while a shard pins more than this,
-  // which bounds the disk space and the time of a recovery. A snapshot is due at half of it.
+  // which bounds the disk space. A snapshot is due at half of it.
   uint64_t journal_cap_bytes = 8 * kGiB;
   absl::Duration longest_age = absl::Minutes(10);
+  absl::Duration longest_replay = absl::Seconds(6);
 
   // Returns 1 or more if a snapshot is due. The shard with the highest urgency goes first.
   double Urgency(const Situation& situation) const;

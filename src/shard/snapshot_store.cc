@@ -60,6 +60,20 @@ absl::StatusOr<SnapshotStore::Draft> SnapshotStore::Write(Manifest manifest, con
     ASSIGN_OR_RETURN(*manifest.add_files(), StoreFile(db, name, table));
   }
   manifest.mutable_metadata_files()->insert(files.metadata.begin(), files.metadata.end());
+  return WriteManifest(std::move(manifest));
+}
+
+absl::StatusOr<SnapshotStore::Draft> SnapshotStore::Continue(
+    const std::vector<JournalSpan>& inherited, const JournalSpan& next) {
+  Manifest manifest = *newest_;
+  manifest.clear_inherited();
+  for (const JournalSpan& span : inherited) span.Save(*manifest.add_inherited());
+  manifest.clear_next();
+  next.Save(*manifest.mutable_next());
+  return WriteManifest(std::move(manifest));
+}
+
+absl::StatusOr<SnapshotStore::Draft> SnapshotStore::WriteManifest(Manifest manifest) {
   // The name is random so that it is never reused, not even when a failed restore is repeated.
   const std::string name = absl::StrFormat("%06d-%016x.snapshot", claim_->epoch(), RandomBits());
   RETURN_IF_ERROR(folder_.Write(name, manifest));
@@ -69,8 +83,10 @@ absl::StatusOr<SnapshotStore::Draft> SnapshotStore::Write(Manifest manifest, con
 
 ShardClaim::Basis SnapshotStore::BasisOf(const Draft& draft) const {
   ShardClaim::Basis basis{claim_.get(), draft.name};
+  for (const stored::JournalSpan& span : draft.manifest->inherited())
+    basis.spans.push_back(JournalSpan::Of(span));
   if (draft.manifest->next().journal() != 0)
-    basis.spans = {JournalSpan::Of(draft.manifest->next())};
+    basis.spans.push_back(JournalSpan::Of(draft.manifest->next()));
   return basis;
 }
 

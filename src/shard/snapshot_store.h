@@ -44,6 +44,9 @@ class SnapshotStore {
   // verified as it is uploaded. A damaged one is reported to LocalDb::NoteDamage.
   absl::StatusOr<Draft> Write(stored::SnapshotManifest manifest, const LocalDb& db,
                               const LocalDb::Files& files);
+  // Writes the newest snapshot's manifest again, with these entries after it.
+  absl::StatusOr<Draft> Continue(const std::vector<JournalSpan>& inherited,
+                                 const JournalSpan& next);
   // The caller commits BasisOf the draft, and if that succeeds calls Adopt.
   ShardClaim::Basis BasisOf(const Draft& draft) const;
   void Adopt(Draft draft);
@@ -69,6 +72,7 @@ class SnapshotStore {
  private:
   SnapshotStore(std::shared_ptr<ShardClaim> claim, SnapshotFolder folder);
 
+  absl::StatusOr<Draft> WriteManifest(stored::SnapshotManifest manifest);
   // Returns a table file's entry for the manifest, and stores the file unless the drives have it.
   absl::StatusOr<SnapshotFile> StoreFile(const LocalDb& db, const std::string& name,
                                          const LocalDb::TableFile& table);

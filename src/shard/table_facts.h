@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "src/shard/row.h"
 
@@ -21,6 +22,13 @@ struct TableFacts {
   std::optional<int64_t> step;
   int64_t skipped_steps = 0;
   int64_t changes_from = 0;
+  uint64_t version = 0;
+  uint64_t versions_from = 0;
+  uint64_t restored_version = 0;
+  uint64_t history = 0;
+  bool has_readers = false;
+  uint64_t merger = 0;
+  std::string source;
 
   static TableFacts Of(const stored::TableState& state);
   void Save(stored::TableState& state) const;

@@ -27,15 +27,22 @@ class WriterSet {
 
   Verdict Classify(RequestId request) const;
 
-  // Notes that a request was applied.
-  void Record(RequestId request);
+  // Whether this request is known to have been applied with another Change::Digest.
+  bool Contradicts(RequestId request, uint64_t digest) const;
+
+  // Notes that a request was applied. Digests are not saved, and zero stands for none.
+  void Record(RequestId request, uint64_t digest = 0);
 
   void Save(stored::WriterState& state) const;
   void Restore(const stored::WriterState& state);
 
  private:
-  std::list<RequestId> by_activity_;  // The longest idle first.
-  absl::flat_hash_map<uint64_t, std::list<RequestId>::iterator> by_number_;
+  struct Last : RequestId {
+    uint64_t digest = 0;
+  };
+
+  std::list<Last> by_activity_;  // The longest idle first.
+  absl::flat_hash_map<uint64_t, std::list<Last>::iterator> by_number_;
   uint64_t highest_forgotten_ = 0;
 };
 

@@ -61,6 +61,10 @@ class Cluster {
   virtual absl::StatusOr<std::vector<Share>> Locate(const stored::NamespaceRecord& space,
                                                     Owner::Shards shards) = 0;
 
+  // Has every other server that is up run Store::RemoveOldCopies.
+  virtual absl::Status RemoveOldCopiesElsewhere(const stored::NamespaceRecord& space,
+                                                Owner::Shards shards) = 0;
+
   // Makes the checkpoint calls of all servers on one namespace run one at a time. Correctness does
   // not depend on the lock, so losing it is safe.
   virtual absl::StatusOr<Lock> LockNamespace(const std::string& name) = 0;

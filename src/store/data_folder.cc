@@ -157,11 +157,17 @@ absl::StatusOr<DataFolder> DataFolder::Open(std::string path,
         absl::StrFormat("%d drives were given; give at most %d", drives.size(), kMostDrives));
   }
   std::vector<std::string> folders = drives;
+  // A store that had no --drive keeps its first drive there when it gets more.
+  const auto first = std::ranges::find_if(folders, [&](const std::string& drive) {
+    return !drive.empty() && !path.empty() && Resolved(drive) == Resolved(path + "/" + kDrive);
+  });
+  const bool holds_drive = drives.empty() || first != folders.end();
+  if (first != folders.end()) folders.erase(first);
   folders.push_back(path);
   RETURN_IF_ERROR(CheckApart(folders));
   RETURN_IF_ERROR(CheckPlacesOfNewFolders(folders));
   DataFolder folder(std::move(path));
-  folder.holds_drive_ = drives.empty();
+  folder.holds_drive_ = holds_drive;
   folder.drive_paths_ = drives.empty() ? std::vector{folder.path_ + "/" + kDrive} : drives;
   if (absl::Status locked = folder.Lock(); !absl::IsNotFound(locked)) RETURN_IF_ERROR(locked);
   return folder;

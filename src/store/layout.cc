@@ -63,6 +63,28 @@ stored::NamespaceRecord HomeOf(stored::NamespaceRecord space,
   return space;
 }
 
+uint64_t LineOfGeneration(uint64_t uid, uint64_t generation) {
+  return MixId(static_cast<int64_t>(uid + generation));
+}
+
+std::string JobFolders(uint64_t uid) { return Folder(uid) + "/jobs"; }
+
+int ManifestCount(const stored::CheckpointRecord& checkpoint) {
+  return checkpoint.manifests_size() + (checkpoint.job_folder().empty() ? 0 : 1);
+}
+
+const std::string& ManifestName(const stored::CheckpointRecord& checkpoint, int index) {
+  return index < checkpoint.manifests_size() ? checkpoint.manifests(index)
+                                             : checkpoint.job_folder();
+}
+
+std::string ManifestFolder(const stored::NamespaceRecord& space,
+                           const stored::CheckpointRecord& checkpoint, int index) {
+  if (index < checkpoint.manifests_size())
+    return AddressOf(HomeOf(space, checkpoint), index, "").files_folder();
+  return absl::StrCat(JobFolders(space.uid()), "/", checkpoint.job_folder());
+}
+
 std::set<std::string> ManifestsIn(const std::vector<stored::CheckpointRecord>& checkpoints,
                                   uint64_t generation, uint32_t index) {
   std::set<std::string> manifests;

@@ -38,7 +38,8 @@ std::string DroppedKey(uint64_t uid);
 std::string CheckpointKeys(uint64_t uid);
 // The revision of this key is the namespace's *pin revision*. Anything that could make a shard
 // release a checkpoint's snapshot writes the key first. A checkpoint writes it when it begins, and
-// is committed only if the key has not been written again since.
+// is committed only if the key has not been written again since. While it waits
+// for job files, the value is an UploadRecord.
 std::string PinKey(uint64_t uid);
 // Exists while a restore builds the generation that it names.
 std::string BuildingKey(uint64_t uid);
@@ -54,9 +55,22 @@ std::string ShardKey(const stored::NamespaceRecord& space, uint32_t index);
 ShardAddress AddressOf(const stored::NamespaceRecord& space, uint32_t index,
                        const std::string& work_root);
 
+// As stored::Ancestry has it.
+uint64_t LineOfGeneration(uint64_t uid, uint64_t generation);
+
 // The namespace as it was in the generation that holds a checkpoint's files.
 stored::NamespaceRecord HomeOf(stored::NamespaceRecord space,
                                const stored::CheckpointRecord& checkpoint);
+
+// The folder on the drives that has a namespace's CheckpointRecord::job_folder.
+std::string JobFolders(uint64_t uid);
+
+// A checkpoint has a manifest for each shard, and after those one for its job files if it has any.
+// These give their number, and the name and the folder of one.
+int ManifestCount(const stored::CheckpointRecord& checkpoint);
+const std::string& ManifestName(const stored::CheckpointRecord& checkpoint, int index);
+std::string ManifestFolder(const stored::NamespaceRecord& space,
+                           const stored::CheckpointRecord& checkpoint, int index);
 
 // The names of the manifests that `checkpoints` need in shard `index` of one generation.
 std::set<std::string> ManifestsIn(const std::vector<stored::CheckpointRecord>& checkpoints,

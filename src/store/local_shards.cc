@@ -20,6 +20,7 @@ constexpr size_t kRowsPerSampleScan = size_t{1} << 15;
 constexpr size_t kLeastIdsToOverlap = 512;
 constexpr absl::Duration kLongestWaitForOutcomes = absl::Seconds(1);
 constexpr absl::Duration kOutcomePoll = absl::Milliseconds(5);
+constexpr absl::Duration kLongestWaitForUpdates = absl::Seconds(5);
 constexpr absl::Duration kLongestUnusedHold = absl::Seconds(5);
 
 size_t IdsIn(const std::vector<Owner::Write>& writes) {
@@ -84,6 +85,9 @@ absl::Status BeingRebuilt(const Shard& shard) {
 }
 
 bool LocalShards::Put(uint32_t index, std::shared_ptr<Shard> shard) {
+  for (const auto& [table, facts] : shard->tables().value_or(std::vector<RowStore::TableState>())) {
+    if (facts.step) steps_.NoteReported(table->number(), *facts.step);
+  }
   const MutexLock lock(&mu_);
   if (!closed_.ok()) return false;
   EMBANK_INVARIANT(!shards_[index], "shard ", shard->name(), " is open twice on one server");
@@ -202,6 +206,8 @@ absl::StatusOr<int64_t> LocalShards::ApplyTogether(std::vector<Write> writes, bo
   std::atomic<int64_t> evicted = 0;
   {
     const ChangeGate::Pass pass(gate_);
+    const StepOrder::Application application(steps_);
+    for (const auto& one : staged) steps_.Stamp(one->change);
     RETURN_IF_ERROR(InDoubt(*shards.front(), Shard::Accept(staged)));
     if (!wait || ids >= kLeastIdsToOverlap) shards.front()->journal().StartWriting();
     RETURN_IF_ERROR(ShareWork(shards.size(), ids, [&](size_t i) {
@@ -231,7 +237,8 @@ absl::StatusOr<Votes> LocalShards::Prepare(std::vector<Write> writes) {
   {
     const ChangeGate::Pass pass(gate_);
     ASSIGN_OR_RETURN(votes, CollectVotes(shards, IdsIn(writes), [&](size_t i) {
-                       return shards[i]->PrepareUpdate(std::move(writes[i].Complete()));
+                       steps_.Stamp(writes[i].Complete());
+                       return shards[i]->PrepareUpdate(std::move(writes[i].change));
                      }));
   }
   RETURN_IF_ERROR(AwaitDurable(shards));
@@ -242,7 +249,12 @@ absl::StatusOr<Votes> LocalShards::Commit(Shards shards, RequestId request) {
   ASSIGN_OR_RETURN(const auto found, GetAll(shards));
   size_t ids = 0;
   for (const auto& shard : found) ids += shard->pending().IdsOf(request);
-  return CollectVotes(found, ids, [&](size_t i) { return found[i]->CommitUpdate(request); });
+  return CollectVotes(found, ids, [&](size_t i) { return CommitIn(*found[i], request); });
+}
+
+absl::StatusOr<Votes> LocalShards::CommitIn(Shard& shard, RequestId request) {
+  const StepOrder::Application application(steps_);
+  return shard.CommitUpdate(request, [&](const Change& change) { return steps_.StampsOf(change); });
 }
 
 absl::StatusOr<Votes> LocalShards::Query(Shards shards, const TransactionId& id,
@@ -279,7 +291,8 @@ absl::StatusOr<ScannedRows> LocalShards::Scan(uint32_t shard, const Table& table
   ASSIGN_OR_RETURN(const auto found, GetCurrent(shard));
   ASSIGN_OR_RETURN(ScannedRows scanned, found->Scan(table, scan));
   std::erase_if(scanned.entries, [&](const ScannedRows::Entry& entry) {
-    return IsBefore(entry.last_step, filter.step) != filter.before;
+    if (filter.before) return !IsBefore(entry.last_step, filter.step);
+    return IsBefore(entry.last_step, filter.step - (entry.is_late != 0 ? 1 : 0));
   });
   return scanned;
 }
@@ -307,6 +320,34 @@ absl::StatusOr<Owner::FactsByTable> LocalShards::Facts(Shards shards) {
     for (const auto& [table, facts] : tables) all[table->number()].Add(facts);
   }
   return all;
+}
+
+absl::Status LocalShards::NoteSteps(const std::map<uint32_t, int64_t>& steps) {
+  for (const auto& [table, step] : steps) steps_.NoteReported(table, step);
+  if (steps_.AwaitApplications(kLongestWaitForUpdates)) return absl::OkStatus();
+  return absl::UnavailableError(
+      "the tables' steps are not known while updates are held up; try again");
+}
+
+absl::StatusOr<std::vector<ShardVersion>> LocalShards::Versions(Shards shards, const Table& table,
+                                                                bool durable) {
+  std::vector<std::shared_ptr<Shard>> found;
+  std::vector<ShardVersion> versions;
+  for (const uint32_t index : shards) {
+    ASSIGN_OR_RETURN(found.emplace_back(), GetCurrent(index));
+    ASSIGN_OR_RETURN(versions.emplace_back(), found.back()->VersionOf(table.number()));
+  }
+  for (const auto& shard : found) {
+    const absl::Status made = durable ? shard->MakeDurable() : absl::OkStatus();
+    RETURN_IF_ERROR(absl::IsAborted(made) ? absl::UnavailableError(made.message()) : made);
+  }
+  return versions;
+}
+
+absl::Status LocalShards::Compact(Shards shards) {
+  ASSIGN_OR_RETURN(const auto found, GetAll(shards));
+  for (const auto& shard : found) RETURN_IF_ERROR(InDoubt(*shard, shard->Compact()));
+  return absl::OkStatus();
 }
 
 absl::Status LocalShards::Sync(Shards shards) {

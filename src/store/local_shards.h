@@ -70,7 +70,11 @@ class LocalShards final : public Owner {
   absl::StatusOr<Sampler::Result> Sample(Shards shards, const Table& table,
                                          const Sampler::Settings& settings) override;
   absl::StatusOr<FactsByTable> Facts(Shards shards) override;
+  absl::Status NoteSteps(const std::map<uint32_t, int64_t>& steps) override;
+  absl::StatusOr<std::vector<ShardVersion>> Versions(Shards shards, const Table& table,
+                                                     bool durable) override;
   absl::Status Sync(Shards shards) override;
+  absl::Status Compact(Shards shards) override;
   absl::Status AwaitSnapshots(Shards shards) override;
   absl::StatusOr<uint64_t> Hold(Shards shards) override;
   absl::Status Release(uint64_t ticket) override;
@@ -78,6 +82,9 @@ class LocalShards final : public Owner {
                                                      uint64_t pin_revision,
                                                      absl::FunctionRef<void()> cut,
                                                      absl::FunctionRef<void()> stored) override;
+
+  // Commit for one of these shards.
+  absl::StatusOr<Votes> CommitIn(Shard& shard, RequestId request);
 
  private:
   // Like Get, but waits a moment for a shard that has just been opened, until it knows the outcome
@@ -91,7 +98,8 @@ class LocalShards final : public Owner {
 
   const std::function<absl::Status()> settle_pending_;
   ChangeGate gate_;  // For all changes but commits and refusals.
-  Rounds rounds_{gate_};
+  StepOrder steps_;
+  Rounds rounds_{gate_, steps_};
 
   mutable Mutex mu_;
   std::vector<std::shared_ptr<Shard>> shards_ ABSL_GUARDED_BY(mu_);

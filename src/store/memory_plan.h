@@ -21,6 +21,16 @@ struct MemoryPlan {
   uint64_t stream_bytes = 0;  // Messages of loads and retrieves on their way.
   uint64_t call_bytes = 0;    // Calls being worked on.
 
+  // The most that the process takes: a tenth more, and this much for its code and threads.
+  static constexpr uint64_t kProgramBytes = 100 * kMiB;
+  constexpr uint64_t process_bytes() const {
+    return total_bytes + total_bytes / 10 + kProgramBytes;
+  }
+  // The highest total whose process_bytes() is within `limit_bytes`.
+  static constexpr uint64_t TotalWithin(uint64_t limit_bytes) {
+    return (limit_bytes - std::min(limit_bytes, kProgramBytes)) / 11 * 10;
+  }
+
   static constexpr MemoryPlan For(uint64_t total_bytes) {
     const uint64_t share = total_bytes / 40;
     // The stream share has a minimum, so that even with a small budget a retrieve can feed a load

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -21,6 +22,12 @@ struct NamespaceContext {
   Cluster& cluster;
 };
 
+// The fields of the RPC CreateTable that say what to do about an existing table.
+struct TableCreation {
+  v1::CreateTableRequest::IfExists if_exists = v1::CreateTableRequest::OPEN;
+  uint64_t line = 0;
+};
+
 // One generation of a namespace. Each change to it is one commit to the catalog. Thread-safe.
 class Namespace {
  public:
@@ -31,9 +38,11 @@ class Namespace {
     std::shared_ptr<const TableSet> tables;
   };
 
-  // Reads the state from the namespace's entry and those of its tables.
+  // Reads the state from the namespace's entry and those of its tables. The `known` tables of the
+  // same generation are not parsed again unless they have changed.
   static absl::StatusOr<State> StateOf(const Catalog::Entry& entry,
-                                       const std::vector<Catalog::Entry>& tables);
+                                       const std::vector<Catalog::Entry>& tables,
+                                       const TableSet::Entries& known = {});
 
   // The transaction that removes a namespace from the catalog. It leaves a layout::DroppedKey,
   // which says that the namespace's files are to be removed.
@@ -45,7 +54,7 @@ class Namespace {
   const std::string& name() const { return fixed_.name(); }
   uint64_t uid() const { return fixed_.uid(); }
   uint64_t generation() const { return fixed_.generation(); }
-  // The record as of construction. Only its last table number and last generation can be outdated.
+  // The record as of construction. Only its counters can be outdated.
   const stored::NamespaceRecord& record() const { return fixed_; }
   uint32_t shard_count() const { return fixed_.shards(); }
   // 0 to shard_count() - 1.
@@ -93,9 +102,14 @@ class Namespace {
 
   // Adds up the table's facts from all shards.
   absl::StatusOr<TableFacts> FactsOf(const Table& table) const;
+  // The same for all tables, and for some shards.
+  absl::StatusOr<Owner::FactsByTable> Facts(Owner::Shards shards) const;
 
-  // These five implement the RPCs of the same names.
-  absl::StatusOr<v1::TableInfo> CreateTable(const v1::TableDefinition& definition);
+  // These seven implement the RPCs of the same names. `may_drop` is the caller's permission.
+  absl::StatusOr<v1::TableInfo> CreateTable(const v1::TableDefinition& definition,
+                                            const TableCreation& creation = {});
+  absl::StatusOr<v1::TableInfo> ReplaceTable(uint64_t line, const absl::Status& may_drop);
+  absl::StatusOr<v1::TableInfo> AlterTable(const v1::AlterTableRequest& request);
   absl::StatusOr<v1::TableInfo> DescribeTable(const v1::TableRef& ref) const;
   absl::StatusOr<v1::TableInfo> SetOptimizer(const v1::TableRef& ref,
                                              const v1::Optimizer& optimizer);
@@ -104,6 +118,10 @@ class Namespace {
   // Like ListTables, but with the facts of the local shards only.
   std::vector<v1::TableInfo> ListLocalTables() const;
 
+  // Drops the drafts that have not changed for an hour, as earlier calls have seen them. Calls must
+  // not overlap.
+  absl::Status DropIdleDrafts();
+
   // Changes a table's record. An error from `edit` leaves it as it was.
   absl::Status EditTable(const v1::TableRef& ref,
                          absl::FunctionRef<absl::Status(stored::TableRecord&)> edit);
@@ -111,7 +129,7 @@ class Namespace {
   // An edit that has not been committed yet.
   struct Draft {
     stored::NamespaceRecord record;
-    TableSet::Entries tables;
+    TableSet::Entries tables;          // As TableSet::all.
     Catalog::Transaction transaction;  // Other writes. The record is put too, unless it is erased.
     absl::Status retirement;  // Set if the edit ends this generation. Later calls fail with it.
     // If false, nothing is committed.
@@ -142,7 +160,10 @@ class Namespace {
   bool IsDropped(uint32_t table) const ABSL_LOCKS_EXCLUDED(state_mu_);
   absl::StatusOr<uint64_t> EditOnce(absl::FunctionRef<absl::Status(Draft&)> edit)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(edit_mu_);
-  absl::StatusOr<Owner::FactsByTable> Facts() const;
+  // Facts for a caller who is told the steps of these tables. Every owner learns of that.
+  absl::StatusOr<Owner::FactsByTable> ReportFacts(const TableSet::Entries& tables) const;
+  // The TableRecord::changes_from of a table that replaces the one of this name.
+  absl::StatusOr<int64_t> ChangesFromAfter(const std::string& name) const;
 
   // Brings the shards to a state that has each update whole or not at all, and keeps them there.
   // Fills in each shard's ticket for Owner::Capture. After a failure too, the caller releases them.
@@ -154,6 +175,8 @@ class Namespace {
   const stored::NamespaceRecord fixed_;
   std::vector<uint32_t> all_shards_;
   mutable LocalShards local_;
+  // For each draft's uid, its version, and since when it has had that. Only DropIdleDrafts uses it.
+  std::map<uint64_t, std::pair<uint64_t, absl::Time>> seen_drafts_;
 
   Mutex edit_mu_ ABSL_ACQUIRED_BEFORE(state_mu_);
   mutable Mutex state_mu_;

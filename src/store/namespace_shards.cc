@@ -93,10 +93,10 @@ absl::StatusOr<bool> Namespace::VisitOwners(Owner::Shards shards, Visitor visit)
   return true;
 }
 
-absl::StatusOr<Owner::FactsByTable> Namespace::Facts() const {
+absl::StatusOr<Owner::FactsByTable> Namespace::Facts(Owner::Shards shards) const {
   Mutex mu;
   Owner::FactsByTable all;
-  RETURN_IF_ERROR(VisitOwners(all_shards_, [&](Owner& owner, Owner::Shards own) {
+  RETURN_IF_ERROR(VisitOwners(shards, [&](Owner& owner, Owner::Shards own) {
                     ASSIGN_OR_RETURN(const Owner::FactsByTable some, owner.Facts(own));
                     const MutexLock lock(&mu);
                     for (const auto& [number, facts] : some) all[number].Add(facts);
@@ -106,8 +106,27 @@ absl::StatusOr<Owner::FactsByTable> Namespace::Facts() const {
 }
 
 absl::StatusOr<TableFacts> Namespace::FactsOf(const Table& table) const {
-  ASSIGN_OR_RETURN(Owner::FactsByTable all, Facts());
+  ASSIGN_OR_RETURN(Owner::FactsByTable all, Facts(all_shards_));
   return all[table.number()];
+}
+
+absl::StatusOr<Owner::FactsByTable> Namespace::ReportFacts(const TableSet::Entries& tables) const {
+  ASSIGN_OR_RETURN(Owner::FactsByTable all, Facts(all_shards_));
+  std::map<uint32_t, int64_t> steps;
+  for (const auto& entry : tables) {
+    const uint32_t number = entry->table->number();
+    // The shards of a table that has just been replaced say that it is empty.
+    if (IsDropped(number)) {
+      return absl::UnavailableError(TableLabel(entry->table->name()) +
+                                    " has just been replaced or dropped; try again");
+    }
+    if (const std::optional<int64_t> step = all[number].step) steps[number] = *step;
+  }
+  if (steps.empty()) return all;
+  RETURN_IF_ERROR(VisitOwners(all_shards_, [&](Owner& owner, Owner::Shards /*own*/) {
+                    return owner.NoteSteps(steps);
+                  }).status());
+  return all;
 }
 
 absl::Status Namespace::HoldAllShards(std::vector<uint64_t>& tickets) const {
@@ -188,10 +207,12 @@ absl::StatusOr<stored::CheckpointRecord> Namespace::Capture(
   std::move(release).Cancel();
   RETURN_IF_ERROR(undisturbed);
 
-  for (const auto& entry : before.tables->entries()) {
-    *checkpoint.add_tables() = entry->record;
-    info.add_tables(entry->table->name());
+  for (const auto& entry : before.tables->all()) {
+    if (!entry->record.is_draft()) *checkpoint.add_tables() = entry->record;
   }
+  for (const auto& entry : before.tables->entries()) info.add_tables(entry->table->name());
+  checkpoint.set_line(layout::LineOfGeneration(uid(), generation()));
+  *checkpoint.mutable_ancestry() = fixed_.ancestry();
   checkpoint.set_last_table_number(before.record.last_table_number());
   checkpoint.set_generation(generation());
   info.set_shards(static_cast<int>(shard_count()));

@@ -65,8 +65,8 @@ class Resolver {
   }
 
  private:
-  static absl::Status CommitIn(Shard& shard, const TransactionId& id) {
-    ASSIGN_OR_RETURN(const Votes own, shard.CommitUpdate(id.requests.front()));
+  absl::Status CommitIn(Shard& shard, const TransactionId& id) {
+    ASSIGN_OR_RETURN(const Votes own, space_.local().CommitIn(shard, id.requests.front()));
     return own.missing ? shard.AbortUpdate(id) : absl::OkStatus();
   }
 

@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -22,6 +23,8 @@ struct ReplicaInfo {
   bool mean = false;
   absl::Duration patience;
   std::function<bool()> abandoned;  // Whether the replica has stopped waiting.
+  std::string job;
+  uint64_t process = 0;
 };
 
 // Which entries a scan is to list.
@@ -83,7 +86,14 @@ class Owner {
   virtual absl::StatusOr<Sampler::Result> Sample(Shards shards, const Table& table,
                                                  const Sampler::Settings& settings) = 0;
   virtual absl::StatusOr<FactsByTable> Facts(Shards shards) = 0;
+  // Says that a caller is being told of these steps, by table; see StepOrder.
+  virtual absl::Status NoteSteps(const std::map<uint32_t, int64_t>& steps) = 0;
+  // Shard::VersionOf for each shard, and with `durable` then Shard::MakeDurable.
+  virtual absl::StatusOr<std::vector<ShardVersion>> Versions(Shards shards, const Table& table,
+                                                             bool durable) = 0;
   virtual absl::Status Sync(Shards shards) = 0;
+  // As Shard::Compact.
+  virtual absl::Status Compact(Shards shards) = 0;
 
   // As Shard::AwaitSnapshots.
   virtual absl::Status AwaitSnapshots(Shards shards) = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "src/store/local_shards.h"
@@ -87,6 +88,7 @@ absl::StatusOr<Votes> Rounds::Join(const ReplicaInfo& replica_info, std::vector<
 absl::StatusOr<Rounds::RoundsByKey> Rounds::Deposit(const ReplicaInfo& replica_info,
                                                     const std::shared_ptr<Waiter>& waiter,
                                                     std::vector<Share>& shares) {
+  RETURN_IF_ERROR(claims_.Claim(replica_info));
   for (const Share& share : shares) RETURN_IF_ERROR(CheckRemembered(*share.shard, share.change));
   std::erase_if(shares, [&](const Share& share) {
     const auto& transaction = share.change.transaction;
@@ -96,8 +98,9 @@ absl::StatusOr<Rounds::RoundsByKey> Rounds::Deposit(const ReplicaInfo& replica_i
     return earlier.has_value();
   });
   const auto key_of = [&](const Share& share) {
-    return Key{share.change.step.value_or(0), replica_info.count, replica_info.mean,
-               share.shard->name(), share.shard};
+    return Key{
+        share.change.step.value_or(0), replica_info.count, replica_info.mean, replica_info.job,
+        share.shard->name(),           share.shard};
   };
   for (const Share& share : shares) {
     if (!MakeWay(key_of(share), replica_info.index, share.change)) waiter->votes.refused = true;
@@ -156,6 +159,8 @@ void Rounds::Prepare(RoundsByKey complete) {
       changes.reserve(round.size());
       for (const auto& [index, place] : round) changes.push_back(&place.change);
       ASSIGN_OR_RETURN(Change sum, Sum(changes, key.mean ? key.count : 1));
+      const StepOrder::Application application(steps_);
+      steps_.Stamp(sum);
       absl::StatusOr<Votes> own = PrepareOrApply(*key.shard, std::move(sum));
       RETURN_IF_ERROR(InDoubt(*key.shard, own.status()));
       return own;
@@ -199,9 +204,13 @@ absl::Status Rounds::NameMissing(const Key& key, absl::Duration patience) const 
   std::string strays;
   for (const auto& [other, round] : waiting_) {
     if (other.shard != key.shard || other == key) continue;
-    absl::StrAppendFormat(&strays, " (replica %d of %d has sent step %d for a %s)",
-                          round.begin()->first, other.count, other.step,
-                          other.mean ? "mean" : "sum");
+    absl::StrAppendFormat(
+        &strays, " (replica %d of %d has sent step %d for a %s%s)", round.begin()->first,
+        other.count, other.step, other.mean ? "mean" : "sum",
+        other.job == key.job
+            ? ""
+            : absl::StrFormat(", in job '%s' and not '%s'", absl::Utf8SafeCEscape(other.job),
+                              absl::Utf8SafeCEscape(key.job)));
   }
   return absl::FailedPreconditionError(absl::StrFormat(
       "%s %s of %d did not send step %d within %s%s, so the round is not applied; check that "

@@ -9,6 +9,8 @@
 
 #include "src/store/change_gate.h"
 #include "src/store/owner.h"
+#include "src/store/rank_claims.h"
+#include "src/store/step_order.h"
 #include "storage/base/mutex.h"
 
 namespace embank {
@@ -16,7 +18,7 @@ namespace embank {
 // Each shard has its own rounds, so it does not matter how a replica's shards are spread over its
 // calls. A complete round becomes one ordinary change that lists the requests of all replicas. If a
 // replica misses its response and retries, it finds its request already prepared, and need not wait
-// for the others again. No state is kept beyond the calls that are waiting. Thread-safe.
+// for the others again. Thread-safe.
 class Rounds {
  public:
   struct Share {
@@ -24,8 +26,8 @@ class Rounds {
     Change change;
   };
 
-  // Complete rounds pass through `gate`.
-  explicit Rounds(ChangeGate& gate) : gate_(gate) {}
+  // Complete rounds pass through `gate` and `steps`.
+  Rounds(ChangeGate& gate, StepOrder& steps) : gate_(gate), steps_(steps) {}
 
   // Adds a replica's changes to their rounds, and returns the shards' votes once all are prepared
   // or one is refused. A round forms only from equal attempts, and the lower ones are refused.
@@ -45,6 +47,7 @@ class Rounds {
     int64_t step = 0;
     int count = 0;
     bool mean = false;
+    std::string job;
     std::string shard_name;  // So that the order does not depend on addresses.
     std::shared_ptr<Shard> shard;
 
@@ -79,7 +82,9 @@ class Rounds {
       ABSL_SHARED_LOCKS_REQUIRED(mu_);
 
   ChangeGate& gate_;
+  StepOrder& steps_;
   Mutex mu_;
+  RankClaims claims_ ABSL_GUARDED_BY(mu_);
   RoundsByKey waiting_ ABSL_GUARDED_BY(mu_);
   std::multiset<const Shard*> preparing_ ABSL_GUARDED_BY(mu_);
 };

@@ -34,6 +34,10 @@ class SingleServer final : public Cluster {
                                             Owner::Shards /*shards*/) override {
     return absl::UnavailableError("there is no other server that could have a shard");
   }
+  absl::Status RemoveOldCopiesElsewhere(const stored::NamespaceRecord& /*space*/,
+                                        Owner::Shards /*shards*/) override {
+    return absl::OkStatus();
+  }
   absl::StatusOr<Lock> LockNamespace(const std::string& /*name*/) override { return Lock(); }
   uint64_t session() const override { return 0; }
   bool IsLive(uint64_t /*session*/) const override { return false; }

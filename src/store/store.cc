@@ -18,8 +18,6 @@
 namespace embank {
 namespace {
 
-// Kept free for manifests, the catalog and a restart.
-constexpr uint64_t kSpareDiskBytes = 8 * kMiB;
 constexpr absl::Duration kLongestClosing = absl::Minutes(1);
 constexpr uint32_t kDefaultShards = 8;
 constexpr uint32_t kShardsPerServer = 4;
@@ -35,15 +33,6 @@ absl::Status CheckGeneration(const Namespace& space, uint64_t callers) {
       "namespace '%s' was restored from a checkpoint since this client connected; connect again, "
       "and resume from that checkpoint",
       space.name()));
-}
-
-absl::Status CheckRoom(FileStore& place, uint64_t needed) {
-  ASSIGN_OR_RETURN(const uint64_t free, place.FreeBytes());
-  if (free >= needed) return absl::OkStatus();
-  return absl::ResourceExhaustedError(absl::StrFormat(
-      "the disk is full: %s has %s free, and writing needs %s; free some space, and writes will "
-      "be accepted again. Lookups still work",
-      place.Describe(""), HumanBytes(free), HumanBytes(needed)));
 }
 
 // Appends to a DataLoss the drives that may have caused it: those that are out of use or need
@@ -127,7 +116,8 @@ absl::Status Store::Recover() {
                          .trim_journals = [this] { TrimJournals(); },
                          .disk_low = [this] { return MeasureSpace(); },
                          .rebuild_working_copies = [this] { return RebuildWorkingCopies(); },
-                         .resolve_updates = [this] { return ResolveOverdueUpdates(); }});
+                         .resolve_updates = [this] { return ResolveOverdueUpdates(); },
+                         .drop_idle_drafts = [this] { DropIdleDrafts(); }});
   return absl::OkStatus();
 }
 
@@ -152,7 +142,7 @@ void Store::TrimJournals() {
 std::vector<absl::StatusOr<std::shared_ptr<Shard>>> Store::OpenShards(
     std::span<const WantedShard> wanted) {
   auto shards = embank::OpenShards(context().shards, wanted);
-  journal_collector_.NoteOpening();
+  journal_collector_.Hasten();
   return shards;
 }
 
@@ -163,14 +153,9 @@ absl::Status Store::ResolveOverdueUpdates() const {
   return outcome;
 }
 
-bool Store::MeasureSpace() {
-  uint64_t unstored = 0;
-  // With a single drive, a snapshot usually hard-links its files, which takes no space.
-  if (storage_.drives().policy().stripes_data) {
-    for (const auto& shard : shards()) unstored += shard->unstored_bytes();
-  }
-  unstored_bytes_ = unstored;
-  return !CheckSpace(cache_.unwritten_bytes() + unstored + kSpareDiskBytes).ok();
+void Store::DropIdleDrafts() const {
+  // The next round tries again.
+  for (const auto& space : namespaces()) space->DropIdleDrafts().IgnoreError();
 }
 
 absl::Status Store::OpenAllNamespaces() {
@@ -240,7 +225,8 @@ absl::Status Store::Follow(const std::map<std::string, Catalog::Entry>& entries)
       space = nullptr;
     if (space && space->revision() >= entry.revision) continue;
     ASSIGN_OR_RETURN(Namespace::State state,
-                     Namespace::StateOf(entry, EntriesUnder(entries, layout::TableKeys(record))));
+                     Namespace::StateOf(entry, EntriesUnder(entries, layout::TableKeys(record)),
+                                        space ? space->tables()->all() : TableSet::Entries()));
     if (space) {
       space->Follow(std::move(state));
     } else {
@@ -371,14 +357,15 @@ absl::StatusOr<std::shared_ptr<Namespace>> Store::FindOrCreate(const std::string
 
 absl::StatusOr<v1::TableInfo> Store::CreateTable(const std::string& name,
                                                  const v1::TableDefinition& definition,
-                                                 uint64_t generation) {
+                                                 uint64_t generation,
+                                                 const TableCreation& creation) {
   ASSIGN_OR_RETURN(const std::string checked, CheckName(name));
   // A definition that will be refused must not leave a new namespace behind.
   v1::TableDefinition completed = definition;
   RETURN_IF_ERROR(Table::Make(0, completed).status());
   ASSIGN_OR_RETURN(const auto space, FindOrCreate(checked));
   RETURN_IF_ERROR(CheckGeneration(*space, generation));
-  return space->CreateTable(completed);
+  return space->CreateTable(definition, creation);
 }
 
 void Store::CollectGarbage(Namespace& space) {
@@ -442,28 +429,6 @@ absl::StatusOr<std::optional<RequestId>> Store::CheckWriter(const v1::Writer& wr
         "writer %d was not issued by this store; open a new writer", writer.number()));
   }
   return RequestId{writer.number(), writer.sequence()};
-}
-
-absl::Status Store::CheckWritable(uint64_t bytes) const {
-  RETURN_IF_ERROR(CheckSpace(bytes));
-  return catalog_.ResolvePending();
-}
-
-absl::Status Store::CheckSpace(uint64_t bytes) const {
-  RETURN_IF_ERROR(CheckRoom(storage_.files(),
-                            bytes + cache_.unwritten_bytes() + kSpareDiskBytes + unstored_bytes_));
-  absl::Status room = CheckWorkSpace(bytes);
-  // This server's shards are about to move to servers that have room, so the client should retry.
-  if (!room.ok() && cluster_.HasSuccessors()) return absl::UnavailableError(room.message());
-  return room;
-}
-
-absl::Status Store::CheckWorkSpace(uint64_t bytes) const {
-  const uint64_t needed = bytes + cache_.unwritten_bytes() + kSpareDiskBytes;
-  if (absl::Status room = CheckRoom(*work_, needed); !absl::IsNotFound(room)) return room;
-  // Someone has deleted the folder of working copies. The shards will notice that and be rebuilt.
-  RETURN_IF_ERROR(MakeLocalFolder(options_.work_folder));
-  return CheckRoom(*work_, needed);
 }
 
 }  // namespace embank

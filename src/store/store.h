@@ -88,13 +88,20 @@ class Store {
   // These implement the RPCs of the same names.
   absl::StatusOr<v1::TableInfo> CreateTable(const std::string& name,
                                             const v1::TableDefinition& definition,
-                                            uint64_t generation = 0);
+                                            uint64_t generation = 0,
+                                            const TableCreation& creation = {});
   absl::Status DropNamespace(const std::string& name, uint64_t uid);
   absl::StatusOr<v1::Writer> OpenWriter();
 
-  // Fills the new shards at these addresses, with Shard::CreateFromDb.
-  using Seeder =
-      absl::FunctionRef<absl::Status(const ShardContext&, const std::vector<ShardAddress>&)>;
+  // What the first snapshots of a new generation hold.
+  struct Seeded {
+    Owner::FactsByTable facts;
+    // A checkpoint to add to the namespace, whose files have been put there.
+    std::optional<stored::CheckpointRecord> checkpoint;
+  };
+  // Fills the shards of the new generation, at these addresses, with Shard::CreateFromDb.
+  using Seeder = absl::FunctionRef<absl::StatusOr<Seeded>(
+      const ShardContext&, const stored::NamespaceRecord& next, const std::vector<ShardAddress>&)>;
 
   // Builds a new generation of the namespace that `next` names, and switches to it in one commit.
   // The namespace is created if it does not exist. This function fills in the uid and generation of
@@ -109,6 +116,12 @@ class Store {
   // namespace from being taken or deleted during the call.
   void CollectGarbage(Namespace& space);
 
+  // Returns once no journal, working copy or newest snapshot has a row that was evicted from these
+  // shards before the call. Unavailable: a drive or a server is away, or has not finished in time.
+  absl::Status EraseEvicted(const Namespace& space, Owner::Shards shards);
+  // One server's part in that, once the shards are compacted.
+  absl::Status RemoveOldCopies(const Namespace& space, Owner::Shards shards) const;
+
   // Diagnoses the damaged working copies, and reopens the shards whose copies can be rebuilt. In a
   // cluster, the ShardReconciler does the reopening. Returns the first failure, and the next call
   // tries again.
@@ -122,16 +135,26 @@ class Store {
   // Checks a caller's writer, if it has one. Aborted: this store did not issue it.
   absl::StatusOr<std::optional<RequestId>> CheckWriter(const v1::Writer& writer) const;
 
-  // ResourceExhausted: writing this much more would use the space that snapshots need in order
-  // to trim the journals. Also fails if too few drives are in use.
+  // ResourceExhausted: writing this much more would use the space that snapshots need in order to
+  // trim the journals, or a compaction in order to free what is dropped or evicted. Also fails if
+  // too few drives are in use.
   absl::Status CheckSpace(uint64_t bytes) const;
 
   // Like CheckSpace, but also makes sure that a drop or restore whose commit reported a failure
   // cannot still take effect, which would discard the write.
   absl::Status CheckWritable(uint64_t bytes) const;
+  // The same for an eviction, which may use the space that is kept free.
+  absl::Status CheckMayEvict(uint64_t bytes) const;
+  // CheckSpace for the last write that CheckWritable has refused, unless it has accepted one since.
+  absl::Status CheckTakesWrites() const { return CheckSpace(refused_bytes_); }
 
   // The part of CheckSpace that is about this server's working copies.
   absl::Status CheckWorkSpace(uint64_t bytes) const;
+
+  // Copies of other servers' shards give way well before writes would be refused. The first says
+  // whether that many bytes may be added to them, and the second whether they may stay.
+  absl::Status CheckRoomForStandbys(uint64_t bytes) const;
+  bool has_room_for_standbys() const { return has_room_for_standbys_; }
 
   // Drawn at random when the store, or its cluster, was created.
   uint64_t id() const { return cluster_.id(); }
@@ -151,8 +174,10 @@ class Store {
   void StopThreads();
   // For a single server: opens every namespace of the catalog.
   absl::Status OpenAllNamespaces();
-  // Updates unstored_bytes_, and returns whether disk space is low.
+  // Updates what the checks of space go by, and returns whether disk space is low. If so, it
+  // removes the journal's spare files.
   bool MeasureSpace();
+  uint64_t reserved_bytes() const;  // On each disk.
   absl::StatusOr<std::shared_ptr<Namespace>> FindOrCreate(const std::string& name);
   absl::Status OpenNamespaces(const std::vector<Catalog::Entry>& entries);
   // One round of each kind of background work on the journals.
@@ -169,12 +194,13 @@ class Store {
                                                  stored::NamespaceRecord& next);
   absl::StatusOr<std::shared_ptr<Namespace>> BuildGeneration(
       Namespace* previous, const Catalog::Entry& building, const stored::NamespaceRecord& next,
-      const std::vector<stored::TableRecord>& tables, Seeder seed);
+      std::vector<stored::TableRecord> tables, Seeder seed);
   // For a single server: opens a shard anew, after closing it if it is open.
   absl::Status Reopen(Namespace& space, uint32_t index) ABSL_EXCLUSIVE_LOCKS_REQUIRED(edit_mu_);
   // Calls RebuildWorkingCopies, and in a cluster waits for the rebuilt shards to be open again.
   void FinishRebuilding() ABSL_LOCKS_EXCLUDED(rebuild_mu_, edit_mu_);
   absl::Status ResolveOverdueUpdates() const;
+  void DropIdleDrafts() const;
   absl::Status RewriteOnCurrentDrives() ABSL_LOCKS_EXCLUDED(edit_mu_);
   NamespaceContext context();
 
@@ -191,6 +217,9 @@ class Store {
   JournalCollector journal_collector_{storage_, cluster_, journals_};
 
   std::atomic<uint64_t> unstored_bytes_ = 0;
+  std::atomic<uint64_t> largest_shard_bytes_ = 0;
+  mutable std::atomic<uint64_t> refused_bytes_ = 0;
+  std::atomic<bool> has_room_for_standbys_ = true;
   std::atomic<uint64_t> rebuilt_working_copies_ = 0;
 
   Mutex rebuild_mu_ ABSL_ACQUIRED_BEFORE(edit_mu_);

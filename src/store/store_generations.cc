@@ -1,14 +1,51 @@
 // The part of Store that replaces a namespace with a new generation.
 
 #include <algorithm>
+#include <ranges>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
 #include "src/store/layout.h"
 #include "src/store/maintenance/garbage.h"
 #include "src/store/store.h"
+#include "storage/base/executor.h"
 #include "storage/base/status.h"
 
 namespace embank {
+namespace {
+
+// Raises the tables' changes_from above all steps that a reader may have seen in `previous`, unless
+// the restore takes nothing back. It must work when shards are lost, and then goes by the others.
+void NoteAbandonedChanges(const Namespace& previous, Owner::FactsByTable restored,
+                          std::vector<stored::TableRecord>& tables) {
+  absl::StatusOr<Owner::FactsByTable> all = previous.Facts(previous.all_shards());
+  const bool is_complete = all.ok();
+  if (!is_complete) {
+    std::vector<Owner::FactsByTable> each(previous.shard_count());
+    ParallelFor(each.size(), [&](size_t index) {
+      each[index] = previous.Facts(previous.all_shards().subspan(index, 1)).value_or(each[index]);
+      return absl::OkStatus();
+    }).IgnoreError();
+    all.emplace();
+    for (const auto& [number, facts] : std::views::join(each)) (*all)[number].Add(facts);
+  }
+  const std::shared_ptr<const TableSet> live = previous.tables();
+  for (stored::TableRecord& table : tables) {
+    std::shared_ptr<const TableEntry> entry = live->WithUid(table.uid());
+    if (!entry) entry = live->Named(table.definition().name());
+    if (!entry) continue;
+    const TableFacts& facts = (*all)[entry->record.number()];
+    const bool is_same_line = LineOf(entry->record) == table.parent_line() ||
+                              (entry->record.parent_line() == table.parent_line() &&
+                               facts.version == facts.restored_version);
+    const bool is_same = is_complete && is_same_line && table.parent_line() != 0 &&
+                         facts.version == restored[table.number()].version;
+    table.set_changes_from(std::max(
+        {table.changes_from(), entry->record.changes_from(), is_same ? 0 : facts.next_step() + 1}));
+  }
+}
+
+}  // namespace
 
 absl::StatusOr<std::shared_ptr<Namespace>> Store::Replace(stored::NamespaceRecord next,
                                                           std::vector<stored::TableRecord> tables,
@@ -26,7 +63,7 @@ absl::StatusOr<std::shared_ptr<Namespace>> Store::Replace(stored::NamespaceRecor
   next.set_last_generation(next.generation());
   next.mutable_restores(0)->set_generation(next.generation());
   absl::StatusOr<std::shared_ptr<Namespace>> built =
-      BuildGeneration(previous.get(), building, next, tables, seed);
+      BuildGeneration(previous.get(), building, next, std::move(tables), seed);
   if (const std::shared_ptr<Namespace> current = Loaded(next.name());
       current && (previous || built.ok()))
     CollectGarbage(*current);
@@ -61,33 +98,46 @@ absl::StatusOr<Catalog::Entry> Store::BeginGeneration(Namespace* previous,
 
 absl::StatusOr<std::shared_ptr<Namespace>> Store::BuildGeneration(
     Namespace* previous, const Catalog::Entry& building, const stored::NamespaceRecord& next,
-    const std::vector<stored::TableRecord>& tables, Seeder seed) {
+    std::vector<stored::TableRecord> tables, Seeder seed) {
   ASSIGN_OR_RETURN(TableSet::Entries entries, TableEntry::MakeAll(tables));
   Namespace::State state{next, 0, std::make_shared<const TableSet>(next.name(), entries)};
   std::vector<ShardAddress> addresses(next.shards());
   for (uint32_t index = 0; index < next.shards(); ++index)
     addresses[index] = layout::AddressOf(next, index, options_.work_folder);
-  RETURN_IF_ERROR(seed(context().shards, addresses));
+  ASSIGN_OR_RETURN(Seeded seeded, seed(context().shards, next, addresses));
+  const std::map<std::string, uint64_t> is_building = {{building.key, building.revision}};
+  // It comes before the shards are opened, which would remove their first snapshots.
+  if (const auto& checkpoint = seeded.checkpoint) {
+    const std::string key = layout::CheckpointKeys(next.uid()) + checkpoint->info().name();
+    RETURN_IF_ERROR(catalog_
+                        .Commit({.expected_revisions = is_building,
+                                 .puts = {{key, checkpoint->SerializeAsString()}}})
+                        .status());
+  }
+  // The servers of a cluster open their shards once they see the generation.
+  auto space = std::make_shared<Namespace>(context(), state);
+  if (!cluster_.assigns_shards()) RETURN_IF_ERROR(OpenAllShards(context().shards, {&space, 1}));
+  absl::Cleanup retire = [&] { space->Retire(absl::UnavailableError("the restore has failed")); };
+  if (previous != nullptr) NoteAbandonedChanges(*previous, std::move(seeded.facts), tables);
+  ASSIGN_OR_RETURN(entries, TableEntry::MakeAll(tables));
   for (size_t first = 0; first < entries.size(); first += Catalog::kMostKeys) {
-    Catalog::Transaction some{.expected_revisions = {{building.key, building.revision}}};
+    Catalog::Transaction some{.expected_revisions = is_building};
     for (size_t i = first; i < std::min(entries.size(), first + Catalog::kMostKeys); ++i) {
       some.puts[layout::TableKey(next, entries[i]->record.number())] =
           entries[i]->record.SerializeAsString();
     }
     RETURN_IF_ERROR(catalog_.Commit(some).status());
   }
-  // The servers of a cluster open their shards once they see the generation.
-  auto space = std::make_shared<Namespace>(context(), state);
-  if (!cluster_.assigns_shards()) RETURN_IF_ERROR(OpenAllShards(context().shards, {&space, 1}));
 
-  Catalog::Transaction install{.expected_revisions = {{building.key, building.revision}},
-                               .erased_keys = {building.key}};
+  Catalog::Transaction install{.expected_revisions = is_building, .erased_keys = {building.key}};
   absl::StatusOr<uint64_t> revision;
   if (previous != nullptr) {
     install.erased_prefixes = {layout::GenerationKeys(previous->record())};
     revision = previous->Edit([&](Namespace::Draft& draft) {
       state.record.set_last_table_number(
           std::max(next.last_table_number(), draft.record.last_table_number()));
+      state.record.set_last_sequence(std::max(next.last_sequence(), draft.record.last_sequence()));
+      state.record.set_replacements(draft.record.replacements() + 1);
       // Calls on the old generation get this error. Their retries reach the new generation, which
       // accepts or refuses them by the generation that they carry.
       draft = {state.record,
@@ -103,8 +153,10 @@ absl::StatusOr<std::shared_ptr<Namespace>> Store::BuildGeneration(
                     {layout::kEditKey, ""}};
     revision = catalog_.Commit(install);
   }
-  if (!revision.ok()) space->Retire(revision.status());
   ASSIGN_OR_RETURN(state.revision, std::move(revision));
+  std::move(retire).Cancel();
+  state.tables = std::make_shared<const TableSet>(next.name(), std::move(entries),
+                                                  state.record.replacements());
   space->Follow(std::move(state));
   RETURN_IF_ERROR(cluster_.Announce());
   if (cluster_.assigns_shards()) return space;

@@ -7,9 +7,10 @@
 
 namespace embank {
 
-absl::StatusOr<std::shared_ptr<const TableEntry>> TableEntry::Make(stored::TableRecord record) {
+absl::StatusOr<std::shared_ptr<const TableEntry>> TableEntry::Make(stored::TableRecord record,
+                                                                   uint64_t revision) {
   ASSIGN_OR_RETURN(auto table, Table::Make(record.number(), *record.mutable_definition()));
-  return std::make_shared<const TableEntry>(std::move(record), std::move(table));
+  return std::make_shared<const TableEntry>(std::move(record), std::move(table), revision);
 }
 
 absl::StatusOr<TableSet::Entries> TableEntry::MakeAll(
@@ -21,19 +22,42 @@ absl::StatusOr<TableSet::Entries> TableEntry::MakeAll(
   return entries;
 }
 
-TableSet::TableSet(std::string namespace_name, Entries entries, absl::Status gone)
+TableSet::TableSet(std::string namespace_name, Entries all, uint64_t replacements,
+                   absl::Status gone)
     : namespace_name_(std::move(namespace_name)),
-      entries_(std::move(entries)),
+      all_(std::move(all)),
+      replacements_(replacements),
       gone_(std::move(gone)) {
-  for (const auto& entry : entries_) {
-    positions_.emplace(entry->table->name(), static_cast<int>(positions_.size()));
+  for (size_t index = 0; const auto& entry : all_) {
+    indexes_by_uid_.emplace(entry->record.uid(), index++);
+    if (!entry->record.is_draft()) entries_.push_back(entry);
   }
+  std::ranges::sort(entries_, {}, [](const auto& entry) { return PlaceOf(entry->record); });
+  for (int position = 0; const auto& entry : entries_)
+    positions_.emplace(entry->table->name(), position++);
 }
 
 std::shared_ptr<const Table> TableSet::Numbered(uint32_t number) const {
   const auto found = std::ranges::lower_bound(
-      entries_, number, {}, [](const auto& entry) { return entry->table->number(); });
-  return found != entries_.end() && (*found)->table->number() == number ? (*found)->table : nullptr;
+      all_, number, {}, [](const auto& entry) { return entry->table->number(); });
+  return found != all_.end() && (*found)->table->number() == number ? (*found)->table : nullptr;
+}
+
+std::shared_ptr<const TableEntry> TableSet::Named(const std::string& name) const {
+  const int position = PositionOf(name);
+  return position < 0 ? nullptr : entries_[position];
+}
+
+std::shared_ptr<const TableEntry> TableSet::DraftOf(const std::string& name) const {
+  const auto found = std::ranges::find_if(all_, [&](const auto& entry) {
+    return entry->record.is_draft() && entry->table->name() == name;
+  });
+  return found == all_.end() ? nullptr : *found;
+}
+
+std::shared_ptr<const TableEntry> TableSet::WithUid(uint64_t uid) const {
+  const auto found = indexes_by_uid_.find(uid);
+  return found == indexes_by_uid_.end() ? nullptr : all_[found->second];
 }
 
 int TableSet::PositionOf(const std::string& name) const {
@@ -43,6 +67,7 @@ int TableSet::PositionOf(const std::string& name) const {
 
 absl::StatusOr<std::shared_ptr<const TableEntry>> TableSet::Resolve(const v1::TableRef& ref) const {
   RETURN_IF_ERROR(gone_);
+  if (auto found = ref.by_uid() ? WithUid(ref.uid()) : nullptr) return found;
   const bool by_id = ref.has_table_id() && ref.table_id() >= 0;
   const bool by_name = !ref.table_name().empty();
   if (by_id == by_name) {
@@ -61,8 +86,9 @@ absl::StatusOr<std::shared_ptr<const TableEntry>> TableSet::Resolve(const v1::Ta
   const std::shared_ptr<const TableEntry>& entry = entries_[position];
   if (ref.uid() != 0 && ref.uid() != entry->record.uid()) {
     return absl::NotFoundError(absl::StrFormat(
-        "%s in namespace '%s' was dropped, and another now has its name; open the table again",
-        TableLabel(entry->table->name()), namespace_name_));
+        "%s in namespace '%s' was %s, and another now has its name; open the table again",
+        TableLabel(entry->table->name()), namespace_name_,
+        WithUid(ref.uid()) ? "renamed" : "dropped"));
   }
   return entry;
 }

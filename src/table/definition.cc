@@ -9,6 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "embank/v1/table.pb.h"
 #include "src/table/limits.h"
+#include "src/table/row_packing.h"
 #include "storage/base/status.h"
 
 namespace embank {
@@ -184,6 +185,26 @@ absl::Status CheckShape(const v1::TableDefinition& definition) {
   return absl::OkStatus();
 }
 
+// The initializer must have its defaults.
+absl::Status CheckStorage(const v1::TableDefinition& definition) {
+  if (!v1::TableDefinition::Storage_IsValid(definition.storage())) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "storage %d is unknown; use float32, bfloat16 or float16", definition.storage()));
+  }
+  if (definition.storage() == v1::TableDefinition::FLOAT32) return absl::OkStatus();
+  constexpr float kMostDeviations = 6;  // No normal draw from 24 random bits is larger.
+  const v1::Initializer& given = definition.initializer();
+  const float reach =
+      std::max({std::abs(given.constant()), std::abs(given.uniform().low()),
+                std::abs(given.uniform().high()), kMostDeviations * given.normal().stddev(),
+                2 * given.truncated_normal().stddev()});
+  const float most = LargestWeight(static_cast<Precision>(definition.storage()));
+  if (reach <= most) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "the initializer reaches %g, and the storage holds weights up to %g; use float32 storage",
+      reach, most));
+}
+
 void SetRule(const v1::Ftrl& ftrl, OptimizerRule& rule) {
   rule.kind = Kind::kFtrl;
   rule.initial_accumulator = ftrl.initial_accumulator_value();
@@ -229,12 +250,18 @@ absl::Status CompleteDefinition(v1::TableDefinition& definition) {
   if (definition.admit_after() == 1) definition.clear_admit_after();
   RETURN_IF_ERROR(CompleteOptimizer(*definition.mutable_optimizer()));
   RETURN_IF_ERROR(CheckGrid(GridOf(definition)));
-  return CompleteInitializer(definition);
+  RETURN_IF_ERROR(CompleteInitializer(definition));
+  return CheckStorage(definition);
 }
 
 std::string KindNameOf(const v1::Optimizer& optimizer) {
   const auto* field = v1::Optimizer::descriptor()->FindFieldByNumber(optimizer.kind_case());
   return field != nullptr ? std::string(field->name()) : "unknown";
+}
+
+bool HaveSameShape(const v1::TableDefinition& a, const v1::TableDefinition& b) {
+  return a.dim() == b.dim() && a.optimizer().kind_case() == b.optimizer().kind_case() &&
+         a.has_vocabulary_size() == b.has_vocabulary_size();
 }
 
 OptimizerRule RuleOf(const v1::Optimizer& optimizer) {

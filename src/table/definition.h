@@ -24,6 +24,10 @@ absl::Status CompleteDefinition(v1::TableDefinition& definition);
 // "unknown" for a kind that a later release has added.
 std::string KindNameOf(const v1::Optimizer& optimizer);
 
+// Whether programs that use a table of one definition can use one of the other: both have the same
+// width, slots and kind of ids.
+bool HaveSameShape(const v1::TableDefinition& a, const v1::TableDefinition& b);
+
 // The arguments of these three must have been through CompleteDefinition.
 OptimizerRule RuleOf(const v1::Optimizer& optimizer);
 Initializer InitializerOf(const v1::TableDefinition& definition);

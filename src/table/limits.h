@@ -21,6 +21,9 @@ inline constexpr uint32_t kMaxShards = 256;
 inline constexpr size_t kMaxCheckpointNameBytes = 128;
 inline constexpr size_t kMaxCheckpointMetadataBytes = size_t{16} << 10;
 inline constexpr size_t kMaxCheckpointsPerNamespace = 256;
+inline constexpr int kMaxJobFiles = 1024;
+// With its framing, a part stays below the 4 MiB that a gRPC client accepts by default.
+inline constexpr size_t kMaxJobFilePartBytes = 4'000'000;
 
 inline constexpr size_t kMaxMessageBytes = size_t{8} << 20;
 inline constexpr size_t kMaxIdsPerMessage = size_t{1} << 18;
@@ -29,6 +32,7 @@ inline constexpr size_t kMaxFeaturesPerMessage = 4096;
 // are not sent, so kMaxMessageBytes does not bound them.
 inline constexpr size_t kMaxPooledBytes = size_t{64} << 20;
 inline constexpr int kMaxReplicas = 512;
+inline constexpr size_t kMaxJobNameBytes = 255;
 // How often the clients and the server send an update whose attempts the shards keep refusing.
 inline constexpr uint32_t kMaxUpdateAttempts = 100;
 

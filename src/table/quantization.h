@@ -1,5 +1,5 @@
 // Conversions between float32 and narrower numbers, with TensorFlow's rounding. Wherever there are
-// two spans, they have the same length.
+// two spans, the second is at least as long as the first.
 
 #pragma once
 

@@ -51,6 +51,7 @@ Table::Table(uint32_t number, const v1::TableDefinition& definition)
       dim_(definition.dim()),
       rule_(RuleOf(definition.optimizer())),
       floats_per_row_(rule_.FloatsPerRow(dim_)),
+      packing_(static_cast<Precision>(definition.storage()), dim_, floats_per_row_),
       initializer_(InitializerOf(definition)),
       grid_(GridOf(definition)),
       layout_(definition.mod_sharding() ? Layout::kMod : Layout::kDiv),
@@ -61,6 +62,7 @@ Table::Table(uint32_t number, const v1::TableDefinition& definition)
 
 void Table::Initialize(int64_t id, std::span<float> row) const {
   initializer_.Fill(id, row.first(dim_));
+  packing_.RoundToNearest(row.first(dim_));
   if (row.size() > dim_) InitializeSlots(rule_, dim_, row.data());
 }
 
@@ -112,6 +114,17 @@ absl::Status Table::CheckValues(absl::string_view what, std::span<const int64_t>
                         "send only finite values, not NaN or infinity");
   }
   return absl::OkStatus();
+}
+
+absl::Status Table::CheckWeights(std::span<const int64_t> ids, absl::string_view values,
+                                 std::optional<Columns> columns) const {
+  RETURN_IF_ERROR(CheckValues("the parameters", ids, values, columns));
+  const std::optional<size_t> index = packing_.FindTooLarge(FloatsIn(values));
+  if (!index) return absl::OkStatus();
+  return InvalidValue("the parameters", ids, FloatsIn(values), columns.value_or(Columns{0, dim_}),
+                      *index,
+                      absl::StrFormat("its storage holds weights up to %g, so use float32 storage",
+                                      LargestWeight(packing_.precision())));
 }
 
 absl::StatusOr<size_t> Table::CheckSlot(const std::string& name, std::span<const int64_t> ids,

@@ -13,6 +13,7 @@
 #include "src/table/optimizer.h"
 #include "src/table/partition.h"
 #include "src/table/quantization.h"
+#include "src/table/row_packing.h"
 
 namespace embank {
 namespace v1 {
@@ -57,6 +58,7 @@ class Table {
   uint32_t admit_after() const { return admit_after_; }
   // Counts the weights and all slots.
   size_t floats_per_row() const { return floats_per_row_; }
+  const RowPacking& packing() const { return packing_; }
   // The completed definition, serialized.
   const std::string& definition() const { return definition_; }
 
@@ -78,6 +80,10 @@ class Table {
   absl::Status CheckValues(absl::string_view what, std::span<const int64_t> ids,
                            absl::string_view values,
                            std::optional<Columns> columns = std::nullopt) const;
+
+  // The same for weights, which must also be in the range of the table's storage.
+  absl::Status CheckWeights(std::span<const int64_t> ids, absl::string_view values,
+                            std::optional<Columns> columns) const;
 
   // The same for a slot of this table's optimizer. Returns its index among the slots.
   absl::StatusOr<size_t> CheckSlot(const std::string& name, std::span<const int64_t> ids,
@@ -121,6 +127,7 @@ class Table {
   std::optional<int64_t> vocabulary_size_;
   OptimizerRule rule_;
   size_t floats_per_row_;
+  RowPacking packing_;
   Initializer initializer_;
   std::optional<Grid> grid_;
   Layout layout_;

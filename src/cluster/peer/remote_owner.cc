@@ -111,6 +111,8 @@ class RemoteOwner final : public Owner {
     replica.set_count(replica_info.count);
     replica.set_reduction(replica_info.mean ? v1::Replica::MEAN : v1::Replica::SUM);
     replica.set_patience_seconds(absl::ToDoubleSeconds(replica_info.patience));
+    replica.set_job(replica_info.job);
+    replica.set_process(replica_info.process);
     return VotesIn(Send(std::move(request), writes, replica_info.abandoned));
   }
 
@@ -124,6 +126,7 @@ class RemoteOwner final : public Owner {
     asked.set_limit(scan.limit);
     asked.set_step(filter.step);
     asked.set_before(filter.before);
+    if (scan.changed_after) asked.set_changed_after(*scan.changed_after);
     ASSIGN_OR_RETURN(const Response response, Call(std::move(request)));
     return ScannedRows{CopyOf<ScannedRows::Entry>(response.data()), response.number()};
   }
@@ -148,6 +151,33 @@ class RemoteOwner final : public Owner {
     for (const stored::TableState& table : response.tables())
       facts[table.table()] = TableFacts::Of(table);
     return facts;
+  }
+
+  absl::Status NoteSteps(const std::map<uint32_t, int64_t>& steps) override {
+    Request request = RequestFor(Request::NOTE_STEPS, {});
+    for (const auto& [number, step] : steps) {
+      stored::TableState& table = *request.add_tables();
+      table.set_table(number);
+      table.set_step(step);
+    }
+    return Call(std::move(request)).status();
+  }
+
+  absl::StatusOr<std::vector<ShardVersion>> Versions(Shards shards, const Table& table,
+                                                     bool durable) override {
+    Request request = RequestFor(durable ? Request::DURABLE_VERSIONS : Request::VERSIONS, shards);
+    request.set_table(table.number());
+    ASSIGN_OR_RETURN(const Response response, Call(std::move(request)));
+    if (response.data().size() != shards.size() * sizeof(ShardVersion)) return Garbled();
+    return CopyOf<ShardVersion>(response.data());
+  }
+
+  absl::Status Compact(Shards shards) override {
+    return Call(RequestFor(Request::COMPACT, shards)).status();
+  }
+
+  absl::Status RemoveOldCopies(Shards shards) {
+    return Call(RequestFor(Request::REMOVE_OLD_COPIES, shards)).status();
   }
 
   absl::Status Sync(Shards shards) override {
@@ -244,6 +274,11 @@ class RemoteOwner final : public Owner {
 std::shared_ptr<Owner> NewRemoteOwner(std::shared_ptr<PeerLink> link,
                                       const stored::NamespaceRecord& space) {
   return std::make_shared<RemoteOwner>(std::move(link), space);
+}
+
+absl::Status RemoveOldCopiesAt(std::shared_ptr<PeerLink> link, const stored::NamespaceRecord& space,
+                               Owner::Shards shards) {
+  return RemoteOwner(std::move(link), space).RemoveOldCopies(shards);
 }
 
 }  // namespace embank

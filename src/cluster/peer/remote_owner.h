@@ -16,4 +16,8 @@ class NamespaceRecord;
 std::shared_ptr<Owner> NewRemoteOwner(std::shared_ptr<PeerLink> link,
                                       const stored::NamespaceRecord& space);
 
+// Has that server run Store::RemoveOldCopies.
+absl::Status RemoveOldCopiesAt(std::shared_ptr<PeerLink> link, const stored::NamespaceRecord& space,
+                               Owner::Shards shards);
+
 }  // namespace embank

@@ -40,7 +40,7 @@ class ShardCall {
  public:
   ShardCall(const Store& store, const Namespace& space, const Request& request, Sender send)
       : store_(store),
-        tables_(space.tables()),
+        space_(space),
         owner_(space.local()),
         request_(request),
         send_(send),
@@ -65,6 +65,15 @@ class ShardCall {
         return Sample();
       case Request::FACTS:
         return Facts();
+      case Request::NOTE_STEPS:
+        return NoteSteps();
+      case Request::VERSIONS:
+      case Request::DURABLE_VERSIONS:
+        return Versions();
+      case Request::COMPACT:
+        space_.ForgetDroppedTables();
+        RETURN_IF_ERROR(owner_.Compact(shards_));
+        return Response();
       case Request::SYNC:
         RETURN_IF_ERROR(owner_.Sync(shards_));
         return Response();
@@ -84,8 +93,9 @@ class ShardCall {
   }
 
  private:
+  // A shard that has just dropped a table finds it empty, so reads call this again at their end.
   absl::StatusOr<std::shared_ptr<const Table>> TableOf(uint32_t number) const {
-    if (std::shared_ptr<const Table> table = tables_->Numbered(number)) return table;
+    if (std::shared_ptr<const Table> table = space_.tables()->Numbered(number)) return table;
     return absl::UnavailableError(
         "a table of the call has just been created or dropped; try again");
   }
@@ -117,6 +127,7 @@ class ShardCall {
       std::vector<uint32_t> counts(item.counts() ? places.size() : 0);
       RETURN_IF_ERROR(owner_.ReadRows(
           {{{item.shard(), table.get(), {read.kind, read.ids, places, rows, found, counts}}}}));
+      RETURN_IF_ERROR(TableOf(item.table()).status());
       absl::StrAppend(response.mutable_data(), AsBytes(rows), AsBytes(found), AsBytes(counts));
     }
     return response;
@@ -143,7 +154,7 @@ class ShardCall {
       return WithVotes(owner_.JoinRound(
           {replica.index(), replica.count(), replica.reduction() == v1::Replica::MEAN,
            absl::Seconds(replica.patience_seconds()),
-           [&] { return !SendProgress(Response::WAITING); }},
+           [&] { return !SendProgress(Response::WAITING); }, replica.job(), replica.process()},
           std::move(writes)));
     }
     ASSIGN_OR_RETURN(const int64_t evicted, owner_.Apply(std::move(writes)));
@@ -174,10 +185,11 @@ class ShardCall {
         asked.limit() > kMaxIdsPerMessage)
       return Malformed();
     ASSIGN_OR_RETURN(const auto table, TableOf(request_.table()));
+    RowScan scan{static_cast<RowKind>(asked.kind()), asked.first(), asked.limit()};
+    if (asked.has_changed_after()) scan.changed_after = asked.changed_after();
     ASSIGN_OR_RETURN(const ScannedRows scanned,
-                     owner_.Scan(shards_[0], *table,
-                                 {static_cast<RowKind>(asked.kind()), asked.first(), asked.limit()},
-                                 {asked.step(), asked.before()}));
+                     owner_.Scan(shards_[0], *table, scan, {asked.step(), asked.before()}));
+    RETURN_IF_ERROR(TableOf(request_.table()).status());
     Response response;
     response.set_data(std::string(AsBytes(scanned.entries)));
     response.set_number(scanned.last);
@@ -209,6 +221,24 @@ class ShardCall {
     return response;
   }
 
+  absl::StatusOr<Response> NoteSteps() {
+    std::map<uint32_t, int64_t> steps;
+    for (const stored::TableState& table : request_.tables()) steps[table.table()] = table.step();
+    RETURN_IF_ERROR(owner_.NoteSteps(steps));
+    return Response();
+  }
+
+  absl::StatusOr<Response> Versions() {
+    ASSIGN_OR_RETURN(const auto table, TableOf(request_.table()));
+    ASSIGN_OR_RETURN(
+        const std::vector<ShardVersion> versions,
+        owner_.Versions(shards_, *table, request_.method() == Request::DURABLE_VERSIONS));
+    RETURN_IF_ERROR(TableOf(request_.table()).status());
+    Response response;
+    response.set_data(std::string(AsBytes(versions)));
+    return response;
+  }
+
   absl::StatusOr<Response> Capture() {
     ASSIGN_OR_RETURN(const auto all, owner_.Capture(
                                          shards_, request_.ticket(), request_.turn(),
@@ -225,7 +255,7 @@ class ShardCall {
   }
 
   const Store& store_;
-  const std::shared_ptr<const TableSet> tables_;
+  const Namespace& space_;
   Owner& owner_;
   const Request& request_;
   const Sender send_;
@@ -265,6 +295,11 @@ absl::Status ServeShards(const Store& store, const Request& request, Sender send
   if (std::ranges::adjacent_find(shards, std::greater_equal()) != shards.end() ||
       (!shards.empty() && shards.back() >= space->shard_count()))
     return Malformed();
+  if (request.method() == Request::REMOVE_OLD_COPIES) {
+    RETURN_IF_ERROR(store.RemoveOldCopies(*space, shards));
+    send(Response());
+    return absl::OkStatus();
+  }
   // This waits for a shard that is being opened here.
   RETURN_IF_ERROR(space
                       ->VisitOwners(shards,

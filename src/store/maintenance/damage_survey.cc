@@ -39,11 +39,13 @@ absl::StatusOr<bool> DamageSurvey::FindUsers(const Namespace& space, DamagedFile
   const std::string folder = ParentOf(file.path) + "/";
   ASSIGN_OR_RETURN(const auto checkpoints, space.checkpoints());
   for (const stored::CheckpointRecord& checkpoint : checkpoints) {
-    const auto index = ShardHolding(layout::HomeOf(space.record(), checkpoint), file.path);
-    if (!index) continue;
-    ASSIGN_OR_RETURN(const bool needed,
-                     Needs(folder + checkpoint.manifests(static_cast<int>(*index)), file.path));
-    if (needed) file.checkpoints.push_back(checkpoint.info().name());
+    for (int index = 0; index < layout::ManifestCount(checkpoint); ++index) {
+      if (layout::ManifestFolder(space.record(), checkpoint, index) != ParentOf(file.path))
+        continue;
+      ASSIGN_OR_RETURN(const bool needed,
+                       Needs(folder + layout::ManifestName(checkpoint, index), file.path));
+      if (needed) file.checkpoints.push_back(checkpoint.info().name());
+    }
   }
   bool is_live = false;
   if (const auto index = ShardHolding(space.record(), file.path)) {

@@ -38,6 +38,9 @@ absl::Status AbandonRestore(Catalog& catalog, Namespace::Draft& draft) {
 }
 
 absl::Status RemoveUnusedFiles(Namespace& space, Storage& storage) {
+  FileStore& files = storage.files();
+  // After the edit, no checkpoint that has begun to fill one of these can be committed.
+  ASSIGN_OR_RETURN(const auto job_folders, files.List(layout::JobFolders(space.uid())));
   uint64_t last_generation = 0;
   RETURN_IF_ERROR(space
                       .Edit([&](Namespace::Draft& draft) {
@@ -50,7 +53,10 @@ absl::Status RemoveUnusedFiles(Namespace& space, Storage& storage) {
   RETURN_IF_ERROR(space.PinCheckpoints());
 
   ASSIGN_OR_RETURN(const auto checkpoints, space.checkpoints());
-  FileStore& files = storage.files();
+  for (const std::string& name : job_folders) {
+    if (std::ranges::count(checkpoints, name, &stored::CheckpointRecord::job_folder) == 0)
+      RETURN_IF_ERROR(files.Remove(absl::StrCat(layout::JobFolders(space.uid()), "/", name)));
+  }
   const std::string folder = layout::Folder(space.uid());
   ASSIGN_OR_RETURN(const auto generations, files.List(folder));
   for (const std::string& name : generations) {

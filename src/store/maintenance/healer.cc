@@ -38,8 +38,9 @@ class Throttle {
 }  // namespace
 
 Healer::UnlistedWrites::~UnlistedWrites() {
-  const uint64_t departures = healer_.storage_.drives().changes().departures - before_.departures;
-  if (departures == 0) return;
+  const DriveChanges now = healer_.storage_.drives().changes();
+  const uint64_t departures = now.departures - before_.departures;
+  if (departures == 0 && now.reshapings == before_.reshapings) return;
   const MutexLock lock(&healer_.mu_);
   ++healer_.pending_checks_;
   healer_.unlisted_departures_ =
@@ -81,7 +82,8 @@ absl::StatusOr<Inventory> Healer::ListFiles() const {
 void Healer::ReadHeaders() {
   DriveSet& drives = storage_.drives();
   // A drive that left during the opening may have had a journal's piece, so it still counts.
-  Findings findings{.as_of = {.joins = drives.changes().joins}, .spare_pieces = drives.margin()};
+  Findings findings{.as_of = drives.changes(), .spare_pieces = drives.margin()};
+  findings.as_of.departures = 0;
   for (const auto& [path, entry] : ListFiles().value_or(Inventory())) {
     findings.spare_pieces =
         std::min(findings.spare_pieces, checker_->SparePieces(path).value_or(-1));
@@ -240,7 +242,12 @@ absl::StatusOr<Healer::Findings> Healer::CheckAndRepair(bool thorough) {
     return rewritten_ == findings.as_of && unlisted_departures_ == 0;
   };
   // Files are repaired even if some shard cannot take its snapshot.
-  const absl::Status rewriting = thorough || !is_rewritten() ? hooks_.rewrite() : absl::OkStatus();
+  absl::Status rewriting = thorough || !is_rewritten() ? hooks_.rewrite() : absl::OkStatus();
+  // In a cluster a shard may have come with a journal that lacks pieces.
+  for (const auto& space : hooks_.namespaces()) {
+    for (const auto& shard : space->local().all())
+      rewriting.Update(Annotate(shard->ReplaceInheritedJournal(), "shard " + shard->name()));
+  }
   if (rewriting.ok()) {
     const MutexLock lock(&mu_);
     rewritten_ = findings.as_of;
@@ -249,6 +256,14 @@ absl::StatusOr<Healer::Findings> Healer::CheckAndRepair(bool thorough) {
   std::set<std::string> suspects;
   for (const auto& [path, pieces] : storage_.pieces().suspects()) suspects.insert(path);
   ASSIGN_OR_RETURN(const Inventory files, ListFiles());
+  // In a cluster, a shard may have come with files of a lower parity, which take long to recode.
+  for (const auto& [path, entry] : files) {
+    if (!drives.policy().is_shared) break;
+    const absl::StatusOr<int> spare = checker_->SparePieces(path);
+    const MutexLock lock(&mu_);
+    if (stopping_ || drives.changes().departures != findings_.as_of.departures) break;
+    if (spare.ok()) findings_.spare_pieces = std::min(findings_.spare_pieces, *spare);
+  }
   RepairOthersFiles(suspects, files);
   RETURN_IF_ERROR(RepairFiles(files, thorough, findings));
   if (!findings.lost.empty()) RETURN_IF_ERROR(RecoverFromWorkingCopies(findings));
@@ -356,6 +371,8 @@ Healer::Report Healer::report() const {
     const auto away = std::ranges::count_if(storage_.drives().reports(), &DriveReport::is_away);
     spare = std::min(spare, storage_.drives().layout().m - static_cast<int>(away));
   }
+  // Files may have been written with the parity in between, which is not known.
+  if (storage_.drives().changes().reshapings > findings_.as_of.reshapings + 1) spare = 0;
   report.losses_survived = findings_.lost.empty() ? std::max(spare, 0) : 0;
   return report;
 }

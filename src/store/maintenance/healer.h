@@ -31,10 +31,11 @@ struct HealerOptions {
   bool in_background = true;  // False leaves all to the caller of Heal.
 };
 
-// Three threads probe the drives, heal and scrub. A *healing* starts when a drive comes or goes, or
-// a read or a scrub meets damage. It has every shard take a snapshot, which replaces journals that
-// lack a piece, and then rebuilds what the store's files lack, from their parity or else from the
-// working copies. What it cannot rebuild stays in the DamageRegistry. Thread-safe.
+// Three threads probe the drives, heal and scrub. A *healing* starts when a drive comes or goes,
+// the parity changes, or a read or a scrub meets damage. It has every shard take a snapshot, which
+// replaces journals that lack a piece, and then rebuilds what the store's files lack, from their
+// parity or else from the working copies. What it cannot rebuild stays in the DamageRegistry.
+// Thread-safe.
 class Healer {
  public:
   struct Hooks {

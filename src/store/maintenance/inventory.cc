@@ -24,12 +24,11 @@ absl::StatusOr<Inventory> TakeInventory(const std::vector<std::shared_ptr<Namesp
     }
     ASSIGN_OR_RETURN(const auto checkpoints, space->checkpoints());
     for (const stored::CheckpointRecord& checkpoint : checkpoints) {
-      const stored::NamespaceRecord home = layout::HomeOf(space->record(), checkpoint);
-      for (int index = 0; index < checkpoint.manifests_size(); ++index) {
+      for (int index = 0; index < layout::ManifestCount(checkpoint); ++index) {
         // The files of an earlier generation are divided among the owners of this one's shards.
         if (!space->local().at(index % space->shard_count())) continue;
-        manifests.insert(absl::StrCat(layout::AddressOf(home, index, "").files_folder(), "/",
-                                      checkpoint.manifests(index)));
+        manifests.insert(absl::StrCat(layout::ManifestFolder(space->record(), checkpoint, index),
+                                      "/", layout::ManifestName(checkpoint, index)));
       }
     }
   }

@@ -16,8 +16,8 @@ class JournalCollector {
   JournalCollector(Storage& storage, Cluster& cluster, const JournalKeeper& keeper)
       : storage_(storage), cluster_(cluster), keeper_(keeper) {}
 
-  // Says that a shard has been opened, and so may let go of a journal soon. Thread-safe.
-  void NoteOpening() { is_due_ = true; }
+  // Says that a journal may be removable soon, as after a shard has been opened. Thread-safe.
+  void Hasten() { is_due_ = true; }
 
   // Collects if that may find something, and at long intervals. Calls must not overlap.
   void CollectIfDue();

@@ -23,6 +23,7 @@ class Maintenance {
     std::function<bool()> disk_low;
     std::function<absl::Status()> rebuild_working_copies;
     std::function<absl::Status()> resolve_updates;
+    std::function<void()> drop_idle_drafts;
   };
 
   Maintenance(CacheBudget& cache, Hooks hooks);
@@ -34,8 +35,10 @@ class Maintenance {
   absl::Duration TrimJournals();
   absl::Duration WriteShards();
   absl::Duration ReclaimSpace();
+  absl::Duration WarmCache();
   absl::Duration RebuildWorkingCopies();
   absl::Duration ResolveUpdates();
+  absl::Duration DropIdleDrafts();
 
   CacheBudget& cache_;
   const Hooks hooks_;

@@ -1,0 +1,154 @@
+// The part of ShardReconciler that brings a shard's files and the shard itself to another server.
+
+#include "absl/strings/str_format.h"
+#include "embank/stored/shard.pb.h"
+#include "src/cluster/shard_reconciler.h"
+#include "src/store/layout.h"
+#include "storage/base/log.h"
+#include "storage/drive/local_file.h"
+
+namespace embank {
+namespace {
+
+// A handover repeats its snapshot until the journal is this short, but at most kMostSnapshots
+// times.
+constexpr uint64_t kShortJournalBytes = 512 * kKiB;
+constexpr int kMostSnapshots = 4;
+constexpr absl::Duration kLongestWaitForTurn = absl::Seconds(5);
+
+// Brings a working copy into the page cache, if its rows are going to be cached anyway. Otherwise
+// the replay would wait for the disk at each row, while the shard is closed.
+absl::Status ReadIfSmall(const stored::SnapshotManifest& manifest, const std::string& folder,
+                         uint64_t most_bytes) {
+  if (FileBytesIn(manifest) > most_bytes) return absl::OkStatus();
+  for (const SnapshotFile& file : manifest.files()) {
+    ASSIGN_OR_RETURN(const auto local, OpenLocalFile(absl::StrCat(folder, "/", file.local_name())));
+    RETURN_IF_ERROR(ReadInParts(*local, [](absl::string_view) { return absl::OkStatus(); }));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<uint64_t> ShardReconciler::FetchSnapshot(const ShardState& now, bool as_standby) {
+  const ShardAddress address = AddressOf(now);
+  const SnapshotFolder folder(store_.storage().files(), address.files_folder());
+  const auto fetch = [&]() -> absl::StatusOr<uint64_t> {
+    ASSIGN_OR_RETURN(const auto manifest, folder.Read(now.entry.record.snapshot()));
+    if (as_standby) RETURN_IF_ERROR(store_.CheckRoomForStandbys(FileBytesIn(manifest)));
+    RETURN_IF_ERROR(folder.CheckOut(manifest, address.work_folder));
+    // The opening deals with damage.
+    if (!as_standby)
+      ReadIfSmall(manifest, address.work_folder, store_.cache().free_bytes()).IgnoreError();
+    return manifest.position();
+  };
+  absl::StatusOr<uint64_t> position = fetch();
+  if (position.ok() || absl::IsResourceExhausted(position.status())) return position;
+  // The shard's owner may have replaced the snapshot and removed its files.
+  ASSIGN_OR_RETURN(const Catalog::Entry present,
+                   store_.storage().catalog().Get(address.catalog_key));
+  if (present.revision != now.entry.revision) return absl::CancelledError("");
+  return absl::UnavailableError(
+      absl::StrFormat("cannot fetch shard %s: %s", address.name, position.status().message()));
+}
+
+absl::Status ShardReconciler::StandBy(const ShardState& now) {
+  const ShardAddress address = AddressOf(now);
+  absl::Status fetched = FetchSnapshot(now, /*as_standby=*/true).status();
+  if (!fetched.ok() && !absl::IsResourceExhausted(fetched)) return fetched;
+  // Without room it is tried again with the next snapshot.
+  const MutexLock lock(&mu_);
+  slots_[address.catalog_key].fetched_snapshot = now.entry.record.snapshot();
+  if (fetched.ok()) return fetched;
+  return absl::ResourceExhaustedError(
+      absl::StrFormat("there is no room to stand by for shard %s, so its failover would take "
+                      "longer; free space under --data",
+                      address.name));
+}
+
+absl::Status ShardReconciler::Fetch(const ShardState& now) {
+  const ShardAddress address = AddressOf(now);
+  ASSIGN_OR_RETURN(const uint64_t position, FetchSnapshot(now, /*as_standby=*/false));
+  stored::FetchRecord record;
+  record.set_session(now.self.session);
+  record.set_epoch(now.entry.record.epoch());
+  record.set_position(position);
+  return store_.storage()
+      .catalog()
+      .Commit({.expected_revisions = {{address.catalog_key, now.entry.revision}},
+               .puts = {{layout::FetchKey(now.space->record(), now.index),
+                         record.SerializeAsString()}}})
+      .status();
+}
+
+absl::Status ShardReconciler::AwaitFetch(const ShardState& now, uint64_t position) {
+  const std::string key = layout::ShardKey(now.space->record(), now.index);
+  for (;; Sleep(kFetchPoll)) {
+    {
+      const MutexLock lock(&mu_);
+      if (stopping_ || slots_[key].target != now.target.name || !now.space->local().at(now.index))
+        return absl::CancelledError("");
+    }
+    const std::shared_ptr<const ClusterView> view = view_();
+    const ClusterView::Server* target = view->Named(now.target.name);
+    if (target == nullptr || target->owner_id() != now.target || !view->AllowsMoves())
+      return absl::CancelledError("");
+    if (!view->IsAble(options_.name)) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const auto fetched, ParseEntry<stored::FetchRecord>(view->image->At(
+                                             layout::FetchKey(now.space->record(), now.index))));
+    if (fetched.session() == now.target.session && fetched.position() >= position)
+      return absl::OkStatus();
+  }
+}
+
+// A server that opens several shards at once would keep each of them closed for longer.
+void ShardReconciler::AwaitTurn(const ShardState& now) {
+  const ClusterView::Server* self = now.view->Named(options_.name);
+  if (self == nullptr || !self->is_in(stored::LiveRecord::UP)) return;
+  const MutexLock lock(&mu_);
+  const Slot& slot = slots_[layout::ShardKey(now.space->record(), now.index)];
+  const auto may_go = [&]() ABSL_SHARED_LOCKS_REQUIRED(mu_) {
+    return stopping_ || !slot.is_behind_other_move;
+  };
+  mu_.AwaitWithTimeout(absl::Condition(&may_go), kLongestWaitForTurn);
+}
+
+absl::Status ShardReconciler::HandOver(const ShardState& now) {
+  std::shared_ptr<Shard> shard = now.space->local().at(now.index);
+  if (!shard) return absl::CancelledError("");
+  // If this server cannot take a snapshot of the shard, it hands the shard over without waiting.
+  for (int round = 0;
+       round < kMostSnapshots && view_()->IsAble(options_.name) && shard->Snapshot().ok();
+       ++round) {
+    RETURN_IF_ERROR(AwaitFetch(now, shard->report().snapshot_position));
+    if (round == 0) AwaitTurn(now);
+    if (shard->report().journal.bytes <= kShortJournalBytes) break;
+  }
+  shard = now.space->local().Take(now.index);
+  if (!shard) return absl::CancelledError("");
+  shard->Close(Moving());
+  std::vector<JournalSpan> spans = shard->claim().spans();
+  shard->journal().EndSpans(spans);
+  RETURN_IF_ERROR(shard->claim().HandTo(now.target, std::move(spans)));
+  LogInfo(absl::StrFormat("handed shard %s to server %s", shard->name(), now.target.name));
+  return absl::OkStatus();
+}
+
+absl::Status ShardReconciler::Reassign(const ShardState& now) {
+  stored::ShardRecord record = now.entry.record;
+  record.set_owner(now.target.name);
+  record.set_session(now.target.session);
+  if (const std::shared_ptr<ServerJournal> journal = store_.journals().current()) {
+    std::vector<JournalSpan> spans = SpansOf(record);
+    journal->EndSpans(spans);
+    SetSpans(record, spans);
+  }
+  const std::string key = layout::ShardKey(now.space->record(), now.index);
+  return store_.storage()
+      .catalog()
+      .Commit({.expected_revisions = {{key, now.entry.revision}},
+               .puts = {{key, record.SerializeAsString()}}})
+      .status();
+}
+
+}  // namespace embank
