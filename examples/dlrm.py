@@ -20,7 +20,6 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 import command_line
-import dlrm_checkpoints
 import embank
 import embank.torch
 from clicks import Clicks
@@ -34,16 +33,15 @@ _EVALUATION_BATCH = 4096
 
 def parse_args() -> argparse.Namespace:
     parser = command_line.make_parser(__doc__)
-    parser.add_argument(
-        "--dir",
-        type=Path,
-        required=True,
-        help="a folder for checkpoints, which all workers can read",
-    )
-    parser.add_argument(
-        "--server", metavar="HOST:PORT", help="a running server (default: start one in DIR/store)"
-    )
+    parser.add_argument("--dir", type=Path, help="start a server with its store in DIR/store")
+    parser.add_argument("--server", metavar="HOST:PORT", help="use a running server instead")
     parser.add_argument("--namespace", default="dlrm", help="for the tables (default: dlrm)")
+    parser.add_argument(
+        "--storage",
+        choices=("float32", "bfloat16", "float16"),
+        default="float32",
+        help="the type in which the server keeps the weights (default: float32)",
+    )
     for flag, default, meaning in (
         ("--epochs", 3, "passes over the training examples"),
         ("--batch-size", 512, "examples in a step, of all workers together"),
@@ -56,6 +54,8 @@ def parse_args() -> argparse.Namespace:
     args = parser.parse_args()
     if "RANK" not in os.environ:
         parser.error("start it with torchrun, as --help shows")
+    if not (args.dir or args.server):
+        parser.error("give --dir or --server")
     return args
 
 
@@ -67,31 +67,20 @@ def evaluate(model: DLRM, features: Features, clicks: Clicks) -> Result:
 
 
 def fit(
-    args: argparse.Namespace,
-    client: embank.Client,
-    training: Clicks,
-    held_out: Clicks,
-    job: str,
-    saved: Path | None,
+    args: argparse.Namespace, client: embank.Client, training: Clicks, held_out: Clicks
 ) -> None:
     rank, workers = dist.get_rank(), dist.get_world_size()
     features, steps = Features(training), math.ceil(len(training) / args.batch_size)
     torch.manual_seed(0)
-    model = DLRM(create_tables(client, training.fields, args.dim))
+    model = DLRM(create_tables(client, training.fields, args.dim, args.storage))
     parallel = DistributedDataParallel(model)
     dense, sparse = torch.optim.Adam(model.parameters(), 0.003), embank.torch.Optimizer(model)
-    parts: dlrm_checkpoints.Parts = {"model": model, "dense": dense, "sparse": sparse}
-
-    def save() -> None:
-        if rank == 0:
-            dlrm_checkpoints.save(client, args.dir, parts, sparse.steps, job)
-            print(f"Saved step {sparse.steps}", flush=True)
+    parts: dict[str, Any] = {"model": model, "dense": dense, "sparse": sparse}
 
     print(f"Always predicting the click rate: held-out {baseline(training, held_out)}")
-    if saved is None:
-        save()
-    else:
-        dlrm_checkpoints.load(saved, parts)
+    checksum = zlib.crc32(training.ids.tobytes() + training.labels.tobytes())
+    settings = {"data": f"{checksum:08x}", "batch size": str(args.batch_size)}
+    if embank.torch.resume(client, metadata=settings, replicated=True, **parts):
         print(f"Resumed at step {sparse.steps} of {args.epochs * steps}")
 
     # The step alone decides the batch, so a job may resume on any number of workers.
@@ -108,7 +97,8 @@ def fit(
             dense.zero_grad()
             sparse.step()
             if sparse.steps % args.save_every == 0 or sparse.steps == args.epochs * steps:
-                save()
+                embank.torch.save(client, keep=2, **parts)
+                print(f"Saving step {sparse.steps}", flush=True)
         if rank == 0:
             result = evaluate(model, features, held_out)
             print(f"Epoch {epoch + 1}/{args.epochs}: held-out {result}", flush=True)
@@ -122,22 +112,15 @@ def main() -> None:
         rank, workers = dist.get_rank(), dist.get_world_size()
         stack.enter_context(contextlib.redirect_stdout(None if rank else sys.stdout))
         training, held_out = command_line.load(args)
-        checksum = zlib.crc32(training.ids.tobytes() + training.labels.tobytes())
-        job = f"data {checksum:08x}, --batch-size {args.batch_size} and --dim {args.dim}"
-
-        # A restore shuts out the clients that came before it, so the workers connect afterwards.
-        start: list[Any] = [None, None]
-        if rank == 0:
+        address = [args.server]
+        if rank == 0 and args.server is None:
             args.dir.mkdir(parents=True, exist_ok=True)
-            address = args.server or stack.enter_context(embank.serve(args.dir / "store")).address
-            with embank.connect(address, namespace=args.namespace) as client:
-                start = [address, dlrm_checkpoints.rewind(client, args.dir, job)]
-        dist.broadcast_object_list(start)
-        address, saved = start
+            address = [stack.enter_context(embank.serve(args.dir / "store")).address]
+        dist.broadcast_object_list(address)
         with embank.connect(
-            address, namespace=args.namespace, replica=rank, replicas=workers, reduction="mean"
+            address[0], namespace=args.namespace, replica=rank, replicas=workers, reduction="mean"
         ) as client:
-            fit(args, client, training, held_out, job, saved)
+            fit(args, client, training, held_out)
         dist.barrier()  # The server must outlast every worker's last call.
 
 

@@ -11,6 +11,7 @@ from torch import nn
 import embank
 import embank.torch
 from clicks import Clicks, DataError
+from embank.table import Storage
 
 _HISTORY = 20
 _HIDDEN = 64
@@ -50,10 +51,14 @@ class Features:
         return Batch(dense, sparse, torch.from_numpy(clicks.labels).float())
 
 
-def create_tables(client: embank.Client, fields: tuple[str, ...], dim: int) -> list[embank.Table]:
+def create_tables(
+    client: embank.Client, fields: tuple[str, ...], dim: int, storage: Storage = "float32"
+) -> list[embank.Table]:
     optimizer, initializer = embank.RowwiseAdagrad(0.02), embank.TruncatedNormal(0.05)
     return [
-        client.create_table(name, dim, optimizer=optimizer, initializer=initializer)
+        client.create_table(
+            name, dim, optimizer=optimizer, initializer=initializer, storage=storage
+        )
         for name in fields
     ]
 

@@ -134,7 +134,7 @@ class LocalCluster:
             )
 
         listen = {name: self.listen_address_of(name) for name in names}
-        with ThreadPoolExecutor(len(names)) as pool:
+        with ThreadPoolExecutor(len(names) + 1) as pool:
             list(pool.map(start_one, names))
 
     def destroy(self, *names: str) -> None:

@@ -6,7 +6,7 @@ with embank.serve("store/") as server, embank.connect(server.address) as client:
     users.update(ids, gradients)
 """
 
-from embank import tpu
+from embank import io, tpu
 from embank.bags import Bags
 from embank.checkpoint import Checkpoint
 from embank.client import Client, connect
@@ -19,10 +19,11 @@ from embank.errors import (
     NotFound,
     PermissionDenied,
     ResourceExhausted,
+    StartAgain,
     Unavailable,
 )
 from embank.initializers import Constant, Initializer, Normal, TruncatedNormal, Uniform, Zeros
-from embank.keys import fingerprint
+from embank.keys import fingerprint, ids_of
 from embank.optimizers import (
     FTRL,
     SGD,
@@ -63,6 +64,7 @@ __all__ = [
     "RowwiseAdagrad",
     "Server",
     "SimulatedQuantization",
+    "StartAgain",
     "Table",
     "TableState",
     "TruncatedNormal",
@@ -71,6 +73,8 @@ __all__ = [
     "Zeros",
     "connect",
     "fingerprint",
+    "ids_of",
+    "io",
     "serve",
     "tpu",
 ]

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 import grpc
 
 from embank import _lane, errors
-from embank._kept import ReceiptExpired
 from embank._servers import Link
 
 if TYPE_CHECKING:
@@ -41,7 +40,7 @@ _ERRORS: dict[grpc.StatusCode, type[errors.Error]] = {
     grpc.StatusCode.ALREADY_EXISTS: errors.AlreadyExists,
     grpc.StatusCode.FAILED_PRECONDITION: errors.FailedPrecondition,
     grpc.StatusCode.ABORTED: WriterExpired,
-    grpc.StatusCode.OUT_OF_RANGE: ReceiptExpired,
+    grpc.StatusCode.OUT_OF_RANGE: errors.StartAgain,
     grpc.StatusCode.RESOURCE_EXHAUSTED: errors.ResourceExhausted,
     grpc.StatusCode.PERMISSION_DENIED: errors.PermissionDenied,
     grpc.StatusCode.UNAUTHENTICATED: errors.PermissionDenied,

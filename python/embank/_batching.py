@@ -13,6 +13,10 @@ PAYLOAD_BYTES = 4 * 2**20 - 64 * 2**10
 MAX_IDS = 2**18
 MAX_FEATURES = 4096
 _MAX_POOLED_BYTES = 64 * 2**20
+# An update of several messages is a transaction, whose repeated ids the client has to sum. So a
+# call to a single server goes whole until it comes close to the server's limit of 8 MiB.
+_WHOLE_BYTES = 15 * 2**19
+_MOST_HEAD_BYTES = 512  # Of a feature, besides its arrays.
 
 # A feature's index, and a run of its rows.
 Piece = tuple[int, slice]
@@ -42,12 +46,28 @@ class Extent(NamedTuple):
 
 
 def surely_fit(features: Sequence[tuple[Schema, Ids]]) -> bool:
-    """Whether these have any ids, and one message takes them all, if none are in bags."""
-    count = row_bytes = 0
+    """Whether these have any ids, and go whole to a single server, if none are in bags."""
+    count = size = 0
     for table, ids in features:
         count += len(ids)
-        row_bytes += len(ids) * table.row_bytes()
-    return len(features) <= MAX_FEATURES and 0 < count <= MAX_IDS and row_bytes <= PAYLOAD_BYTES
+        size += len(ids) * table.row_bytes()
+    return count > 0 and _go_whole(len(features), count, size)
+
+
+def fit_whole(features: Sequence[Extent]) -> bool:
+    """Whether these go to a single server as one message, which may exceed PAYLOAD_BYTES."""
+    count = size = pooled = 0
+    for rows, row_bytes, offsets in features:
+        in_bags = 0 if offsets is None else int(offsets[-1])
+        count += rows if offsets is None else in_bags
+        size += rows * row_bytes + in_bags * (ID.itemsize + FLOAT.itemsize)
+        pooled += in_bags * row_bytes
+    return pooled <= _MAX_POOLED_BYTES and _go_whole(len(features), count, size)
+
+
+def _go_whole(features: int, ids: int, size: int) -> bool:
+    fits = size + features * _MOST_HEAD_BYTES <= _WHOLE_BYTES
+    return fits and features <= MAX_FEATURES and ids <= MAX_IDS
 
 
 def plan_messages(features: Iterable[Extent]) -> list[list[Piece]]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,10 +16,13 @@ from embank._connection import Connection
 from embank._op_sharding import Tile
 from embank._selection import Selection, ids_of
 from embank._values import COUNT, FLOAT, ID, Floats, Ids, Schema, checking
+from embank.errors import FailedPrecondition, StartAgain
 from embank.v1 import embank_pb2
 
 # The values are arrays. A closer type would keep `load(**state)` from passing a type checker.
 State = dict[str, Any]
+
+_MOST_RESTARTS = 3
 
 
 def retrieve(
@@ -26,8 +31,9 @@ def retrieve(
     selection: Selection,
     since_step: int | None = None,
     counts: bool = False,
+    since_cursor: str | None = None,
 ) -> Iterator[State]:
-    """Yields read-only arrays, a message at a time."""
+    """Yields read-only arrays, a message at a time. With `since_cursor`, the last has "cursor"."""
     connection.flush()
     ids, partition, tile = selection
     if ids is not None and (partition is not None or tile is not None):
@@ -40,38 +46,71 @@ def retrieve(
     runs: list[Ids | None] = [None]
     if ids is not None:
         runs = [ids.reshape(-1)[p[0][1]] for p in plan_messages([Extent(ids.size, ID.itemsize)])]
+    since = f"since_step {since_step!r}" if since_cursor is None else f"the cursor {since_cursor!r}"
+    line, cursor = 0, ""
     for run in runs:
-        with checking(table.name, f"since_step {since_step!r}"):
+        with checking(table.name, since):
             request = embank_pb2.RetrieveRequest(
-                **connection.scope,
+                **connection.read_scope,
                 table=table.ref,
+                line=line,
+                since_cursor=since_cursor,
                 partition=partition,
                 ids=None if run is None else run.tobytes(),
                 since_step=None if since_step is None else operator.index(since_step),
                 with_counts=counts,
             )
         for response in connection.retrieve(request):
-            rows = response.rows
-            state: State = {"ids": np.frombuffer(rows.ids, ID)}
-            for name in table.tensors:
-                values = rows.parameters if name == "parameters" else rows.slots[name]
-                state[name] = np.frombuffer(values, FLOAT).reshape(-1, table.width(name))
-                if tile is not None and not table.is_rowwise(name):
-                    state[name] = state[name][:, tile.columns.start : tile.columns.stop]
-            if counts:
-                state["counts"] = np.frombuffer(rows.counts, COUNT)
-            if since_step is not None:
-                state["evicted_ids"] = np.frombuffer(response.evicted_ids, ID)
-            yield state
+            line, cursor = response.line, response.cursor
+            if response.rows.ids or response.evicted_ids:
+                yield _chunk(table, tile, request, response)
+    if since_cursor is not None:
+        if not cursor:
+            raise FailedPrecondition("the server has no cursors of changes; upgrade it")
+        yield {**_chunk(table, None, request, embank_pb2.RetrieveResponse()), "cursor": cursor}
 
 
-def join(table: Schema, chunks: Iterator[State], tile: Tile | None, extras: list[str]) -> State:
+def _chunk(
+    table: Schema,
+    tile: Tile | None,
+    request: embank_pb2.RetrieveRequest,
+    response: embank_pb2.RetrieveResponse,
+) -> State:
+    rows = response.rows
+    state: State = {"ids": np.frombuffer(rows.ids, ID)}
+    for name in table.tensors:
+        values = rows.parameters if name == "parameters" else rows.slots[name]
+        state[name] = np.frombuffer(values, FLOAT).reshape(-1, table.width(name))
+        if tile is not None and not table.is_rowwise(name):
+            state[name] = state[name][:, tile.columns.start : tile.columns.stop]
+    if request.with_counts:
+        state["counts"] = np.frombuffer(rows.counts, COUNT)
+    if request.HasField("since_step") or request.HasField("since_cursor"):
+        state["evicted_ids"] = np.frombuffer(response.evicted_ids, ID)
+    return state
+
+
+def gather(
+    table: Schema, chunks: Callable[[], Iterator[State]], tile: Tile | None, extras: list[str]
+) -> State:
+    """All chunks as one. It starts again if the table is replaced or restored meanwhile."""
+    for _ in range(_MOST_RESTARTS):
+        stream = chunks()
+        first = list(itertools.islice(stream, 1))  # What is refused at once stays refused.
+        with contextlib.suppress(StartAgain):
+            return _join(table, itertools.chain(first, stream), tile, extras)
+    return _join(table, chunks(), tile, extras)
+
+
+def _join(table: Schema, chunks: Iterator[State], tile: Tile | None, extras: list[str]) -> State:
     """Gathers chunks into writable arrays, without ever holding them twice."""
     joined = {name: bytearray() for name in ("ids", *table.tensors, *extras)}
-    for chunk in chunks:
-        for name, values in chunk.items():
-            joined[name] += np.ascontiguousarray(values).reshape(-1).data
     state: State = {}
+    for chunk in chunks:
+        for name, buffer in joined.items():
+            buffer.extend(np.ascontiguousarray(chunk[name]).reshape(-1).data)
+        if "cursor" in chunk:
+            state["cursor"] = chunk["cursor"]
     for name, buffer in joined.items():
         if name in table.tensors:
             width = table.width(name, None if tile is None else len(tile.columns))

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent import futures
 from typing import Any, TypeVar
 
@@ -16,7 +17,7 @@ from embank import _fan, _lane, _wire, errors
 from embank._attempts import FIRST_PAUSE, LONGEST_ATTEMPT, Attempts, WriterExpired
 from embank._batching import PAYLOAD_BYTES
 from embank._credentials import Credentials
-from embank._kept import Kept, KeptUpdates, ReceiptExpired
+from embank._kept import Kept, KeptUpdates
 from embank._pipeline import Pipeline
 from embank._routes import Routes
 from embank._servers import SERVICE, Link, Servers
@@ -96,11 +97,13 @@ class Connection:
         self.timeout = timeout
         self.replica = replica
         self.generation = 0  # Of the namespace, from the first answer that had one.
+        self.writes = 0  # Rises as each call begins that may change what a lookup returns.
         self.servers = Servers(addresses, credentials)
         self.pipeline = Pipeline()
         self.kept = KeptUpdates()
         self._threads = futures.ThreadPoolExecutor(_MOST_CALLS_IN_THREADS, "embank call")
-        self._closed = False
+        self.is_closing = self.is_closed = False
+        self._background: set[threading.Thread] = set()
         # Each thread takes one for the length of a call; a list's pop and append are atomic.
         self._idle_writers: list[embank_pb2.Writer] = []
 
@@ -109,13 +112,31 @@ class Connection:
         """The fields that every request about the namespace has."""
         return {"namespace": self.namespace, "generation": self.generation}
 
+    @property
+    def read_generation(self) -> int:
+        """Until the client has begun to change rows, its reads go on through restores."""
+        return self.generation if self.writes else 0
+
+    @property
+    def read_scope(self) -> dict[str, Any]:
+        return {"namespace": self.namespace, "generation": self.read_generation}
+
+    def take_generation(self, generation: int) -> None:
+        """For a restore that this client has made, or means to go on from."""
+        self.writes += 1
+        self.generation = generation
+        self.servers.forget_map()
+
     def close(self) -> None:
         if _grpc_process != os.getpid():
             return
+        self.is_closing = True
         try:
+            while running := self._background - {threading.current_thread()}:
+                running.pop().join()
             self.pipeline.flush()
         finally:
-            self._closed = True
+            self.is_closed = True
             self.pipeline.close()
             self._threads.shutdown(wait=False)
             self.servers.close()
@@ -125,17 +146,40 @@ class Connection:
         self.check_usable()
         self.pipeline.flush()
 
+    def in_background(self, name: str, work: Callable[[], _Result]) -> futures.Future[_Result]:
+        """For a checkpoint. `close` waits for it, and so does the end of the process."""
+        future: futures.Future[_Result] = futures.Future()
+        future.set_running_or_notify_cancel()
+
+        def run() -> None:
+            try:
+                future.set_result(work())
+            except Exception as error:
+                future.set_exception(error)
+            finally:
+                self._background.discard(thread)
+
+        thread = threading.Thread(target=run, name=f"embank {name}", daemon=False)
+        self._background.add(thread)
+        thread.start()
+        return future
+
+    def another(self, replica: embank_pb2.Replica | None) -> Connection:
+        """A connection of its own to the same namespace, which knows no generation yet."""
+        addresses, credentials = self.address.split(","), self.servers._credentials
+        return Connection(addresses, self.namespace, self.timeout, replica, credentials)
+
     def routes(self) -> Routes:
         routes = self.servers.routes
         if routes is not None:
             return routes
-        request = cluster_pb2.GetShardMapRequest(**self.scope)
+        request = cluster_pb2.GetShardMapRequest(**self.read_scope)
         answer = self._call("GetShardMap", request, Attempts(self))
         return self.servers.take_map(cluster_pb2.ShardMap.FromString(answer))
 
     def check_usable(self) -> None:
         _refuse_fork()
-        if self._closed:
+        if self.is_closed:
             raise errors.FailedPrecondition("the client is closed; connect again")
 
     def call(self, method: str, request: Message, response: type[_Response]) -> _Response:
@@ -147,6 +191,10 @@ class Connection:
         if getattr(request, "generation", None) == self.generation:
             self.generation = getattr(answer, "generation", self.generation)
         return answer
+
+    def describe(self, table: embank_pb2.TableRef) -> embank_pb2.TableInfo:
+        request = embank_pb2.DescribeTableRequest(**self.read_scope, table=table)
+        return self.call("DescribeTable", request, embank_pb2.TableInfo)
 
     def lookup(
         self,
@@ -186,6 +234,7 @@ class Connection:
 
     def call_drop(self, method: str, request: Message) -> None:
         """The same for a method that destroys something, which a retry may find gone."""
+        self.writes += 1
         attempts = Attempts(self)
         try:
             self._call(method, request, attempts)
@@ -256,6 +305,7 @@ class Connection:
         rows: Callable[[int], embank_pb2.Rows],
     ) -> None:
         """Streams at least one message, whose rows come from their index."""
+        self.writes += 1
 
         def send(writer: embank_pb2.Writer) -> None:
             header.writer.CopyFrom(writer)
@@ -286,30 +336,35 @@ class Connection:
     def retrieve(
         self, request: embank_pb2.RetrieveRequest
     ) -> Iterator[embank_pb2.RetrieveResponse]:
-        """Yields each message that has ids once. A broken or overdue stream is resumed."""
+        """Yields each message once. A broken or overdue stream is resumed."""
         attempts = Attempts(self)
         for message in self._resume("Retrieve", request, attempts, 0):
             response = embank_pb2.RetrieveResponse.FromString(message)
+            request.line = response.line
             if request.HasField("ids"):
                 request.ids = request.ids[len(response.rows.ids) :]
             elif response.HasField("reached_id"):
-                request.after_id = response.reached_id
-            if response.rows.ids or response.evicted_ids:
-                yield response
-                self.check_usable()
+                request.after_id, request.resumed_cursor = response.reached_id, response.cursor
+            yield response
+            self.check_usable()
             attempts.note_progress()
 
-    def evict(self, request: embank_pb2.EvictRequest) -> int:
-        """The number of rows that went. There is no deadline while the server lives."""
+    def evict(self, method: str, request: embank_pb2.EvictRequest) -> embank_pb2.EvictResponse:
+        """Evict or Purge, with its messages added up. It has no deadline while the server lives."""
+        self.writes += 1
         attempts = Attempts(self, "; some rows may be gone already")
-        evicted = 0
-        for message in self._resume("Evict", request, attempts, LONGEST_ATTEMPT):
-            if rows := embank_pb2.EvictResponse.FromString(message).rows:
-                evicted += rows
+        total = embank_pb2.EvictResponse()
+        for message in self._resume(method, request, attempts, LONGEST_ATTEMPT):
+            response = embank_pb2.EvictResponse.FromString(message)
+            total.checkpoints[:] = response.checkpoints
+            if response.rows:
+                total.rows += response.rows
                 attempts.note_progress()
-        return evicted
+        return total
 
-    def follow(self, name: str, request: Message) -> Iterator[checkpoint_pb2.CheckpointProgress]:
+    def follow(
+        self, name: str, request: Message
+    ) -> Generator[checkpoint_pb2.CheckpointProgress, None, None]:
         """Yields the messages of a long call, which has no deadline while the server lives.
 
         A retry sends the request as it is then.
@@ -363,7 +418,7 @@ class Connection:
         A failure is ignored: a call such as ListNamespaces must work where GetShardMap does not.
         """
         if self.servers.needs_discovery:
-            request = cluster_pb2.GetShardMapRequest(**self.scope).SerializeToString()
+            request = cluster_pb2.GetShardMapRequest(**self.read_scope).SerializeToString()
             with contextlib.suppress(grpc.RpcError):
                 answer = _call_unary(link, "GetShardMap", request, _DISCOVERY_TIMEOUT)
                 self.servers.take_map(cluster_pb2.ShardMap.FromString(answer))
@@ -430,7 +485,7 @@ class Connection:
         if update is not None:
             if update.to == attempts.to and not update.ended.is_set():
                 following = request.with_field(_AFTER_FIELDS[method], update.receipt)
-                with contextlib.suppress(ReceiptExpired):
+                with contextlib.suppress(errors.StartAgain):
                     return self._call(method, following, attempts, places)
             # If the server has restarted, the thread that confirms the update sends it again.
             update.ended.wait()

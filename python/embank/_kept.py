@@ -5,15 +5,11 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Sequence
 
-from embank.errors import Error, FailedPrecondition
+from embank.errors import Error, FailedPrecondition, StartAgain
 from embank.v1 import embank_pb2
 
 # Each is one message of at most 8 MiB, so this bounds their bytes too.
 _MOST_KEPT = 8
-
-
-class ReceiptExpired(Error):
-    """The server has restarted since it gave the receipt. This attempt has changed nothing."""
 
 
 class Kept:
@@ -77,7 +73,7 @@ class KeptUpdates:
         try:
             try:
                 confirm(updates[-1])
-            except ReceiptExpired:
+            except StartAgain:  # The server has restarted since it gave the receipt.
                 for update, resend in resends.items():
                     resend()
                     self._end([update])

@@ -26,7 +26,7 @@ _IN_DOUBT = 1  # A flag of an error.
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
 
 # The lane and gRPC count sizes differently, so a message near the limit goes by gRPC.
-_MOST_BYTES = 6 * 2**20
+_MOST_BYTES = 31 * 2**18
 _LONGEST_GREETING = 1.0
 _LONGEST_IDLE = 30.0  # Half of what the server allows.
 # After each greeting that fails, calls use gRPC for twice as long.

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import copy
 import math
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from embank._attempts import FIRST_PAUSE
 from embank._batching import Extent, Piece, plan_messages, surely_fit
 from embank._connection import Connection
 from embank._kept import Kept
@@ -20,6 +22,7 @@ from embank._transaction import Sent
 from embank._values import ENCODINGS, FLOAT, INT8, Keys, Schema, checking
 from embank._wire import Array, Part, Request, lookup_scope, raw
 from embank.bags import Bags, CheckedBags
+from embank.errors import InvalidArgument, Unavailable
 from embank.quantization import Quantized
 from embank.v1 import embank_pb2
 
@@ -27,6 +30,7 @@ _Result = TypeVar("_Result")
 
 Found = NDArray[np.bool_]
 
+_MOST_ATTEMPTS = 64
 _INCLUDING = embank_pb2.LookupRequest.INCLUDING_FIELD_NUMBER
 
 
@@ -190,16 +194,30 @@ def _detach(connection: Connection, features: Sequence[Feature]) -> None:
 def _run(
     connection: Connection, features: Sequence[Feature], method: str, after: Predecessor
 ) -> None:
-    if isinstance(after, Sent):
-        messages = plan_messages(feature.extent for feature in features)
-        if all(_run_message(connection, features, some, method, after) for some in messages):
-            return
-        after.ended.wait()
-        after = None
-    if method == "Lookup" and _run_plainly(connection, features, after):
+    """Repeats the lookup until all its answers are from between the same two replacements."""
+    is_plain = method == "Lookup" and not isinstance(after, Sent)
+    if is_plain and _run_plainly(connection, features, cast("Kept | None", after)):
         return
-    for pieces in plan_messages(feature.extent for feature in features):
-        _run_message(connection, features, pieces, method, after)
+    messages = plan_messages(feature.extent for feature in features)
+    for attempt in range(_MOST_ATTEMPTS):
+        shards = len(connection.routes().route_of_shard)
+        seen: set[int] = set()
+        try:
+            if all(
+                _run_message(connection, features, one, method, after, seen) for one in messages
+            ):
+                if len(seen) <= 1:
+                    return
+            elif isinstance(after, Sent):
+                after.ended.wait()
+                after = None
+        except InvalidArgument:
+            # A restore may have changed the number of shards.
+            if len(connection.routes().route_of_shard) == shards:
+                raise
+        if attempt:
+            time.sleep(attempt * FIRST_PAUSE)
+    raise Unavailable("tables keep being replaced during the lookup; try again")
 
 
 def _run_plainly(connection: Connection, features: Sequence[Feature], after: Kept | None) -> bool:
@@ -207,7 +225,7 @@ def _run_plainly(connection: Connection, features: Sequence[Feature], after: Kep
     plain = [(feature.table, feature.ids) for feature in features if feature.is_plain]
     if not (len(plain) == len(features) and surely_fit(plain) and connection.routes().is_direct):
         return False
-    common = lookup_scope(connection.namespace, connection.generation)
+    common = lookup_scope(connection.namespace, connection.read_generation)
     request = Request(common, [(f.table.plain_feature, [raw(f.ids)]) for f in features])
     connection.lookup("Lookup", request, [raw(feature.rows) for feature in features], None, after)
     return True
@@ -219,6 +237,7 @@ def _run_message(
     pieces: list[Piece],
     method: str,
     after: Predecessor,
+    replacements: set[int],
 ) -> bool:
     """Returns False if the rows could not include a transaction that is on its way."""
     routes = connection.routes()
@@ -233,7 +252,7 @@ def _run_message(
     calls = []
     for place, number in enumerate(asked):
         address, only = routes.routes[number]
-        common = lookup_scope(connection.namespace, connection.generation, only)
+        common = lookup_scope(connection.namespace, connection.read_generation, only)
         request = Request(common, [some[place] for some in parts])
         if sent and number in sent.asked:
             request = request.with_field(_INCLUDING, sent.writer)
@@ -241,6 +260,7 @@ def _run_message(
     responses = connection.lookup_at_each(method, calls, kept)
     if sent and sum(response.included for response in responses) < len(sent.asked):
         return False
+    replacements.update(response.replacements for response in responses)
     for index, ((feature, shares), (buffer, _)) in enumerate(zip(shared, rooms, strict=False)):
         feature.take(index, shares, buffer, responses)
     return True

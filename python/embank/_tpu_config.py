@@ -1,4 +1,4 @@
-"""Turns a TPUEmbeddingConfiguration into table definitions."""
+"""Turns a TPU job's configuration into table definitions, and reads TPUEmbeddingConfiguration."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import Any
 
 from google.protobuf import text_format
 
-from embank import _messages
+from embank import _messages, _tpu_spec, _tpu_tables
 from embank.compat.tpu_embedding_pb2 import OptimizationParameters, TPUEmbeddingConfiguration
 from embank.errors import InvalidArgument
 from embank.v1 import table_pb2
@@ -47,21 +47,34 @@ _OPTIMIZERS: dict[str, tuple[str, dict[str, str | None]]] = {
 }
 
 
-def definitions_of(given: Config) -> list[table_pb2.TableDefinition]:
-    """In order of table_id. The server has yet to check the numbers in them."""
-    config = _parse(given)
-    if not config.table_descriptor:
-        raise InvalidArgument("the TPUEmbeddingConfiguration has no table_descriptor; add one")
-    if config.pipeline_execution_with_tensor_core:
+def has_table_ids(given: object) -> bool:
+    """Whether this is meant as a TPUEmbeddingConfiguration, whose ops name tables by position."""
+    return isinstance(given, Config) and not _tpu_spec.is_spec(given)
+
+
+def definitions_of(given: object, optimizer: object = None) -> list[table_pb2.TableDefinition]:
+    """In the job's order. The server has yet to check the numbers in them."""
+    if not isinstance(given, Config):
+        definitions = _tpu_tables.definitions_of_objects(given, optimizer)
+    elif _tpu_spec.is_spec(given):
+        definitions = _tpu_tables.definitions_of_spec(given, optimizer)
+    elif optimizer is None:
+        definitions = _definitions(_parse(given))
+    else:
         raise InvalidArgument(
-            "Embank has no pipeline_execution_with_tensor_core; remove it, and for the same "
-            "effect look up the next batch before each update"
+            "a TPUEmbeddingConfiguration has its optimizers; leave out optimizer="
         )
-    definitions = [_definition(config, index) for index in range(len(config.table_descriptor))]
     names = [definition.name for definition in definitions]
     for name in names:
         if names.count(name) > 1:
             raise InvalidArgument(f"table {name!r} is in the configuration twice; rename one")
+    return definitions
+
+
+def _definitions(config: TPUEmbeddingConfiguration) -> list[table_pb2.TableDefinition]:
+    if not config.table_descriptor:
+        raise InvalidArgument("the TPUEmbeddingConfiguration has no table_descriptor; add one")
+    definitions = [_definition(config, index) for index in range(len(config.table_descriptor))]
     optimizers = [definition.optimizer for definition in definitions]
     tags = sorted({o.learning_rate_tag for o in optimizers if o.HasField("learning_rate_tag")})
     if tags != list(range(len(tags))):

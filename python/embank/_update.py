@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from embank._batching import Extent, Piece, plan_messages, surely_fit
+from embank._batching import Extent, Piece, fit_whole, plan_messages, surely_fit
 from embank._connection import Connection
 from embank._early import send_early
 from embank._kept import Kept
@@ -113,6 +113,7 @@ class Update:
         step: int | None,
         rates_by_tag: ArrayLike | None = None,
     ) -> None:
+        connection.writes += 1
         self._connection = connection
         self._features = features
         self._common = b""  # An UpdateRequest with what all of the call's messages say.
@@ -170,9 +171,12 @@ class Update:
     def _plan(self) -> Calls | None:
         """None if there is nothing to send."""
         features = self._features
-        messages = plan_messages(feature.extent for feature in features)
+        extents = [feature.extent for feature in features]
+        messages = plan_messages(extents)
         if self._connection.replica is not None:
             return self._calls(features, [messages or [[]]])
+        if len(messages) > 1 and fit_whole(extents) and self._connection.routes().is_direct:
+            messages = [[(index, slice(0, one.rows)) for index, one in enumerate(extents)]]
         if len(messages) <= 1:
             return self._calls(features, [messages]) if messages else None
         for feature in features:
@@ -216,16 +220,28 @@ def _join_by_table(connection: Connection, features: Sequence[Feature]) -> list[
     for feature in features:
         groups.setdefault(feature.table.name, []).append(feature)
     joined: list[Feature] = []
-    for group in groups.values():
+    summing = _sum_duplicates(connection, [group[0].table for group in groups.values()])
+    for group, sums in zip(groups.values(), summing, strict=True):
         table, rate = group[0].table, group[0].learning_rate
         parts = [f.gradients if f.bags is None else f.bags.spread(f.gradients) for f in group]
         alike = all(part.dtype == parts[0].dtype for part in parts)
         ids = np.concatenate([feature.ids for feature in group])
         feature = Feature(table, ids, np.concatenate(parts, dtype=None if alike else FLOAT), rate)
-        request = embank_pb2.DescribeTableRequest(**connection.scope, table=table.ref)
-        info = connection.call("DescribeTable", request, embank_pb2.TableInfo)
-        joined += _finite(_summed(feature) if info.definition.optimizer.sum_duplicates else feature)
+        joined += _finite(_summed(feature) if sums else feature)
     return joined
+
+
+def _sum_duplicates(connection: Connection, tables: Sequence[Schema]) -> list[bool]:
+    """That setting of each table's optimizer, which may have changed since it was opened."""
+    infos: dict[int, embank_pb2.TableInfo] = {}
+    if len(tables) > 1:
+        listing = embank_pb2.ListTablesRequest(**connection.scope)
+        listed = connection.call("ListTables", listing, embank_pb2.ListTablesResponse)
+        infos = {info.uid: info for info in listed.tables}
+    for table in tables:
+        if table.ref.uid not in infos:
+            infos[table.ref.uid] = connection.describe(table.ref)
+    return [infos[table.ref.uid].definition.optimizer.sum_duplicates for table in tables]
 
 
 def _summed(feature: Feature) -> Feature:

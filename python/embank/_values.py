@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 import ml_dtypes
@@ -57,20 +57,33 @@ def _first(values: object) -> object:
 
 
 class Schema:
-    """The parts of a table that never change, and the checks that follow from them."""
+    """A table's shape, and the checks that follow from it."""
 
-    def __init__(self, info: embank_pb2.TableInfo) -> None:
+    def __init__(
+        self,
+        info: embank_pb2.TableInfo,
+        *,
+        by_uid: bool = False,
+        describe: Callable[[embank_pb2.TableRef], embank_pb2.TableInfo] | None = None,
+    ) -> None:
+        """With `by_uid` it goes on naming the table when that is renamed."""
         definition = info.definition
-        self.name = definition.name
+        self._by_uid = by_uid
+        self._describe = describe
+        self.take(info)
         self.dim = definition.dim
-        fixed = definition.HasField("vocabulary_size")
-        self.vocabulary_size = definition.vocabulary_size if fixed else None
         self.layout: Literal["div", "mod"] = "mod" if definition.mod_sharding else "div"
         self.admit_after = max(definition.admit_after, 1)
         self.optimizer_kind = definition.optimizer.WhichOneof("kind")
         self.slots = tuple(info.slots)
         self.tensors = ("parameters", *self.slots)
-        self.ref = embank_pb2.TableRef(table_name=self.name, uid=info.uid)
+
+    def take(self, info: embank_pb2.TableInfo) -> None:
+        """Notes the name and the vocabulary, which can change."""
+        self.name = info.definition.name
+        fixed = info.definition.HasField("vocabulary_size")
+        self.vocabulary_size = info.definition.vocabulary_size if fixed else None
+        self.ref = embank_pb2.TableRef(table_name=self.name, uid=info.uid, by_uid=self._by_uid)
         # A lookup's feature with only its table set, serialized. An update's is the same.
         self.plain_feature = embank_pb2.LookupRequest.Feature(table=self.ref).SerializeToString()
 
@@ -167,6 +180,9 @@ class Schema:
 
     def check_range(self, ids: Ids) -> None:
         size = self.vocabulary_size
+        if size is not None and self._describe is not None and ids.max(initial=0) >= size:
+            self.take(self._describe(self.ref))  # The vocabulary may have grown.
+            size = self.vocabulary_size
         if size is not None and len(outside := ids[(ids < 0) | (ids >= size)]):
             raise self.invalid(
                 f"id {outside[0]} is out of range for a vocabulary of {size}; "

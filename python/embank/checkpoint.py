@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import datetime
+import itertools
 import secrets
-import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 
+from embank import _job_files
 from embank._connection import Connection
 from embank._values import checking
+from embank.errors import FailedPrecondition
 from embank.v1 import checkpoint_pb2
 
 
@@ -25,7 +28,10 @@ class Checkpoint:
         shards: The number of shards that it is stored in.
         tables: The names of its tables.
         rows: Stored rows of all tables.
-        size: Bytes of row files, which it may share with other checkpoints and the live tables.
+        size: Bytes of its files. It may share row files with other checkpoints and the live tables.
+        files: The sizes of the job's own files, by name.
+        abandoned: The live tables do not descend from it, because another has been restored.
+        sequence: Of two checkpoints, the one that descends from the other has the higher number.
     """
 
     name: str
@@ -35,12 +41,24 @@ class Checkpoint:
     tables: tuple[str, ...]
     rows: int
     size: int
+    files: dict[str, int] = dataclasses.field(default_factory=dict)
+    abandoned: bool = dataclasses.field(default=False, compare=False)
+    sequence: int = dataclasses.field(default=0, compare=False, repr=False)
 
 
 def _of(info: checkpoint_pb2.CheckpointInfo) -> Checkpoint:
     time = datetime.datetime.fromtimestamp(info.time_micros / 1e6, datetime.timezone.utc)
     return Checkpoint(
-        info.name, dict(info.metadata), time, info.shards, tuple(info.tables), info.rows, info.bytes
+        name=info.name,
+        metadata=dict(info.metadata),
+        time=time,
+        shards=info.shards,
+        tables=tuple(info.tables),
+        rows=info.rows,
+        size=info.bytes,
+        files=dict(sorted(info.files.items())),
+        abandoned=info.abandoned,
+        sequence=info.sequence,
     )
 
 
@@ -52,57 +70,86 @@ def _last(stream: Iterator[checkpoint_pb2.CheckpointProgress]) -> checkpoint_pb2
     return list(stream)[-1]
 
 
-def _creation(
-    connection: Connection, name: str, metadata: Mapping[str, str] | None, overwrite: bool
-) -> checkpoint_pb2.CreateCheckpointRequest:
-    with checking(name, "a name or metadata that is not text", "checkpoint"):
-        return checkpoint_pb2.CreateCheckpointRequest(
-            **connection.scope,
-            name=name,
-            metadata=dict(metadata or {}),
-            overwrite=overwrite,
-            uid=_token(),
-        )
+class Creation:
+    """One checkpoint on its way. Nothing is sent until `run` or `start`."""
 
+    def __init__(
+        self,
+        connection: Connection,
+        name: str,
+        metadata: Mapping[str, str] | None,
+        overwrite: bool,
+        files: Mapping[str, _job_files.Content] | None,
+    ) -> None:
+        files = files or {}
+        with checking(name, "a name or metadata that is not text", "checkpoint"):
+            self.request = checkpoint_pb2.CreateCheckpointRequest(
+                **connection.scope,
+                name=name,
+                metadata=dict(metadata or {}),
+                overwrite=overwrite,
+                uid=_token(),
+                files=list(files),
+                upload=_token() if files else 0,
+            )
+        self._connection = connection
+        with contextlib.ExitStack() as stack:
+            self._files = _job_files.open_all(files, stack)
+            self._stamps = {name: _job_files.stamp_of(file) for name, file in self._files.items()}
+            self._held = stack.pop_all()
 
-def create(
-    connection: Connection, name: str, metadata: Mapping[str, str] | None, overwrite: bool
-) -> Checkpoint:
-    request = _creation(connection, name, metadata, overwrite)
-    return _of(_last(connection.follow("CreateCheckpoint", request)).checkpoint)
+    def run(self) -> Checkpoint:
+        return self._finish(self._stream())
 
+    def start(self) -> Future[Checkpoint]:
+        return self._connection.in_background(f"checkpoint {self.request.name}", self.cut())
 
-def create_in_background(
-    connection: Connection, name: str, metadata: Mapping[str, str] | None, overwrite: bool
-) -> Future[Checkpoint]:
-    request = _creation(connection, name, metadata, overwrite)
-    stream = connection.follow("CreateCheckpoint", request)
-    first = next(stream)
-    # Training goes on from here, so a retry must not take a later state under this name.
-    request.only_await = True
-    future: Future[Checkpoint] = Future()
-    future.set_running_or_notify_cancel()
-
-    def finish() -> None:
+    def cut(self) -> Callable[[], Checkpoint]:
+        """Returns when the state is fixed, with the call that stores the rest."""
+        stream = self._stream()
         try:
-            future.set_result(_of([first, *stream][-1].checkpoint))
-        except Exception as error:
-            future.set_exception(error)
+            first = next(stream)
+        except BaseException:
+            self._held.close()
+            raise
+        # Training goes on from here, so a retry must not take a later state under this name.
+        self.request.only_await = True
+        return lambda: self._finish(itertools.chain([first], stream))
 
-    # No daemon: a job that ends just after its last checkpoint waits for it.
-    threading.Thread(target=finish, name=f"embank checkpoint {name}").start()
-    return future
+    def _stream(self) -> Iterator[checkpoint_pb2.CheckpointProgress]:
+        stream = self._connection.follow("CreateCheckpoint", self.request)
+        self._held.callback(stream.close)
+        return stream
+
+    def _finish(self, stream: Iterator[checkpoint_pb2.CheckpointProgress]) -> Checkpoint:
+        with self._held:
+            for progress in stream:
+                if progress.wants_files:
+                    # If the server has given this attempt up, its stream says why.
+                    with contextlib.suppress(FailedPrecondition):
+                        self._send_files()
+        return _of(progress.checkpoint)
+
+    def _send_files(self) -> None:
+        for name, file in self._files.items():
+            _job_files.send(self._connection, self.request.upload, name, file, self._stamps[name])
 
 
-def _infos(connection: Connection) -> list[checkpoint_pb2.CheckpointInfo]:
-    request = checkpoint_pb2.ListCheckpointsRequest(**connection.scope)
-    return list(
-        connection.call("ListCheckpoints", request, checkpoint_pb2.CheckpointList).checkpoints
+def _listing(connection: Connection, any_generation: bool = False) -> checkpoint_pb2.CheckpointList:
+    request = checkpoint_pb2.ListCheckpointsRequest(
+        namespace=connection.namespace,
+        generation=0 if any_generation else connection.read_generation,
     )
+    return connection.call("ListCheckpoints", request, checkpoint_pb2.CheckpointList)
 
 
-def list_all(connection: Connection) -> list[Checkpoint]:
-    return [_of(info) for info in _infos(connection)]
+def list_all(connection: Connection, *, any_generation: bool = False) -> list[Checkpoint]:
+    return [_of(info) for info in _listing(connection, any_generation).checkpoints]
+
+
+def current(connection: Connection) -> Checkpoint | None:
+    listing = _listing(connection)
+    return next((_of(info) for info in listing.checkpoints if info.name == listing.current), None)
 
 
 def _naming(connection: Connection, name: str) -> checkpoint_pb2.CheckpointRequest:
@@ -114,10 +161,23 @@ def verify(connection: Connection, name: str) -> Checkpoint:
     return _of(_last(connection.follow("VerifyCheckpoint", _naming(connection, name))).checkpoint)
 
 
-def delete(connection: Connection, name: str) -> None:
+def _pinning(connection: Connection, name: str) -> checkpoint_pb2.CheckpointRequest:
+    """Names the checkpoint that has the name now, and none that overwrites it."""
     request = _naming(connection, name)
-    request.uid = next((info.uid for info in _infos(connection) if info.name == name), 0)
-    connection.call_drop("DeleteCheckpoint", request)
+    infos = _listing(connection).checkpoints
+    request.uid = next((info.uid for info in infos if info.name == name), 0)
+    return request
+
+
+def read_file(connection: Connection, name: str, file: str) -> Iterator[bytes]:
+    request = _pinning(connection, name)
+    request.generation = connection.read_generation
+    with checking(name, f"{file!r} as a file's name", "checkpoint"):
+        yield from _job_files.read(connection, request, file)
+
+
+def delete(connection: Connection, name: str) -> None:
+    connection.call_drop("DeleteCheckpoint", _pinning(connection, name))
 
 
 def prune(connection: Connection, keep: int, prefix: str, dry_run: bool) -> list[Checkpoint]:
@@ -136,6 +196,5 @@ def restore(connection: Connection, name: str, into: str | None, shards: int | N
         )
     last = _last(connection.follow("RestoreCheckpoint", request))
     if not into or into == connection.namespace:
-        connection.generation = last.generation
-        connection.servers.forget_map()
+        connection.take_generation(last.generation)
     return _of(last.checkpoint)

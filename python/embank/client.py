@@ -6,30 +6,33 @@ import contextlib
 import dataclasses
 import operator
 import os
+import secrets
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any, Literal, NamedTuple, cast, overload
+from typing import Any, BinaryIO, Literal, NamedTuple, cast, get_args, overload
 
 from numpy.typing import ArrayLike, DTypeLike
 
 from embank import _lookup, _tpu_config, _update, checkpoint, initializers, optimizers
 from embank._connection import Connection
 from embank._credentials import Credentials, File
+from embank._job_files import Content
+from embank._replicas import replica_of
 from embank._selection import Layout, check_layout
 from embank._values import FLOAT, Floats, Keys, Schema, checking
 from embank.bags import Bags
 from embank.checkpoint import Checkpoint
 from embank.errors import AlreadyExists, InvalidArgument, NotFound, ResourceExhausted
 from embank.quantization import SimulatedQuantization
-from embank.table import Table
+from embank.table import Storage, Table
 from embank.v1 import embank_pb2, table_pb2
 
 Reduction = Literal["sum", "mean"]
+IfExists = Literal["open", "fail", "replace"]
 
 _Gradients = tuple[Keys | Bags, ArrayLike]
 _Features = Mapping[str, Keys | Bags | list[Bags]]
-
-_REDUCTIONS = {"sum": embank_pb2.Replica.SUM, "mean": embank_pb2.Replica.MEAN}
 
 
 def connect(
@@ -40,6 +43,7 @@ def connect(
     replica: int | None = None,
     replicas: int | None = None,
     reduction: Reduction | None = None,
+    job: str | None = None,
     token: str | None = None,
     token_file: File | None = None,
     tls_ca: File | None = None,
@@ -58,6 +62,8 @@ def connect(
             one from each replica, all with the same step, are applied as one.
         replicas: How many workers there are.
         reduction: Whether their gradients are added, or averaged.
+        job: Replicas of different jobs never share a round. By default EMBANK_JOB, and then the
+            name that torchrun, Open MPI or Slurm gives, if that has started all replicas.
         token: For a server that has a --token-file.
         token_file: A file whose first token is used, and read again when it changes. By default
             EMBANK_TOKEN_FILE.
@@ -74,24 +80,29 @@ def connect(
     ]
     if not addresses or not all(addresses):
         raise InvalidArgument(f"address is {address!r}; give HOST:PORT, or several with commas")
-    info = _replica(replica, replicas, reduction)
+    info = replica_of(replica, replicas, reduction, job)
     credentials = Credentials(token, token_file, tls_ca, tls_cert, tls_key)
     return Client(Connection(addresses, namespace, timeout, info, credentials))
 
 
-def _replica(index: int | None, count: int | None, reduction: object) -> embank_pb2.Replica | None:
-    if index is None and count is None and reduction is None:
-        return None
-    if reduction not in tuple(_REDUCTIONS):
-        raise InvalidArgument(
-            f"reduction is {reduction!r}; synchronous replicas need 'sum' or 'mean'"
+def _warn_of_other_optimizer(wanted: table_pb2.TableDefinition, info: embank_pb2.TableInfo) -> bool:
+    """A table opens with the optimizer that it was created with, even if that has been changed."""
+    if not wanted.HasField("optimizer"):
+        return False
+    asked = vars(optimizers.from_proto(wanted.optimizer))
+    present = vars(optimizers.from_proto(info.definition.optimizer))
+    changes = [
+        f"{name}={present[name]!r} in place of {value!r}"
+        for name, value in asked.items()
+        if present[name] != value
+    ]
+    if changes:
+        warnings.warn(
+            f"table {wanted.name!r} exists, and set_optimizer has given it {', '.join(changes)}; "
+            "call set_optimizer to go back, or open it with client.table() to keep that",
+            stacklevel=3,
         )
-    with checking(index, f"replicas={count!r}", "replica"):
-        if index is None or count is None or not 0 <= index < count:
-            raise InvalidArgument(
-                f"replica is {index} and replicas is {count}; give both, and count from 0"
-            )
-        return embank_pb2.Replica(index=index, count=count, reduction=_REDUCTIONS[str(reduction)])
+    return bool(changes)
 
 
 def _is_list_of_bags(given: object) -> bool:
@@ -122,6 +133,9 @@ class Client:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._schemas: dict[str, Schema] = {}
+        self._meant_histories: dict[int, int] = {}  # By table uid. See _versions.py.
+        # What create_table was asked for, as far as the tables had it. See _job.py.
+        self._declared: dict[str, table_pb2.TableDefinition] = {}
         self._forgetting_on_error = _ForgettingOnError(self._schemas)
 
     def __enter__(self) -> Client:
@@ -176,6 +190,8 @@ class Client:
         layout: Layout = "div",
         simulated_quantization: SimulatedQuantization | None = None,
         admit_after: int = 1,
+        storage: Storage = "float32",
+        if_exists: IfExists = "open",
     ) -> Table:
         """Creates a table, or returns the one that exists with the same definition.
 
@@ -189,7 +205,17 @@ class Client:
             simulated_quantization: A grid that lookups round to.
             admit_after: An id gets a row at this occurrence in updates. Until then it is only
                 counted: its gradients are dropped, and it reads as its initial value.
+            storage: The type in which weights are kept. "bfloat16" and "float16" halve their size.
+                Slots are always float32, and so is what lookups and retrieves return.
+            if_exists: "open" returns a table of that name with the same definition, "fail" raises
+                AlreadyExists, and "replace" puts a new, empty table in its place.
         """
+        with checking(name, f"if_exists={if_exists!r}"):
+            if if_exists not in get_args(IfExists):
+                raise ValueError("give 'open', 'fail' or 'replace'")
+        with checking(name, f"storage={storage!r}"):
+            if storage not in get_args(Storage):
+                raise ValueError("give 'float32', 'bfloat16' or 'float16'")
         with checking(name, f"admit_after={admit_after!r}"):
             if not 1 <= operator.index(admit_after) < 2**32:
                 raise ValueError("give a number from 1 to 4,294,967,295")
@@ -203,21 +229,35 @@ class Client:
                 optimizer=None if optimizer is None else optimizers.to_proto(optimizer),
                 initializer=None if initializer is None else initializers.to_proto(initializer),
                 admit_after=admit_after,
+                storage=storage.upper(),
                 mod_sharding=layout == "mod",
                 simulated_quantization=None if grid is None else dataclasses.asdict(grid),
             )
-        return self._create(definition)
+        info = self._define(definition, if_exists.upper())
+        if _warn_of_other_optimizer(definition, info):
+            definition.ClearField("optimizer")
+        self._declared[name] = definition
+        return self._handle(info)
 
-    def create_tables_from_tpu_config(self, config: _tpu_config.Config) -> list[Table]:
-        """Creates the tables of a TPUEmbeddingConfiguration, and returns them by table_id.
+    def create_tables_from_tpu_config(
+        self, config: object, *, optimizer: object = None
+    ) -> list[Table]:
+        """Creates the tables of a TPU job, and returns them in the job's order.
 
-        `config` is the message, its bytes, or its text format as a str. Every host may make this
-        call. So that table_ids hold, the tables must be the first of their namespace. Whatever
-        Embank lacks is refused by name, and a refused configuration leaves no table.
+        Every host may make this call. Whatever Embank lacks is refused by name, and a refused
+        configuration leaves no table.
+
+        Args:
+            config: A TPUEmbeddingConfiguration or an EmbeddingSpecProto, as the message, its bytes,
+                or its text format as a str. Or the table or feature objects of TensorFlow, keras-rs
+                or jax-tpu-embedding, in any nest. So that its table_ids hold, the tables of a
+                TPUEmbeddingConfiguration must be the first of their namespace.
+            optimizer: Embank's or the job's own, for the tables that name none.
         """
-        definitions = _tpu_config.definitions_of(config)
+        definitions = _tpu_config.definitions_of(config, optimizer)
         before = [table.name for table in self.tables()]
-        for table_id, (name, definition) in enumerate(zip(before, definitions, strict=False)):
+        numbered = definitions if _tpu_config.has_table_ids(config) else []
+        for table_id, (name, definition) in enumerate(zip(before, numbered, strict=False)):
             if name != definition.name:
                 raise AlreadyExists(
                     f"table {definition.name!r} needs table_id {table_id}, which table {name!r} "
@@ -227,10 +267,11 @@ class Client:
         try:
             for definition in definitions:
                 tables.append(self._create(definition))
-        except (InvalidArgument, ResourceExhausted):
-            for table in tables[len(before) :]:
-                with contextlib.suppress(NotFound):
-                    table.drop()
+        except (AlreadyExists, InvalidArgument, ResourceExhausted):
+            for table in tables:
+                if table.name not in before:
+                    with contextlib.suppress(NotFound):
+                        table.drop()
             raise
         return tables
 
@@ -241,12 +282,11 @@ class Client:
                 ref = embank_pb2.TableRef(table_name=table)
             else:
                 ref = embank_pb2.TableRef(table_id=operator.index(table))
-        request = embank_pb2.DescribeTableRequest(**self._connection.scope, table=ref)
-        return self._handle(self._connection.call("DescribeTable", request, embank_pb2.TableInfo))
+        return self._handle(self._connection.describe(ref))
 
     def tables(self) -> list[Table]:
         """The namespace's tables, in order of creation."""
-        request = embank_pb2.ListTablesRequest(**self._connection.scope)
+        request = embank_pb2.ListTablesRequest(**self._connection.read_scope)
         response = self._connection.call("ListTables", request, embank_pb2.ListTablesResponse)
         return [self._handle(info) for info in response.tables]
 
@@ -357,6 +397,7 @@ class Client:
         name: str,
         *,
         metadata: Mapping[str, str] | None = None,
+        files: Mapping[str, Content] | None = None,
         overwrite: bool = False,
         wait: Literal[True] = True,
     ) -> Checkpoint: ...
@@ -367,6 +408,7 @@ class Client:
         name: str,
         *,
         metadata: Mapping[str, str] | None = None,
+        files: Mapping[str, Content] | None = None,
         overwrite: bool = False,
         wait: Literal[False],
     ) -> Future[Checkpoint]: ...
@@ -376,6 +418,7 @@ class Client:
         name: str,
         *,
         metadata: Mapping[str, str] | None = None,
+        files: Mapping[str, Content] | None = None,
         overwrite: bool = False,
         wait: bool = True,
     ) -> Checkpoint | Future[Checkpoint]:
@@ -385,10 +428,31 @@ class Client:
         returns as soon as the state is fixed, so that training goes on while it is stored; the
         checkpoint exists once the future succeeds. A `write` token may `overwrite` only the
         checkpoints that it has made.
+
+        `files` are the job's own, by name, each as bytes or as a path. They are committed, copied
+        and pruned with the rows.
         """
         self.flush()
-        create = checkpoint.create if wait else checkpoint.create_in_background
-        return create(self._connection, name, metadata, overwrite)
+        creation = checkpoint.Creation(self._connection, name, metadata, overwrite, files)
+        return creation.run() if wait else creation.start()
+
+    @overload
+    def checkpoint_file(self, name: str, file: str) -> bytes: ...
+
+    @overload
+    def checkpoint_file(self, name: str, file: str, *, to: BinaryIO) -> None: ...
+
+    def checkpoint_file(self, name: str, file: str, *, to: BinaryIO | None = None) -> bytes | None:
+        """Returns one of a checkpoint's `files`, or writes it to an open file a part at a time."""
+        parts = checkpoint.read_file(self._connection, name, file)
+        if to is None:
+            return b"".join(parts)
+        to.writelines(parts)
+        return None
+
+    def current_checkpoint(self) -> Checkpoint | None:
+        """The newest checkpoint that the live tables descend from, taken or restored."""
+        return checkpoint.current(self._connection)
 
     def checkpoints(self) -> list[Checkpoint]:
         """The namespace's checkpoints, in the order in which they were committed."""
@@ -404,7 +468,10 @@ class Client:
     def prune_checkpoints(
         self, keep: int, *, prefix: str = "", dry_run: bool = False
     ) -> list[Checkpoint]:
-        """Deletes and returns all but the newest `keep` whose names start with `prefix`."""
+        """Deletes and returns all but `keep` of those whose names start with `prefix`.
+
+        The abandoned ones go first, and then the oldest.
+        """
         return checkpoint.prune(self._connection, keep, prefix, dry_run)
 
     def restore(
@@ -412,8 +479,8 @@ class Client:
     ) -> Checkpoint:
         """Replaces all tables of the namespace, or of `into`, with a checkpoint's, all at once.
 
-        This client and its tables carry on. Other clients that have used the restored namespace
-        get FailedPrecondition, and have to connect again.
+        This client and its tables carry on, and so do clients that only read. Others get
+        FailedPrecondition, and have to connect again.
         """
         self.flush()
         restored = checkpoint.restore(self._connection, name, into, shards)
@@ -426,8 +493,21 @@ class Client:
         return {namespace.name: namespace.uid for namespace in found.namespaces}
 
     def _create(self, definition: table_pb2.TableDefinition) -> Table:
-        request = embank_pb2.CreateTableRequest(**self._connection.scope, definition=definition)
-        return self._handle(self._connection.call("CreateTable", request, embank_pb2.TableInfo))
+        return self._handle(self._define(definition, "OPEN"))
+
+    def _define(
+        self, definition: table_pb2.TableDefinition, if_exists: str
+    ) -> embank_pb2.TableInfo:
+        request = embank_pb2.CreateTableRequest(
+            **self._connection.scope,
+            definition=definition,
+            if_exists=if_exists,
+            line=secrets.randbits(64) | 1,
+        )
+        if if_exists == "REPLACE":
+            self.flush()
+            self._connection.writes += 1
+        return self._connection.call("CreateTable", request, embank_pb2.TableInfo)
 
     def _plan_lookup(
         self, ids: _Features, default: ArrayLike | None, dtype: DTypeLike
@@ -476,7 +556,7 @@ class Client:
     def _handle(self, info: embank_pb2.TableInfo) -> Table:
         table = Table(self, info)
         self._connection.servers.note_table(table.name, info.uid)
-        self._schemas[table.name] = table._schema
+        self._schemas[table.name] = Schema(info, describe=self._connection.describe)
         return table
 
     def _schema(self, name: str) -> Schema:

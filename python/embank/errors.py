@@ -29,6 +29,10 @@ class FailedPrecondition(Error):
     """The client or the store is in no state for the call, and a retry would not help."""
 
 
+class StartAgain(FailedPrecondition):
+    """The changes since a cursor are not known, or a table was replaced or restored in mid-call."""
+
+
 class Unavailable(Error):
     """The server did not take the call in time. An update may still take effect."""
 

@@ -25,13 +25,27 @@ def fingerprint(keys: Any) -> int | NDArray[np.uint64]:
 
     A key is bytes, or a string, which counts as its UTF-8. The result is unsigned, so that
     `fingerprint(key) % n` is `tf.strings.to_hash_bucket_fast(key, n)`. The key's id has the same
-    bits, which `retrieve` returns as int64.
+    bits; see `ids_of`.
     """
     if isinstance(keys, str | bytes):
         return _hash(keys)
     # NumPy's own string types would drop a key's trailing NULs, and make strings of numbers.
     array = np.asarray(keys, dtype=object)
     return np.fromiter(map(_hash, array.flat), np.uint64, array.size).reshape(array.shape)
+
+
+@overload
+def ids_of(keys: str | bytes) -> int: ...
+
+
+@overload
+def ids_of(keys: Sequence[Any] | NDArray[Any]) -> NDArray[np.int64]: ...
+
+
+def ids_of(keys: Any) -> int | NDArray[np.int64]:
+    """The fingerprints as signed numbers, which is how `retrieve` and `changes` return them."""
+    ids = np.asarray(fingerprint(keys), np.uint64).astype(np.int64)
+    return int(ids) if isinstance(keys, str | bytes) else ids
 
 
 def _hash(key: object) -> int:

@@ -15,6 +15,9 @@ from typing import Literal
 from embank._paths import local_path
 from embank.errors import FailedPrecondition, InvalidArgument
 
+# Where pip puts the command. They are read here, since sysconfig's first call is not thread-safe.
+_SCRIPTS = sysconfig.get_path("scripts")
+_USER_SCRIPTS = sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user"))
 _READY = re.compile(r"serving on (\S+), metrics on http://(\S+)/metrics")
 _WRONG_USAGE = 2
 
@@ -54,12 +57,14 @@ def serve(
 
 def _find(binary: str | os.PathLike[str] | None) -> str:
     name = (os.environ.get("EMBANK_BINARY") or "embank") if binary is None else os.fspath(binary)
-    folders = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+    folders = os.pathsep.join([_SCRIPTS, *os.get_exec_path(), _USER_SCRIPTS])
     found = shutil.which(name, path=folders)
     if found is None:
         raise FailedPrecondition(
-            f"cannot find the program {name!r}; build it with `./dev build`, then put build/embank "
-            "on PATH or name it in EMBANK_BINARY"
+            f"cannot find the program {name!r}. pip installs the client alone where it cannot "
+            "build the server; install a wheel that has the server, or the Debian packages that "
+            "docs/install.md lists and then this package again. To use another build of it, put "
+            "that on PATH or name it in EMBANK_BINARY"
         )
     return found
 

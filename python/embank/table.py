@@ -6,7 +6,7 @@ import dataclasses
 import operator
 from collections.abc import Iterator
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, Literal, get_args, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from embank import _bulk, _lookup, _update, initializers, optimizers
 from embank._batching import MAX_IDS
 from embank._op_sharding import Sharding
-from embank._selection import Layout, select
+from embank._selection import Layout, Selection, select
 from embank._values import FLOAT, ID, Floats, Ids, Keys, Schema, checking, shortest
 from embank.bags import Bags, Combiner
 from embank.quantization import SimulatedQuantization
@@ -22,6 +22,9 @@ from embank.v1 import embank_pb2
 
 if TYPE_CHECKING:
     from embank.client import Client
+
+# In the order of TableDefinition.Storage.
+Storage = Literal["float32", "bfloat16", "float16"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +39,9 @@ class TableState:
         skipped_steps: Steps left out because they would have made a row NaN or infinite.
         partial_loads: Loads that began and did not finish. Repeating one removes it.
         candidates: Ids that have been counted, and have yet to reach `admit_after`.
-        changes_from: The lowest `since_step` for which all evictions are still known.
+        changes_from: The lowest `since_step` whose changes are known.
+        history: Identifies the updates that the table has had, and is 0 before the first. A restore
+            brings back its checkpoint's, and other updates give another even at the same step.
     """
 
     table_id: int
@@ -47,20 +52,22 @@ class TableState:
     partial_loads: tuple[str, ...]
     candidates: int
     changes_from: int
+    history: int = dataclasses.field(default=0, compare=False, repr=False)
 
 
 class Table:
     """Get one from Client.create_table or Client.table. Thread-safe.
 
     Ids are any integers, or strings and bytes, which go through `fingerprint`, in any shape. Values
-    may be of any float type, and are stored as float32.
+    may be of any float type, and are sent as float32.
     """
 
     def __init__(self, client: Client, info: embank_pb2.TableInfo) -> None:
         self._client = client
         self._connection = client._connection
-        self._schema = Schema(info)
+        self._schema = Schema(info, by_uid=True, describe=self._connection.describe)
         self._initializer = initializers.from_proto(info.definition.initializer)
+        self._storage: Storage = get_args(Storage)[info.definition.storage]
         self._quantization = None
         if info.definition.HasField("simulated_quantization"):
             grid = info.definition.simulated_quantization
@@ -95,6 +102,11 @@ class Table:
         return self._schema.admit_after
 
     @property
+    def storage(self) -> Storage:
+        """The type in which the weights are kept."""
+        return self._storage
+
+    @property
     def slots(self) -> tuple[str, ...]:
         """The names of the optimizer's slots."""
         return self._schema.slots
@@ -127,8 +139,8 @@ class Table:
         return self.describe().size
 
     def describe(self) -> TableState:
-        request = embank_pb2.DescribeTableRequest(**self._address())
-        info = self._connection.call("DescribeTable", request, embank_pb2.TableInfo)
+        """It also brings `name` and `vocabulary_size` up to date."""
+        info = self._info()
         return TableState(
             table_id=info.table_id,
             optimizer=optimizers.from_proto(info.definition.optimizer),
@@ -138,6 +150,7 @@ class Table:
             partial_loads=tuple(info.partial_loads),
             candidates=info.candidates,
             changes_from=info.changes_from,
+            history=info.history,
         )
 
     @overload
@@ -268,14 +281,17 @@ class Table:
                 **self._address(), before_step=before_step, history_steps=history_steps
             )
         if ids is None:
-            return self._connection.evict(request)
-        listed = table.ids(ids).reshape(-1)
-        table.check_range(listed)
-        evicted = 0
-        for start in range(0, len(listed), MAX_IDS):
-            request.ids = listed[start : start + MAX_IDS].tobytes()
-            evicted += self._connection.evict(request)
-        return evicted
+            return self._connection.evict("Evict", request).rows
+        return sum(total.rows for total in self._remove("Evict", request, ids))
+
+    def purge(self, ids: Keys) -> list[str]:
+        """Evicts rows, and returns when their bytes are in no file of the live store.
+
+        Returns the names of the checkpoints that still have some of them. It rewrites the shards of
+        these ids, so purge many ids in one call.
+        """
+        totals = self._remove("Purge", embank_pb2.EvictRequest(**self._address()), ids)
+        return list(dict.fromkeys(name for total in totals for name in total.checkpoints))
 
     def sample(self, count: int, *, seed: int, power: float = 1.0) -> tuple[Ids, Floats]:
         """Draws ids with replacement, in proportion to how often updates named them ** power.
@@ -319,9 +335,13 @@ class Table:
         """
         table = self._schema
         selection = select(table, ids, num_shards, shard_id, layout, sharding, device, pad)
-        chunks = _bulk.retrieve(self._connection, table, selection, since_step, counts)
         extras = ["counts"] * counts + ["evicted_ids"] * (since_step is not None)
-        state = _bulk.join(table, chunks, selection.tile, extras)
+        state = _bulk.gather(
+            table,
+            lambda: _bulk.retrieve(self._connection, table, selection, since_step, counts),
+            selection.tile,
+            extras,
+        )
         if pad and selection.tile is not None:
             _bulk.pad(table, state, selection.tile)
         return state
@@ -342,6 +362,34 @@ class Table:
         selection = select(self._schema, ids, num_shards, shard_id, layout, sharding, device)
         return _bulk.retrieve(self._connection, self._schema, selection, since_step, counts)
 
+    def changes(self, *, since: str | None = None, counts: bool = False) -> _bulk.State:
+        """The rows that were updated, loaded or evicted since a cursor, whatever their steps.
+
+        Returns what `retrieve` does, with "evicted_ids" and the next "cursor". A copy that takes
+        each result with `load(**changes)` has the table's rows. Raises StartAgain if the changes
+        are not known, as after a restore or a replacement; then make the copy anew.
+
+        Args:
+            since: The "cursor" of an earlier result. None: all rows that were updated or loaded.
+            counts: As for `retrieve`.
+        """
+        extras = ["counts"] * counts + ["evicted_ids"]
+        return _bulk.gather(
+            self._schema, lambda: self.changes_chunks(since=since, counts=counts), None, extras
+        )
+
+    def changes_chunks(
+        self, *, since: str | None = None, counts: bool = False
+    ) -> Iterator[_bulk.State]:
+        """`changes` in read-only parts of about 1 MiB. Only the last has the "cursor"."""
+        if since is not None and not (isinstance(since, str) and since):
+            raise self._schema.invalid(
+                f"since is {since!r}; pass the 'cursor' that changes() has returned, or None"
+            )
+        return _bulk.retrieve(
+            self._connection, self._schema, Selection(), None, counts, since or ""
+        )
+
     def load(
         self,
         parameters: ArrayLike,
@@ -355,6 +403,7 @@ class Table:
         pad: bool = False,
         counts: ArrayLike | None = None,
         evicted_ids: Keys | None = None,
+        cursor: str | None = None,
         **slots: ArrayLike | None,
     ) -> None:
         """Overwrites or adds the rows that `retrieve` names so, or else a whole vocabulary.
@@ -362,7 +411,8 @@ class Table:
         Slots go by name, as in `accumulators=`. One that is left out gets its initial value,
         except FTRL's `linears`, which are derived so that the weights survive their next step.
         An interrupted load is listed in `describe().partial_loads` until it is repeated.
-        Without `counts`, rows keep theirs. `evicted_ids` are evicted first.
+        Without `counts`, rows keep theirs. `evicted_ids` are evicted first. A `cursor` is passed
+        over, so that the result of `changes` can be loaded as it is.
 
         A tile may come with its padding, which is not read; `pad` insists on that. Columns outside
         the tile stay as they are, slots included, so all devices can load at the same time.
@@ -384,10 +434,45 @@ class Table:
             message = optimizers.to_proto(dataclasses.replace(current, **settings))
         request = embank_pb2.SetOptimizerRequest(optimizer=message, **self._address())
         self._connection.call("SetOptimizer", request, embank_pb2.TableInfo)
+        self._client._declared.pop(self.name, None)
+
+    def rename(self, name: str) -> None:
+        """The table's handles go on working, in all clients. Calls by its old name do not."""
+        self._alter(f"{name!r} as a name", name=name)
+
+    def resize(self, vocabulary_size: int) -> None:
+        """Grows a fixed vocabulary. The rows that it has stay as they are."""
+        self._alter(f"the vocabulary_size {vocabulary_size!r}", vocabulary_size=vocabulary_size)
 
     def drop(self) -> None:
         """Destroys the table."""
         self._connection.call_drop("DropTable", embank_pb2.DropTableRequest(**self._address()))
+        self._client._declared.pop(self.name, None)
+
+    def _alter(self, what: str, **change: Any) -> None:
+        with checking(self.name, what):
+            if None in change.values():
+                raise TypeError("give a value")
+            request = embank_pb2.AlterTableRequest(**self._address(), **change)
+        info = self._connection.call("AlterTable", request, embank_pb2.TableInfo)
+        self._client._schemas.pop(self.name, None)
+        self._client._declared.pop(self.name, None)
+        self._schema.take(info)
+
+    def _info(self) -> embank_pb2.TableInfo:
+        self._connection.flush()
+        info = self._connection.describe(self._schema.ref)
+        self._schema.take(info)
+        return info
+
+    def _remove(
+        self, method: str, request: embank_pb2.EvictRequest, ids: Keys
+    ) -> Iterator[embank_pb2.EvictResponse]:
+        listed = self._schema.ids(ids).reshape(-1)
+        self._schema.check_range(listed)
+        for start in range(0, len(listed), MAX_IDS):
+            request.ids = listed[start : start + MAX_IDS].tobytes()
+            yield self._connection.evict(method, request)
 
     def _address(self) -> dict[str, Any]:
         """For a call that comes after those in the background."""

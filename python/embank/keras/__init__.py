@@ -1,20 +1,13 @@
-"""Keras 3 layers whose rows are in Embank, for the TensorFlow backend.
+"""Keras 3 layers whose rows are in Embank, for the TensorFlow, JAX and PyTorch backends.
 
-ids = keras.Input((), dtype="int64")
-model = keras.Model(ids, keras.layers.Dense(1)(embank.keras.Embedding(table)(ids)))
+model = embank.keras.offload(model, client, optimizer=embank.Adagrad(0.05))
 model.compile(embank.keras.Optimizer("adam"), loss="mse")
 model.fit(dataset)
 """
 
-import keras
-
+from embank.keras._offload import offload
+from embank.keras.callbacks import BackupAndRestore
 from embank.keras.layers import Embedding, EmbeddingCollection, using
 from embank.keras.optimizer import Optimizer
 
-if keras.backend.backend() != "tensorflow":
-    raise ImportError(
-        f"embank.keras needs the TensorFlow backend, and Keras has {keras.backend.backend()!r}; "
-        "set KERAS_BACKEND=tensorflow, or use embank.torch or embank.jax"
-    )
-
-__all__ = ["Embedding", "EmbeddingCollection", "Optimizer", "using"]
+__all__ = ["BackupAndRestore", "Embedding", "EmbeddingCollection", "Optimizer", "offload", "using"]

@@ -9,14 +9,16 @@ from collections.abc import Iterator, Mapping
 from typing import Any, get_args
 
 import keras
-import tensorflow as tf
+import numpy as np
+from keras import ops
 
+from embank._anchors.gatherer import ANCHOR_SHAPE, Gatherer
 from embank._values import checking
 from embank.bags import Combiner
 from embank.client import Client
 from embank.errors import FailedPrecondition, InvalidArgument
-from embank.keras import _gradients, _inputs
-from embank.keras._inputs import Tensor
+from embank.keras._backend import Tensor
+from embank.keras._lookups import Anchoring, Feature, backend, look_up
 from embank.table import Table
 
 _client: contextvars.ContextVar[Client | None] = contextvars.ContextVar("client", default=None)
@@ -30,6 +32,73 @@ def using(client: Client) -> Iterator[None]:
         yield
     finally:
         _client.reset(token)
+
+
+def open_saved(name: str, dim: int) -> Table:
+    if (client := _client.get()) is None:
+        raise FailedPrecondition(
+            f"table {name!r}: a saved layer does not say where its server is; load or clone "
+            "the model inside `with embank.keras.using(client):`"
+        )
+    table = client.table(name)
+    if table.dim != dim:
+        raise FailedPrecondition(
+            f"table {name!r} of namespace {client.namespace!r} has dim {table.dim}, and the "
+            f"layer was saved with dim {dim}; connect to the namespace that it was trained in"
+        )
+    return table
+
+
+def load_saved(table: Table, weight: Any) -> None:
+    """Loads the weight of Keras's own layer into the table. An anchor has nothing to load."""
+    values = np.asarray(weight)
+    if values.shape not in (ANCHOR_SHAPE, ()) or values.any():
+        table.load(values)
+
+
+def add_anchor(layer: Any, table: Table) -> Any:
+    """Makes it a layer of that table, and returns the weight that stands for the rows."""
+    backend.prepare(table)
+    layer.supports_jit = backend.supports_jit
+    return layer.add_weight(
+        shape=ANCHOR_SHAPE,
+        initializer="zeros",
+        dtype="float32",
+        constraint=Anchoring(Gatherer(table)),
+        autocast=False,
+        name="anchor",
+    )
+
+
+def _check(table: Table, ids: Tensor, weights: Tensor | None, *, pooled: bool) -> None:
+    """What can be told from types and ranks, so of symbolic tensors too."""
+    dtype, size, kind = (
+        keras.backend.standardize_dtype(ids.dtype),
+        table.vocabulary_size,
+        backend.kind,
+    )
+    if dtype != "string" and not keras.backend.is_int_dtype(dtype):
+        fault = f"the ids are of type {dtype}; use a keras.Input of dtype 'int64' or 'string'"
+    elif dtype == "string" and size is not None:
+        fault = (
+            f"strings have ids far beyond its vocabulary of {size}; put keras.layers.Hashing"
+            f"({size}) before the layer, or use a table with no vocabulary_size"
+        )
+    elif pooled and len(ids.shape) < 2:
+        fault = (
+            f"a combiner pools the last axis, and ids of shape {tuple(ids.shape)} have only the "
+            "batch's; add an axis, or leave the combiner out"
+        )
+    elif weights is not None and not pooled:
+        fault = "the layer got weights and has no combiner; give it one"
+    elif weights is not None and (kind(weights), len(weights.shape)) != (kind(ids), len(ids.shape)):
+        fault = (
+            f"the ids are {kind(ids)} with shape {tuple(ids.shape)}, and the weights "
+            f"{kind(weights)} with shape {tuple(weights.shape)}; give one weight for each id"
+        )
+    else:
+        return
+    raise InvalidArgument(f"table {table.name!r}: {fault}")
 
 
 class Embedding(keras.layers.Layer):  # type: ignore[misc]
@@ -70,24 +139,15 @@ class Embedding(keras.layers.Layer):  # type: ignore[misc]
                     padding_id = operator.index(padding_id)
             self._padding = int(table._schema.ids(padding_id))
         self.padding_id = padding_id
-        self.supports_jit = False
-        self._gatherer = _gradients.Gatherer(table)
-        self._anchor = self.add_weight(
-            shape=(),
-            initializer="zeros",
-            dtype="float32",
-            constraint=self._gatherer,
-            autocast=False,
-            name="anchor",
-        )
+        self._anchor = add_anchor(self, table)
         self.built = True
 
     def call(self, ids: Tensor, weights: Tensor | None = None) -> Tensor:
-        [output] = _gradients.look_up([self._feature(ids, weights)])
-        return tf.cast(output, self.compute_dtype)
+        [output] = look_up([self._feature(ids, weights)])
+        return ops.cast(output, self.compute_dtype)
 
     def compute_output_spec(self, ids: Tensor, weights: Tensor | None = None) -> Tensor:
-        _inputs.check(self.table, ids, weights, pooled=self.combiner is not None)
+        _check(self.table, ids, weights, pooled=self.combiner is not None)
         shape = self.compute_output_shape(ids.shape)
         ragged = getattr(ids, "ragged", False) and len(shape) > 2
         return keras.KerasTensor(shape, self.compute_dtype, ragged=ragged)
@@ -96,11 +156,13 @@ class Embedding(keras.layers.Layer):  # type: ignore[misc]
         return (*(ids_shape[:-1] if self.combiner else ids_shape), self.table.dim)
 
     def compute_mask(self, ids: Tensor, mask: Tensor | None = None) -> Tensor | None:
-        if self.combiner or self._padding is None or _inputs.kind(ids) != "dense":
+        if self.combiner or self._padding is None or backend.kind(ids) != "dense":
             return None
         if keras.backend.is_keras_tensor(ids):
-            return keras.KerasTensor(ids.shape, "bool")
-        return _inputs.as_ids(ids) != self._padding
+            if ids.dtype == "string":
+                return keras.KerasTensor(ids.shape, "bool")
+            return ops.not_equal(ids, self._padding)
+        return backend.as_ids(ops.convert_to_tensor(ids)) != self._padding
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -114,24 +176,17 @@ class Embedding(keras.layers.Layer):  # type: ignore[misc]
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Embedding:
         options = dict(config)
-        name, dim = options.pop("table"), options.pop("dim")
-        if (client := _client.get()) is None:
-            raise FailedPrecondition(
-                f"table {name!r}: a saved layer does not say where its server is; load or clone "
-                "the model inside `with embank.keras.using(client):`"
-            )
-        table = client.table(name)
-        if table.dim != dim:
-            raise FailedPrecondition(
-                f"table {name!r} of namespace {client.namespace!r} has dim {table.dim}, and the "
-                f"layer was saved with dim {dim}; connect to the namespace that it was trained in"
-            )
+        table = open_saved(options.pop("table"), options.pop("dim"))
         return cls(table, **options)
 
-    def _feature(self, ids: Tensor, weights: Tensor | None) -> _gradients.Feature:
-        flat = _inputs.flatten(self.table, ids, weights, pooled=self.combiner is not None)
-        anchor = self._anchor if self.trainable else None
-        return _gradients.Feature(self._gatherer, anchor, self.combiner, self._padding, flat)
+    def load_own_variables(self, store: Any) -> None:
+        load_saved(self.table, store["0"])
+
+    def _feature(self, ids: Tensor, weights: Tensor | None) -> Feature:
+        pooled, anchor = self.combiner is not None, self._anchor
+        _check(self.table, ids, weights, pooled=pooled)
+        flat = backend.flatten(self.table, ids, weights, pooled=pooled)
+        return Feature(anchor, flat, self.combiner, self._padding, adds_up=True)
 
 
 class EmbeddingCollection(keras.layers.Layer):  # type: ignore[misc]
@@ -151,16 +206,16 @@ class EmbeddingCollection(keras.layers.Layer):  # type: ignore[misc]
             )
         super().__init__(**{"autocast": False, **options})
         self.embeddings = dict(embeddings)
-        self.supports_jit = False
+        self.supports_jit = backend.supports_jit
         self.built = True
 
     def call(
         self, ids: Mapping[str, Tensor], weights: Mapping[str, Tensor] | None = None
     ) -> dict[str, Tensor]:
         paired = self._pair(ids, weights)
-        outputs = _gradients.look_up([layer._feature(*given) for _, layer, given in paired])
+        outputs = look_up([layer._feature(*given) for _, layer, given in paired])
         return {
-            name: tf.cast(output, layer.compute_dtype)
+            name: ops.cast(output, layer.compute_dtype)
             for (name, layer, _), output in zip(paired, outputs, strict=True)
         }
 

@@ -8,21 +8,23 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
+from embank._anchors.sender import Batch, Clipping, Sender
 from embank.errors import InvalidArgument
-from embank.keras._gradients import Gatherer
-from embank.keras._inputs import Tensor
-from embank.keras._steps import Sender
+from embank.keras._backend import Tensor
+from embank.keras._lookups import Anchoring, backend
 
 _Schedule = keras.optimizers.schedules.LearningRateSchedule
+
+_VERSIONS = "table_versions"
 
 
 class Optimizer(keras.optimizers.Optimizer):  # type: ignore[misc]
     """Wraps the optimizer of the dense weights. Each of its steps is also one update of the tables.
 
-    Tables follow their own rules on the server. Of the wrapped optimizer's settings, loss scaling
-    and gradient accumulation hold for them too; clipping, weight decay and averaging do not.
+    Tables follow their own rules on the server. Of the wrapped optimizer's settings, loss scaling,
+    gradient accumulation and clipping hold for them too; weight decay and averaging do not.
 
     Args:
         dense: A Keras optimizer, or its name. A LossScaleOptimizer goes here, not around this one.
@@ -30,7 +32,10 @@ class Optimizer(keras.optimizers.Optimizer):  # type: ignore[misc]
             wrapped optimizer has at each step; or a dict of these by table. By default each table
             has its own.
         wait: If false, a step does not wait for its update, and the next lookup waits instead.
-        check_step: Whether a loaded model refuses to train on tables that are at another step.
+        check_step: Whether a loaded model refuses to train on tables that are at another step, or
+            of another history.
+        warm_start: The tables are meant to have been trained before. Otherwise the first step of a
+            model that was not loaded warns of that.
     """
 
     def __init__(
@@ -40,6 +45,7 @@ class Optimizer(keras.optimizers.Optimizer):  # type: ignore[misc]
         table_learning_rate: Any = None,
         wait: bool = True,
         check_step: bool = True,
+        warm_start: bool = False,
         name: str | None = None,
     ) -> None:
         by_table = isinstance(table_learning_rate, Mapping)
@@ -54,12 +60,13 @@ class Optimizer(keras.optimizers.Optimizer):  # type: ignore[misc]
         self.table_learning_rate = table_learning_rate
         self.wait = wait
         self.check_step = check_step
+        self.warm_start = warm_start
         self._sender: Sender | None = None
         self._position = self.add_variable(
-            (), dtype="int64", aggregation="only_first_replica", name="position"
+            (), dtype="int", aggregation="only_first_replica", name="position"
         )
-        # Stands for all anchors before the wrapped optimizer, which thus sees a gradient that is
-        # not finite, and counts its steps in a model that has no dense weights.
+        # Stands for all tables before the wrapped optimizer, which thus sees a gradient that is not
+        # finite, has their share of the global norm, and counts steps even without dense weights.
         self._stand_in = self.add_variable((), dtype="float32", name="stand_in")
 
     @property
@@ -97,10 +104,17 @@ class Optimizer(keras.optimizers.Optimizer):  # type: ignore[misc]
     def build(self, variables: Sequence[Any]) -> None:
         if self.built:
             return
-        gatherers = [one.constraint for one in variables if _is_anchor(one)]
+        gatherers = [one.constraint.gatherer for one in variables if _is_anchor(one)]
         if gatherers:
-            self._sender = Sender(gatherers, self._accumulation, wait=self.wait)
-            self._rates()
+            gather = backend.gather if backend.process_count() > 1 else None
+            self._sender = Sender(
+                gatherers,
+                self._accumulation,
+                wait=self.wait,
+                warm_start=self.warm_start,
+                gather=gather,
+            )
+            self._sender.rates_by_table("table_learning_rate", self.table_learning_rate)
         self.dense.build(self._for_dense(variables))
         super().build(variables)
 
@@ -112,21 +126,23 @@ class Optimizer(keras.optimizers.Optimizer):  # type: ignore[misc]
         variables = list(trainable_variables or self._trainable_variables)
         self.build(variables)
         self._check_variables_are_known(variables)
-        pairs = list(zip(grads, variables, strict=True))
-        anchors = [grad for grad, one in pairs if _is_anchor(one) and grad is not None]
-        dense = [*(grad for grad, one in pairs if not _is_anchor(one)), sum(anchors, tf.zeros(()))]
-        sent = []
+        pairs = [pair for pair in zip(grads, variables, strict=True) if pair[0] is not None]
+        tickets = [(grad, one) for grad, one in pairs if _is_anchor(one)]
+        gradients = [g for g, one in zip(grads, variables, strict=True) if not _is_anchor(one)]
+        # Zero, or NaN if a table's gradient is not finite.
+        stand_in = sum((ops.sum(grad * 0) for grad, _ in tickets), ops.zeros((), "float32"))
         if self._sender is not None:
-            usable = self.dense.check_finite(dense) if self._scales else tf.constant(True)
-            # Once for all the replicas that a tf.distribute strategy has in this process.
-            sent = [tf.distribute.get_replica_context().merge_call(self._send, (usable,))]
-        with tf.control_dependencies(sent):
-            self.dense.apply(dense, self._for_dense(variables))
+            usable = self.dense.check_finite([*gradients, stand_in]) if self._scales else True
+            norm = self._dense_norm([pair for pair in pairs if not _is_anchor(pair[1])])
+            tensors = [ops.convert_to_tensor(usable), norm, *(grad for grad, _ in tickets)]
+            anchors = [one for _, one in tickets]
+            stand_in += backend.for_all_replicas(lambda given: self._send(anchors, given), tensors)
+        backend.apply(self.dense, [*gradients, stand_in], self._for_dense(variables), stand_in)
 
     def discard_gradients(self) -> None:
         """Drops what backward passes have gathered since the last step."""
         for gatherer in self._sender.gatherers if self._sender else []:
-            gatherer.take()
+            gatherer.discard()
 
     def exclude_from_weight_decay(self, var_list: Any = None, var_names: Any = None) -> None:
         self._rule.exclude_from_weight_decay(var_list, var_names)
@@ -141,10 +157,18 @@ class Optimizer(keras.optimizers.Optimizer):  # type: ignore[misc]
         super().set_weights(weights)
         self.dense.set_weights(weights[len(self._variables) :])
 
+    def save_own_variables(self, store: Any) -> None:
+        super().save_own_variables(store)
+        # A model may be saved after its client is closed. It then has only the step.
+        if self._sender is not None and not self._sender.client._connection.is_closed:
+            store[_VERSIONS] = np.array(self._sender.versions(), np.int64)
+
     def load_own_variables(self, store: Any) -> None:
-        super().load_own_variables(store)
+        stored = {key: store[key] for key in store.keys()}  # noqa: SIM118
+        versions = np.asarray(stored.pop(_VERSIONS, ())).tolist()
+        super().load_own_variables(stored)
         if self._sender is not None:
-            self._sender.forget_position()
+            self._sender.note_loaded(versions)
 
     def get_config(self) -> dict[str, Any]:
         serialize = keras.saving.serialize_keras_object
@@ -154,6 +178,7 @@ class Optimizer(keras.optimizers.Optimizer):  # type: ignore[misc]
             "table_learning_rate": serialize(self.table_learning_rate),
             "wait": self.wait,
             "check_step": self.check_step,
+            "warm_start": self.warm_start,
         }
 
     @classmethod
@@ -178,45 +203,72 @@ class Optimizer(keras.optimizers.Optimizer):  # type: ignore[misc]
     def _for_dense(self, variables: Sequence[Any]) -> list[Any]:
         return [*(one for one in variables if not _is_anchor(one)), self._stand_in]
 
-    def _rates(self) -> dict[str, Any]:
-        """The settings of the tables that have one."""
-        tables = self._sender.tables if self._sender else {}
-        given = self.table_learning_rate
-        rates = given if isinstance(given, Mapping) else dict.fromkeys(tables, given)
-        for name in rates.keys() - tables.keys():
-            raise InvalidArgument(
-                f"table_learning_rate names table {name!r}, which no trainable layer has; name "
-                f"only {sorted(tables)}"
-            )
-        return {name: rate for name, rate in rates.items() if rate is not None}
-
     def _rate_now(self, rate: Any) -> Tensor:
         if isinstance(rate, _Schedule):
             rate = rate(self.iterations)
-        return tf.cast(self.learning_rate if isinstance(rate, str) else rate, tf.float32)
+        rate = self.learning_rate if isinstance(rate, str) else rate
+        return ops.cast(ops.convert_to_tensor(rate), "float32")
 
-    def _send(self, strategy: Any, usable: Any) -> Tensor:
-        sender, rates = self._sender, self._rates()
+    @property
+    def _loss_scale(self) -> Tensor:
+        return ops.cast(self.scale_loss(ops.ones((), "float32")), "float32")
+
+    def _dense_norm(self, pairs: Sequence[tuple[Tensor, Any]]) -> Tensor:
+        """The global norm that the wrapped optimizer will find, but for the tables' share.
+
+        A compiled step needs it without clipping too. The update then waits for the whole backward
+        pass, which may read the rows again.
+        """
+        rule, squares = self._rule, ops.zeros((), "float32")
+        for grad, variable in pairs if rule.global_clipnorm or backend.supports_jit else []:
+            grad = ops.cast(ops.convert_to_tensor(grad, sparse=False), "float32") / self._loss_scale
+            if rule.global_clipnorm and self._accumulation > 1:
+                earlier = rule._accumulated_gradients[rule._get_variable_index(variable)]
+                grad = (grad + ops.cast(earlier, "float32")) / self._accumulation
+            squares += ops.sum(ops.square(grad))
+        return ops.sqrt(squares)
+
+    def _send(self, anchors: Sequence[Any], replicas: list[list[Tensor]]) -> list[Tensor]:
+        """Takes each replica's part of a `Batch`, and returns the gradient of its stand-in."""
+        sender, rule = self._sender, self._rule
         assert sender is not None
+        rates = sender.rates_by_table("table_learning_rate", self.table_learning_rate)
+        clipping = Clipping(rule.clipnorm, rule.global_clipnorm, rule.clipvalue)
 
-        def send(position: Any, usable: Any, scale: Any, *values: Any) -> np.int64:
-            now = dict(zip(rates, map(float, values), strict=True))
-            moved = sender.add_batch(int(position), usable, scale, now, check_step=self.check_step)
-            return np.int64(moved)
+        def send(position: Any, scale: Any, *arrays: Any) -> list[Any]:
+            values = iter(arrays)
+            now = {name: float(next(values)) for name in rates}
+            batches = []
+            for _ in replicas:
+                usable, norm = bool(next(values)), float(next(values))
+                tickets = {anchor.constraint.gatherer: next(values) for anchor in anchors}
+                batches.append(Batch(tickets, usable, norm))
+            moved, norms = sender.add_batches(
+                int(position),
+                batches,
+                now,
+                loss_scale=float(scale),
+                clipping=clipping,
+                check_step=self.check_step,
+            )
+            return [moved, 0, *(norm * float(scale) * self._accumulation for norm in norms)]
 
         inputs = [
-            tf.convert_to_tensor(self._position),
-            tf.reduce_all(strategy.experimental_local_results(usable)),
-            self.scale_loss(tf.ones(())),
+            ops.convert_to_tensor(self._position),
+            self._loss_scale,
             *map(self._rate_now, rates.values()),
+            *(tensor for tensors in replicas for tensor in tensors),
         ]
-        position = tf.reshape(tf.numpy_function(send, inputs, tf.int64, name="embank_update"), [])
+        specs = [((), self._position.dtype), *[((), "float32")] * (1 + len(replicas))]
+        position, zero, *norms = backend.on_host(send, inputs, specs, is_needed=True)
         self._position.assign(position)
-        return position
+        for anchor in anchors if backend.supports_jit else []:
+            anchor.assign(anchor + zero)  # The next lookups in a compiled graph wait for this.
+        return norms
 
 
 def _is_anchor(variable: Any) -> bool:
-    return isinstance(variable.constraint, Gatherer)
+    return isinstance(variable.constraint, Anchoring)
 
 
 keras.saving.register_keras_serializable("embank")(Optimizer)

@@ -12,6 +12,7 @@ from embank.torch._lookahead import Lookahead
 from embank.torch._materialize import materialize
 from embank.torch._offload import offload
 from embank.torch._optimizer import Optimizer
+from embank.torch._saving import resume, save
 
 __all__ = [
     "Embedding",
@@ -21,4 +22,6 @@ __all__ = [
     "Optimizer",
     "materialize",
     "offload",
+    "resume",
+    "save",
 ]

@@ -107,11 +107,12 @@ def _one_each(ids: Ids, padding: int | None = None) -> Bags:
 def fetch(features: Sequence[Feature]) -> list[Floats]:
     """The features must have one client."""
     started = next((one for one in _started if one.is_for(features)), None)
-    if started is None:
-        found = features[0].table.client.lookup(_by_table(features))
-    else:
+    if started is not None:
         started.abandon()
+    if started is not None and started.is_current:
         found = started.future.result()
+    else:
+        found = features[0].table.client.lookup(_by_table(features))
     rows = [found[feature.table.name] for feature in features]
     return [one.pop(0) if isinstance(one, list) else one for one in rows]
 
@@ -139,7 +140,13 @@ class Started:
         _started.add(self)
 
     def start(self) -> None:
+        self._writes = self.client._connection.writes
         self.future = self.client.lookup_async(_by_table(self._features))
+
+    @property
+    def is_current(self) -> bool:
+        """False once its client has changed a table, which the lookup may not show."""
+        return self._writes == self.client._connection.writes
 
     def abandon(self) -> None:
         _started.discard(self)
@@ -155,7 +162,7 @@ _started: weakref.WeakSet[Started] = weakref.WeakSet()
 
 
 def restart_lookups(client: Client) -> None:
-    """For after a change to the tables, which lookups that were started before it do not see."""
+    """For after a step, so that lookups which were started before it still run ahead."""
     for started in list(_started):
         if started.client is client:
             started.start()

@@ -9,11 +9,13 @@ from typing import Any, Literal, NoReturn, TypeVar
 
 import torch
 
-from embank._values import checking
-from embank.errors import FailedPrecondition, InvalidArgument
+from embank._offload import Moved
+from embank._values import Floats, checking
+from embank._versions import check_version, version_of
+from embank.errors import InvalidArgument
 from embank.table import Table
 from embank.torch._dense import keep_unsharded
-from embank.torch._fetch import Request, restart_lookups
+from embank.torch._fetch import Request
 from embank.torch._inputs import Jagged, check_bags, check_integers
 from embank.torch._lookup import look_up, register
 from embank.torch._weight import Switch, Weight
@@ -23,27 +25,15 @@ Mode = Literal["sum", "mean", "max", "sqrtn"]
 _Self = TypeVar("_Self", bound="Layer")
 
 
-def step_of(table: Table) -> int:
-    return table.step or 0
-
-
-def check_step(table: Table, saved: int) -> None:
-    if (current := step_of(table)) != saved:
-        raise FailedPrecondition(
-            f"table {table.name!r} is at step {current}, but this state_dict was saved when it was "
-            f"at step {saved}; first client.restore() the checkpoint that was taken with it"
-        )
-
-
-def load_rows(table: Table, rows: torch.Tensor) -> None:
-    table.load(rows.detach().to("cpu", torch.float32).numpy())
+def as_rows(weight: torch.Tensor) -> Floats:
+    return weight.detach().to("cpu", torch.float32).numpy()
 
 
 class Layer(torch.nn.Module):
     """What Embedding and EmbeddingBag share.
 
     Its one parameter, `weight`, stands for the table and has no rows. Its state_dict holds the
-    table's step, and loads only while the table is at that step.
+    table's version, and loads only while the table is at that step of the same history.
     """
 
     weight: Weight
@@ -80,6 +70,7 @@ class Layer(torch.nn.Module):
                 "client.create_table(name, dim) or client.table(name) returns"
             )
         self.table = table
+        self._moved = Moved(table)
         self.embedding_dim = table.dim
         self._owner = f"table {table.name!r}"
         check_supported(self._owner, max_norm, scale_grad_by_freq)
@@ -118,10 +109,11 @@ class Layer(torch.nn.Module):
         return f"{self.table.name!r}, dim={self.table.dim}{padding}"
 
     def get_extra_state(self) -> torch.Tensor:
-        return torch.tensor(step_of(self.table), device="cpu")
+        return torch.tensor(version_of(self.table), device="cpu")
 
     def set_extra_state(self, state: torch.Tensor) -> None:
-        check_step(self.table, int(state))
+        check_version(self.table, int(state))
+        self._moved.is_in_doubt = False
 
     def __getstate__(self) -> NoReturn:
         raise self._invalid(
@@ -177,11 +169,12 @@ class Layer(torch.nn.Module):
         """The `weight` of PyTorch's own layer is loaded into the table."""
         rows = state_dict.pop(prefix + "weight", None)
         if rows is not None and rows.numel():
-            load_rows(self.table, rows)
+            self.table.load(as_rows(rows))
             state_dict[prefix + "_extra_state"] = self.get_extra_state()
-        restart_lookups(self.table.client)
         with self._without_weight():
             super()._load_from_state_dict(state_dict, prefix, *rest)
+        if rows is not None:
+            self._moved.is_in_doubt = False
 
     def _padding_id(self, padding_idx: int) -> int:
         with checking(self.table.name, f"the padding_idx {padding_idx!r}"):

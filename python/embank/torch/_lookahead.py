@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import torch
 
@@ -37,6 +39,7 @@ class Lookahead(Generic[_Batch]):
                     "collections from embank.torch, or those that offload left in the model"
                 )
         self.loader = loader
+        self._position: Any = None  # The loader's state after the batch that the loop has.
         self._inputs: dict[Any, Callable[[_Batch], Any]] = dict(inputs)
 
     def __len__(self) -> int:
@@ -49,11 +52,21 @@ class Lookahead(Generic[_Batch]):
             batch, calls = following
             lookups = [Started(features) for features in calls]
             try:
+                with contextlib.suppress(AttributeError):  # Accelerate's has it, and no state.
+                    self._position = copy.deepcopy(cast("Any", self.loader).state_dict())
                 following = next(prepared, None)
                 yield batch
             finally:
+                self._position = None
                 for lookup in lookups:
                     lookup.abandon()
+
+    def __getattr__(self, name: str) -> Any:
+        """It has the loader's `load_state_dict`, and its `state_dict` from before reading ahead."""
+        if name not in ("state_dict", "load_state_dict"):
+            raise AttributeError(f"'Lookahead' object has no attribute {name!r}")
+        method, position = getattr(self.loader, name), self._position
+        return method if name == "load_state_dict" or position is None else lambda: position
 
     def _calls(self, batch: _Batch) -> list[list[Feature]]:
         calls = []

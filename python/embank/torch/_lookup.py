@@ -48,6 +48,8 @@ def look_up(requests: Sequence[Request]) -> Sequence[Tensor]:
 def _forward(
     requests: Sequence[Request], features: Sequence[Feature], records: Sequence[bool]
 ) -> list[Tensor]:
+    for request in requests:
+        request.layer._moved.check()
     matrices = []
     for request, rows, record in zip(requests, fetch(features), records, strict=True):
         device = request.input.ids.device

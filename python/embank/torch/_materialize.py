@@ -72,6 +72,7 @@ class PlainCollection(nn.Module):
 
 
 def _check(layer: Layer) -> None:
+    layer._moved.check()
     if layer.table.vocabulary_size is None:
         fault = "it has no vocabulary_size, and PyTorch's layers need one"
     elif isinstance(layer, EmbeddingBag) and layer.mode == "sqrtn":

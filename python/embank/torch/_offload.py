@@ -3,31 +3,28 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import dataclasses
+import functools
 import sys
-import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any, TypeVar, cast
 
-import numpy as np
 import torch
 import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from embank import initializers, optimizers
-from embank.client import Client
-from embank.errors import Error, InvalidArgument, NotFound, Unavailable
+from embank import _offload, initializers
+from embank._offload import Rules, Source
+from embank.client import Client, IfExists
+from embank.errors import InvalidArgument
 from embank.table import Table
 from embank.torch._dense import watch_optimizers
-from embank.torch._layers import Embedding, EmbeddingBag, Layer, check_supported, load_rows
+from embank.torch._layers import Embedding, EmbeddingBag, Layer, as_rows, check_supported
 from embank.torch._workers import world_size
 
 _Model = TypeVar("_Model", bound=nn.Module)
 _Theirs = nn.Embedding | nn.EmbeddingBag
-
-_POLL_SECONDS = 0.05
 
 
 @dataclasses.dataclass
@@ -50,17 +47,17 @@ def offload(
     model: _Model,
     client: Client,
     *,
-    optimizer: optimizers.Optimizer | Mapping[str, optimizers.Optimizer] | None = None,
+    optimizer: Rules = None,
     initializer: initializers.Initializer | None = None,
     prefix: str = "",
     exclude: Iterable[str] = (),
+    if_exists: IfExists | None = None,
 ) -> _Model:
     """Swaps the model's nn.Embedding and nn.EmbeddingBag layers for ours, and returns it.
 
     That includes the layers of TorchRec's collections. Each weight becomes a table, named after its
-    layer's path in the model or after its TorchRec config. A table that already has rows keeps
-    them, so a job that starts again carries on. With several workers all must call it, and the
-    first one's weights are loaded. If it raises, the model is as it was.
+    layer's path in the model or after its TorchRec config. With several workers all must call it,
+    and the first one's weights are loaded. If it raises, the model is as it was.
 
     Args:
         model: It is changed in place, unless it is itself such a layer.
@@ -70,11 +67,10 @@ def offload(
         initializer: For weights on the meta device. By default it is like the layer's own.
         prefix: Goes before the tables' names, to keep two models in one namespace apart.
         exclude: The paths of layers that stay as they are, or of modules that hold them.
+        if_exists: What to do with a table that has rows: "open" uses them, "replace" drops the
+            table, and "fail" raises. By default lookups raise until a state_dict is loaded.
     """
     plans = _plan(model, prefix, [exclude] if isinstance(exclude, str) else list(exclude))
-    names = [plan.name for plan in plans]
-    if isinstance(optimizer, Mapping) and set(optimizer) != set(names):
-        raise InvalidArgument(f"optimizer names the tables {list(optimizer)}; name {names}")
     for plan in plans:
         plan.initializer = initializer or plan.initializer
         if plan.initializer is None and plan.weight.is_meta:
@@ -82,11 +78,20 @@ def offload(
                 f"table {plan.name!r} is on the meta device and has an init_fn of its own, which "
                 "the server cannot run; pass an initializer"
             )
-    rules = optimizer if isinstance(optimizer, Mapping) else dict.fromkeys(names, optimizer)
+    workers = world_size() or 1
+    tables = _offload.move(
+        client,
+        list(map(_source, plans)),
+        optimizer,
+        if_exists,
+        is_first=not (client.replica if client.replicas else workers > 1 and dist.get_rank()),
+        broadcast=_broadcast if workers > 1 and client.replicas in (None, workers) else None,
+    )
     ours: dict[nn.Module, Layer] = {}
-    for plan, table in zip(plans, _tables(client, plans, rules), strict=True):
+    for plan, moved in zip(plans, tables, strict=True):
         for layer in plan.layers:
-            ours[layer] = _replacement(layer, table)
+            ours[layer] = _replacement(layer, moved.table)
+            ours[layer]._moved = moved
             ours[layer].weight = ours[plan.layers[0]].weight
     watch_optimizers({layer.weight: ours[layer].weight for plan in plans for layer in plan.layers})
     for parent in list(model.modules()):
@@ -160,81 +165,19 @@ def _follow_configs(model: nn.Module, plans: list[_Plan]) -> None:
             plan.name = plan.path
 
 
-def _tables(
-    client: Client, plans: list[_Plan], rules: Mapping[str, optimizers.Optimizer | None]
-) -> list[Table]:
-    """Returns when they have their rows. If it raises, those that it created are gone."""
-    has_group = (world_size() or 1) > 1
-    loads = not (client.replica if client.replicas else has_group and dist.get_rank())
-    tables, created = [], []
-    try:
-        for plan in plans:
-            table, rule = _existing(client, plan), rules[plan.name]
-            is_new = table is None
-            if table is None or rule is not None:
-                rows, dim = plan.weight.shape
-                initializer = plan.initializer if table is None else table.initializer
-                table = client.create_table(
-                    plan.name, dim, vocabulary_size=rows, optimizer=rule, initializer=initializer
-                )
-            tables.append(table)
-            created += [table] * (is_new and loads)
-        for plan, table in zip(plans, tables, strict=True):
-            if loads and not _has_rows(table):
-                _load(plan, table)
-    except Error:
-        for table in created:
-            with contextlib.suppress(Error):
-                table.drop()
-        raise
-    if not loads:
-        for plan, table in zip(plans, tables, strict=True):
-            if not plan.weight.is_meta or _padding_ids(plan):
-                _await_rows(table)
-    return tables
+def _source(plan: _Plan) -> Source:
+    weight = plan.weight
+    padding = [layer.padding_idx for layer in plan.layers if layer.padding_idx is not None]
+    rows = None if weight.is_meta else functools.partial(as_rows, weight)
+    return Source(
+        plan.name, plan.path, (len(weight), weight.shape[1]), plan.initializer, rows, padding
+    )
 
 
-def _existing(client: Client, plan: _Plan) -> Table | None:
-    try:
-        table = client.table(plan.name)
-    except NotFound:
-        return None
-    if (shape := (table.vocabulary_size, table.dim)) != plan.weight.shape:
-        raise InvalidArgument(
-            f"table {plan.name!r} exists with shape {shape}, and layer {plan.path!r} has "
-            f"{tuple(plan.weight.shape)}; drop the table, or pass a prefix"
-        )
-    return table
-
-
-def _has_rows(table: Table) -> bool:
-    state = table.describe()
-    return state.size > 0 and not state.partial_loads
-
-
-def _padding_ids(plan: _Plan) -> list[int]:
-    return [layer.padding_idx for layer in plan.layers if layer.padding_idx is not None]
-
-
-def _load(plan: _Plan, table: Table) -> None:
-    if not plan.weight.is_meta:
-        load_rows(table, plan.weight)
-    elif ids := _padding_ids(plan):
-        table.load(np.zeros((len(ids), table.dim), np.float32), ids=ids)
-
-
-def _await_rows(table: Table) -> None:
-    """Waits for as long as the first worker's load makes progress."""
-    timeout, size, deadline = table.client._connection.timeout, -1, 0.0
-    while not _has_rows(table):
-        if (now := table.size()) != size:
-            size, deadline = now, time.monotonic() + timeout
-        elif time.monotonic() > deadline:
-            raise Unavailable(
-                f"table {table.name!r} got no rows from worker 0 for {timeout:g} s; have every "
-                "worker call offload, or connect with a longer timeout"
-            )
-        time.sleep(_POLL_SECONDS)
+def _broadcast(value: object) -> object:
+    values = [value]
+    dist.broadcast_object_list(values, 0)
+    return values[0]
 
 
 def _replacement(theirs: _Theirs, table: Table) -> Layer:

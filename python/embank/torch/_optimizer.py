@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed.algorithms.join import Join, Joinable, JoinHook
 
+from embank._versions import warn_if_trained
 from embank.errors import InvalidArgument
 from embank.torch import _optimizer_state
 from embank.torch._devices import to_host
@@ -42,6 +43,7 @@ class Optimizer(torch.optim.Optimizer, Joinable):
         lr: float | Mapping[str, float] | None = None,
         asynchronous: bool = False,
         overlap: bool = False,
+        warm_start: bool = False,
         process_group: dist.ProcessGroup | None = None,
     ) -> None:
         """
@@ -52,6 +54,8 @@ class Optimizer(torch.optim.Optimizer, Joinable):
             asynchronous: Each worker's gradients make a step of their own, as they arrive. Under
                 torch.distributed, either this or a client with `replicas` is required.
             overlap: step() returns without waiting, and the next lookup waits instead.
+            warm_start: The tables are meant to have been trained before. Otherwise the first step
+                warns of that, unless saved state has been loaded.
             process_group: The workers that train these tables. By default all.
         """
         layers = _layers_in(module)
@@ -81,6 +85,12 @@ class Optimizer(torch.optim.Optimizer, Joinable):
             accumulator.workers = self._workers
             accumulator.sums_duplicates = rate.rule.sum_duplicates
         self.steps = max(rate.updates for rate in self._rates)
+        # An asynchronous worker cannot tell an earlier run from the other workers.
+        self._trained_before = [
+            rate.table
+            for rate in self._rates
+            if rate.was_trained and not (warm_start or asynchronous)
+        ]
         # GradScaler then calls step() after an overflow too, when other replicas may be waiting.
         # With `dense`, all workers skip that step, and trainers can unscale in order to clip.
         self._step_supports_amp_scaling = dense is None
@@ -177,11 +187,11 @@ class Optimizer(torch.optim.Optimizer, Joinable):
         return norm
 
     def state_dict(self) -> dict[str, Any]:
-        """The rates, the steps and the state of `dense`. client.checkpoint() saves the tables."""
+        """The rates, the steps and the state of `dense`. `save` stores it with the tables."""
         return _optimizer_state.pack(self.dense, self._rates, self.steps)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Raises FailedPrecondition unless each table is at the step at which this was saved."""
+        """Raises FailedPrecondition unless each table is as it was when this was saved."""
         self.steps = _optimizer_state.unpack(state_dict, self.dense, self._rates)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
@@ -218,6 +228,9 @@ class Optimizer(torch.optim.Optimizer, Joinable):
         return [accumulator.take() for accumulator in self._accumulators]
 
     def _step_tables(self) -> None:
+        if self._trained_before:
+            trained, self._trained_before = self._trained_before, []
+            warn_if_trained(trained, "call embank.torch.resume")
         taken = self._take()
         try:
             gradients = _as_update(taken, getattr(self, "grad_scale", None))

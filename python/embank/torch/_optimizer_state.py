@@ -1,7 +1,7 @@
 """The state_dict of an Optimizer: the dense optimizer's, with a group and a state for each table.
 
 torch.distributed.checkpoint keeps only "state" and "param_groups", and wants a state for every
-parameter. So each table's state repeats what "step" and "table_steps" say of it.
+parameter. So each table's state has the step again, with the table's version.
 """
 
 from __future__ import annotations
@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
+from embank._versions import check_version, version_of
 from embank.errors import InvalidArgument
-from embank.torch._layers import check_step, step_of
 from embank.torch._rates import Rate
 
 
@@ -21,11 +21,10 @@ def pack(dense: torch.optim.Optimizer | None, rates: Sequence[Rate], step: int) 
     groups = list(saved["param_groups"])
     numbers = [number for group in groups for number in group["params"]]
     state = {number: {} for number in numbers} | saved["state"]
-    table_steps = {rate.table.name: step_of(rate.table) for rate in rates}
+    table_steps = {rate.table.name: rate.table.step or 0 for rate in rates}
     for number, rate in enumerate(rates, len(numbers)):
         groups.append({**rate.group, "params": [number]})
-        table_step = table_steps[rate.table.name]
-        state[number] = {"step": step, "table_step": table_step, "updates": rate.updates}
+        state[number] = {"step": step, "version": version_of(rate.table), "updates": rate.updates}
     return {
         **saved,
         "state": state,
@@ -50,7 +49,7 @@ def unpack(
         )
     states = [_state_of(saved, group) for group in groups]
     for rate, state in zip(rates, states, strict=True):
-        check_step(rate.table, state["table_step"])
+        check_version(rate.table, state["version"])
     if dense is not None:
         ours = {group["params"][0] for group in groups}
         kept = {key: one for key, one in saved["state"].items() if one and key not in ours}
@@ -71,4 +70,4 @@ def _state_of(saved: dict[str, Any], group: dict[str, Any]) -> Any:
             "embank.torch.Optimizer saved, without flatten_optimizer_state_dict"
         )
     table_step = saved["table_steps"][group["table"]]
-    return {"step": saved["step"], "table_step": table_step, "updates": table_step}
+    return {"step": saved["step"], "version": table_step, "updates": table_step}

@@ -27,6 +27,7 @@ class Rate:
         state = self.table.describe()
         self.rule = state.optimizer
         self.updates = state.step or 0
+        self.was_trained = state.history != 0
         # A dynamic rate has no default. Schedulers can compute with NaN, and `at` refuses it.
         own = self.rule.learning_rate if self.rule.learning_rate_tag is None else math.nan
         self.group: dict[str, Any] = {

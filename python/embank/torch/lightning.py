@@ -13,7 +13,6 @@ from typing import Any
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from embank.client import Client
-from embank.torch._fetch import restart_lookups
 from embank.torch._workers import world_size
 
 _KEY = "embank_checkpoint"
@@ -43,7 +42,6 @@ class CheckpointIO(TorchCheckpointIO):
         checkpoint = super().load_checkpoint(path, *args, **kwargs)
         if _KEY in checkpoint and max(self._client.replicas or 1, world_size() or 1) == 1:
             self._client.restore(checkpoint[_KEY])
-            restart_lookups(self._client)
         return checkpoint
 
     def remove_checkpoint(self, path: str | Path) -> None:

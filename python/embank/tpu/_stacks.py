@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Sequence
-from typing import Any
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from embank import _bulk, _messages
+from embank import _bulk, _messages, _tpu_spec
 from embank._selection import Selection
 from embank._values import FLOAT, Floats, Schema
 from embank.client import Client
+from embank.compat.embedding_spec_pb2 import EmbeddingSpecProto
 from embank.compat.placement_pb2 import SparseCoreTableLayouts
 from embank.errors import InvalidArgument
 from embank.table import Table
 
 _ALIGNMENT = 8  # Of the width, and of each core's rows of a table.
+_LONGEST_JAX_NAME = 50
 
 
 @dataclasses.dataclass(frozen=True)
@@ -134,32 +137,91 @@ class SparseCoreStack:
 
 
 def sparse_core_stacks(
-    tables: Iterable[Table], *, num_partitions: int, cores_per_partition: int
+    tables: Iterable[Table],
+    *,
+    num_partitions: int,
+    cores_per_partition: int,
+    order: Literal["tensorflow", "jax"] | None = None,
 ) -> dict[str, SparseCoreStack]:
-    """Stacks the tables of equal padded width and optimizer as TensorFlow does, by their names.
+    """Stacks the tables of equal padded width and optimizer.
 
-    TensorFlow also splits stacks by its memory limits. To match such a split, pass each part alone.
+    The libraries also split stacks, by their memory limits or by combiner. To match such a split,
+    pass each part alone.
 
     Args:
         tables: Each with a vocabulary_size.
         num_partitions: The number of chips.
         cores_per_partition: The SparseCores on each.
+        order: "tensorflow" stacks by name. "jax" stacks in the order given, which must be that of
+            the job's features. It may be left out only where both give the same stacks.
     """
-    if num_partitions < 1 or cores_per_partition < 1:
+    if order not in ("tensorflow", "jax", None):
+        raise InvalidArgument(f"order is {order!r}; use 'tensorflow' or 'jax'")
+    check_topology(num_partitions, cores_per_partition)
+    listed = list(tables)
+    if order == "tensorflow":
+        listed.sort(key=lambda table: table.name)
+    groups: dict[Any, dict[str, tuple[int, int]]] = {}
+    for table in listed:
+        key = _round_up(table.dim, _ALIGNMENT), table.optimizer
+        groups.setdefault(key, {})[table.name] = shape_of(table)
+    stacks = {}
+    for shapes in groups.values():
+        if order is None and list(shapes) != sorted(shapes):
+            raise InvalidArgument(
+                f"TensorFlow stacks the tables {list(shapes)} by name, and JAX in the order of "
+                "its features, with the same shape and other rows; pass order='tensorflow' or "
+                "order='jax', or use parse_sparse_core_stacks on the layouts that the job saved"
+            )
+        name = jax_stack_name(shapes) if order == "jax" else "_".join(shapes)
+        stacks[name] = stack_of(name, shapes, num_partitions, cores_per_partition)
+    return stacks
+
+
+def check_topology(chips: int, cores_per_chip: int) -> None:
+    if chips < 1 or cores_per_chip < 1:
         raise InvalidArgument(
-            f"num_partitions is {num_partitions} and cores_per_partition is {cores_per_partition}; "
-            "use 1 or more"
+            f"there are {chips} chips with {cores_per_chip} cores each; use 1 or more"
         )
-    groups: dict[Any, list[Table]] = {}
-    for table in sorted(tables, key=lambda table: table.name):
-        groups.setdefault((_round_up(table.dim, _ALIGNMENT), table.optimizer), []).append(table)
-    cores = num_partitions * cores_per_partition
-    stacks = [_stack(group, cores, cores_per_partition) for group in groups.values()]
-    return {stack.name: stack for stack in stacks}
 
 
-def parse_sparse_core_stacks(layouts: _messages.Serialized) -> dict[str, SparseCoreStack]:
-    """The stacks, by name, of a SparseCoreTableLayouts, which SparseCore's checkpoints hold."""
+def shape_of(table: Table) -> tuple[int, int]:
+    if table.vocabulary_size is None:
+        raise table._schema.invalid("it has no vocabulary_size, so leave it out of the stacks")
+    return table.vocabulary_size, table.dim
+
+
+def jax_stack_name(tables: Iterable[str]) -> str:
+    name = "_".join(tables)
+    if len(name) <= _LONGEST_JAX_NAME:
+        return name
+    return f"{name[:_LONGEST_JAX_NAME]}...{hashlib.sha256(name.encode()).hexdigest()[:12]}"
+
+
+def stack_of(
+    name: str, shapes: Mapping[str, tuple[int, int]], chips: int, cores_per_chip: int
+) -> SparseCoreStack:
+    """Stacks tables in this order. Each starts on the chip after the one before it."""
+    cores = chips * cores_per_chip
+    width = _round_up(max(dim for _, dim in shapes.values()), _ALIGNMENT)
+    layouts, offset = [], 0
+    for index, (table, shape) in enumerate(shapes.items()):
+        rows = _round_up(shape[0], _ALIGNMENT * cores)
+        rotation = index * cores_per_chip % cores
+        layouts.append(SparseCoreLayout(table, shape, (rows, width), offset, rotation))
+        offset += rows // cores
+    return SparseCoreStack(name, cores, offset, tuple(layouts))
+
+
+def parse_sparse_core_stacks(layouts: _tpu_spec.Spec) -> dict[str, SparseCoreStack]:
+    """The stacks, by name, that a job has recorded.
+
+    `layouts` is TensorFlow's SparseCoreTableLayouts or jax-tpu-embedding's EmbeddingSpecProto, as
+    a message or its bytes. The latter may also be text.
+    """
+    if isinstance(layouts, str) or _tpu_spec.is_spec(layouts):
+        stacks = _tpu_spec.parse(layouts).stacked_table_specs
+        return {stack.stack_name: _stack_of_spec(stack) for stack in stacks}
     message = _messages.parse(SparseCoreTableLayouts, layouts)
     _messages.refuse_unknown(message)
     groups: dict[str, list[SparseCoreTableLayouts.Table]] = {}
@@ -172,16 +234,27 @@ def _round_up(number: int, multiple: int) -> int:
     return number + -number % multiple
 
 
-def _stack(tables: Sequence[Table], cores: int, rotation_step: int) -> SparseCoreStack:
-    layouts, offset = [], 0
-    for index, table in enumerate(tables):
-        if (rows := table.vocabulary_size) is None:
-            raise table._schema.invalid("it has no vocabulary_size, so leave it out of the stacks")
-        padded = _round_up(rows, _ALIGNMENT * cores), _round_up(table.dim, _ALIGNMENT)
-        rotation = index * rotation_step % cores
-        layouts.append(SparseCoreLayout(table.name, (rows, table.dim), padded, offset, rotation))
-        offset += padded[0] // cores
-    return SparseCoreStack("_".join(t.name for t in tables), cores, offset, tuple(layouts))
+def _stack_of_spec(stack: EmbeddingSpecProto.Stack) -> SparseCoreStack:
+    layouts = tuple(
+        SparseCoreLayout(
+            table.table_name,
+            (table.vocab_size, table.embedding_dim),
+            (table.padded_vocab_size, table.padded_embedding_dim),
+            table.row_offset_in_shard,
+            table.shard_rotation,
+        )
+        for table in stack.table_specs
+    )
+    cores = stack.num_sparsecores
+    parsed = SparseCoreStack(
+        stack.stack_name, cores, stack.stack_vocab_size // (cores or 1), layouts
+    )
+    if parsed.shape != (shape := (stack.stack_vocab_size, stack.stack_embedding_dim)):
+        raise parsed._invalid(
+            f"its {cores} cores and its tables do not make up the shape {shape}; use the layouts "
+            "that were saved with the tensor"
+        )
+    return parsed
 
 
 def _parsed_stack(name: str, tables: Sequence[SparseCoreTableLayouts.Table]) -> SparseCoreStack:

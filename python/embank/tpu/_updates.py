@@ -24,7 +24,9 @@ def _checked(
     schema = table._schema
     schema.check_optimizer(kind)
     for slot in slots:
-        if slot is not None and not (isinstance(slot, Table) and slot._schema.ref == schema.ref):
+        if slot is not None and not (
+            isinstance(slot, Table) and slot._schema.ref.uid == schema.ref.uid
+        ):
             raise schema.invalid(
                 f"a slot is given as a {type(slot).__name__}, but the slots stay in the server; "
                 "pass the table itself, or None"

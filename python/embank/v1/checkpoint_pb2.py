@@ -13,43 +13,54 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x65mbank/v1/checkpoint.proto\x12\tembank.v1\"\xe9\x01\n\x0e\x43heckpointInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\x06\x12\x39\n\x08metadata\x18\x03 \x03(\x0b\x32\'.embank.v1.CheckpointInfo.MetadataEntry\x12\x13\n\x0btime_micros\x18\x04 \x01(\x03\x12\x0e\n\x06shards\x18\x05 \x01(\x05\x12\x0e\n\x06tables\x18\x06 \x03(\t\x12\x0c\n\x04rows\x18\x07 \x01(\x03\x12\r\n\x05\x62ytes\x18\x08 \x01(\x04\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"|\n\x12\x43heckpointProgress\x12\x13\n\x0bshards_done\x18\x01 \x01(\x05\x12\x0e\n\x06shards\x18\x02 \x01(\x05\x12-\n\ncheckpoint\x18\x03 \x01(\x0b\x32\x19.embank.v1.CheckpointInfo\x12\x12\n\ngeneration\x18\x04 \x01(\x04\"\xf7\x01\n\x17\x43reateCheckpointRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x04\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x42\n\x08metadata\x18\x04 \x03(\x0b\x32\x30.embank.v1.CreateCheckpointRequest.MetadataEntry\x12\x11\n\toverwrite\x18\x05 \x01(\x08\x12\x0b\n\x03uid\x18\x06 \x01(\x06\x12\x12\n\nonly_await\x18\x07 \x01(\x08\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"?\n\x16ListCheckpointsRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x04\"@\n\x0e\x43heckpointList\x12.\n\x0b\x63heckpoints\x18\x01 \x03(\x0b\x32\x19.embank.v1.CheckpointInfo\"U\n\x11\x43heckpointRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x04\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0b\n\x03uid\x18\x04 \x01(\x06\"}\n\x17PruneCheckpointsRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x04\x12\x11\n\x04keep\x18\x03 \x01(\x05H\x00\x88\x01\x01\x12\x0e\n\x06prefix\x18\x04 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x05 \x01(\x08\x42\x07\n\x05_keep\"\x9a\x01\n\x18RestoreCheckpointRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x04\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0c\n\x04into\x18\x04 \x01(\t\x12\x13\n\x06shards\x18\x05 \x01(\x05H\x00\x88\x01\x01\x12\r\n\x05token\x18\x06 \x01(\x06\x12\x0c\n\x04\x63opy\x18\x07 \x01(\x0c\x42\t\n\x07_shards\"v\n\x15ReadCheckpointRequest\x12\x30\n\ncheckpoint\x18\x01 \x01(\x0b\x32\x1c.embank.v1.CheckpointRequest\x12\r\n\x05shard\x18\x02 \x01(\x05\x12\x0c\n\x04\x66ile\x18\x03 \x01(\t\x12\x0e\n\x06offset\x18\x04 \x01(\x04\"\x19\n\tFileChunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"b\n\x16StageCheckpointRequest\x12\r\n\x05token\x18\x01 \x01(\x06\x12\r\n\x05shard\x18\x02 \x01(\x05\x12\x0c\n\x04\x66ile\x18\x03 \x01(\t\x12\x0e\n\x06offset\x18\x04 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x05 \x01(\x0c\"\x19\n\x17StageCheckpointResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x65mbank/v1/checkpoint.proto\x12\tembank.v1\"\xf1\x02\n\x0e\x43heckpointInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\x06\x12\x39\n\x08metadata\x18\x03 \x03(\x0b\x32\'.embank.v1.CheckpointInfo.MetadataEntry\x12\x13\n\x0btime_micros\x18\x04 \x01(\x03\x12\x0e\n\x06shards\x18\x05 \x01(\x05\x12\x0e\n\x06tables\x18\x06 \x03(\t\x12\x0c\n\x04rows\x18\x07 \x01(\x03\x12\r\n\x05\x62ytes\x18\x08 \x01(\x04\x12\x33\n\x05\x66iles\x18\t \x03(\x0b\x32$.embank.v1.CheckpointInfo.FilesEntry\x12\x11\n\tabandoned\x18\n \x01(\x08\x12\x10\n\x08sequence\x18\x0b \x01(\x04\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a,\n\nFilesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"\x91\x01\n\x12\x43heckpointProgress\x12\x13\n\x0bshards_done\x18\x01 \x01(\x05\x12\x0e\n\x06shards\x18\x02 \x01(\x05\x12-\n\ncheckpoint\x18\x03 \x01(\x0b\x32\x19.embank.v1.CheckpointInfo\x12\x12\n\ngeneration\x18\x04 \x01(\x04\x12\x13\n\x0bwants_files\x18\x05 \x01(\x08\"\xca\x02\n\x17\x43reateCheckpointRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x04\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x42\n\x08metadata\x18\x04 \x03(\x0b\x32\x30.embank.v1.CreateCheckpointRequest.MetadataEntry\x12\x11\n\toverwrite\x18\x05 \x01(\x08\x12\x0b\n\x03uid\x18\x06 \x01(\x06\x12\x12\n\nonly_await\x18\x07 \x01(\x08\x12\r\n\x05\x66iles\x18\x08 \x03(\t\x12\x0e\n\x06upload\x18\t \x01(\x06\x12\x1d\n\x10patience_seconds\x18\n \x01(\x01H\x00\x88\x01\x01\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x13\n\x11_patience_seconds\"@\n\x0bJobFilePart\x12\x10\n\x08identity\x18\x01 \x01(\t\x12\r\n\x05\x62ytes\x18\x02 \x01(\x04\x12\x10\n\x08\x63hecksum\x18\x03 \x01(\x07\"\x8d\x01\n\x11PutJobFileRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x04\x12\x0e\n\x06upload\x18\x03 \x01(\x06\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\x12\x0c\n\x04name\x18\x05 \x01(\t\x12%\n\x05parts\x18\x06 \x03(\x0b\x32\x16.embank.v1.JobFilePart\"c\n\x11GetJobFileRequest\x12\x30\n\ncheckpoint\x18\x01 \x01(\x0b\x32\x1c.embank.v1.CheckpointRequest\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06offset\x18\x03 \x01(\x04\"?\n\x16ListCheckpointsRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x04\"Q\n\x0e\x43heckpointList\x12.\n\x0b\x63heckpoints\x18\x01 \x03(\x0b\x32\x19.embank.v1.CheckpointInfo\x12\x0f\n\x07\x63urrent\x18\x02 \x01(\t\"U\n\x11\x43heckpointRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x04\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0b\n\x03uid\x18\x04 \x01(\x06\"}\n\x17PruneCheckpointsRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x04\x12\x11\n\x04keep\x18\x03 \x01(\x05H\x00\x88\x01\x01\x12\x0e\n\x06prefix\x18\x04 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x05 \x01(\x08\x42\x07\n\x05_keep\"\x9a\x01\n\x18RestoreCheckpointRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x04\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0c\n\x04into\x18\x04 \x01(\t\x12\x13\n\x06shards\x18\x05 \x01(\x05H\x00\x88\x01\x01\x12\r\n\x05token\x18\x06 \x01(\x06\x12\x0c\n\x04\x63opy\x18\x07 \x01(\x0c\x42\t\n\x07_shards\"v\n\x15ReadCheckpointRequest\x12\x30\n\ncheckpoint\x18\x01 \x01(\x0b\x32\x1c.embank.v1.CheckpointRequest\x12\r\n\x05shard\x18\x02 \x01(\x05\x12\x0c\n\x04\x66ile\x18\x03 \x01(\t\x12\x0e\n\x06offset\x18\x04 \x01(\x04\"\x19\n\tFileChunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"b\n\x16StageCheckpointRequest\x12\r\n\x05token\x18\x01 \x01(\x06\x12\r\n\x05shard\x18\x02 \x01(\x05\x12\x0c\n\x04\x66ile\x18\x03 \x01(\t\x12\x0e\n\x06offset\x18\x04 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x05 \x01(\x0c\"\x19\n\x17StageCheckpointResponseB2\n\tembank.v1B\x0f\x43heckpointProtoP\x01Z\x12\x65mbank/v1;embankv1b\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'embank.v1.checkpoint_pb2', globals())
 if _descriptor._USE_C_DESCRIPTORS == False:
 
   DESCRIPTOR._options = None
+  DESCRIPTOR._serialized_options = b'\n\tembank.v1B\017CheckpointProtoP\001Z\022embank/v1;embankv1'
   _CHECKPOINTINFO_METADATAENTRY._options = None
   _CHECKPOINTINFO_METADATAENTRY._serialized_options = b'8\001'
+  _CHECKPOINTINFO_FILESENTRY._options = None
+  _CHECKPOINTINFO_FILESENTRY._serialized_options = b'8\001'
   _CREATECHECKPOINTREQUEST_METADATAENTRY._options = None
   _CREATECHECKPOINTREQUEST_METADATAENTRY._serialized_options = b'8\001'
   _CHECKPOINTINFO._serialized_start=42
-  _CHECKPOINTINFO._serialized_end=275
-  _CHECKPOINTINFO_METADATAENTRY._serialized_start=228
-  _CHECKPOINTINFO_METADATAENTRY._serialized_end=275
-  _CHECKPOINTPROGRESS._serialized_start=277
-  _CHECKPOINTPROGRESS._serialized_end=401
-  _CREATECHECKPOINTREQUEST._serialized_start=404
-  _CREATECHECKPOINTREQUEST._serialized_end=651
-  _CREATECHECKPOINTREQUEST_METADATAENTRY._serialized_start=228
-  _CREATECHECKPOINTREQUEST_METADATAENTRY._serialized_end=275
-  _LISTCHECKPOINTSREQUEST._serialized_start=653
-  _LISTCHECKPOINTSREQUEST._serialized_end=716
-  _CHECKPOINTLIST._serialized_start=718
-  _CHECKPOINTLIST._serialized_end=782
-  _CHECKPOINTREQUEST._serialized_start=784
-  _CHECKPOINTREQUEST._serialized_end=869
-  _PRUNECHECKPOINTSREQUEST._serialized_start=871
-  _PRUNECHECKPOINTSREQUEST._serialized_end=996
-  _RESTORECHECKPOINTREQUEST._serialized_start=999
-  _RESTORECHECKPOINTREQUEST._serialized_end=1153
-  _READCHECKPOINTREQUEST._serialized_start=1155
-  _READCHECKPOINTREQUEST._serialized_end=1273
-  _FILECHUNK._serialized_start=1275
-  _FILECHUNK._serialized_end=1300
-  _STAGECHECKPOINTREQUEST._serialized_start=1302
-  _STAGECHECKPOINTREQUEST._serialized_end=1400
-  _STAGECHECKPOINTRESPONSE._serialized_start=1402
-  _STAGECHECKPOINTRESPONSE._serialized_end=1427
+  _CHECKPOINTINFO._serialized_end=411
+  _CHECKPOINTINFO_METADATAENTRY._serialized_start=318
+  _CHECKPOINTINFO_METADATAENTRY._serialized_end=365
+  _CHECKPOINTINFO_FILESENTRY._serialized_start=367
+  _CHECKPOINTINFO_FILESENTRY._serialized_end=411
+  _CHECKPOINTPROGRESS._serialized_start=414
+  _CHECKPOINTPROGRESS._serialized_end=559
+  _CREATECHECKPOINTREQUEST._serialized_start=562
+  _CREATECHECKPOINTREQUEST._serialized_end=892
+  _CREATECHECKPOINTREQUEST_METADATAENTRY._serialized_start=318
+  _CREATECHECKPOINTREQUEST_METADATAENTRY._serialized_end=365
+  _JOBFILEPART._serialized_start=894
+  _JOBFILEPART._serialized_end=958
+  _PUTJOBFILEREQUEST._serialized_start=961
+  _PUTJOBFILEREQUEST._serialized_end=1102
+  _GETJOBFILEREQUEST._serialized_start=1104
+  _GETJOBFILEREQUEST._serialized_end=1203
+  _LISTCHECKPOINTSREQUEST._serialized_start=1205
+  _LISTCHECKPOINTSREQUEST._serialized_end=1268
+  _CHECKPOINTLIST._serialized_start=1270
+  _CHECKPOINTLIST._serialized_end=1351
+  _CHECKPOINTREQUEST._serialized_start=1353
+  _CHECKPOINTREQUEST._serialized_end=1438
+  _PRUNECHECKPOINTSREQUEST._serialized_start=1440
+  _PRUNECHECKPOINTSREQUEST._serialized_end=1565
+  _RESTORECHECKPOINTREQUEST._serialized_start=1568
+  _RESTORECHECKPOINTREQUEST._serialized_end=1722
+  _READCHECKPOINTREQUEST._serialized_start=1724
+  _READCHECKPOINTREQUEST._serialized_end=1842
+  _FILECHUNK._serialized_start=1844
+  _FILECHUNK._serialized_end=1869
+  _STAGECHECKPOINTREQUEST._serialized_start=1871
+  _STAGECHECKPOINTREQUEST._serialized_end=1969
+  _STAGECHECKPOINTRESPONSE._serialized_start=1971
+  _STAGECHECKPOINTRESPONSE._serialized_end=1996
 # @@protoc_insertion_point(module_scope)

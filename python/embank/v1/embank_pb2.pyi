@@ -13,6 +13,20 @@ FLOAT16: Encoding
 FLOAT32: Encoding
 INT8: Encoding
 
+class AlterTableRequest(_message.Message):
+    __slots__ = ["generation", "name", "namespace", "table", "vocabulary_size"]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    VOCABULARY_SIZE_FIELD_NUMBER: _ClassVar[int]
+    generation: int
+    name: str
+    namespace: str
+    table: TableRef
+    vocabulary_size: int
+    def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., table: _Optional[_Union[TableRef, _Mapping]] = ..., name: _Optional[str] = ..., vocabulary_size: _Optional[int] = ...) -> None: ...
+
 class Bags(_message.Message):
     __slots__ = ["combiner", "offsets", "padding_id", "weights"]
     class Combiner(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
@@ -40,14 +54,24 @@ class Columns(_message.Message):
     def __init__(self, start: _Optional[int] = ..., end: _Optional[int] = ...) -> None: ...
 
 class CreateTableRequest(_message.Message):
-    __slots__ = ["definition", "generation", "namespace"]
+    __slots__ = ["definition", "generation", "if_exists", "line", "namespace"]
+    class IfExists(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = []
     DEFINITION_FIELD_NUMBER: _ClassVar[int]
+    DRAFT: CreateTableRequest.IfExists
+    FAIL: CreateTableRequest.IfExists
     GENERATION_FIELD_NUMBER: _ClassVar[int]
+    IF_EXISTS_FIELD_NUMBER: _ClassVar[int]
+    LINE_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    OPEN: CreateTableRequest.IfExists
+    REPLACE: CreateTableRequest.IfExists
     definition: _table_pb2.TableDefinition
     generation: int
+    if_exists: CreateTableRequest.IfExists
+    line: int
     namespace: str
-    def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., definition: _Optional[_Union[_table_pb2.TableDefinition, _Mapping]] = ...) -> None: ...
+    def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., definition: _Optional[_Union[_table_pb2.TableDefinition, _Mapping]] = ..., if_exists: _Optional[_Union[CreateTableRequest.IfExists, str]] = ..., line: _Optional[int] = ...) -> None: ...
 
 class DescribeTableRequest(_message.Message):
     __slots__ = ["generation", "namespace", "table"]
@@ -102,10 +126,12 @@ class EvictRequest(_message.Message):
     def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., table: _Optional[_Union[TableRef, _Mapping]] = ..., before_step: _Optional[int] = ..., ids: _Optional[bytes] = ..., history_steps: _Optional[int] = ...) -> None: ...
 
 class EvictResponse(_message.Message):
-    __slots__ = ["rows"]
+    __slots__ = ["checkpoints", "rows"]
+    CHECKPOINTS_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
+    checkpoints: _containers.RepeatedScalarFieldContainer[str]
     rows: int
-    def __init__(self, rows: _Optional[int] = ...) -> None: ...
+    def __init__(self, rows: _Optional[int] = ..., checkpoints: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class GetStatusRequest(_message.Message):
     __slots__ = []
@@ -278,7 +304,7 @@ class LookupRequest(_message.Message):
     def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., features: _Optional[_Iterable[_Union[LookupRequest.Feature, _Mapping]]] = ..., only: _Optional[_Union[_cluster_pb2.ShardSet, _Mapping]] = ..., after: _Optional[_Union[Receipt, _Mapping]] = ..., including: _Optional[_Union[Writer, _Mapping]] = ...) -> None: ...
 
 class LookupResponse(_message.Message):
-    __slots__ = ["extras", "forwarded", "included", "rows"]
+    __slots__ = ["extras", "forwarded", "included", "replacements", "rows"]
     class Extras(_message.Message):
         __slots__ = ["found", "scales", "zero_points"]
         FOUND_FIELD_NUMBER: _ClassVar[int]
@@ -291,12 +317,38 @@ class LookupResponse(_message.Message):
     EXTRAS_FIELD_NUMBER: _ClassVar[int]
     FORWARDED_FIELD_NUMBER: _ClassVar[int]
     INCLUDED_FIELD_NUMBER: _ClassVar[int]
+    REPLACEMENTS_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     extras: _containers.RepeatedCompositeFieldContainer[LookupResponse.Extras]
     forwarded: bool
     included: bool
+    replacements: int
     rows: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, rows: _Optional[_Iterable[bytes]] = ..., extras: _Optional[_Iterable[_Union[LookupResponse.Extras, _Mapping]]] = ..., forwarded: bool = ..., included: bool = ...) -> None: ...
+    def __init__(self, rows: _Optional[_Iterable[bytes]] = ..., extras: _Optional[_Iterable[_Union[LookupResponse.Extras, _Mapping]]] = ..., forwarded: bool = ..., included: bool = ..., replacements: _Optional[int] = ...) -> None: ...
+
+class MergeChangesRequest(_message.Message):
+    __slots__ = ["evicted_ids", "generation", "line", "namespace", "rows", "source", "table", "writer"]
+    EVICTED_IDS_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
+    LINE_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    WRITER_FIELD_NUMBER: _ClassVar[int]
+    evicted_ids: bytes
+    generation: int
+    line: int
+    namespace: str
+    rows: Rows
+    source: _table_pb2.Source
+    table: TableRef
+    writer: Writer
+    def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., table: _Optional[_Union[TableRef, _Mapping]] = ..., line: _Optional[int] = ..., writer: _Optional[_Union[Writer, _Mapping]] = ..., evicted_ids: _Optional[bytes] = ..., rows: _Optional[_Union[Rows, _Mapping]] = ..., source: _Optional[_Union[_table_pb2.Source, _Mapping]] = ...) -> None: ...
+
+class MergeChangesResponse(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
 
 class OpenWriterRequest(_message.Message):
     __slots__ = []
@@ -386,52 +438,78 @@ class Redundancy(_message.Message):
     warnings: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, data_drives: _Optional[int] = ..., parity_drives: _Optional[int] = ..., losses_survived: _Optional[int] = ..., drives: _Optional[_Iterable[_Union[Redundancy.Drive, _Mapping]]] = ..., healing: bool = ..., healing_done_bytes: _Optional[int] = ..., healing_total_bytes: _Optional[int] = ..., rebuilt_pieces: _Optional[int] = ..., lost_files: _Optional[int] = ..., problems: _Optional[_Iterable[str]] = ..., damage: _Optional[_Iterable[_Union[Redundancy.Damage, _Mapping]]] = ..., disk_losses_survived: _Optional[int] = ..., warnings: _Optional[_Iterable[str]] = ..., rebuilt_working_copies: _Optional[int] = ...) -> None: ...
 
+class ReplaceTableRequest(_message.Message):
+    __slots__ = ["generation", "line", "namespace"]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
+    LINE_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    generation: int
+    line: int
+    namespace: str
+    def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., line: _Optional[int] = ...) -> None: ...
+
 class Replica(_message.Message):
-    __slots__ = ["count", "index", "patience_seconds", "reduction"]
+    __slots__ = ["count", "index", "job", "patience_seconds", "process", "reduction"]
     class Reduction(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = []
     COUNT_FIELD_NUMBER: _ClassVar[int]
     INDEX_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
     MEAN: Replica.Reduction
     PATIENCE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    PROCESS_FIELD_NUMBER: _ClassVar[int]
     REDUCTION_FIELD_NUMBER: _ClassVar[int]
     REDUCTION_UNSPECIFIED: Replica.Reduction
     SUM: Replica.Reduction
     count: int
     index: int
+    job: str
     patience_seconds: float
+    process: int
     reduction: Replica.Reduction
-    def __init__(self, index: _Optional[int] = ..., count: _Optional[int] = ..., reduction: _Optional[_Union[Replica.Reduction, str]] = ..., patience_seconds: _Optional[float] = ...) -> None: ...
+    def __init__(self, index: _Optional[int] = ..., count: _Optional[int] = ..., reduction: _Optional[_Union[Replica.Reduction, str]] = ..., patience_seconds: _Optional[float] = ..., job: _Optional[str] = ..., process: _Optional[int] = ...) -> None: ...
 
 class RetrieveRequest(_message.Message):
-    __slots__ = ["after_id", "generation", "ids", "namespace", "partition", "since_step", "table", "with_counts"]
+    __slots__ = ["after_id", "generation", "ids", "line", "namespace", "partition", "resumed_cursor", "since_cursor", "since_step", "table", "weights_only", "with_counts"]
     AFTER_ID_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     IDS_FIELD_NUMBER: _ClassVar[int]
+    LINE_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     PARTITION_FIELD_NUMBER: _ClassVar[int]
+    RESUMED_CURSOR_FIELD_NUMBER: _ClassVar[int]
+    SINCE_CURSOR_FIELD_NUMBER: _ClassVar[int]
     SINCE_STEP_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_ONLY_FIELD_NUMBER: _ClassVar[int]
     WITH_COUNTS_FIELD_NUMBER: _ClassVar[int]
     after_id: int
     generation: int
     ids: bytes
+    line: int
     namespace: str
     partition: Partition
+    resumed_cursor: str
+    since_cursor: str
     since_step: int
     table: TableRef
+    weights_only: bool
     with_counts: bool
-    def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., table: _Optional[_Union[TableRef, _Mapping]] = ..., partition: _Optional[_Union[Partition, _Mapping]] = ..., ids: _Optional[bytes] = ..., after_id: _Optional[int] = ..., since_step: _Optional[int] = ..., with_counts: bool = ...) -> None: ...
+    def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., table: _Optional[_Union[TableRef, _Mapping]] = ..., partition: _Optional[_Union[Partition, _Mapping]] = ..., ids: _Optional[bytes] = ..., after_id: _Optional[int] = ..., since_step: _Optional[int] = ..., with_counts: bool = ..., since_cursor: _Optional[str] = ..., resumed_cursor: _Optional[str] = ..., line: _Optional[int] = ..., weights_only: bool = ...) -> None: ...
 
 class RetrieveResponse(_message.Message):
-    __slots__ = ["evicted_ids", "reached_id", "rows"]
+    __slots__ = ["cursor", "evicted_ids", "line", "reached_id", "rows"]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
     EVICTED_IDS_FIELD_NUMBER: _ClassVar[int]
+    LINE_FIELD_NUMBER: _ClassVar[int]
     REACHED_ID_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
+    cursor: str
     evicted_ids: bytes
+    line: int
     reached_id: int
     rows: Rows
-    def __init__(self, rows: _Optional[_Union[Rows, _Mapping]] = ..., evicted_ids: _Optional[bytes] = ..., reached_id: _Optional[int] = ...) -> None: ...
+    def __init__(self, rows: _Optional[_Union[Rows, _Mapping]] = ..., evicted_ids: _Optional[bytes] = ..., reached_id: _Optional[int] = ..., cursor: _Optional[str] = ..., line: _Optional[int] = ...) -> None: ...
 
 class RoundRequest(_message.Message):
     __slots__ = ["messages", "replica", "update"]
@@ -498,41 +576,65 @@ class SetOptimizerRequest(_message.Message):
     table: TableRef
     def __init__(self, namespace: _Optional[str] = ..., generation: _Optional[int] = ..., table: _Optional[_Union[TableRef, _Mapping]] = ..., optimizer: _Optional[_Union[_table_pb2.Optimizer, _Mapping]] = ...) -> None: ...
 
+class SetParityRequest(_message.Message):
+    __slots__ = ["parity"]
+    PARITY_FIELD_NUMBER: _ClassVar[int]
+    parity: int
+    def __init__(self, parity: _Optional[int] = ...) -> None: ...
+
+class SetParityResponse(_message.Message):
+    __slots__ = ["done", "redundancy"]
+    DONE_FIELD_NUMBER: _ClassVar[int]
+    REDUNDANCY_FIELD_NUMBER: _ClassVar[int]
+    done: bool
+    redundancy: Redundancy
+    def __init__(self, done: bool = ..., redundancy: _Optional[_Union[Redundancy, _Mapping]] = ...) -> None: ...
+
 class TableInfo(_message.Message):
-    __slots__ = ["candidates", "changes_from", "definition", "generation", "partial_loads", "rows", "skipped_steps", "slots", "step", "table_id", "uid"]
+    __slots__ = ["candidates", "changes_from", "definition", "generation", "history", "line", "partial_loads", "rows", "skipped_steps", "slots", "source", "step", "table_id", "uid", "version"]
     CANDIDATES_FIELD_NUMBER: _ClassVar[int]
     CHANGES_FROM_FIELD_NUMBER: _ClassVar[int]
     DEFINITION_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_FIELD_NUMBER: _ClassVar[int]
+    LINE_FIELD_NUMBER: _ClassVar[int]
     PARTIAL_LOADS_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     SKIPPED_STEPS_FIELD_NUMBER: _ClassVar[int]
     SLOTS_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     TABLE_ID_FIELD_NUMBER: _ClassVar[int]
     UID_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
     candidates: int
     changes_from: int
     definition: _table_pb2.TableDefinition
     generation: int
+    history: int
+    line: int
     partial_loads: _containers.RepeatedScalarFieldContainer[str]
     rows: int
     skipped_steps: int
     slots: _containers.RepeatedScalarFieldContainer[str]
+    source: _table_pb2.Source
     step: int
     table_id: int
     uid: int
-    def __init__(self, definition: _Optional[_Union[_table_pb2.TableDefinition, _Mapping]] = ..., table_id: _Optional[int] = ..., uid: _Optional[int] = ..., slots: _Optional[_Iterable[str]] = ..., rows: _Optional[int] = ..., step: _Optional[int] = ..., skipped_steps: _Optional[int] = ..., partial_loads: _Optional[_Iterable[str]] = ..., candidates: _Optional[int] = ..., changes_from: _Optional[int] = ..., generation: _Optional[int] = ...) -> None: ...
+    version: int
+    def __init__(self, definition: _Optional[_Union[_table_pb2.TableDefinition, _Mapping]] = ..., table_id: _Optional[int] = ..., uid: _Optional[int] = ..., slots: _Optional[_Iterable[str]] = ..., rows: _Optional[int] = ..., step: _Optional[int] = ..., skipped_steps: _Optional[int] = ..., partial_loads: _Optional[_Iterable[str]] = ..., candidates: _Optional[int] = ..., changes_from: _Optional[int] = ..., line: _Optional[int] = ..., version: _Optional[int] = ..., history: _Optional[int] = ..., source: _Optional[_Union[_table_pb2.Source, _Mapping]] = ..., generation: _Optional[int] = ...) -> None: ...
 
 class TableRef(_message.Message):
-    __slots__ = ["table_id", "table_name", "uid"]
+    __slots__ = ["by_uid", "table_id", "table_name", "uid"]
+    BY_UID_FIELD_NUMBER: _ClassVar[int]
     TABLE_ID_FIELD_NUMBER: _ClassVar[int]
     TABLE_NAME_FIELD_NUMBER: _ClassVar[int]
     UID_FIELD_NUMBER: _ClassVar[int]
+    by_uid: bool
     table_id: int
     table_name: str
     uid: int
-    def __init__(self, table_name: _Optional[str] = ..., table_id: _Optional[int] = ..., uid: _Optional[int] = ...) -> None: ...
+    def __init__(self, table_name: _Optional[str] = ..., table_id: _Optional[int] = ..., uid: _Optional[int] = ..., by_uid: bool = ...) -> None: ...
 
 class Transaction(_message.Message):
     __slots__ = ["attempt", "commit", "message", "messages", "shards"]

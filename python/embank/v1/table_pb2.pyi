@@ -1,3 +1,4 @@
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from typing import ClassVar as _ClassVar, Mapping as _Mapping, Optional as _Optional, Union as _Union
@@ -146,15 +147,37 @@ class SimulatedQuantization(_message.Message):
     upper: float
     def __init__(self, lower: _Optional[float] = ..., upper: _Optional[float] = ..., num_buckets: _Optional[int] = ...) -> None: ...
 
+class Source(_message.Message):
+    __slots__ = ["cursor", "line", "since_step", "step", "uid", "version"]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
+    LINE_FIELD_NUMBER: _ClassVar[int]
+    SINCE_STEP_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    UID_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    cursor: str
+    line: int
+    since_step: int
+    step: int
+    uid: int
+    version: int
+    def __init__(self, uid: _Optional[int] = ..., line: _Optional[int] = ..., version: _Optional[int] = ..., step: _Optional[int] = ..., since_step: _Optional[int] = ..., cursor: _Optional[str] = ...) -> None: ...
+
 class TableDefinition(_message.Message):
-    __slots__ = ["admit_after", "dim", "initializer", "mod_sharding", "name", "optimizer", "simulated_quantization", "vocabulary_size"]
+    __slots__ = ["admit_after", "dim", "initializer", "mod_sharding", "name", "optimizer", "simulated_quantization", "storage", "vocabulary_size"]
+    class Storage(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = []
     ADMIT_AFTER_FIELD_NUMBER: _ClassVar[int]
+    BFLOAT16: TableDefinition.Storage
     DIM_FIELD_NUMBER: _ClassVar[int]
+    FLOAT16: TableDefinition.Storage
+    FLOAT32: TableDefinition.Storage
     INITIALIZER_FIELD_NUMBER: _ClassVar[int]
     MOD_SHARDING_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     OPTIMIZER_FIELD_NUMBER: _ClassVar[int]
     SIMULATED_QUANTIZATION_FIELD_NUMBER: _ClassVar[int]
+    STORAGE_FIELD_NUMBER: _ClassVar[int]
     VOCABULARY_SIZE_FIELD_NUMBER: _ClassVar[int]
     admit_after: int
     dim: int
@@ -163,8 +186,9 @@ class TableDefinition(_message.Message):
     name: str
     optimizer: Optimizer
     simulated_quantization: SimulatedQuantization
+    storage: TableDefinition.Storage
     vocabulary_size: int
-    def __init__(self, name: _Optional[str] = ..., dim: _Optional[int] = ..., vocabulary_size: _Optional[int] = ..., optimizer: _Optional[_Union[Optimizer, _Mapping]] = ..., initializer: _Optional[_Union[Initializer, _Mapping]] = ..., simulated_quantization: _Optional[_Union[SimulatedQuantization, _Mapping]] = ..., mod_sharding: bool = ..., admit_after: _Optional[int] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., dim: _Optional[int] = ..., vocabulary_size: _Optional[int] = ..., optimizer: _Optional[_Union[Optimizer, _Mapping]] = ..., initializer: _Optional[_Union[Initializer, _Mapping]] = ..., simulated_quantization: _Optional[_Union[SimulatedQuantization, _Mapping]] = ..., mod_sharding: bool = ..., admit_after: _Optional[int] = ..., storage: _Optional[_Union[TableDefinition.Storage, str]] = ...) -> None: ...
 
 class Uniform(_message.Message):
     __slots__ = ["high", "low"]

@@ -1,10 +1,4 @@
-"""Lookups before a jitted step, and one update after it.
-
-tables = embank.jax.Embeddings({"user": users, "history": items, "item": items})
-rows = tables.lookup(features)
-params, row_gradients = jitted_step(params, rows)
-tables.update(features, row_gradients, step=step)
-"""
+"""Lookups and updates outside `jit`, for pytrees of features."""
 
 from __future__ import annotations
 
@@ -22,9 +16,8 @@ from embank._values import FLOAT, Keys, checking
 from embank.bags import Bags, Combiner
 from embank.client import Client
 from embank.errors import InvalidArgument
+from embank.jax import _mesh
 from embank.table import Table
-
-__all__ = ["Embeddings", "padded_bags"]
 
 PyTree = Any
 _Rate = float | Mapping[str, float] | None
@@ -68,6 +61,8 @@ class Embeddings:
     Args:
         tables: All of one client. A table may be in several places.
         sharding: Where the rows go, as for jax.device_put. By default, JAX's default device.
+            With a mesh over several processes, each passes its own part of the batch, and the rows
+            and their gradients are global arrays.
         dtype: In which the rows travel and arrive: float32, bfloat16 or float16.
     """
 
@@ -89,7 +84,15 @@ class Embeddings:
         with checking(self._tables[0].name, f"the dtype {dtype!r}"):
             if not jnp.issubdtype(np.dtype(dtype), np.floating):
                 raise ValueError("use float32, bfloat16 or float16")
-        self._sharding = sharding
+        with checking(self._tables[0].name, f"the sharding {sharding!r}"):
+            # As for jax.device_put, one sharding may stand for a whole subtree.
+            by_table = jax.tree.map(
+                lambda one, subtree: jax.tree.map(lambda _: one, subtree),
+                sharding,
+                tables,
+                is_leaf=lambda one: one is None,
+            )
+        self._shardings: list[Any] = self._structure.flatten_up_to(by_table)
         self._dtype = dtype
 
     @property
@@ -159,15 +162,52 @@ class Embeddings:
                 )
         return leaves
 
+    def _own_ids(self, features: PyTree) -> list[Any]:
+        return [
+            _mesh.own_part(ids, sharding, once=False)
+            if _mesh.is_global(sharding) and _mesh.is_global(getattr(ids, "sharding", None))
+            else ids
+            for ids, sharding in zip(
+                self._leaves("features", features), self._shardings, strict=True
+            )
+        ]
+
+    def _own_gradient(self, index: int, gradient: Any) -> Any:
+        """What this process sends, for the round to apply a global gradient as it is."""
+        place, sharding, client = self._places[index], self._shardings[index], self.client
+        if not _mesh.is_global(getattr(gradient, "sharding", None)):
+            return gradient
+        if not _mesh.is_global(sharding):
+            if gradient.is_fully_replicated:
+                return gradient
+            raise InvalidArgument(
+                f"gradients{place} is spread over several processes; give Embeddings the "
+                "sharding of the batch, so that it can tell which part is this process's"
+            )
+        if client.replicas != (count := len({one.process_index for one in sharding.device_set})):
+            raise InvalidArgument(
+                f"gradients{place} is spread over {count} processes, and the client has "
+                f"replicas={client.replicas}; connect with replica=jax.process_index(), "
+                f"replicas={count} and reduction='sum', so that their parts make one step"
+            )
+        part = _mesh.own_part(gradient, sharding, once=True)
+        return part if part is None or client.reduction == "sum" else part.astype(FLOAT) * count
+
     def _plan_lookup(self, features: PyTree) -> tuple[list[_lookup.Feature], Callable[[], PyTree]]:
         asked = [
             _lookup.Feature(table._schema, ids, dtype=self._dtype)
-            for table, ids in zip(self._tables, self._leaves("features", features), strict=True)
+            for table, ids in zip(self._tables, self._own_ids(features), strict=True)
         ]
 
         def result() -> PyTree:
-            rows = self._structure.unflatten([feature.rows for feature in asked])
-            return jax.device_put(rows, self._sharding)
+            return self._structure.unflatten(
+                _mesh.spread(place, feature.rows, sharding)
+                if _mesh.is_global(sharding)
+                else jax.device_put(feature.rows, sharding)
+                for place, feature, sharding in zip(
+                    self._places, asked, self._shardings, strict=True
+                )
+            )
 
         return asked, result
 
@@ -176,9 +216,10 @@ class Embeddings:
         return {table.name: ([], np.empty((0, table.dim), FLOAT)) for table in self._tables}
 
     def _plan_update(self, features: PyTree, gradients: PyTree) -> dict[str, Any]:
-        ids = self._leaves("features", features)
+        ids = self._own_ids(features)
+        own = map(self._own_gradient, range(len(ids)), self._leaves("gradients", gradients))
         # One device_get starts all copies before it waits for any.
-        values = jax.device_get(self._leaves("gradients", gradients))
+        values = jax.device_get(list(own))
         parts: dict[str, list[Any]] = {}
         for table, pair in zip(self._tables, zip(ids, values, strict=True), strict=True):
             if pair[1] is not None:
