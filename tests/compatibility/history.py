@@ -12,6 +12,7 @@ import embank
 
 CHECKPOINT = "early"
 UNWRITTEN_IDS = [10**12, -(10**12)]
+JOB_FILES = {"dense.bin": bytes(range(256)), "empty": b""}  # Release 0.1.0 has none.
 DIM = 6
 VOCABULARY = 24
 
@@ -36,6 +37,8 @@ TABLES = {
         "simulated_quantization": embank.SimulatedQuantization(256, -1, 1),
     },
     "fixed": {"optimizer": embank.Adagrad(0.1), "vocabulary_size": VOCABULARY, "layout": "mod"},
+    "bfloat16": {"optimizer": embank.RowwiseAdagrad(0.1), "storage": "bfloat16"},
+    "float16": {"optimizer": embank.Adam(0.05), "storage": "float16", "vocabulary_size": 16},
 }
 
 
@@ -87,9 +90,10 @@ def up_to_the_snapshot(client):
     client.create_table("dropped", 2)
     for name, options in TABLES.items():
         client.create_table(name, DIM, **options)
+    client.create_table("misnamed", 2, optimizer=embank.SGD(0.5)).rename("renamed")
     train(client, range(1, 9))
     disturb(client, 9)
-    client.checkpoint(CHECKPOINT, metadata={"step": "9"})
+    client.checkpoint(CHECKPOINT, metadata={"step": "9"}, files=JOB_FILES)
     at_checkpoint = state_of(client)
 
     client.drop_table("dropped")
@@ -102,6 +106,8 @@ def up_to_the_snapshot(client):
 def up_to_the_kill(client):
     """What only the journal will have."""
     client.create_table("late", 1, optimizer=embank.Adagrad(0.1))
+    client.create_table("renamed", 2, optimizer=embank.Adagrad(0.1), if_exists="replace")
+    client.table("float16").resize(VOCABULARY)
     train(client, range(13, 17))
     disturb(client, 17)
     train(client, [18])

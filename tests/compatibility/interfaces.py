@@ -13,7 +13,10 @@ from support import run
 BUF = os.environ.get("EMBANK_BUF")
 PROTOS = Path(__file__).parents[2] / "proto"
 # FILE is buf's strictest set of rules. It guards generated code and JSON as well as the wire.
-RULES = json.dumps({"version": "v2", "breaking": {"use": ["FILE"]}})
+# Release 0.1.0 has no options for Go and Java; CHANGELOG.md has the upgrade step.
+OPTIONS = ["GO_PACKAGE", "JAVA_MULTIPLE_FILES", "JAVA_OUTER_CLASSNAME", "JAVA_PACKAGE"]
+ALLOWED = [f"FILE_SAME_{option}" for option in OPTIONS]
+RULES = json.dumps({"version": "v2", "breaking": {"use": ["FILE"], "except": ALLOWED}})
 
 
 def write_descriptors(path):

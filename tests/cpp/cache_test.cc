@@ -1,6 +1,7 @@
 // The parts of a shard that need no disk.
 
 #include <bit>
+#include <list>
 #include <map>
 #include <random>
 
@@ -42,8 +43,20 @@ TEST(RowMapTest, MatchesAMapWhileItGrowsAndShrinks) {
       ASSERT_EQ(found[i]->values()[2], model[ids[i]]);
       ASSERT_EQ(found[i + 1], nullptr);
     }
-    EXPECT_EQ(pool.used_bytes(), rows.bytes());
+    EXPECT_GE(pool.used_bytes(), rows.bytes());
+    EXPECT_LT(pool.used_bytes(), rows.bytes() + 2 * PagePool::kPageBytes);
   }
+  EXPECT_EQ(pool.used_bytes(), 0);
+}
+
+TEST(RowMapTest, SharesPagesAmongSmallMapsAndGivesThemBack) {
+  PagePool pool;
+  std::list<RowMap> maps;
+  for (int64_t id = 0; id < 1024; ++id) maps.emplace_back(pool, 8).Insert(id)->values()[7] = 1;
+  maps.emplace_back(pool, 1000).Insert(0)->values()[999] = 1;
+  EXPECT_LE(pool.used_bytes(), 2 * kMiB + 2 * PagePool::kPageBytes);
+  for (int64_t id = 0; const RowMap& map : maps) ASSERT_EQ(map.At(0)->id, id++ % 1024);
+  maps.clear();
   EXPECT_EQ(pool.used_bytes(), 0);
 }
 
@@ -52,7 +65,7 @@ template <int kPageBits, int kTagBits, int kProbeBits>
 void CheckIndexAgainstAMap() {
   PagePool pool;
   RowIndex<kPageBits, kTagBits, kProbeBits> index(pool);
-  index.Reset(1);
+  index.Reset(PagePool::kPageBytes);
   std::mt19937_64 random(7);
   std::map<std::pair<size_t, size_t>, int64_t> ids;  // By page and place.
   std::vector<RowSlot> slots;
@@ -103,7 +116,7 @@ TEST(RowIndexTest, IsRightWhenBucketsOutnumberWhatItsFieldsCanCount) {
 TEST(RowIndexTest, RefusesAPageThatItCannotNumber) {
   PagePool pool;
   RowIndex<3> index(pool);
-  index.Reset(1);
+  index.Reset(PagePool::kPageBytes);
   index.Add(1, {.page = 7});
   EXPECT_THROW(index.Add(2, {.page = 8}), std::bad_alloc);
 }
@@ -139,7 +152,8 @@ std::pair<std::map<int64_t, uint32_t>, int64_t> ReplayOverflows(bool renewed) {
     }
     const Change::Part& part = change.parts.at(0);
     const PreparedPart prepared{std::vector<Row*>(part.ids.size()), DeriveGradients(part)};
-    facts.Add(ApplyPart(part, change.step, facts.next_step(), prepared, caches));
+    std::vector<int64_t> changed;
+    facts.Add(ApplyPart(change, part, facts, prepared, caches, changed));
   }
   std::map<int64_t, uint32_t> bits;
   const RowMap& rows = caches[RowKind::kRow].rows();
@@ -272,6 +286,8 @@ TEST(SnapshotPolicyTest, WaitsForTheFloorAndForFourTimesWhatItWouldWrite) {
   EXPECT_FALSE(due({.journal_bytes = 399 * kMiB, .unwritten_bytes = 100 * kMiB}));
   EXPECT_TRUE(due({.journal_bytes = 400 * kMiB, .unwritten_bytes = 100 * kMiB}));
   EXPECT_TRUE(due({.pinned_bytes = 4 * kGiB, .unwritten_bytes = 10 * kGiB}));
+  EXPECT_FALSE(due({.replay_time = absl::Seconds(5)}));
+  EXPECT_TRUE(due({.unwritten_bytes = 10 * kGiB, .replay_time = absl::Seconds(6)}));
   EXPECT_TRUE(due({.age = absl::Minutes(10)}));
   EXPECT_TRUE(due({.age = absl::Seconds(1), .disk_low = true}));
   EXPECT_TRUE(due({.faulty = true}));

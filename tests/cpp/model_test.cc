@@ -212,10 +212,10 @@ class ModelTest : public testing::TestWithParam<int> {
     }
   }
 
-  absl::Status OnAnyShard(absl::Status (Shard::*work)()) {
+  absl::Status OnAnyShard(const std::function<absl::Status(Shard&)>& work) {
     const std::shared_ptr<Namespace> space = store_.space();
     ASSIGN_OR_RETURN(const auto shard, space->local().Get(Below(space->shard_count())));
-    return std::invoke(work, shard);
+    return work(*shard);
   }
 
   void Create() {
@@ -426,7 +426,8 @@ TEST_P(ModelTest, StoreAgreesWithAPlainMap) {
     } else if (kind < 95) {
       Create();
     } else if (kind < 96) {
-      ASSERT_OK(store_.Retrying([&] { return OnAnyShard(&Shard::Reclaim); }));
+      ASSERT_OK(store_.Retrying(
+          [&] { return OnAnyShard([&](Shard& shard) { return shard.Reclaim(Below(2) == 0); }); }));
     } else {
       if (Chance(30)) ASSERT_OK(store_->Shutdown());
       Crash();

@@ -71,20 +71,19 @@ class ServersTest : public testing::Test {
 
   class GroupList final : public Journal::Registrar {
    public:
-    GroupList(const DriveSet& set, std::vector<std::vector<uint64_t>>& groups)
-        : set_(set), groups_(groups) {}
+    GroupList(const DriveSet& set, std::vector<DriveGroup>& groups) : set_(set), groups_(groups) {}
 
-    absl::Status Register(const DriveRefs& refs, uint64_t /*segment*/,
+    absl::Status Register(const DriveSet::Choice& drives, uint64_t /*segment*/,
                           uint64_t /*oldest*/) override {
-      std::vector<uint64_t>& ids = groups_.emplace_back();
-      for (const DriveRef ref : refs) ids.push_back(set_.IdOf(ref.index));
+      DriveGroup& group = groups_.emplace_back(DriveGroup{.parity = drives.parity});
+      for (const DriveRef ref : drives.refs) group.ids.push_back(set_.IdOf(ref.index));
       return absl::OkStatus();
     }
     absl::Status Confirm() override { return absl::OkStatus(); }
 
    private:
     const DriveSet& set_;
-    std::vector<std::vector<uint64_t>>& groups_;
+    std::vector<DriveGroup>& groups_;
   };
 
   std::unique_ptr<Journal> Start(DriveSet& set) {
@@ -107,7 +106,7 @@ class ServersTest : public testing::Test {
 
   std::vector<std::shared_ptr<FaultyDrive>> disks_;
   std::array<std::shared_ptr<Drive>, 6> drives_;
-  std::vector<std::vector<uint64_t>> groups_;
+  std::vector<DriveGroup> groups_;
   std::vector<std::string> replayed_;
   bool accept_lost_tail_ = false;
   bool was_synced_always_ = false;
@@ -119,7 +118,7 @@ TEST_F(ServersTest, PiecesGoToDistinctZonesAndToAllServers) {
   std::map<size_t, int> pieces;
   for (int key = 0; key < 300; ++key) {
     std::set<size_t> zones;
-    for (const DriveRef ref : set->Choose(absl::StrCat("shard-", key))) {
+    for (const DriveRef ref : set->Choose(absl::StrCat("shard-", key)).refs) {
       zones.insert(ref.index % 3);
       ++pieces[ref.index];
     }
@@ -133,7 +132,7 @@ TEST_F(ServersTest, AFormerOwnerCannotBeAcknowledged) {
   const auto former = Start(*old_view);
   ASSERT_OK(AppendTo(*former, "one"));
   const auto new_view = View();
-  Lose(*new_view, old_view->Choose("j")[0].index);
+  Lose(*new_view, old_view->Choose("j").refs[0].index);
   ASSERT_OK(Recover(*new_view));
   EXPECT_THAT(replayed_, ElementsAre("one"));
   EXPECT_THAT(AppendTo(*former, "lost"), FailsWith(StatusCode::kAborted, "epoch 1 is over"));
@@ -144,7 +143,7 @@ TEST_F(ServersTest, ARottenFenceStopsNoLaterRecovery) {
   const auto set = View();
   ASSERT_OK(AppendTo(*Start(*set), "one"));
   ASSERT_OK(Recover(*set));
-  for (const DriveRef ref : set->Choose("j")) {
+  for (const DriveRef ref : set->Choose("j").refs) {
     disks_[ref.index]->Flip("j/fence", 22);
     drives_[ref.index] = NewFencedDrive(disks_[ref.index]);
   }
@@ -165,7 +164,7 @@ TEST_F(ServersTest, AJournalOpensWithMServersOfEachSegmentAway) {
   const auto set = View();
   const auto journal = Start(*set);
   ASSERT_OK(AppendTo(*journal, "one"));
-  const DriveRefs first = set->Choose("j");
+  const DriveRefs first = set->Choose("j").refs;
   Lose(*set, first[0].index);
   ASSERT_OK(AppendTo(*journal, "two"));
   Lose(*set, (first[0].index + 3) % 6);
@@ -179,7 +178,7 @@ TEST_F(ServersTest, ARecordIsNeitherDroppedNorCalledLostWhileASilentServerMayCom
   const auto set = View();
   const auto journal = Start(*set);
   ASSERT_OK(AppendTo(*journal, "one"));
-  const DriveRefs refs = set->Choose("j");
+  const DriveRefs refs = set->Choose("j").refs;
   FaultyDrive::Contents torn = disks_[refs[0].index]->contents();
   ASSERT_OK(AppendTo(*journal, "two"));
   torn.begin()->second.pop_back();
@@ -208,7 +207,7 @@ TEST_F(ServersTest, ATornRecordIsNoLossThoughADiskIsReplacedWhileItIsRead) {
   const auto set = View();
   const auto journal = Start(*set);
   ASSERT_OK(AppendTo(*journal, "one"));
-  const DriveRefs refs = set->Choose("j");
+  const DriveRefs refs = set->Choose("j").refs;
   const FaultyDrive::Contents synced = disks_[refs[0].index]->contents();
   ASSERT_OK(AppendTo(*journal, "two"));
   disks_[refs[0].index]->Become(synced);
@@ -258,7 +257,7 @@ TEST_F(ServersTest, RotIsNoLossUntilTheServerThatIsAwayIsGoneForGood) {
   const auto set = View();
   ErasureSet files(*set);
   ASSERT_OK(files.Put("a/file", "rows"));
-  const DriveRefs refs = set->Choose("a");
+  const DriveRefs refs = set->Choose("a").refs;
   FaultyDrive& rotten = *disks_[refs[0].index];
   rotten.Flip("a/file", rotten.contents().at("a/file").size() - 1);
   const auto expect = [&](StatusCode code, const char* words) {
@@ -277,7 +276,7 @@ TEST_F(ServersTest, ARottenPieceThatIsBackHidesNoGoodCopyOfIt) {
     ErasureSet files(*set);
     const std::string path = absl::StrCat("a/file", copy);
     ASSERT_OK(files.Put(path, "rows"));
-    const DriveRefs refs = set->Choose("a");
+    const DriveRefs refs = set->Choose("a").refs;
     const std::array twins = {refs[0].index, set->Rank("a", refs)[0].index};
     ASSERT_OK(drives_[twins[1]]->Put(path, Must(drives_[twins[0]]->Get(path))));
     ASSERT_OK(drives_[refs[1].index]->Remove(path));
@@ -307,7 +306,7 @@ TEST_F(ServersTest, AFileIsNotCalledLostWhileServersInUseDoNotAnswer) {
   ErasureSet files(*set);
   ASSERT_OK(files.Put("a/file", "rows"));
   const auto opened = Must(files.Open("a/file"));
-  const DriveRefs refs = set->Choose("a");
+  const DriveRefs refs = set->Choose("a").refs;
   std::string bytes(4, '\0');
   disks_[refs[0].index]->Deafen(true);
   for (const int piece : {1, 2}) {
@@ -326,7 +325,7 @@ TEST_F(ServersTest, AFileIsStripedAnewWhenServersAreGoneForGood) {
   ErasureSet files(*set);
   const std::string contents(3 * kMiB + 5, 'x');
   ASSERT_OK(files.Put("a/file", contents));
-  const DriveRefs refs = set->Choose("a");
+  const DriveRefs refs = set->Choose("a").refs;
   for (size_t index = 0; index < 6; ++index) {
     if (index != refs[0].index && index != refs[1].index) Lose(*set, index);
   }

@@ -304,5 +304,46 @@ TEST(DriveCatalogTest, FailedCommitsOnADriveThatWasAwayNeverOutrankLaterOnes) {
   EXPECT_EQ(Must(Must(machine.Open())->catalog().Get("key")).value, "acknowledged");
 }
 
+TEST_F(RedundancyTest, ParityThatWasLoweredAndRaisedCountsOnlyAfterAHealing) {
+  ASSERT_OK(store_->storage().drive_catalog()->SetParity(0));
+  Train();
+  ASSERT_OK(store_->shards()[0]->Snapshot());
+  ASSERT_OK(store_->storage().drive_catalog()->SetParity(2));
+  EXPECT_EQ(LossesSurvived(), 0);
+  ASSERT_OK(store_.Heal());
+  EXPECT_EQ(LossesSurvived(), 2);
+}
+
+TEST(AddedDrivesTest, DeathAtAnyOperationLeavesAStoreThatOpens) {
+  TestStore single({.shards = 1});
+  Must(single->CreateTable("", Counter("t", 1)));
+  ASSERT_OK(single.Update(Increment(Range(100))));
+  ASSERT_OK(single->shards()[0]->Snapshot());
+  ASSERT_OK(single.Update(Increment(Range(100))));
+  single.Kill();
+  TestStore grown({.shards = 1}, 1, {2, 1});
+  for (int operations = 0;; ++operations) {
+    SCOPED_TRACE(operations);
+    grown.Kill();
+    ASSERT_OK(RemoveLocal(grown.work_folder()));
+    grown.machine().Become({single.drive().contents(), {}, {}});
+    grown.drive().DieAfter(operations);
+    const bool has_survived = grown.Open().ok() && !grown.drive().dead();
+    grown.Kill();
+    const auto left = grown.machine().contents();
+    // Without the first drive it may refuse to start, but must not forget that drive's files.
+    grown.drive().Become({});
+    if (grown.Open().ok() && !grown->namespaces().empty()) {
+      EXPECT_THAT(Must(grown.Lookup("t", Range(100))), Each(2));
+    }
+    grown.Kill();
+    ASSERT_OK(RemoveLocal(grown.work_folder()));
+    grown.machine().Become(left);
+    ASSERT_OK(grown.Open());
+    ASSERT_THAT(Must(grown.Lookup("t", Range(100))), Each(2));
+    if (has_survived) break;
+  }
+}
+
 }  // namespace
 }  // namespace embank

@@ -66,10 +66,13 @@ TEST_F(S3SettingsTest, FindsTheBucket) {
   };
   EXPECT_EQ(address("s3://b/x//y"), "https://b.s3.eu-west-1.amazonaws.com/x/y/");
   EXPECT_EQ(address("s3://a.b/"), "https://s3.eu-west-1.amazonaws.com/a.b/");
+  EXPECT_EQ(address("s3://b?region=cn-north-1"), "https://b.s3.cn-north-1.amazonaws.com.cn/");
   Set("AWS_ENDPOINT_URL", "http://127.0.0.1:1/");
   EXPECT_EQ(address("s3://b"), "http://127.0.0.1:1/b/");
   Set("AWS_ENDPOINT_URL_S3", "https://127.0.0.1:2/base");
   EXPECT_EQ(address("s3://b/x/"), "https://127.0.0.1:2/base/b/x/");
+  EXPECT_EQ(address("s3://b/x?endpoint=http://127.0.0.1:3"), "http://127.0.0.1:3/b/x/");
+  EXPECT_EQ(address("gs://b/x?key=AWS"), "https://storage.googleapis.com/b/x/");
 }
 
 TEST_F(S3SettingsTest, RefusesBadAddressesWithoutRepeatingPasswords) {

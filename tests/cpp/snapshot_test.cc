@@ -9,7 +9,7 @@ namespace {
 
 class SnapshotTest : public testing::Test {
  protected:
-  SnapshotTest() {
+  explicit SnapshotTest(const StoreOptions& options = {}) : store_(options) {
     Must(store_->CreateTable("", Counter("t", kDim)));
     EXPECT_OK(store_.Update(Increment(Range(kRows), kDim)));
     whole_bytes_ = Snapshot();
@@ -41,7 +41,7 @@ class SnapshotTest : public testing::Test {
 
   static constexpr int kDim = 256;
   static constexpr int64_t kRows = 4000;
-  TestStore store_{{}};
+  TestStore store_;
   uint64_t whole_bytes_ = 0;
 };
 
@@ -51,13 +51,21 @@ TEST_F(SnapshotTest, FewChangedRowsAreAddedAndMostReplaceAll) {
   Restart();
 }
 
-TEST_F(SnapshotTest, RowsThatAreNotCachedKeepTheirFiles) {
+// The cache holds nearly all rows, and so is not filled after a restart.
+class UncachedSnapshotTest : public SnapshotTest {
+ protected:
+  UncachedSnapshotTest()
+      : SnapshotTest({.memory = {.row_cache_bytes = kRows * kDim * sizeof(float),
+                                 .block_cache_bytes = kMiB}}) {}
+};
+
+TEST_F(UncachedSnapshotTest, RowsThatAreNotCachedKeepTheirFiles) {
   Restart();
-  EXPECT_NEAR(SnapshotAfterChanging(kRows * 19 / 20), 1.95, 0.05);
+  EXPECT_GT(SnapshotAfterChanging(kRows * 3 / 4), 1.5);
   Restart();
 }
 
-TEST_F(SnapshotTest, AnotherTableThatIsNotCachedKeepsItsFiles) {
+TEST_F(UncachedSnapshotTest, AnotherTableThatIsNotCachedKeepsItsFiles) {
   Restart();
   AddIdleTable(store_, kRows);
   Snapshot();

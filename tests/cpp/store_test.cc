@@ -127,6 +127,16 @@ TEST(StoreTest, LookupsWriteNothing) {
   EXPECT_EQ(Must(store.Lookup("t", {-5, 7})), first);
 }
 
+// The cache would otherwise ask it again and again, until it is closed.
+TEST(StoreTest, AShardThatHasStoppedServingDoesNotClaimToHaveWrittenBack) {
+  TestStore store({.shards = 1});
+  Must(store->CreateTable("", Counter("t", 1)));
+  ASSERT_OK(store.Update(Increment({1})));
+  store->shards()[0]->StopServing(absl::UnavailableError("it is being closed"));
+  EXPECT_TRUE(absl::IsOutOfRange(store->shards()[0]->WriteBack()));
+  store.Kill();
+}
+
 TEST(StoreTest, RetrievesMoreRowsThanOneScanLists) {
   TestStore store({.shards = 3});
   Must(store->CreateTable("", Counter("t", 1)));

@@ -297,3 +297,25 @@ tests:
             exp_annotations:
               summary: 10% of the calls on server 0 of a fail.
               runbook: docs/monitoring.md#embankcallsfailing
+
+  - name: one follower keeps up, one falls behind, and one dies
+    interval: 1m
+    input_series:
+      - {series: 'embank_follow_lag_seconds{job="a", instance="0"}', values: 0.3x20}
+      - {series: 'embank_follow_lag_seconds{job="a", instance="1"}', values: 0+60x20}
+      - {series: 'embank_follow_lag_seconds{job="a", instance="2"}', values: 0.3x5 stale}
+    alert_rule_test:
+      - alertname: EmbankFollowerBehind
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: a, instance: "1"}
+            exp_annotations:
+              summary: The copies of follower 1 of a are 20m 0s behind.
+              runbook: docs/monitoring.md#embankfollowerbehind
+      - alertname: EmbankFollowerDown
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: a, instance: "2"}
+            exp_annotations:
+              summary: Follower 2 of a does not answer.
+              runbook: docs/monitoring.md#embankfollowerdown

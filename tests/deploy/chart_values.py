@@ -4,6 +4,10 @@ OPEN = {"insecure": True, "tokens": {"enabled": False}, "tls": {"enabled": False
 AWKWARD = 'it\'s "$(BACKUP_KEEP)" $$ `id`; {{ .Values }} #: *\n- ü'
 EVERYTHING = {
     "backup": {"enabled": True, "buckets": ["s3://b/p"], "claims": ["c"], "s3Secret": "s3"},
+    "followers": [
+        {"name": "1", "from": ["a:1", "b:2"], "tables": [AWKWARD], "weightsOnly": True},
+        {"name": "b", "from": ["c:3"], "tokenSecret": "t", "tlsSecret": "s", "fromNamespace": "1"},
+    ],
     "serviceMonitor": {"enabled": True, "labels": {"release": "1"}},
     "prometheusRule": {"enabled": True},
     "dashboard": {"enabled": True},

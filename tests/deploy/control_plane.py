@@ -24,6 +24,7 @@ _GROUPS = {
     "roles": "apis/rbac.authorization.k8s.io/v1",
     "customresourcedefinitions": "apis/apiextensions.k8s.io/v1",
     "servicemonitors": "apis/monitoring.coreos.com/v1",
+    "podmonitors": "apis/monitoring.coreos.com/v1",
     "prometheusrules": "apis/monitoring.coreos.com/v1",
 }
 
@@ -118,7 +119,7 @@ class ControlPlane(contextlib.ExitStack):
         )
 
     def call(self, method, kind, name="", namespace=None, body=None):
-        """Returns the answer, or None if there is no such object."""
+        """Returns the answer, or None if there is no such object or it has changed meanwhile."""
         parts = [_GROUPS.get(kind, "api/v1"), namespace and f"namespaces/{namespace}", kind, name]
         form = "merge-patch+json" if method == "PATCH" else "json"
         request = urllib.request.Request(
@@ -131,9 +132,10 @@ class ControlPlane(contextlib.ExitStack):
             with self._opener.open(request) as response:
                 return json.load(response)
         except urllib.error.HTTPError as error:
-            if error.code == 404:
+            answer = error.read().decode()
+            if error.code == 404 or (error.code == 409 and '"Conflict"' in answer):
                 return None
-            raise OSError(f"{method} {request.selector}: {error.read().decode()}") from None
+            raise OSError(f"{method} {request.selector}: {answer}") from None
 
     def _answers(self):
         log = self.folder / "kube-apiserver.log"

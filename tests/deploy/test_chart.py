@@ -34,7 +34,7 @@ def plane(tmp_path_factory):
     with ControlPlane(tmp_path_factory.mktemp("plane")) as plane:
         plane.start()
         # The Prometheus Operator's kinds, without its schemas.
-        for kind in "ServiceMonitor", "PrometheusRule":
+        for kind in "ServiceMonitor", "PodMonitor", "PrometheusRule":
             schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
             version = {"name": "v1", "served": True, "storage": True}
             definition = {
@@ -86,7 +86,7 @@ def test_the_api_server_accepts_every_object(release, mode):
     budget = release.get("poddisruptionbudgets", "embank")
     assert (budget and budget["spec"]["maxUnavailable"]) == (1 if "servers" in mode else None)
     for policy in release.get("networkpolicies")["items"]:
-        assert all(rule["from"] for rule in policy["spec"]["ingress"])
+        assert all(rule["from"] for rule in policy["spec"].get("ingress", []))
 
     monitored = release.get("servicemonitors", "embank")["spec"]["selector"]["matchLabels"]
     [service] = [

@@ -1,4 +1,4 @@
-"""The Dockerfile's lists of packages. No image is built."""
+"""The Dockerfile's lists of packages, and the manual's. No image is built."""
 
 import re
 import subprocess
@@ -19,6 +19,12 @@ def test_the_image_is_built_with_the_packages_of_dev():
     listed = re.search(r"^build_packages=\(([^)]*)\)", (ROOT / "dev").read_text(), re.M)[1].split()
     for_tests = {"e2fsprogs", "libboost-context-dev", "libgmock-dev", "libgtest-dev"}
     assert packages_in("build") == set(listed) - for_tests - {"ccache", "python3-venv"}
+
+
+def test_the_manual_lists_the_same_for_pip():
+    manual = (ROOT / "docs/install.md").read_text().replace("\\\n", " ")
+    listed = re.search(r"apt install (build-essential.*)", manual)[1].split()
+    assert set(listed) == packages_in("build") | {"git"}
 
 
 def test_the_image_has_the_libraries_of_the_program():

@@ -17,7 +17,7 @@ import pytest
 import embank
 from damaged_store import with_a_rotten_file
 from local_cluster import LocalCluster, free_address
-from support import ask, counter, eventually, http_get, increment, metric
+from support import ask, counter, eventually, following, http_get, increment, metric
 
 ROOT = Path(__file__).parents[2]
 ALERTS = ROOT / "charts/embank/files/alerts.yaml"
@@ -31,9 +31,13 @@ pytestmark = pytest.mark.timeout(180)
 
 
 def test_cold_reads_and_disks_are_measured(tmp_path):
-    with embank.serve(tmp_path, shards=1) as server, embank.connect(server.address) as client:
+    with (
+        embank.serve(tmp_path, shards=1, memory="16MiB") as server,
+        embank.connect(server.address) as client,
+    ):
         table = counter(client, dim=64)
-        increment(table, IDS)
+        # The cache is not filled after a restart if the rows do not all fit.
+        increment(table, np.arange(60_000))
         server.restart()
         table.lookup(np.arange(2 * len(IDS)) - len(IDS))
         assert metric(server, "embank_rocksdb_keys_read_total") == 2 * len(IDS)
@@ -160,6 +164,12 @@ def test_the_metrics_follow_the_conventions_and_are_those_of_the_manual(watched,
         ask(damaged, "heal")
         eventually(lambda: metric(damaged, "embank_lost_files") == 1)
         scrapes.append(http_get(damaged, "/metrics")[1])
+    with (
+        embank.serve(tmp_path / "serving") as serving,
+        following(jobs["single"][0], serving, "--namespace=ads") as follower,
+    ):
+        eventually(lambda: metric(follower, "embank_follow_rows_total"))
+        scrapes.append(http_get(follower, "/metrics")[1])
     served = set()
     for text in scrapes:
         promtool("check", "metrics", input=text)

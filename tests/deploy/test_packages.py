@@ -1,9 +1,11 @@
 """The installed tree, the Debian packages and the wheel, used outside the checkout.
 
-They are made from the build folder of EMBANK_BINARY. pip fetches the client's dependencies.
+The first two are made from the build folder of EMBANK_BINARY. The wheel has a build of its own,
+which finds all its results in ccache. pip fetches the client's dependencies.
 """
 
 import os
+import platform
 import re
 import shlex
 import shutil
@@ -36,8 +38,20 @@ def output_of(*command, cwd="/", **variables):
     return done.stdout + done.stderr
 
 
-def block_of(language):
-    return re.search(rf"```{language}\n(.*?)```", MANUAL, re.S)[1]
+def block_of(language, page=MANUAL):
+    return re.search(rf"```{language}\n(.*?)```", page, re.S)[1]
+
+
+def url_of(repository):
+    return f"git+file://localhost{repository}"
+
+
+def install(requirement, folder, **variables):
+    """Installs into a new virtual environment, and returns its Python."""
+    output_of(sys.executable, "-m", "venv", "--without-pip", folder)
+    pip = [sys.executable, "-m", "pip", f"--python={folder}/bin/python"]
+    output_of(*pip, "install", "--no-compile", requirement, **variables)
+    return folder / "bin/python"
 
 
 def files_in(folder):
@@ -87,14 +101,14 @@ def repository(tmp_path_factory):
 @pytest.fixture(scope="module")
 def wheel(repository, tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
-    output_of(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", folder, repository)
+    output_of(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", folder, url_of(repository))
     (path,) = folder.iterdir()
     return path
 
 
 def test_everything_has_one_version(debs, system, wheel):
     assert output_of(system / "usr/bin/embank", "--version") == f"embank {VERSION}\n"
-    assert wheel.name == f"embank-{VERSION}-py3-none-any.whl"
+    assert wheel.name == f"embank-{VERSION}-py3-none-linux_{platform.machine()}.whl"
     versions = {name: output_of("dpkg-deb", "-f", deb, "Version") for name, deb in debs.items()}
     assert versions == dict.fromkeys(["embank", "libembank-dev"], f"{VERSION}\n")
 
@@ -169,25 +183,38 @@ def test_the_service_starts_only_on_a_store_that_was_created_on_purpose(system, 
 
 def test_the_wheel_has_the_whole_package_with_its_types(repository, wheel):
     with zipfile.ZipFile(wheel) as archive:
-        names = {name for name in archive.namelist() if ".dist-info/" not in name}
+        names = {name for name in archive.namelist() if name.startswith("embank/")}
     assert names == set(output_of("git", "ls-files", cwd=repository / "python").split())
     assert {"embank/py.typed", "embank/v1/embank_pb2.pyi"} < names
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_example_trains_in_a_fresh_environment(source, system, repository, wheel, tmp_path):
-    url = {"wheel": wheel.as_uri(), "git": f"git+file://localhost{repository}"}[source]
-    python = tmp_path / "venv/bin/python"
-    output_of(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
-    pip = [sys.executable, "-m", "pip", f"--python={python}"]
-    output_of(*pip, "install", "--no-compile", f"embank[examples] @ {url}")
-    assert output_of(python, "-c", "import embank; print(embank.__file__)").startswith(
-        str(tmp_path)
-    )
+def test_the_wheel_alone_runs_the_first_program_and_the_example(wheel, tmp_path):
+    venv = tmp_path / "my venv"
+    python = install(f"embank[examples] @ {wheel.as_uri()}", venv)
+    loaded = re.findall(r"=> (.*) \(", output_of("ldd", venv / "bin/embank"))
+    of_system = {Path(path).name.split(".")[0] for path in loaded if not path.startswith(str(venv))}
+    assert "libc" in of_system
+    assert of_system <= {"libc", "libdl", "libm", "libpthread", "libresolv", "librt"}
 
-    example = [python, "-B", system / "usr/share/embank/examples/train_ctr.py", "--epochs=1"]
-    printed = output_of(*example, cwd=tmp_path, PATH=str(system / "usr/bin"))
+    def run(*command):
+        return output_of(*command, cwd=tmp_path, PATH="")
+
+    assert run(venv / "bin/embank", "--version") == f"embank {VERSION}\n"
+    run(python, "-c", block_of("python", (ROOT / "README.md").read_text()))
+    assert (tmp_path / "store").is_dir()
+    printed = run(python, venv / "share/embank/examples/train_ctr.py", "--epochs=1")
     assert float(re.search(r"Epoch 1/1.*AUC ([\d.]+)", printed)[1]) > 0.65
+
+
+def test_the_client_installs_alone_where_the_server_cannot_be_built(repository, tmp_path):
+    python = install(url_of(repository), tmp_path / "venv", CXX="false")
+    assert not python.with_name("embank").exists()
+    options = {"capture_output": True, "text": True, "cwd": tmp_path, "env": {"PATH": ""}}
+    done = subprocess.run([python, "-c", "import embank; embank.serve('store')"], **options)
+    assert "pip installs the client alone" in done.stderr
+    with embank.serve(tmp_path / "store") as server:
+        program = f"import embank; print(embank.connect({server.address!r}).tables())"
+        assert output_of(python, "-c", program) == "[]\n"
 
 
 def test_the_manuals_program_builds_against_the_installed_client(prefix, tmp_path):

@@ -51,8 +51,10 @@ TEST_P(CheckpointGoldenTest, HasEveryTensor) {
     } else if (IsInteger(tensor.dtype)) {
       EXPECT_EQ(ValuesOf<int64_t>(key, tensor), golden["values"].get<std::vector<int64_t>>());
     } else {
-      std::vector<std::string> strings = Must(ReadStrings(bundle_, key, OpenLocalFile));
-      for (std::string& text : strings) text = absl::BytesToHexString(text);
+      std::vector<std::string> strings;
+      ASSERT_OK(VisitStrings(bundle_, key, OpenLocalFile, [&](absl::string_view text) {
+        strings.push_back(absl::BytesToHexString(text));
+      }));
       EXPECT_EQ(strings, golden["values"].get<std::vector<std::string>>());
     }
   }
@@ -96,7 +98,7 @@ TEST(BundleTest, CodesSliceKeys) {
 }
 
 absl::StatusOr<std::string> ReadTable(const std::string& prefix) {
-  ASSIGN_OR_RETURN(const OpenedTable table, OpenTable({Format::kTensorFlow, {prefix}}, {}, false));
+  ASSIGN_OR_RETURN(const OpenedTable table, OpenTable({Format::kTensorFlow, {prefix}}, {}));
   RowBatch batch;
   RETURN_IF_ERROR(table.rows->Next(100, batch));
   return batch.parameters;

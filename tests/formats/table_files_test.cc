@@ -6,9 +6,9 @@
 #include <fstream>
 #include <random>
 
+#include "src/formats/export_writer.h"
 #include "src/formats/input.h"
 #include "src/formats/line_reader.h"
-#include "src/formats/table_writer.h"
 #include "storage/base/bytes.h"
 #include "tests/support/scratch_folder.h"
 #include "tests/support/status_matchers.h"
@@ -50,7 +50,8 @@ TEST(TableFilesTest, RoundTripsAnyNumberOfRowsInAnyBatches) {
     const std::vector<float> weights = RandomFloats(random, rows * dim);
     const std::vector<float> slot = RandomFloats(random, rows * request.slot_dim);
 
-    TableWriter writer(Must(PlanExport(request)), below(2) == 0 ? rows : below(150));
+    ExportWriter writer = Must(ExportWriter::Create({Must(PlanExport(request))}));
+    ASSERT_OK(writer.BeginTable(below(2) == 0 ? rows : below(150)));
     for (int done = 0; done < rows;) {
       const int count = std::min(below(40), rows - done);
       const auto run = [&](const auto& all) {
@@ -63,8 +64,7 @@ TEST(TableFilesTest, RoundTripsAnyNumberOfRowsInAnyBatches) {
     const std::vector<std::string> written = Must(writer.Finish());
     EXPECT_EQ(Must(ListLocalFolder(folder / "")).size(), written.size());
 
-    const OpenedTable table =
-        Must(OpenTable(Must(FindInput(path)), {}, output.format == Format::kText));
+    const OpenedTable table = Must(OpenTable(Must(FindInput(path)), {}));
     EXPECT_EQ(table.rows->facts().dim, dim);
     std::map<std::string, std::string> read;
     RowBatch batch;
@@ -85,7 +85,8 @@ TEST(TableFilesTest, AnUnfinishedWriterLeavesTheOldFileAlone) {
   std::ofstream(folder / "t.npy") << "old";
   const ExportRequest request{.name = "t", .dim = 1, .output = {Format::kNpy, folder / "t.npy"}};
   {
-    TableWriter writer(Must(PlanExport(request)), 2);
+    ExportWriter writer = Must(ExportWriter::Create({Must(PlanExport(request))}));
+    ASSERT_OK(writer.BeginTable(2));
     ASSERT_OK(writer.Append({std::array<int64_t, 1>{0}, std::array{1.0F}}));
   }
   EXPECT_THAT(Must(ListLocalFolder(folder / "")), testing::ElementsAre("t.npy"));

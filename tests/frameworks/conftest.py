@@ -17,7 +17,7 @@ os.environ.update(
     HF_HUB_DISABLE_TELEMETRY="1",
     HF_HUB_OFFLINE="1",
     JAX_PLATFORMS="cpu",
-    KERAS_BACKEND="tensorflow",
+    KERAS_BACKEND=os.environ.get("EMBANK_KERAS_BACKEND", "tensorflow"),
     NO_GCE_CHECK="true",
     OMP_NUM_THREADS="1",
     TF_CPP_MIN_LOG_LEVEL="2",

@@ -2,7 +2,6 @@
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from embank.keras import Embedding, Optimizer
 
@@ -14,22 +13,24 @@ def fit(model, data, **options):
     """The loss of each step."""
     losses = []
 
-    def note(_, logs):
-        losses.append(logs["loss"])
-        model.reset_metrics()
+    class Noting(keras.callbacks.Callback):
+        def on_train_batch_end(self, batch, logs):
+            losses.append(logs["loss"])
+            self.model.reset_metrics()
 
-    noting = keras.callbacks.LambdaCallback(on_train_batch_end=note)
-    model.fit(data, verbose=0, shuffle=False, callbacks=[noting], **options)
+    model.fit(data, verbose=0, shuffle=False, callbacks=[Noting()], **options)
     return np.array(losses)
 
 
 def batches(*tensors, size):
+    import tensorflow as tf
+
     return tf.data.Dataset.from_tensor_slices(tensors).batch(size)
 
 
 @keras.saving.register_keras_serializable("tests")
 def weighted_sum(labels, outputs):
-    return -tf.reduce_sum(labels * outputs)
+    return -keras.ops.sum(labels * outputs)
 
 
 def counting(table, dense="sgd", compiling=None, **options):

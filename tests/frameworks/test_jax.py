@@ -3,6 +3,7 @@
 import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,8 @@ import pytest
 import embank
 import two_tower
 from embank.jax import Embeddings, padded_bags
+from local_cluster import free_address
+from processes import run_together
 from support import counter
 
 STEPS, BATCH, DIM = 200, 128, 8
@@ -144,6 +147,12 @@ def test_two_synchronous_workers_match_one_also_through_a_kill(tmp_path, clicks)
     np.testing.assert_allclose(together, alone, rtol=0, atol=1e-5)
     assert not victims
     assert again.tobytes() == together.tobytes()
+
+
+def test_two_processes_with_one_mesh_match_optax(client):
+    program = Path(__file__).with_name("jax_worker.py")
+    run_together([sys.executable, program, client.address, client.namespace, free_address()])
+    assert [table.step for table in client.tables()] == [3] * 5
 
 
 def test_a_replica_may_skip_a_step(client):

@@ -209,8 +209,8 @@ def test_weights_must_lie_where_the_ids_do(table):
         Embedding(table, combiner="sum")(ids, weights)
 
 
-def test_another_backend_is_refused():
-    environment = {**os.environ, "KERAS_BACKEND": "jax"}
+def test_a_backend_that_cannot_train_is_refused():
+    environment = {**os.environ, "KERAS_BACKEND": "numpy"}
     command = [sys.executable, "-c", "import embank.keras"]
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert "Keras has 'jax'; set KERAS_BACKEND=tensorflow" in result.stderr
+    assert "Keras has 'numpy'; set KERAS_BACKEND to" in result.stderr

@@ -1,8 +1,10 @@
 """embank.keras on synchronous replicas, and under tf.distribute."""
 
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -11,6 +13,8 @@ import pytest
 import embank
 from embank.keras import Embedding, Optimizer
 from keras_model import BATCH, STEPS, batches, count, counting, fit
+from local_cluster import free_address
+from processes import run_together
 from support import counter, eventually, stored
 
 
@@ -91,3 +95,14 @@ model.fit(np.array([1, 1, 2, 3]), np.ones((4, 1)), batch_size=2, shuffle=False, 
     subprocess.run([sys.executable, "-c", program], check=True)
     assert table.retrieve()["accumulators"].tolist() == [[1], [0.25], [0.25]]
     assert table.step == 2
+
+
+@pytest.mark.parametrize("backend", ["jax", "torch"])
+def test_two_processes_of_another_backend_match_keras(client, backend, tmp_path):
+    meeting = free_address() if backend == "jax" else (tmp_path / "group").as_uri()
+    program = Path(__file__).with_name("keras_worker.py")
+    run_together(
+        [sys.executable, program, client.address, client.namespace, meeting],
+        os.environ | {"KERAS_BACKEND": backend},
+    )
+    assert client.table("words").step == 4

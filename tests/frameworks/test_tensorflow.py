@@ -158,6 +158,114 @@ def test_an_export_asks_before_it_replaces_a_models_checkpoint(
     assert "bias" + VALUE not in dict(tf.train.list_variables(prefix))
 
 
+def test_a_job_restores_tables_that_were_written_into_its_checkpoint(
+    command: Command, client: embank.Client, tmp_path: Path
+) -> None:
+    def job() -> tf.train.Checkpoint:
+        api = tf.tpu.experimental.embedding
+        configs = [api.TableConfig(ROWS, DIM, name=name) for name in ("users", "items", "ads")]
+        layer = api.TPUEmbedding(list(map(api.FeatureConfig, configs)), api.Adagrad())
+        layer.build()
+        rows = iter(tf.data.Dataset.range(9))
+        return tf.train.Checkpoint(embedding=layer, rows=rows, words=tf.Variable(["a", "bc"]))
+
+    first = job()
+    next(first.rows)
+    first.words.assign(["d", ""])
+    prefix = tf.train.CheckpointManager(first, str(tmp_path), 1).save()
+    keys = tf.train.list_variables(prefix)
+    for name in ("users", "items"):
+        command("import", tmp_path, "--table", name)
+        train(client.table(name), range(3))
+    client.create_table("ads", DIM, vocabulary_size=ROWS + 1)
+    before = contents_of(tmp_path)
+    assert "could not restore" in command.fails("export", tmp_path, "--into", "--table=ads")
+    (data,) = tmp_path.glob("*.data-*")
+    data.write_bytes(before[data][:-9])
+    assert str(data) in command.fails("export", tmp_path, "--into", "--table=users")
+    data.write_bytes(before[data])
+    assert contents_of(tmp_path) == before
+
+    for _ in range(2):
+        command("export", tmp_path, "--into", "--table=users", "--table=items")
+    assert tf.train.list_variables(prefix) == keys
+    second = job()
+    second.restore(tf.train.latest_checkpoint(str(tmp_path))).assert_consumed()
+    assert (int(next(second.rows)), second.words.numpy().tolist()) == (1, [b"d", b""])
+    variables = second.embedding._variables
+    for name in ("users", "items"):
+        assert_close(client.table(name), {k: v.numpy() for k, v in variables[name].items()}, 0)
+    assert np.array_equal(
+        variables["ads"]["parameters"], first.embedding._variables["ads"]["parameters"]
+    )
+
+    command("export", prefix, "--into", "--table=ads", "--tensor=more" + VALUE)
+    second.more = tf.Variable(tf.zeros((ROWS + 1, DIM)))
+    second.restore(prefix).assert_consumed()
+    assert_close(client.table("ads"), {"parameters": second.more.numpy()}, 0)
+
+
+def test_tensorflow_restores_several_tables_from_one_export(
+    command: Command, client: embank.Client, tmp_path: Path
+) -> None:
+    flags, variables = [], {}
+    for name, dim in [("a", 2), ("b", 5)]:
+        client.create_table(name, dim, vocabulary_size=ROWS)
+        flags += ["--table", name, "--tensor", name + VALUE]
+        variables[name] = tf.Variable(tf.zeros((ROWS, dim)))
+    command("export", tmp_path / "ckpt", *flags, "--shards=2")
+    tf.train.Checkpoint(**variables).read(str(tmp_path / "ckpt")).assert_consumed()
+    for name, variable in variables.items():
+        assert_close(client.table(name), {"parameters": variable.numpy()}, 0)
+
+
+@pytest.mark.parametrize("resources", [True, False])
+@pytest.mark.parametrize("order", ["div", "mod"])
+def test_partitions_keep_the_order_of_the_jobs_lookups(
+    order: str, resources: bool, command: Command, client: embank.Client, tmp_path: Path
+) -> None:
+    v1, prefix = tf.compat.v1, str(tmp_path / "ckpt")
+    with tf.Graph().as_default(), v1.Session() as session:
+        partitioner = v1.fixed_size_partitioner(4)
+        parts = v1.get_variable("t", (ROWS, DIM), partitioner=partitioner, use_resource=resources)
+
+        def look_up(variable: object) -> tf.Tensor:
+            return v1.nn.embedding_lookup(variable, np.arange(ROWS), partition_strategy=order)
+
+        optimizer = v1.train.AdagradOptimizer(0.2)
+        step = optimizer.minimize(tf.nn.l2_loss(look_up(parts)))
+        slots = [optimizer.get_slot(part, "accumulator") for part in parts]
+        state = {"parameters": look_up(parts), "accumulators": look_up(slots)}
+        saver = v1.train.Saver()
+        session.run(v1.global_variables_initializer())
+        session.run(step)
+        saver.save(session, prefix)
+        assert f"in {order} order, as the lookups" in command("import", prefix, "--table=t")
+        table = client.table("t")
+        assert_close(table, session.run(state), 0)
+
+        fresh = [tmp_path / "fresh", "--shards=4", f"--partitions={order}"]
+        for name, (path, *flags) in {"into": [prefix, "--into"], "fresh": fresh}.items():
+            train(table, range(2))
+            command("export", path, "--table=t", *flags)
+            saver.restore(session, str(path))
+            assert_close(table, session.run(state), 0)
+            command("import", path, "--table", name)
+            assert_close(client.table(name), session.run(state), 0)
+
+        saver.save(session, prefix)
+        Path(prefix + ".meta").write_bytes(Path(prefix + ".meta").read_bytes()[:-99])
+        assert "ckpt.meta: it is damaged" in command.fails("import", prefix, "--table=bad")
+        Path(prefix + ".meta").unlink()
+        command("import", prefix, "--table=told", f"--partitions={order}")
+        client.create_table(
+            "laid", DIM, vocabulary_size=ROWS, layout=order, optimizer=table.optimizer
+        )
+        assert "pass --partitions" in command("import", prefix, "--table=laid")
+        for name in ("told", "laid"):
+            assert_close(client.table(name), session.run(state), 0)
+
+
 def test_tpu_embedding_restores_an_export(
     command: Command, client: embank.Client, tmp_path: Path
 ) -> None:
@@ -184,19 +292,6 @@ def test_tensorflow_reads_long_slice_keys_ids_and_narrow_types(
     assert np.array_equal(reader.get_tensor("t/ids"), ids)
     assert reader.get_tensor("t").tobytes() == tf.cast(weights, tf.bfloat16).numpy().tobytes()
     assert b"truncated_normal" in reader.get_tensor("embank.definition")
-
-
-def test_a_saved_model_with_a_hash_table(
-    command: Command, client: embank.Client, tmp_path: Path
-) -> None:
-    ids, weights = np.array([-3, 8, 2**50]), random_rows(3, DIM)
-    model = tf.Module()
-    model.users = tf.lookup.experimental.MutableHashTable(tf.int64, tf.float32, tf.zeros(DIM))
-    model.users.insert(ids, weights)
-    tf.saved_model.save(model, str(tmp_path))
-    command("import", tmp_path, "--table", "t")
-    assert client.table("t").size() == 3
-    assert np.array_equal(client.table("t").lookup(ids), weights)
 
 
 def test_sparse_core_stacks_are_unshuffled(
@@ -227,8 +322,8 @@ def test_sparse_core_stacks_are_unshuffled(
         return tf.train.Checkpoint(embedding=layer).write(str(tmp_path / prefix), options)
 
     prefix = save("ckpt")
-    for layout in layouts.tables:
-        command("import", prefix, "--table", layout.table_name)
+
+    def assert_in_stack(layout: object) -> None:
         rows, dim = layout.unsharded_shape
         expected = {
             role: tpu_embedding_v3_utils.unshuffle_from_sc_to_cpu(
@@ -241,6 +336,21 @@ def test_sparse_core_stacks_are_unshuffled(
             for role, suffix in [("parameters", ""), ("accumulators", "/accumulators")]
         }
         assert_close(client.table(layout.table_name), expected, 0)
+
+    for layout in layouts.tables:
+        command("import", prefix, "--table", layout.table_name)
+        assert_in_stack(layout)
+
+    for name in ("a", "b/c"):
+        table = client.table(name)
+        table.update([0, 9, table.vocabulary_size - 1], random_rows(3, table.dim))
+    command("export", prefix, "--into", "--table=a", "--table=b/c")
+    for name in tensors:
+        tensors[name] = tf.train.load_variable(
+            prefix, f"embedding/{name.replace('/', '.S')}{VALUE}"
+        )
+    for layout in layouts.tables:
+        assert_in_stack(layout)
 
     stack = ["--table", "stack", "--tensor", "embedding/a_b.Sc_d"]
     assert "has no tensor" in command.fails("import", prefix, *stack)

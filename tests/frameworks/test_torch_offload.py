@@ -139,14 +139,29 @@ def test_a_table_on_the_meta_device_is_never_in_this_process(client):
     assert not model[0](tensor(5)).any()
 
 
-def test_a_job_that_starts_again_keeps_the_trained_rows(client):
-    model = offload(Model(), client, optimizer=embank.Adagrad(0.1))
+def test_rows_that_exist_are_used_only_if_the_program_says_so(client):
+    rule, every = embank.Adagrad(0.1), torch.arange(10)
+    offload(Model(), client, optimizer=rule)
+    with pytest.raises(embank.FailedPrecondition, match="had rows of its own"):
+        offload(Model(1), client).words(every)
+    model = offload(Model(), client)  # The same untrained rows leave nothing to choose.
     train(model, Optimizer(model, dense=sgd(model)), [IDS])
     trained = weights_of(model.words.table)
-    for options in ({"optimizer": embank.Adagrad(0.1)}, {}):
-        assert torch.equal(offload(Model(1), client, **options).words(torch.arange(10)), trained)
+
+    again = offload(Model(), client, optimizer=rule)
+    for use in (lambda: again(IDS), lambda: materialize(again)):
+        with pytest.raises(embank.FailedPrecondition, match="if_exists='open' to use those rows"):
+            use()
+    again.load_state_dict(model.state_dict())
+    assert torch.equal(again.words(every), trained)
+    assert torch.equal(offload(Model(1), client, if_exists="open").words(every), trained)
+    with pytest.raises(embank.AlreadyExists, match="'words' exists and has rows"):
+        offload(Model(), client, if_exists="fail")
     with pytest.raises(embank.AlreadyExists, match="words"):
         offload(Model(), client, optimizer=embank.SGD())
+    fresh = offload(Model(1), client, optimizer=embank.SGD(), if_exists="replace")
+    assert_close(fresh(IDS), Model(1)(IDS))
+    assert (fresh.words.table.step, fresh.words.table.optimizer) == (None, embank.SGD())
 
 
 def test_replicas_wait_for_the_weights_of_the_first(client):
@@ -195,6 +210,7 @@ def spoil(model):
         (lambda model: model.add_module("wide", nn.Embedding(1, 5000)), {}, "wide"),
         (spoil, {}, "nan"),
         (id, {"exclude": ["word"]}, r"exclude has \['word'\]"),
+        (id, {"if_exists": "keep"}, "if_exists is 'keep'"),
         (id, {"exclude": [""]}, "found no nn.Embedding"),
         (id, {"optimizer": {"words": embank.SGD()}}, "name .*'bags.max'"),
         (id, {"optimizer": torch.optim.SGD}, "not an instance"),
@@ -285,3 +301,25 @@ def test_a_lookup_runs_ahead_and_never_misses_a_step(server, client):
     assert seen == [5, 17]
     with pytest.raises(embank.InvalidArgument, match="got a Linear"):
         Lookahead([], {nn.Linear(1, 1): id})
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        (lambda table: table.evict(ids=[1]), 0),
+        (lambda table: table.load([[7]], ids=[1]), 7),
+        (lambda table: table.update([1], [[-1]]), 3),
+        (lambda table: table.update_async([1], [[-1]]), 3),
+        (lambda table: table.client.restore("earlier"), 1),
+    ],
+)
+def test_a_lookup_that_runs_ahead_misses_no_change_before_the_forward_pass(
+    client, change, expected
+):
+    layer = Embedding(counter(client), freeze=True)
+    layer.table.load([[1]], ids=[1])
+    client.checkpoint("earlier")
+    layer.table.load([[2]], ids=[1])
+    for ids in Lookahead([tensor([1])], {layer: lambda ids: ids}):
+        change(layer.table)
+        assert layer(ids).item() == expected

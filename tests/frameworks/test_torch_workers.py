@@ -306,3 +306,23 @@ def overflow_with_one_optimizer(client, rank):
 def test_with_one_optimizer_all_workers_skip_an_overflow(start, client):
     assert results(start(overflow_with_one_optimizer, client)) == [(4, -2), (4, -2)]
     assert stored(client.table("t")) == {0: 2, 1: 2}
+
+
+def save_and_resume(client, rank):
+    """Returns the step, the row and this worker's dense weight after a step that is taken back."""
+    model = nn.Sequential(Embedding(counter(client)))
+    dense, optimizer = nn.Linear(1, 1), Optimizer(model, asynchronous=True)
+    parts = {"model": model, "dense": dense, "optimizer": optimizer}
+    embank.torch.resume(client, **parts)
+    for step in (1, 2):
+        nn.init.constant_(dense.weight, 10 * step + rank)
+        (-model(tensor([1]))).sum().backward()
+        optimizer.step()
+        if step == 1:
+            embank.torch.save(client, step=step, **parts)
+    return embank.torch.resume(client, **parts), stored(model[0].table), dense.weight.item()
+
+
+def test_asynchronous_workers_save_and_resume_together(start, client):
+    outcomes = results(start(save_and_resume, client, synchronous=False))
+    assert outcomes == [(1, {1: 2}, 10), (1, {1: 2}, 11)]

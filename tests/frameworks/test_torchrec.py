@@ -184,3 +184,27 @@ def test_dlrm_has_the_losses_of_the_original(client, ratings):
     print(f"largest difference {np.abs(actual - expected).max():.1e}")
     np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4)
     assert expected[-20:].mean() < expected[:20].mean() - 0.02
+
+
+@pytest.mark.parametrize(("size", "batch", "calls"), [(1, 1024, 1), (2, 1024, 1), (1, 2048, 6)])
+def test_a_large_step_takes_few_calls(server, client, size, batch, calls):
+    """With 1,024 bags a table, the rows and their gradients are 6.8 MB each."""
+    names = [f"t{number}" for number in range(26)]
+    configs = [EmbeddingBagConfig(50, 64, name, feature_names=[name]) for name in names]
+    theirs = torchrec.EmbeddingBagCollection(configs)
+    ours = offload(copy.deepcopy(theirs), client, optimizer=embank.SGD(1))
+    ids = torch.randint(50, (26 * batch * size,), generator=torch.Generator().manual_seed(0))
+    optimizers = Optimizer(ours), torch.optim.SGD(theirs.parameters(), 1)
+    for model in (ours, theirs):
+        bags = KeyedJaggedTensor(names, ids, lengths=torch.full((26 * batch,), size))
+        (model(bags).values().sum() / 1024).backward()
+
+    def count():
+        methods = ("Update", "DescribeTable", "ListTables")
+        return sum(metric(server, "embank_calls_total", method=one) or 0 for one in methods)
+
+    before = count()
+    for optimizer in optimizers:
+        optimizer.step()
+    assert count() - before <= calls
+    assert_close(materialize(ours).state_dict(), theirs.state_dict())

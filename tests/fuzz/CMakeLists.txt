@@ -14,7 +14,7 @@ if(EMBANK_FUZZ)
     ${PROJECT_SOURCE_DIR}/src/transport/tls_session.cc)
   target_link_libraries(embank_fuzz_support PUBLIC
     embank_base embank_messages embank_tensorflow_messages OpenSSL::SSL
-    nlohmann_json::nlohmann_json PkgConfig::IsaL ${FARMHASH_LIBRARY} ${LEVELDB_LIBRARY})
+    nlohmann_json::nlohmann_json PkgConfig::IsaL ${FARMHASH_LIBRARY} ${LEVELDB_LIBRARY} ZLIB::ZLIB)
   target_link_options(embank_fuzz_support INTERFACE -fsanitize=fuzzer)
 else()
   add_library(embank_fuzz_support STATIC run_seeds.cc support.cc)

@@ -33,8 +33,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   fuzz::CheckTables(bundle, open);
   if (!bundle.ok()) return 0;
   for (const auto& [key, tensor] : bundle->tensors) {
-    if (tensor.dtype == formats::DType::kString) {
-      fuzz::CheckError(formats::ReadStrings(*bundle, key, open).status());
+    if (tensor.dtype == formats::DType::kString && tensor.columns() == 1) {
+      fuzz::CheckError(formats::VisitStrings(*bundle, key, open, [](absl::string_view) {}));
     }
   }
   return 0;

@@ -5,8 +5,9 @@
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace embank;
   const formats::FileOpener open = fuzz::InMemory(data, size);
-  fuzz::CheckSource(formats::NewWordVectorSource({fuzz::kPath}, /*integer_tokens=*/false, open));
-  fuzz::CheckSource(
-      formats::NewWordVectorSource({fuzz::kPath, fuzz::kPath}, /*integer_tokens=*/true, open));
+  fuzz::CheckSource(formats::NewWordVectorSource({fuzz::kPath}, {}, open));
+  for (const formats::Tokens tokens : {formats::Tokens::kIntegers, formats::Tokens::kNone}) {
+    fuzz::CheckSource(formats::NewWordVectorSource({fuzz::kPath, fuzz::kPath}, {tokens}, open));
+  }
   return 0;
 }

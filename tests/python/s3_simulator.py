@@ -29,6 +29,7 @@ class Bucket:
         self.fault = lambda *_: None
         self.bytes_read = 0
         self.environment = {}
+        self.authorizations = []
 
     def fail(self, error, method="GET", within=""):
         self.fault = lambda verb, key, _: error if verb == method and within in key else None
@@ -38,6 +39,7 @@ class Bucket:
 
     def answer(self, method, key, query, headers, body):
         """Returns a status, a body and further headers."""
+        self.authorizations.append(headers["authorization"])
         first, _, last = headers.get("range", "bytes=0-0").removeprefix("bytes=").partition("-")
         if error := self.fault(method, key or query["prefix"], int(first)):
             return _error(*error)

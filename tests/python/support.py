@@ -55,6 +55,19 @@ def ask(server, *words):
     return run(*words, "--server", server.address)
 
 
+@contextlib.contextmanager
+def following(source, target, *flags):
+    """A running `embank follow`, with a `metrics_address`."""
+    words = [BINARY, "follow", "--from", source.address, "--server", target.address, *flags]
+    words += ["--interval=0.02", "--metrics=127.0.0.1:0"]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            process.metrics_address = process.stdout.readline().split("/")[2]
+            yield process
+        finally:
+            process.kill()
+
+
 def redundancy(server):
     return json.loads(ask(server, "status", "--json").stdout)["redundancy"]
 

@@ -11,6 +11,12 @@ from support import run
 CHECKPOINTS = GOLDEN / "checkpoints"
 VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"
 
+# Every value is exact in float16.
+WEIGHTS = np.arange(-10, 11, dtype=np.float32).reshape(7, 3) / 8
+TOKENS = ["the", "naïve", "東京", ".\u00a0.\u00a0.", "1984", "\u0085", "new york"]
+LINES = [" ".join([token, *map(str, row)]) for token, row in zip(TOKENS, WEIGHTS, strict=True)]
+GLOVE = "".join(line + "\n" for line in LINES)
+
 
 class Command:
     """Runs `embank` against one client's server and namespace."""

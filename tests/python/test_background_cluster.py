@@ -44,7 +44,7 @@ def test_they_give_the_bits_of_blocking_calls(spread, request, monkeypatch, opti
 
     def run_message(*arguments, original=_lookup._run_message):
         outcome = original(*arguments)
-        included.append(outcome and isinstance(arguments[-1], _lookup.Sent))
+        included.append(outcome and isinstance(arguments[-2], _lookup.Sent))
         return outcome
 
     included = []

@@ -21,7 +21,8 @@ def test_creating_again_returns_the_table_even_after_its_settings_changed(client
     increment(table, [1])
     assert (table.optimizer, table.initializer) == (optimizer, options["initializer"])
     table.set_optimizer(learning_rate=0.2)
-    again = client.create_table("a/b c", **options)
+    with pytest.warns(UserWarning, match="set_optimizer has given it"):
+        again = client.create_table("a/b c", **options)
     assert (again.size(), again.optimizer.learning_rate) == (1, 0.2)
     assert again.optimizer.l1_regularization_strength == 0.3
     with pytest.raises(embank.AlreadyExists, match="dim: 4 -> 5"):

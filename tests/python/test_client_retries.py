@@ -452,11 +452,11 @@ CASES = {
             Call(
                 "lookup 1",
                 ("b Lookup ids=1 shards=1", Fail("INVALID_ARGUMENT")),
+                ALL_ON_A,  # With another number of shards, the lookup would be repeated.
                 gives="InvalidArgument: scripted",
             ),
             Call(
                 "prefetch 1",
-                ALL_ON_A,
                 ("a Prefetch ids=1 shards=0,1", Fail("NOT_FOUND")),
                 gives="NotFound: scripted",
             ),

@@ -190,13 +190,18 @@ def test_any_server_forwards_for_a_plain_client(tmp_path):
         )
         assert response.forwarded
         assert np.all(np.frombuffer(response.rows[0], np.float32) == 3)
-        # Our client goes to each owner itself.
-        before = [
-            metric(s, "embank_call_rows_total", method="Lookup") for s in cluster.servers.values()
-        ]
-        assert_at(table, 3)
-        for server, rows in zip(cluster.servers.values(), before, strict=True):
-            assert 500 < metric(server, "embank_call_rows_total", method="Lookup") - rows < 800
+
+        def rows_looked_up():
+            servers = cluster.servers.values()
+            return np.array([metric(s, "embank_call_rows_total", method="Lookup") for s in servers])
+
+        def goes_to_each_owner():
+            before = rows_looked_up()
+            assert_at(table, 3)
+            return all(500 < rows < 800 for rows in rows_looked_up() - before)
+
+        # Our client does, once the shards are spread and its map has caught up.
+        eventually(goes_to_each_owner)
 
 
 def test_training_resumes_by_itself_when_etcd_is_back(tmp_path):
@@ -320,7 +325,7 @@ def test_a_server_that_does_not_fit_is_refused(tmp_path):
             "s1", "--name=s1", "--cluster=other", "--servers=1"
         )
         assert "has parity 1" in refusal("s1", "--name=s1", "--parity=0")
-        assert "no drive of a cluster" in refusal("single", "--name=s5")
+        assert "can only found a new cluster" in refusal("single", "--name=s5")
         assert "is up at" in refusal("blank", "--name=s0")
         assert "cannot name a server" in refusal("blank", "--name=../x")
         assert "--create is never" in refusal("blank", "--name=a", "--cluster=b", "--create=never")

@@ -102,11 +102,20 @@ def test_a_copy_is_restored(stores, names, shards):
         server.kill()
 
 
+@pytest.mark.parametrize("release", RELEASES[1:], ids=lambda folder: folder.name)
+def test_a_copy_has_its_job_files(stores):
+    with embank.serve(stores / "new") as server, embank.connect(server.address) as client:
+        restore = ["checkpoint", "restore", history.CHECKPOINT, "--from", "c1", "c2", "--yes"]
+        run(*restore, f"--server={server.address}", cwd=stores, check=True)
+        for name, contents in history.JOB_FILES.items():
+            assert client.checkpoint_file(history.CHECKPOINT, name) == contents
+
+
 def version_of(path):
     return int.from_bytes(path.read_bytes()[8:12], "little")
 
 
-def test_a_store_that_was_opened_is_closed_to_format_1_and_its_copies_are_not(tmp_path):
+def test_a_store_that_was_opened_is_closed_to_format_1_and_so_are_its_copies(tmp_path):
     stores = unpack(FIXTURES / "0.1.0", tmp_path)
     drives = [stores / name for name in ("d0", "d1", "d2")]
     copy = [stores / name for name in ("new0", "new1")]
@@ -118,7 +127,23 @@ def test_a_store_that_was_opened_is_closed_to_format_1_and_its_copies_are_not(tm
             done = run("checkpoint", *verb, address)
             assert done.returncode == 0, done.stderr
         server.kill()
-    assert {version_of(path) for path in copy[0].rglob("*") if path.is_file()} == {1}
+    assert version_of(copy[0] / "new.checkpoint") == 2
+
+
+def test_a_table_of_format_1_is_not_taken_for_an_earlier_state_or_a_copy(tmp_path):
+    stores = unpack(FIXTURES / "0.1.0", tmp_path)
+    with embank.serve(stores / "lone") as server, embank.connect(server.address) as client:
+        name, table = client.checkpoints()[0].name, client.table("sgd")
+        client.restore(name)
+        cursor, size = table.changes()["cursor"], table.size()
+        client.restore(name)
+        with pytest.raises(embank.StartAgain):
+            table.changes(since=cursor)
+        with embank.connect(server.address, namespace="source") as source:
+            source.create_table("sgd", table.dim)
+        flags = "--from", server.address, "--from-namespace=source", "--server", server.address
+        assert "is being trained, or has been" in run("follow", "--once", *flags).stderr
+        assert table.size() == size
 
 
 @each_release

@@ -160,7 +160,7 @@ def test_what_would_weaken_or_replace_a_copy_is_refused(client, places):
     for command, words in [
         (copy_command(client, "one", [places[0], places[0] + "/"]), "given twice"),
         (copy_command(client, "one", places[:2], "--parity=2"), "more locations than parity"),
-        (copy_command(client, "one", ["gs://bucket"]), "a folder or s3://"),
+        (copy_command(client, "one", ["ftp://bucket"]), "a folder or s3://"),
         (copy_command(client, "none", places), "no checkpoint 'none'"),
     ]:
         assert words in run(*command).stderr
@@ -170,10 +170,13 @@ def test_what_would_weaken_or_replace_a_copy_is_refused(client, places):
     assert "another checkpoint" in run(*copy_command(client, "one", places[:1])).stderr
 
 
-def test_s3_beside_folders(tmp_path, client, table, places):
+def test_buckets_beside_folders(tmp_path, client, table, places):
     with s3_server(tmp_path / "s3") as (bucket, variables):
-        options = {"env": os.environ | variables}
-        mixed = [f"{bucket}/a", places[0], f"{bucket}/b/c"]
+        key = {name.replace("AWS", "OTHER"): value for name, value in variables.items()}
+        options = {"env": os.environ | variables | key}
+        # Google's service takes the same requests, signed with one of its HMAC keys.
+        google = f"gs{bucket[2:]}/b/c?endpoint={variables['AWS_ENDPOINT_URL']}&key=OTHER"
+        mixed = [f"{bucket}/a", places[0], google]
         succeed(*copy_command(client, "one", mixed), **options)
         succeed("checkpoint", "verify", "one", "--from", *mixed, **options)
         restored = restored_from(tmp_path / "new", "one", mixed[::2], **options)

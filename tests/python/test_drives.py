@@ -215,8 +215,8 @@ def test_flags_that_do_not_fit_change_nothing(tmp_path, drives):
         embank.serve(tmp_path / "second", drives=drives)
     before = contents_of(tmp_path), sorted(tmp_path.rglob("*"))
     for options, words in [
-        ({"drives": drives, "parity": 1}, "has 6 drives and parity 2"),
-        ({"drives": [*drives, tmp_path / "seventh"]}, "has 6 drives and parity 2"),
+        ({"drives": drives, "parity": 1}, "has parity 2, and --parity is 1"),
+        ({"drives": [*drives, tmp_path / "seventh"], "parity": 1}, "has parity 2"),
         ({"drives": [tmp_path / "unmounted"]}, "give --drive for each"),
         ({}, "give --drive for each"),
     ]:

@@ -192,7 +192,7 @@ def test_a_full_disk_refuses_updates_serves_lookups_and_recovers(small_disk):
         for done in (1, 2):
             increment(table, ids)
             with kept_full(small_disk / "filler", server):
-                with pytest.raises(embank.ResourceExhausted, match=r"is full.*free some space"):
+                with pytest.raises(embank.ResourceExhausted, match=r"is full.*evict rows"):
                     increment(table, ids[:10])
                 # A snapshot is due on a low disk, so its writes meet the error too.
                 eventually(lambda: metric(server, "embank_snapshot_failures_total") > 0)

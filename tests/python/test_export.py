@@ -56,6 +56,38 @@ def test_a_round_trip_loses_nothing(
         assert np.array_equal(client.table(name).lookup([21]), table.lookup([21]))
 
 
+def test_several_tables_share_a_checkpoint(
+    command: Command, client: embank.Client, tmp_path: Path
+) -> None:
+    path, tables = tmp_path / "ckpt", [trained(client, None)]
+    for name, optimizer in zip("ab", OPTIMIZERS[2:], strict=False):
+        tables.append(client.create_table(name, 3, vocabulary_size=7, optimizer=optimizer))
+        tables[-1].update([1, 5], random_rows(2, 3))
+    flags = [f"--table={table.name}" for table in tables]
+
+    def check(prefix: str) -> None:
+        for table in tables:
+            copy = prefix + table.name
+            assert "note" not in command("import", path, "--table", copy, "--tensor", table.name)
+            assert_same_state(client.table(copy).retrieve(), table.retrieve())
+            assert client.table(copy).optimizer == table.optimizer
+
+    for _ in range(2):
+        report = command.json("export", path, *flags[:2], "--shards=2")
+    assert [table["rows"] for table in report["tables"]] == [10, 7]
+    assert sorted(report["files"]) == sorted(map(str, tmp_path.iterdir()))
+    assert "an export of table 't/ü'" in command.fails("export", path, "--table=a", status=2)
+    assert "with --tensor" in command.fails("export", path, "--table=b", "--into")
+    command("export", path, "--table=b", "--tensor=b", "--into")
+    assert "is float32" in command.fails("export", path, "--table=b", "--into", "--dtype=int8")
+    check("first ")
+    for table in tables:
+        table.update([2], random_rows(1, table.dim))
+        files = command.json("export", path, "--table", table.name, "--into")["files"]
+        assert sorted(files) == sorted(map(str, tmp_path.iterdir()))
+    check("second ")
+
+
 def test_the_safetensors_library_reads_a_dynamic_table(
     command: Command, client: embank.Client, tmp_path: Path
 ) -> None:
@@ -148,7 +180,12 @@ def test_what_a_format_cannot_hold_is_refused(
         ("the ids of a dynamic table", "t.npy", "dynamic"),
         ("cannot hold bfloat16", "t.npy", "fixed", "--dtype", "bfloat16"),
         ("the scales", "t.vec", "fixed", "--dtype", "int8"),
-        ("a .csv file cannot be written", "t.csv", "fixed"),
+        ("a .tsv file cannot be written", "t.tsv", "fixed"),
+        ("holds one table", "t.safetensors", "fixed", "--table", "dynamic"),
+        ("two tensors would have the key", "ckpt", "fixed", "--table", "fixed"),
+        ("--tensor twice", "ckpt", "fixed", "--tensor=a", "--tensor=b"),
+        ("is no checkpoint that exists", "ckpt", "fixed", "--into"),
+        ("as --shards", "ckpt", "fixed", "--partitions=mod"),
         ("is a folder", "", "fixed"),
         ("has no linears", "ckpt", "fixed", "--slot", "linears=z"),
         ("is taken", "t.safetensors", "dynamic", "--tensor", "ids"),

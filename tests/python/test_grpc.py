@@ -87,6 +87,9 @@ def test_a_writer_makes_a_retry_harmless(client, channel):
         request.writer.sequence = sequence
         method(channel, "Update")(request)
     assert table.lookup(1) == 4
+    request.features[0].gradients = floats(-5)
+    assert "sequence number 2 for other ids" in refusal(method(channel, "Update"), request)
+    assert table.lookup(1) == 4
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """`embank import`, on files as people have them and on files that are wrong."""
 
+import bz2
 import gzip
 import json
 import shutil
@@ -8,17 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 import embank
+from goldens import GOLDEN
 from support import BINARY, assert_same_state, run
-from table_files import CHECKPOINTS, VALUE, Command, random_rows
-
-# Every value is exact in float16.
-WEIGHTS = np.arange(-10, 11, dtype=np.float32).reshape(7, 3) / 8
-TOKENS = ["the", "naïve", "東京", ".\u00a0.\u00a0.", "1984", "\u0085", "new york"]
-LINES = [" ".join([token, *map(str, row)]) for token, row in zip(TOKENS, WEIGHTS, strict=True)]
-GLOVE = "".join(line + "\n" for line in LINES)
+from table_files import CHECKPOINTS, GLOVE, VALUE, WEIGHTS, Command, random_rows
 
 
 @pytest.mark.parametrize("folder", sorted(CHECKPOINTS.iterdir()), ids=lambda folder: folder.name)
@@ -110,37 +106,35 @@ def test_safetensors_of_a_model_and_of_a_retrieve(
     assert_same_state(client.table("state").retrieve(), state)
 
 
-TEXTS = {
-    "glove": GLOVE,
-    "word2vec": "7 3\n" + GLOVE,
-    "fasttext": "7 3\n" + GLOVE.replace("\n", " \n"),
-    "windows": "\ufeff7 3\r\n" + GLOVE.replace("\n", "\r\n"),
-    "bom": "\ufeff" + GLOVE,
-    "blank lines": "\n" + GLOVE.replace("\n", "\n \n"),
-    "no last line break": GLOVE[:-1],
-    "tabs and exponents": "".join(
-        "\t".join([token, *(f"{value:+.4E}" for value in row)]) + "\n"
-        for token, row in zip(TOKENS, WEIGHTS, strict=True)
-    ),
-}
-
-
-@pytest.mark.parametrize("text", TEXTS.values(), ids=TEXTS)
-def test_word_vectors(text: str, command: Command, client: embank.Client, tmp_path: Path) -> None:
-    (tmp_path / "w.txt").write_bytes(text.encode())
-    told = command("import", tmp_path / "w.txt", "--table", "t")
-    assert "the first being 'new york'" in told
-    assert ("cut short" in told) == (not text.endswith("\n"))
-    assert client.table("t").size() == len(TOKENS)
-    assert np.array_equal(client.table("t").lookup(TOKENS), WEIGHTS)
-
-
-def test_repeated_tokens_are_reported(
+def test_a_hugging_face_model_is_found_from_any_of_its_names(
     command: Command, client: embank.Client, tmp_path: Path
 ) -> None:
-    (tmp_path / "w.txt").write_text("a 1 2.5\nb 3 4\na 5 6\n")
-    assert "1 rows repeat" in command("import", tmp_path / "w.txt", "--table", "t")
-    assert client.table("t").lookup(["a"]).tolist() == [[5, 6]]
+    folder = shutil.copytree(GOLDEN / "hugging_face", tmp_path / "model")
+    index, parts = folder / "model.safetensors.index.json", sorted(folder.glob("*.safetensors"))
+    tensors = {key: value for part in parts for key, value in load_file(part).items()}
+    keys = ["embeddings.word_embeddings.weight", "pooler.dense.weight"]
+
+    def check(path: Path) -> None:
+        assert len(command.json("import", path, "--list")["tensors"]) == len(tensors)
+        for key in keys:
+            command("import", path, "--table", key, "--replace", "--yes")
+            assert np.array_equal(client.table(key).retrieve()["parameters"], tensors[key])
+
+    for path in (folder, index, folder / "model.safetensors"):
+        check(path)
+    assert "tables ('embeddings." in command.fails("import", folder, "--table", "t")
+    for file in (parts[-1], index):
+        file.write_bytes((whole := file.read_bytes())[:-9])
+        assert str(file) in command.fails("import", folder, "--table", "t", "--tensor", keys[0])
+        file.write_bytes(whole)
+    index.unlink()
+    check(folder / "model.safetensors")
+    assert "no index" in command.fails("import", folder, "--table", "t")
+    parts[0].unlink()
+    assert str(parts[0]) in command.fails("import", folder / "model.safetensors", "--table", "t")
+    save_file(tensors, folder / "model.safetensors")
+    check(folder)
+    assert sorted(command.table_names()) == keys
 
 
 def write_bad_files(folder: Path) -> dict[str, str]:
@@ -190,11 +184,12 @@ def write_bad_files(folder: Path) -> dict[str, str]:
     add("short.txt", "8 3\n" + GLOVE, "after 7 rows, but its first line announces 8")
     add("empty.txt", "\n", "it is empty")
     add("utf16.txt", GLOVE.encode("utf-16"), "UTF-16")
-    add("latin1.txt", "a 1 2 3\ncafé 1 2 3\n".encode("latin-1"), "line 2: the token 'caf\\xe9'")
-    add("binary.txt", b"1 3\na " + WEIGHTS.tobytes(), "line 2: it has a zero byte")
-    add("packed.txt", gzip.compress(GLOVE.encode()), "unpack it")
+    add("binary.txt", b"1 3\na " + WEIGHTS.tobytes(), "goes on after the 1 rows")
+    add("zero.txt", GLOVE + "a 1 \0 3\n", "line 8: it has a zero byte")
+    add("packed.txt", bz2.compress(GLOVE.encode()), "bzip2; unpack it")
+    add("packed.npy.gz", gzip.compress(b"\x93NUMPY"), "it is a NumPy array")
     add("endless.txt", "a" * 2**21, "line 1: it is longer than 1.0 MiB")
-    add("model.pt", b"", "a .pt file cannot be read")
+    add("model.onnx", b"", "a .onnx file cannot be read")
     return said | {"missing.npy": "No such file"}
 
 

@@ -150,15 +150,15 @@ def test_eviction_returns_disk_space(tmp_path):
 
 
 def test_prefetch_warms_the_cache_and_stores_nothing(tmp_path):
-    with embank.serve(tmp_path) as server, embank.connect(server.address) as client:
-        table = counter(client)
-        increment(table, np.arange(1000))
+    with embank.serve(tmp_path, memory="16MiB") as server, embank.connect(server.address) as client:
+        table = counter(client, dim=64)
+        increment(table, np.arange(100_000))  # More than the cache holds.
         server.restart()
-        assert table.prefetch([*range(500), 5000]).result() is None
+        assert table.prefetch(np.arange(99_500, 100_001)).result() is None
         misses = metric(server, "embank_cache_misses_total")
-        assert table.lookup(np.arange(500)).sum() == 500
-        assert metric(server, "embank_cache_misses_total") == misses == 501
-        assert table.size() == 1000
+        assert np.all(table.lookup(np.arange(99_500, 100_000)) == 1)
+        assert metric(server, "embank_cache_misses_total") == misses > 0
+        assert table.size() == 100_000
 
 
 @pytest.mark.parametrize("power", [0, 0.75, 1, 2])

@@ -115,7 +115,7 @@ def test_dequantize_is_tensorflows():
 
 @pytest.mark.parametrize("dtypes", [["float16"], ["bfloat16"], HALVES], ids="+".join)
 @pytest.mark.parametrize(
-    ("count", "repeats"), [(300, True), (20_000, True), (20_000, False)], ids=str
+    ("count", "repeats"), [(300, True), (30_000, True), (30_000, False)], ids=str
 )
 def test_narrow_gradients_give_the_bits_of_their_float32_values(client, dtypes, count, repeats):
     random = np.random.default_rng(3)

@@ -15,8 +15,8 @@ import pytest
 
 import embank
 from embank.v1 import embank_pb2
-from lane import UPDATE, frame, line_to, receive, send
-from support import channel_to, counter, increment
+from lane import GREETING, UPDATE, frame, line_to, receive, send
+from support import channel_to, counter, increment, metric
 
 MIB = 2**20
 BUDGET = int(os.environ.get("EMBANK_TEST_MEMORY_MIB", "64")) * MIB
@@ -79,12 +79,48 @@ def test_many_callers_with_large_calls_stay_within_it_too(tmp_path):
             assert [table.lookup(0)[0] for table in client.tables()] == [21, 21, 21]
 
 
+def test_two_hundred_callers_by_grpc_stay_within_it(tmp_path):
+    with embank.serve(tmp_path, memory=BUDGET, flags=["--lane=off"]) as server:
+        barrier = threading.Barrier(200)
+
+        def work(_):
+            with embank.connect(server.address, timeout=300) as client:
+                table = counter(client, dim=64)
+                for _ in range(2):
+                    increment(table, np.arange(12_000))
+                    table.lookup(np.arange(12_000))
+                barrier.wait()
+
+        with ThreadPoolExecutor(200) as pool:
+            list(pool.map(work, range(200)))
+        check_peak(server)
+
+
+def test_a_thousand_tiny_tables_stay_within_it(tmp_path):
+    with embank.serve(tmp_path, memory=BUDGET) as server, embank.connect(server.address) as client:
+        names = [counter(client, f"t{number}", 8).name for number in range(1000)]
+        ids = np.arange(64)
+        client.update(dict.fromkeys(names, (ids, -np.ones((64, 8)))))
+        assert all(np.all(rows == 1) for rows in client.lookup(dict.fromkeys(names, ids)).values())
+        assert metric(server, "embank_cache_misses_total") == 0
+        check_peak(server)
+
+
+def test_callers_that_understate_their_size_stay_within_it(tmp_path):
+    request = embank_pb2.LookupRequest(features=[{"ids": bytes(7 * MIB)}]).SerializeToString()
+    with embank.serve(tmp_path, memory=BUDGET) as server, channel_to(server.address) as channel:
+        lookup = channel.unary_unary("/embank.v1.Embank/Lookup")
+        calls = [lookup.future(request, metadata=[("embank-bytes", "100")]) for _ in range(60)]
+        assert grpc.StatusCode.OK not in {call.code() for call in calls}
+        check_peak(server)
+
+
 def test_idle_stalled_malformed_and_oversized_callers_leave_it_answering(tmp_path):
     resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
     http2 = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes.fromhex("000000040000000000")
-    most_of_an_update = b"EMBLANE1" + frame(UPDATE, b"", [bytes(7 * MIB)])[:MIB]
+    most_of_an_update = GREETING + frame(UPDATE, b"", [bytes(7 * MIB)])[:MIB]
     openings = [
-        *[b"", http2, b"EMBLANE1"] * 334,
+        *[b"", http2, GREETING] * 334,
         *[most_of_an_update] * 50,
         *[b"GET / HTTP/1.0\r\n\r\n", b"EMBLANE9", http2 + b"\xff" * 100] * 10,
     ]

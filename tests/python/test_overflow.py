@@ -50,7 +50,7 @@ def update(client, table, features, *, large=False):
     """`large` makes it a call of several messages, whose sums the client forms."""
     parts = [(ids, rows_of(table, values)) for ids, values in features]
     if large:
-        parts.append((np.arange(100, 1200), rows_of(table, np.ones(1100))))
+        parts.append((np.arange(100, 2200), rows_of(table, np.ones(2100))))
     client.update({table.name: parts})
 
 
@@ -73,7 +73,7 @@ def test_a_call_of_several_messages_does_the_same(client, features):
     table = counter(client, dim=WIDE)
     update(client, table, features, large=True)
     assert table.lookup([1, 2, 100, 1199])[:, -1].tolist() == [0, -2, -1, -1]
-    assert (table.size(), table.describe().skipped_steps) == (1101, 1)
+    assert (table.size(), table.describe().skipped_steps) == (2101, 1)
 
 
 @pytest.mark.parametrize("large", [False, True])

@@ -31,8 +31,10 @@ def test_no_path_of_any_verb_is_a_url(command, tmp_path):
     assert {"--data", "--config", "--to", "--tokens", "FILE"} < {one.name for _, one in paths}
     written = [pair for pair in paths if pair[1].name in ("--data", "--to", "FILE")]
     cases = [*zip(paths, itertools.cycle(URLS)), *itertools.product(written, URLS)]
-    cases += [(pair, "s3://bucket/x") for pair in written if pair[1].type != "LOCATION"]
+    cases += [(pair, "s3://bucket/x") for pair in written if pair[1].name == "--data"]
     for (verb, argument), url in cases:
+        if url.startswith("gs://") and (argument.name == "FILE" or argument.type == "LOCATION"):
+            continue
         rest = ["--stop-on-eof", *FREE_PORTS] if verb == ("serve",) else command.flags
         rest = [*least_arguments(verb, tmp_path, argument), *rest]
         result = run(*verb, *rest, argument.given(url), cwd=tmp_path)

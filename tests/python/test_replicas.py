@@ -45,6 +45,39 @@ def train_alone(client, steps, count):
     return table.retrieve(counts=True)
 
 
+def test_replicas_of_two_jobs_never_share_a_round(client, monkeypatch):
+    table = counter(client)
+    seat = {"namespace": client.namespace, "replicas": 2, "reduction": "sum", "timeout": 0.5}
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("TORCHELASTIC_RUN_ID", "launched")
+
+    def step(replica):
+        try:
+            replica.update({"t": ([1], [[-1.0]])}, step=1)
+        except embank.FailedPrecondition as error:
+            return str(error)
+
+    with (
+        embank.connect(client.address, replica=0, **seat) as first,
+        embank.connect(client.address, replica=1, job="other", **seat) as stranger,
+        embank.connect(client.address, replica=1, job="launched", **seat) as second,
+    ):
+        assert "in job '" in "".join(together(step, [first, stranger]))
+        assert table.size() == 0
+        assert together(step, [first, second]) == [None, None]
+
+
+def test_of_two_live_claimants_of_a_number_the_earlier_is_refused(client, monkeypatch):
+    counter(client)
+    with replicas_of(client, 2) as (first, second):
+        together(lambda replica: replica.update({}, step=1), [first, second])
+        monkeypatch.setattr("embank._replicas._PROCESS_BITS", 12345)  # As in another process.
+        with replicas_of(client, 2) as (_, claimant):
+            together(lambda replica: replica.update({}, step=2), [first, claimant])
+        with pytest.raises(embank.FailedPrecondition, match=r"another process .* replica 1 of 2"):
+            second.update({}, step=3)
+
+
 def test_a_round_is_one_step_on_the_sum_in_order_of_replica(client):
     table = client.create_table("t", 3, **OPTIONS)
     with replicas_of(client, 3) as replicas:

@@ -135,7 +135,7 @@ def test_a_reader_gets_nothing_of_the_token_that_made_a_checkpoint(guarded):
         job.checkpoint("read")
     # As this message, all fields but the first are unknown, and keep their numbers.
     record = checkpoint_pb2.FileChunk.FromString(read_checkpoint(guarded, "read"))
-    assert {field.field_number for field in UnknownFieldSet(record)} == {2, 3, 4, 5}
+    assert {field.field_number for field in UnknownFieldSet(record)} == {2, 3, 4, 5, 7}
 
 
 def test_staged_files_are_out_of_the_reach_of_other_namespaces(guarded, folder):

@@ -66,15 +66,22 @@ def check_sources_of_other_verbs(folder):
         def calls():
             return metric(server, "embank_calls_total") or 0
 
+        (folder / "ids").write_text("1")
+        more = {
+            ("follow",): [f"--from={server.address}", "--from-namespace=other", "--once"],
+            ("table", "evict"): ["--before-step=1"],
+            ("table", "purge"): [f"--ids={folder / 'ids'}"],
+        }
         for verb, arguments in verbs().items():
             if verb == ("serve",):
                 continue
             variables = {flag.name: flag.variable for flag in arguments if flag.variable}
             assert variables.keys() == right.keys(), "give each flag with a variable a value here"
+            least = [w for w in least_arguments(verb, folder) if w not in ("--from=1", "--ids=1")]
             for values, given in [(right, []), (wrong, [f"{n}={v}" for n, v in right.items()])]:
                 before = calls()
                 said = run(
-                    *(*verb, *least_arguments(verb, folder), *given),
+                    *(*verb, *least, *more.get(verb, ()), *given),
                     env=os.environ | {variables[name]: str(values[name]) for name in values},
                 ).stderr
                 for words in ("from-environment", "did not take the call", "token"):

@@ -47,7 +47,7 @@ def as_saved(case):
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case['num_partitions']} chips")
 def test_stacks_are_tensorflows_in_both_directions(client, case):
     hardware = {name: case[name] for name in ("num_partitions", "cores_per_partition")}
-    stacks = tpu.sparse_core_stacks(reversed(create(client, case)), **hardware)
+    stacks = tpu.sparse_core_stacks(reversed(create(client, case)), **hardware, order="tensorflow")
     assert stacks == tpu.parse_sparse_core_stacks(as_saved(case).SerializeToString())
     random = np.random.default_rng(1)
     for name, stack in stacks.items():
@@ -110,3 +110,19 @@ def test_damaged_layouts_are_refused_or_keep_rows_apart():
                 assert 0 <= rows.min() <= rows.max() < stack.shape[0]
                 accepted += 1
     assert accepted > 0
+
+
+def test_the_order_of_a_stack_is_never_guessed(client):
+    shapes = {"users": (610, 16), "items": (1000, 16)}
+    weights = {name: np.random.default_rng(0).random(shape, "f") for name, shape in shapes.items()}
+    tables = [client.create_table(name, 16, vocabulary_size=len(w)) for name, w in weights.items()]
+    hardware = {"num_partitions": 2, "cores_per_partition": 4}
+    with pytest.raises(embank.InvalidArgument, match="pass order='tensorflow' or order='jax'"):
+        tpu.sparse_core_stacks(tables, **hardware)
+    assert list(tpu.sparse_core_stacks(tables, **hardware, order="tensorflow")) == ["items_users"]
+
+    on_cores = [np.pad(w, [(0, -len(w) % 64), (0, 0)]).reshape(-1, 8, 16) for w in weights.values()]
+    stacked = np.concatenate([on_cores[0], np.roll(on_cores[1], 4, axis=1)]).swapaxes(0, 1)
+    stack = tpu.sparse_core_stacks(tables, **hardware, order="jax")["users_items"]
+    stack.load(client, stacked.reshape(-1, 16))
+    np.testing.assert_equal({t.name: t.retrieve()["parameters"] for t in tables}, weights)

@@ -8,6 +8,7 @@ from google.protobuf import json_format, text_format
 
 import embank
 from embank import _tpu_config
+from embank.compat.embedding_spec_pb2 import EmbeddingSpecProto
 from embank.compat.tpu_embedding_pb2 import TPUEmbeddingConfiguration
 from goldens import GOLDEN, golden, mutations
 
@@ -161,7 +162,6 @@ FIRST = table_text(name="first")
         (FIRST + table_text("adam { initial_v: 1 }"), "no adam.initial_v"),
         (table_text("adagrad {} hot_id_replication_configuration { status: 1 }"), "no hot_id_rep"),
         (table_text("adagrad {} low_dimensional_packing_status: ENABLED"), "no low_dimensional"),
-        (FIRST + "pipeline_execution_with_tensor_core: true", "no pipeline_execution"),
         (table_text("adagrad {} learning_rate { dynamic { tag: 1 } }"), "without a gap"),
         (FIRST + FIRST, "'first' is in the configuration twice"),
         (FIRST + table_text(dimension=5000), "table 't': dim is 5000"),
@@ -198,3 +198,38 @@ def test_a_damaged_configuration_is_read_or_refused():
         with contextlib.suppress(embank.InvalidArgument):
             accepted += len(_tpu_config.definitions_of(config)) > 0
     assert 0 < accepted < 1000
+
+
+def test_a_pipelined_job_has_the_same_tables(client):
+    (table,) = client.create_tables_from_tpu_config(
+        FIRST + "pipeline_execution_with_tensor_core: true"
+    )
+    assert table.optimizer == client.create_tables_from_tpu_config(FIRST)[0].optimizer
+
+
+def spec_text(*optimizers):
+    tables = "".join(
+        f'table_specs {{ table_name: "t{index}" vocab_size: 9 embedding_dim: 2 {optimizer} }}'
+        for index, optimizer in enumerate(optimizers)
+    )
+    return f"stacked_table_specs {{ {tables} }}"
+
+
+def test_an_embedding_spec_gives_the_optimizers_that_it_records(client):
+    text = spec_text(
+        'optimizer { type: ADAM learning_rate: 0.5 float_params { key: "beta_2" value: 0.9 } }',
+        'optimizer { type: ADAGRAD_MOMENTUM learning_rate_tag: "job.rate" '
+        'bool_params { key: "use_nesterov" value: true } }',
+        "",
+    )
+    expected = [
+        embank.Adam(0.5, beta_2=0.9, epsilon=1e-8, sum_inside_sqrt=False, bias_correction=True),
+        embank.AdagradMomentum(
+            momentum=0.9, use_nesterov=True, initial_accumulator_value=0.1, learning_rate_tag=0
+        ),
+        embank.SGD(0.001),
+    ]
+    for form in (text, text_format.Parse(text, EmbeddingSpecProto()).SerializeToString()):
+        assert [table.optimizer for table in client.create_tables_from_tpu_config(form)] == expected
+    with pytest.raises(embank.InvalidArgument, match="table 't0': Embank has no optimizer F2A"):
+        client.create_tables_from_tpu_config(spec_text("optimizer { type: F2A }"))

@@ -3,11 +3,11 @@ find_package(Boost CONFIG REQUIRED COMPONENTS context)
 add_executable(embank_simulator
   fiber.cc scheduler.cc rocksdb_env.cc disk.cc network.cc model.cc
   setup.cc machine.cc peer_links.cc world.cc calls.cc update_sender.cc job.cc checkpointer.cc
-  operator.cc faults.cc storms.cc scenarios.cc seed_process.cc main.cc
+  serving.cc operator.cc faults.cc storms.cc scenarios.cc seed_process.cc main.cc
   ../support/faulty_drive.cc ../support/memory_etcd.cc ../support/rot.cc)
 target_compile_options(embank_simulator PRIVATE -O1)
 target_link_libraries(embank_simulator PRIVATE
-  embank_allocator embank_checkpoint embank_monitoring
+  embank_allocator embank_checkpoint embank_follower embank_monitoring
   absl::failure_signal_handler Boost::context CLI11::CLI11 PkgConfig::RocksDB)
 # Its parser takes as long to compile as all the rest.
 set_source_files_properties(main.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -10,11 +10,11 @@
 namespace embank::sim {
 namespace {
 
-std::string TableOf(int64_t id) { return id % 2 == 0 ? "even" : "odd"; }
-
 bool IgnoreProgress(const v1::CheckpointProgress& /*progress*/) { return true; }
 
 }  // namespace
+
+std::string TableOf(int64_t id) { return id % 2 == 0 ? "even" : "odd"; }
 
 std::vector<int64_t> AllIds() {
   std::vector<int64_t> ids(Model::kRows);
@@ -114,9 +114,9 @@ Handler<bool> VerifyCall(const std::string& checkpoint) {
 }
 
 Handler<bool> RestoreCall(const std::string& checkpoint, const std::string& into,
-                          std::optional<int> shards) {
+                          std::optional<int> shards, const std::string& space) {
   v1::RestoreCheckpointRequest request;
-  request.set_namespace_(kTrained);
+  request.set_namespace_(space);
   request.set_name(checkpoint);
   request.set_into(into);
   request.set_token(NewUid());

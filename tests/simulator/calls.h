@@ -22,6 +22,7 @@ inline const CallOptions kSlowCall = {.timeout = absl::Minutes(10)};
 template <typename T>
 using Handler = std::function<absl::StatusOr<T>(Server&)>;
 
+std::string TableOf(int64_t id);
 std::vector<int64_t> AllIds();
 
 // These three retry until they succeed.
@@ -38,10 +39,10 @@ Handler<v1::UpdateResponse> RoundCall(const v1::UpdateRequest& request, int repl
 
 Handler<v1::UpdateResponse> UpdateCall(const std::string& space, int column,
                                        const Model::Update& update);
-// These two are for the checkpoints of kTrained, and yield true.
+// These two yield true. The first is for the checkpoints of kTrained.
 Handler<bool> VerifyCall(const std::string& checkpoint);
 Handler<bool> RestoreCall(const std::string& checkpoint, const std::string& into,
-                          std::optional<int> shards);
+                          std::optional<int> shards, const std::string& space = kTrained);
 Handler<std::vector<float>> LookupCall(const std::string& space, const std::vector<int64_t>& ids,
                                        const std::optional<v1::Receipt>& after = std::nullopt);
 // Looks up the ids of one shard, with the transaction of that writer. NotFound: it is not included.

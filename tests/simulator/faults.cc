@@ -13,6 +13,7 @@ namespace {
 // Well past a lease and its grace period.
 constexpr absl::Duration kLongestFault = absl::Seconds(12);
 constexpr int kMostExtraServers = 2;
+constexpr int kMostParity = 3;
 
 void TraceFault(const std::string& fault) { Trace("FAULT: " + fault); }
 
@@ -42,6 +43,7 @@ const std::array<Faults::Kind, Faults::kKinds> Faults::kAll = {{
     {"leases ended early", &Faults::EndLeaseEarly},
     {"joins", &Faults::Join},
     {"drains", &Faults::Drain},
+    {"changes of parity", &Faults::ChangeParity},
     {"workers killed in mid-call", &Faults::KillWorker},
 }};
 
@@ -100,11 +102,12 @@ int Faults::CountDamagedDisks() const {
 bool Faults::has_damaged_disks() const { return CountDamagedDisks() > 0; }
 
 bool Faults::TryToDamage(Disk& disk) const {
-  if (CountDamagedDisks() < world_.setup().parity) disk.set_damaged(true);
+  if (CountDamagedDisks() < losses_survived_) disk.set_damaged(true);
   return disk.is_damaged();
 }
 
 void Faults::ForgetDamage() {
+  losses_survived_ = world_.parity();
   for (Machine& machine : world_.machines()) {
     for (const auto& disk : machine.disks()) disk->set_damaged(false);
   }
@@ -228,7 +231,8 @@ bool Faults::FailWrites() {
   const auto [machine, disk] = AnyDisk();
   // A store without parity acknowledges nothing that a failed sync may have dropped.
   const Setup& setup = world_.setup();
-  if (!(setup.parity == 0 && setup.store.sync == SyncMode::kAlways) && !TryToDamage(*disk))
+  if (!(world_.parity() == 0 && losses_survived_ == 0 && setup.store.sync == SyncMode::kAlways) &&
+      !TryToDamage(*disk))
     return false;
   const double chance = OneOf(std::array{0.05, 0.3, 1.0});
   disk->files().SetFaults({.writes = chance, .syncs = chance});
@@ -338,15 +342,31 @@ bool Faults::Join() {
 bool Faults::Drain() {
   Machine& machine = *OneOf(world_.members());
   // A late request to undrain a server must not meet a later drain of it.
-  if (is_draining_ || std::ssize(world_.members()) <= world_.setup().parity + 1 ||
+  if (is_operator_busy_ || std::ssize(world_.members()) <= world_.parity() + 1 ||
       !ever_drained_.insert(machine.name()).second)
     return false;
   TraceFault(machine.name() + " is drained");
-  is_draining_ = true;
+  is_operator_busy_ = true;
   world_.StartClient("operator", [this, &machine] {
     sim::Drain(world_, machine,
                Chance(0.3) ? std::optional(kLongestFault * Fraction()) : std::nullopt);
-    is_draining_ = false;
+    is_operator_busy_ = false;
+  });
+  return true;
+}
+
+bool Faults::ChangeParity() {
+  const Setup& setup = world_.setup();
+  const int places = setup.is_cluster ? static_cast<int>(world_.members().size()) : setup.drives;
+  const int parity = Between(0, std::min(places - 1, kMostParity));
+  if (is_operator_busy_ || parity == world_.parity() || parity < CountDamagedDisks()) return false;
+  TraceFault(absl::StrCat("the parity is to be ", parity));
+  world_.set_parity(parity);
+  losses_survived_ = std::min(losses_survived_, parity);
+  is_operator_busy_ = true;
+  world_.StartClient("operator", [this] {
+    sim::ChangeParity(world_);
+    is_operator_busy_ = false;
   });
   return true;
 }

@@ -16,7 +16,7 @@ namespace embank::sim {
 
 // Any number of faults may strike at once, and keep the store from serving. Those that destroy data
 // are kept within what the store promises to survive: they touch at most `parity` disks between
-// two times at which its status says that it is whole.
+// two times at which its status says that it is whole. If the parity changes, the lower one counts.
 class Faults {
  public:
   struct Kind {
@@ -24,7 +24,7 @@ class Faults {
     // False: it does not apply to this deployment, or not now, and has done nothing.
     bool (Faults::*inject)();
   };
-  static constexpr size_t kKinds = 24;
+  static constexpr size_t kKinds = 25;
   static const std::array<Kind, kKinds> kAll;
 
   Faults(World& world, Job& job) : world_(world), job_(job) {}
@@ -36,8 +36,8 @@ class Faults {
 
   // Ends the faults that still last, and starts the servers that are down.
   void EndAll();
-  // Whether a drain is under way. It goes on after EndAll.
-  bool is_draining() const { return is_draining_; }
+  // Whether a drain or a change of parity is under way. It goes on after EndAll.
+  bool is_operator_busy() const { return is_operator_busy_; }
   bool has_damaged_disks() const;
   // To be called when the status says that the store is whole.
   void ForgetDamage();
@@ -69,6 +69,7 @@ class Faults {
   bool EndLeaseEarly();
   bool Join();
   bool Drain();
+  bool ChangeParity();
   bool KillWorker();
 
   void Count(bool (Faults::*inject)());
@@ -94,7 +95,8 @@ class Faults {
   std::map<uint64_t, std::function<void()>> endings_;
   std::map<std::string, FaultyDrive::Contents> backups_;  // By the name of the disk.
   std::set<std::string> ever_drained_;
-  bool is_draining_ = false;
+  bool is_operator_busy_ = false;
+  int losses_survived_ = world_.parity();
 };
 
 }  // namespace embank::sim

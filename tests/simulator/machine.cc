@@ -93,6 +93,7 @@ absl::Status Machine::Open(Server& server) {
                                .servers = setup.drives,
                                .lease_seconds = setup.lease_seconds,
                                .rebuild_after_seconds = setup.rebuild_after_seconds,
+                               .keeps_standbys = setup.keeps_standbys,
                                .parity = setup.parity,
                                .drive_timeout = setup.drive_timeout,
                                .interrupted = [&server] { return server.is_stopping; }},

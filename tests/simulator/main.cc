@@ -54,9 +54,11 @@ void ReportTotals(const Tally& total, const std::map<std::string, int>& layouts,
     absl::PrintF("%9d %s\n", total.faults[kind], Faults::kAll[kind].name);
   absl::PrintF("Seeds by layout: %s.\n", absl::StrJoin(layouts, ", ", absl::PairFormatter(": ")));
   absl::PrintF(
-      "%d updates were acknowledged, and %d lookups and %d restores were checked, in %.1f hours of "
+      "%d updates were acknowledged, and %d lookups, %d restores and %d copies were checked, in "
+      "%.1f hours of "
       "virtual time. %d messages were lost, late or repeated.\n",
-      total.updates, total.lookups, total.restores, total.seconds / 3600, total.disturbed_messages);
+      total.updates, total.lookups, total.restores, total.copies, total.seconds / 3600,
+      total.disturbed_messages);
   absl::PrintF("%d faults took %.1f s, which is %.0f a second.\n", total.total_faults(), seconds,
                static_cast<double>(total.total_faults()) / seconds);
 }

@@ -1,5 +1,6 @@
 #include "tests/simulator/operator.h"
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "tests/simulator/calls.h"
 
@@ -8,17 +9,26 @@ namespace {
 
 constexpr absl::Duration kOperatorPoll = absl::Milliseconds(300);
 
+absl::StatusOr<v1::SetParityResponse> AskForParity(World& world) {
+  return world.Retry<v1::SetParityResponse>(
+      "changing the parity", kSlowCall,
+      [parity = world.parity()](Server& server) { return server.deployment->SetParity(parity); });
+}
+
 // Empty if all is well.
 std::string FindProblem(World& world) {
   const auto status = world.Require<v1::GetStatusResponse>(
       "status", kSlowCall, [](Server& server) { return server.deployment->GetStatus(); });
+  // After drains, the operator accepts that no further server can be spared.
+  if (status.problems().size() == 1 && absl::StrContains(status.problems(0), "to accept that"))
+    AskForParity(world).IgnoreError();
   if (!status.problems().empty()) return absl::StrJoin(status.problems(), "; ");
   for (const v1::ClusterStatus::Server& server : status.cluster().servers()) {
     if (server.state() != "up" && server.state() != "draining")
       return absl::StrCat(server.name(), " is ", server.state());
   }
   if (status.redundancy().healing()) return "it is healing";
-  return status.redundancy().losses_survived() < world.setup().parity ? "it lacks redundancy" : "";
+  return status.redundancy().losses_survived() < world.parity() ? "it lacks redundancy" : "";
 }
 
 void Heal(World& world) {
@@ -50,6 +60,17 @@ void AwaitHealth(World& world, bool thorough) {
   if (!thorough) return;
   Heal(world);
   await_status();
+}
+
+void ChangeParity(World& world) {
+  for (absl::Status last;; Sleep(kOperatorPoll)) {
+    const absl::StatusOr<v1::SetParityResponse> change = AskForParity(world);
+    if (change.ok() && change->done()) break;
+    // It is refused while a drive is away, or a server has yet to join.
+    if (std::exchange(last, change.status()) != last)
+      Trace("the change of parity: " + last.ToString());
+  }
+  Trace(absl::StrCat("the parity is ", world.parity()));
 }
 
 void Drain(World& world, Machine& machine, std::optional<absl::Duration> undo_after) {

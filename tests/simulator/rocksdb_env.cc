@@ -9,8 +9,8 @@
 
 #include "absl/strings/str_format.h"
 #include "storage/base/clock.h"
-#include "storage/rocksdb/db_checks.h"
-#include "storage/rocksdb/local_db.h"
+#include "storage/rocksdb/db_env.h"
+#include "storage/rocksdb/db_options.h"
 #include "tests/simulator/chance.h"
 #include "tests/simulator/scheduler.h"
 
@@ -19,7 +19,7 @@ namespace {
 
 class SimulatedEnv final : public rocksdb::EnvWrapper {
  public:
-  SimulatedEnv() : EnvWrapper(ShrinkDetectingEnv()) { file_system_ = target()->GetFileSystem(); }
+  SimulatedEnv() : EnvWrapper(DbEnv()) { file_system_ = target()->GetFileSystem(); }
 
   // Runs the jobs that the caller's process has queued, and returns whether there were any.
   bool RunQueuedJobs() {
@@ -92,7 +92,7 @@ thread_local SimulatedEnv* env = nullptr;
 
 }  // namespace
 
-void SimulateRocksDb() { LocalDb::UseEnv(env = new SimulatedEnv); }
+void SimulateRocksDb() { UseDbEnv(env = new SimulatedEnv); }
 
 }  // namespace embank::sim
 

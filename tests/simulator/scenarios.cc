@@ -87,7 +87,7 @@ void DropDuringAnUpload() {
 // Tables that are larger than the memory need write-backs all the time.
 void TrainDuringACheckpointsUploads() {
   Setup setup = Setup::Small(/*is_cluster=*/false, 3, 1);
-  setup.store.memory.row_cache_bytes = 3 * PagePool::kPageBytes;
+  setup.store.memory.row_cache_bytes = PagePool::kPageBytes / 2;
   World& world = *new World(setup);
   Job& job = *new Job(world, kJobPause);
   for (int round = 0; round < 5; ++round) job.AwaitUpdates();
@@ -405,6 +405,45 @@ void WakeInAnUpdateAfterAFailover() {
     Fail("a former owner has acknowledged an update that the shard lacks");
 }
 
+// A successor stores no rows before it serves, so slow uploads do not delay a failover. The next
+// successor then has to replay the journals of both former owners.
+void FailOverTwiceDuringSlowUploads() {
+  Setup setup = Setup::Small(/*is_cluster=*/true, 5, 2);
+  setup.store.shards = 1;
+  setup.store.policy = {};
+  World& world = *new World(setup);
+  Job& job = *new Job(world, kJobPause);
+  AwaitHealth(world, /*thorough=*/false);
+  SlowDownUploads(world, absl::Seconds(20));
+  for (int failover = 0; failover < 2; ++failover) {
+    job.AwaitUpdates();
+    const auto has_shard = [](const Machine* machine) {
+      return machine->server() != nullptr && !machine->server()->store().shards().empty();
+    };
+    (*std::ranges::find_if(world.members(), has_shard))->LosePower();
+    const absl::Duration start = TrueTime();
+    while (std::ranges::none_of(world.members(), has_shard)) Sleep(absl::Milliseconds(100));
+    if (TrueTime() - start > absl::Seconds(10)) Fail("the failover has waited for an upload");
+  }
+  SlowDownUploads(world, {});
+  ExpectWhole(world, job);
+}
+
+// Once the change is done, the loss of that many disks is survived, and their servers' journals
+// too.
+void RaiseTheParityAndLoseDisks() {
+  World& world = *new World(Setup::Small(/*is_cluster=*/true, 4, 0));
+  Job& job = *new Job(world, kJobPause);
+  job.AwaitUpdates();
+  world.set_parity(2);
+  ChangeParity(world);
+  for (const int index : {0, 1}) {
+    world.members()[index]->LosePower();
+    DiskOf(*world.members()[index]).files().Become({});
+  }
+  ExpectWhole(world, job);
+}
+
 const std::map<std::string, void (*)()>& Scenarios() {
   static const std::map<std::string, void (*)()> all = {
       {"checkpoint-without-working-copies", CheckpointWithoutWorkingCopies},
@@ -412,11 +451,13 @@ const std::map<std::string, void (*)()>& Scenarios() {
       {"crash-while-tail-is-read", CrashWhileTheTailIsRead},
       {"damage-during-partition", DamageWorkingCopiesDuringAPartition},
       {"drop-during-upload", DropDuringAnUpload},
+      {"fail-over-twice", FailOverTwiceDuringSlowUploads},
       {"isolate-for-good", IsolateAnOwnerForGood},
       {"lose-disk-after-missed-sync", LoseADiskAfterASyncThatMissedOne},
       {"lose-power-behind-later-segment", LosePowerBehindALaterSegment},
       {"lose-power-briefly", LosePowerBrieflyInWrites},
       {"lose-power-on-part", LosePowerOnPartOfACluster},
+      {"raise-parity", RaiseTheParityAndLoseDisks},
       {"replace-disk-after-power-loss", ReplaceADiskAfterALossOfPower},
       {"restore-after-hangs", RestoreAfterEachDriveHasHung},
       {"restore-without-working-copies", RestoreWhileWorkingCopiesAreDeleted},

@@ -14,7 +14,6 @@ Setup Setup::Small(bool is_cluster, int drives, int parity) {
           .parity = parity,
           .store = {.shards = 3,
                     .memory = MemoryPlan::For(kLeastMemoryBytes),
-
                     .policy = {.journal_floor_bytes = 4 * kKiB, .longest_age = absl::Seconds(20)},
                     .healer = {.scrub_interval = absl::Seconds(40)}}};
 }
@@ -42,7 +41,8 @@ Setup Setup::Random() {
   setup.store.sync = Chance(0.7) ? SyncMode::kAlways : SyncMode::kInterval;
   setup.store.policy.journal_floor_bytes = kKiB << Between(0, 5);
   if (Chance(0.25)) setup.store.policy.journal_cap_bytes = 256 * kKiB << Between(0, 3);
-  if (Chance(0.25)) setup.store.memory.row_cache_bytes = 64 * kKiB * Between(3, 10);
+  if (Chance(0.25)) setup.store.memory.row_cache_bytes = kKiB * Between(32, 160);
+  setup.keeps_standbys = Chance(0.7);
   return setup;
 }
 

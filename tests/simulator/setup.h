@@ -23,6 +23,7 @@ struct Setup {
   int parity = 0;
   int lease_seconds = 3;
   double rebuild_after_seconds = 30;
+  bool keeps_standbys = true;
   absl::Duration drive_timeout = absl::Seconds(5);  // In a cluster.
   StoreOptions store;
 };

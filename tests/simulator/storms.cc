@@ -5,6 +5,7 @@
 #include "absl/strings/str_format.h"
 #include "tests/simulator/checkpointer.h"
 #include "tests/simulator/operator.h"
+#include "tests/simulator/serving.h"
 
 namespace embank::sim {
 namespace {
@@ -30,6 +31,7 @@ class Storms {
       : world_(Setup::Random()),
         job_(world_, Between(absl::Milliseconds(100), absl::Milliseconds(600))),
         checkpointer_(world_, job_.model(), Between(absl::Seconds(2), absl::Seconds(30))),
+        serving_(world_, job_.model(), Between(absl::Seconds(3), absl::Seconds(40))),
         faults_(world_, job_),
         preemption_{.brief = Chance(0.3) ? 0 : 0.1 * Fraction() * Fraction(),
                     .stall = Chance(0.5) ? 0 : 2e-4 * Fraction()} {}
@@ -48,6 +50,7 @@ class Storms {
     tally_.disturbed_messages = world_.network().disturbed_messages();
     tally_.lookups = job_.checked_lookups();
     tally_.restores = checkpointer_.checked_restores();
+    tally_.copies = serving_.checked_copies();
     tally_.seconds = absl::ToDoubleSeconds(TrueTime());
     return tally_;
   }
@@ -69,10 +72,11 @@ class Storms {
     Trace("the faults end");
     faults_.EndAll();
     AwaitRecovery(world_, "the workers' retries", [&] { job_.AwaitUpdates(); });
-    AwaitRecovery(world_, "the drain", [&] {
-      while (faults_.is_draining()) Sleep(absl::Milliseconds(100));
+    AwaitRecovery(world_, "the drain or the change of parity", [&] {
+      while (faults_.is_operator_busy()) Sleep(absl::Milliseconds(100));
     });
     AwaitRecovery(world_, "the work on a checkpoint", [&] { checkpointer_.AwaitStep(); });
+    AwaitRecovery(world_, "a follower's pass", [&] { serving_.AwaitStep(); });
     AwaitRecovery(world_, "the failures of lookups", [&] {
       for (Machine* machine : world_.members()) job_.CheckAllRows(*machine);
     });
@@ -86,6 +90,7 @@ class Storms {
   World world_;
   Job job_;
   Checkpointer checkpointer_;
+  Serving serving_;
   Faults faults_;
   const Scheduler::Preemption preemption_;
   Tally tally_;
@@ -101,6 +106,7 @@ void Tally::Add(const Tally& other) {
   updates += other.updates;
   lookups += other.lookups;
   restores += other.restores;
+  copies += other.copies;
   seconds += other.seconds;
 }
 

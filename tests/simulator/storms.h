@@ -17,6 +17,7 @@ struct Tally {
   uint64_t updates = 0;
   uint64_t lookups = 0;
   uint64_t restores = 0;
+  uint64_t copies = 0;
   double seconds = 0;  // Of virtual time.
 
   uint64_t total_faults() const;

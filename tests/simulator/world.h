@@ -29,6 +29,9 @@ class World {
   explicit World(Setup setup);
 
   const Setup& setup() const { return setup_; }
+  // The parity that the operator has last asked for.
+  int parity() const { return parity_; }
+  void set_parity(int parity) { parity_ = parity; }
   Network& network() { return network_; }
   MemoryEtcd& etcd() { return etcd_; }
   Host& etcd_host() { return etcd_host_; }
@@ -71,6 +74,7 @@ class World {
 
  private:
   const Setup setup_;
+  int parity_ = setup_.parity;
   Process& own_process_ = Scheduler::Get().process();
   Network network_;
   MemoryEtcd etcd_;
