@@ -146,6 +146,12 @@ def cold(field: Field) -> Iterator[Trial]:
     yield Trial("RocksDB", field.add(Native, workload, kind="rocksdb"), "step", LONG)
 
 
+def half(field: Field) -> Iterator[Trial]:
+    for storage in ("float32", "bfloat16"):
+        workload = Workload(storage=storage, rowwise=True)
+        yield Trial(storage, field.add(Embank, workload), "step", LONG / 2)
+
+
 def large(field: Field) -> Iterator[Trial]:
     for name, rows in (("2 M rows", 2_000_000), ("20 M rows", 20_000_000)):
         yield from both(name, field.cpp(Workload(rows=rows, memory=17 * 2**30)), LONG / 2)
@@ -162,6 +168,16 @@ def checkpoint(field: Field) -> Iterator[Trial]:
     )
 
 
+def dlrm(field: Field) -> Iterator[Trial]:
+    from dlrm_step import WORKLOAD, Fused, Offloaded
+
+    fused = field.add(Fused, WORKLOAD)
+    blocking = field.add(Offloaded, WORKLOAD, like=fused, ahead=False)
+    ours = field.add(Offloaded, WORKLOAD, like=blocking, ahead=True)
+    for name, one in (("FBGEMM", fused), ("Embank, blocking", blocking), ("Embank", ours)):
+        yield Trial(name, one, "step", LONG / 2)
+
+
 COMPARISONS: dict[str, Callable[[Field], Iterator[Trial]]] = {
     "reference": reference,
     "ahead": ahead,
@@ -174,7 +190,9 @@ COMPARISONS: dict[str, Callable[[Field], Iterator[Trial]]] = {
     "small": against_tensorflow(Workload(batch=64), SHORT),
     "bags": bags,
     "clients": clients,
+    "dlrm": dlrm,
     "cold": cold,
+    "half": half,
     "large": large,
     "checkpoint": checkpoint,
 }

@@ -20,7 +20,7 @@ import numpy as np
 
 import embank
 from local_cluster import LocalCluster
-from workloads import LEARNING_RATE, Floats, Ids, Workload
+from workloads import INITIAL_ACCUMULATOR, LEARNING_RATE, Floats, Ids, Workload
 
 Operation = Literal["lookup", "update", "step"]
 
@@ -124,10 +124,16 @@ class Embank(PythonContender):
         self.pids += [server.pid for server in self.servers]
         self.client = self.enter_context(embank.connect(self.address, timeout=300, tls_ca=cert))
         self._names = [f"t{number}" for number in range(workload.tables)]
-        optimizer = (embank.FTRL if workload.ftrl else embank.Adagrad)(LEARNING_RATE)
+        adagrad = embank.RowwiseAdagrad if workload.rowwise else embank.Adagrad
+        rule = embank.FTRL if workload.ftrl else adagrad
+        optimizer = rule(LEARNING_RATE, initial_accumulator_value=INITIAL_ACCUMULATOR)
         for name in self._names:
             table = self.client.create_table(
-                name, workload.dim, vocabulary_size=workload.rows, optimizer=optimizer
+                name,
+                workload.dim,
+                vocabulary_size=workload.rows,
+                optimizer=optimizer,
+                storage=workload.storage,
             )
             for ids in np.array_split(np.arange(workload.rows), workload.rows // 2**17 + 1):
                 weights = workload.initial_weights(ids)

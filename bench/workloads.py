@@ -8,6 +8,8 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
+from embank.table import Storage
+
 Ids = NDArray[np.int64]
 Floats = NDArray[np.float32]
 
@@ -29,6 +31,8 @@ class Workload:
     tables: int = 1
     zipf: float | None = None
     ftrl: bool = False  # Or else Adagrad.
+    storage: Storage = "float32"
+    rowwise: bool = False  # Row-wise Adagrad.
     bag: int = 1  # Ids that are summed into each vector.
     memory: int = 2 * 2**30
 
@@ -69,8 +73,13 @@ class Workload:
         counts[order] = self._overlaps @ uses
         expected = self._trained(self.initial_weights(ids), counts)
         expected = expected.reshape(-1, self.bag, self.dim).sum(axis=1)
+        if self.storage != "float32":
+            # Stochastic rounding errs either way, so the mean still tells a step more or less.
+            vectors, expected = vectors.mean(keepdims=True), expected.mean(keepdims=True)
         # One step more or less moves a weight by far more, but for the hottest rows of a Zipf.
-        if not np.allclose(vectors, expected, rtol=1e-4, atol=1e-4):
+        if not np.allclose(
+            vectors, expected, rtol=1e-4, atol=1e-4 if self.storage == "float32" else 5e-4
+        ):
             wrong = np.abs(vectors - expected).max()
             raise SystemExit(f"error: a weight is off by {wrong:g} after {len(calls)} updates")
 
@@ -87,7 +96,8 @@ class Workload:
     def _trained(self, initial: Floats, counts: Ids) -> NDArray[np.float64]:
         gradient = self.gradients[0].astype(float)
         steps = np.arange(counts.max() + 1)[:, None]
-        roots = np.sqrt(INITIAL_ACCUMULATOR + steps * gradient**2)
+        squares = np.full_like(gradient, np.mean(gradient**2)) if self.rowwise else gradient**2
+        roots = np.sqrt(INITIAL_ACCUMULATOR + steps * squares)
         moves = np.cumsum(LEARNING_RATE * gradient / roots * (steps > 0), axis=0)
         # Without regularization, FTRL scales a weight at its first step and then moves as Adagrad.
         scale = np.where(steps > 0, 1 - roots[0] / roots[min(1, len(roots) - 1)], 1)

@@ -27,8 +27,9 @@ class Runner {
     for (const size_t count : setting_.at("sizes")) {
       file.read(reinterpret_cast<char*>(batches_.emplace_back(count).data()),
                 static_cast<std::streamsize>(count * sizeof(int64_t)));
-      largest_ = std::max(largest_, count);
+      gradients_.resize(std::max(gradients_.size(), count / bag_ * table_->dim()));
     }
+    for (size_t i = 0; i < gradients_.size(); ++i) gradients_[i] = Gradient(i % table_->dim());
   }
 
   // Each client is a contender of its own.
@@ -43,6 +44,7 @@ class Runner {
                                             : NewBareSocket(*table_);
       RETURN_IF_ERROR(opened.status());
       clients_.push_back(*std::move(opened));
+      rows_.emplace_back(gradients_.size());
     }
     return absl::OkStatus();
   }
@@ -57,8 +59,9 @@ class Runner {
     std::vector<std::future<absl::StatusOr<std::vector<double>>>> running;
     running.reserve(clients);
     for (size_t i = 0; i < clients; ++i) {
-      running.push_back(std::async(
-          std::launch::async, [&, i] { return Call(*clients_[i], order.at("operation"), end); }));
+      running.push_back(std::async(std::launch::async, [&, i] {
+        return Call(*clients_[i], rows_[i], order.at("operation"), end);
+      }));
     }
     Json seconds = Json::array();
     for (auto& client : running) {
@@ -75,17 +78,15 @@ class Runner {
   }
 
  private:
-  absl::StatusOr<std::vector<double>> Call(Contender& contender, const std::string& operation,
-                                           Clock::time_point end) {
-    std::vector<float> rows(largest_ / bag_ * table_->dim());
-    std::vector<float> gradients(rows.size());
-    for (size_t i = 0; i < gradients.size(); ++i) gradients[i] = Gradient(i % table_->dim());
+  absl::StatusOr<std::vector<double>> Call(Contender& contender, std::vector<float>& rows,
+                                           const std::string& operation, Clock::time_point end) {
     std::vector<double> seconds;
     for (Clock::time_point start; (start = Clock::now()) < end;) {
       const std::vector<int64_t>& ids = batches_[next_++ % batches_.size()];
       const size_t floats = ids.size() / bag_ * table_->dim();
       if (operation != "update") RETURN_IF_ERROR(contender.Lookup(ids, {rows.data(), floats}));
-      if (operation != "lookup") RETURN_IF_ERROR(contender.Update(ids, {gradients.data(), floats}));
+      if (operation != "lookup")
+        RETURN_IF_ERROR(contender.Update(ids, {gradients_.data(), floats}));
       seconds.push_back(std::chrono::duration<double>(Clock::now() - start).count());
     }
     return seconds;
@@ -95,7 +96,8 @@ class Runner {
   const std::shared_ptr<const Table> table_;
   const size_t bag_;
   std::vector<std::vector<int64_t>> batches_;
-  size_t largest_ = 0;
+  std::vector<float> gradients_;  // Enough for any batch, as is each client's room for rows.
+  std::vector<std::vector<float>> rows_;
   std::atomic<size_t> next_ = 0;
   std::vector<std::unique_ptr<Contender>> clients_;
 };
