@@ -2,7 +2,7 @@ apiVersion: v2
 name: embank
 description: A durable parameter server for embedding tables, as one server or a cluster
 type: application
-version: 0.1.0
-appVersion: "0.1.0"
+version: 0.2.0
+appVersion: "0.2.0"
 kubeVersion: ">=1.27.0-0"
 keywords: [embeddings, parameter-server]

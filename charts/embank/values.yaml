@@ -118,6 +118,23 @@ backup:
     limits:
       memory: 1Gi
 
+# Each entry runs `embank follow`, to keep this release's tables equal to a trainer's.
+#   - name: ads
+#     from: [trainer-embank.training:7421]
+#     namespace: default  # Embank's namespace in this release.
+#     fromNamespace: default  # By default the same.
+#     tables: []  # By default all.
+#     weightsOnly: false
+#     tokenSecret: ""  # Has the source's token under the key `tokens`. By default this release's.
+#     tlsSecret: ""  # Has the source's ca.crt. By default this release's.
+#     clientCertificate: false  # Shows that Secret's tls.crt and tls.key.
+followers: []
+followerResources:
+  requests:
+    cpu: 100m
+  limits:
+    memory: 256Mi
+
 # The first two need the Prometheus Operator. `labels` are those that it, or Grafana, selects by.
 serviceMonitor:
   enabled: false

@@ -244,3 +244,25 @@ groups:
             {{ $value | humanizePercentage }} of the calls on server {{ $labels.instance }} of
             {{ $labels.job }} fail.
           runbook: docs/monitoring.md#embankcallsfailing
+
+      - alert: EmbankFollowerBehind
+        expr: embank_follow_lag_seconds > 60
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            The copies of follower {{ $labels.instance }} of {{ $labels.job }} are
+            {{ $value | humanizeDuration }} behind.
+          runbook: docs/monitoring.md#embankfollowerbehind
+
+      - alert: EmbankFollowerDown
+        expr: |
+          max by (job, instance) (max_over_time(embank_follow_lag_seconds[1h]))
+            unless on (job, instance) embank_follow_lag_seconds
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Follower {{ $labels.instance }} of {{ $labels.job }} does not answer.
+          runbook: docs/monitoring.md#embankfollowerdown

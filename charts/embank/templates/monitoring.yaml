@@ -20,6 +20,26 @@ spec:
           sourceLabels: [__meta_kubernetes_pod_name]
           targetLabel: instance
 {{- end }}
+{{- if and .Values.serviceMonitor.enabled .Values.followers }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata: {{- include "embank.metadata" (list . "monitoring" "-followers" .Values.serviceMonitor.labels) | nindent 2 }}
+spec:
+  selector:
+    matchLabels: {{- include "embank.selector" (list . "follower") | nindent 6 }}
+  podMetricsEndpoints:
+    - port: metrics
+      interval: {{ .Values.serviceMonitor.interval }}
+      {{- /* A follower's name outlasts its pods. */}}
+      relabelings:
+        - action: replace
+          targetLabel: job
+          replacement: {{ print .Release.Namespace "/" (include "embank.name" .) "-followers" | quote }}
+        - action: replace
+          sourceLabels: [__meta_kubernetes_pod_label_app_kubernetes_io_part_of]
+          targetLabel: instance
+{{- end }}
 {{- if .Values.prometheusRule.enabled }}
 ---
 apiVersion: monitoring.coreos.com/v1

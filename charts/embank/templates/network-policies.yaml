@@ -15,7 +15,7 @@ spec:
   ingress:
     - ports: [{port: 7421}]
       from:
-        {{- range list "server" "backup" "new-store" }}
+        {{- range list "server" "backup" "new-store" "follower" }}
         {{- include "embank.peer" (list $ .) | nindent 8 }}
         {{- end }}
         {{- with .Values.networkPolicy.clients }}{{ toYaml . | nindent 8 }}{{ end }}
@@ -24,6 +24,21 @@ spec:
     - ports: [{port: 9421}]
       from: {{- toYaml . | nindent 8 }}
     {{- end }}
+{{- if .Values.followers }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "embank.metadata" (list . "follower" "-followers") | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "embank.selector" (list . "follower") | nindent 6 }}
+  policyTypes: [Ingress]
+  {{- with .Values.networkPolicy.monitors }}
+  ingress:
+    - ports: [{port: 9421}]
+      from: {{- toYaml . | nindent 8 }}
+  {{- end }}
+{{- end }}
 {{- if include "embank.bundlesEtcd" . }}
 ---
 apiVersion: networking.k8s.io/v1
