@@ -3,22 +3,36 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from embank.errors import FailedPrecondition
 from embank.table import Table
+from embank.v1 import embank_pb2
 
 _STEP_BITS = 32
 
 
-def _marked(step: int, history: int) -> int:
-    return step ^ (history >> (_STEP_BITS + 1)) << _STEP_BITS
+def _mark_of(history: int) -> int:
+    return history >> (_STEP_BITS + 1)
+
+
+def marks_of(tables: Sequence[Table]) -> list[int]:
+    """31 bits of each table's history, from one call. The tables must have one client."""
+    connection = tables[0].client._connection
+    request = embank_pb2.ListTablesRequest(**connection.read_scope)
+    listed = connection.call("ListTables", request, embank_pb2.ListTablesResponse).tables
+    histories = {info.uid: info.history for info in listed}
+    return [_mark_of(histories.get(table._schema.ref.uid, 0)) for table in tables]
+
+
+def version(step: int, mark: int) -> int:
+    """One int64: the step, with the mark of a history mixed into the upper half."""
+    return step ^ mark << _STEP_BITS
 
 
 def version_of(table: Table) -> int:
-    """One int64: the table's step, with bits of its history mixed into the upper half."""
     state = table.describe()
-    return _marked(state.step or 0, state.history)
+    return version(state.step or 0, _mark_of(state.history))
 
 
 def check_version(table: Table, saved: int) -> None:
@@ -28,7 +42,7 @@ def check_version(table: Table, saved: int) -> None:
     if (saved - step) % 2**_STEP_BITS:
         then = f"step {saved % 2**_STEP_BITS}" if step < 2**_STEP_BITS else "another step"
         fault = f"is at step {step}, but this state was saved when it was at {then}"
-    elif state.history and saved not in (step, _marked(step, state.history)):
+    elif state.history and saved not in (step, version(step, _mark_of(state.history))):
         fault = f"is at step {step} of another history than the one that this state was saved in"
     else:
         table._client._meant_histories[table._schema.ref.uid] = state.history

@@ -69,9 +69,10 @@ def test_a_copy_of_a_model_has_the_same_tables(client):
     assert "again" in repr(model)
 
 
-def test_a_restored_state_trains_only_tables_at_its_step(client):
+def test_a_restored_state_trains_only_tables_at_its_step_of_its_history(client):
     model = offload(Model(), client)
     optimizer = nnx.Optimizer(model, update_tables(model), wrt=nnx.Param)
+    client.checkpoint("start")
     train_step(model, optimizer, IDS, jnp.ones(2))
     saved = jax.tree.map(np.array, nnx.state(optimizer))
     client.checkpoint("one")
@@ -86,6 +87,10 @@ def test_a_restored_state_trains_only_tables_at_its_step(client):
         optimizer.update(model, nnx.grad(lambda model: model(IDS).sum())(model))
 
     with pytest.raises(embank.FailedPrecondition, match=r"saved at step 1, .* at step 2"):
+        resume()
+    client.restore("start")
+    client.update({table.name: ([1], np.ones((1, 8))) for table in client.tables()}, step=1)
+    with pytest.raises(embank.FailedPrecondition, match="at step 1 of another history"):
         resume()
     client.restore("one")
     resume()

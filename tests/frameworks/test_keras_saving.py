@@ -7,8 +7,8 @@ import tensorflow as tf
 
 import embank
 from embank.keras import Embedding, EmbeddingCollection, Optimizer, using
-from keras_model import BATCH, batches, click_model, counting, fit
-from support import counter
+from keras_model import BATCH, batches, click_model, count, counting, fit
+from support import assert_same_state, counter, stored
 
 
 @pytest.mark.parametrize("name", ["model.keras", "model.weights.h5"])
@@ -53,6 +53,55 @@ def test_a_saved_model_resumes_bit_for_bit_and_only_at_its_step(client, clicks, 
     loaded.optimizer.check_step = False
     fit(loaded, data.take(1))
     assert table.step == 11
+
+
+@pytest.mark.parametrize("name", ["model.keras", "model.weights.h5"])
+def test_a_model_that_is_saved_within_a_step_keeps_its_gradients(client, clicks, tmp_path, name):
+    table = client.create_table("t", 4, optimizer=embank.Adagrad(0.1))
+    data = batches(clicks.ids, clicks.labels[:, None], size=BATCH)
+    path = tmp_path / name
+
+    def build():
+        plain, pooled = Embedding(table), Embedding(table, combiner="sqrtn", padding_id=0)
+        model = click_model(lambda ids: plain(ids) + pooled(keras.ops.stack([ids, ids // 2], 1)))
+        dense = keras.optimizers.SGD(gradient_accumulation_steps=3, global_clipnorm=0.01)
+        model.compile(Optimizer(dense), loss="mse")
+        model.optimizer.build(model.trainable_variables)
+        return model
+
+    def save_and_load(model):
+        if name == "model.keras":
+            model.save(path)
+            with using(client):
+                return keras.models.load_model(path)
+        model.save_weights(path)
+        loaded = build()
+        loaded.load_weights(path)
+        return loaded
+
+    model = build()
+    fit(model, data.take(5))
+    loaded = save_and_load(save_and_load(model))
+    client.checkpoint("five")
+    fit(model, data.skip(5).take(4))
+    expected = table.retrieve()
+    client.restore("five")
+    fit(loaded, data.skip(5).take(4))
+    assert_same_state(table.retrieve(), expected)
+    assert table.step == 3
+
+
+def test_a_step_that_lacks_its_first_gradients_is_reported(client):
+    table = counter(client)
+    first, second = (
+        counting(table, keras.optimizers.SGD(gradient_accumulation_steps=2)) for _ in range(2)
+    )
+    count(first, [1, 2, 3])
+    second.optimizer.build(second.trainable_variables)
+    second.optimizer.set_weights([one.numpy() for one in first.optimizer.variables])
+    with pytest.warns(UserWarning, match="after 1 of a step's 2 batches"):
+        count(second, [4])
+    assert stored(table) == {1: 0.5, 2: 0.5, 4: 0.5}
 
 
 def test_a_saved_layer_needs_a_client_with_its_table(client):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import collections
 import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,8 +13,10 @@ from embank import _versions
 from embank._anchors import sums
 from embank._anchors.gatherer import Gatherer
 from embank._anchors.sums import Piece
+from embank._anchors.unfinished import Held, Unfinished
 from embank._values import FLOAT, ID, Floats
 from embank.errors import FailedPrecondition, InvalidArgument
+from embank.table import Table
 
 _ByTable = dict[str, list[Piece]]
 
@@ -43,6 +45,18 @@ class Batch(NamedTuple):
     dense_norm: float = 0
 
 
+class Saved(NamedTuple):
+    """What a model keeps of its tables, besides the position.
+
+    Attributes:
+        versions: Those of the tables, in the order of their names.
+        unfinished: The gradients that wait for the end of a step. Empty between two steps.
+    """
+
+    versions: Sequence[int] = ()
+    unfinished: bytes = b""
+
+
 class Sender:
     """Sends one update for every `accumulation` batches.
 
@@ -58,6 +72,7 @@ class Sender:
         wait: bool,
         warm_start: bool,
         gather: Callable[[Any], list[Any]] | None = None,
+        rank: int = 0,
     ) -> None:
         """`gather` is for workers that average their gradients. It returns the values of all."""
         self._gather = gather
@@ -73,8 +88,9 @@ class Sender:
         self._update = self.client.update if wait else self.client.update_async
         self._warm_start = warm_start
         self._position: int | None = None
-        self._loaded_versions: Sequence[int] = ()
-        self._held: dict[int, _ByTable] = collections.defaultdict(dict)  # By replica.
+        self._worker = self.client.replica or rank
+        self._loaded: Saved | None = None  # Until the next step.
+        self._held: list[Held] = []
 
     def rates_by_table(self, argument: str, given: Any) -> dict[str, Any]:
         """The setting of each table that has one, from one for all or a dict of them."""
@@ -86,15 +102,26 @@ class Sender:
             )
         return {name: rate for name, rate in rates.items() if rate is not None}
 
-    def versions(self) -> Sequence[int]:
-        """Of the tables, in the order of their names, to be saved with the model."""
-        return self._loaded_versions or [
-            _versions.version_of(self.tables[name]) for name in sorted(self.tables)
-        ]
+    @property
+    def position(self) -> int | None:
+        """None before the first step, and from a load until the next."""
+        return self._position
 
-    def note_loaded(self, versions: Sequence[int]) -> None:
-        """The next step checks the position again, and these versions if there are any."""
-        self._position, self._loaded_versions = None, versions
+    @property
+    def sorted_tables(self) -> list[Table]:
+        return [self.tables[name] for name in sorted(self.tables)]
+
+    def saved(self) -> Saved:
+        loaded, position = self._loaded or Saved(), self._position or 0
+        unfinished = loaded.unfinished
+        if position % self._accumulation:
+            unfinished = Unfinished(position, self._worker, self._held).pack(self.tables)
+        versions = loaded.versions or list(map(_versions.version_of, self.sorted_tables))
+        return Saved(versions, unfinished)
+
+    def note_loaded(self, saved: Saved) -> None:
+        """The next step checks the position again, and the versions if there are any."""
+        self._position, self._loaded = None, saved
 
     def add_batches(
         self,
@@ -114,22 +141,28 @@ class Sender:
         for gatherer in self.gatherers:
             gatherer.count_step()
         if position != self._position:
-            position = self._position = self._resume(position, check_step)
-            self._loaded_versions = ()
+            loaded = self._loaded or Saved()
+            position = self._resume(position, loaded.versions, check_step)
+            self._held = self._held_at(position, loaded.unfinished)
+            self._position, self._loaded = position, None
         norms = [0.0] * len(batches)
         if all(batch.is_usable for batch in batches):
             divisor = FLOAT.type(loss_scale * self._accumulation)
             for replica, pieces in enumerate(gathered):
                 for name, (keys, rows) in pieces:
-                    self._held[replica].setdefault(name, []).append(Piece(keys, rows / divisor))
+                    self._held.append(Held(replica, name, Piece(keys, rows / divisor)))
         elif self.client.replicas is None:
             return position, norms  # Only a replica must send an update for a step that it skips.
         step, rest = divmod(position + 1, self._accumulation)
         if rest == 0:
             # A table without gradients is named too, so that its step keeps up.
             parts: dict[str, list[tuple[object, Floats]]] = {name: [] for name in self.tables}
-            for replica, batch in enumerate(batches):
-                held = self._held.pop(replica, {})
+            by_replica: list[_ByTable] = [{} for _ in batches]
+            # A model may have been saved with more replicas than it has now.
+            for replica, name, piece in self._held:
+                by_replica[replica % len(batches)].setdefault(name, []).append(piece)
+            self._held = []
+            for replica, (batch, held) in enumerate(zip(batches, by_replica, strict=True)):
                 norms[replica] = self._clip(held, clipping, batch.dense_norm)
                 for name, some in held.items():
                     parts[name] += some
@@ -170,17 +203,30 @@ class Sender:
                 held[name] = [piece.times(limit / max(norm, limit)) for piece in held[name]]
         return together if clipping.global_clipnorm else 0
 
-    def _resume(self, position: int, check_step: bool) -> int:
+    def _held_at(self, position: int, unfinished: bytes) -> list[Held]:
+        if not (batches := position % self._accumulation):
+            return []
+        saved = Unfinished.unpack(unfinished) if unfinished else None
+        if saved is not None and (saved.position, saved.worker) == (position, self._worker):
+            return [one for one in saved.held if one.table in self.tables]
+        warnings.warn(
+            f"the model was saved after {batches} of a step's {self._accumulation} batches, "
+            f"without this worker's gradients of them for the tables {sorted(self.tables)}; save "
+            "between two steps, or with embank.keras.BackupAndRestore",
+            stacklevel=1,
+        )
+        return []
+
+    def _resume(self, position: int, versions: Sequence[int], check_step: bool) -> int:
         """Starts where the tables are, or checks that a loaded model is there."""
-        self._held.clear()
         name, step = max(((n, t.step or 0) for n, t in self.tables.items()), key=lambda x: x[1])
         saved = position // self._accumulation
-        tables = [self.tables[name] for name in sorted(self.tables)]
+        tables = self.sorted_tables
         if position == 0 and not self._warm_start:
             _versions.warn_if_trained(tables, "resume it")
         if position > 0 and saved == step:
-            if check_step and len(self._loaded_versions) == len(tables):
-                for table, version in zip(tables, self._loaded_versions, strict=True):
+            if check_step and len(versions) == len(tables):
+                for table, version in zip(tables, versions, strict=True):
                     _versions.check_version(table, version)
             return position
         if position > 0 and check_step:

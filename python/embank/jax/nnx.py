@@ -18,9 +18,9 @@ import numpy as np
 import optax
 from flax import nnx
 
-from embank import _offload
+from embank import _offload, _versions
 from embank._anchors.gatherer import ANCHOR_SHAPE, Gatherer
-from embank._anchors.sender import Batch, Sender
+from embank._anchors.sender import Batch, Saved, Sender
 from embank._anchors.sums import Piece
 from embank._offload import Rules, Source
 from embank._values import FLOAT, ID, Floats
@@ -169,10 +169,17 @@ def _layers_to_move(model: nnx.Module, exclude: list[str]) -> dict[str, Any]:
 
 
 class TablesState(NamedTuple):
-    """The steps that this optimizer has taken, and the step of the tables after the last."""
+    """Where this optimizer has left the tables.
+
+    Attributes:
+        steps: How many it has taken.
+        table_step: The step of the tables after the last.
+        histories: A mark of each table's history then, or zero if that is not known.
+    """
 
     steps: jax.Array
     table_step: jax.Array
+    histories: jax.Array
 
 
 def update_tables(
@@ -193,7 +200,8 @@ def update_tables(
         learning_rate: A number or an optax schedule, or a dict of these by table. By default each
             table has its own.
         wait: If false, a step does not wait for its update, and the next lookup waits instead.
-        check_step: Whether a restored state refuses to train tables that are at another step.
+        check_step: Whether a restored state refuses to train tables that are at another step or,
+            with `wait`, of another history. To know the history, each step makes one more call.
         warm_start: The tables are meant to have been trained before. Otherwise the first step of a
             fresh state warns of that.
     """
@@ -209,6 +217,7 @@ def update_tables(
         )
     sender = Sender(list(gatherers.values()), 1, wait=wait, warm_start=warm_start)
     rates = sender.rates_by_table("learning_rate", learning_rate)
+    tables = sender.sorted_tables
 
     def anchors_in(tree: Any) -> dict[int, Gatherer]:
         """By their places among the leaves. Those that the optimizer's filter froze are missing."""
@@ -216,12 +225,12 @@ def update_tables(
         return {place: gatherers[path] for place, path in enumerate(paths) if path in gatherers}
 
     def init(params: Any) -> TablesState:
-        return TablesState(jnp.zeros((), jnp.int32), jnp.zeros((), jnp.int32))
+        return TablesState(*(jnp.zeros(shape, jnp.int32) for shape in ((), (), len(tables))))
 
     def update(updates: Any, state: TablesState, params: Any = None) -> tuple[Any, TablesState]:
         anchors, (leaves, structure) = anchors_in(updates), jax.tree.flatten(updates)
 
-        def send(_: Any, step: Any, now: Floats, *tickets: Floats) -> list[int]:
+        def send(_: Any, step: Any, marks: Any, now: Floats, *tickets: Floats) -> list[Any]:
             if any((ticket[:, 1] < 0).any() for ticket in tickets):
                 raise InvalidArgument(
                     f"the gradients of the tables {sorted(sender.tables)} have changed their sign; "
@@ -229,17 +238,26 @@ def update_tables(
                 )
             batch = Batch(dict(zip(anchors.values(), tickets, strict=True)))
             given = dict(zip(rates, now.tolist(), strict=True))
-            return [sender.add_batches(int(step), [batch], given, check_step=check_step)[0], 0]
+            step = int(step)
+            if step != sender.position:
+                sender.note_loaded(Saved([_versions.version(step, one) for one in marks.tolist()]))
+            step, _ = sender.add_batches(step, [batch], given, check_step=check_step)
+            return [step, _versions.marks_of(tables) if wait and check_step else 0 * marks, 0]
 
         now = [rate(state.steps) if callable(rate) else rate for rate in rates.values()]
-        inputs = [state.table_step, jnp.array(now, jnp.float32), *(leaves[i] for i in anchors)]
-        # The update waits for the whole backward pass, which under `remat` reads the rows again.
-        inputs.insert(0, sum(map(jnp.sum, leaves), jnp.zeros(())))
-        specs = [((), "int32"), ((), "float32")]
-        step, zero = _callbacks.on_host(send, inputs, specs, is_needed=True)
+        inputs = [
+            # The update waits for the whole backward pass, which under `remat` reads rows again.
+            sum(map(jnp.sum, leaves), jnp.zeros(())),
+            state.table_step,
+            state.histories,
+            jnp.array(now, jnp.float32),
+            *(leaves[place] for place in anchors),
+        ]
+        specs = [((), "int32"), ((len(tables),), "int32"), ((), "float32")]
+        step, marks, zero = _callbacks.on_host(send, inputs, specs, is_needed=True)
         for place in anchors:  # The next lookups take the anchors, and so wait for this.
             leaves[place] = jnp.full(ANCHOR_SHAPE, zero)
-        return jax.tree.unflatten(structure, leaves), TablesState(state.steps + 1, step)
+        return jax.tree.unflatten(structure, leaves), TablesState(state.steps + 1, step, marks)
 
     return optax.GradientTransformation(init, update)
 

@@ -10,14 +10,14 @@ import keras
 import numpy as np
 from keras import ops
 
-from embank._anchors.sender import Batch, Clipping, Sender
+from embank._anchors.sender import Batch, Clipping, Saved, Sender
 from embank.errors import InvalidArgument
 from embank.keras._backend import Tensor
 from embank.keras._lookups import Anchoring, backend
 
 _Schedule = keras.optimizers.schedules.LearningRateSchedule
 
-_VERSIONS = "table_versions"
+_VERSIONS, _UNFINISHED = "table_versions", "table_gradients"
 
 
 class Optimizer(keras.optimizers.Optimizer):  # type: ignore[misc]
@@ -113,6 +113,7 @@ class Optimizer(keras.optimizers.Optimizer):  # type: ignore[misc]
                 wait=self.wait,
                 warm_start=self.warm_start,
                 gather=gather,
+                rank=backend.rank(),
             )
             self._sender.rates_by_table("table_learning_rate", self.table_learning_rate)
         self.dense.build(self._for_dense(variables))
@@ -161,14 +162,18 @@ class Optimizer(keras.optimizers.Optimizer):  # type: ignore[misc]
         super().save_own_variables(store)
         # A model may be saved after its client is closed. It then has only the step.
         if self._sender is not None and not self._sender.client._connection.is_closed:
-            store[_VERSIONS] = np.array(self._sender.versions(), np.int64)
+            versions, unfinished = self._sender.saved()
+            store[_VERSIONS] = np.array(versions, np.int64)
+            if unfinished:
+                store[_UNFINISHED] = np.frombuffer(unfinished, np.uint8)
 
     def load_own_variables(self, store: Any) -> None:
         stored = {key: store[key] for key in store.keys()}  # noqa: SIM118
         versions = np.asarray(stored.pop(_VERSIONS, ())).tolist()
+        unfinished = np.asarray(stored.pop(_UNFINISHED, ())).tobytes()
         super().load_own_variables(stored)
         if self._sender is not None:
-            self._sender.note_loaded(versions)
+            self._sender.note_loaded(Saved(versions, unfinished))
 
     def get_config(self) -> dict[str, Any]:
         serialize = keras.saving.serialize_keras_object
