@@ -7,11 +7,10 @@ import os
 import shutil
 import subprocess
 import time
-from pathlib import Path
 
-from local_cluster import LocalCluster
+from local_cluster import LocalCluster, free_address
 from support import frozen, mounted
-from switchboard import Switchboard
+from switchboard import Cut, Switchboard
 
 LEASE_SECONDS = 2
 
@@ -24,7 +23,7 @@ class FaultyCluster(LocalCluster):
         self._lines = {}
         self._numbers = itertools.count(servers)
         self.has_disks = os.geteuid() == 0
-        self.switchboard = Switchboard(self._names_by_pid)
+        self.switchboard = Switchboard()
         flags = [f"--lease={lease}", "--rebuild-after=3", "--memory=64MiB"]
         # Each shard's every piece passes the switchboard, which has one core at best.
         super().__init__(folder, servers, [*flags, f"--shards={servers + 3}"])
@@ -36,7 +35,7 @@ class FaultyCluster(LocalCluster):
 
     def address_of(self, name):
         if name not in self._lines:
-            self._lines[name] = self.switchboard.line_to(name, self.listen_address_of(name))
+            self._open_line(name, self.listen_address_of(name))
         return self._lines[name]
 
     def flags_of(self, name):
@@ -49,7 +48,7 @@ class FaultyCluster(LocalCluster):
 
     def start(self, *names, flags=()):
         if "etcd" not in self._lines:
-            self._lines["etcd"] = self.switchboard.line_to("etcd", self.etcd[0].address)
+            self._open_line("etcd", self.etcd[0].address)
         for name in names:
             self.address_of(name)
             if self.has_disks and not (self.folder / name).exists():
@@ -109,20 +108,20 @@ class FaultyCluster(LocalCluster):
             shutil.rmtree(entry)
 
     def cut_off(self, name):
-        return self._partition(lambda caller, callee, _: name in (caller, callee))
+        return self.switchboard.holding(Cut(caller=name), Cut(callee=name))
 
     def cut_calls_in(self, name):
-        return self._partition(lambda _, callee, is_reply: callee == name and not is_reply)
+        return self.switchboard.holding(Cut(callee=name, is_reply=False))
 
     def cut_calls_out(self, name):
-        return self._partition(lambda caller, callee, _: caller == name and callee != "etcd")
+        return self.switchboard.holding(Cut(caller=name, unless_callee="etcd"))
 
     def cut_replies(self, name):
         """What is asked of the server is done, and nobody hears so."""
-        return self._partition(lambda _, callee, is_reply: callee == name and is_reply)
+        return self.switchboard.holding(Cut(callee=name, is_reply=True))
 
     def cut_from_etcd(self, name):
-        return self._partition(lambda caller, callee, _: (caller, callee) == (name, "etcd"))
+        return self.switchboard.holding(Cut(caller=name, callee="etcd"))
 
     @contextlib.contextmanager
     def end_lease_early(self, name):
@@ -151,13 +150,9 @@ class FaultyCluster(LocalCluster):
         yield
         self.etcd[0].start()
 
-    @contextlib.contextmanager
-    def _partition(self, cut):
-        self.switchboard.cuts.append(cut)
-        try:
-            yield
-        finally:
-            self.switchboard.cuts.remove(cut)
+    def _open_line(self, name, address):
+        self._lines[name] = free_address()
+        self.switchboard.open_line(self._lines[name], name, address)
 
     def _must(self, *arguments):
         # On a busy machine a lease may lapse, and a drain is refused while servers are down.
@@ -171,14 +166,3 @@ class FaultyCluster(LocalCluster):
     def _etcdctl(self, *arguments):
         command = ["etcdctl", f"--endpoints={self.etcd[0].address}", *arguments]
         return subprocess.run(command, capture_output=True, text=True).stdout or "{}"
-
-    def _names_by_pid(self):
-        """Also of servers that are starting."""
-        names = {}
-        for task in Path("/proc/self/task").iterdir():
-            with contextlib.suppress(OSError):
-                for pid in (task / "children").read_text().split():
-                    arguments = Path(f"/proc/{pid}/cmdline").read_text().split("\0")
-                    for argument in filter(lambda text: text.startswith("--name=s"), arguments):
-                        names[pid] = argument.removeprefix("--name=")
-        return names
