@@ -19,6 +19,7 @@ import numpy as np
 
 import embank
 from contenders import resident_bytes
+from embank import _streams
 from embank.server import _find
 from embank.v1 import embank_pb2
 from trainer import repeating
@@ -109,7 +110,7 @@ def most_writers_and_loads(client: embank.Client) -> None:
         header = embank_pb2.LoadRequest.Header(**table._address(), rows=number + 2)
         row = embank_pb2.Rows(ids=IDS[:1].tobytes(), parameters=bytes(4))
         with contextlib.suppress(embank.InvalidArgument):  # It lacks the rest of its rows.
-            connection.load(header, 1, {0: row}.__getitem__)
+            _streams.load(connection, header, 1, {0: row}.__getitem__)
     if len(table.describe().partial_loads) != 4096:
         raise SystemExit("error: the loads are not listed as unfinished")
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from embank import _streams
 from embank._batching import Extent, plan_messages
 from embank._connection import Connection
 from embank._op_sharding import Tile
@@ -60,7 +61,7 @@ def retrieve(
                 since_step=None if since_step is None else operator.index(since_step),
                 with_counts=counts,
             )
-        for response in connection.retrieve(request):
+        for response in _streams.retrieve(connection, request):
             line, cursor = response.line, response.cursor
             if response.rows.ids or response.evicted_ids:
                 yield _chunk(table, tile, request, response)
@@ -188,7 +189,7 @@ class Load:
         )
         if len(self._columns) < self._table.dim:
             header.columns.start, header.columns.end = self._columns.start, self._columns.stop
-        self._connection.load(header, len(runs), message)
+        _streams.load(self._connection, header, len(runs), message)
 
     def _checked_counts(self, given: ArrayLike) -> NDArray[np.uint32]:
         rows = len(self._values["parameters"])

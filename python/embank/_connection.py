@@ -1,27 +1,25 @@
-"""Sends single messages and streams to a server or a cluster, with retries."""
+"""Sends messages to a server or a cluster, with retries. _streams.py has the long calls."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import threading
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent import futures
 from typing import Any, TypeVar
 
 import grpc
 from google.protobuf.message import Message
 
-from embank import _fan, _lane, _wire, errors
-from embank._attempts import FIRST_PAUSE, LONGEST_ATTEMPT, Attempts, WriterExpired
-from embank._batching import PAYLOAD_BYTES
+from embank import _fan, _forks, _lane, _wire, errors
+from embank._attempts import FIRST_PAUSE, Attempts, WriterExpired
 from embank._credentials import Credentials
 from embank._kept import Kept, KeptUpdates
 from embank._pipeline import Pipeline
 from embank._routes import Routes
 from embank._servers import SERVICE, Link, Servers
-from embank.v1 import checkpoint_pb2, cluster_pb2, embank_pb2
+from embank.v1 import cluster_pb2, embank_pb2
 
 _Response = TypeVar("_Response", bound=Message)
 _Routed = TypeVar("_Routed", embank_pb2.LookupResponse, embank_pb2.UpdateResponse)
@@ -36,24 +34,6 @@ _AFTER_FIELDS = {
     "Lookup": embank_pb2.LookupRequest.AFTER_FIELD_NUMBER,
     "Update": embank_pb2.UpdateRequest.AFTER_FIELD_NUMBER,
 }
-
-# The process that first used gRPC. In a fork of it, gRPC's threads are gone and its locks may be
-# held for good.
-_grpc_process: int | None = None
-# Otherwise gRPC starts those threads again in a fork, where they now and then crash it.
-os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-
-
-def _refuse_fork() -> None:
-    global _grpc_process
-    process = os.getpid()
-    _grpc_process = _grpc_process or process
-    if _grpc_process != process:
-        raise errors.FailedPrecondition(
-            "this process is a fork of one that had connected to Embank, and gRPC does not survive "
-            "a fork; start workers with multiprocessing's 'spawn' or 'forkserver' method, or fork "
-            "before the first embank.connect"
-        )
 
 
 def _call_once(
@@ -91,7 +71,7 @@ class Connection:
         replica: embank_pb2.Replica | None,
         credentials: Credentials,
     ) -> None:
-        _refuse_fork()
+        _forks.refuse_fork()
         self.address = ",".join(addresses)
         self.namespace = namespace
         self.timeout = timeout
@@ -128,7 +108,7 @@ class Connection:
         self.servers.forget_map()
 
     def close(self) -> None:
-        if _grpc_process != os.getpid():
+        if _forks.is_fork():
             return
         self.is_closing = True
         try:
@@ -178,7 +158,7 @@ class Connection:
         return self.servers.take_map(cluster_pb2.ShardMap.FromString(answer))
 
     def check_usable(self) -> None:
-        _refuse_fork()
+        _forks.refuse_fork()
         if self.is_closed:
             raise errors.FailedPrecondition("the client is closed; connect again")
 
@@ -186,7 +166,7 @@ class Connection:
         """Calls a unary method that is safe to repeat."""
         attempts = Attempts(self)
         answer = response.FromString(self._call(method, request, attempts))
-        self._discover_servers(attempts.link)
+        self.discover_servers(attempts.link)
         # An answer from before this client's own restore must not bring the old generation back.
         if getattr(request, "generation", None) == self.generation:
             self.generation = getattr(answer, "generation", self.generation)
@@ -298,85 +278,6 @@ class Connection:
         request = request.with_field(_AFTER_FIELDS["Update"], update.receipt)
         self._call("Update", request, Attempts(self, to=update.to))
 
-    def load(
-        self,
-        header: embank_pb2.LoadRequest.Header,
-        messages: int,
-        rows: Callable[[int], embank_pb2.Rows],
-    ) -> None:
-        """Streams at least one message, whose rows come from their index."""
-        self.writes += 1
-
-        def send(writer: embank_pb2.Writer) -> None:
-            header.writer.CopyFrom(writer)
-            attempts = Attempts(self, "; the table may show a partial load until it is repeated")
-            furthest = 0
-
-            def requests() -> Iterator[bytes]:
-                nonlocal furthest
-                for index in range(messages):
-                    if index > furthest:
-                        furthest = index
-                        attempts.note_progress()
-                    first = header if index == 0 else None
-                    yield embank_pb2.LoadRequest(header=first, rows=rows(index)).SerializeToString()
-
-            while True:
-                timeout = attempts.start((messages - 1) * min(self.timeout, LONGEST_ATTEMPT))
-                method: grpc.StreamUnaryMultiCallable[bytes, bytes]
-                method = attempts.link.channel.stream_unary(SERVICE + "Load")
-                try:
-                    method(requests(), timeout, attempts.link.metadata(PAYLOAD_BYTES))
-                    return
-                except grpc.RpcError as error:
-                    attempts.recover(error)
-
-        self.with_writer(messages, send)
-
-    def retrieve(
-        self, request: embank_pb2.RetrieveRequest
-    ) -> Iterator[embank_pb2.RetrieveResponse]:
-        """Yields each message once. A broken or overdue stream is resumed."""
-        attempts = Attempts(self)
-        for message in self._resume("Retrieve", request, attempts, 0):
-            response = embank_pb2.RetrieveResponse.FromString(message)
-            request.line = response.line
-            if request.HasField("ids"):
-                request.ids = request.ids[len(response.rows.ids) :]
-            elif response.HasField("reached_id"):
-                request.after_id, request.resumed_cursor = response.reached_id, response.cursor
-            yield response
-            self.check_usable()
-            attempts.note_progress()
-
-    def evict(self, method: str, request: embank_pb2.EvictRequest) -> embank_pb2.EvictResponse:
-        """Evict or Purge, with its messages added up. It has no deadline while the server lives."""
-        self.writes += 1
-        attempts = Attempts(self, "; some rows may be gone already")
-        total = embank_pb2.EvictResponse()
-        for message in self._resume(method, request, attempts, LONGEST_ATTEMPT):
-            response = embank_pb2.EvictResponse.FromString(message)
-            total.checkpoints[:] = response.checkpoints
-            if response.rows:
-                total.rows += response.rows
-                attempts.note_progress()
-        return total
-
-    def follow(
-        self, name: str, request: Message
-    ) -> Generator[checkpoint_pb2.CheckpointProgress, None, None]:
-        """Yields the messages of a long call, which has no deadline while the server lives.
-
-        A retry sends the request as it is then.
-        """
-        attempts = Attempts(self)
-        furthest = -1
-        for message in self._resume(name, request, attempts, LONGEST_ATTEMPT, discover=True):
-            progress = checkpoint_pb2.CheckpointProgress.FromString(message)
-            if progress.shards_done > furthest:
-                furthest, attempts.has_advanced = progress.shards_done, True
-            yield progress
-
     def with_writer(
         self,
         requests: int,
@@ -412,7 +313,7 @@ class Connection:
             self.servers.mark_map_stale()
         return response
 
-    def _discover_servers(self, link: Link) -> None:
+    def discover_servers(self, link: Link) -> None:
         """Learns of the cluster's other servers, if that is due, so that retries can go to them.
 
         A failure is ignored: a call such as ListNamespaces must work where GetShardMap does not.
@@ -422,34 +323,6 @@ class Connection:
             with contextlib.suppress(grpc.RpcError):
                 answer = _call_unary(link, "GetShardMap", request, _DISCOVERY_TIMEOUT)
                 self.servers.take_map(cluster_pb2.ShardMap.FromString(answer))
-
-    def _resume(
-        self,
-        name: str,
-        request: Message,
-        attempts: Attempts,
-        extra_seconds: float,
-        *,
-        discover: bool = False,
-    ) -> Iterator[bytes]:
-        """Yields a stream's messages. A retry sends the request as it is then."""
-        while True:
-            timeout = attempts.start(extra_seconds)
-            if discover:  # Beforehand, since this server may die during so long a call.
-                self._discover_servers(attempts.link)
-            method: grpc.UnaryStreamMultiCallable[bytes, bytes]
-            method = attempts.link.channel.unary_stream(SERVICE + name)
-            payload = request.SerializeToString()
-            stream = method(payload, timeout, attempts.link.metadata(len(payload)))
-            try:
-                yield from stream
-                attempts.link.pin.accepts_server_of(stream)
-                return
-            except grpc.RpcError as error:
-                attempts.recover(error)
-            finally:
-                if _grpc_process == os.getpid():
-                    stream.cancel()
 
     def _join_round(
         self,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import operator
+import secrets
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
@@ -36,6 +37,11 @@ ENCODINGS: dict[np.dtype[Any], embank_pb2.Encoding] = {
 def shortest(value: float) -> float:
     """The shortest decimal that is the same float32, so that 0.1 comes back as 0.1."""
     return float(str(np.float32(value)))
+
+
+def random_token() -> int:
+    """Lets the server recognize a repeated request. It is never zero, which means none."""
+    return secrets.randbits(64) | 1
 
 
 @contextlib.contextmanager

@@ -6,13 +6,12 @@ import contextlib
 import dataclasses
 import datetime
 import itertools
-import secrets
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 
-from embank import _job_files
+from embank import _job_files, _streams
 from embank._connection import Connection
-from embank._values import checking
+from embank._values import checking, random_token
 from embank.errors import FailedPrecondition
 from embank.v1 import checkpoint_pb2
 
@@ -62,10 +61,6 @@ def _of(info: checkpoint_pb2.CheckpointInfo) -> Checkpoint:
     )
 
 
-def _token() -> int:
-    return secrets.randbits(64) | 1
-
-
 def _last(stream: Iterator[checkpoint_pb2.CheckpointProgress]) -> checkpoint_pb2.CheckpointProgress:
     return list(stream)[-1]
 
@@ -88,9 +83,9 @@ class Creation:
                 name=name,
                 metadata=dict(metadata or {}),
                 overwrite=overwrite,
-                uid=_token(),
+                uid=random_token(),
                 files=list(files),
-                upload=_token() if files else 0,
+                upload=random_token() if files else 0,
             )
         self._connection = connection
         with contextlib.ExitStack() as stack:
@@ -117,7 +112,7 @@ class Creation:
         return lambda: self._finish(itertools.chain([first], stream))
 
     def _stream(self) -> Iterator[checkpoint_pb2.CheckpointProgress]:
-        stream = self._connection.follow("CreateCheckpoint", self.request)
+        stream = _streams.follow(self._connection, "CreateCheckpoint", self.request)
         self._held.callback(stream.close)
         return stream
 
@@ -158,7 +153,8 @@ def _naming(connection: Connection, name: str) -> checkpoint_pb2.CheckpointReque
 
 
 def verify(connection: Connection, name: str) -> Checkpoint:
-    return _of(_last(connection.follow("VerifyCheckpoint", _naming(connection, name))).checkpoint)
+    stream = _streams.follow(connection, "VerifyCheckpoint", _naming(connection, name))
+    return _of(_last(stream).checkpoint)
 
 
 def _pinning(connection: Connection, name: str) -> checkpoint_pb2.CheckpointRequest:
@@ -192,9 +188,9 @@ def prune(connection: Connection, keep: int, prefix: str, dry_run: bool) -> list
 def restore(connection: Connection, name: str, into: str | None, shards: int | None) -> Checkpoint:
     with checking(name, f"into={into!r} with shards={shards!r}", "checkpoint"):
         request = checkpoint_pb2.RestoreCheckpointRequest(
-            **connection.scope, name=name, into=into, shards=shards, token=_token()
+            **connection.scope, name=name, into=into, shards=shards, token=random_token()
         )
-    last = _last(connection.follow("RestoreCheckpoint", request))
+    last = _last(_streams.follow(connection, "RestoreCheckpoint", request))
     if not into or into == connection.namespace:
         connection.take_generation(last.generation)
     return _of(last.checkpoint)

@@ -6,7 +6,6 @@ import contextlib
 import dataclasses
 import operator
 import os
-import secrets
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
@@ -20,7 +19,7 @@ from embank._credentials import Credentials, File
 from embank._job_files import Content
 from embank._replicas import replica_of
 from embank._selection import Layout, check_layout
-from embank._values import FLOAT, Floats, Keys, Schema, checking
+from embank._values import FLOAT, Floats, Keys, Schema, checking, random_token
 from embank.bags import Bags
 from embank.checkpoint import Checkpoint
 from embank.errors import AlreadyExists, InvalidArgument, NotFound, ResourceExhausted
@@ -502,7 +501,7 @@ class Client:
             **self._connection.scope,
             definition=definition,
             if_exists=if_exists,
-            line=secrets.randbits(64) | 1,
+            line=random_token(),
         )
         if if_exists == "REPLACE":
             self.flush()

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args, overload
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from embank import _bulk, _lookup, _update, initializers, optimizers
+from embank import _bulk, _lookup, _streams, _update, initializers, optimizers
 from embank._batching import MAX_IDS
 from embank._op_sharding import Sharding
 from embank._selection import Layout, Selection, select
@@ -281,7 +281,7 @@ class Table:
                 **self._address(), before_step=before_step, history_steps=history_steps
             )
         if ids is None:
-            return self._connection.evict("Evict", request).rows
+            return _streams.evict(self._connection, "Evict", request).rows
         return sum(total.rows for total in self._remove("Evict", request, ids))
 
     def purge(self, ids: Keys) -> list[str]:
@@ -472,7 +472,7 @@ class Table:
         self._schema.check_range(listed)
         for start in range(0, len(listed), MAX_IDS):
             request.ids = listed[start : start + MAX_IDS].tobytes()
-            yield self._connection.evict(method, request)
+            yield _streams.evict(self._connection, method, request)
 
     def _address(self) -> dict[str, Any]:
         """For a call that comes after those in the background."""

@@ -1,26 +1,17 @@
 #include "src/client/connection.h"
 
 #include <grpcpp/channel.h>
-#include <grpcpp/generic/generic_stub.h>
 
 #include <algorithm>
 #include <atomic>
 #include <map>
-#include <set>
 #include <vector>
 
-#include "absl/strings/cord.h"
-#include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
-#include "embank/v1/embank.grpc.pb.h"
+#include "src/client/attempts.h"
+#include "src/client/link.h"
 #include "src/table/in_doubt.h"
 #include "src/table/limits.h"
-#include "src/transport/channel.h"
-#include "src/transport/grpc_status.h"
-#include "src/transport/lane_caller.h"
 #include "src/transport/split_messages.h"
-#include "src/transport/store_pin.h"
-#include "storage/base/backoff.h"
 #include "storage/base/bytes.h"
 #include "storage/base/clock.h"
 #include "storage/base/mutex.h"
@@ -32,149 +23,12 @@ namespace {
 
 using google::protobuf::Message;
 
-constexpr absl::Duration kFirstPause = absl::Milliseconds(5);
-constexpr absl::Duration kLongestPause = absl::Milliseconds(250);
 constexpr absl::Duration kDiscoveryTimeout = absl::Seconds(2);
-// Lets the server be the one that ends a round, since it knows who is missing.
-constexpr absl::Duration kRoundGrace = absl::Seconds(5);
-
-// The payload of an error that marks it as the refusal by a server with another store.
-constexpr absl::string_view kOtherStore = "embank/other-store";
 
 bool IsTransient(const absl::Status& status) {
   // A server that shuts down cancels the calls that it does not finish.
   return absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status) ||
          absl::IsCancelled(status);
-}
-
-absl::Status WithNote(const absl::Status& error, absl::string_view note) {
-  return {error.code(), absl::StrCat(error.message(), "; ", note)};
-}
-
-// The state of one call across its retries.
-struct Attempts {
-  absl::Duration timeout;
-  std::string to;  // The server to prefer, if any.
-  absl::Time deadline = Now() + timeout;
-  Backoff backoff{kFirstPause, kLongestPause};
-  bool may_have_applied = false;  // An attempt has failed in a way that leaves its effect unknown.
-
-  std::map<std::string, std::string> last_errors;  // By address.
-  std::set<std::string> with_other_store;  // Addresses that have answered with another store.
-
-  // The timeout limits the time without progress, and not the length of a stream.
-  void NoteProgress() {
-    deadline = Now() + timeout;
-    backoff.Reset();
-  }
-
-  // Adds to an error what an earlier attempt may have left behind.
-  absl::Status WithSideEffect(const absl::Status& status, absl::string_view note) const {
-    return status.ok() || !may_have_applied ? status : WithNote(status, note);
-  }
-
-  void NoteFailure(const std::string& address, const absl::Status& status) {
-    may_have_applied = true;
-    // Running out of time says less than what the server said before.
-    if (!absl::IsDeadlineExceeded(status) || !last_errors.contains(address))
-      last_errors[address] = std::string(status.message());
-  }
-
-  absl::Status GiveUp() const {
-    std::vector<std::string> addresses;
-    std::set<std::string> messages;
-    for (const auto& [address, message] : last_errors) {
-      addresses.push_back(address);
-      messages.insert(message);
-    }
-    return absl::UnavailableError(
-        absl::StrFormat("the server at %s did not take the call within %s (%s); check that it is "
-                        "running, or raise the timeout",
-                        absl::StrJoin(addresses, ", "), absl::FormatDuration(timeout),
-                        absl::StrJoin(messages, "; ")));
-  }
-};
-
-// The gRPC channel and the direct lane to one address.
-struct Link {
-  // A `fail_fast` one soon gives up a server that hangs, since another can take over.
-  Link(std::string to, const Dialer& by, StorePin& store, bool fail_fast)
-      : address(std::move(to)),
-        dialer(by),
-        pin(store),
-        lane(address, dialer.credentials(), absl::Seconds(fail_fast ? 3 : 30), &pin),
-        channel(dialer.Dial(address, fail_fast)),
-        stub(v1::Embank::NewStub(channel)) {}
-
-  void Prepare(grpc::ClientContext& context, absl::Time deadline, size_t message_bytes) const {
-    context.set_deadline(absl::ToChronoTime(deadline));
-    context.AddMetadata(kMessageBytesKey, std::to_string(message_bytes));
-    dialer.AttachToken(context);
-    pin.Attach(context);
-  }
-
-  // The outcome of a call that has finished.
-  absl::Status StatusOf(const grpc::ClientContext& context, const grpc::Status& status) const {
-    absl::Status outcome = FromGrpcStatus(status, context);
-    if (pin.Accept(context) || !absl::IsFailedPrecondition(outcome)) return outcome;
-    absl::Status refusal = Annotate(outcome, address);
-    refusal.SetPayload(kOtherStore, absl::Cord());
-    return refusal;
-  }
-
-  std::string address;
-  const Dialer& dialer;
-  StorePin& pin;
-  mutable lane::Caller lane;
-  std::shared_ptr<grpc::Channel> channel;
-  std::unique_ptr<v1::Embank::Stub> stub;
-};
-
-absl::Status CallOnce(const Link& link, const std::string& method, const Message& request,
-                      Message& response, absl::Time deadline) {
-  const std::string path = absl::StrCat("/", v1::Embank::service_full_name(), "/", method);
-  grpc::ClientContext context;
-  link.Prepare(context, deadline, request.ByteSizeLong());
-  grpc::CompletionQueue queue;
-  grpc::Status status;
-  const auto call = grpc::TemplatedGenericStub<Message, Message>(link.channel)
-                        .PrepareUnaryCall(&context, path, request, &queue);
-  call->StartCall();
-  call->Finish(&response, &status, &status);
-  void* tag = nullptr;
-  bool ok = false;
-  queue.Next(&tag, &ok);
-  return link.StatusOf(context, status);
-}
-
-absl::Status UpdateOnce(const Link& link, v1::UpdateRequest& request, v1::UpdateResponse& response,
-                        absl::Time deadline) {
-  const std::optional<absl::Status> direct =
-      link.lane.Call(lane::Method::kUpdate, lane::SplitMessageOf(request),
-                     lane::SplitMessageOf(response), deadline);
-  return direct ? *direct : CallOnce(link, "Update", request, response, deadline);
-}
-
-// Unless the replica says how long the server is to wait for the others, that is until `deadline`.
-absl::Status JoinRoundOnce(const Link& link, v1::Replica replica, std::span<v1::RoundRequest> parts,
-                           v1::UpdateResponse& response, absl::Time deadline) {
-  if (!replica.has_patience_seconds()) {
-    replica.set_patience_seconds(absl::ToDoubleSeconds(std::max(deadline - Now(), kFirstPause)));
-  }
-  *parts.front().mutable_replica() = replica;
-  parts.front().set_messages(static_cast<int32_t>(parts.size()));
-  size_t largest = 0;
-  for (const v1::RoundRequest& part : parts) largest = std::max(largest, part.ByteSizeLong());
-  grpc::ClientContext context;
-  link.Prepare(context,
-               std::max(deadline, Now() + absl::Seconds(replica.patience_seconds())) + kRoundGrace,
-               largest);
-  const auto stream = link.stub->UpdateInRound(&context, &response);
-  for (const v1::RoundRequest& part : parts) {
-    if (!stream->Write(part)) break;
-  }
-  stream->WritesDone();
-  return link.StatusOf(context, stream->Finish());
 }
 
 class GrpcConnection final : public Connection {
@@ -209,7 +63,7 @@ class GrpcConnection final : public Connection {
   absl::Status Call(const std::string& method, const Message& request, Message& response) override {
     Attempts attempts{timeout_};
     return Retry(attempts, [&](const Link& link) {
-      RETURN_IF_ERROR(CallOnce(link, method, request, response, attempts.deadline));
+      RETURN_IF_ERROR(link.Call(method, request, response, attempts.deadline));
       DiscoverServers(link);
       return absl::OkStatus();
     });
@@ -219,7 +73,7 @@ class GrpcConnection final : public Connection {
                         Message& response) override {
     Attempts attempts{timeout_};
     return Retry(attempts, [&](const Link& link) {
-      const absl::Status status = CallOnce(link, method, request, response, attempts.deadline);
+      const absl::Status status = link.Call(method, request, response, attempts.deadline);
       return attempts.may_have_applied && absl::IsNotFound(status) ? absl::OkStatus() : status;
     });
   }
@@ -234,7 +88,7 @@ class GrpcConnection final : public Connection {
     RETURN_IF_ERROR(Retry(attempts, [&](const Link& link) {
       direct = link.lane.Call(places.empty() ? lane::Method::kLookup : lane::Method::kLookupInRuns,
                               lane::SplitMessageOf(request), answer, attempts.deadline);
-      return direct ? *direct : CallOnce(link, "Lookup", request, response, attempts.deadline);
+      return direct ? *direct : link.Call("Lookup", request, response, attempts.deadline);
     }));
     return direct.has_value();
   }
@@ -251,7 +105,7 @@ class GrpcConnection final : public Connection {
     for (size_t i = 0; i < parts.size(); ++i) *parts[i].mutable_update() = std::move(messages[i]);
     return RetryUpdate(to, /*is_commit=*/false,
                        [&](const Link& link, auto& response, absl::Time deadline) {
-                         return JoinRoundOnce(link, *replica_, parts, response, deadline);
+                         return link.JoinRound(*replica_, parts, response, deadline);
                        });
   }
 
@@ -259,7 +113,7 @@ class GrpcConnection final : public Connection {
                                             const std::string& to) override {
     return RetryUpdate(to, request.transaction().commit(),
                        [&](const Link& link, auto& response, absl::Time deadline) {
-                         return UpdateOnce(link, request, response, deadline);
+                         return link.Update(request, response, deadline);
                        });
   }
 
@@ -443,7 +297,7 @@ class GrpcConnection final : public Connection {
                       Message& response) {
     Attempts attempts{timeout_, to};
     return Retry(attempts, [&](const Link& link) {
-      return CallOnce(link, method, request, response, attempts.deadline);
+      return link.Call(method, request, response, attempts.deadline);
     });
   }
 
@@ -452,8 +306,8 @@ class GrpcConnection final : public Connection {
   void DiscoverServers(const Link& link) {
     if (!servers_.needs_discovery()) return;
     v1::ShardMap map;
-    if (CallOnce(link, "GetShardMap", NewRequest<v1::GetShardMapRequest>(), map,
-                 Now() + kDiscoveryTimeout)
+    if (link.Call("GetShardMap", NewRequest<v1::GetShardMapRequest>(), map,
+                  Now() + kDiscoveryTimeout)
             .ok()) {
       servers_.TakeMap(map);
     }
@@ -474,7 +328,7 @@ class GrpcConnection final : public Connection {
       absl::Status status = attempt(link);
       // The namespace may have been dropped and created again with another number of shards.
       if (absl::IsInvalidArgument(status) || absl::IsNotFound(status)) servers_.ForgetMap();
-      if (status.GetPayload(kOtherStore) && attempts.with_other_store.insert(link.address).second) {
+      if (IsOfOtherStore(status) && attempts.with_other_store.insert(link.address).second) {
         // Other addresses, if there are any, may still lead to the right store.
         servers_.NoteFailure(link.address);
         continue;

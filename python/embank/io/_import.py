@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from embank import _update, optimizers
+from embank import _streams, _update, optimizers
 from embank._batching import MAX_IDS, PAYLOAD_BYTES
 from embank._values import FLOAT, ID, Schema
 from embank.client import Client
@@ -294,7 +294,7 @@ def _send(
         partition = embank_pb2.Partition(num_shards=1) if is_whole else None
         header = embank_pb2.LoadRequest.Header(**table._address(), partition=partition, rows=rows)
         try:
-            table._connection.load(header, -(-rows // length), message)
+            _streams.load(table._connection, header, -(-rows // length), message)
         except Error as error:
             raise (failures[-1] if failures else error) from None
 
