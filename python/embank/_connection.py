@@ -176,6 +176,15 @@ class Connection:
         request = embank_pb2.DescribeTableRequest(**self.read_scope, table=table)
         return self.call("DescribeTable", request, embank_pb2.TableInfo)
 
+    def describe_all(self, tables: Sequence[embank_pb2.TableRef]) -> list[embank_pb2.TableInfo]:
+        """`describe` for tables that have uids, in one call unless one of them is gone."""
+        infos: dict[int, embank_pb2.TableInfo] = {}
+        if len(tables) > 1:
+            request = embank_pb2.ListTablesRequest(**self.read_scope)
+            listed = self.call("ListTables", request, embank_pb2.ListTablesResponse)
+            infos = {info.uid: info for info in listed.tables}
+        return [infos.get(table.uid) or self.describe(table) for table in tables]
+
     def lookup(
         self,
         method: str,

@@ -220,28 +220,17 @@ def _join_by_table(connection: Connection, features: Sequence[Feature]) -> list[
     for feature in features:
         groups.setdefault(feature.table.name, []).append(feature)
     joined: list[Feature] = []
-    summing = _sum_duplicates(connection, [group[0].table for group in groups.values()])
-    for group, sums in zip(groups.values(), summing, strict=True):
+    # The optimizers' settings may have changed since the tables were opened.
+    infos = connection.describe_all([group[0].table.ref for group in groups.values()])
+    for group, info in zip(groups.values(), infos, strict=True):
         table, rate = group[0].table, group[0].learning_rate
         parts = [f.gradients if f.bags is None else f.bags.spread(f.gradients) for f in group]
         alike = all(part.dtype == parts[0].dtype for part in parts)
         ids = np.concatenate([feature.ids for feature in group])
         feature = Feature(table, ids, np.concatenate(parts, dtype=None if alike else FLOAT), rate)
+        sums = info.definition.optimizer.sum_duplicates
         joined += _finite(_summed(feature) if sums else feature)
     return joined
-
-
-def _sum_duplicates(connection: Connection, tables: Sequence[Schema]) -> list[bool]:
-    """That setting of each table's optimizer, which may have changed since it was opened."""
-    infos: dict[int, embank_pb2.TableInfo] = {}
-    if len(tables) > 1:
-        listing = embank_pb2.ListTablesRequest(**connection.scope)
-        listed = connection.call("ListTables", listing, embank_pb2.ListTablesResponse)
-        infos = {info.uid: info for info in listed.tables}
-    for table in tables:
-        if table.ref.uid not in infos:
-            infos[table.ref.uid] = connection.describe(table.ref)
-    return [infos[table.ref.uid].definition.optimizer.sum_duplicates for table in tables]
 
 
 def _summed(feature: Feature) -> Feature:

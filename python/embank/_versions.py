@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 
 from embank.errors import FailedPrecondition
 from embank.table import Table
-from embank.v1 import embank_pb2
 
 _STEP_BITS = 32
 
@@ -18,11 +17,8 @@ def _mark_of(history: int) -> int:
 
 def marks_of(tables: Sequence[Table]) -> list[int]:
     """31 bits of each table's history, from one call. The tables must have one client."""
-    connection = tables[0].client._connection
-    request = embank_pb2.ListTablesRequest(**connection.read_scope)
-    listed = connection.call("ListTables", request, embank_pb2.ListTablesResponse).tables
-    histories = {info.uid: info.history for info in listed}
-    return [_mark_of(histories.get(table._schema.ref.uid, 0)) for table in tables]
+    infos = tables[0].client._connection.describe_all([table._schema.ref for table in tables])
+    return [_mark_of(info.history) for info in infos]
 
 
 def version(step: int, mark: int) -> int:
