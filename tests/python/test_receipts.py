@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import embank
+from retry_cases import NOTE, UNAVAILABLE, table, writer
 from scripted_server import Fail, Hold, Map, ScriptedServers
 from support import eventually
-from test_client_retries import NOTE, UNAVAILABLE, table, writer
 
 RESTARTED = Fail("OUT_OF_RANGE")
 
