@@ -101,6 +101,19 @@ void AddShards(const Node& node, const ClusterView& view,
   }
 }
 
+// The servers' own reports miss the journals of shards that are being opened or moved.
+void AddFormerParity(const ClusterView& view, v1::GetStatusResponse& status) {
+  v1::Redundancy& redundancy = *status.mutable_redundancy();
+  if (!view.cluster.has_former_parity() || redundancy.losses_survived() <= view.LeastParity())
+    return;
+  redundancy.set_losses_survived(view.LeastParity());
+  const std::string problem = absl::StrFormat(
+      "some journals may still have parity %d; if that lasts, run `embank heal --wait`",
+      view.LeastParity());
+  redundancy.add_problems(problem);
+  status.add_problems(problem);
+}
+
 v1::GetStatusResponse Merge(const Node& node, const ClusterView& view, const Reports& reports) {
   const std::string& own = node.options().name;
   v1::GetStatusResponse status = reports.at(own)->status();
@@ -121,6 +134,7 @@ v1::GetStatusResponse Merge(const Node& node, const ClusterView& view, const Rep
     for (const std::string& problem : part.problems()) AddOnce(problem, *status.mutable_problems());
   }
   AddShards(node, view, open, status);
+  AddFormerParity(view, status);
   if (const std::optional<std::string> weakness = FindWeakness(view))
     status.add_problems(*weakness);
   DeriveTotals(*status.mutable_redundancy());

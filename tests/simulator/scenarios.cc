@@ -444,6 +444,34 @@ void RaiseTheParityAndLoseDisks() {
   ExpectWhole(world, job);
 }
 
+// The healing after the change misses a shard that is still being opened, whose journal starts with
+// the former parity. No update follows, so no other snapshot replaces that journal.
+void RaiseTheParityWhileAShardOpens() {
+  Setup setup = Setup::Small(/*is_cluster=*/true, 3, 0);
+  setup.store.shards = 1;
+  setup.store.policy = {};
+  setup.store.sync = SyncMode::kInterval;  // An opening then takes a snapshot.
+  World& world = *new World(setup);
+  Fill(world, kTrained);
+  AwaitHealth(world, /*thorough=*/false);
+  world.Require("an update", kQuickCall, UpdateCall(kTrained, 0, {{0, 1}}));
+  SlowDownUploads(world, absl::Seconds(10));
+  for (Machine* machine : world.members()) machine->Crash();
+  for (Machine* machine : world.members()) machine->Start();
+  Sleep(absl::Seconds(15));
+  world.set_parity(1);
+  ChangeParity(world);
+  SlowDownUploads(world, {});
+  for (Machine* machine : world.members()) {
+    machine->LosePower();
+    DiskOf(*machine).files().Become({});
+    machine->Start();
+    if (world.Require("a lookup", kQuickCall, LookupCall(kTrained, {0}))[0] != 2)
+      Fail("an update is lost");
+    AwaitHealth(world, /*thorough=*/true);
+  }
+}
+
 const std::map<std::string, void (*)()>& Scenarios() {
   static const std::map<std::string, void (*)()> all = {
       {"checkpoint-without-working-copies", CheckpointWithoutWorkingCopies},
@@ -458,6 +486,7 @@ const std::map<std::string, void (*)()>& Scenarios() {
       {"lose-power-briefly", LosePowerBrieflyInWrites},
       {"lose-power-on-part", LosePowerOnPartOfACluster},
       {"raise-parity", RaiseTheParityAndLoseDisks},
+      {"raise-parity-during-opening", RaiseTheParityWhileAShardOpens},
       {"replace-disk-after-power-loss", ReplaceADiskAfterALossOfPower},
       {"restore-after-hangs", RestoreAfterEachDriveHasHung},
       {"restore-without-working-copies", RestoreWhileWorkingCopiesAreDeleted},

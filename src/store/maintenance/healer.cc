@@ -40,11 +40,13 @@ class Throttle {
 Healer::UnlistedWrites::~UnlistedWrites() {
   const DriveChanges now = healer_.storage_.drives().changes();
   const uint64_t departures = now.departures - before_.departures;
-  if (departures == 0 && now.reshapings == before_.reshapings) return;
+  const uint64_t reshapings = now.reshapings - before_.reshapings;
+  if (departures == 0 && reshapings == 0) return;
   const MutexLock lock(&healer_.mu_);
   ++healer_.pending_checks_;
-  healer_.unlisted_departures_ =
-      std::max(healer_.unlisted_departures_, static_cast<int>(departures));
+  DriveChanges& most = healer_.unlisted_;
+  most.departures = std::max(most.departures, departures);
+  most.reshapings = std::max(most.reshapings, reshapings);
 }
 
 Healer::Healer(Storage& storage, HealerOptions options, std::string scratch_folder, Hooks hooks)
@@ -189,7 +191,7 @@ absl::Status Healer::Heal(bool thorough) {
   } else {
     findings_ = *std::move(findings);
     finished_checks_ = checks;
-    if (finished_checks_ == pending_checks_) unlisted_departures_ = 0;
+    if (finished_checks_ == pending_checks_) unlisted_ = {};
   }
   if (!problem.ok() && problem != report_.problem) LogWarning(problem.message());
   report_.problem = problem;
@@ -239,7 +241,7 @@ absl::StatusOr<Healer::Findings> Healer::CheckAndRepair(bool thorough) {
   }
   const auto is_rewritten = [&] {
     const MutexLock lock(&mu_);
-    return rewritten_ == findings.as_of && unlisted_departures_ == 0;
+    return rewritten_ == findings.as_of && unlisted_ == DriveChanges();
   };
   // Files are repaired even if some shard cannot take its snapshot.
   absl::Status rewriting = thorough || !is_rewritten() ? hooks_.rewrite() : absl::OkStatus();
@@ -364,15 +366,17 @@ Healer::Report Healer::report() const {
   const auto departures =
       static_cast<int>(storage_.drives().changes().departures - findings_.as_of.departures);
   report.due = IsDue();
-  int spare = std::min(findings_.spare_pieces - unlisted_departures_,
+  int spare = std::min(findings_.spare_pieces - static_cast<int>(unlisted_.departures),
                        storage_.drives().layout().m - WorstDamage()) -
               departures;
   if (storage_.drives().policy().is_shared && pending_checks_ > finished_checks_) {
     const auto away = std::ranges::count_if(storage_.drives().reports(), &DriveReport::is_away);
     spare = std::min(spare, storage_.drives().layout().m - static_cast<int>(away));
   }
-  // Files may have been written with the parity in between, which is not known.
-  if (storage_.drives().changes().reshapings > findings_.as_of.reshapings + 1) spare = 0;
+  // Files may have been written with a parity that no healing has seen.
+  if (storage_.drives().changes().reshapings > findings_.as_of.reshapings + 1 ||
+      unlisted_.reshapings > 0)
+    spare = 0;
   report.losses_survived = findings_.lost.empty() ? std::max(spare, 0) : 0;
   return report;
 }

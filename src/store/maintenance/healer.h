@@ -58,8 +58,9 @@ class Healer {
     absl::Time last_scrub = absl::UnixEpoch();
   };
 
-  // Hold one while writing files that no namespace lists yet, which a healing would miss. If a
-  // drive has left in the meantime, its destructor schedules another healing.
+  // Hold one while writing files or opening shards that no namespace lists yet, which a healing
+  // would miss. If a drive has left or the parity has changed in the meantime, its destructor
+  // schedules another healing, with new snapshots.
   class UnlistedWrites {
    public:
     explicit UnlistedWrites(Healer& healer)
@@ -154,8 +155,8 @@ class Healer {
   uint64_t requests_ ABSL_GUARDED_BY(mu_) = 0;
   uint64_t requests_served_ ABSL_GUARDED_BY(mu_) = 0;
   std::deque<uint64_t> tickets_ ABSL_GUARDED_BY(mu_);  // Of the last requests.
-  // The most drives that left during an UnlistedWrites, until the pending checks are finished.
-  int unlisted_departures_ ABSL_GUARDED_BY(mu_) = 0;
+  // The most that changed during an UnlistedWrites, until the pending checks are finished.
+  DriveChanges unlisted_ ABSL_GUARDED_BY(mu_);
   Report report_ ABSL_GUARDED_BY(mu_);
 
   std::vector<Thread> threads_;
