@@ -1,8 +1,11 @@
 // One suite for every kind of Catalog, and one for what only etcd does. The simulator's stand-in
 // for etcd has to pass both.
 
+#include <random>
 #include <thread>
 
+#include "embank/peer/etcd.pb.h"
+#include "src/cluster/etcd/commit_log.h"
 #include "src/cluster/etcd/etcd_catalog.h"
 #include "storage/base/clock.h"
 #include "tests/support/etcd_process.h"
@@ -187,6 +190,47 @@ TEST_P(EtcdCatalogTest, ImagesFollowChangesAndARollbackStopsEverything) {
   catalog.RequireCommits(3);
   EXPECT_THAT(catalog.Commit({}), FailsWith(StatusCode::kUnavailable, "lost"));
   EXPECT_THAT(catalog.List(""), FailsWith(StatusCode::kUnavailable, "lost"));
+}
+
+// Some readings follow few commits, some more than the log keeps, and some a commit that is too
+// large for it.
+TEST_P(EtcdCatalogTest, AnImageIsWhatAListingFinds) {
+  EtcdCatalog writer(Connect(), "test");
+  EtcdCatalog reader(Connect(), "test");
+  std::mt19937 random(1);
+  const auto folder = [&] { return absl::StrCat(random() % 3, "/"); };
+  const auto key = [&] { return absl::StrCat(folder(), random() % 8); };
+  for (int round = 0; round < 60; ++round) {
+    for (size_t left = round == 30 ? kCommitLogKeys + 1 : random() % 4; left > 0; --left) {
+      Catalog::Transaction transaction{.erased_keys = {key()}};
+      if (random() % 4 == 0) transaction.erased_prefixes = {folder()};
+      transaction.puts[key()] = absl::StrCat(random());
+      transaction.puts[key()] = std::string(random() % 8 == 0 ? 8 * kKiB : 0, 'x');
+      ASSERT_OK(writer.Commit(transaction));
+    }
+    const auto image = Must(reader.Read());
+    const std::vector<Catalog::Entry> listed = Must(writer.List(""));
+    ASSERT_EQ(KeysOf(image->Under("")), KeysOf(listed));
+    for (const auto& [name, value, revision] : listed) {
+      EXPECT_EQ(image->At(name).value, value);
+      EXPECT_EQ(image->At(name).revision, revision);
+    }
+  }
+}
+
+TEST_P(EtcdCatalogTest, AValueThatIsWrittenPastTheCatalogShowsInTime) {
+  EtcdCatalog catalog(Connect(), "test");
+  ASSERT_OK(catalog.Commit({.puts = {{"key", "old"}}}));
+  ASSERT_OK(catalog.Read());
+  etcdserverpb::TxnRequest request;
+  etcdserverpb::RequestOp::Put& put = *request.add_success()->mutable_put();
+  put.set_key("/embank/test/catalog/key");
+  put.set_value("new");
+  etcdserverpb::TxnResponse response;
+  ASSERT_OK(catalog.client()->Transact(request, response));
+  for (int tries = 0; tries < 100 && Must(catalog.Read())->At("key").value == "old"; ++tries)
+    Sleep(absl::Milliseconds(100));
+  EXPECT_EQ(Must(catalog.Read())->At("key").value, "new");
 }
 
 TEST_P(EtcdCatalogTest, AWatchReportsAtItsStartAndAtEachChange) {

@@ -143,7 +143,8 @@ absl::Status MemoryEtcd::Transact(const pb::TxnRequest& request, pb::TxnResponse
         continue;
       }
       const auto& [name, key] = *it++;
-      if (key.revision < range.min_mod_revision()) continue;
+      result.mutable_range()->set_count(result.range().count() + 1);
+      if (range.count_only() || key.revision < range.min_mod_revision()) continue;
       pb::KeyValue& found = *result.mutable_range()->add_kvs();
       found.set_key(name);
       found.set_mod_revision(key.revision);

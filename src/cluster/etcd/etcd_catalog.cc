@@ -1,12 +1,19 @@
 #include "src/cluster/etcd/etcd_catalog.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "embank/peer/etcd.pb.h"
+#include "src/cluster/etcd/commit_log.h"
+#include "storage/base/clock.h"
+#include "storage/base/random.h"
 
 namespace embank {
 namespace {
 
 namespace pb = etcdserverpb;
+
+constexpr absl::Duration kListingInterval = absl::Seconds(2);
 
 // The lowest key above all that start with `prefix`, which is ASCII.
 std::string EndOf(std::string prefix) {
@@ -24,6 +31,11 @@ Catalog::Entry EntryOf(const pb::KeyValue& found, const std::string& prefix) {
           static_cast<uint64_t>(found.mod_revision())};
 }
 
+// From a read of the counter's key.
+uint64_t CommitsIn(const pb::ResponseOp& read) {
+  return read.range().kvs().empty() ? 0 : read.range().kvs(0).version();
+}
+
 }  // namespace
 
 Catalog::Entry EtcdCatalog::Image::At(const std::string& key) const {
@@ -38,7 +50,8 @@ std::vector<Catalog::Entry> EtcdCatalog::Image::Under(const std::string& prefix)
 EtcdCatalog::EtcdCatalog(std::shared_ptr<EtcdClient> client, const std::string& cluster)
     : client_(std::move(client)),
       prefix_(absl::StrCat("/embank/", cluster, "/catalog/")),
-      counter_key_(absl::StrCat("/embank/", cluster, "/commits")) {}
+      counter_key_(absl::StrCat("/embank/", cluster, "/commits")),
+      log_prefix_(absl::StrCat("/embank/", cluster, "/log/")) {}
 
 absl::Status EtcdCatalog::Transact(pb::TxnRequest& request, pb::TxnResponse& response,
                                    const std::map<std::string, uint64_t>& expected,
@@ -138,6 +151,9 @@ absl::StatusOr<uint64_t> EtcdCatalog::CommitLeased(const Transaction& transactio
     if (name == key) put.set_lease(lease);
   }
   request.add_success()->mutable_put()->set_key(counter_key_);
+  pb::RequestOp::Put& logged = *request.add_success()->mutable_put();
+  logged.set_key(absl::StrCat(log_prefix_, RandomBits() % kCommitLogKeys));
+  logged.set_value(CommitRecordOf(transaction));
   pb::TxnResponse response;
   RETURN_IF_ERROR(Transact(request, response, transaction.expected_revisions));
   return response.header().revision();
@@ -155,6 +171,46 @@ absl::Status EtcdCatalog::CheckWritable() {
 
 absl::StatusOr<std::shared_ptr<const EtcdCatalog::Image>> EtcdCatalog::Read() {
   const MutexLock lock(&mu_);
+  if (Uptime() < next_listing_) {
+    ASSIGN_OR_RETURN(auto image, ReadLog());
+    if (image) return last_ = std::move(image);
+  }
+  ASSIGN_OR_RETURN(last_, ListKeys());
+  next_listing_ = Uptime() + kListingInterval;
+  return last_;
+}
+
+absl::StatusOr<std::shared_ptr<const EtcdCatalog::Image>> EtcdCatalog::ReadLog() {
+  pb::TxnRequest request;
+  request.add_success()->mutable_range()->set_key(counter_key_);
+  pb::KeyRange& keys = *request.add_success()->mutable_range();
+  SetRange(keys, prefix_, EndOf(prefix_));
+  keys.set_count_only(true);
+  pb::KeyRange& log = *request.add_success()->mutable_range();
+  SetRange(log, log_prefix_, EndOf(log_prefix_));
+  log.set_min_mod_revision(static_cast<int64_t>(last_->revision) + 1);
+  pb::TxnResponse response;
+  RETURN_IF_ERROR(client_->Transact(request, response));
+
+  const uint64_t revision = response.header().revision();
+  const uint64_t commits = CommitsIn(response.responses(0));
+  auto& records = *response.mutable_responses(2)->mutable_range()->mutable_kvs();
+  if (revision < last_->revision || commits != last_->commits + records.size()) return nullptr;
+  std::shared_ptr<const Image> image = last_;
+  if (!records.empty()) {
+    auto changed = std::make_shared<Image>(last_->entries, revision, commits);
+    std::ranges::sort(records, {}, &pb::KeyValue::mod_revision);
+    for (const pb::KeyValue& record : records) {
+      if (!ApplyCommitRecord(record.value(), record.mod_revision(), changed->entries))
+        return nullptr;
+    }
+    image = std::move(changed);
+  }
+  // The end of a lease erases its keys without a commit.
+  return std::ssize(image->entries) == response.responses(1).range().count() ? image : nullptr;
+}
+
+absl::StatusOr<std::shared_ptr<const EtcdCatalog::Image>> EtcdCatalog::ListKeys() {
   // A second pass reads all values. It is needed if etcd was rolled back, because the catalog then
   // has old values that `last_` lacks.
   for (bool whole = false;; whole = true) {
@@ -170,8 +226,7 @@ absl::StatusOr<std::shared_ptr<const EtcdCatalog::Image>> EtcdCatalog::Read() {
 
     auto image = std::make_shared<Image>();
     image->revision = response.header().revision();
-    for (const pb::KeyValue& counter : response.responses(0).range().kvs())
-      image->commits = counter.version();
+    image->commits = CommitsIn(response.responses(0));
     for (const pb::KeyValue& found : response.responses(2).range().kvs()) {
       image->entries[found.key().substr(prefix_.size())] = EntryOf(found, prefix_);
     }
@@ -181,7 +236,7 @@ absl::StatusOr<std::shared_ptr<const EtcdCatalog::Image>> EtcdCatalog::Read() {
       const Entry& entry = image->entries.try_emplace(bare.key, last_->At(bare.key)).first->second;
       complete = complete && entry.revision == bare.revision;
     }
-    if (complete || whole) return last_ = std::move(image);
+    if (complete || whole) return image;
   }
 }
 

@@ -46,8 +46,9 @@ class EtcdCatalog final : public Catalog {
   // to etcd's history.
   absl::Status CheckWritable();
 
-  // Reads the whole catalog, linearizably. Only the values that have changed since the last call
-  // are transferred.
+  // Reads the whole catalog, linearizably. It applies the commit log to the last image where it
+  // can, and otherwise lists the keys. A value that was written past this class, as with etcdctl,
+  // may take two seconds to show.
   absl::StatusOr<std::shared_ptr<const Image>> Read() ABSL_LOCKS_EXCLUDED(mu_);
 
   // Makes the calls that read or commit keys, except Read, fail while the catalog has had fewer
@@ -66,13 +67,19 @@ class EtcdCatalog final : public Catalog {
                         const std::map<std::string, uint64_t>& expected,
                         std::optional<absl::Duration> timeout = std::nullopt);
   absl::StatusOr<std::vector<Entry>> Find(const std::string& first, const std::string& end);
+  // The two ways to Read. The first yields null if the commit log lacks a change.
+  absl::StatusOr<std::shared_ptr<const Image>> ReadLog() ABSL_SHARED_LOCKS_REQUIRED(mu_);
+  absl::StatusOr<std::shared_ptr<const Image>> ListKeys() ABSL_SHARED_LOCKS_REQUIRED(mu_);
 
   const std::shared_ptr<EtcdClient> client_;
   const std::string prefix_;
-  const std::string counter_key_;  // Outside the prefix. Every commit writes it.
+  // These are outside the prefix. Every commit writes the first, and one key under the second.
+  const std::string counter_key_;
+  const std::string log_prefix_;
   std::atomic<uint64_t> least_commits_ = 0;
   Mutex mu_;
   std::shared_ptr<const Image> last_ ABSL_GUARDED_BY(mu_) = std::make_shared<Image>();
+  absl::Duration next_listing_ ABSL_GUARDED_BY(mu_);  // An Uptime.
 };
 
 }  // namespace embank
