@@ -176,12 +176,16 @@ class Program:
         self.some().train(self.random.random() < 0.5)
 
     def convert(self):
-        self.model.to("cpu", torch.float32)
+        self.model.to(torch.get_default_device(), torch.float32)
 
 
 @pytest.mark.filterwarnings("ignore:Detected call of", "ignore:Sparse invariant")
 @pytest.mark.parametrize("seed", range(30))
 def test_a_random_program_leaves_the_same_rows(client, seed):
+    compare(client, seed)
+
+
+def compare(client, seed):
     torch.manual_seed(seed)
     name = list(RULES)[seed % 3]
     rule, make = RULES[name]
@@ -204,6 +208,6 @@ def test_a_random_program_leaves_the_same_rows(client, seed):
         program.run(8)
 
     assert_close(actual.seen, expected.seen, rtol=1e-4, atol=1e-4)
-    rows = [weights_of(weight.table) for weight in ours.tables()]
+    rows = [weights_of(weight.table).to(weight.device) for weight in ours.tables()]
     assert_close(rows, theirs.tables(), rtol=1e-4, atol=1e-5)
     assert not all(map(torch.equal, rows, start))

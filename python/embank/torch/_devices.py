@@ -25,6 +25,14 @@ def to_host(tensors: Sequence[torch.Tensor]) -> list[Floats]:
     return [copy.numpy() for copy in copies]
 
 
+def await_arrival(tensor: torch.Tensor) -> None:
+    """For a CPU tensor that PyTorch may be copying from some GPU, which it would have pinned."""
+    if tensor.is_cpu and torch.cuda.is_initialized() and tensor.is_pinned():
+        is_in_use = torch._C._cuda_hasPrimaryContext  # type: ignore[attr-defined]
+        for index in filter(is_in_use, range(torch.cuda.device_count())):
+            torch.cuda.current_stream(index).synchronize()
+
+
 def _start_copy(tensor: torch.Tensor) -> torch.Tensor:
     pinned = torch.empty_like(tensor, device="cpu", pin_memory=True)
     return pinned.copy_(tensor, non_blocking=True)

@@ -10,6 +10,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from embank.errors import InvalidArgument
+from embank.torch._devices import await_arrival
 from embank.torch._gradients import Gradient
 
 _DESCRIBING = {
@@ -111,6 +112,7 @@ def _assign(gradient: Gradient, setter: Any, value: Any) -> None:
 
 
 def _unscale(grads: Sequence[torch.Tensor], found: torch.Tensor, factor: torch.Tensor) -> None:
+    await_arrival(factor)  # GradScaler does not wait for its copies of `found` and `factor`.
     ours = [grad.gradient for grad in grads if isinstance(grad, Grad)]
     dense = [grad for grad in grads if not isinstance(grad, Grad)]
     for tensors in (dense, [tensor for gradient in ours for tensor in gradient.tensors()]):

@@ -57,6 +57,8 @@ class Gradient:
 
     def tensors(self) -> list[torch.Tensor]:
         """To scale the gradient is to scale each of these."""
+        # A table may have been given ids on several devices.
+        self._pieces = [one._replace(rows=one.rows.to(self.owner.device)) for one in self._pieces]
         cached = [None if self._sum is None else self._sum.rows, self._unchanged]
         return [piece.rows for piece in self._pieces] + [one for one in cached if one is not None]
 

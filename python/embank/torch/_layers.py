@@ -137,6 +137,7 @@ class Layer(torch.nn.Module):
     def _use(self, weight: Weight) -> None:
         self._parameters["weight"] = weight
         self._anchor = weight.new_anchor()
+        weight.layers.add(self)
 
     @contextlib.contextmanager
     def _without_weight(self) -> Iterator[None]:
@@ -157,7 +158,8 @@ class Layer(torch.nn.Module):
             like = fn(torch.empty(0, dtype=self._dtype, device=self.weight.device))
             self._dtype = like.dtype
             self.weight.convert(like)
-            self._use(self.weight)
+            for layer in list(self.weight.layers):  # Their anchors lead to it as it was.
+                layer._use(layer.weight)
         return self
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:

@@ -41,8 +41,17 @@ def look_up(requests: Sequence[Request]) -> Sequence[Tensor]:
         return _look_up_compiled(requests, records)
     if not any(records):
         return _forward(requests, features_of(requests), records)
-    weights = [request.layer._parameters["weight"] for request in requests]
+    weights = [_link(request.layer) for request in requests]
     return _Lookup.apply(requests, records, *weights)  # type: ignore[no-any-return, no-untyped-call]
+
+
+def _link(layer: Layer) -> Tensor | None:
+    """What leads autograd to the table.
+
+    The anchor ties a Weight on a GPU to the stream that moved it there. PyTorch warns of a gradient
+    that comes to it from another stream, unless that goes by way of the anchor.
+    """
+    return layer._anchor if layer._anchor.is_cuda else layer._parameters["weight"]
 
 
 def _forward(
@@ -62,6 +71,9 @@ def _forward(
 def _backward(layer: Layer, feature: Feature, rows: Tensor) -> None:
     """Keeps a copy, since autograd may give the same tensor to others."""
     copy = rows.detach().clone(memory_format=torch.contiguous_format)
+    if copy.is_cuda and copy.device != layer._anchor.device:
+        # Autograd has the caller's stream wait for this one only if it feeds a parameter there.
+        torch.cuda.current_stream(copy.device).synchronize()
     layer.weight.accumulator.offer(Piece(layer._place, feature.written, copy))
 
 
@@ -91,7 +103,8 @@ class _Lookup(torch.autograd.Function):
         for layer, feature, rows in zip(ctx.layers, ctx.features, matrices, strict=True):
             if rows is not None:
                 _backward(layer, feature, rows)
-            gradients.append(None if rows is None else layer.weight.nothing)
+            zero = layer._anchor.detach() if layer._anchor.is_cuda else layer.weight.nothing
+            gradients.append(None if rows is None else zero)
         return None, None, *gradients
 
 

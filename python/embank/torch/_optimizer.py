@@ -211,8 +211,7 @@ class Optimizer(torch.optim.Optimizer, Joinable):
 
     @property
     def join_device(self) -> torch.device:
-        on_gpu = dist.get_backend(self._workers.group) == "nccl"
-        return torch.device("cuda" if on_gpu else "cpu")
+        return self._workers.device
 
     @property
     def join_process_group(self) -> Any:

@@ -91,4 +91,21 @@ def _by_id(table: Table, piece: Piece) -> tuple[Ids, torch.Tensor]:
 
 def _add_up(count: int, places: Ids, rows: torch.Tensor) -> torch.Tensor:
     index = torch.from_numpy(places).to(rows.device)
-    return rows.new_zeros(count, rows.shape[1]).index_add_(0, index, rows)
+    if not (rows.is_cuda and count):
+        return rows.new_zeros(count, rows.shape[1]).index_add_(0, index, rows)
+    # On a GPU index_add_ adds in any order, so the bits differ from run to run. A bag is added up
+    # in order. The rows of a frequent id go into several bags first, which run side by side.
+    counts = np.bincount(places)
+    is_first = np.zeros(len(places), bool)
+    is_first[counts.cumsum() - counts] = True
+    is_cut = is_first.copy()
+    is_cut[::256] = True
+    cuts = np.flatnonzero(is_cut)
+    parts = _add_bags(rows, index.argsort(stable=True), cuts)
+    order = torch.arange(len(cuts), device=rows.device)
+    return _add_bags(parts, order, np.flatnonzero(is_first[cuts]))
+
+
+def _add_bags(rows: torch.Tensor, order: torch.Tensor, starts: Ids) -> torch.Tensor:
+    offsets = torch.from_numpy(starts).to(rows.device)
+    return torch.nn.functional.embedding_bag(order, rows, offsets, mode="sum")

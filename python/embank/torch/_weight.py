@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 from torch._guards import TracingContext
@@ -16,6 +17,9 @@ from embank.errors import InvalidArgument
 from embank.table import Table
 from embank.torch._grad import Grad, name_of
 from embank.torch._gradients import Accumulator
+
+if TYPE_CHECKING:
+    from embank.torch._layers import Layer
 
 _DESCRIBING = {
     *("size", "dim", "ndimension", "numel", "nelement", "element_size", "stride", "get_device"),
@@ -128,17 +132,19 @@ class Weight(_NoRows, torch.nn.Parameter):
     Attributes:
         switches: Those of its layers.
         nothing: The gradient that autograd is given for it.
+        layers: Those that have been given it.
     """
 
     accumulator: Accumulator
     switches: list[Switch]
     nothing: torch.Tensor
+    layers: weakref.WeakSet[Layer]
 
     def __new__(cls, table: Table, switch: Switch, dtype: torch.dtype) -> Weight:
         nothing = torch.empty(0, table.dim, dtype=dtype, device="cpu")
         self = torch.Tensor._make_subclass(cls, nothing, True)
         self.table, self.switches, self.nothing = table, [switch], nothing
-        self.accumulator = Accumulator(table)
+        self.accumulator, self.layers = Accumulator(table), weakref.WeakSet()
         self._accumulate_in(self.accumulator)
         return self
 

@@ -42,6 +42,12 @@ class Workers:
     def are_several(self) -> bool:
         return self.are_synchronous or (world_size(self.group) or 1) > 1
 
+    @property
+    def device(self) -> torch.device:
+        """One whose tensors the group can exchange. NCCL takes none from the CPU."""
+        backends = dist.get_backend_config(self.group)
+        return torch.device("cuda" if "cuda:" in backends and "cpu:" not in backends else "cpu")
+
     def check(self) -> None:
         workers, replicas = world_size(self.group), self.client.replicas
         if replicas is None:
@@ -80,4 +86,6 @@ class Workers:
 
     def spread_overflow(self, found: torch.Tensor) -> None:
         if self.share_overflow and (world_size(self.group) or 1) > 1:
-            dist.all_reduce(found, dist.ReduceOp.MAX, self.group)
+            shared = found.to(self.device) if found.is_cpu else found
+            dist.all_reduce(shared, dist.ReduceOp.MAX, self.group)
+            found.copy_(shared)
