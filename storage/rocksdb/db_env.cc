@@ -10,6 +10,7 @@
 #include <span>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "storage/drive/local_file.h"
 
 namespace embank {
@@ -84,6 +85,26 @@ class TableFileReader final : public rocksdb::FSRandomAccessFile {
   const uint64_t size_;
 };
 
+// The files that list the table files, and the drafts of them.
+bool IsMetadata(absl::string_view path) {
+  const absl::string_view name = path.substr(path.rfind('/') + 1);
+  return absl::StartsWith(name, "MANIFEST-") || absl::EndsWith(name, ".dbtmp");
+}
+
+class UnsyncedFile final : public rocksdb::FSWritableFileOwnerWrapper {
+ public:
+  using FSWritableFileOwnerWrapper::FSWritableFileOwnerWrapper;
+
+  IOStatus Sync(const IOOptions& /*options*/, IODebugContext* /*context*/) override { return {}; }
+  IOStatus Fsync(const IOOptions& /*options*/, IODebugContext* /*context*/) override { return {}; }
+};
+
+class UnsyncedFolder final : public rocksdb::FSDirectory {
+ public:
+  IOStatus Fsync(const IOOptions& /*options*/, IODebugContext* /*context*/) override { return {}; }
+  IOStatus Close(const IOOptions& /*options*/, IODebugContext* /*context*/) override { return {}; }
+};
+
 class DbFileSystem final : public rocksdb::FileSystemWrapper {
  public:
   DbFileSystem() : FileSystemWrapper(rocksdb::FileSystem::Default()) {}
@@ -96,6 +117,21 @@ class DbFileSystem final : public rocksdb::FileSystemWrapper {
     absl::StatusOr<Descriptor> fd = Descriptor::Open(path, O_RDONLY);
     if (!fd.ok()) return ErrorOf(fd.status());
     *file = std::make_unique<TableFileReader>(*std::move(fd), path);
+    return IOStatus::OK();
+  }
+
+  IOStatus NewWritableFile(const std::string& path, const rocksdb::FileOptions& options,
+                           std::unique_ptr<rocksdb::FSWritableFile>* file,
+                           IODebugContext* context) override {
+    IOStatus created = target()->NewWritableFile(path, options, file, context);
+    if (created.ok() && IsMetadata(path)) *file = std::make_unique<UnsyncedFile>(std::move(*file));
+    return created;
+  }
+
+  IOStatus NewDirectory(const std::string& /*path*/, const IOOptions& /*options*/,
+                        std::unique_ptr<rocksdb::FSDirectory>* folder,
+                        IODebugContext* /*context*/) override {
+    *folder = std::make_unique<UnsyncedFolder>();
     return IOStatus::OK();
   }
 };

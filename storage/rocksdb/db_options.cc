@@ -63,6 +63,9 @@ std::unique_ptr<rocksdb::Options> MakeOptions(const std::shared_ptr<rocksdb::Cac
   options->level0_file_num_compaction_trigger = kRunsToCompact;
   options->ttl = options->periodic_compaction_seconds = 0;  // A file's age is no reason.
   options->compaction_readahead_size = 256 * kKiB;
+  // A compaction that wrote its file in one burst would hold up every sync on the disk meanwhile.
+  options->bytes_per_sync = kMiB;
+  options->strict_bytes_per_sync = true;
   options->max_background_compactions = static_cast<int>(std::max<size_t>(1, CoreCount() / 4));
   // The memtable is unused, but its size is the free space that recovery from ENOSPC waits for.
   options->write_buffer_size = kMiB;

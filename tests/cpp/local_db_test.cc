@@ -1,10 +1,8 @@
 #include "storage/rocksdb/local_db.h"
 
-#include <sys/syscall.h>
+#include <fcntl.h>
 #include <unistd.h>
 
-#include <atomic>
-#include <cerrno>
 #include <filesystem>
 #include <fstream>
 #include <thread>
@@ -16,29 +14,23 @@
 #include "storage/base/status.h"
 #include "storage/drive/file_checksum.h"
 #include "storage/drive/folder_drive.h"
+#include "storage/drive/local_file.h"
 #include "tests/support/rot.h"
 #include "tests/support/scratch_folder.h"
 #include "tests/support/status_matchers.h"
 
-namespace {
-std::atomic<int> manifest_sync_error = 0;
-}  // namespace
-
-// Stands in for the C library's throughout this program, so that RocksDB's own files can fail.
-// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
-extern "C" int fdatasync(int fd) {
-  if (const int error = manifest_sync_error; error != 0) {
-    const std::string path = std::filesystem::read_symlink(absl::StrCat("/proc/self/fd/", fd));
-    if (absl::StrContains(path, "MANIFEST")) {
-      errno = error;
-      return -1;
-    }
-  }
-  return static_cast<int>(syscall(SYS_fdatasync, fd));
-}
-
 namespace embank {
 namespace {
+
+// Makes RocksDB's open MANIFEST in that folder /dev/full, opened with these flags.
+void BreakManifest(const std::string& folder, int flags) {
+  const Descriptor full = Must(Descriptor::Open("/dev/full", flags));
+  for (const auto& open : std::filesystem::directory_iterator("/proc/self/fd")) {
+    std::error_code closed;
+    if (std::filesystem::read_symlink(open, closed).string().starts_with(folder + "/MANIFEST"))
+      dup2(full.get(), std::stoi(open.path().filename()));
+  }
+}
 
 class LocalDbTest : public testing::Test {
  protected:
@@ -233,14 +225,13 @@ TEST_F(LocalDbTest, AFileThatIsCutShortWhileItIsOpenIsDamaged) {
   EXPECT_THAT(db_->Compact(), FailsWith(absl::StatusCode::kUnavailable, "was cut short"));
 }
 
-TEST_F(LocalDbTest, ReadsGoOnAndWritesResumeAfterItsManifestFailedToSync) {
-  for (const int error : {EIO, ENOSPC}) {
-    const std::string key = absl::StrCat("key", error);
+TEST_F(LocalDbTest, ReadsGoOnAndWritesResumeAfterItsManifestCouldNotBeWritten) {
+  // RocksDB treats a full disk differently from other errors.
+  for (const int flags : {O_RDONLY, O_WRONLY}) {
+    const std::string key = absl::StrCat("key", flags);
     ASSERT_OK(Put(key, "kept"));
-    manifest_sync_error = error;
-    const absl::Status refused = Put("other", "refused");
-    manifest_sync_error = 0;
-    EXPECT_FALSE(refused.ok());
+    BreakManifest(std::filesystem::canonical(db_->folder()), flags);
+    EXPECT_FALSE(Put("other", "refused").ok());
     EXPECT_EQ(Get(key), "kept");
     ASSERT_OK(Put("other", key));
     EXPECT_EQ(Get(key), "kept");
