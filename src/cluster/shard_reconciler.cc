@@ -23,6 +23,8 @@ constexpr absl::Duration kRetryPause = absl::Milliseconds(300);
 constexpr absl::Duration kLossPause = absl::Seconds(5);
 // For a move that comes first and may be stuck.
 constexpr absl::Duration kLongestWaitToFetch = absl::Seconds(15);
+// For moves that may be stuck.
+constexpr absl::Duration kLongestWaitToStandBy = absl::Seconds(30);
 constexpr int kMovesAtOnce = 2;
 // For a server that is stopping or cannot write. Each handover keeps one of the executor's threads
 // while it waits, and the probes of drives need some of those too.
@@ -32,6 +34,19 @@ constexpr int kUrgentMovesAtOnce = kMostBackgroundTasks / 4;
 bool HasReachedAll(const ClusterView& view, const DriveSet& drives) {
   return std::ssize(drives.InUse()) >= std::ranges::count_if(view.servers, [](const auto& item) {
            return item.second.live && !item.second.member.draining();
+         });
+}
+
+// Whether its owner has opened it.
+bool IsOpen(const ClusterView::ShardEntry& entry) {
+  return entry.owner != nullptr && EpochOf(entry.record.snapshot()) == entry.record.epoch();
+}
+
+bool SeemsDead(const ClusterView::Server& server, const ClusterView& view, const DriveSet& drives) {
+  const auto session = view.sessions.find(server.owner_id().session);
+  return (session != view.sessions.end() && session->second.record.suspected) ||
+         std::ranges::any_of(drives.reports(), [&](const DriveReport& drive) {
+           return drive.path == server.name && drive.is_away();
          });
 }
 
@@ -81,7 +96,9 @@ void ShardReconciler::Run() {
       Reconcile(view, space);
     }
     if (!to_open_.empty()) StartOpening();
-    std::erase_if(standbys_, [&](const auto& item) { return !uids.contains(item.first); });
+    const auto is_gone = [&](const auto& item) { return !uids.contains(item.first); };
+    std::erase_if(standbys_, is_gone);
+    std::erase_if(moves_, is_gone);
     std::erase_if(slots_, [&](auto& item) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
       const auto has_shard = [&](const std::string& keys) { return item.first.starts_with(keys); };
       if (item.second.busy || std::ranges::any_of(generations, has_shard)) return false;
@@ -120,6 +137,11 @@ void ShardReconciler::Reconcile(const std::shared_ptr<const ClusterView>& view,
   };
   // Those shards need the disk and the network more than a standby does.
   const bool has_arrivals = std::ranges::any_of(space->all_shards(), is_arriving);
+  const int64_t moving = std::ranges::count_if(space->all_shards(), [&](uint32_t index) {
+    return !IsOpen(entries[index]) || entries[index].record.owner() != targets[index];
+  });
+  Moves& moves = moves_[space->uid()];
+  if (moving != moves.count) moves = {moving, Now()};
   std::set<std::string> receiving;
   for (const uint32_t index : space->all_shards()) {
     const ClusterView::Server* target = view->Named(targets[index]);
@@ -129,7 +151,8 @@ void ShardReconciler::Reconcile(const std::shared_ptr<const ClusterView>& view,
                    entries[index],
                    {options_.name, session_.id()},
                    target != nullptr ? target->owner_id() : OwnerId(),
-                   may_stand_by && standbys.names[index] == options_.name};
+                   may_stand_by && standbys.names[index] == options_.name,
+                   moving > 0 && Now() < moves.since + kLongestWaitToStandBy};
     Slot& slot = slots_[layout::ShardKey(space->record(), index)];
     if (std::exchange(slot.target, now.target.name) != now.target.name) slot.targeted_at = Now();
     slot.is_behind_other_move = receiving.contains(slot.target);
@@ -207,13 +230,16 @@ ShardReconciler::Task ShardReconciler::ChooseForOthersShard(const ShardState& no
   const stored::ShardRecord& record = now.entry.record;
   now.space->local().Take(now.index);
   // Until the new owner has opened the shard, the files here may be the only sound ones.
-  const bool replaced = now.entry.owner != nullptr && record.epoch() > slot.last_epoch &&
-                        EpochOf(record.snapshot()) == record.epoch();
-  if (!replaced) return nullptr;
+  if (!IsOpen(now.entry) || record.epoch() <= slot.last_epoch) return nullptr;
   if (!now.is_standby)
     return slot.has_files && !early ? &ShardReconciler::RemoveWorkingCopy : nullptr;
+  const DriveSet& drives = store_.storage().drives();
+  const bool seems_dead = !early && SeemsDead(*now.entry.owner, *now.view, drives);
+  if (!std::exchange(slot.is_ready, seems_dead) && seems_dead) return &ShardReconciler::GetReady;
+  // A first fetch is the whole shard, and would take the disks from shards that are closed.
+  if (slot.fetched_snapshot.empty() && now.is_among_moves) return nullptr;
   return slot.fetched_snapshot != record.snapshot() && standby_fetches_ == 0 &&
-                 HasReachedAll(*now.view, store_.storage().drives())
+                 HasReachedAll(*now.view, drives)
              ? &ShardReconciler::StandBy
              : nullptr;
 }
@@ -225,7 +251,10 @@ void ShardReconciler::Start(Task task, ShardState now, Slot& slot) {
   EMBANK_INVARIANT(!slot.busy, "shard ", AddressOf(now).name, " has two tasks at once");
   slot.busy = true;
   slot.has_files = task != &ShardReconciler::RemoveWorkingCopy;
-  slot.fetched_snapshot.clear();
+  if (standby_fetch == 0 && task != &ShardReconciler::GetReady) {
+    slot.fetched_snapshot.clear();
+    slot.is_ready = false;
+  }
   ++running_;
   standby_fetches_ += standby_fetch;
   handovers_ += handover;

@@ -49,7 +49,8 @@ class ShardReconciler {
     ClusterView::ShardEntry entry;
     OwnerId self;
     OwnerId target;
-    bool is_standby = false;  // This server is, and has room for it.
+    bool is_standby = false;      // This server is, and has room for it.
+    bool is_among_moves = false;  // Shards of its namespace are on their way, and make progress.
   };
   // The result of PlaceStandbys for these arguments.
   struct Standbys {
@@ -57,11 +58,18 @@ class ShardReconciler {
     std::vector<std::string> servers;
     std::vector<std::string> names;
   };
+  // How many of a namespace's shards are not open where they should be, and since when it is so
+  // many.
+  struct Moves {
+    int64_t count = 0;
+    absl::Time since;
+  };
   // What the reconciler remembers about one shard between its passes.
   struct Slot {
     // Whether another shard is to go to the same server first.
     bool is_behind_other_move = false;
     bool busy = false;
+    bool is_ready = false;    // GetReady has run since its owner began to seem dead.
     bool has_files = true;    // Its working copy may exist.
     uint64_t last_epoch = 0;  // The epoch in which the shard was last open here.
     absl::Time retry_at;
@@ -104,15 +112,21 @@ class ShardReconciler {
   absl::Status Rediscover(const ShardState& now);
   absl::Status Fetch(const ShardState& now);
   absl::Status StandBy(const ShardState& now) ABSL_LOCKS_EXCLUDED(mu_);
+  // For a standby whose owner seems to have died. It uses the time until that one's lease ends.
+  absl::Status GetReady(const ShardState& now);
   void AwaitTurn(const ShardState& now);
   absl::Status HandOver(const ShardState& now) ABSL_LOCKS_EXCLUDED(mu_);
   absl::Status Reassign(const ShardState& now);
   absl::Status CloseAbandoned(const ShardState& now) ABSL_LOCKS_EXCLUDED(mu_);
   absl::Status RemoveWorkingCopy(const ShardState& now);
 
-  // Makes the working copy match the shard's newest snapshot, and returns its position. A
-  // standby does so only if the disk has plenty. Cancelled: the snapshot has been replaced.
-  absl::StatusOr<uint64_t> FetchSnapshot(const ShardState& now, bool as_standby);
+  // Makes the working copy match the shard's newest snapshot. A standby does so only if the disk
+  // has plenty. Cancelled: the snapshot has been replaced.
+  absl::StatusOr<stored::SnapshotManifest> FetchSnapshot(const ShardState& now, bool as_standby);
+  // Brings that working copy into the page cache, unless it is larger than the row cache. The
+  // replay would otherwise wait for the disk at each row. It stops when the owner's session is
+  // over.
+  absl::Status ReadIfSmall(const ShardState& now, const stored::SnapshotManifest& manifest) const;
   // Waits until the target has fetched the snapshot at `position`. Cancelled: the move is no longer
   // wanted or possible.
   absl::Status AwaitFetch(const ShardState& now, uint64_t position) ABSL_LOCKS_EXCLUDED(mu_);
@@ -128,6 +142,7 @@ class ShardReconciler {
   Mutex mu_;
   std::map<std::string, Slot> slots_ ABSL_GUARDED_BY(mu_);      // By the shard's key.
   std::map<uint64_t, Standbys> standbys_ ABSL_GUARDED_BY(mu_);  // By the namespace's uid.
+  std::map<uint64_t, Moves> moves_ ABSL_GUARDED_BY(mu_);        // Likewise.
   std::vector<ShardState> to_open_ ABSL_GUARDED_BY(mu_);
   int running_ ABSL_GUARDED_BY(mu_) = 0;
   int handovers_ ABSL_GUARDED_BY(mu_) = 0;

@@ -16,40 +16,41 @@ constexpr uint64_t kShortJournalBytes = 512 * kKiB;
 constexpr int kMostSnapshots = 4;
 constexpr absl::Duration kLongestWaitForTurn = absl::Seconds(5);
 
-// Brings a working copy into the page cache, if its rows are going to be cached anyway. Otherwise
-// the replay would wait for the disk at each row, while the shard is closed.
-absl::Status ReadIfSmall(const stored::SnapshotManifest& manifest, const std::string& folder,
-                         uint64_t most_bytes) {
-  if (FileBytesIn(manifest) > most_bytes) return absl::OkStatus();
+}  // namespace
+
+absl::Status ShardReconciler::ReadIfSmall(const ShardState& now,
+                                          const stored::SnapshotManifest& manifest) const {
+  if (FileBytesIn(manifest) > store_.cache().limit_bytes()) return absl::OkStatus();
+  const auto go_on = [&](absl::string_view) {
+    return view_()->sessions.contains(now.entry.record.session()) ? absl::OkStatus()
+                                                                  : absl::CancelledError("");
+  };
+  const std::string folder = AddressOf(now).work_folder;
   for (const SnapshotFile& file : manifest.files()) {
     ASSIGN_OR_RETURN(const auto local, OpenLocalFile(absl::StrCat(folder, "/", file.local_name())));
-    RETURN_IF_ERROR(ReadInParts(*local, [](absl::string_view) { return absl::OkStatus(); }));
+    RETURN_IF_ERROR(ReadInParts(*local, go_on));
   }
   return absl::OkStatus();
 }
 
-}  // namespace
-
-absl::StatusOr<uint64_t> ShardReconciler::FetchSnapshot(const ShardState& now, bool as_standby) {
+absl::StatusOr<stored::SnapshotManifest> ShardReconciler::FetchSnapshot(const ShardState& now,
+                                                                        bool as_standby) {
   const ShardAddress address = AddressOf(now);
   const SnapshotFolder folder(store_.storage().files(), address.files_folder());
-  const auto fetch = [&]() -> absl::StatusOr<uint64_t> {
-    ASSIGN_OR_RETURN(const auto manifest, folder.Read(now.entry.record.snapshot()));
+  const auto fetch = [&]() -> absl::StatusOr<stored::SnapshotManifest> {
+    ASSIGN_OR_RETURN(auto manifest, folder.Read(now.entry.record.snapshot()));
     if (as_standby) RETURN_IF_ERROR(store_.CheckRoomForStandbys(FileBytesIn(manifest)));
     RETURN_IF_ERROR(folder.CheckOut(manifest, address.work_folder));
-    // The opening deals with damage.
-    if (!as_standby)
-      ReadIfSmall(manifest, address.work_folder, store_.cache().free_bytes()).IgnoreError();
-    return manifest.position();
+    return manifest;
   };
-  absl::StatusOr<uint64_t> position = fetch();
-  if (position.ok() || absl::IsResourceExhausted(position.status())) return position;
+  absl::StatusOr<stored::SnapshotManifest> fetched = fetch();
+  if (fetched.ok() || absl::IsResourceExhausted(fetched.status())) return fetched;
   // The shard's owner may have replaced the snapshot and removed its files.
   ASSIGN_OR_RETURN(const Catalog::Entry present,
                    store_.storage().catalog().Get(address.catalog_key));
   if (present.revision != now.entry.revision) return absl::CancelledError("");
   return absl::UnavailableError(
-      absl::StrFormat("cannot fetch shard %s: %s", address.name, position.status().message()));
+      absl::StrFormat("cannot fetch shard %s: %s", address.name, fetched.status().message()));
 }
 
 absl::Status ShardReconciler::StandBy(const ShardState& now) {
@@ -66,13 +67,21 @@ absl::Status ShardReconciler::StandBy(const ShardState& now) {
                       address.name));
 }
 
+absl::Status ShardReconciler::GetReady(const ShardState& now) {
+  // The opening deals with what fails here, and must not wait for a retry.
+  if (const auto manifest = FetchSnapshot(now, /*as_standby=*/true); manifest.ok())
+    ReadIfSmall(now, *manifest).IgnoreError();
+  return absl::OkStatus();
+}
+
 absl::Status ShardReconciler::Fetch(const ShardState& now) {
   const ShardAddress address = AddressOf(now);
-  ASSIGN_OR_RETURN(const uint64_t position, FetchSnapshot(now, /*as_standby=*/false));
+  ASSIGN_OR_RETURN(const auto manifest, FetchSnapshot(now, /*as_standby=*/false));
+  ReadIfSmall(now, manifest).IgnoreError();  // The opening deals with damage.
   stored::FetchRecord record;
   record.set_session(now.self.session);
   record.set_epoch(now.entry.record.epoch());
-  record.set_position(position);
+  record.set_position(manifest.position());
   return store_.storage()
       .catalog()
       .Commit({.expected_revisions = {{address.catalog_key, now.entry.revision}},
