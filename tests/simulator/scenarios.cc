@@ -13,7 +13,8 @@ namespace embank::sim {
 namespace {
 
 constexpr absl::Duration kJobPause = absl::Milliseconds(200);
-constexpr absl::Duration kLongestScenario = absl::Minutes(6);
+// Less than the age at which a snapshot is due by default, which could end a wait by chance.
+constexpr absl::Duration kLongestScenario = absl::Minutes(9);
 
 // Creates the tables, and writes every row once.
 void Fill(World& world, const std::string& space) {
