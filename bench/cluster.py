@@ -1,8 +1,9 @@
-"""Measures the traffic and the CPU for each row on a cluster on loopback."""
+"""Measures the traffic, the CPU for each row and the cost of a new table on a cluster on loopback."""
 
 from __future__ import annotations
 
 import os
+import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -41,6 +42,17 @@ def measure_cpu(cluster: LocalCluster, trainer: Trainer) -> None:
     )
 
 
+def measure_creation(cluster: LocalCluster) -> None:
+    with embank.connect(cluster.address, namespace="many") as client:
+        times = []
+        for number in range(1000):
+            start = time.perf_counter()
+            client.create_table(f"t{number}", 8)
+            times.append(1000 * (time.perf_counter() - start))
+    first, last = statistics.median(times[:100]), statistics.median(times[-100:])
+    print(f"  creating 1,000 tables: {first:.1f} ms each at first, and {last:.1f} ms at the end")
+
+
 def measure(servers: int) -> None:
     print(f"{servers} server(s)", flush=True)
     with (
@@ -54,6 +66,9 @@ def measure(servers: int) -> None:
         os.sync()
         measure_cpu(cluster, trainer)
         trainer.check()
+        client.drop_namespace(client.namespace)
+        cluster.await_protection()
+        measure_creation(cluster)
 
 
 if __name__ == "__main__":
