@@ -1,6 +1,8 @@
 #include "src/cluster/shard_reconciler.h"
 
 #include <algorithm>
+#include <functional>
+#include <optional>
 
 #include "absl/strings/str_format.h"
 #include "embank/stored/shard.pb.h"
@@ -23,8 +25,8 @@ constexpr absl::Duration kRetryPause = absl::Milliseconds(300);
 constexpr absl::Duration kLossPause = absl::Seconds(5);
 // For a move that comes first and may be stuck.
 constexpr absl::Duration kLongestWaitToFetch = absl::Seconds(15);
-// For moves that may be stuck.
-constexpr absl::Duration kLongestWaitToStandBy = absl::Seconds(30);
+// For a shard that may not open at all. It is less than a purge waits for the standbys.
+constexpr absl::Duration kLongestWaitToStandBy = absl::Seconds(10);
 constexpr int kMovesAtOnce = 2;
 // For a server that is stopping or cannot write. Each handover keeps one of the executor's threads
 // while it waits, and the probes of drives need some of those too.
@@ -98,7 +100,7 @@ void ShardReconciler::Run() {
     if (!to_open_.empty()) StartOpening();
     const auto is_gone = [&](const auto& item) { return !uids.contains(item.first); };
     std::erase_if(standbys_, is_gone);
-    std::erase_if(moves_, is_gone);
+    std::erase_if(closed_, is_gone);
     std::erase_if(slots_, [&](auto& item) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
       const auto has_shard = [&](const std::string& keys) { return item.first.starts_with(keys); };
       if (item.second.busy || std::ranges::any_of(generations, has_shard)) return false;
@@ -135,13 +137,13 @@ void ShardReconciler::Reconcile(const std::shared_ptr<const ClusterView>& view,
   const auto is_arriving = [&](uint32_t index) {
     return targets[index] == options_.name && !space->local().at(index);
   };
-  // Those shards need the disk and the network more than a standby does.
-  const bool has_arrivals = std::ranges::any_of(space->all_shards(), is_arriving);
-  const int64_t moving = std::ranges::count_if(space->all_shards(), [&](uint32_t index) {
-    return !IsOpen(entries[index]) || entries[index].record.owner() != targets[index];
-  });
-  Moves& moves = moves_[space->uid()];
-  if (moving != moves.count) moves = {moving, Now()};
+  Closed& closed = closed_[space->uid()];
+  if (const int64_t count = std::ranges::count_if(entries, std::not_fn(IsOpen));
+      count != closed.count)
+    closed = {count, Now()};
+  // Those shards need the disks and the network more than a standby does.
+  const bool standbys_wait = std::ranges::any_of(space->all_shards(), is_arriving) ||
+                             (closed.count > 0 && Now() < closed.since + kLongestWaitToStandBy);
   std::set<std::string> receiving;
   for (const uint32_t index : space->all_shards()) {
     const ClusterView::Server* target = view->Named(targets[index]);
@@ -151,8 +153,7 @@ void ShardReconciler::Reconcile(const std::shared_ptr<const ClusterView>& view,
                    entries[index],
                    {options_.name, session_.id()},
                    target != nullptr ? target->owner_id() : OwnerId(),
-                   may_stand_by && standbys.names[index] == options_.name,
-                   moving > 0 && Now() < moves.since + kLongestWaitToStandBy};
+                   may_stand_by && standbys.names[index] == options_.name};
     Slot& slot = slots_[layout::ShardKey(space->record(), index)];
     if (std::exchange(slot.target, now.target.name) != now.target.name) slot.targeted_at = Now();
     slot.is_behind_other_move = receiving.contains(slot.target);
@@ -161,7 +162,7 @@ void ShardReconciler::Reconcile(const std::shared_ptr<const ClusterView>& view,
     if (record.owner() != slot.target || !is_open) receiving.insert(slot.target);
     if (slot.busy) continue;
     const Task task = ChooseTask(now, slot);
-    if (task != nullptr && !(task == &ShardReconciler::StandBy && has_arrivals))
+    if (task != nullptr && !(task == &ShardReconciler::StandBy && standbys_wait))
       Start(task, std::move(now), slot);
   }
 }
@@ -234,10 +235,11 @@ ShardReconciler::Task ShardReconciler::ChooseForOthersShard(const ShardState& no
   if (!now.is_standby)
     return slot.has_files && !early ? &ShardReconciler::RemoveWorkingCopy : nullptr;
   const DriveSet& drives = store_.storage().drives();
-  const bool seems_dead = !early && SeemsDead(*now.entry.owner, *now.view, drives);
-  if (!std::exchange(slot.is_ready, seems_dead) && seems_dead) return &ShardReconciler::GetReady;
-  // A first fetch is the whole shard, and would take the disks from shards that are closed.
-  if (slot.fetched_snapshot.empty() && now.is_among_moves) return nullptr;
+  if (early || !SeemsDead(*now.entry.owner, *now.view, drives)) {
+    slot.is_ready = false;
+  } else if (!slot.is_ready && fetches_ < kMovesAtOnce) {
+    return &ShardReconciler::GetReady;
+  }
   return slot.fetched_snapshot != record.snapshot() && standby_fetches_ == 0 &&
                  HasReachedAll(*now.view, drives)
              ? &ShardReconciler::StandBy
@@ -246,15 +248,13 @@ ShardReconciler::Task ShardReconciler::ChooseForOthersShard(const ShardState& no
 
 void ShardReconciler::Start(Task task, ShardState now, Slot& slot) {
   const int handover = task == &ShardReconciler::HandOver ? 1 : 0;
-  const int fetch = task == &ShardReconciler::Fetch ? 1 : 0;
+  const int fetch = task == &ShardReconciler::Fetch || task == &ShardReconciler::GetReady ? 1 : 0;
   const int standby_fetch = task == &ShardReconciler::StandBy ? 1 : 0;
   EMBANK_INVARIANT(!slot.busy, "shard ", AddressOf(now).name, " has two tasks at once");
   slot.busy = true;
   slot.has_files = task != &ShardReconciler::RemoveWorkingCopy;
-  if (standby_fetch == 0 && task != &ShardReconciler::GetReady) {
-    slot.fetched_snapshot.clear();
-    slot.is_ready = false;
-  }
+  slot.fetched_snapshot.clear();
+  if (standby_fetch == 0) slot.is_ready = task == &ShardReconciler::GetReady;
   ++running_;
   standby_fetches_ += standby_fetch;
   handovers_ += handover;
@@ -319,7 +319,7 @@ ShardAddress ShardReconciler::AddressOf(const ShardState& now) const {
 
 std::vector<absl::Status> ShardReconciler::Open(const std::vector<ShardState>& states) {
   const absl::Time start = Now();
-  const Healer::UnlistedWrites unlisted(store_.healer());
+  std::optional<Healer::UnlistedWrites> unlisted(std::in_place, store_.healer());
   std::vector<WantedShard> wanted;
   for (const ShardState& now : states) {
     const std::string namespace_key = layout::NamespaceKey(now.space->name());
@@ -335,6 +335,7 @@ std::vector<absl::Status> ShardReconciler::Open(const std::vector<ShardState>& s
   outcomes.reserve(states.size());
   for (size_t i = 0; i < states.size(); ++i)
     outcomes.push_back(Install(states[i], shards[i], start));
+  unlisted.reset();
   // If this fails, the shard's next snapshot becomes urgent and removes the files.
   for (size_t i = 0; i < states.size(); ++i) {
     if (shards[i].ok() && states[i].space->local().at(states[i].index) == *shards[i])

@@ -49,8 +49,7 @@ class ShardReconciler {
     ClusterView::ShardEntry entry;
     OwnerId self;
     OwnerId target;
-    bool is_standby = false;      // This server is, and has room for it.
-    bool is_among_moves = false;  // Shards of its namespace are on their way, and make progress.
+    bool is_standby = false;  // This server is, and has room for it.
   };
   // The result of PlaceStandbys for these arguments.
   struct Standbys {
@@ -58,9 +57,8 @@ class ShardReconciler {
     std::vector<std::string> servers;
     std::vector<std::string> names;
   };
-  // How many of a namespace's shards are not open where they should be, and since when it is so
-  // many.
-  struct Moves {
+  // How many of a namespace's shards are not open, and since when it is so many.
+  struct Closed {
     int64_t count = 0;
     absl::Time since;
   };
@@ -142,7 +140,7 @@ class ShardReconciler {
   Mutex mu_;
   std::map<std::string, Slot> slots_ ABSL_GUARDED_BY(mu_);      // By the shard's key.
   std::map<uint64_t, Standbys> standbys_ ABSL_GUARDED_BY(mu_);  // By the namespace's uid.
-  std::map<uint64_t, Moves> moves_ ABSL_GUARDED_BY(mu_);        // Likewise.
+  std::map<uint64_t, Closed> closed_ ABSL_GUARDED_BY(mu_);      // Likewise.
   std::vector<ShardState> to_open_ ABSL_GUARDED_BY(mu_);
   int running_ ABSL_GUARDED_BY(mu_) = 0;
   int handovers_ ABSL_GUARDED_BY(mu_) = 0;

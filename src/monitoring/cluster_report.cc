@@ -101,19 +101,6 @@ void AddShards(const Node& node, const ClusterView& view,
   }
 }
 
-// The servers' own reports miss the journals of shards that are being opened or moved.
-void AddFormerParity(const ClusterView& view, v1::GetStatusResponse& status) {
-  v1::Redundancy& redundancy = *status.mutable_redundancy();
-  if (!view.cluster.has_former_parity() || redundancy.losses_survived() <= view.LeastParity())
-    return;
-  redundancy.set_losses_survived(view.LeastParity());
-  const std::string problem = absl::StrFormat(
-      "some journals may still have parity %d; if that lasts, run `embank heal --wait`",
-      view.LeastParity());
-  redundancy.add_problems(problem);
-  status.add_problems(problem);
-}
-
 v1::GetStatusResponse Merge(const Node& node, const ClusterView& view, const Reports& reports) {
   const std::string& own = node.options().name;
   v1::GetStatusResponse status = reports.at(own)->status();
@@ -134,7 +121,6 @@ v1::GetStatusResponse Merge(const Node& node, const ClusterView& view, const Rep
     for (const std::string& problem : part.problems()) AddOnce(problem, *status.mutable_problems());
   }
   AddShards(node, view, open, status);
-  AddFormerParity(view, status);
   if (const std::optional<std::string> weakness = FindWeakness(view))
     status.add_problems(*weakness);
   DeriveTotals(*status.mutable_redundancy());
@@ -151,6 +137,24 @@ v1::GetStatusResponse Merge(const Node& node, const ClusterView& view, const Rep
         std::ranges::count(status.shards(), name, &v1::GetStatusResponse::Shard::owner)));
   }
   return status;
+}
+
+// The servers' own reports miss the journals of shards that are being opened or moved.
+void AddFormerParity(const ClusterView& view, v1::GetStatusResponse& status) {
+  if (!view.cluster.has_former_parity()) return;
+  const auto down = std::ranges::count_if(view.servers, [](const auto& item) {
+    return !item.second.live && !item.second.is_drained();
+  });
+  const int survived = std::max(view.LeastParity() - static_cast<int>(down), 0);
+  v1::Redundancy& redundancy = *status.mutable_redundancy();
+  if (redundancy.losses_survived() <= survived) return;
+  redundancy.set_losses_survived(survived);
+  DeriveTotals(redundancy);
+  const std::string problem = absl::StrFormat(
+      "some journals may still have parity %d; if that lasts, run `embank heal --wait`",
+      view.LeastParity());
+  redundancy.add_problems(problem);
+  status.add_problems(problem);
 }
 
 // What has to happen before the cluster can do without a server.
@@ -191,7 +195,9 @@ peer::ReportResponse ReportOwnPart(Node& node, absl::Time started, uint64_t heal
 
 v1::GetStatusResponse ReportCluster(Node& node, absl::Time started) {
   const std::shared_ptr<const ClusterView> view = node.view();
-  return Merge(node, *view, AskAll(node, *view, started, 0));
+  v1::GetStatusResponse status = Merge(node, *view, AskAll(node, *view, started, 0));
+  AddFormerParity(*view, status);
+  return status;
 }
 
 v1::HealResponse HealCluster(Node& node, uint64_t ticket) {
@@ -207,7 +213,8 @@ v1::HealResponse HealCluster(Node& node, uint64_t ticket) {
 absl::StatusOr<v1::SetParityResponse> SetClusterParity(Node& node, int parity) {
   RETURN_IF_ERROR(node.SetParity(parity));
   const std::shared_ptr<const ClusterView> view = node.view();
-  const v1::GetStatusResponse status = Merge(node, *view, AskAll(node, *view, Now(), 0));
+  v1::GetStatusResponse status = Merge(node, *view, AskAll(node, *view, Now(), 0));
+  AddFormerParity(*view, status);
   v1::SetParityResponse response;
   const v1::Redundancy& redundancy = *response.mutable_redundancy() = status.redundancy();
   response.set_done(!redundancy.healing() && redundancy.losses_survived() == parity &&

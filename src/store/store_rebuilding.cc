@@ -42,7 +42,7 @@ absl::Status Store::RebuildWorkingCopies() {
 
 absl::Status Store::Reopen(Namespace& space, uint32_t index) {
   LocalShards& local = space.local();
-  const Healer::UnlistedWrites unlisted(*healer_);
+  std::optional<Healer::UnlistedWrites> unlisted(std::in_place, *healer_);
   if (local.at(index)) {
     const absl::Status reason = BeingRebuilt(*local.at(index));
     local.Take(index, reason)->Close(reason);
@@ -61,6 +61,7 @@ absl::Status Store::Reopen(Namespace& space, uint32_t index) {
     return shard.status();
   }
   local.Put(index, *shard);
+  unlisted.reset();
   LogInfo(absl::StrFormat("rebuilt the working copy of shard %s", (*shard)->name()));
   // The shard may have missed edits while it was closed. If these calls fail, unused files stay
   // until the next collection.

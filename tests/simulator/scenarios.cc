@@ -461,6 +461,12 @@ void RaiseTheParityWhileAShardOpens() {
   for (Machine* machine : world.members()) machine->Start();
   Sleep(absl::Seconds(15));
   world.set_parity(1);
+  world.Require<v1::SetParityResponse>("changing the parity", kSlowCall,
+                                       [](Server& one) { return one.deployment->SetParity(1); });
+  Sleep(absl::Seconds(5));
+  const auto status = world.Require<v1::GetStatusResponse>(
+      "status", kSlowCall, [](Server& one) { return one.deployment->GetStatus(); });
+  if (status.redundancy().losses_survived() != 0) Fail("the status overstates the redundancy");
   ChangeParity(world);
   SlowDownUploads(world, {});
   for (Machine* machine : world.members()) {
