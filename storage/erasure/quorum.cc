@@ -1,11 +1,13 @@
 #include "storage/erasure/quorum.h"
 
+#include <algorithm>
 #include <string>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "storage/base/status.h"
+#include "storage/drive/unreachable.h"
 
 namespace embank {
 
@@ -24,8 +26,12 @@ absl::Status Quorum::CheckRead(std::span<const absl::Status> outcomes) const {
 absl::Status CheckWithinParity(std::span<const absl::Status> outcomes, int parity) {
   const auto failures = std::ssize(outcomes) - std::ranges::count(outcomes, absl::OkStatus());
   if (failures <= parity) return absl::OkStatus();
+  const bool blames_unreachable =
+      failures - std::ranges::count_if(outcomes, IsUnreachable) <= parity;
+  const absl::Status& first = *std::ranges::find_if(outcomes, [&](const absl::Status& outcome) {
+    return !outcome.ok() && IsUnreachable(outcome) == blames_unreachable;
+  });
   // For a client, NotFound would mean that its table is gone, and not that a drive was wiped.
-  const absl::Status first = AllOf(outcomes);
   return absl::IsNotFound(first) ? absl::UnavailableError(first.message()) : first;
 }
 

@@ -14,7 +14,8 @@ namespace embank {
 // The first failure among `outcomes`, or OK.
 absl::Status AllOf(std::span<const absl::Status> outcomes);
 
-// Fails, with the first error, if more than `parity` of `outcomes` are failures.
+// Fails if more than `parity` of `outcomes` are failures. The error is that of an unreachable drive
+// if and only if the drives that have answered with errors are within the parity.
 absl::Status CheckWithinParity(std::span<const absl::Status> outcomes, int parity);
 
 class Quorum {

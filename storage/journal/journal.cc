@@ -9,6 +9,7 @@
 #include "storage/base/invariant.h"
 #include "storage/base/random.h"
 #include "storage/base/status.h"
+#include "storage/drive/unreachable.h"
 #include "storage/journal/synced_position.h"
 
 namespace embank {
@@ -146,7 +147,10 @@ absl::Status Journal::SyncSegments(bool blocks_appends) {
   const auto sync_files = [&] {
     for (const auto& file : files) {
       const std::vector<absl::Status> outcomes = file->Sync();
-      synced.Update(CheckWithinParity(outcomes, file->parity()));
+      // Drives that have answered may have dropped bytes, so their error comes first.
+      if (absl::Status outcome = CheckWithinParity(outcomes, file->parity());
+          !outcome.ok() && (synced.ok() || IsUnreachable(synced)))
+        synced = std::move(outcome);
       has_all_pieces = has_all_pieces && AllOf(outcomes).ok();
     }
   };

@@ -2,7 +2,9 @@
 #include <random>
 
 #include "absl/strings/str_cat.h"
+#include "storage/drive/unreachable.h"
 #include "storage/erasure/erasure_file.h"
+#include "storage/erasure/quorum.h"
 #include "tests/support/faulty_drive.h"
 #include "tests/support/status_matchers.h"
 
@@ -140,6 +142,16 @@ TEST_F(ErasureFileTest, AnIntactFrameOfAnotherObjectPieceOrBlockDoesNotPass) {
     EXPECT_TRUE(Open(object).Scrub().readable);
     EXPECT_FALSE(Open(object, 0b100).Scrub().readable);
   }
+}
+
+// Unreachable drives still have what they were sent, so a shard may be opened again from them.
+TEST(CheckWithinParityTest, BlamesUnreachableDrivesOnlyIfTheOthersAreWithinTheParity) {
+  const absl::Status silent = MarkUnreachable(absl::UnavailableError("no answer"));
+  const absl::Status broken = absl::UnavailableError("Input/output error");
+  EXPECT_OK(CheckWithinParity({{broken, absl::OkStatus()}}, 1));
+  EXPECT_EQ(CheckWithinParity({{broken, silent}}, 1), silent);
+  EXPECT_EQ(CheckWithinParity({{silent, broken}}, 1), silent);
+  EXPECT_EQ(CheckWithinParity({{silent, broken, broken}}, 1), broken);
 }
 
 }  // namespace
