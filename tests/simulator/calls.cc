@@ -40,11 +40,14 @@ v1::CheckpointInfo CreateCheckpoint(World& world, const std::string& space,
       "checkpoint " + name, kSlowCall,
       [request](Server& server) -> absl::StatusOr<v1::CheckpointInfo> {
         v1::CheckpointInfo info;
-        RETURN_IF_ERROR(
+        const absl::Status created =
             server.checkpoints.Create(server.store(), request, [&](const auto& progress) {
               info = progress.checkpoint();
               return true;
-            }));
+            });
+        // As in src/server/call.cc, which the simulator goes past.
+        RETURN_IF_ERROR(absl::IsAborted(created) ? absl::UnavailableError(created.message())
+                                                 : created);
         return info;
       });
 }
