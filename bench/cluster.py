@@ -1,4 +1,4 @@
-"""Measures the traffic, the CPU for each row and the cost of a new table on a cluster on loopback."""
+"""Measures the traffic, the CPU for each row and the cost of a table on a loopback cluster."""
 
 from __future__ import annotations
 
