@@ -137,11 +137,11 @@ CASES = {
             Call(
                 "verify",
                 ("a GetShardMap", Map()),
-                ("a VerifyCheckpoint", {"shards_done": 1}, Pause(0.6), UNAVAILABLE),
+                ("a VerifyCheckpoint", {"shards_done": 1}, Pause(2.1), UNAVAILABLE),
                 ("a VerifyCheckpoint",),
             )
         ],
-        timeout=0.5,
+        timeout=2,
     ),
     # Writers.
     "a retry keeps its sequence number, an update has the next, a failure a new writer": Case(

@@ -272,7 +272,7 @@ def test_the_drives_bring_back_what_etcd_has_lost(tmp_path, harm):
         etcd.start()
         eventually(lambda: all("--recover-etcd" in s.log for s in cluster.servers.values()))
         with (
-            embank.connect(cluster.address, timeout=1) as hasty,
+            embank.connect(cluster.address, timeout=3) as hasty,
             pytest.raises(embank.Unavailable, match="--recover-etcd"),
         ):
             hasty.tables()

@@ -305,7 +305,7 @@ def test_a_running_server_shows_a_refusal_and_resumes(tmp_path):
             await_problem(cluster, "refuses: etcdserver: permission denied")
             eventually(lambda: http_get(cluster.servers["s0"], "/readyz")[0] == 503)
             with (
-                embank.connect(cluster.address, timeout=0.5) as hasty,
+                embank.connect(cluster.address, timeout=3) as hasty,
                 pytest.raises(embank.Unavailable, match="permission denied; give the user 'ps'"),
             ):
                 hasty.tables()

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import embank
-from support import assert_same_state, counter
+from support import assert_same_state, counter, eventually
 
 OPTIONS = {"optimizer": embank.Adagrad(0.1), "initializer": embank.Normal(1, seed=1)}
 
@@ -26,6 +26,17 @@ def replicas_of(client, count, reduction="sum", **options):
 def together(work, replicas):
     with ThreadPoolExecutor(len(replicas)) as pool:
         return list(pool.map(work, replicas))
+
+
+def add_one(replica, step):
+    replica.update({"t": ([1], [[-1.0]])}, step=step)
+
+
+def refusal_of(replica, step):
+    """With a short timeout, a busy machine may end the call before the server does."""
+    with pytest.raises((embank.FailedPrecondition, embank.Unavailable)) as raised:
+        add_one(replica, step)
+    return str(raised.value)
 
 
 def batch(step, replica):
@@ -47,24 +58,24 @@ def train_alone(client, steps, count):
 
 def test_replicas_of_two_jobs_never_share_a_round(client, monkeypatch):
     table = counter(client)
-    seat = {"namespace": client.namespace, "replicas": 2, "reduction": "sum", "timeout": 0.5}
     monkeypatch.setenv("WORLD_SIZE", "2")
     monkeypatch.setenv("TORCHELASTIC_RUN_ID", "launched")
-
-    def step(replica):
-        try:
-            replica.update({"t": ([1], [[-1.0]])}, step=1)
-        except embank.FailedPrecondition as error:
-            return str(error)
-
     with (
-        embank.connect(client.address, replica=0, **seat) as first,
-        embank.connect(client.address, replica=1, job="other", **seat) as stranger,
-        embank.connect(client.address, replica=1, job="launched", **seat) as second,
+        replicas_of(client, 2, job="other") as (partner, stranger),
+        replicas_of(client, 2, timeout=0.5) as (hasty, _),
+        ThreadPoolExecutor(1) as pool,
     ):
-        assert "in job '" in "".join(together(step, [first, stranger]))
+        waiting = pool.submit(add_one, stranger, step=1)
+        eventually(lambda: "in job 'other' and not 'launched'" in refusal_of(hasty, step=1))
         assert table.size() == 0
-        assert together(step, [first, second]) == [None, None]
+        add_one(partner, step=1)
+        waiting.result()
+    with (
+        replicas_of(client, 2) as (first, _),
+        replicas_of(client, 2, job="launched") as (_, second),
+    ):
+        together(lambda replica: add_one(replica, step=2), [first, second])
+    assert table.lookup([1]).tolist() == [[4]]
 
 
 def test_of_two_live_claimants_of_a_number_the_earlier_is_refused(client, monkeypatch):

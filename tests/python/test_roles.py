@@ -211,8 +211,8 @@ def test_a_failed_write_back_of_another_namespace_is_not_named(tmp_path):
     flags = [write_tokens(tmp_path)]
     with (
         embank.serve(tmp_path / "data", shards=1, memory="16MiB", flags=flags) as server,
-        connect(server, "job", timeout=1) as job,
-        connect(server, "operator", "theirs", timeout=1) as operator,
+        connect(server, "job", timeout=3) as job,
+        connect(server, "operator", "theirs", timeout=3) as operator,
     ):
         ours, theirs = counter(job), counter(operator, dim=256)
         name = block_other_namespace(tmp_path / "data" / "work")
@@ -226,8 +226,8 @@ def test_the_file_over_which_a_drive_was_left_out_is_not_named(tmp_path):
     drives, flags = [tmp_path / "d0", tmp_path / "d1"], [write_tokens(tmp_path)]
     with (
         embank.serve(tmp_path / "data", drives=drives, parity=1, shards=1, flags=flags) as server,
-        connect(server, "job", timeout=0.5) as job,
-        connect(server, "operator", "theirs", timeout=0.5) as operator,
+        connect(server, "job", timeout=3) as job,
+        connect(server, "operator", "theirs", timeout=3) as operator,
     ):
         ours, theirs = counter(job), counter(operator)
         increment(theirs, [1])

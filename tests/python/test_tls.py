@@ -38,9 +38,15 @@ def flags(*paths):
     return [f"--{name.replace('_', '-')}={path}" for name, path in files(*paths).items()]
 
 
+def timeout_for(server, *paths):
+    """A refused client retries until its timeout, but one that gets in must not be cut short."""
+    return 60 if greets_on_the_lane(server, *paths) else 1
+
+
 def python_gets_in(server, *paths):
+    timeout = timeout_for(server, *paths)
     try:
-        with embank.connect(server.address, timeout=1, **files(*paths)) as client:
+        with embank.connect(server.address, timeout=timeout, **files(*paths)) as client:
             client.namespaces()
     except embank.Unavailable:
         return False
@@ -66,7 +72,8 @@ def greets_on_the_lane(server, ca=None, cert=None, key=None):
 
 def gets_in(server, *paths):
     """Both clients and the direct lane must fare alike."""
-    status = run("status", f"--server={server.address}", "--timeout=1", *flags(*paths))
+    timeout = timeout_for(server, *paths)
+    status = run("status", f"--server={server.address}", f"--timeout={timeout}", *flags(*paths))
     return {
         python_gets_in(server, *paths),
         status.returncode == 0,
