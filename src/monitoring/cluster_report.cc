@@ -157,6 +157,12 @@ void AddFormerParity(const ClusterView& view, v1::GetStatusResponse& status) {
   status.add_problems(problem);
 }
 
+v1::GetStatusResponse ReportIn(const ClusterView& view, Node& node, absl::Time started) {
+  v1::GetStatusResponse status = Merge(node, view, AskAll(node, view, started, 0));
+  AddFormerParity(view, status);
+  return status;
+}
+
 // What has to happen before the cluster can do without a server.
 std::vector<std::string> Obstacles(const v1::GetStatusResponse& status, const Reports& reports,
                                    const std::string& name) {
@@ -194,10 +200,7 @@ peer::ReportResponse ReportOwnPart(Node& node, absl::Time started, uint64_t heal
 }
 
 v1::GetStatusResponse ReportCluster(Node& node, absl::Time started) {
-  const std::shared_ptr<const ClusterView> view = node.view();
-  v1::GetStatusResponse status = Merge(node, *view, AskAll(node, *view, started, 0));
-  AddFormerParity(*view, status);
-  return status;
+  return ReportIn(*node.view(), node, started);
 }
 
 v1::HealResponse HealCluster(Node& node, uint64_t ticket) {
@@ -213,8 +216,7 @@ v1::HealResponse HealCluster(Node& node, uint64_t ticket) {
 absl::StatusOr<v1::SetParityResponse> SetClusterParity(Node& node, int parity) {
   RETURN_IF_ERROR(node.SetParity(parity));
   const std::shared_ptr<const ClusterView> view = node.view();
-  v1::GetStatusResponse status = Merge(node, *view, AskAll(node, *view, Now(), 0));
-  AddFormerParity(*view, status);
+  const v1::GetStatusResponse status = ReportIn(*view, node, Now());
   v1::SetParityResponse response;
   const v1::Redundancy& redundancy = *response.mutable_redundancy() = status.redundancy();
   response.set_done(!redundancy.healing() && redundancy.losses_survived() == parity &&
