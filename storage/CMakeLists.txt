@@ -6,7 +6,7 @@ target_link_libraries(embank_base PUBLIC
   absl::synchronization absl::time Threads::Threads)
 
 add_library(embank_storage STATIC
-  base/checksum.cc base/envelope.cc base/invariant.cc base/log.cc
+  base/background_pause.cc base/checksum.cc base/envelope.cc base/invariant.cc base/log.cc
   drive/drive.cc drive/fenced_drive.cc drive/file_checksum.cc drive/filesystem.cc
   drive/folder_drive.cc drive/local_file.cc
   drive/local_writer.cc

@@ -22,7 +22,7 @@ add_executable(embank_tests
   cpp/overflow_test.cc cpp/placement_test.cc cpp/redaction_test.cc cpp/redundancy_test.cc
   cpp/pruning_test.cc cpp/shared_journal_test.cc cpp/store_test.cc cpp/table_test.cc
   cpp/transaction_test.cc cpp/migration_test.cc cpp/snapshot_test.cc cpp/spare_segments_test.cc cpp/container_test.cc
-  cpp/row_packing_test.cc)
+  cpp/row_packing_test.cc cpp/background_pause_test.cc cpp/journal_reading_test.cc)
 target_compile_options(embank_tests PRIVATE -O1 -Wno-sign-compare -Wno-dangling-else)
 target_link_libraries(embank_tests PRIVATE
   embank_client embank_server embank_server_process

@@ -49,8 +49,13 @@ PLANTS = {
     # Only a retry that comes after a snapshot and a reopening.
     "retry-applied-twice": Plant(
         "src/shard/shard.cc",
-        "  writers_.Restore(snapshots_->newest().writers());\n",
+        "  writers_.Restore(snapshot.writers());\n",
         "",
+    ),
+    "gap-after-early-replay": Plant(
+        "src/shard/early_replay.cc",
+        "  return {Abandon(), std::move(progress)};",
+        "  ++progress.bookmark.position;\n  return {Abandon(), std::move(progress)};",
     ),
     "commit-without-all-parts": Plant(
         "src/store/namespace_transactions.cc",

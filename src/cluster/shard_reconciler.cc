@@ -25,8 +25,10 @@ constexpr absl::Duration kRetryPause = absl::Milliseconds(300);
 constexpr absl::Duration kLossPause = absl::Seconds(5);
 // For a move that comes first and may be stuck.
 constexpr absl::Duration kLongestWaitToFetch = absl::Seconds(15);
-// For a shard that may not open at all. It is less than a purge waits for the standbys.
-constexpr absl::Duration kLongestWaitToStandBy = absl::Seconds(10);
+// For a shard that may not open or move at all. It is less than a purge waits for the standbys.
+constexpr absl::Duration kLongestGivingWay = absl::Seconds(10);
+// For the calls that have waited for a shard, once it is open.
+constexpr absl::Duration kCatchingUp = absl::Milliseconds(500);
 constexpr int kMovesAtOnce = 2;
 // For a server that is stopping or cannot write. Each handover keeps one of the executor's threads
 // while it waits, and the probes of drives need some of those too.
@@ -44,15 +46,20 @@ bool IsOpen(const ClusterView::ShardEntry& entry) {
   return entry.owner != nullptr && EpochOf(entry.record.snapshot()) == entry.record.epoch();
 }
 
-bool SeemsDead(const ClusterView::Server& server, const ClusterView& view, const DriveSet& drives) {
-  const auto session = view.sessions.find(server.owner_id().session);
-  return (session != view.sessions.end() && session->second.record.suspected) ||
-         std::ranges::any_of(drives.reports(), [&](const DriveReport& drive) {
-           return drive.path == server.name && drive.is_away();
-         });
+// False from a handover until the next owner has opened the shard.
+bool TakesEntries(const stored::ShardRecord& record) {
+  return !record.spans().empty() && !record.spans().rbegin()->has_last();
 }
 
 }  // namespace
+
+bool ShardReconciler::ShardState::serves() const {
+  return IsOpen(entry) && TakesEntries(entry.record) && !owner_seems_dead;
+}
+
+bool ShardReconciler::ShardState::is_misplaced() const {
+  return entry.record.owner() != target.name;
+}
 
 ShardReconciler::ShardReconciler(Store& store, const Session& session, const NodeOptions& options,
                                  ViewSource view)
@@ -89,6 +96,7 @@ void ShardReconciler::Run() {
   const MutexLock lock(&mu_);
   while (!stopping_) {
     woken_ = false;
+    const absl::Time began = Now();
     const std::shared_ptr<const ClusterView> view = view_();
     std::set<std::string> generations;
     std::set<uint64_t> uids;
@@ -97,17 +105,30 @@ void ShardReconciler::Run() {
       generations.insert(layout::GenerationKeys(space->record()));
       Reconcile(view, space);
     }
-    if (!to_open_.empty()) StartOpening();
+    Start(&ShardReconciler::Open, std::exchange(to_open_, {}));
+    if (!is_replaying_) Start(&ShardReconciler::ReplayEarly, std::move(to_replay_));
+    to_replay_.clear();
     const auto is_gone = [&](const auto& item) { return !uids.contains(item.first); };
     std::erase_if(standbys_, is_gone);
-    std::erase_if(closed_, is_gone);
-    std::erase_if(slots_, [&](auto& item) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
-      const auto has_shard = [&](const std::string& keys) { return item.first.starts_with(keys); };
-      if (item.second.busy || std::ranges::any_of(generations, has_shard)) return false;
-      if (item.second.abandoned) CloseInBackground(std::move(item.second.abandoned));
-      return true;
-    });
-    mu_.AwaitWithTimeout(absl::Condition(&woken_), kReconcileInterval);
+    std::erase_if(changing_hands_, is_gone);
+    ForgetSlotsOutside(generations);
+    absl::Time next = began + kReconcileInterval;
+    for (const auto& [key, slot] : slots_) {
+      if (slot.retry_at > began) next = std::min(next, slot.retry_at);
+    }
+    mu_.AwaitWithDeadline(absl::Condition(&woken_), next);
+  }
+}
+
+void ShardReconciler::ForgetSlotsOutside(const std::set<std::string>& generations) {
+  for (auto next = slots_.begin(); next != slots_.end();) {
+    const auto item = next++;
+    Slot& slot = item->second;
+    const auto has_shard = [&](const std::string& keys) { return item->first.starts_with(keys); };
+    if (slot.busy || std::ranges::any_of(generations, has_shard)) continue;
+    if (slot.abandoned) CloseInBackground(std::move(slot.abandoned));
+    if (!slot.early.empty()) CloseInBackground(slot.early.Abandon());
+    slots_.erase(item);
   }
 }
 
@@ -134,37 +155,59 @@ void ShardReconciler::Reconcile(const std::shared_ptr<const ClusterView>& view,
   if (standbys.owners != targets || standbys.servers != eligible)
     standbys = {targets, eligible, PlaceStandbys(targets, eligible, space->uid())};
   const bool may_stand_by = options_.keeps_standbys && store_.has_room_for_standbys();
-  const auto is_arriving = [&](uint32_t index) {
-    return targets[index] == options_.name && !space->local().at(index);
-  };
-  Closed& closed = closed_[space->uid()];
-  if (const int64_t count = std::ranges::count_if(entries, std::not_fn(IsOpen));
-      count != closed.count)
-    closed = {count, Now()};
-  // Those shards need the disks and the network more than a standby does.
-  const bool standbys_wait = std::ranges::any_of(space->all_shards(), is_arriving) ||
-                             (closed.count > 0 && Now() < closed.since + kLongestWaitToStandBy);
-  std::set<std::string> receiving;
+  const std::vector<DriveReport> drives = store_.storage().drives().reports();
+  std::vector<ShardState> states;
   for (const uint32_t index : space->all_shards()) {
     const ClusterView::Server* target = view->Named(targets[index]);
-    ShardState now{view,
-                   space,
-                   index,
-                   entries[index],
-                   {options_.name, session_.id()},
-                   target != nullptr ? target->owner_id() : OwnerId(),
-                   may_stand_by && standbys.names[index] == options_.name};
-    Slot& slot = slots_[layout::ShardKey(space->record(), index)];
+    states.push_back({view,
+                      space,
+                      index,
+                      entries[index],
+                      {options_.name, session_.id()},
+                      target != nullptr ? target->owner_id() : OwnerId(),
+                      OwnerSeemsDead(entries[index].record, *view, drives),
+                      may_stand_by && standbys.names[index] == options_.name});
+  }
+  PauseForHandovers(states);
+  const bool is_settled = std::ranges::all_of(
+      states, [](const ShardState& now) { return now.serves() && !now.is_misplaced(); });
+  std::set<std::string> receiving;
+  for (ShardState& now : states) {
+    Slot& slot = slots_[layout::ShardKey(space->record(), now.index)];
     if (std::exchange(slot.target, now.target.name) != now.target.name) slot.targeted_at = Now();
     slot.is_behind_other_move = receiving.contains(slot.target);
-    const stored::ShardRecord& record = now.entry.record;
-    const bool is_open = !record.spans().empty() && !record.spans().rbegin()->has_last();
-    if (record.owner() != slot.target || !is_open) receiving.insert(slot.target);
+    if (now.is_misplaced() || !TakesEntries(now.entry.record)) receiving.insert(slot.target);
     if (slot.busy) continue;
-    const Task task = ChooseTask(now, slot);
-    if (task != nullptr && !(task == &ShardReconciler::StandBy && standbys_wait))
-      Start(task, std::move(now), slot);
+    Task task = ChooseTask(now, slot);
+    if (IsUpkeep(task) && !MayStartUpkeep(slot, is_settled)) continue;
+    slot.upkeep_due_since = absl::InfiniteFuture();
+    if (task == nullptr) continue;
+    // The task may change the working copy, which has to be closed for that.
+    if (!slot.early.empty() && !slot.abandoned) {
+      slot.abandoned = slot.early.Abandon();
+      task = &ShardReconciler::CloseAbandoned;
+    }
+    Start(task, std::move(now), slot);
   }
+}
+
+void ShardReconciler::PauseForHandovers(const std::vector<ShardState>& states) {
+  const int64_t count = std::ranges::count_if(states, [](const ShardState& now) {
+    return !now.serves() || (now.is_misplaced() && FetchOf(now));
+  });
+  ChangingHands& changing = changing_hands_[states.front().space->uid()];
+  if (count != changing.count) changing = {count, Now()};
+  // An opening syncs on the disks of several servers, and behind their compactions that takes long.
+  if (Now() < changing.since + (count > 0 ? kLongestGivingWay : kCatchingUp))
+    store_.shard_context().pause.Extend(Uptime());
+}
+
+bool ShardReconciler::MayStartUpkeep(Slot& slot, bool is_settled) {
+  slot.upkeep_due_since = std::min(slot.upkeep_due_since, Now());
+  // Even the removal of a large copy holds up the syncs of a disk that discards its blocks.
+  const bool gives_way = store_.shard_context().pause.IsOn(Uptime()) ||
+                         (!is_settled && Now() < slot.upkeep_due_since + kLongestGivingWay);
+  return upkeeps_ == 0 && !(gives_way && store_.has_room_for_standbys());
 }
 
 ShardReconciler::Task ShardReconciler::ChooseTask(const ShardState& now, Slot& slot) {
@@ -173,6 +216,13 @@ ShardReconciler::Task ShardReconciler::ChooseTask(const ShardState& now, Slot& s
   std::shared_ptr<Shard> shard = local.at(now.index);
   if (shard && record.epoch() > shard->claim().epoch()) slot.abandoned = local.Take(now.index);
   if (slot.abandoned) return &ShardReconciler::CloseAbandoned;
+  const bool wanted = now.target == now.self;
+  if (!slot.early.empty()) {
+    const bool may_fail_over = now.is_standby && now.owner_seems_dead;
+    // Its replay is given up as for any other task.
+    if (!(wanted || may_fail_over) || !slot.early.Fits(record.snapshot(), SpansOf(record)))
+      return &ShardReconciler::CloseAbandoned;
+  }
   // Once it is closed, it is opened like any other shard that is assigned to this server.
   if (shard && shard->condition() == Shard::Condition::kRebuildable && session_.IsValid() &&
       store_.storage().drives().CheckQuorum().ok()) {
@@ -181,7 +231,6 @@ ShardReconciler::Task ShardReconciler::ChooseTask(const ShardState& now, Slot& s
   }
   if (!session_.IsValid() || Now() < slot.retry_at) return nullptr;
 
-  const bool wanted = now.target == now.self;
   const bool may_move = now.view->AllowsMoves() && now.target.session != 0;
   if (shard) {
     const ClusterView::Server* self = now.view->Named(options_.name);
@@ -209,21 +258,22 @@ ShardReconciler::Task ShardReconciler::ChooseTask(const ShardState& now, Slot& s
     return nullptr;
   }
   if (early && !HasReachedAll(*now.view, store_.storage().drives())) return nullptr;
-  const Catalog::Entry fetched =
-      now.view->image->At(layout::FetchKey(now.space->record(), now.index));
-  const bool current =
-      fetched.revision > now.entry.revision &&
-      ParseEntry<stored::FetchRecord>(fetched).value_or(stored::FetchRecord()).session() ==
-          now.self.session;
+  return may_move ? ChooseForComingShard(now, slot) : nullptr;
+}
+
+ShardReconciler::Task ShardReconciler::ChooseForComingShard(const ShardState& now,
+                                                            const Slot& slot) {
+  const stored::ShardRecord& record = now.entry.record;
   // A fetch would take the disk from the shard that comes first, while that one is closed.
   const ClusterView::Server* owner = now.view->Named(record.owner());
   const bool waits = slot.is_behind_other_move && owner != nullptr &&
                      owner->is_in(LiveRecord::UP) &&
                      Now() < std::max(slot.targeted_at, last_turn_) + kLongestWaitToFetch;
-  return !current && !waits && may_move && !record.snapshot().empty() &&
-                 now.view->IsAble(record.owner()) && fetches_ < kMovesAtOnce
-             ? &ShardReconciler::Fetch
-             : nullptr;
+  if (waits || record.snapshot().empty() || !now.view->IsAble(record.owner())) return nullptr;
+  const std::optional<stored::FetchRecord> fetched = FetchOf(now);
+  if (!fetched) return fetches_ < kMovesAtOnce ? &ShardReconciler::Fetch : nullptr;
+  if (!fetched->has_replayed() && slot.early.empty()) to_replay_.push_back(now);
+  return nullptr;
 }
 
 ShardReconciler::Task ShardReconciler::ChooseForOthersShard(const ShardState& now, Slot& slot,
@@ -235,31 +285,32 @@ ShardReconciler::Task ShardReconciler::ChooseForOthersShard(const ShardState& no
   if (!now.is_standby)
     return slot.has_files && !early ? &ShardReconciler::RemoveWorkingCopy : nullptr;
   const DriveSet& drives = store_.storage().drives();
-  if (early || !SeemsDead(*now.entry.owner, *now.view, drives)) {
-    slot.is_ready = false;
-  } else if (!slot.is_ready && fetches_ < kMovesAtOnce) {
-    return &ShardReconciler::GetReady;
+  if (early || !now.owner_seems_dead) {
+    slot.has_replayed = false;
+  } else if (!slot.has_replayed && slot.early.empty()) {
+    to_replay_.push_back(now);
+    return nullptr;
   }
-  return slot.fetched_snapshot != record.snapshot() && standby_fetches_ == 0 &&
-                 HasReachedAll(*now.view, drives)
+  if (!slot.early.empty()) return nullptr;
+  return slot.fetched_snapshot != record.snapshot() && HasReachedAll(*now.view, drives)
              ? &ShardReconciler::StandBy
              : nullptr;
 }
 
 void ShardReconciler::Start(Task task, ShardState now, Slot& slot) {
   const int handover = task == &ShardReconciler::HandOver ? 1 : 0;
-  const int fetch = task == &ShardReconciler::Fetch || task == &ShardReconciler::GetReady ? 1 : 0;
-  const int standby_fetch = task == &ShardReconciler::StandBy ? 1 : 0;
+  const int fetch = task == &ShardReconciler::Fetch ? 1 : 0;
+  const int upkeep = IsUpkeep(task) ? 1 : 0;
   EMBANK_INVARIANT(!slot.busy, "shard ", AddressOf(now).name, " has two tasks at once");
   slot.busy = true;
   slot.has_files = task != &ShardReconciler::RemoveWorkingCopy;
   slot.fetched_snapshot.clear();
-  if (standby_fetch == 0) slot.is_ready = task == &ShardReconciler::GetReady;
+  if (upkeep == 0) slot.has_replayed = false;
   ++running_;
-  standby_fetches_ += standby_fetch;
+  upkeeps_ += upkeep;
   handovers_ += handover;
   fetches_ += fetch;
-  RunInBackground([this, task, handover, fetch, standby_fetch, &slot,
+  RunInBackground([this, task, handover, fetch, upkeep, &slot,
                    situation = std::make_shared<ShardState>(std::move(now))] {
     const absl::Status outcome = (this->*task)(*situation);
     // This releases the namespace before the task counts as done, because the store may be
@@ -270,26 +321,36 @@ void ShardReconciler::Start(Task task, ShardState now, Slot& slot) {
     --running_;
     handovers_ -= handover;
     fetches_ -= fetch;
-    standby_fetches_ -= standby_fetch;
+    upkeeps_ -= upkeep;
   });
 }
 
-void ShardReconciler::StartOpening() {
+void ShardReconciler::Start(JointTask task, std::vector<ShardState> states) {
+  if (states.empty()) return;
+  const bool replays = task == &ShardReconciler::ReplayEarly;
   std::vector<Slot*> slots;
-  for (const ShardState& now : to_open_) {
+  for (const ShardState& now : states) {
     Slot& slot = *slots.emplace_back(&slots_[layout::ShardKey(now.space->record(), now.index)]);
     slot.busy = slot.has_files = true;
+    slot.has_replayed = replays;
+    slot.fetched_snapshot.clear();
   }
   ++running_;
-  RunInBackground(
-      [this, slots,
-       states = std::make_shared<std::vector<ShardState>>(std::exchange(to_open_, {}))] {
-        const std::vector<absl::Status> outcomes = Open(*states);
-        states->clear();  // As in Start.
-        const MutexLock lock(&mu_);
-        for (size_t i = 0; i < slots.size(); ++i) NoteEnd(*slots[i], outcomes[i]);
-        --running_;
-      });
+  is_replaying_ |= replays;
+  RunInBackground([this, task, replays, slots,
+                   situations = std::make_shared<std::vector<ShardState>>(std::move(states))] {
+    const std::vector<absl::Status> outcomes = (this->*task)(*situations);
+    situations->clear();  // As for a single task.
+    const MutexLock lock(&mu_);
+    for (size_t i = 0; i < slots.size(); ++i) NoteEnd(*slots[i], outcomes[i]);
+    --running_;
+    if (replays) is_replaying_ = false;
+  });
+}
+
+EarlyReplay& ShardReconciler::EarlyReplayOf(const ShardState& now) {
+  const MutexLock lock(&mu_);
+  return slots_[layout::ShardKey(now.space->record(), now.index)].early;
 }
 
 void ShardReconciler::NoteEnd(Slot& slot, const absl::Status& outcome) {
@@ -313,6 +374,25 @@ void ShardReconciler::CloseInBackground(std::shared_ptr<Shard> shard) {
   });
 }
 
+bool ShardReconciler::OwnerSeemsDead(const stored::ShardRecord& record, const ClusterView& view,
+                                     const std::vector<DriveReport>& drives) {
+  const auto session = view.sessions.find(record.session());
+  return session == view.sessions.end() || !session->second.live ||
+         session->second.record.suspected ||
+         std::ranges::any_of(drives, [&](const DriveReport& drive) {
+           return drive.path == record.owner() && drive.is_away();
+         });
+}
+
+std::optional<stored::FetchRecord> ShardReconciler::FetchOf(const ShardState& now) {
+  const Catalog::Entry entry =
+      now.view->image->At(layout::FetchKey(now.space->record(), now.index));
+  auto fetched = ParseEntry<stored::FetchRecord>(entry).value_or(stored::FetchRecord());
+  if (entry.revision <= now.entry.revision || fetched.session() != now.target.session)
+    return std::nullopt;
+  return fetched;
+}
+
 ShardAddress ShardReconciler::AddressOf(const ShardState& now) const {
   return layout::AddressOf(now.space->record(), now.index, store_.options().work_folder);
 }
@@ -328,7 +408,8 @@ std::vector<absl::Status> ShardReconciler::Open(const std::vector<ShardState>& s
                                {namespace_key, now.view->image->At(namespace_key).revision}},
         .erased_keys = {layout::FetchKey(now.space->record(), now.index)},
         .puts = {{layout::PinKey(now.space->uid()), ""}}};
-    wanted.push_back({now.space.get(), now.index, {now.self, std::move(transaction)}});
+    wanted.push_back(
+        {now.space.get(), now.index, {now.self, std::move(transaction)}, &EarlyReplayOf(now)});
   }
   const auto shards = store_.OpenShards(wanted);
   std::vector<absl::Status> outcomes;
@@ -336,6 +417,13 @@ std::vector<absl::Status> ShardReconciler::Open(const std::vector<ShardState>& s
   for (size_t i = 0; i < states.size(); ++i)
     outcomes.push_back(Install(states[i], shards[i], start));
   unlisted.reset();
+  // The shards serve only once they know the outcome of their last updates. What fails here is
+  // tried again in the background.
+  std::set<uint64_t> resolved;
+  for (size_t i = 0; i < states.size(); ++i) {
+    if (outcomes[i].ok() && resolved.insert(states[i].space->uid()).second)
+      states[i].space->ResolveOverdueUpdates().IgnoreError();
+  }
   // If this fails, the shard's next snapshot becomes urgent and removes the files.
   for (size_t i = 0; i < states.size(); ++i) {
     if (shards[i].ok() && states[i].space->local().at(states[i].index) == *shards[i])

@@ -7,7 +7,6 @@
 #include "src/shard/journal_registration.h"
 #include "storage/base/executor.h"
 #include "storage/base/thread.h"
-#include "storage/journal/journal_recovery.h"
 #include "storage/journal/shared_journal.h"
 #include "storage/journal/stream_ends.h"
 
@@ -16,6 +15,11 @@ namespace {
 
 // By stream.
 using Readings = std::map<uint32_t, SpanReading*>;
+
+// The reading has all its entries up to this record.
+uint64_t PositionOf(const SpanReading& reading) {
+  return std::max(reading.span.after, reading.progress.bookmark.position);
+}
 
 absl::Status NameRecord(const absl::Status& outcome, uint64_t position) {
   return outcome.ok() ? outcome : Annotate(outcome, absl::StrCat("journal record ", position));
@@ -30,14 +34,14 @@ class Batches {
   void Add(uint64_t position, absl::string_view record) {
     const absl::Status parsed = ForEachEntry(record, [&](uint32_t stream, absl::string_view entry) {
       const auto found = readings_.find(stream);
-      if (found == readings_.end() || position <= found->second->span.after) return;
+      if (found == readings_.end() || position <= PositionOf(*found->second)) return;
       batch_[stream].push_back({position, std::string(entry)});
       bytes_ += sizeof(Entry) + entry.size();
     });
     if (!parsed.ok()) {
       Finish();
       for (const auto& [stream, reading] : readings_) {
-        if (position > reading->span.after) reading->outcome.Update(NameRecord(parsed, position));
+        if (position > PositionOf(*reading)) reading->outcome.Update(NameRecord(parsed, position));
       }
     }
     if (bytes_ >= batch_bytes_) Start(/*is_last=*/false);
@@ -62,12 +66,14 @@ class Batches {
     for (Entry& entry : entries) {
       if (reading.outcome.ok())
         reading.outcome = NameRecord(reading.replay(entry.bytes), entry.position);
-      ++reading.entries;
-      if (entry.position != reading.newest_position) {
-        reading.previous_position = std::exchange(reading.newest_position, entry.position);
-        reading.newest_entries.clear();
+      SpanProgress& progress = reading.progress;
+      ++progress.entries;
+      progress.bytes += entry.bytes.size();
+      if (entry.position != progress.newest_position) {
+        progress.previous_position = std::exchange(progress.newest_position, entry.position);
+        progress.newest_entries.clear();
       }
-      reading.newest_entries.push_back(std::move(entry.bytes));
+      progress.newest_entries.push_back(std::move(entry.bytes));
     }
   }
 
@@ -98,24 +104,44 @@ class Batches {
   std::optional<Future<absl::Status>> replaying_;
 };
 
-// Reads from the start of `first`, which begins no later than the other spans.
+// Reads on from `bookmark` in `first`, which begins no later than the other spans.
 absl::Status ReadFrom(DriveSet& drives, Catalog& catalog, const ReadingTerms& terms,
-                      const JournalSpan& first, const Readings& readings, uint64_t& reached) {
+                      const JournalSpan& first, const Readings& readings,
+                      JournalBookmark& bookmark) {
   ReplayOptions options{.after = first.after,
                         .first_segment = first.segment,
                         .last = first.last,
                         .accept_lost_tail = terms.accept_lost_tail,
-                        .was_synced_always = first.syncs_always};
+                        .was_synced_always = first.syncs_always,
+                        .bookmark = &bookmark};
   if (drives.policy().is_shared) {
-    ASSIGN_OR_RETURN(options.drives, DrivesOf(catalog, first));
+    ASSIGN_OR_RETURN(options.drives,
+                     DrivesOf(catalog, first, /*close=*/!first.last && !terms.peeks));
   }
   Batches batches(readings, terms.batch_bytes);
-  absl::Status read = RecoverJournal(drives, JournalPath(first.journal), options,
-                                     [&](uint64_t position, absl::string_view record) {
-                                       batches.Add(reached = position, record);
-                                     });
+  const auto add = std::bind_front(&Batches::Add, &batches);
+  absl::Status read;
+  if (terms.peeks) {
+    PeekAtJournal(drives, JournalPath(first.journal), options, add);
+  } else {
+    read = RecoverJournal(drives, JournalPath(first.journal), options, add);
+  }
   batches.Finish();
   return read;
+}
+
+// The place from which a pass gives each of these readings all that it lacks.
+JournalBookmark EarliestBookmark(const Readings& readings) {
+  const auto position = [](const auto& item) { return item.second->progress.bookmark.position; };
+  return std::ranges::min_element(readings, {}, position)->second->progress.bookmark;
+}
+
+// A record whose write failed may be legible, although its writer has ended the span before it.
+absl::Status CheckWithinSpan(const SpanReading& reading) {
+  const uint64_t newest = reading.progress.newest_position;
+  if (newest <= reading.span.last.value_or(newest)) return absl::OkStatus();
+  return absl::UnavailableError(absl::StrCat(
+      "journal record ", newest, " was replayed early, and then not acknowledged; try again"));
 }
 
 }  // namespace
@@ -127,7 +153,7 @@ void ReadSpans(DriveSet& drives, Catalog& catalog, const ReadingTerms& terms,
   for (SpanReading& reading : readings) {
     left.push_back(&reading);
     JournalSpan& span = reading.span;
-    if (span.last) continue;
+    if (span.last || terms.peeks) continue;
     const auto [known, is_new] = ends.try_emplace(span.journal);
     if (is_new) known->second = ReadStreamEnds(drives, JournalPath(span.journal));
     if (known->second.contains(span.stream)) span.last = known->second[span.stream];
@@ -148,10 +174,11 @@ void ReadSpans(DriveSet& drives, Catalog& catalog, const ReadingTerms& terms,
       if (is_along(reading)) along[reading->span.stream] = reading;
     }
     const bool is_at_end = found_ends.contains({first.journal, first.after});
+    JournalBookmark bookmark = EarliestBookmark(along);
     if (is_at_end) along.clear();
-    uint64_t reached = first.after;
-    const absl::Status outcome = ReadFrom(drives, catalog, terms, first, along, reached);
-    if (is_at_end) reached = first.after;
+    const absl::Status outcome = ReadFrom(drives, catalog, terms, first, along, bookmark);
+    if (is_at_end) bookmark = {};
+    const uint64_t reached = std::max(first.after, bookmark.position);
     if (outcome.ok() && !first.last && !drives.policy().is_shared)
       found_ends.emplace(first.journal, reached);
     // A span whose first record was not reached gets a pass of its own, which looks for its anchor.
@@ -159,8 +186,10 @@ void ReadSpans(DriveSet& drives, Catalog& catalog, const ReadingTerms& terms,
       if (!is_along(reading) ||
           (reading->span.after >= reached && reading->span.segment != first.segment))
         return false;
-      reading->outcome.Update(outcome);
-      reading->last = reached;
+      if (!terms.peeks) reading->outcome.Update(outcome);
+      reading->outcome.Update(CheckWithinSpan(*reading));
+      if (reached > PositionOf(*reading)) reading->progress.bookmark = bookmark;
+      reading->last = PositionOf(*reading);
       return true;
     });
   }

@@ -11,8 +11,20 @@
 #include "src/shard/journal_span.h"
 #include "src/shard/shard_claim.h"
 #include "storage/erasure/drive_set.h"
+#include "storage/journal/journal_recovery.h"
 
 namespace embank {
+
+// How much of a span has been replayed.
+struct SpanProgress {
+  JournalBookmark bookmark;
+  uint64_t entries = 0;
+  uint64_t bytes = 0;
+  // The last record that has some of the entries, those entries, and the record before it that has.
+  uint64_t newest_position = 0;
+  std::vector<std::string> newest_entries;
+  uint64_t previous_position = 0;
+};
 
 struct SpanReading {
   JournalSpan span;
@@ -21,21 +33,19 @@ struct SpanReading {
   std::function<void(std::span<const absl::string_view> entries, bool are_last)> foresee;
   // Takes each entry of the span, in order, until it fails. Those of other spans run meanwhile.
   std::function<absl::Status(absl::string_view entry)> replay;
+  SpanProgress progress;  // The reading goes on from here, and updates it.
 
   // ReadSpans sets these, and the span's end if the journal's writer has noted one.
   absl::Status outcome;  // Errors are those of RecoverJournal and `replay`.
   uint64_t last = 0;     // The position at which the span has ended.
-  uint64_t entries = 0;
-  // The last record that has some of the entries, those entries, and the record before it that has.
-  uint64_t newest_position = 0;
-  std::vector<std::string> newest_entries;
-  uint64_t previous_position = 0;
 };
 
 struct ReadingTerms {
   bool accept_lost_tail = false;  // See ReplayOptions.
   // Entries are replayed in batches of this size, while the next batch is being read.
   uint64_t batch_bytes = 0;
+  // Reads as PeekAtJournal does, so that the only errors are those of `replay`.
+  bool peeks = false;
 };
 
 // Reads the overlapping spans of one journal in one pass.

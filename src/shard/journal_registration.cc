@@ -91,9 +91,9 @@ absl::Status CloseJournal(Catalog& catalog, uint64_t journal) {
   return ReadJournalRecord(catalog, journal, /*close=*/true).status();
 }
 
-absl::StatusOr<std::vector<DriveGroup>> DrivesOf(Catalog& catalog, const JournalSpan& span) {
-  ASSIGN_OR_RETURN(const JournalRecord record,
-                   ReadJournalRecord(catalog, span.journal, /*close=*/!span.last));
+absl::StatusOr<std::vector<DriveGroup>> DrivesOf(Catalog& catalog, const JournalSpan& span,
+                                                 bool close) {
+  ASSIGN_OR_RETURN(const JournalRecord record, ReadJournalRecord(catalog, span.journal, close));
   return DrivesOf(record, span);
 }
 

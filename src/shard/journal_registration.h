@@ -25,7 +25,8 @@ absl::Status CloseJournal(Catalog& catalog, uint64_t journal);
 
 // The groups of drives that have the span's segments.
 std::vector<DriveGroup> DrivesOf(const stored::JournalRecord& record, const JournalSpan& span);
-// The same for a recovery. If the span has no end, its journal is closed first.
-absl::StatusOr<std::vector<DriveGroup>> DrivesOf(Catalog& catalog, const JournalSpan& span);
+// The same from the catalog. A recovery of a span that has no end must `close` the journal.
+absl::StatusOr<std::vector<DriveGroup>> DrivesOf(Catalog& catalog, const JournalSpan& span,
+                                                 bool close);
 
 }  // namespace embank

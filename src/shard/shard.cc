@@ -20,26 +20,56 @@ uint64_t MostFileBytesFor(const std::vector<RowStore::TableState>& tables) {
   return bytes + bytes / 64;
 }
 
+absl::StatusOr<std::vector<RowStore::TableState>> TablesOf(
+    const stored::SnapshotManifest& manifest) {
+  std::vector<RowStore::TableState> tables;
+  for (const stored::TableState& saved : manifest.tables()) {
+    RowStore::TableState& state = tables.emplace_back();
+    ASSIGN_OR_RETURN(state.table, Table::Parse(saved.table(), saved.definition()));
+    state.facts = TableFacts::Of(saved);
+  }
+  return tables;
+}
+
 }  // namespace
 
-Shard::Shard(const ShardContext& context, const Opening& opening,
-             std::shared_ptr<ServerJournal> journal, std::unique_ptr<SnapshotStore> snapshots,
-             std::unique_ptr<LocalDb> db, const std::vector<RowStore::TableState>& tables)
+Shard::Shard(const ShardContext& context, const ShardAddress& address,
+             const stored::SnapshotManifest& snapshot, std::unique_ptr<LocalDb> db,
+             const std::vector<RowStore::TableState>& tables)
     : context_(context),
-      name_(opening.address.name),
-      format1_journal_folder_(opening.address.format1_journal_folder()),
-      claim_(opening.claim),
-      folder_(snapshots->folder()),
+      name_(address.name),
+      format1_journal_folder_(address.format1_journal_folder()),
+      folder_(context.files, address.files_folder(), &context.damage),
       db_(std::move(db)),
       rows_(*db_, context.cache, tables),
-      pending_(*db_, context.cache, snapshots->newest().pending()),
-      journal_(std::move(journal)),
-      stream_(journal_->OpenStreamOf(claim_->key(), claim_->epoch())),
+      pending_(*db_, context.cache, snapshot.pending()),
       snapshot_db_version_(db_->version()),
-      snapshots_(std::move(snapshots)) {
-  writers_.Restore(snapshots_->newest().writers());
-  reclaims_due_ = snapshots_->newest().needs_reclaiming() ? 1 : 0;
-  report_.epoch = claim_->epoch();
+      reclaims_due_(snapshot.needs_reclaiming() ? 1 : 0) {
+  writers_.Restore(snapshot.writers());
+  report_.snapshot_bytes = FileBytesIn(snapshot);
+}
+
+absl::StatusOr<std::shared_ptr<Shard>> Shard::Create(const ShardContext& context,
+                                                     const ShardAddress& address,
+                                                     const stored::SnapshotManifest& snapshot,
+                                                     std::unique_ptr<LocalDb> db,
+                                                     const NamespaceInfo& namespace_info) {
+  ASSIGN_OR_RETURN(const auto tables, TablesOf(snapshot));
+  auto shard = std::make_shared<Shard>(context, address, snapshot, std::move(db), tables);
+  for (const RowStore::TableState& state : tables) {
+    if (namespace_info.is_dropped(state.table->number())) shard->DropTable(state.table->number());
+  }
+  context.cache.Add(shard);
+  return shard;
+}
+
+void Shard::Own(std::shared_ptr<ShardClaim> claim, std::shared_ptr<ServerJournal> journal,
+                std::unique_ptr<SnapshotStore> snapshots) {
+  const MutexLock lock(&snapshot_mu_);
+  claim_ = std::move(claim);
+  journal_ = std::move(journal);
+  stream_ = journal_->OpenStreamOf(claim_->key(), claim_->epoch());
+  snapshots_ = std::move(snapshots);
   NoteNewestSnapshot();
 }
 
@@ -154,8 +184,15 @@ void Shard::StopServing(absl::Status reason) {
   closed_ = true;
 }
 
-void Shard::Close(absl::Status reason) {
+void Shard::StopWriting(absl::Status reason) {
   StopServing(std::move(reason));
+  const MutexLock snapshot_lock(&snapshot_mu_);
+  const MutexLock order_lock(&order_mu_);
+  if (stream_) journal_->Close(*stream_, close_reason_);
+}
+
+void Shard::Close(absl::Status reason) {
+  StopWriting(std::move(reason));
   const MutexLock snapshot_lock(&snapshot_mu_);
   const MutexLock flush_lock(&flush_mu_);
   const MutexLock order_lock(&order_mu_);
@@ -167,7 +204,6 @@ void Shard::Close(absl::Status reason) {
   for (const RowStore::TableState& state : rows_.states()) rows_.Drop(state.table->number());
   pending_.Clear();
   db_->Close();
-  journal_->Close(*stream_, close_reason_);
   const MutexLock report_lock(&report_mu_);
   if (!diagnosis_ || !diagnosis_->lost.empty()) return;
   // A failure is ignored, because a damaged file that stays is found again during or after the next
@@ -182,6 +218,7 @@ Shard::Report Shard::report() const {
     const MutexLock lock(&report_mu_);
     report = report_;
   }
+  report.epoch = claim_->epoch();
   report.journal = journal_->StateOf(*stream_);
   report.cache = rows_.counters();
   report.problem.Update(report.journal.problem);

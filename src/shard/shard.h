@@ -23,10 +23,14 @@
 #include "src/shard/snapshot_store.h"
 #include "src/shard/working_copy.h"
 #include "src/shard/writer_set.h"
+#include "storage/base/background_pause.h"
 #include "storage/base/mutex.h"
 #include "storage/catalog/damage_registry.h"
 
 namespace embank {
+
+class EarlyReplay;
+struct SpanReading;
 
 // What the shards of a server share. The referenced objects must outlive the shards.
 struct ShardContext {
@@ -38,6 +42,7 @@ struct ShardContext {
   std::atomic<uint64_t>& rebuilt_working_copies;  // Counted when the damaged files are discarded.
   CacheBudget& cache;
   const BlockCache& blocks;
+  BackgroundPause& pause;  // Of compactions and routine snapshots.
   SnapshotPolicy policy;
   bool accept_lost_tail = false;  // See ReplayOptions.
 };
@@ -119,6 +124,8 @@ class Shard final : public CacheBudget::Member {
     ShardAddress address;
     std::shared_ptr<ShardClaim> claim;
     NamespaceInfo namespace_info;
+    // If given, Open goes on from it where it can, and leaves it empty in any case.
+    EarlyReplay* early = nullptr;
   };
 
   // Checks out each shard's newest snapshot, and replays the journal, which is read once for all of
@@ -233,7 +240,7 @@ class Shard final : public CacheBudget::Member {
   uint64_t uncached_bytes() const { return rows_.uncached_bytes(); }
 
   // Waits for the snapshot or write-back in progress. Routine snapshots are then put off until the
-  // next one, or for ten seconds, so that a checkpoint which follows finds the shard idle.
+  // next one, or for ten seconds, so that a checkpoint or a handover finds the shard idle.
   void AwaitSnapshots() ABSL_LOCKS_EXCLUDED(snapshot_mu_, flush_mu_, report_mu_);
 
   // Sets which snapshots are kept for checkpoints, and removes the files of the others. Besides
@@ -279,12 +286,16 @@ class Shard final : public CacheBudget::Member {
   void StopReclaiming() { db_->StopCompacting(); }
 
   // Makes later calls fail with `reason`, without waiting for anything. A second call keeps the
-  // first reason. Only the thread that took the shard out of its namespace may call this or Close.
+  // first reason. Only the thread that took the shard out of its namespace may call this or the
+  // next two.
   void StopServing(absl::Status reason);
 
-  // Stops all writing and frees the cache, so that the shard's files can be removed. Waits for an
-  // upload in progress. Later calls fail as after StopServing. If the working copy is kRebuildable,
-  // this also removes its damaged files.
+  // StopServing, which also waits for an upload in progress and ends the shard's entries in the
+  // journal. Another server may open the shard from then on.
+  void StopWriting(absl::Status reason) ABSL_LOCKS_EXCLUDED(snapshot_mu_, flush_mu_, change_mu_);
+
+  // StopWriting, which also frees the cache and closes RocksDB, so that the shard's files can be
+  // removed. If the working copy is kRebuildable, this also removes its damaged files.
   void Close(absl::Status reason) ABSL_LOCKS_EXCLUDED(snapshot_mu_, flush_mu_, change_mu_);
 
   // Bytes of RocksDB's files, and of those that the next snapshot has to store.
@@ -302,9 +313,9 @@ class Shard final : public CacheBudget::Member {
   void Sweep(bool wait) override ABSL_LOCKS_EXCLUDED(change_mu_);
   absl::Status WriteBack() override ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
 
-  // Public only so that Open can use std::make_shared.
-  Shard(const ShardContext& context, const Opening& opening, std::shared_ptr<ServerJournal> journal,
-        std::unique_ptr<SnapshotStore> snapshots, std::unique_ptr<LocalDb> db,
+  // Public only so that Create can use std::make_shared.
+  Shard(const ShardContext& context, const ShardAddress& address,
+        const stored::SnapshotManifest& snapshot, std::unique_ptr<LocalDb> db,
         const std::vector<RowStore::TableState>& tables);
 
  private:
@@ -318,6 +329,17 @@ class Shard final : public CacheBudget::Member {
   };
 
   class Opener;
+  friend class EarlyReplay;
+
+  // The shard as of `snapshot`, from which `db` was opened. Until Own it can only replay entries,
+  // give memory back, and be closed.
+  static absl::StatusOr<std::shared_ptr<Shard>> Create(const ShardContext& context,
+                                                       const ShardAddress& address,
+                                                       const stored::SnapshotManifest& snapshot,
+                                                       std::unique_ptr<LocalDb> db,
+                                                       const NamespaceInfo& namespace_info);
+  void Own(std::shared_ptr<ShardClaim> claim, std::shared_ptr<ServerJournal> journal,
+           std::unique_ptr<SnapshotStore> snapshots) ABSL_LOCKS_EXCLUDED(snapshot_mu_);
 
   // Called when Open has found `damage` in the working copy, which must be closed by now. Removes
   // the damaged files if the drives can replace them, and returns the error for Open to report.
@@ -332,6 +354,10 @@ class Shard final : public CacheBudget::Member {
   absl::Status ExplainRead(const absl::Status& outcome) const ABSL_LOCKS_EXCLUDED(report_mu_);
   // Fails while a checkpoint of this shard might include a damaged file.
   absl::Status CheckUndamaged() const ABSL_LOCKS_EXCLUDED(report_mu_);
+  // A reading that replays the span in this shard. `namespace_info` must outlive it.
+  SpanReading ReadingOf(const JournalSpan& span, const NamespaceInfo& namespace_info);
+  // ReadSpans, in batches that suit the cache.
+  static void ReplaySpans(const ShardContext& context, std::span<SpanReading> readings, bool peeks);
   // Caches the rows that the entries name.
   void Foresee(std::span<const absl::string_view> entries, bool are_last)
       ABSL_LOCKS_EXCLUDED(flush_mu_, change_mu_);
@@ -424,13 +450,14 @@ class Shard final : public CacheBudget::Member {
   const ShardContext context_;
   const std::string name_;
   const std::string format1_journal_folder_;
-  const std::shared_ptr<ShardClaim> claim_;
   const SnapshotFolder folder_;
   const std::unique_ptr<LocalDb> db_;
   RowStore rows_;
   PendingUpdates pending_;
-  const std::shared_ptr<ServerJournal> journal_;
-  const std::shared_ptr<SharedJournal::Stream> stream_;
+  // Own sets these three, once.
+  std::shared_ptr<ShardClaim> claim_;
+  std::shared_ptr<ServerJournal> journal_;
+  std::shared_ptr<SharedJournal::Stream> stream_;
   // Whether it needs a journal other than the present one, until its next snapshot.
   std::atomic<bool> has_older_spans_ = false;
   // The db_->version() of the newest snapshot, or older.
@@ -443,7 +470,8 @@ class Shard final : public CacheBudget::Member {
 
   // Held throughout a snapshot, its upload included. No update waits for it.
   Mutex snapshot_mu_ ABSL_ACQUIRED_BEFORE(flush_mu_);
-  const std::unique_ptr<SnapshotStore> snapshots_ ABSL_PT_GUARDED_BY(snapshot_mu_);
+  std::unique_ptr<SnapshotStore> snapshots_ ABSL_GUARDED_BY(snapshot_mu_)
+      ABSL_PT_GUARDED_BY(snapshot_mu_);
   // The snapshots that SnapshotTogether took for checkpoints that may still be committed. Maps each
   // manifest's name to the pin revision at which it was taken.
   std::map<std::string, uint64_t> captured_ ABSL_GUARDED_BY(snapshot_mu_);

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 
+#include "absl/cleanup/cleanup.h"
 #include "embank/stored/shard.pb.h"
+#include "src/shard/early_replay.h"
 #include "src/shard/journal_reading.h"
 #include "src/shard/shard.h"
 #include "storage/base/executor.h"
+#include "storage/base/log.h"
 #include "storage/base/status.h"
 
 namespace embank {
@@ -13,21 +16,8 @@ namespace {
 
 // Their work is mostly waiting for drives.
 constexpr size_t kMostOpeningThreads = 16;
-constexpr uint64_t kMostBatchBytes = 64 * kMiB;
-constexpr uint64_t kCacheBytesPerBatchByte = 16;
 // A shard of a cluster that has more spans to replay takes a snapshot before it serves.
 constexpr size_t kMostInheritedSpans = 2;
-
-absl::StatusOr<std::vector<RowStore::TableState>> TablesOf(
-    const stored::SnapshotManifest& manifest) {
-  std::vector<RowStore::TableState> tables;
-  for (const stored::TableState& saved : manifest.tables()) {
-    RowStore::TableState& state = tables.emplace_back();
-    ASSIGN_OR_RETURN(state.table, Table::Parse(saved.table(), saved.definition()));
-    state.facts = TableFacts::Of(saved);
-  }
-  return tables;
-}
 
 // Adds a remedy to a DataLoss from reading a shard's newest snapshot.
 absl::Status WithRemedy(const absl::Status& outcome) {
@@ -78,6 +68,7 @@ class Shard::Opener {
     std::shared_ptr<Shard> shard;
     SharedJournal::Count count;
     std::vector<JournalSpan> spans;
+    SpanProgress early_progress;  // In the first of them.
     // In a cluster: the spans that keep their entries, and the entries that are to be written
     // again.
     std::vector<JournalSpan> complete_spans;
@@ -114,29 +105,43 @@ class Shard::Opener {
     }).IgnoreError();
   }
 
+  absl::StatusOr<std::shared_ptr<Shard>> CreateFrom(const Newest& snapshot,
+                                                    const SnapshotFolder& folder,
+                                                    const Opening& opening) const {
+    const ShardAddress& address = opening.address;
+    RETURN_IF_ERROR(WithRemedy(folder.CheckOut(*snapshot.manifest, address.work_folder)));
+    auto db = LocalDb::Open(address.work_folder, context_.blocks, LocalNamesIn(*snapshot.manifest),
+                            &context_.pause);
+    if (absl::IsDataLoss(db.status()))
+      return WithRemedy(DiscardDamage(context_, address, snapshot, db.status()));
+    RETURN_IF_ERROR(db.status());
+    return Create(context_, address, *snapshot.manifest, *std::move(db), opening.namespace_info);
+  }
+
   absl::Status CheckOut(Task& task) {
-    const auto& [address, claim, namespace_info] = *task.opening;
+    const auto& [address, claim, namespace_info, early] = *task.opening;
+    std::shared_ptr<Shard> shard;
+    absl::Cleanup close_unowned = [&] {
+      if (shard) shard->Close(absl::UnavailableError("its opening has failed"));
+    };
+    if (early != nullptr)
+      std::tie(shard, task.early_progress) = early->Finish(claim->found_snapshot(), claim->spans());
     ASSIGN_OR_RETURN(auto journal, context_.journals.JournalOf(claim->session()));
     auto snapshots =
         SnapshotStore::Open(claim, {context_.files, address.files_folder(), &context_.damage});
     RETURN_IF_ERROR(WithRemedy(snapshots.status()));
     (*snapshots)->pinned() = namespace_info.pinned;
     const Newest snapshot{(*snapshots)->newest_name(), (*snapshots)->share_newest()};
-    ASSIGN_OR_RETURN(const auto tables, TablesOf(*snapshot.manifest));
-    RETURN_IF_ERROR(
-        WithRemedy((*snapshots)->folder().CheckOut(*snapshot.manifest, address.work_folder)));
-    auto db = LocalDb::Open(address.work_folder, context_.blocks, LocalNamesIn(*snapshot.manifest));
-    if (absl::IsDataLoss(db.status()))
-      return WithRemedy(DiscardDamage(context_, address, snapshot, db.status()));
-    RETURN_IF_ERROR(db.status());
-
-    task.shard = std::make_shared<Shard>(context_, *task.opening, std::move(journal),
-                                         *std::move(snapshots), *std::move(db), tables);
-    for (const RowStore::TableState& state : tables) {
-      if (namespace_info.is_dropped(state.table->number()))
-        task.shard->DropTable(state.table->number());
+    if (!shard) {
+      ASSIGN_OR_RETURN(shard, CreateFrom(snapshot, (*snapshots)->folder(), *task.opening));
     }
-    context_.cache.Add(task.shard);
+    std::move(close_unowned).Cancel();
+    if (task.early_progress.entries > 0) {
+      LogInfo(absl::StrCat("shard ", address.name, " goes on from ", task.early_progress.entries,
+                           " entries that were replayed early"));
+    }
+    shard->Own(claim, std::move(journal), *std::move(snapshots));
+    task.shard = std::move(shard);
     task.count.entries = snapshot.manifest->position();
     // Before its first snapshot, a shard has acknowledged nothing at all.
     task.is_format1 = !snapshot.name.empty() && !snapshot.manifest->has_next();
@@ -153,17 +158,15 @@ class Shard::Opener {
     return absl::OkStatus();
   }
 
-  static absl::Status Replay(Task& task, absl::string_view entry) {
-    ++task.count.entries;
-    task.count.bytes += entry.size();
-    return task.shard->Replay(entry, task.opening->namespace_info);
-  }
-
   absl::Status ReplayFormat1(Task& task) {
     if (!task.is_format1) return absl::OkStatus();
     return ReadJournalOfFormat1(context_.drives, task.shard->format1_journal_folder_,
                                 *task.shard->claim_, task.count.entries, context_.accept_lost_tail,
-                                [&](absl::string_view entry) { return Replay(task, entry); });
+                                [&](absl::string_view entry) {
+                                  ++task.count.entries;
+                                  task.count.bytes += entry.size();
+                                  return task.shard->Replay(entry, task.opening->namespace_info);
+                                });
   }
 
   // Leaves each task with those of its spans that have entries, and gives them their ends.
@@ -176,17 +179,16 @@ class Shard::Opener {
       for (Task& task : tasks_) {
         if (!task.outcome.ok() || task.spans.size() < rounds) continue;
         readers.push_back(&task);
-        readings.push_back({task.spans[task.spans.size() - rounds],
-                            std::bind_front(&Shard::Foresee, task.shard.get()),
-                            [&task](absl::string_view entry) { return Replay(task, entry); }});
+        readings.push_back(task.shard->ReadingOf(task.spans[task.spans.size() - rounds],
+                                                 task.opening->namespace_info));
+        readings.back().progress = std::exchange(task.early_progress, {});
       }
-      const uint64_t batch_bytes =
-          std::min(kMostBatchBytes, context_.cache.limit_bytes() / kCacheBytesPerBatchByte);
-      ReadSpans(context_.drives, context_.catalog, {context_.accept_lost_tail, batch_bytes},
-                readings);
+      Shard::ReplaySpans(context_, readings, /*peeks=*/false);
       for (size_t i = 0; i < readers.size(); ++i) {
         readers[i]->outcome = readings[i].outcome;
-        if (readings[i].entries == 0) continue;
+        readers[i]->count.entries += readings[i].progress.entries;
+        readers[i]->count.bytes += readings[i].progress.bytes;
+        if (readings[i].progress.entries == 0) continue;
         JournalSpan& kept = readers[i]->basis.spans.emplace_back(readings[i].span);
         kept.last = readings[i].last;
         kept.syncs_always = true;  // Reading it has synced it.
@@ -199,10 +201,11 @@ class Shard::Opener {
   // a journal whose writer has died can lack pieces.
   static void SplitOffLastRecord(SpanReading& reading, Task& task) {
     JournalSpan span = reading.span;
-    const bool may_lack_pieces = !span.last && reading.newest_position == reading.last;
-    span.last = may_lack_pieces ? reading.previous_position : reading.newest_position;
+    SpanProgress& progress = reading.progress;
+    const bool may_lack_pieces = !span.last && progress.newest_position == reading.last;
+    span.last = may_lack_pieces ? progress.previous_position : progress.newest_position;
     if (span.last != 0) task.complete_spans.push_back(span);
-    if (may_lack_pieces) task.last_entries = std::move(reading.newest_entries);
+    if (may_lack_pieces) task.last_entries = std::move(progress.newest_entries);
   }
 
   // Whether a shard of a cluster can serve from its former owners' journals. That takes journals

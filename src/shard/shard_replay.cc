@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_format.h"
+#include "src/shard/journal_reading.h"
 #include "src/shard/replay_cost.h"
 #include "src/shard/shard.h"
 #include "storage/base/status.h"
@@ -12,6 +13,8 @@
 namespace embank {
 namespace {
 
+constexpr uint64_t kMostBatchBytes = 64 * kMiB;
+constexpr uint64_t kCacheBytesPerBatchByte = 16;
 constexpr size_t kBytesPerFetch = kMiB;
 // If the entries name at least one row in this many, their table is scanned for them.
 constexpr size_t kRowsPerDenseId = 16;
@@ -19,6 +22,19 @@ constexpr size_t kRowsPerDenseId = 16;
 constexpr uint64_t kLeastFetchesForScan = 16'384;
 
 }  // namespace
+
+SpanReading Shard::ReadingOf(const JournalSpan& span, const NamespaceInfo& namespace_info) {
+  return {
+      span, std::bind_front(&Shard::Foresee, this),
+      [this, &namespace_info](absl::string_view entry) { return Replay(entry, namespace_info); }};
+}
+
+void Shard::ReplaySpans(const ShardContext& context, std::span<SpanReading> readings, bool peeks) {
+  const uint64_t batch_bytes =
+      std::min(kMostBatchBytes, context.cache.limit_bytes() / kCacheBytesPerBatchByte);
+  ReadSpans(context.drives, context.catalog, {context.accept_lost_tail, batch_bytes, peeks},
+            readings);
+}
 
 void Shard::Foresee(std::span<const absl::string_view> entries, bool are_last) {
   // Failures are left to the replay, which meets them too if they matter.

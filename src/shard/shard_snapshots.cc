@@ -211,7 +211,7 @@ double Shard::SnapshotUrgency(bool disk_low, double crowding) const {
   // A checkpoint that keeps failing must not put off the snapshot that updates are waiting for.
   const bool can_wait =
       !faulty && !disk_low && journal.pinned_bytes < context_.policy.journal_cap_bytes / 2;
-  if (can_wait && Now() < snapshots_deferred_until_) return 0;
+  if (can_wait && (Now() < snapshots_deferred_until_ || context_.pause.IsOn(Uptime()))) return 0;
   const double urgency = context_.policy.Urgency(
       {.journal_bytes = journal.bytes,
        .pinned_bytes = journal.pinned_bytes,

@@ -62,6 +62,7 @@ class Namespace {
   LocalShards& local() const { return local_; }
   std::shared_ptr<const TableSet> tables() const ABSL_LOCKS_EXCLUDED(state_mu_);
   uint64_t revision() const ABSL_LOCKS_EXCLUDED(state_mu_);
+  bool IsDropped(uint32_t table) const ABSL_LOCKS_EXCLUDED(state_mu_);
 
   // Claims a shard, for Shard::Open. The namespace must outlive the opening.
   absl::StatusOr<Shard::Opening> Claim(uint32_t index, const ClaimTerms& terms) const;
@@ -157,7 +158,6 @@ class Namespace {
 
  private:
   State state() const ABSL_LOCKS_EXCLUDED(state_mu_);
-  bool IsDropped(uint32_t table) const ABSL_LOCKS_EXCLUDED(state_mu_);
   absl::StatusOr<uint64_t> EditOnce(absl::FunctionRef<absl::Status(Draft&)> edit)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(edit_mu_);
   // Facts for a caller who is told the steps of these tables. Every owner learns of that.

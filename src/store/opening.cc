@@ -26,6 +26,7 @@ std::vector<absl::StatusOr<std::shared_ptr<Shard>>> OpenShards(
       absl::StatusOr<Shard::Opening> opening =
           wanted[i].space->Claim(wanted[i].index, wanted[i].terms);
       if (opening.ok()) {
+        opening->early = wanted[i].early;
         openings.push_back(*std::move(opening));
         claimed.push_back(i);
       } else if (context.drives.policy().is_shared) {

@@ -14,6 +14,7 @@ struct WantedShard {
   const Namespace* space = nullptr;
   uint32_t index = 0;
   ClaimTerms terms;
+  EarlyReplay* early = nullptr;  // See Shard::Opening.
 };
 
 // As Shard::Open. The caller must add each shard to its namespace's local().

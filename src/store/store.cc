@@ -274,7 +274,8 @@ absl::Status Store::Shutdown() {
 
 NamespaceContext Store::context() {
   return {{storage_.drives(), storage_.files(), catalog_, journals_, storage_.damage(),
-           rebuilt_working_copies_, cache_, blocks_, options_.policy, options_.accept_lost_tail},
+           rebuilt_working_copies_, cache_, blocks_, pause_, options_.policy,
+           options_.accept_lost_tail},
           options_.work_folder,
           cluster_};
 }

@@ -128,6 +128,7 @@ class Store {
   absl::Status RebuildWorkingCopies() ABSL_LOCKS_EXCLUDED(rebuild_mu_, edit_mu_);
   uint64_t rebuilt_working_copies() const { return rebuilt_working_copies_; }
 
+  ShardContext shard_context() { return context().shards; }
   // As the function of opening.h.
   std::vector<absl::StatusOr<std::shared_ptr<Shard>>> OpenShards(
       std::span<const WantedShard> wanted);
@@ -212,6 +213,7 @@ class Store {
   const std::shared_ptr<FileStore> work_;  // Only asked for its free space.
   mutable CacheBudget cache_;
   const BlockCache blocks_;
+  BackgroundPause pause_;
   mutable WriterPool own_writers_{cluster_};
   JournalKeeper journals_;
   JournalCollector journal_collector_{storage_, cluster_, journals_};

@@ -146,7 +146,9 @@ class Recovery {
         was_synced_always_(options.was_synced_always),
         alignment_(options.alignment),
         last_(options.last.value_or(kNoEnd)),
-        position_(options.after),
+        needs_sync_(!options.last || !was_synced_always_),
+        bookmark_(options.bookmark),
+        position_(std::max(options.after, bookmark_ != nullptr ? bookmark_->position : 0)),
         replay_(replay),
         tail_{.synced_position = survey.synced_position} {
     if (options.last) tail_.synced_position = was_synced_always_ ? last_ : 0;
@@ -154,7 +156,11 @@ class Recovery {
 
   // Replays a segment's records before `end`.
   absl::Status Read(const SegmentName& name, const std::vector<PiecePlace>& places, uint64_t end) {
-    ASSIGN_OR_RETURN(SegmentReader reader, SegmentReader::Open(drives_, name, places, alignment_));
+    const bool has_resumed = bookmark_ != nullptr && bookmark_->position != 0;
+    if (has_resumed && name < bookmark_->segment && end != kNoEnd) return absl::OkStatus();
+    ASSIGN_OR_RETURN(SegmentReader reader,
+                     SegmentReader::Open(drives_, name, places, alignment_, needs_sync_));
+    if (has_resumed && name == bookmark_->segment) reader.SkipTo(bookmark_->offset);
     if (name.first_position <= position_ + 1 || next_places_.empty())
       std::tie(next_name_, next_places_) = std::tie(name, places);
     while (true) {
@@ -168,6 +174,7 @@ class Recovery {
         ASSIGN_OR_RETURN(const auto pieces, reader.ReadPayload(*frame, payload_));
         if (pieces.intact == name.k) {
           replay_(++position_, payload_);
+          if (bookmark_ != nullptr) *bookmark_ = {position_, name, reader.frames_end()};
           if (is_done()) return absl::OkStatus();
           continue;
         }
@@ -251,6 +258,8 @@ class Recovery {
   const bool was_synced_always_;
   const size_t alignment_;
   const uint64_t last_;
+  const bool needs_sync_;
+  JournalBookmark* const bookmark_;
   uint64_t position_;
   const Replayer replay_;
   // The segment that should hold the next record. Later ones may be on other machines.
@@ -340,7 +349,9 @@ absl::Status RecoverFromAnswers(DriveSet& drives, const std::string& folder,
 
 absl::Status RecoverJournal(DriveSet& drives, const std::string& folder,
                             const ReplayOptions& options, Replayer replay) {
-  if (options.last == options.after) return absl::OkStatus();
+  if (options.last == options.after ||
+      (options.last && options.bookmark != nullptr && options.bookmark->position >= *options.last))
+    return absl::OkStatus();
   const uint64_t missed_calls = drives.missed_calls();
   absl::Status recovered = RecoverFromAnswers(drives, folder, options, replay);
   if (!absl::IsDataLoss(recovered)) return recovered;
@@ -348,6 +359,14 @@ absl::Status RecoverJournal(DriveSet& drives, const std::string& folder,
       UnreachableDrivesOf(drives, missed_calls, options),
       absl::StrCat("too few pieces of the journal in ", folder, " can be reached")));
   return recovered;
+}
+
+void PeekAtJournal(DriveSet& drives, const std::string& folder, ReplayOptions options,
+                   Replayer replay) {
+  // These two spare the fence and the syncs. The verdict on the tail is then worthless.
+  options.last = kNoEnd;
+  options.was_synced_always = true;
+  RecoverFromAnswers(drives, folder, options, replay).IgnoreError();
 }
 
 }  // namespace embank

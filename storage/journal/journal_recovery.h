@@ -32,6 +32,13 @@ struct DriveGroup {
   int parity = 0;
 };
 
+// The place after a record that has been read. The position is zero if none has been.
+struct JournalBookmark {
+  uint64_t position = 0;
+  SegmentName segment;
+  uint64_t offset = 0;
+};
+
 struct ReplayOptions {
   // The record after which to begin. A segment must start there, which is the *anchor*.
   uint64_t after = 0;
@@ -51,6 +58,9 @@ struct ReplayOptions {
   // What to fence with. It is higher than that of any segment.
   uint64_t epoch = kRecoveryEpoch;
   size_t alignment = kBlockBytes;  // Of the frames.
+  // If given, the records up to it are not read again, and it is moved past each that is read. The
+  // journal then counts as reaching that far, whatever the drives have by now.
+  JournalBookmark* bookmark = nullptr;
 };
 
 using Replayer = absl::FunctionRef<void(uint64_t position, absl::string_view record)>;
@@ -64,5 +74,11 @@ using Replayer = absl::FunctionRef<void(uint64_t position, absl::string_view rec
 // has begun.
 absl::Status RecoverJournal(DriveSet& drives, const std::string& folder,
                             const ReplayOptions& options, Replayer replay);
+
+// Passes on the records that can be read at this moment, while the writer may still be at work. It
+// fences and syncs nothing, and stops without an error at the first record that it cannot read. A
+// position is only ever given to one record, but the last ones may not be acknowledged yet.
+void PeekAtJournal(DriveSet& drives, const std::string& folder, ReplayOptions options,
+                   Replayer replay);
 
 }  // namespace embank

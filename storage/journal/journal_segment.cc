@@ -165,19 +165,20 @@ absl::string_view SegmentReader::Source::At(uint64_t offset, size_t count) {
 
 absl::StatusOr<SegmentReader> SegmentReader::Open(DriveSet& drives, const SegmentName& name,
                                                   const std::vector<PiecePlace>& places,
-                                                  size_t alignment) {
+                                                  size_t alignment, bool sync_first) {
   DriveRefs refs(places.size());
   std::ranges::transform(places, refs.begin(), &PiecePlace::ref);
   using File = std::shared_ptr<const FileReader>;
-  const auto files = drives.Gather<File>(
-      refs, DriveAccess::kRead, [places](Drive& drive, size_t place) -> absl::StatusOr<File> {
-        RETURN_IF_ERROR(drive.Sync(places[place].path));
-        ASSIGN_OR_RETURN(auto file, drive.Open(places[place].path));
-        return CloseInBackground(std::move(file));
-      });
+  const auto files =
+      drives.Gather<File>(refs, DriveAccess::kRead,
+                          [places, sync_first](Drive& drive, size_t place) -> absl::StatusOr<File> {
+                            if (sync_first) RETURN_IF_ERROR(drive.Sync(places[place].path));
+                            ASSIGN_OR_RETURN(auto file, drive.Open(places[place].path));
+                            return CloseInBackground(std::move(file));
+                          });
   SegmentReader reader(name, alignment);
   // The header is not read: each frame has its own checksum, and the catalog has the version.
-  reader.offset_ = reader.frames_end_ = AlignUp(kEnvelopeBytes, alignment);
+  reader.SkipTo(AlignUp(kEnvelopeBytes, alignment));
   for (size_t place = 0; place < places.size(); ++place) {
     const absl::StatusOr<File>& file = files[place];
     reader.sources_.push_back({.piece = places[place].piece,

@@ -111,11 +111,14 @@ class SegmentReader {
     int short_files = 0;
   };
 
-  // Syncs the files first, so that what is read is on the disks. Frames start at multiples of
-  // `alignment`.
+  // Frames start at multiples of `alignment`. With `sync_first`, what is read is on the disks.
   static absl::StatusOr<SegmentReader> Open(DriveSet& drives, const SegmentName& name,
-                                            const std::vector<PiecePlace>& places,
-                                            size_t alignment);
+                                            const std::vector<PiecePlace>& places, size_t alignment,
+                                            bool sync_first);
+
+  // Where the last frame that Next returned ends. Another reader of the segment can go on there.
+  uint64_t frames_end() const { return frames_end_; }
+  void SkipTo(uint64_t frames_end) { offset_ = frames_end_ = frames_end; }
 
   // The next frame that is intact in any piece, or nullopt at the end.
   absl::StatusOr<std::optional<Frame>> Next();

@@ -32,6 +32,14 @@ SharedJournal::~SharedJournal() {
   stopping_ = true;
 }
 
+void SharedJournal::StartFirstSegment() {
+  {
+    const MutexLock lock(&mu_);
+    if (newest_cut_.segment.number != 0) return;
+  }
+  CutJournal().IgnoreError();
+}
+
 std::shared_ptr<SharedJournal::Stream> SharedJournal::OpenStream() {
   const MutexLock lock(&mu_);
   Stream& stream = *streams_.emplace_back(std::make_shared<Stream>());

@@ -79,6 +79,9 @@ class SharedJournal {
 
   bool syncs_always() const { return syncs_always_; }
 
+  // Spares the first cut some work. If this fails, that cut tries again.
+  void StartFirstSegment() ABSL_LOCKS_EXCLUDED(mu_);
+
   // The stream must be cut and covered before it takes entries.
   std::shared_ptr<Stream> OpenStream() ABSL_LOCKS_EXCLUDED(mu_);
   // Gives a new stream its entries from earlier journals, of which no snapshot covers these bytes.

@@ -1,5 +1,6 @@
 #include "storage/rocksdb/db_options.h"
 
+#include <rocksdb/compaction_filter.h>
 #include <rocksdb/filter_policy.h>
 #include <rocksdb/table.h>
 
@@ -9,7 +10,9 @@
 #include <cstdio>
 
 #include "absl/strings/str_cat.h"
+#include "storage/base/background_pause.h"
 #include "storage/base/bytes.h"
+#include "storage/base/clock.h"
 #include "storage/base/log.h"
 #include "storage/base/thread.h"
 #include "storage/rocksdb/db_checks.h"
@@ -22,6 +25,8 @@ namespace {
 // The kernel takes this much in a small part of a lookup's time, and from the processor's cache.
 constexpr size_t kWriteBufferBytes = 128 * kKiB;
 constexpr size_t kDirectWriteBytes = kMiB;
+constexpr uint32_t kKeysPerPauseCheck = 256;
+constexpr absl::Duration kPausePoll = absl::Milliseconds(10);
 
 rocksdb::Env* simulated_env = nullptr;
 
@@ -38,11 +43,46 @@ class ErrorLog final : public rocksdb::Logger {
   }
 };
 
+// RocksDB can put off the next compaction, but only a filter can hold up one that is running.
+class PausingFilter final : public rocksdb::CompactionFilter {
+ public:
+  explicit PausingFilter(const BackgroundPause& pause) : pause_(pause) {}
+
+  const char* Name() const override { return "EmbankPause"; }
+
+  bool Filter(int /*level*/, const rocksdb::Slice& /*key*/, const rocksdb::Slice& /*value*/,
+              std::string* /*new_value*/, bool* /*is_changed*/) const override {
+    if (++keys_ % kKeysPerPauseCheck != 0) return false;
+    while (pause_.IsOn(Uptime())) Sleep(kPausePoll);
+    return false;
+  }
+
+ private:
+  const BackgroundPause& pause_;
+  mutable uint32_t keys_ = 0;  // Each filter is used by one thread.
+};
+
+class PausingFilters final : public rocksdb::CompactionFilterFactory {
+ public:
+  explicit PausingFilters(const BackgroundPause& pause) : pause_(pause) {}
+
+  const char* Name() const override { return "EmbankPauses"; }
+
+  std::unique_ptr<rocksdb::CompactionFilter> CreateCompactionFilter(
+      const rocksdb::CompactionFilter::Context& /*context*/) override {
+    return std::make_unique<PausingFilter>(pause_);
+  }
+
+ private:
+  const BackgroundPause& pause_;
+};
+
 }  // namespace
 
 void UseDbEnv(rocksdb::Env* env) { simulated_env = env; }
 
-std::unique_ptr<rocksdb::Options> MakeOptions(const std::shared_ptr<rocksdb::Cache>& cache) {
+std::unique_ptr<rocksdb::Options> MakeOptions(const std::shared_ptr<rocksdb::Cache>& cache,
+                                              const BackgroundPause* pause) {
   rocksdb::BlockBasedTableOptions table;
   table.format_version = 5;  // The newest that RocksDB 7.8 reads.
   table.block_cache = cache;
@@ -66,6 +106,9 @@ std::unique_ptr<rocksdb::Options> MakeOptions(const std::shared_ptr<rocksdb::Cac
   // A compaction that wrote its file in one burst would hold up every sync on the disk meanwhile.
   options->bytes_per_sync = kMiB;
   options->strict_bytes_per_sync = true;
+  // A simulated compaction takes no time, and cannot wait.
+  if (pause != nullptr && simulated_env == nullptr)
+    options->compaction_filter_factory = std::make_shared<PausingFilters>(*pause);
   options->max_background_compactions = static_cast<int>(std::max<size_t>(1, CoreCount() / 4));
   // The memtable is unused, but its size is the free space that recovery from ENOSPC waits for.
   options->write_buffer_size = kMiB;

@@ -9,6 +9,8 @@
 
 namespace embank {
 
+class BackgroundPause;
+
 // RocksDB compacts once it has this many sorted runs.
 inline constexpr int kRunsToCompact = 5;
 
@@ -16,7 +18,9 @@ inline constexpr int kRunsToCompact = 5;
 // when their background work runs. It wraps DbEnv, and is never destroyed.
 void UseDbEnv(rocksdb::Env* env);
 
-std::unique_ptr<rocksdb::Options> MakeOptions(const std::shared_ptr<rocksdb::Cache>& cache);
+// Compactions stand still while `pause` is on.
+std::unique_ptr<rocksdb::Options> MakeOptions(const std::shared_ptr<rocksdb::Cache>& cache,
+                                              const BackgroundPause* pause = nullptr);
 // For reading a table file's properties.
 rocksdb::Options UncachedOptions();
 rocksdb::ReadOptions ReadingOptions(bool fill_cache);

@@ -15,6 +15,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
+#include "storage/base/background_pause.h"
 #include "storage/base/bytes.h"
 #include "storage/base/clock.h"
 #include "storage/base/invariant.h"
@@ -119,15 +120,16 @@ BlockCache::BlockCache(uint64_t capacity_bytes) {
 
 uint64_t BlockCache::used_bytes() const { return cache_->GetUsage(); }
 
-LocalDb::LocalDb(std::string folder, const BlockCache& cache)
-    : folder_(std::move(folder)), options_(MakeOptions(cache.cache_)) {}
+LocalDb::LocalDb(std::string folder, const BlockCache& cache, BackgroundPause* pause)
+    : folder_(std::move(folder)), pause_(pause), options_(MakeOptions(cache.cache_, pause)) {}
 
 LocalDb::~LocalDb() { Close(); }
 
 absl::StatusOr<std::unique_ptr<LocalDb>> LocalDb::Open(std::string folder, const BlockCache& cache,
-                                                       const std::set<std::string>& tables) {
+                                                       const std::set<std::string>& tables,
+                                                       BackgroundPause* pause) {
   RETURN_IF_ERROR(MakeLocalFolder(folder));
-  std::unique_ptr<LocalDb> db(new LocalDb(std::move(folder), cache));
+  std::unique_ptr<LocalDb> db(new LocalDb(std::move(folder), cache, pause));
   rocksdb::Options options = *db->options_;
   db->defers_compactions_ = options.disable_auto_compactions = tables.size() >= kRunsToCompact;
   RETURN_IF_ERROR(db->Start(options, tables));
@@ -154,6 +156,7 @@ absl::Status LocalDb::Start(rocksdb::Options options, const std::set<std::string
 }
 
 absl::Status LocalDb::Reopen() {
+  const BackgroundPause::Suspension waiting(pause_);
   // A failed ingestion removes its file, but may leave the record of it in the MANIFEST. RocksDB
   // then has to step back to the last state that has all its files. That is the present state,
   // unless one of its files is missing or damaged, so Start checks that they are all still there.
@@ -369,11 +372,14 @@ void LocalDb::AwaitCompaction() {
            db_->GetProperty("rocksdb.num-files-at-level0", &text) &&
            absl::SimpleAtoi(text, &files) && files >= kMostUncompactedFiles;
   };
+  if (!crowded()) return;
+  const BackgroundPause::Suspension waiting(pause_);
   const absl::Time deadline = Now() + absl::Seconds(5);
   while (crowded() && Now() < deadline) Sleep(absl::Milliseconds(5));
 }
 
 absl::Status LocalDb::Compact() {
+  const BackgroundPause::Suspension waiting(pause_);
   const ReaderMutexLock lock(&mu_);
   RETURN_IF_ERROR(CheckOpen());
   const ReaderMutexLock compacting(&compaction_mu_);
@@ -468,6 +474,7 @@ void LocalDb::StopCompacting() {
 
 void LocalDb::Close() {
   EMBANK_INVARIANT(pins_ == 0, "RocksDB in ", folder_, " is closed with its files pinned");
+  const BackgroundPause::Suspension waiting(pause_);
   StopCompacting();
   const MutexLock lock(&mu_);
   db_.reset();

@@ -38,6 +38,7 @@ class BlockCache {
   std::shared_ptr<rocksdb::Cache> cache_;
 };
 
+class BackgroundPause;
 class CompactionWatch;
 
 // The database is a working copy, which its owner can build again. So a call that meets a damaged
@@ -87,9 +88,11 @@ class LocalDb {
 
   // Opens the database in `folder`, or starts one if there is none. DataLoss: it is damaged, or
   // does not have these table files. If they are many, compactions wait for StartCompacting or the
-  // first write, so that they do not slow a recovery down.
+  // first write, so that they do not slow a recovery down. They also stand still while `pause` is
+  // on. A call that waits for one suspends the pause.
   static absl::StatusOr<std::unique_ptr<LocalDb>> Open(std::string folder, const BlockCache& cache,
-                                                       const std::set<std::string>& tables = {});
+                                                       const std::set<std::string>& tables = {},
+                                                       BackgroundPause* pause = nullptr);
 
   // Whether one of Files::metadata is undamaged.
   static bool IsIntactMetadata(absl::string_view name, absl::string_view contents);
@@ -157,7 +160,7 @@ class LocalDb {
   const std::string& folder() const { return folder_; }
 
  private:
-  LocalDb(std::string folder, const BlockCache& cache);
+  LocalDb(std::string folder, const BlockCache& cache, BackgroundPause* pause);
 
   absl::Status Start(rocksdb::Options options, const std::set<std::string>& tables)
       ABSL_LOCKS_EXCLUDED(mu_);
@@ -172,6 +175,7 @@ class LocalDb {
   absl::Status CheckOpen() const ABSL_SHARED_LOCKS_REQUIRED(mu_);
 
   const std::string folder_;
+  BackgroundPause* const pause_;
   const std::unique_ptr<const rocksdb::Options> options_;
   // These four are used by Write alone.
   bool may_write_directly_ = true;

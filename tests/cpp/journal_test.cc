@@ -71,6 +71,42 @@ TEST_F(JournalTest, ReplaysWhatFollowsTheSnapshot) {
   EXPECT_EQ(Must(drive_.List("j")).size(), 1);
 }
 
+TEST_F(JournalTest, ARecoveryGoesOnWhereAPeekHasStopped) {
+  JournalBookmark bookmark;
+  const auto peek = [&] {
+    Records seen;
+    PeekAtJournal(*drives_, "j", {.bookmark = &bookmark},
+                  [&](uint64_t, absl::string_view record) { seen.emplace_back(record); });
+    return seen;
+  };
+  EXPECT_THAT(peek(), ElementsAre());
+  Append({"a", "b"});
+  EXPECT_THAT(peek(), ElementsAre("a", "b"));
+  Append({"c"});
+  ASSERT_OK(journal_->Cut());
+  Append({"d"});
+  EXPECT_THAT(peek(), ElementsAre("c", "d"));
+  EXPECT_THAT(peek(), ElementsAre());
+  Append({"e", "f"});
+  EXPECT_THAT(Must(Recover({.last = 3, .bookmark = &bookmark})), ElementsAre());
+  EXPECT_THAT(Must(Recover({.last = 5, .bookmark = &bookmark})), ElementsAre("e"));
+  EXPECT_THAT(Must(Recover({.bookmark = &bookmark})), ElementsAre("f"));
+  EXPECT_EQ(bookmark.position, 6);
+}
+
+TEST_F(JournalTest, ALossAfterABookmarkIsStillReported) {
+  Append({"first"});
+  JournalBookmark bookmark;
+  ASSERT_OK(Recover({.bookmark = &bookmark}));
+  Append({"second", "third"});
+  ASSERT_OK(journal_->Sync());
+  journal_->Mark();
+  drive_.Flip(LastSegment(), 2 * kBlockBytes + kFrameBytes);
+  PeekAtJournal(*drives_, "j", {.bookmark = &bookmark},
+                [](uint64_t, absl::string_view record) { ADD_FAILURE() << record; });
+  EXPECT_THAT(Recover({.bookmark = &bookmark}), FailsWith(StatusCode::kDataLoss, "record 2"));
+}
+
 TEST_F(JournalTest, ATrimKeepsTheStretchesThatAreNeeded) {
   std::vector<Journal::Place> places;
   for (const char* record : {"a", "b", "c", "d"}) {

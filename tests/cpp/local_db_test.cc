@@ -9,8 +9,10 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "storage/base/background_pause.h"
 #include "storage/base/bytes.h"
 #include "storage/base/checksum.h"
+#include "storage/base/clock.h"
 #include "storage/base/status.h"
 #include "storage/drive/file_checksum.h"
 #include "storage/drive/folder_drive.h"
@@ -74,6 +76,34 @@ TEST_F(LocalDbTest, LaterFilesWinThroughCompactions) {
   ASSERT_OK(db_->Write([](LocalDb::Batch& batch) { return batch.EraseRange("key1", "key2"); }));
   ASSERT_OK(db_->Compact());
   EXPECT_EQ(Get("key0") + Get("key1") + Get("key2"), "27absent29");
+}
+
+TEST_F(LocalDbTest, APauseHoldsCompactionsUpUntilACallWaitsForThem) {
+  BackgroundPause pause;
+  pause.Extend(Uptime() + absl::Hours(1));
+  const auto db = Must(LocalDb::Open(folder_ / "paused", cache_, {}, &pause));
+  const auto write_files = [&] {
+    for (int file = 0; file < 6; ++file) {
+      EXPECT_OK(db->Write([](LocalDb::Batch& batch) {
+        for (int i = 1000; i < 2000; ++i) EXPECT_OK(batch.Put(absl::StrCat(i), "v"));
+        return absl::OkStatus();
+      }));
+    }
+    Sleep(absl::Milliseconds(100));  // A compaction would have begun by now.
+  };
+  write_files();
+  EXPECT_EQ(db->tables().size(), 6);
+  ASSERT_OK(db->Compact());
+  EXPECT_EQ(db->tables().size(), 1);
+  write_files();
+  EXPECT_EQ(db->tables().size(), 7);
+  // That compaction may have the only thread, which another database needs.
+  const auto other = Must(LocalDb::Open(folder_ / "other", cache_, {}, &pause));
+  for (const char* key : {"a", "b"})
+    ASSERT_OK(other->Write([&](LocalDb::Batch& batch) { return batch.Put(key, "v"); }));
+  EXPECT_OK(other->Compact());
+  write_files();
+  db->Close();
 }
 
 TEST_F(LocalDbTest, ABatchWithAllKeysReplacesTheFilesOfEveryLevel) {

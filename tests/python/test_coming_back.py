@@ -1,6 +1,9 @@
 """What makes a restart or a failover quick: bulk replay, a cache that fills, and standbys."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
+import pytest
 
 import embank
 from local_cluster import LocalCluster
@@ -62,6 +65,48 @@ def test_a_shard_fails_over_to_the_server_that_has_its_files(tmp_path):
         assert np.all(client.table("t").lookup(np.arange(1000)) == 2)
         for shard in cluster.status()["shards"]:
             assert shard["owner"] in copies[shard["name"]] - {"s1"}
+
+
+def train_twins(table, twin, steps):
+    for step in steps:
+        random = np.random.default_rng(step)
+        ids, gradients = random.integers(0, 2000, 500), random.normal(size=(500, 8))
+        for one in (table, twin):
+            one.update(ids, gradients, step=step)
+
+
+def has_replayed_early(cluster):
+    return any("were replayed early" in server.log for server in cluster.servers.values())
+
+
+@pytest.mark.parametrize("sync", ["always", "interval"])
+@pytest.mark.parametrize("event", ["failover", "move"])
+def test_a_replay_that_begins_before_the_opening_gives_the_same_bits(tmp_path, event, sync):
+    options = {"optimizer": embank.Adagrad(0.1), "initializer": embank.Normal(1, seed=1)}
+    with (
+        LocalCluster(tmp_path, 3, ["--shards=6", f"--sync={sync}"]) as cluster,
+        embank.serve(tmp_path / "alone") as server,
+        embank.connect(cluster.address) as client,
+        embank.connect(server.address) as alone,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        table, twin = (one.create_table("t", 8, **options) for one in (client, alone))
+        # On a busy machine an opening may come first, or find no entries. Then it is tried again.
+        for attempt in range(10):
+            steps = range(200 * attempt, 200 * attempt + 200)
+            train_twins(table, twin, steps[:20])
+            training = pool.submit(train_twins, table, twin, steps[20:])
+            if event == "failover":
+                cluster.servers["s1"].kill()
+            else:
+                cluster.servers["s1"].stop()
+            training.result()
+            assert_same_state(table.retrieve(counts=True), twin.retrieve(counts=True))
+            if has_replayed_early(cluster):
+                break
+            cluster.start("s1")
+            cluster.await_protection()
+        assert has_replayed_early(cluster)
 
 
 def test_without_standbys_each_shard_has_one_working_copy(tmp_path):
