@@ -1,7 +1,7 @@
 add_library(embank_cluster STATIC
   admission.cc adoption.cc node.cc node_membership.cc node_start.cc parity.cc peer_drive_monitor.cc
   placement.cc rediscovery.cc session.cc session_monitor.cc shard_reconciler.cc
-  shard_reconciler_moves.cc view.cc
+  shard_reconciler_moves.cc shard_reconciler_opening.cc view.cc
   etcd/commit_log.cc etcd/etcd_catalog.cc etcd/etcd_client.cc etcd/etcd_endpoint.cc
   etcd/etcd_errors.cc
   peer/drive_host.cc peer/peer_drive.cc peer/peer_link.cc peer/remote_owner.cc peer/shard_host.cc)

@@ -4,16 +4,13 @@
 #include <functional>
 #include <optional>
 
-#include "absl/strings/str_format.h"
 #include "embank/stored/shard.pb.h"
 #include "src/cluster/placement.h"
-#include "src/cluster/rediscovery.h"
 #include "src/store/layout.h"
 #include "storage/base/clock.h"
 #include "storage/base/executor.h"
 #include "storage/base/invariant.h"
 #include "storage/base/log.h"
-#include "storage/drive/local_file.h"
 
 namespace embank {
 namespace {
@@ -112,11 +109,13 @@ void ShardReconciler::Run() {
     std::erase_if(standbys_, is_gone);
     std::erase_if(changing_hands_, is_gone);
     ForgetSlotsOutside(generations);
-    absl::Time next = began + kReconcileInterval;
+    absl::Duration wait = kReconcileInterval;
+    oldest_upkeep_ = absl::InfiniteFuture();
     for (const auto& [key, slot] : slots_) {
-      if (slot.retry_at > began) next = std::min(next, slot.retry_at);
+      if (slot.retry_at > began) wait = std::min(wait, slot.retry_at - began);
+      oldest_upkeep_ = std::min(oldest_upkeep_, slot.upkeep_due_since);
     }
-    mu_.AwaitWithDeadline(absl::Condition(&woken_), next);
+    mu_.AwaitWithTimeout(absl::Condition(&woken_), wait);
   }
 }
 
@@ -207,7 +206,8 @@ bool ShardReconciler::MayStartUpkeep(Slot& slot, bool is_settled) {
   // Even the removal of a large copy holds up the syncs of a disk that discards its blocks.
   const bool gives_way = store_.shard_context().pause.IsOn(Uptime()) ||
                          (!is_settled && Now() < slot.upkeep_due_since + kLongestGivingWay);
-  return upkeeps_ == 0 && !(gives_way && store_.has_room_for_standbys());
+  return upkeeps_ == 0 && slot.upkeep_due_since <= oldest_upkeep_ &&
+         !(gives_way && store_.has_room_for_standbys());
 }
 
 ShardReconciler::Task ShardReconciler::ChooseTask(const ShardState& now, Slot& slot) {
@@ -219,7 +219,7 @@ ShardReconciler::Task ShardReconciler::ChooseTask(const ShardState& now, Slot& s
   const bool wanted = now.target == now.self;
   if (!slot.early.empty()) {
     const bool may_fail_over = now.is_standby && now.owner_seems_dead;
-    // Its replay is given up as for any other task.
+    // Reconcile abandons the replay, as it does for any other task.
     if (!(wanted || may_fail_over) || !slot.early.Fits(record.snapshot(), SpansOf(record)))
       return &ShardReconciler::CloseAbandoned;
   }
@@ -244,12 +244,12 @@ ShardReconciler::Task ShardReconciler::ChooseTask(const ShardState& now, Slot& s
   }
   // When the whole cluster starts, the other servers get one lease period to come back for their
   // own shards.
-  const bool early = Now() < started_ + absl::Seconds(options_.lease_seconds);
+  const bool is_starting = Now() < started_ + absl::Seconds(options_.lease_seconds);
   const bool assigned = now.entry.owner != nullptr && now.entry.owner->owner_id() == now.self;
   if (assigned && !wanted && may_move) return &ShardReconciler::Reassign;
-  if (!assigned && !wanted) return ChooseForOthersShard(now, slot, early);
+  if (!assigned && !wanted) return ChooseForOthersShard(now, slot, is_starting);
   if (assigned || now.entry.owner == nullptr) {
-    if (!assigned && early && !record.owner().empty() && record.owner() != options_.name)
+    if (!assigned && is_starting && !record.owner().empty() && record.owner() != options_.name)
       return nullptr;
     if (!now.view->CheckCanOpen(record).ok() || !store_.storage().drives().CheckQuorum().ok())
       return nullptr;
@@ -257,7 +257,7 @@ ShardReconciler::Task ShardReconciler::ChooseTask(const ShardState& now, Slot& s
     to_open_.push_back(now);
     return nullptr;
   }
-  if (early && !HasReachedAll(*now.view, store_.storage().drives())) return nullptr;
+  if (is_starting && !HasReachedAll(*now.view, store_.storage().drives())) return nullptr;
   return may_move ? ChooseForComingShard(now, slot) : nullptr;
 }
 
@@ -277,15 +277,15 @@ ShardReconciler::Task ShardReconciler::ChooseForComingShard(const ShardState& no
 }
 
 ShardReconciler::Task ShardReconciler::ChooseForOthersShard(const ShardState& now, Slot& slot,
-                                                            bool early) {
+                                                            bool is_starting) {
   const stored::ShardRecord& record = now.entry.record;
   now.space->local().Take(now.index);
   // Until the new owner has opened the shard, the files here may be the only sound ones.
   if (!IsOpen(now.entry) || record.epoch() <= slot.last_epoch) return nullptr;
   if (!now.is_standby)
-    return slot.has_files && !early ? &ShardReconciler::RemoveWorkingCopy : nullptr;
+    return slot.has_files && !is_starting ? &ShardReconciler::RemoveWorkingCopy : nullptr;
   const DriveSet& drives = store_.storage().drives();
-  if (early || !now.owner_seems_dead) {
+  if (is_starting || !now.owner_seems_dead) {
     slot.has_replayed = false;
   } else if (!slot.has_replayed && slot.early.empty()) {
     to_replay_.push_back(now);
@@ -395,110 +395,6 @@ std::optional<stored::FetchRecord> ShardReconciler::FetchOf(const ShardState& no
 
 ShardAddress ShardReconciler::AddressOf(const ShardState& now) const {
   return layout::AddressOf(now.space->record(), now.index, store_.options().work_folder);
-}
-
-std::vector<absl::Status> ShardReconciler::Open(const std::vector<ShardState>& states) {
-  const absl::Time start = Now();
-  std::optional<Healer::UnlistedWrites> unlisted(std::in_place, store_.healer());
-  std::vector<WantedShard> wanted;
-  for (const ShardState& now : states) {
-    const std::string namespace_key = layout::NamespaceKey(now.space->name());
-    Catalog::Transaction transaction{
-        .expected_revisions = {{AddressOf(now).catalog_key, now.entry.revision},
-                               {namespace_key, now.view->image->At(namespace_key).revision}},
-        .erased_keys = {layout::FetchKey(now.space->record(), now.index)},
-        .puts = {{layout::PinKey(now.space->uid()), ""}}};
-    wanted.push_back(
-        {now.space.get(), now.index, {now.self, std::move(transaction)}, &EarlyReplayOf(now)});
-  }
-  const auto shards = store_.OpenShards(wanted);
-  std::vector<absl::Status> outcomes;
-  outcomes.reserve(states.size());
-  for (size_t i = 0; i < states.size(); ++i)
-    outcomes.push_back(Install(states[i], shards[i], start));
-  unlisted.reset();
-  // The shards serve only once they know the outcome of their last updates. What fails here is
-  // tried again in the background.
-  std::set<uint64_t> resolved;
-  for (size_t i = 0; i < states.size(); ++i) {
-    if (outcomes[i].ok() && resolved.insert(states[i].space->uid()).second)
-      states[i].space->ResolveOverdueUpdates().IgnoreError();
-  }
-  // If this fails, the shard's next snapshot becomes urgent and removes the files.
-  for (size_t i = 0; i < states.size(); ++i) {
-    if (shards[i].ok() && states[i].space->local().at(states[i].index) == *shards[i])
-      (*shards[i])->RemoveObsoleteFiles().IgnoreError();
-  }
-  return outcomes;
-}
-
-absl::Status ShardReconciler::Install(const ShardState& now,
-                                      const absl::StatusOr<std::shared_ptr<Shard>>& shard,
-                                      absl::Time start) {
-  const ShardAddress address = AddressOf(now);
-  if (absl::IsAborted(shard.status())) return shard.status();
-  if (absl::IsDataLoss(shard.status())) {
-    // A later owner, a restore or a drop may have removed the files.
-    ASSIGN_OR_RETURN(const Catalog::Entry entry,
-                     store_.storage().catalog().Get(address.catalog_key));
-    ASSIGN_OR_RETURN(const auto present, ParseEntry<stored::ShardRecord>(entry));
-    if (present.epoch() != now.entry.record.epoch() + 1) return absl::CancelledError("");
-    now.space->local().Take(now.index, shard.status());
-    return shard.status();
-  }
-  if (!shard.ok()) {
-    now.space->local().Take(now.index, absl::UnavailableError(absl::StrCat(shard.status().message(),
-                                                                           view_()->NameDown())));
-    return absl::UnavailableError(shard.status().message());
-  }
-  EMBANK_INVARIANT((*shard)->claim().epoch() > now.entry.record.epoch(), "shard ", address.name,
-                   " was opened with epoch ", (*shard)->claim().epoch(), " after ",
-                   now.entry.record.epoch());
-  store_.healer().NoteArrival();
-  {
-    const MutexLock lock(&mu_);
-    if (session_.id() != now.self.session || !now.space->local().Put(now.index, *shard)) {
-      slots_[address.catalog_key].abandoned = *shard;
-      return absl::OkStatus();
-    }
-    if (!slots_[address.catalog_key].is_behind_other_move) last_turn_ = Now();
-  }
-  // Notifies the healer again, because a healing that began since the first call has missed the
-  // shard.
-  store_.healer().NoteArrival();
-  ++arrivals_;
-  LogInfo(absl::StrFormat("opened shard %s with epoch %d in %d ms", address.name,
-                          (*shard)->claim().epoch(), absl::ToInt64Milliseconds(Now() - start)));
-  return absl::OkStatus();
-}
-
-absl::Status ShardReconciler::Rediscover(const ShardState& now) {
-  const ShardAddress address = AddressOf(now);
-  ASSIGN_OR_RETURN(const auto checkpoints, now.space->checkpoints());
-  ASSIGN_OR_RETURN(
-      const stored::ShardRecord record,
-      RediscoverShard(store_.storage(), address,
-                      layout::ManifestsIn(checkpoints, now.space->generation(), now.index),
-                      now.entry.record, now.view->LeastParity()));
-  return store_.storage()
-      .catalog()
-      .Commit({.expected_revisions = {{address.catalog_key, now.entry.revision}},
-               .puts = {{address.catalog_key, record.SerializeAsString()}}})
-      .status();
-}
-
-absl::Status ShardReconciler::CloseAbandoned(const ShardState& now) {
-  std::shared_ptr<Shard> shard;
-  {
-    const MutexLock lock(&mu_);
-    shard.swap(slots_[layout::ShardKey(now.space->record(), now.index)].abandoned);
-  }
-  shard->Close(Moving());
-  return absl::OkStatus();
-}
-
-absl::Status ShardReconciler::RemoveWorkingCopy(const ShardState& now) {
-  return RemoveLocal(AddressOf(now).work_folder);
 }
 
 void ShardReconciler::CollectGarbage() {

@@ -112,7 +112,7 @@ class ShardReconciler {
   // `is_settled`: all shards of the slot's namespace serve on their targets.
   bool MayStartUpkeep(Slot& slot, bool is_settled) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   // For a shard that neither is here nor is about to come.
-  Task ChooseForOthersShard(const ShardState& now, Slot& slot, bool early)
+  Task ChooseForOthersShard(const ShardState& now, Slot& slot, bool is_starting)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   // For a shard that is to come here from an owner that lives.
   Task ChooseForComingShard(const ShardState& now, const Slot& slot)
@@ -188,6 +188,8 @@ class ShardReconciler {
   // When the last shard came here that was not behind another move.
   absl::Time last_turn_ ABSL_GUARDED_BY(mu_) = absl::InfinitePast();
   int upkeeps_ ABSL_GUARDED_BY(mu_) = 0;
+  // The earliest Slot::upkeep_due_since after the last pass. That slot goes first.
+  absl::Time oldest_upkeep_ ABSL_GUARDED_BY(mu_) = absl::InfiniteFuture();
   bool woken_ ABSL_GUARDED_BY(mu_) = false;
   bool stopping_ ABSL_GUARDED_BY(mu_) = false;
   Thread planner_;
