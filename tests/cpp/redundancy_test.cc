@@ -181,6 +181,20 @@ TEST_F(RedundancyTest, AReadThatMeetsRotHasItHealed) {
   }
 }
 
+TEST_F(RedundancyTest, AnInventoryTellsAManifestThatIsOutOfReachFromOneThatIsLost) {
+  v1::CreateCheckpointRequest request;
+  request.set_name("c");
+  ASSERT_OK(Checkpoints().Create(*store_, request, [](const auto&) { return true; }));
+  Train();
+  ASSERT_OK(store_->shards()[0]->Snapshot());
+  EXPECT_OK(Must(TakeInventory(store_->namespaces(), store_->storage().files())).gap);
+  FaultyDrive empty;
+  EXPECT_OK(Must(TakeInventory(store_->namespaces(), empty)).gap);
+  empty.Deafen(true);
+  EXPECT_THAT(Must(TakeInventory(store_->namespaces(), empty)).gap,
+              FailsWith(StatusCode::kUnavailable, ""));
+}
+
 TEST_F(RedundancyTest, LiveFilesComeBackFromTheWorkingCopyAndLostCheckpointsAreNamed) {
   Checkpoints checkpoints;
   v1::CreateCheckpointRequest request;

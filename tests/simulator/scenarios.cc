@@ -352,6 +352,26 @@ void CrashInADrain() {
   world.Require("verifying", kSlowCall, VerifyCall("c"));
 }
 
+// A healing may miss a checkpoint's manifest when it lists the files, and reach it a moment later.
+void DrainAServerThatIsOftenOutOfReach() {
+  Setup setup = Setup::Small(/*is_cluster=*/true, 2, 0);
+  setup.store.shards = 1;
+  World& world = *new World(setup);
+  Fill(world, kTrained);
+  CreateCheckpoint(world, kTrained, "c");
+  for (int round = 0; round < 8; ++round) {
+    Fill(world, kTrained);
+    CreateCheckpoint(world, kTrained, absl::StrCat("later", round));
+    Machine& drained = *world.members()[0];
+    world.AddMachine();
+    AwaitHealth(world, /*thorough=*/false);
+    world.network().faults().lost = 0.03;
+    world.After(absl::Seconds(20), [&world] { world.network().faults().lost = 0; });
+    Drain(world, drained, std::nullopt);
+    world.Require("verifying", kSlowCall, VerifyCall("c"));
+  }
+}
+
 // The journals' syncs fail for want of the other server, and only a snapshot would end that.
 void DamageWorkingCopiesDuringAPartition() {
   Setup setup = Setup::Small(/*is_cluster=*/true, 2, 0);
@@ -485,6 +505,7 @@ const std::map<std::string, void (*)()>& Scenarios() {
       {"crash-in-drain", CrashInADrain},
       {"crash-while-tail-is-read", CrashWhileTheTailIsRead},
       {"damage-during-partition", DamageWorkingCopiesDuringAPartition},
+      {"drain-out-of-reach", DrainAServerThatIsOftenOutOfReach},
       {"drop-during-upload", DropDuringAnUpload},
       {"fail-over-twice", FailOverTwiceDuringSlowUploads},
       {"isolate-for-good", IsolateAnOwnerForGood},

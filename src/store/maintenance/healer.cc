@@ -86,11 +86,13 @@ void Healer::ReadHeaders() {
   // A drive that left during the opening may have had a journal's piece, so it still counts.
   Findings findings{.as_of = drives.changes(), .spare_pieces = drives.margin()};
   findings.as_of.departures = 0;
-  for (const auto& [path, entry] : ListFiles().value_or(Inventory())) {
+  const absl::StatusOr<Inventory> listed = ListFiles();
+  const Inventory inventory = listed.value_or(Inventory{.gap = listed.status()});
+  for (const auto& [path, entry] : inventory.files) {
     findings.spare_pieces =
         std::min(findings.spare_pieces, checker_->SparePieces(path).value_or(-1));
   }
-  const bool whole = findings.spare_pieces == drives.layout().m;
+  const bool whole = inventory.gap.ok() && findings.spare_pieces == drives.layout().m;
   if (whole) storage_.monitor().NoteHealed(findings.as_of);
   const MutexLock lock(&mu_);
   pending_checks_ = whole ? 0 : 1;
@@ -215,7 +217,7 @@ void Healer::ScrubWorkingCopies(Pace pace) {
   }
 }
 
-void Healer::RepairOthersFiles(const std::set<std::string>& suspects, const Inventory& own) {
+void Healer::RepairOthersFiles(const std::set<std::string>& suspects, const Inventory::Files& own) {
   for (const std::string& path : suspects) {
     if (own.contains(path)) continue;
     // Any server reads a checkpoint's files to verify or copy it, and their owner knows nothing of
@@ -257,7 +259,8 @@ absl::StatusOr<Healer::Findings> Healer::CheckAndRepair(bool thorough) {
 
   std::set<std::string> suspects;
   for (const auto& [path, pieces] : storage_.pieces().suspects()) suspects.insert(path);
-  ASSIGN_OR_RETURN(const Inventory files, ListFiles());
+  ASSIGN_OR_RETURN(const Inventory inventory, ListFiles());
+  const Inventory::Files& files = inventory.files;
   // In a cluster, a shard may have come with files of a lower parity, which take long to recode.
   for (const auto& [path, entry] : files) {
     if (!drives.policy().is_shared) break;
@@ -269,6 +272,8 @@ absl::StatusOr<Healer::Findings> Healer::CheckAndRepair(bool thorough) {
   RepairOthersFiles(suspects, files);
   RETURN_IF_ERROR(RepairFiles(files, thorough, findings));
   if (!findings.lost.empty()) RETURN_IF_ERROR(RecoverFromWorkingCopies(findings));
+  // The manifest may have come within reach since, and been repaired without its files.
+  RETURN_IF_ERROR(inventory.gap);
   RETURN_IF_ERROR(rewriting);
   return findings;
 }
@@ -285,8 +290,10 @@ absl::Status Healer::RecoverFromWorkingCopies(Findings& findings) {
   // A copy that cannot be stored again may have turned out to be damaged too.
   hooks_.rebuild_working_copies();
   // Most were merely removed in the meantime.
-  ASSIGN_OR_RETURN(const Inventory files, ListFiles());
-  Inventory needed;
+  ASSIGN_OR_RETURN(const Inventory inventory, ListFiles());
+  RETURN_IF_ERROR(inventory.gap);
+  const Inventory::Files& files = inventory.files;
+  Inventory::Files needed;
   for (const std::string& path : paths) {
     if (files.contains(path)) {
       needed[path] = files.at(path);
@@ -306,7 +313,7 @@ void Healer::NoteRemoval() {
   if (!findings_.lost.empty() || !storage_.damage().files().empty()) ++pending_checks_;
 }
 
-absl::Status Healer::RepairFiles(const Inventory& files, bool thorough, Findings& findings) {
+absl::Status Healer::RepairFiles(const Inventory::Files& files, bool thorough, Findings& findings) {
   uint64_t done = 0;
   uint64_t total = 0;
   for (const auto& [path, entry] : files) total += entry.bytes();
@@ -343,7 +350,7 @@ void Healer::KeepScrubbing() {
     // The catalog is small, so it is written again instead of read.
     if (storage_.drives().policy().holds_catalog) storage_.catalog().Commit({}).IgnoreError();
     // In a new order each time, so that frequent restarts leave no file unscrubbed for good.
-    const Inventory inventory = ListFiles().value_or(Inventory());
+    const Inventory::Files inventory = ListFiles().value_or(Inventory()).files;
     std::vector<std::pair<std::string, SnapshotFile>> files(inventory.begin(), inventory.end());
     std::ranges::shuffle(files, RandomBitGenerator());
     for (const auto& [path, entry] : files) {

@@ -114,12 +114,12 @@ class Healer {
 
   absl::StatusOr<Inventory> ListFiles() const;
   void ReadHeaders() ABSL_LOCKS_EXCLUDED(mu_);
-  absl::Status RepairFiles(const Inventory& files, bool thorough, Findings& findings)
+  absl::Status RepairFiles(const Inventory::Files& files, bool thorough, Findings& findings)
       ABSL_LOCKS_EXCLUDED(mu_);
   // Stores again what the working copies have of the lost files, and forgets those not needed.
   absl::Status RecoverFromWorkingCopies(Findings& findings) ABSL_LOCKS_EXCLUDED(mu_);
   // Deals with the damage that reads have met in files outside this server's inventory.
-  void RepairOthersFiles(const std::set<std::string>& suspects, const Inventory& own);
+  void RepairOthersFiles(const std::set<std::string>& suspects, const Inventory::Files& own);
   // Takes the files that nothing needs out of the DamageRegistry.
   void ForgetUnneededDamage();
   void ScrubWorkingCopies(Pace pace);

@@ -16,9 +16,9 @@ absl::StatusOr<Inventory> TakeInventory(const std::vector<std::shared_ptr<Namesp
     for (const auto& shard : space->local().all()) {
       const Shard::StoredFiles stored_files = shard->stored_files();
       if (!stored_files.newest) continue;
-      inventory.try_emplace(stored_files.folder + stored_files.newest_name);
+      inventory.files.try_emplace(stored_files.folder + stored_files.newest_name);
       for (const SnapshotFile& file : stored_files.newest->files())
-        inventory[stored_files.folder + file.stored_name()] = file;
+        inventory.files[stored_files.folder + file.stored_name()] = file;
       for (const std::string& name : stored_files.pinned)
         manifests.insert(stored_files.folder + name);
     }
@@ -33,11 +33,14 @@ absl::StatusOr<Inventory> TakeInventory(const std::vector<std::shared_ptr<Namesp
     }
   }
   for (const std::string& path : manifests) {
-    if (!inventory.try_emplace(path).second) continue;
-    const auto manifest = ParseManifest(files.Get(path).value_or(""), path);
+    if (!inventory.files.try_emplace(path).second) continue;
+    const absl::StatusOr<std::string> sealed = files.Get(path);
+    if (!absl::IsNotFound(sealed.status()) && !absl::IsDataLoss(sealed.status()))
+      inventory.gap.Update(sealed.status());
+    const auto manifest = ParseManifest(sealed.value_or(""), path);
     if (!manifest.ok()) continue;
     for (const auto& file : manifest->files()) {
-      inventory[absl::StrCat(ParentOf(path), "/", file.stored_name())] = file;
+      inventory.files[absl::StrCat(ParentOf(path), "/", file.stored_name())] = file;
     }
   }
   return inventory;

@@ -12,8 +12,15 @@
 
 namespace embank {
 
-// By path, what a manifest says of each table file. For a manifest itself the entry is empty.
-using Inventory = std::map<std::string, SnapshotFile>;
+struct Inventory {
+  // By path, what a manifest says of each table file. For a manifest itself the entry is empty.
+  using Files = std::map<std::string, SnapshotFile>;
+
+  Files files;
+  // Why a manifest that may well be intact could not be read. The store may then need further
+  // files.
+  absl::Status gap;
+};
 
 inline bool IsManifest(const SnapshotFile& entry) { return entry.identity().empty(); }
 
