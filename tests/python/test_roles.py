@@ -226,16 +226,29 @@ def test_the_file_over_which_a_drive_was_left_out_is_not_named(tmp_path):
     drives, flags = [tmp_path / "d0", tmp_path / "d1"], [write_tokens(tmp_path)]
     with (
         embank.serve(tmp_path / "data", drives=drives, parity=1, shards=1, flags=flags) as server,
-        connect(server, "job", timeout=3) as job,
-        connect(server, "operator", "theirs", timeout=3) as operator,
+        connect(server, "job") as job,
+        connect(server, "operator", "theirs") as operator,
     ):
-        ours, theirs = counter(job), counter(operator)
-        increment(theirs, [1])
+        counter(job)
+        increment(counter(operator), [1])
         name = block_other_namespace(drives[0])
+        errors = []
 
-        def fail_then_update(number):
-            with contextlib.suppress(embank.Error):
-                operator.checkpoint(f"c{number}")
-            increment(ours, [1])
+        # Long retries would push the line out of the server's `log`. With short ones, a busy
+        # machine may end a call for no other reason than its timeout.
+        def fails_over_the_drive():
+            with (
+                contextlib.suppress(embank.Error),
+                connect(server, "operator", "theirs", timeout=0.5) as hasty,
+            ):
+                hasty.checkpoint(f"c{len(errors)}")
+            errors.append("")
+            try:
+                with connect(server, "job", timeout=0.5) as hasty:
+                    increment(hasty.table("t"), [1])
+            except embank.Error as error:
+                errors[-1] = str(error)
+            return str(drives[0]) in errors[-1]
 
-        assert_hidden_and_logged(first_error(fail_then_update), server, drives[0], name)
+        eventually(fails_over_the_drive)
+        assert_hidden_and_logged(errors[-1], server, drives[0], name)
