@@ -37,8 +37,9 @@ class Release:
         assert self.plane.call("DELETE", kind, name, self.namespace, options)
 
     def crash(self, *names):
+        """A rolling update may have removed one of these pods just before."""
         for name in names:
-            self.delete("pods", name, gracePeriodSeconds=1)
+            self.plane.call("DELETE", "pods", name, self.namespace, {"gracePeriodSeconds": 1})
 
     def lose_volumes(self, *names):
         for name in names:
